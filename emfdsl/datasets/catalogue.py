@@ -1,0 +1,112 @@
+"""What each example table holds, and where it came from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from emfdsl.datasets import stocks
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """An example table. Unless it is simulated, its rows are in the CSV file of its name."""
+
+    about: str
+    columns: dict[str, str]
+    credit: str
+    panel: tuple[str, ...] = ()
+    dates: tuple[str, ...] = ()
+    simulate: Callable[[], pd.DataFrame] | None = None
+
+
+CATALOGUE = {
+    "engel": Dataset(
+        about="The budgets of 235 Belgian working-class households: a cross-section with unequal variances.",
+        columns={"income": "annual income, Belgian francs", "food": "annual spending on food, Belgian francs"},
+        credit="Engel (1857), as used by Koenker and Bassett (1982). Public domain; from statsmodels' `engel`.",
+    ),
+    "grunfeld": Dataset(
+        about="Investment by ten large US firms, 1935-54: a balanced yearly panel.",
+        columns={
+            "firm": "the firm's name",
+            "year": "1935 to 1954",
+            "inv": "gross investment, in 1947 dollars",
+            "value": "market value on 31 December, in 1947 dollars",
+            "capital": "stock of plant and equipment, in 1947 dollars",
+        },
+        credit="Grunfeld's thesis, as recreated by Kleiber and Zeileis (2008), without its eleventh firm, "
+        "American Steel. Public domain; from statsmodels' `grunfeld`.",
+        panel=("firm", "year"),
+    ),
+    "longley": Dataset(
+        about="Nearly collinear US series, 1947-62: the classic test of a least-squares routine's accuracy.",
+        columns={
+            "year": "1947 to 1962",
+            "employed": "total employment",
+            "deflator": "GNP deflator",
+            "gnp": "gross national product",
+            "unemployed": "number of unemployed",
+            "armed": "size of the armed forces",
+            "population": "population",
+        },
+        credit="Longley (1967), in the units of NIST's Statistical Reference Datasets. "
+        "Public domain; from statsmodels' `longley`.",
+        panel=("year",),
+    ),
+    "macro": Dataset(
+        about="The US economy from 1959Q1 to 2009Q3: a lone quarterly series.",
+        columns={
+            "quarter": "the quarter's last day",
+            "gdp": "real gross domestic product, billions of 2005 dollars at an annual rate",
+            "consumption": "real personal consumption, in the same units",
+            "investment": "real gross private domestic investment, in the same units",
+            "government": "real federal consumption and investment, in the same units",
+            "income": "real disposable income, in the same units",
+            "cpi": "consumer price index at the quarter's end, 1982-84 = 100",
+            "m1": "M1 money stock at the quarter's end",
+            "tbill": "three-month Treasury bill rate, percent",
+            "unemployment": "unemployment rate, percent",
+            "population": "population at the quarter's end, millions",
+            "inflation": "400 times the change in log cpi; missing in the first quarter",
+        },
+        credit="Federal Reserve Bank of St. Louis (FRED) and US Bureau of Labor Statistics, as of December 2009, "
+        "compiled by Skipper Seabold. Public domain; from statsmodels' `macrodata`.",
+        panel=("quarter",),
+        dates=("quarter",),
+    ),
+    "stocks": Dataset(
+        about=stocks.ABOUT,
+        columns={
+            "permno": "the stock's number",
+            "month": "the month's last day",
+            "ret": "the stock's return in excess of rf",
+            "mkt": "the market's excess return",
+            "smb": "the size factor's return",
+            "hml": "the value factor's return",
+            "rf": "the risk-free return",
+            "beta": "the stock's true market beta",
+            "size": "market value at the month's end, millions",
+            "bm": "book-to-market ratio at the month's end",
+            "industry": "the stock's industry",
+            "nyse": "whether it is listed on the NYSE, as larger stocks tend to be",
+        },
+        credit="Simulated by emfdsl from a fixed seed. No number in it is market data.",
+        panel=("permno", "month"),
+        simulate=stocks.simulate,
+    ),
+    "unemployment": Dataset(
+        about="Unemployment in 14 US industries, January 2000 to February 2010: a balanced monthly panel.",
+        columns={
+            "industry": "eleven private industries, agriculture, government and the self-employed",
+            "month": "the month's last day",
+            "unemployed": "unemployed persons, thousands",
+            "rate": "unemployment rate, percent",
+        },
+        credit="US Bureau of Labor Statistics, Current Population Survey. A US government work, in the public "
+        "domain; from vega-datasets 3.3.1. BLS.gov cannot vouch for the data or analyses derived from these data "
+        "after the data have been retrieved from BLS.gov.",
+        panel=("industry", "month"),
+        dates=("month",),
+    ),
+}
