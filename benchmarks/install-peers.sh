@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Install the R and Python peers, apart from the project, into $EMFDSL_PEERS. Needs micromamba and uv.
+# The same R remakes the values under tests/reference.
+set -euo pipefail
+peers=${EMFDSL_PEERS:-$HOME/.cache/emfdsl-peers}
+[ -x "$peers/r/bin/Rscript" ] || micromamba create -y -q -p "$peers/r" -c conda-forge \
+    r-fixest r-data.table r-nanoparquet r-sandwich r-jsonlite
+[ -x "$peers/py/bin/python" ] || uv venv -q --no-project "$peers/py"
+uv pip install -q -p "$peers/py/bin/python" pyfixest linearmodels pyarrow
+echo "R: $peers/r/bin/Rscript   Python: $peers/py/bin/python"

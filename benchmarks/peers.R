@@ -1,0 +1,40 @@
+# Time R's peers on one workload: peers.R WORKLOAD FILE REPEATS. Prints "R:name seconds slope_of_x1".
+args <- commandArgs(TRUE)
+suppressMessages({ library(fixest); library(data.table) })
+cores <- parallel::detectCores()
+setFixest_nthreads(cores); setDTthreads(cores); setFixest_notes(FALSE)
+setFixest_fml(..x = ~ x1 + x2 + x3 + x4 + x5)
+
+df <- as.data.frame(nanoparquet::read_parquet(args[2]))
+# Parquet's 64-bit ids arrive as doubles; an R user would have them as integers, which are faster.
+df[] <- lapply(df, \(v) if (is.double(v) && !is.object(v) && all(v == round(v))) as.integer(v) else v)
+
+x1 <- function(fit) { se(fit); coef(fit)[["x1"]] }
+
+peers <- switch(args[1],
+  twoway = list(fixest = \() x1(feols(y ~ ..x | firm + year, df, cluster = ~ firm + year))),
+  text_ids = list(fixest = \() x1(feols(y ~ ..x | ticker + month, df, cluster = ~ ticker + month))),
+  interacted = list(fixest = \() x1(feols(y ~ ..x | firm + industry^year, df, cluster = ~firm))),
+  movers = ,
+  random_matches = list(fixest = \() x1(feols(y ~ ..x | worker + firm + year, df, cluster = ~firm))),
+  daily = list(fixest = \() x1(feols(y ~ x1 + x2 + x3 | stock + day, df, cluster = ~ stock + day))),
+  plain = list(fixest = \() x1(feols(y ~ ..x, df, vcov = "hetero"))),
+  small = list(fixest = \() x1(feols(y ~ ..x | firm + year, df, cluster = ~firm))),
+  sweep = list(fixest = \() x1(feols(c(y, y2) ~ csw(x1, x2, x3, x4, x5) | firm + year, df, cluster = ~firm)[[1]])),
+  fm = list(data.table = \() {
+    slopes <- as.data.table(df)[
+      , if (.N > 6) as.list(.lm.fit(cbind(1, x1, x2, x3, x4, x5), y)$coefficients), keyby = month]
+    mean(slopes$V2)
+  })
+)
+
+# The same rule as timing.py's.
+for (name in names(peers)) {
+  seconds <- c()
+  while (length(seconds) < as.integer(args[3]) && sum(seconds) < 8) {
+    start <- Sys.time()
+    slope <- suppressWarnings(peers[[name]]())
+    seconds <- c(seconds, as.double(Sys.time() - start, units = "secs"))
+  }
+  cat(sprintf("R:%s %.6f %.12g\n", name, min(seconds), slope))
+}

@@ -1,0 +1,100 @@
+"""The timed jobs: a seeded table, the emfdsl spec, and the lead wanted over the fastest peer."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Rng = np.random.Generator
+Codes = NDArray[np.int64]
+X = "x1 + x2 + x3 + x4 + x5"
+CAREER_YEARS = 10
+
+
+def variables(rng: Rng, *groups: Codes, regressors: int = 5) -> pd.DataFrame:
+    """Regressors and two outcomes that all load on each group's effect, so that absorbing it matters."""
+    rows = len(groups[0])
+    effect = sum(rng.normal(size=group.max() + 1)[group] for group in groups)
+    df = pd.DataFrame({f"x{j + 1}": rng.normal(size=rows) + 0.3 * effect for j in range(regressors)})
+    return df.assign(
+        y=0.5 * df.x1 - 0.3 * df.x2 + effect + rng.normal(size=rows),
+        y2=0.2 * df.x1 + effect + rng.normal(size=rows),
+    )
+
+
+def spells(rng: Rng, lives: Codes, periods: int) -> tuple[Codes, Codes]:
+    """The entity and period of each row, where each entity lives for one spell that starts at random."""
+    entity = np.repeat(np.arange(len(lives)), lives)
+    age = np.arange(len(entity)) - (lives.cumsum() - lives)[entity]
+    return entity, rng.integers(0, periods - lives + 1)[entity] + age
+
+
+def firms(rng: Rng, rows: int, periods: int = 60) -> pd.DataFrame:
+    """An unbalanced yearly panel of firms in 48 industries."""
+    shortest, longest = periods // 12, periods * 2 // 3
+    lives = rng.integers(shortest, longest, size=max(8, 2 * rows // (shortest + longest - 1)))
+    firm, period = spells(rng, lives, periods)
+    industry = rng.integers(0, 48, len(lives))[firm]
+    return variables(rng, firm, period).assign(firm=10001 + firm, year=1960 + period, industry=industry)
+
+
+def monthly(rng: Rng, rows: int) -> pd.DataFrame:
+    """Stocks over 600 month-end dates, with text identifiers."""
+    df = firms(rng, rows, periods=600)
+    months = pd.date_range("1970-01-31", periods=600, freq="ME")
+    return df.assign(ticker="T" + df.firm.astype(str), month=months[df.year - 1960])
+
+
+def daily(rng: Rng, rows: int) -> pd.DataFrame:
+    """As many stocks as trading days, each alive for 20% to 100% of them: two large, densely linked effects."""
+    days = round(math.sqrt(rows / 0.6))
+    stock, day = spells(rng, rng.integers(days // 5, days + 1, size=days), days)
+    calendar = pd.bdate_range("2000-01-03", periods=days)
+    return variables(rng, stock, day, regressors=3).assign(stock=10001 + stock, day=calendar[day])
+
+
+def careers(rng: Rng, rows: int, move_rate: float, reach: int | None) -> pd.DataFrame:
+    """Workers who in any year may move to one of the `reach` firms on either side, or (None) to any firm."""
+    workers = rows // CAREER_YEARS
+    employers = max(4, workers // 10)
+    reach = reach or employers // 2
+    moves = rng.random((workers, CAREER_YEARS)) < move_rate
+    steps = moves * rng.integers(-reach, reach + 1, moves.shape)
+    firm = ((rng.integers(0, employers, (workers, 1)) + steps.cumsum(axis=1)) % employers).ravel()
+    worker, year = np.divmod(np.arange(len(firm)), CAREER_YEARS)
+    return variables(rng, worker, firm, year).assign(worker=worker, firm=firm, year=year)
+
+
+def movers(rng: Rng, rows: int) -> pd.DataFrame:
+    """Rare moves to nearby firms: a poorly connected graph, on which iteration crawls."""
+    return careers(rng, rows, move_rate=0.05, reach=20)
+
+
+def random_matches(rng: Rng, rows: int) -> pd.DataFrame:
+    """A new firm at random each year: a well connected graph, on which a sparse factor fills in."""
+    return careers(rng, rows, move_rate=1, reach=None)
+
+
+@dataclass(frozen=True)
+class Workload:
+    table: Callable[[Rng, int], pd.DataFrame]
+    rows: int
+    spec: str
+    lead: float
+
+
+WORKLOADS = {
+    "twoway": Workload(firms, 2_000_000, f"y ~ {X} | firm + year, cluster(firm, year)", 5),
+    "text_ids": Workload(monthly, 2_000_000, f"y ~ {X} | ticker + month, cluster(ticker, month)", 5),
+    "interacted": Workload(firms, 2_000_000, f"y ~ {X} | firm + industry^year, cluster(firm)", 3),
+    "movers": Workload(movers, 1_000_000, f"y ~ {X} | worker + firm + year, cluster(firm)", 3),
+    "random_matches": Workload(random_matches, 1_000_000, f"y ~ {X} | worker + firm + year, cluster(firm)", 2),
+    "daily": Workload(daily, 15_000_000, "y ~ x1 + x2 + x3 | stock + day, cluster(stock, day)", 2),  # 5,000 by 5,000
+    "plain": Workload(firms, 2_000_000, f"y ~ {X}, robust", 3),
+    "small": Workload(firms, 2_000, f"y ~ {X} | firm + year, cluster(firm)", 2),
+    "sweep": Workload(firms, 1_000_000, "c(y, y2) ~ csw(x1, x2, x3, x4, x5) | firm + year, cluster(firm)", 4),
+    "fm": Workload(monthly, 2_000_000, f"fm(y ~ {X}), nw(6), panel(firm, month)", 3),
+}
