@@ -1,5 +1,7 @@
 """Dates written as text, in the spellings that data vendors, Stata, SAS and spreadsheets use."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -35,6 +37,8 @@ _LAYOUTS = (
     rf"{_YEAR}[-: ]?q(?P<quarter>[1-4])",
     rf"q(?P<quarter>[1-4])[-/ ]?{_YEAR}",
 )
+# Any layout, without its group names, which `re` allows only once.
+DATE_PATTERN = "(?i)^(?:" + re.sub(r"\?P<\w+>", "?:", "|".join(_LAYOUTS)) + ")$"
 _PARTS = ("year", "month", "name", "quarter", "day", "left", "right", "hour", "minute", "second", "half")
 _WORDS = {"name": _MONTHS, "half": {"am": 0, "pm": 12}}
 
@@ -72,17 +76,12 @@ def parse_dates(texts: pd.Index, column: str) -> pd.DatetimeIndex | None:
 
 def spelt_as_dates(texts: pa.Array) -> np.ndarray:
     """Which of `texts` have the form of a date, whether or not the calendar has that day."""
-    matches = pc.match_substring_regex(_tidied(texts), f"^(?:{'|'.join(_LAYOUTS)})$")
-    return matches.to_numpy(zero_copy_only=False)
-
-
-def _tidied(texts: pa.Array) -> pa.Array:
-    return pc.utf8_lower(pc.utf8_trim_whitespace(texts))
+    return pc.match_substring_regex(pc.utf8_trim_whitespace(texts), DATE_PATTERN).to_numpy(zero_copy_only=False)
 
 
 def _split(texts: pa.Array) -> _Parts:
     parts = {part: np.full(len(texts), np.nan) for part in _PARTS}
-    texts = _tidied(texts)
+    texts = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
     for layout in _LAYOUTS:
         unread = np.flatnonzero(np.isnan(parts["year"]))
         if not len(unread):

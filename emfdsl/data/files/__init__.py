@@ -1,0 +1,45 @@
+"""Tables in files. Each reader, with the libraries it needs, is imported only when a file calls for it."""
+
+from importlib import import_module
+from pathlib import Path
+
+from emfdsl.data.source import Source
+from emfdsl.errors import DataError, listed, suggestion
+
+_READERS = {
+    "delimited.DelimitedFile": (".csv", ".tsv", ".txt", ".tab", ".dat", ".gz", ".bz2", ".xz", ".zip", ".zst"),
+    "columnar.ParquetFile": (".parquet", ".pq"),
+    "columnar.FeatherFile": (".feather", ".arrow", ".ipc"),
+    "stata.StataFile": (".dta",),
+    "sas.SasFile": (".sas7bdat", ".xpt"),
+    "excel.Workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+}
+_READER_OF = {suffix: reader for reader, suffixes in _READERS.items() for suffix in suffixes}
+SUFFIXES = tuple(_READER_OF)
+
+__all__ = ["SUFFIXES", "open_file"]
+
+
+def open_file(path: Path) -> Source:
+    """The table in a file, or in a folder of Parquet files. Its columns are parsed when they are asked for."""
+    try:
+        path = path.expanduser().absolute()  # the working folder may change before the columns are read
+        if not path.exists():
+            raise DataError(f"There is no file {path}.", mend=_where_to_look(path))
+        suffix = ".parquet" if path.is_dir() else path.suffix.lower()
+    except (OSError, RuntimeError) as error:
+        raise DataError(f"{path} cannot be opened: {error}.", mend="Check the path and its permissions.") from error
+    if suffix not in _READER_OF:
+        raise DataError(
+            f"The name {path.name} does not tell which kind of table the file holds.",
+            mend=f"The known endings are {listed(SUFFIXES, most=len(SUFFIXES))}.",
+        )
+    module, reader = _READER_OF[suffix].split(".")
+    return getattr(import_module(f"{__name__}.{module}"), reader)(path)
+
+
+def _where_to_look(missing: Path) -> str:
+    if not missing.parent.is_dir():
+        return f"The folder {missing.parent} does not exist either."
+    tables = sorted(path.name for path in missing.parent.iterdir() if path.suffix.lower() in SUFFIXES)
+    return suggestion(missing.name, tables, "data files in its folder")

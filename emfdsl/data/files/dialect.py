@@ -1,0 +1,83 @@
+"""How a text file separates and spells its cells, as its first rows show."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from emfdsl.data.files.cells import Spelling
+from emfdsl.data.files.layout import HEAD_ROWS, Layout, Row, find_layout, is_value
+from emfdsl.data.files.numbers import decimal_mark
+
+# Earlier ones win ties, since commas and spaces also occur inside cells.
+_SEPARATORS = "\t;|, "
+_USUAL_MARK = {",": ".", ";": ","}
+_QUOTED_WORD = re.compile(r'"\w[\w .-]*"')
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    padded: bool  # with spaces that would hide a quote from the parser, or pass for empty cells
+
+    def unpadded(self, block: bytes) -> bytes:
+        if not self.padded:
+            return block
+        padding = rb'(?m)("[^"]*")|^ +| +(?=\r?$)|(%b) +' % re.escape(self.separator.encode())
+        return re.sub(padding, rb"\1\2", block)
+
+    def rows(self, block: bytes, first_line: int = 1) -> Iterator[Row]:
+        lines = list(io.StringIO(block.decode(), newline=""))
+        reader = csv.reader(lines, delimiter=self.separator)
+        start = 0
+        for cells in reader:
+            yield Row(first_line + start, cells, "".join(lines[start : reader.line_num]))
+            start = reader.line_num
+
+    def closes_its_quotes(self, row: Row) -> bool:
+        try:
+            return bool(list(csv.reader([row.text], delimiter=self.separator, strict=True)))
+        except csv.Error:
+            return False
+
+
+def sniff(head: bytes) -> tuple[Dialect, Layout, Spelling] | None:
+    """The reading that makes most of `head` one table, or None if that table has no header.
+
+    `csv.Sniffer` is no help here: titles and decimal commas both mislead it.
+    """
+    head = b"".join(head.splitlines(keepends=True)[:HEAD_ROWS])
+    dialects = [Dialect(mark, padded=mark == " " or f'{mark} "'.encode() in head) for mark in _SEPARATORS]
+    rows_by_dialect = {dialect: list(dialect.rows(dialect.unpadded(head))) for dialect in dialects}
+    dialect = max(dialects, key=lambda dialect: _merit(dialect, rows_by_dialect[dialect]))
+    if _is_lone_column(rows_by_dialect[dialects[0]], rows_by_dialect[dialect]):
+        dialect = dialects[0]
+    rows = rows_by_dialect[dialect]
+    written_by_r = all(row.text.startswith('"') for row in rows)
+    layout = find_layout(rows, row_labels=dialect.separator == " " or written_by_r)
+    if layout is None:
+        return None
+    body = [row for row in rows if row.line > layout.header.line]
+    quotes_text = any(_QUOTED_WORD.search(row.text) for row in layout.sample)
+    mark = decimal_mark([cell.strip() for row in body for cell in row.cells], _USUAL_MARK.get(dialect.separator))
+    return dialect, layout, Spelling(mark, layout.declared_missing, "NA" if quotes_text else "")
+
+
+def _merit(dialect: Dialect, rows: Sequence[Row]) -> float:
+    """How many rows split into one and the same number of cells."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    agreeing = max(widths.values(), default=0)
+    # Titles and names are full of spaces, so spaces must win by far.
+    return agreeing / 3 if dialect.separator == " " else agreeing
+
+
+def _is_lone_column(whole: Sequence[Row], split: Sequence[Row]) -> bool:
+    """Whether the lines are single values, which only their decimal commas or spaces would split."""
+    lines = [row.filled for row in whole if row.filled]
+    if any(len(cells) > 1 for cells in lines):
+        return False
+    first = next((row for row in split if row.filled), None)
+    one_name = first is not None and (len(first.cells) == 1 or " " in first.text.strip())
+    return one_name and 2 * sum(is_value(cells[0]) for cells in lines) >= len(lines)

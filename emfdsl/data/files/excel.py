@@ -1,0 +1,72 @@
+"""Excel and OpenDocument workbooks. Cells are read as text and typed by the same rules as a CSV's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from emfdsl.data.files.base import FileSource
+from emfdsl.data.files.body import Body
+from emfdsl.data.files.cells import Spelling, parse_column
+from emfdsl.data.files.layout import HEAD_ROWS, Layout, Row, find_layout, no_header
+from emfdsl.data.files.numbers import decimal_mark
+from emfdsl.data.source import Column
+
+_Grid = Sequence[Sequence[object]]
+
+
+class Workbook(FileSource):
+    """A sheet cannot be parsed in part, so its cells are kept from the start."""
+
+    kind = "a workbook"
+
+    def _read_header(self) -> Sequence[str]:
+        with CalamineWorkbook.from_path(self.path) as book:
+            sheets = [
+                sheet.name
+                for sheet in book.sheets_metadata
+                if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+            ]
+            tables = []
+            for sheet in sheets:
+                grid = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+                if layout := find_layout(_rows(grid[:HEAD_ROWS], ".")):
+                    tables.append((sheet, grid, layout))
+                    if _holds_data(layout):
+                        break
+        if not tables:
+            raise no_header(self.path.name)
+        sheet, grid, layout = max(tables, key=lambda table: _holds_data(table[2]))
+
+        typed_in = (cell.strip() for row in grid[:HEAD_ROWS] for cell in row if isinstance(cell, str))
+        mark = decimal_mark(typed_in, ".") or "."
+        self._spelling = Spelling(mark, layout.declared_missing)
+        body = Body(layout, self.path.name)
+        rows = [row.cells for row in body.select(_rows(grid, mark))]
+        self._cells = [pa.chunked_array([column], pa.string()) for column in zip(*rows, strict=True)]
+        self._notes = body.notes()
+        if len(sheets) > 1:
+            self._notes += (f"Of the sheets in {self.path.name}, only `{sheet}` is read.",)
+        return layout.names
+
+    def _read_columns(self, positions: list[int]) -> list[Column]:
+        columns = (parse_column(self._cells[position], self.names[position], self._spelling) for position in positions)
+        return [replace(column, notes=(*self._notes, *column.notes)) for column in columns]
+
+
+def _holds_data(layout: Layout) -> bool:
+    """Tells a table from a cover sheet."""
+    return len(layout.names) > 1 and bool(layout.value_columns)
+
+
+def _rows(grid: _Grid, mark: str) -> list[Row]:
+    """The sheet's rows as text, without the empty columns to the left of its table."""
+    width = len(grid[0]) if grid else 0
+    margin = next((column for column in range(width) if any(row[column] != "" for row in grid[:HEAD_ROWS])), 0)
+    return [Row(line, [_as_text(cell, mark) for cell in row[margin:]]) for line, row in enumerate(grid, 1)]
+
+
+def _as_text(cell: object, mark: str) -> str:
+    """A true number is spelt with the mark of the numbers typed as text, so that both read alike."""
+    return repr(cell).removesuffix(".0").replace(".", mark) if isinstance(cell, float) else str(cell)

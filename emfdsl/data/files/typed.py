@@ -1,0 +1,60 @@
+"""Arrow columns, already typed, as the few pandas types that the rest of the package handles."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from emfdsl.errors import DataError
+
+_LARGEST_EXACT_FLOAT = 2**53
+
+
+def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
+    """float64, int64, bool (boolean with gaps), datetime64 in local time, or categorical text."""
+    kind = values.type
+    if isinstance(kind, pa.ExtensionType) and kind.extension_name == "pandas.period":
+        return values.to_pandas().dt.to_timestamp()
+    if pa.types.is_dictionary(kind):
+        return values.to_pandas() if kind.ordered else to_series(values.cast(kind.value_type), name)
+    if pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0):
+        return _whole_numbers(values)
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        return _as_numpy(values.cast(pa.float64()))
+    if pa.types.is_boolean(kind):
+        return values.to_pandas(types_mapper={kind: pd.BooleanDtype()}.get if values.null_count else None)
+    if pa.types.is_date(kind):
+        return _as_numpy(values.cast(pa.timestamp("us")))
+    if pa.types.is_timestamp(kind):
+        return values.to_pandas().dt.tz_localize(None)
+    if pa.types.is_nested(kind) or pa.types.is_duration(kind):
+        raise DataError(f"`{name}` holds values of type {kind}.", mend="Save it as numbers, text or dates.")
+    return as_text(values)
+
+
+def as_text(values: pa.ChunkedArray | pa.Array) -> pd.Series:
+    """A categorical with trimmed, sorted levels. Empty text is missing."""
+    distinct, codes = encode(values.cast(pa.large_string()))
+    levels = pc.unique(distinct.filter(pc.not_equal(distinct, ""))).sort()
+    level_of = pc.index_in(distinct, levels).fill_null(-1).to_numpy()
+    return pd.Series(pd.Categorical.from_codes(level_of[codes], pd.Index(levels.to_pandas())))
+
+
+def encode(texts: pa.ChunkedArray | pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The values that occur, trimmed and with null as empty text, and each row's position among them."""
+    encoded = pc.dictionary_encode(texts, null_encoding="encode")
+    if isinstance(encoded, pa.ChunkedArray):
+        encoded = encoded.combine_chunks()
+    return pc.utf8_trim_whitespace(encoded.dictionary.fill_null("")), encoded.indices.to_numpy()
+
+
+def _whole_numbers(values: pa.ChunkedArray | pa.Array) -> pd.Series:
+    """Integers; floats if there are gaps; and text where either would lose an identifier's last digits."""
+    largest = max(abs(extreme or 0) for extreme in pc.min_max(values).as_py().values())
+    if largest > (_LARGEST_EXACT_FLOAT if values.null_count else np.iinfo(np.int64).max):
+        return as_text(values)
+    return _as_numpy(values.cast(pa.int64()))
+
+
+def _as_numpy(values: pa.ChunkedArray | pa.Array) -> pd.Series:
+    return pd.Series(values.to_numpy(zero_copy_only=False), copy=False)
