@@ -6,8 +6,9 @@ from pathlib import Path
 from emfdsl.data.source import Source
 from emfdsl.errors import DataError, listed, suggestion
 
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat")
 _READERS = {
-    "delimited.DelimitedFile": (".csv", ".tsv", ".txt", ".tab", ".dat", ".gz", ".bz2", ".xz", ".zip", ".zst"),
+    "delimited.DelimitedFile": (*TEXT_SUFFIXES, ".gz", ".bz2", ".xz", ".zip", ".zst"),
     "columnar.ParquetFile": (".parquet", ".pq"),
     "columnar.FeatherFile": (".feather", ".arrow", ".ipc"),
     "stata.StataFile": (".dta",),

@@ -1,5 +1,6 @@
 """What every reader shares: column names, the check that the file is unchanged, and failures as DataErrors."""
 
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -76,7 +77,7 @@ class FileSource(ABC):
 
 def _distinct(header: Sequence[str]) -> tuple[str, ...]:
     """Trimmed names; a blank third one becomes `column3`, and a second `ret` becomes `ret_2`."""
-    written = [" ".join(name.split()) for name in header]
+    written = [unicodedata.normalize("NFC", " ".join(name.split())) for name in header]
     reserved = set(written)
     names: dict[str, None] = {}
     for position, given in enumerate(written, 1):

@@ -33,10 +33,10 @@ class Body:
                 self._gap.append(row)
                 continue
             repeats_header = row.cells == layout.header.cells
-            if self._started and self._gap and (repeats_header or layout.is_heading(row)):
+            if self._started and self._gap and (repeats_header or layout.is_heading(row) or self._gap_heads(row)):
                 self._end = self._first_note() or row.line
                 return
-            if repeats_header or (not self._started and layout.is_heading(row) and len(row.filled) > 1):
+            if repeats_header or (not self._started and layout.is_units(row)):
                 self._skipped.append(row.line)
                 continue
             yield from self._rows_in_gap()
@@ -53,6 +53,13 @@ class Body:
         if end := self._end or self._first_note():
             notes.append(f"Only the first table in {self._file_name} is read: line {end} and below are left out.")
         return tuple(notes)
+
+    def _gap_heads(self, row: Row) -> bool:
+        """Whether the last note, being set apart and as wide as `row`, is the header of another table."""
+        last = self._gap[-1]
+        as_wide = len(last.filled) > 1 and len(row.cells) - len(last.cells) in (0, 1)
+        set_apart = any(not each.filled for each in self._gap)
+        return as_wide and set_apart and self._layout.is_heading(last) and not last.filled[0].startswith("#")
 
     def _first_note(self) -> int | None:
         return next((row.line for row in self._gap if row.filled), None)

@@ -19,7 +19,7 @@ MISSING_CODE = (
     r"(?i)^(?:|[a-z]|\.[a-z_.]?|n/?a|n\.a\.?|nan|nat|<na>|null|none|\\n|--?|[–—]"
     r"|#(?:n/a.*|na|div/0!|value!|num!|ref!|name\?|null!))$"
 )
-_PLAIN = r"^-?(?:\d+|\d*\.\d+(?:[eE][-+]?\d+)?|\d[eE][-+]\d+)$"
+_PLAIN = r"^-?(?:\d+|\d*[.,]\d+(?:[eE][-+]?\d+)?|\d[eE][-+]\d+)$"
 _LETTER = "^[A-Za-z]$"
 _LEADING_ZERO = r"^0[0-9A-Za-z]*\d$"
 _CUSIP_LIKE_AN_EXPONENT = r"^\d{3,}E\d+$"
@@ -47,9 +47,13 @@ def _plain_numbers(cells: pa.ChunkedArray, name: str, spelling: Spelling) -> Col
     values = probe.filter(~is_code)
     if not len(values) or matching(probe, _LETTER).sum() > len(values) or not matching(values, _PLAIN).all():
         return None
-    whole = not matching(values, r"\.").any()
-    if not whole and spelling.decimal_mark != ".":
+    whole = not matching(values, "[.,]").any()
+    if not whole and spelling.decimal_mark is None:
         return None
+    if not whole and spelling.decimal_mark == ",":
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        cells = pc.replace_substring(cells, ",", ".")
     if whole and pc.any(pc.and_(pc.starts_with(cells, "0"), pc.not_equal(cells, "0"))).as_py():
         return None
     kind = pa.int64() if whole else pa.float64()

@@ -19,7 +19,8 @@ from emfdsl.data.files.base import FileSource
 from emfdsl.data.files.body import Body
 from emfdsl.data.files.cells import parse_column
 from emfdsl.data.files.dialect import sniff
-from emfdsl.data.files.layout import Row, no_header
+from emfdsl.data.files.header import no_header
+from emfdsl.data.files.layout import Row
 from emfdsl.data.files.text import not_text, read_blocks
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError

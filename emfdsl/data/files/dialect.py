@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from emfdsl.data.files.cells import Spelling
-from emfdsl.data.files.layout import HEAD_ROWS, Layout, Row, find_layout, is_value
+from emfdsl.data.files.header import HEAD_ROWS, find_layout
+from emfdsl.data.files.layout import Layout, Row, is_value
 from emfdsl.data.files.numbers import decimal_mark
 
 # Earlier ones win ties, since commas and spaces also occur inside cells.
@@ -32,9 +33,13 @@ class Dialect:
         lines = list(io.StringIO(block.decode(), newline=""))
         reader = csv.reader(lines, delimiter=self.separator)
         start = 0
-        for cells in reader:
-            yield Row(first_line + start, cells, "".join(lines[start : reader.line_num]))
-            start = reader.line_num
+        try:
+            for cells in reader:
+                yield Row(first_line + start, cells, "".join(lines[start : reader.line_num]))
+                start = reader.line_num
+        except csv.Error:  # a cell beyond the module's size limit: an open quote, or the wrong separator
+            rest = "".join(lines[start:])
+            yield Row(first_line + start, [rest], rest)
 
     def closes_its_quotes(self, row: Row) -> bool:
         try:
@@ -60,7 +65,7 @@ def sniff(head: bytes) -> tuple[Dialect, Layout, Spelling] | None:
     if layout is None:
         return None
     body = [row for row in rows if row.line > layout.header.line]
-    quotes_text = any(_QUOTED_WORD.search(row.text) for row in layout.sample)
+    quotes_text = any(_QUOTED_WORD.search(row.text) for row in body)
     mark = decimal_mark([cell.strip() for row in body for cell in row.cells], _USUAL_MARK.get(dialect.separator))
     return dialect, layout, Spelling(mark, layout.declared_missing, "NA" if quotes_text else "")
 
@@ -69,8 +74,10 @@ def _merit(dialect: Dialect, rows: Sequence[Row]) -> float:
     """How many rows split into one and the same number of cells."""
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     agreeing = max(widths.values(), default=0)
-    # Titles and names are full of spaces, so spaces must win by far.
-    return agreeing / 3 if dialect.separator == " " else agreeing
+    if dialect.separator != " ":
+        return agreeing
+    # Titles and names are full of spaces, so spaces must set values apart, and win by far.
+    return agreeing / 3 if any(is_value(cell) for row in rows for cell in row.cells) else 0
 
 
 def _is_lone_column(whole: Sequence[Row], split: Sequence[Row]) -> bool:

@@ -9,7 +9,8 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from emfdsl.data.files.base import FileSource
 from emfdsl.data.files.body import Body
 from emfdsl.data.files.cells import Spelling, parse_column
-from emfdsl.data.files.layout import HEAD_ROWS, Layout, Row, find_layout, no_header
+from emfdsl.data.files.header import HEAD_ROWS, find_layout, no_header
+from emfdsl.data.files.layout import Layout, Row
 from emfdsl.data.files.numbers import decimal_mark
 from emfdsl.data.source import Column
 
@@ -30,7 +31,7 @@ class Workbook(FileSource):
             ]
             tables = []
             for sheet in sheets:
-                grid = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+                grid = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False)
                 if layout := find_layout(_rows(grid[:HEAD_ROWS], ".")):
                     tables.append((sheet, grid, layout))
                     if _holds_data(layout):

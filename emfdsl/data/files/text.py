@@ -12,13 +12,13 @@ from typing import IO, cast
 
 import pyarrow as pa
 
+from emfdsl.data.files import TEXT_SUFFIXES
 from emfdsl.errors import DataError, listed
 
 _HEAD_BYTES = 1 << 16
 _HEAD_EXTRA_LINES = 30  # so that the head of a very wide table still holds rows
 _BLOCK_BYTES = 1 << 21
 _MOST_LINES_IN_A_CELL = 1000
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat")
 
 
 def read_blocks(path: Path) -> Generator[bytes, None, None]:
@@ -51,7 +51,7 @@ def _open(path: Path) -> IO[bytes]:
 def _only_table(archive: zipfile.ZipFile, path: Path) -> str:
     """The member to read, passing over macOS's hidden files and a read-me beside a CSV."""
     members = [name for name in archive.namelist() if not PurePath(name).name.startswith(".")]
-    for suffixes in (_TEXT_SUFFIXES[:2], _TEXT_SUFFIXES):
+    for suffixes in ((".csv", ".tsv"), TEXT_SUFFIXES):
         tables = [name for name in members if name.lower().endswith(suffixes)]
         if len(tables) == 1:
             return tables[0]
@@ -75,13 +75,13 @@ def _rest_of_quoted_cell(block: bytes, stream: IO[bytes]) -> bytes:
 def _as_utf8(block: bytes, path: Path) -> bytes:
     if block.isascii():
         return block
-    from charset_normalizer import from_bytes
+    from bs4.dammit import UnicodeDammit
 
-    # Tables are not prose, so no encoding is turned down for giving odd-looking text.
-    match = from_bytes(block, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=float("inf")).best()
-    if match is None:
+    # It goes by the byte-order mark, then tries these in order; statistical detectors misread tables of numbers.
+    decoded = UnicodeDammit(block, user_encodings=["utf-8", "windows-1252"])
+    if decoded.unicode_markup is None or decoded.contains_replacement_characters:
         raise not_text(path)
-    return str(match).encode()
+    return decoded.unicode_markup.encode()
 
 
 def not_text(path: Path) -> DataError:

@@ -1,0 +1,184 @@
+"""Formats that carry their own types, and what all readers share."""
+
+import datetime
+import decimal
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyreadstat
+import pytest
+
+from emfdsl.data.files import SUFFIXES, open_file
+from emfdsl.errors import DataError
+
+FRAME = pd.DataFrame(
+    {
+        "firm": [1, 2, 3],
+        "day": pd.to_datetime(["2001-01-31", "2001-02-28", None]),
+        "ret": [0.0, np.nan, -1.234],
+        "tic": ["NA", "", "F"],
+    }
+)
+WRITERS = {
+    "csv": lambda path: FRAME.to_csv(path, index=False),
+    "parquet": FRAME.to_parquet,
+    "feather": FRAME.to_feather,
+    "dta": lambda path: FRAME.to_stata(path, write_index=False, convert_dates={"day": "td"}),
+    "xpt": lambda path: pyreadstat.write_xport(FRAME, str(path)),
+    "xlsx": lambda path: FRAME.to_excel(path, index=False),
+}
+
+
+@pytest.fixture(params=WRITERS)
+def saved(request, tmp_path):
+    path = tmp_path / f"table.{request.param}"
+    WRITERS[request.param](path)
+    return path
+
+
+def table(path):
+    source = open_file(path)
+    return {
+        name: [None if pd.isna(value) else value for value in column.values]
+        for name, column in source.read(source.names).items()
+    }
+
+
+def test_every_format_gives_the_same_table(saved):
+    assert table(saved) == {
+        "firm": [1, 2, 3],
+        "day": [pd.Timestamp("2001-01-31"), pd.Timestamp("2001-02-28"), None],
+        "ret": [0, None, -1.234],
+        "tic": ["NA", None, "F"],
+    }
+
+
+def test_a_pickled_source_reads_any_subset(saved):
+    source = pickle.loads(pickle.dumps(open_file(saved)))
+    columns = source.read(["tic", "day", "tic"]) | source.read(["ret"]) | source.read([])
+    assert {name: column.values.dtype.kind for name, column in columns.items()} == {"tic": "O", "day": "M", "ret": "f"}
+    assert all(isinstance(column.values.index, pd.RangeIndex) for column in columns.values())
+    with pytest.raises(DataError, match="Did you mean `ret`"):
+        source.read(["rett"])
+
+
+def test_a_changed_file_is_refused(saved):
+    source = open_file(saved)
+    saved.write_bytes(saved.read_bytes() + b"\n")
+    with pytest.raises(DataError, match="changed on disk"):
+        source.read(["ret"])
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("content", [b"", b"\0\x81damaged" * 50])
+def test_empty_and_damaged_files(tmp_path, suffix, content):
+    path = tmp_path / f"table{suffix}"
+    path.write_bytes(content)
+    with pytest.raises(DataError, match=path.name) as raised:
+        table(path)
+    assert raised.value.mend
+
+
+def test_paths_that_hold_no_table(tmp_path):
+    (tmp_path / "crsp.csv").touch()
+    (tmp_path / "paper.pdf").touch()
+    for name, message in {
+        "crps.csv": "Did you mean `crsp.csv`",
+        "nowhere/crsp.csv": "does not exist either",
+        "paper.pdf": "known endings",
+        ".": "folder with no Parquet",
+    }.items():
+        with pytest.raises(DataError, match=message):
+            open_file(tmp_path / name)
+
+
+def test_a_csv_imports_no_other_reader(tmp_path):
+    FRAME.to_csv(path := tmp_path / "table.csv")
+    script = (
+        "import pathlib, sys; from emfdsl.data.files import open_file;"
+        "open_file(pathlib.Path(sys.argv[1])).read(['ret']); print(*sys.modules)"
+    )
+    modules = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=True).stdout
+    assert not {"bs4", "pyarrow.dataset", "pyreadstat", "python_calamine"} & set(modules.split())
+
+
+@pytest.mark.parametrize(
+    ("index", "expected"),
+    [
+        (pd.RangeIndex(2001, 2003, name="year"), {"year": [2001, 2002]}),
+        (pd.MultiIndex.from_tuples([("a", 1), ("b", 2)], names=["firm", "t"]), {"firm": ["a", "b"], "t": [1, 2]}),
+        (pd.period_range("2001-01", periods=2, freq="M"), {"date": list(pd.to_datetime(["2001-01", "2001-02"]))}),
+    ],
+)
+def test_a_stored_index_becomes_columns(tmp_path, index, expected):
+    pd.DataFrame({"x": [5, 6]}, index).to_parquet(path := tmp_path / "table.parquet")
+    assert table(path) == {"x": [5, 6], **expected}
+
+
+def test_parquet_types(tmp_path):
+    pd.DataFrame(
+        {
+            "id": pd.array([2**60 + 1, None], "Int64"),
+            "price": [decimal.Decimal("1.50"), None],
+            "listed": pd.array([True, None], "boolean"),
+            "close": pd.to_datetime(["2001-01-31 23:00"] * 2).tz_localize("America/New_York"),
+            "grade": pd.Categorical(["low", "high"], ["low", "high"], ordered=True),
+        }
+    ).to_parquet(path := tmp_path / "table.parquet")
+    assert table(path) == {
+        "id": [str(2**60 + 1), None],
+        "price": [1.5, None],
+        "listed": [True, None],
+        "close": [pd.Timestamp("2001-01-31 23:00")] * 2,
+        "grade": ["low", "high"],
+    }
+    assert list(open_file(path).read(["grade"])["grade"].values.cat.categories) == ["low", "high"]
+
+
+def test_parquet_folders(tmp_path):
+    pd.DataFrame({"year": [2001, 2002], "x": [1, 2]}).to_parquet(tmp_path / "by_year", partition_cols=["year"])
+    assert table(tmp_path / "by_year") == {"x": [1, 2], "year": [2001, 2002]}
+    (parts := tmp_path / "parts").mkdir()
+    (parts / "_SUCCESS").touch()
+    pd.DataFrame({"x": [1]}).to_parquet(parts / "part.2.parquet")
+    pd.DataFrame({"x": [2.5]}).to_parquet(parts / "part.10.parquet")
+    assert table(parts) == {"x": [1, 2.5]}
+
+
+def test_stata_labels_and_calendars(tmp_path):
+    starts = pd.to_datetime(["2001-01-01", "2002-02-01"])
+    pd.DataFrame({"sector": [2, 1], "month": starts, "year": starts}).to_stata(
+        path := tmp_path / "table.dta",
+        write_index=False,
+        convert_dates={"month": "tm", "year": "ty"},
+        value_labels={"sector": {1: "Retail", 2: "Banks"}},
+    )
+    assert table(path) == {"sector": [2, 1], "month": list(starts), "year": [2001, 2002]}
+    assert open_file(path).read(["sector"])["sector"].value_labels == {1: "Retail", 2: "Banks"}
+
+
+def test_a_workbook_with_a_cover_sheet_title_and_footnote(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Data")
+    for row in (
+        ["Monthly returns"],
+        [],
+        [None, "ret", "cusip"],
+        [datetime.date(2001, 1, 31), 1.234, "001234"],
+        [],
+        [datetime.date(2001, 2, 28), "0,5", "001235"],
+        ["Source: a vendor"],
+    ):
+        sheet.append([None, *row])
+    book.save(path := tmp_path / "table.xlsx")
+    assert table(path) == {
+        "date": list(pd.to_datetime(["2001-01-31", "2001-02-28"])),
+        "ret": [1.234, 0.5],
+        "cusip": ["001234", "001235"],
+    }
+    assert "only `Data` is read" in open_file(path).read(["ret"])["ret"].notes[-1]
