@@ -1,0 +1,31 @@
+"""emfdsl: a formula language for empirical finance and econometrics.
+
+>>> import emfdsl as emf
+>>> result = emf.fit("inv ~ value + capital | firm + year, cluster(firm)", emf.datasets.load("grunfeld"))
+"""
+
+from emfdsl import datasets
+from emfdsl.api.explaining import explain
+from emfdsl.api.fitting import fit
+from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
+from emfdsl.inference.tests import Test
+from emfdsl.language.spec import Spec, parse
+from emfdsl.results.result import Result
+from emfdsl.results.results import Results
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DataError",
+    "EmfError",
+    "EstimationError",
+    "Result",
+    "Results",
+    "Spec",
+    "SpecError",
+    "Test",
+    "datasets",
+    "explain",
+    "fit",
+    "parse",
+]

@@ -1,0 +1,5 @@
+import sys
+
+from emfdsl.cli import main
+
+sys.exit(main())

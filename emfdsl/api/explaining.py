@@ -1,0 +1,83 @@
+"""What a spec means, without fitting it."""
+
+from emfdsl.api.fitting import PanelKeys, Request, compiler_for
+from emfdsl.compiler.columns import lay_out
+from emfdsl.compiler.compile import Model
+from emfdsl.compiler.design import Design, Equation
+from emfdsl.compiler.functions import check_call
+from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.scope import Functions
+from emfdsl.errors import listed
+from emfdsl.inference.covariance import describe
+from emfdsl.language.fragments import Definitions
+from emfdsl.language.nodes import Call, joined
+from emfdsl.language.spec import Spec
+from emfdsl.results.summary import fact_lines
+
+_MOST_MODELS, _MOST_TERMS = 12, 30
+
+
+class Explanation(str):
+    """Text that shows itself without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain(
+    spec: str | Spec,
+    data: object = None,
+    *,
+    panel: PanelKeys = None,
+    define: Definitions | None = None,
+    functions: Functions | None = None,
+) -> Explanation:
+    """Each model's equation, estimator, sample and standard errors. With `data`, its columns and rows are counted."""
+    request = Request.of(spec, panel, define)
+    needs = request.estimator.needs
+    if data is None:
+        for node in request.spec.nodes():
+            if isinstance(node, Call):
+                check_call(node, list(functions or ()))
+        models = [_facts(request, model.equations, None) for model in Model.all_in(request.spec, needs, None)]
+    else:
+        designs = compiler_for(data, functions).designs(request.spec, request.settings, needs)
+        models = [_facts(request, design.equations, design) for design in designs if isinstance(design, Design)]
+    blocks = ["\n".join(fact_lines(facts)) for facts in models[:_MOST_MODELS]]
+    more = [f"… and {len(models) - _MOST_MODELS:,} more models."] * (len(models) > _MOST_MODELS)
+    return Explanation("\n\n".join([str(request.spec), *blocks, *more]))
+
+
+def _facts(request: Request, equations: tuple[Equation, ...], design: Design | None) -> dict[str, str]:
+    settings = request.settings
+    rows = "the rows with a value in every column used" + f", where {settings.where}" * bool(settings.where)
+    if design:
+        rows = "\n".join([f"{len(design.sample):,} of {len(design.scope.table):,} rows", *design.sample.notes()])
+    errors = describe(settings.errors)
+    facts = {
+        "Model": "\n".join(_equation(each, request, design.sample if design else None) for each in equations),
+        "Estimator": (request.estimator.fit.__doc__ or "").partition("\n")[0],
+        "Weights": str(settings.weights or ""),
+        "Group": (f"{settings.by} = {design.group}" if design else f"one model for each {settings.by}")
+        if settings.by
+        else "",
+        "Panel": (design and design.panel_text()) or joined(settings.panel),
+        "Sample": rows,
+        "Standard errors": errors,
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def _equation(equation: Equation, request: Request, sample: Sample | None) -> str:
+    constant_absorbed = any(effect.intercept for effect in equation.effects)
+    if sample is None:
+        names = [":".join(map(str, term)) for term in equation.terms.terms]
+    else:
+        names = [column.name for column in lay_out(equation.terms, sample, constant_absorbed)[0] if column.parts]
+    terms = ["β0"] * (equation.terms.intercept and not constant_absorbed)
+    terms += [f"β{j}·{name}" for j, name in enumerate(names[:_MOST_TERMS], 1)]
+    terms += [f"… ({len(names) - _MOST_TERMS:,} more)"] * (len(names) > _MOST_TERMS)
+    for effect in equation.effects:
+        terms += [f"α[{effect.grouping}]"] * effect.intercept + [f"γ[{effect.grouping}]·{x}" for x in effect.slopes]
+    terms += [str(request.settings.offset)] * bool(request.settings.offset)
+    return f"{listed(equation.outcomes)} = {' + '.join([*terms, 'ε'])}"

@@ -1,0 +1,109 @@
+"""From a spec and a table to results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from emfdsl.compiler.compile import Compiler
+from emfdsl.compiler.design import Design
+from emfdsl.compiler.scope import Functions
+from emfdsl.data.table import as_table
+from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
+from emfdsl.estimators import Estimator, estimator_for
+from emfdsl.language.fragments import Definitions
+from emfdsl.language.multiples import STEPWISE, is_multiple
+from emfdsl.language.nodes import Name, call, is_call, label
+from emfdsl.language.options import Settings
+from emfdsl.language.spec import Spec, parse
+from emfdsl.results.result import Result
+from emfdsl.results.results import Results
+
+PanelKeys = str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class Request:
+    """A spec that has passed every check that needs no data."""
+
+    spec: Spec
+    estimator: Estimator
+    settings: Settings
+
+    @classmethod
+    def of(cls, spec: str | Spec, panel: PanelKeys = None, define: Definitions | None = None) -> "Request":
+        parsed = parse(spec, define or {})
+        estimator = estimator_for(parsed)
+        if panel and not any(option.name in ("panel", "time") for option in parsed.options):
+            keys = [Name(str(key)) for key in ([panel] if isinstance(panel, str) else panel)]
+            parsed = parsed.with_options([*parsed.options, call("time" if len(keys) == 1 else "panel", *keys)])
+        return cls(parsed, estimator, estimator.settings(parsed))
+
+    def fit(self, compiler: Compiler) -> Result | Results:
+        results: list[Result] = []
+        skipped: list[tuple[str, EmfError]] = []
+        for design in compiler.designs(self.spec, self.settings, self.estimator.needs):
+            if not isinstance(design, Design):
+                skipped.append(design)
+                continue
+            try:
+                results.append(Result.of(design, self.estimator.fit(design), self.estimator.options))
+            except (DataError, EstimationError) as error:
+                if self.settings.by is None:
+                    raise
+                skipped.append((design.group, error))  # one thin group does not cost the others their results
+        if not results:
+            group, error = skipped[0]
+            raise type(error)(
+                f"No group of `{self.settings.by}` could be fitted. In {group}: {error.cause}", error.span, error.mend
+            )
+        if len(results) == 1 and not self._asks_for_several():
+            return results[0]
+        notes = (f"No model for {self.settings.by} = {group}: {error.cause}" for group, error in skipped)
+        return Results(_named(results), dict.fromkeys(notes))
+
+    def _asks_for_several(self) -> bool:
+        """By its text, so that what `fit` returns does not depend on the data."""
+        outcomes = [node for formula in self.spec.formulas for node in formula.outcome.walk()]
+        many_outcomes = not self.estimator.needs.joint_outcomes and any(
+            is_call(node, "c", "cols") or (is_multiple(node) and node is outcomes[0]) for node in outcomes
+        )
+        return bool(self.settings.by) or many_outcomes or any(is_call(node, *STEPWISE) for node in self.spec.nodes())
+
+
+def _named(results: list[Result]) -> list[Result]:
+    """Each is named by what sets it apart: its group, and its outcome or else its whole formula."""
+    formulas = list(dict.fromkeys(result.spec.formulas for result in results))
+    outcomes_differ = len({each[0].outcome for each in formulas}) == len(formulas)
+    named = []
+    for result in results:
+        model = label(result.spec.formulas[0].outcome) if outcomes_differ else ", ".join(map(str, result.spec.formulas))
+        parts = [result._design.group, model if len(formulas) > 1 or not result._design.group else ""]
+        named.append(replace(result, name=": ".join(filter(None, parts))))
+    return named
+
+
+def compiler_for(data: object, functions: Functions | None) -> Compiler:
+    for name, function in (functions or {}).items():
+        if not callable(function):
+            raise SpecError(f"`functions` gives {function!r} for `{name}`, which cannot be called.")
+    return Compiler(as_table(data), dict(functions or {}))
+
+
+def fit(
+    spec: str | Spec,
+    data: object = None,
+    *,
+    panel: PanelKeys = None,
+    define: Definitions | None = None,
+    functions: Functions | None = None,
+) -> Result | Results:
+    """Fit the model that `spec` describes; where it describes several, return them all as `Results`.
+
+    `data` is a pandas, Polars or Arrow table, or the path of a file. `panel` is (entity, time), or a lone
+    series' time. `define` gives the spec's `@fragments`, and `functions` the functions of your own that it calls.
+    """
+    request = Request.of(spec, panel, define)
+    compiler = compiler_for(data, functions)
+    try:
+        return request.fit(compiler)
+    finally:
+        compiler.shared.clear()

@@ -1,0 +1,19 @@
+"""Data by name, as the command line, config files and the shell give it."""
+
+from pathlib import Path
+
+from emfdsl import datasets
+from emfdsl.errors import DataError, suggestion
+
+
+def data_named(name: str | None, folder: Path = Path()) -> object:
+    """A file, relative to `folder`, or else the example table of that name."""
+    if name is None:
+        return None
+    path = folder / Path(name).expanduser()
+    if name in datasets.NAMES and not path.is_file():
+        return datasets.load(name)
+    if name.isidentifier() and not path.exists():
+        mend = suggestion(name, datasets.NAMES, "example tables")
+        raise DataError(f"`{name}` is neither a file nor an example table.", mend=mend)
+    return path

@@ -1,0 +1,89 @@
+"""Each command's arguments and action. Results go to standard output, and all else to standard error."""
+
+import argparse
+import io
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+import emfdsl
+from emfdsl.api.loading import data_named
+from emfdsl.errors import EmfError
+from emfdsl.results.result import Result
+from emfdsl.results.results import Results
+
+USERS_MISTAKE, INTERRUPTED = 2, 130
+
+_FORMATS: dict[str, Callable[[Result | Results], str]] = {
+    "text": lambda fitted: fitted.summary(),
+    "json": lambda fitted: json.dumps(fitted.to_dict(), indent=2),
+    "csv": lambda fitted: fitted.tidy().to_csv(index_label=None if isinstance(fitted, Results) else "term").rstrip(),
+    "html": lambda fitted: fitted._repr_html_(),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows would refuse χ²
+    try:
+        status = options.action(options)
+        sys.stdout.flush()
+    except EmfError as error:
+        print(f"emfdsl: {error}", file=sys.stderr)
+        return USERS_MISTAKE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return status or 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="emfdsl", description="A formula language for empirical finance.")
+    parser.add_argument("--version", action="version", version=f"emfdsl {emfdsl.__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+
+    def command(name: str, action: Callable[[argparse.Namespace], int | None]) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=action.__doc__, description=action.__doc__)
+        subparser.set_defaults(action=action)
+        return subparser
+
+    fit, explain = command("fit", _fit), command("explain", _explain)
+    for subparser in (fit, explain):
+        subparser.add_argument("spec", help='such as "y ~ x | firm, cluster(firm)"')
+        subparser.add_argument("data", nargs="?", help=f"a file, or an example: {', '.join(emfdsl.datasets.NAMES)}")
+        subparser.add_argument("--panel", type=_names, metavar="ENTITY,TIME", help="the panel, or a lone series' time")
+        subparser.add_argument(
+            "--define", type=_definition, action="append", default=[], metavar="NAME=TEXT", help="a fragment, for @NAME"
+        )
+    fit.add_argument("--format", choices=_FORMATS, default="text")
+    return parser
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _definition(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError('write it as controls="x1 + x2"')
+    return name.strip(), value
+
+
+def _fit(options: argparse.Namespace) -> None:
+    """Fit a spec and print its result."""
+    fitted = emfdsl.fit(options.spec, data_named(options.data), panel=options.panel, define=dict(options.define))
+    print(_FORMATS[options.format](fitted))
+    if options.format not in ("text", "json", "html"):  # these carry their notes
+        each = [*fitted, fitted] if isinstance(fitted, Results) else [fitted]
+        for note in dict.fromkeys(note for holder in each for note in holder.notes):
+            print(f"Note: {note}", file=sys.stderr)
+
+
+def _explain(options: argparse.Namespace) -> None:
+    """Say what a spec means, without fitting it."""
+    print(emfdsl.explain(options.spec, data_named(options.data), panel=options.panel, define=dict(options.define)))

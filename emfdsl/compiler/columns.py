@@ -1,0 +1,179 @@
+"""Terms as columns of numbers.
+
+formulaic decides how each categorical factor is coded, so that the terms are of full rank. A Column
+is only the recipe; its values are written straight into an estimator's workspace, on any rows.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.scope import Scope
+from emfdsl.compiler.values import Basis, Factor, as_numbers
+from emfdsl.data.labels import Labels, level_text
+from emfdsl.errors import DataError, listed
+from emfdsl.language.nodes import Node, label
+from emfdsl.language.terms import Term, Terms
+from emfdsl.numerics.jit import Array, MatrixOut
+from emfdsl.numerics.threads import parallel_map
+
+MOST_COLUMNS = 10_000
+MOST_CELLS = 2e9  # 16 GB
+
+
+class Part(NamedTuple):
+    node: Node
+    choice: str | int | None = None  # a factor's level as printed, or a column of a basis
+
+
+@dataclass(frozen=True)
+class Column:
+    """The product of its parts; with none, the intercept."""
+
+    parts: tuple[Part, ...]
+    name: str = field(compare=False)
+
+    @classmethod
+    def of(cls, node: Node) -> "Column":
+        return cls((Part(node),), label(node))
+
+
+INTERCEPT = Column((), "Intercept")
+
+
+def fill(columns: Sequence[Column], sample: Sample) -> MatrixOut:
+    """A fresh matrix, columns first, of their values on the sample."""
+    scope, matrix = sample.scope, np.empty((len(columns), len(sample)))
+    parts = {part for column in columns for part in column.parts}
+    factors = {node: scope.labels(node) for node in {part.node for part in parts if isinstance(part.choice, str)}}
+    codes = {node: sample.take(labels.codes.values) for node, labels in factors.items()}
+    numbers = {part: _numbers(scope, part) for part in parts if part.node not in factors}
+
+    def write(j: int) -> None:
+        out = matrix[j]
+        for position, part in enumerate(columns[j].parts):
+            if isinstance(part.choice, str):
+                values = codes[part.node] == factors[part.node].code_of_text.get(part.choice, -2)
+            elif position == 0 and sample.rows is not None:
+                np.take(numbers[part], sample.rows, out=out, mode="clip")  # the mode spares NumPy a buffer
+                continue
+            else:
+                values = sample.take(numbers[part])
+            np.multiply(out if position else 1.0, values, out=out)
+        if not columns[j].parts:
+            out[:] = 1.0
+
+    parallel_map(write, range(len(columns)), matrix.size)
+    return matrix
+
+
+def _numbers(scope: Scope, part: Part) -> Array:
+    value = scope.value(part.node)
+    return (
+        value.columns[part.choice]
+        if isinstance(value, Basis) and isinstance(part.choice, int)
+        else scope.numbers(part.node)
+    )
+
+
+def lay_out(terms: Terms, sample: Sample, constant_absorbed: bool = False) -> tuple[list[Column], list[str]]:
+    """The terms' columns in written order, and notes on the terms that have none."""
+    factors = {node: factor for node in terms.factors() if (factor := _as_factor(sample.scope, node))}
+    choices = {node: _choices(sample, node, factors.get(node)) for node in terms.factors()}
+    contrasted = {node for node, factor in factors.items() if not factor.always_omits_references}
+    codings = _codings(terms.terms, contrasted, terms.intercept or constant_absorbed)
+    columns, notes = [INTERCEPT] * (terms.intercept and not constant_absorbed), []
+    for term, coding in zip(terms.terms, codings, strict=True):
+        before = len(columns)
+        for reduced_by_factor in coding:
+            options = [choices[node][reduced] for node, reduced in reduced_by_factor.items()]
+            _refuse_too_many(len(columns) + math.prod(map(len, options)), len(sample), term)
+            for reversed_choice in itertools.product(*reversed(options)):  # the first factor varies fastest, as in R
+                parts, names = zip(*reversed(reversed_choice), strict=True) if options else ((), ("Intercept",))
+                columns.append(Column(parts, ":".join(names)))
+        if len(columns) == before:
+            notes.append(f"`{':'.join(map(label, term))}` dropped: it has no level to compare in the sample.")
+    return list(dict.fromkeys(columns)), notes
+
+
+def _as_factor(scope: Scope, node: Node) -> Factor | None:
+    value = scope.value(node)
+    if not isinstance(value, Labels):
+        return value if isinstance(value, Factor) else None
+    if value.holds_dates:
+        as_numbers(value, node)  # raises: a date could mean a trend or dummies
+    _refuse_numbers_as_text(value, node)
+    return Factor(value, label(node))
+
+
+def _refuse_numbers_as_text(labels: Labels, node: Node) -> None:
+    if labels.levels.dtype.kind in "biuf" or labels.ordered or len(labels.levels) < 10:
+        return
+    texts = pd.Series(labels.levels.astype(str))
+    numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
+    if numbers.notna().mean() > 0.7 and (numbers.hasnans or (numbers % 1 > 0).any()):
+        strays = f", among them {listed(map(repr, texts[numbers.isna()]), 5)}" * bool(numbers.hasnans)
+        mend = f"Convert it with pd.to_numeric(..., errors='coerce'), or write `C({node})` if these are categories."
+        raise DataError(f"`{node}` holds numbers stored as text{strays}.", node.span, mend)
+
+
+_Choices = list[tuple[Part, str]]
+
+
+def _choices(sample: Sample, node: Node, factor: Factor | None) -> tuple[_Choices, _Choices]:
+    """A factor's columns with their names: all of them, and those left once the reference is omitted."""
+    if factor is None:
+        value = sample.scope.value(node)
+        count = len(value.columns) if isinstance(value, Basis) else 0
+        numeric = [(Part(node, j), f"{node}[{j + 1}]") for j in range(count)] or [(Part(node), label(node))]
+        return numeric, numeric
+    present = sample.labels(factor.labels).levels
+    _refuse_too_many(len(present), len(sample), (node,))
+    levels = [level_text(level) for level in present]
+    if factor.references and not set(factor.references) & set(levels):
+        cause = f"The reference level {listed(factor.references)} of `{factor.name}` is not in the sample."
+        raise DataError(cause, node.span, f"The sample has {listed(levels)}.")
+    omitted = factor.references if factor.references or factor.always_omits_references else levels[:1]
+    full = [(Part(node, level), f"{factor.name}[{level}]") for level in levels]
+    reduced = [choice for choice in full if choice[0].choice not in omitted]
+    return reduced if factor.always_omits_references else full, reduced
+
+
+def _codings(terms: Sequence[Term], contrasted: set[Node], has_constant: bool) -> list[list[dict[Node, bool]]]:
+    """For each term, the products that make it up: their factors, and whether each omits its reference."""
+    if not contrasted:
+        return [[dict.fromkeys(term, False)] for term in terms]
+    from formulaic import ModelSpec, SimpleFormula
+    from formulaic.parser.types import Factor as Lookup
+    from formulaic.parser.types import Term as Product
+
+    # formulaic sees stand-in names and values, and only ever looks them up: it is given nothing to evaluate.
+    alias = {node: f"f{j}" for j, node in enumerate(dict.fromkeys(itertools.chain(*terms)))}
+    stand_ins = pd.DataFrame(
+        {alias[node]: pd.Categorical([0, 1]) if node in contrasted else [0.0, 1.0] for node in alias}
+    )
+    products = [Product([Lookup(alias[node], eval_method="lookup") for node in term]) for term in terms]
+    constant = [Product([Lookup("1", eval_method="literal")])] * has_constant
+    formula = SimpleFormula(constant + products)
+    structure = ModelSpec(formula, na_action="ignore", output="numpy").get_model_matrix(stand_ins).model_spec.structure
+    scoped = {entry.term: entry.scoped_terms for entry in structure or ()}
+    codings = []
+    for term, product in zip(terms, products, strict=True):
+        reduced = [{each.factor.expr: each.reduced for each in part.factors} for part in scoped[product]]
+        codings.append([{node: part[alias[node]] for node in term if alias[node] in part} for part in reduced])
+    return codings
+
+
+def _refuse_too_many(columns: int, rows: int, term: Term) -> None:
+    if columns > MOST_COLUMNS or columns * rows > MOST_CELLS:
+        raise DataError(
+            f"`{':'.join(map(str, term))}` brings the model to {columns:,} columns of {rows:,} rows, which is too large.",
+            term[0].span,
+            "If it is continuous, keep it numeric. If it has many groups, absorb it: `y ~ x | firm`.",
+        )

@@ -1,0 +1,164 @@
+"""A Spec and a table to one Design for each model."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from emfdsl.compiler import losses
+from emfdsl.compiler.design import Design, Equation, Shared
+from emfdsl.compiler.losses import Loss
+from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.scope import Functions, Scope
+from emfdsl.compiler.values import Factor
+from emfdsl.data.labels import Labels, level_text
+from emfdsl.data.panel_inference import NoClockError
+from emfdsl.data.table import Table
+from emfdsl.errors import DataError
+from emfdsl.language import limits
+from emfdsl.language.effects import Grouping
+from emfdsl.language.multiples import single_models
+from emfdsl.language.nodes import Dot, Name, Node
+from emfdsl.language.options import Settings
+from emfdsl.language.spec import Formula, Spec
+from emfdsl.language.terms import Vocabulary
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What an estimator asks of the compiler."""
+
+    panel: bool = False
+    drops_singletons: bool = False
+    joint_outcomes: bool = False  # `c(y1, y2)` is one model, and each outcome may have gaps of its own
+
+
+@dataclass(frozen=True)
+class Model:
+    """One of a spec's models, before its rows are chosen."""
+
+    spec: Spec
+    equations: tuple[Equation, ...]
+
+    @classmethod
+    def all_in(cls, spec: Spec, needs: Needs, scope: Scope | None) -> list["Model"]:
+        columns = scope and [name for name in scope.table.names if name not in scope.table.index_names]
+        models = single_models(spec, columns, not needs.joint_outcomes)
+        return [
+            cls(model, tuple(Equation.of(each, _vocabulary(model, each, columns, scope)) for each in model.formulas))
+            for model in models
+        ]
+
+
+def _vocabulary(spec: Spec, formula: Formula, columns: list[str] | None, scope: Scope | None) -> Vocabulary:
+    if scope is None:
+        return Vocabulary()
+    # `.` leaves out what has another role. A column that only selects rows may still be a regressor.
+    roles = [part for name, part in formula.parts().items() if name != "terms"]
+    roles += [argument for option in spec.options if option.name != "where" for argument in option.children]
+    used = frozenset(_names([*roles, *scope.panel_keys])) | frozenset(scope.table.declared_panel)
+    return Vocabulary(columns, used, lambda node: isinstance(scope.value(node), Labels | Factor))
+
+
+def _names(nodes: Iterable[Node]) -> Iterator[str]:
+    return (part.name for node in nodes for part in node.walk() if isinstance(part, Name))
+
+
+def columns_named(spec: Spec, table: Table) -> list[str]:
+    """The columns to read for the spec; `cols(...)` and an inferred panel may add more."""
+    nodes = list(spec.nodes())
+    if any(isinstance(node, Dot) for node in nodes):
+        return table.names
+    return [*(node.name for node in nodes if isinstance(node, Name)), *table.declared_panel]
+
+
+class Compiler:
+    """Compiles specs on one table. Their models share values, samples and the estimators' work."""
+
+    def __init__(self, table: Table, functions: Functions) -> None:
+        self.table, self._functions = table, functions
+        self.shared = Shared()
+
+    def designs(self, spec: Spec, settings: Settings, needs: Needs) -> Iterator[Design | tuple[str, DataError]]:
+        """A Design for each model; for a group of `by` that has no usable rows, its name and the reason."""
+        key = ("scope", settings.where, settings.panel)
+        scope = self.shared.get(key, lambda: Scope(self.table, settings.where, settings.panel, self._functions))
+        self.table.load([*columns_named(spec, self.table), *_names(settings.panel)])
+        models = Model.all_in(spec, needs, scope)
+        self.table.load(
+            _names(node for model in models for each in model.equations for node in (each.outcome, *each.variables()))
+        )
+        if not len(self.table):
+            raise DataError("The table has no rows.")
+        for column in (part for key in settings.panel for part in key.walk() if isinstance(part, Name)):
+            scope.existing(column)  # even where the model turns out not to need the panel
+        needed = [
+            self._requirements(scope, models if settings.common else [model], settings, needs) for model in models
+        ]
+        groups = self._groups(scope, settings.by)
+        limits.enforce(len(groups) * len(models), 10 * limits.MODELS, "models", spec.span, "Group by a coarser column.")
+        for group, rows in groups:
+            for model, (lost, absorbed) in zip(models, needed, strict=True):
+                try:
+                    sample = self.shared.get(
+                        ("sample", scope, settings.by, group, tuple(lost), absorbed),
+                        partial(_sample, rows, lost, absorbed),
+                    )
+                except DataError as error:
+                    if settings.by is None:
+                        raise DataError(
+                            error.cause, mend="\n".join([error.mend, *scope.notes_on(spec.nodes())])
+                        ) from None
+                    yield group, error
+                else:
+                    yield Design(model.spec, settings, model.equations, sample, group, needs.panel, self.shared)
+
+    def _requirements(
+        self, scope: Scope, models: Sequence[Model], settings: Settings, needs: Needs
+    ) -> tuple[dict[str, np.ndarray], tuple[Grouping, ...]]:
+        """The rows that these models cannot use, by cause, and the groupings whose singletons go too."""
+        equations = [equation for model in models for equation in model.equations]
+        effects = [effect for equation in equations for effect in equation.effects]
+        own = [value for each in settings.own.values() for value in (each if isinstance(each, tuple) else (each,))]
+        variables = [node for equation in equations for node in equation.variables()]
+        variables += [node for node in (settings.offset, *own) if isinstance(node, Node)]
+        groupings = [effect.grouping for effect in effects] + list(settings.errors.clusters)
+        keys = [key for grouping in (*groupings, *own) if isinstance(grouping, Grouping) for key in grouping.keys]
+        if needs.panel or settings.errors.kind in ("nw", "dk"):
+            # Newey-West can take a series that has no clock in row order.
+            with contextlib.suppress(*[NoClockError] * (not needs.panel and settings.errors.kind == "nw")):
+                scope.panel(f"`{models[0].spec.estimator if needs.panel else settings.errors.kind}`")
+            keys += scope.panel_keys
+        checks: list[tuple[Callable[[Scope, Node], list[Loss]], Node]] = [
+            *((losses.unusable_value, node) for node in variables),
+            *((losses.missing_group, key) for key in keys),
+            *((losses.unusable_weight, node) for node in [settings.weights] if node),
+        ]
+        lost = dict(losses.failing_where(scope))
+        for check, node in checks:
+            lost |= self.shared.get((check, scope, node), partial(check, scope, node))
+        absorbed = (effect.grouping for effect in effects if effect.intercept and needs.drops_singletons)
+        return lost, tuple(dict.fromkeys(absorbed))
+
+    @staticmethod
+    def _groups(scope: Scope, by: Grouping | None) -> list[tuple[str, Sample]]:
+        """Each group that has a row within `where`, by name, with all its rows."""
+        if by is None:
+            return [("", Sample(scope))]
+        codes, passes = scope.codes(by), scope.passes_where
+        keys = [scope.labels(key) for key in by.keys]
+        groups = []
+        for rows in np.split(codes.order(), codes.starts()[1:-1]) if codes.count else ():
+            if passes is None or passes[rows].any():
+                name = ", ".join(level_text(labels.levels[labels.codes.values[rows[0]]]) for labels in keys)
+                groups.append((name, Sample(scope, rows)))
+        if not groups:
+            raise DataError(f"No group of `{by}` has any rows to fit.", by.span)
+        return groups
+
+
+def _sample(rows: Sample, lost: dict[str, np.ndarray], absorbed: tuple[Grouping, ...]) -> Sample:
+    sample = rows.without(*((cause, rows.take(mask)) for cause, mask in lost.items())) if lost else rows
+    return sample.without_singletons(absorbed)

@@ -1,0 +1,56 @@
+"""Functions that make dummies."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from emfdsl.compiler.functions.registry import Invocation, function
+from emfdsl.compiler.values import Factor, Value
+from emfdsl.data.labels import Labels, level_text
+from emfdsl.errors import SpecError, suggestion
+from emfdsl.language.arguments import constant, elements
+from emfdsl.language.multiples import periods
+from emfdsl.language.nodes import Name, Node, Operation, is_call, label
+
+
+@function("C(g, ref=level)", "categorical: a dummy for each level but the reference")
+@function("factor(g, ref=level)", "the same as C")
+def _categorical(call: Invocation) -> Value:
+    factor = _factor(call)
+    if len(factor.references) > 1:
+        raise SpecError("`C` has one reference level.", call.node.span, "To omit several, write `i(g, ref=[-1, -2])`.")
+    return factor
+
+
+@function("i(g, x=slope, ref=level)", "a dummy, or a slope of x, for each level but the references")
+def _dummies(call: Invocation) -> Value:
+    if "x" in call.arguments:  # as a term, it has been split into dummies times x by now
+        raise SpecError("`i(g, x)` makes several columns, but one is needed here.", call.node.span)
+    return replace(_factor(call), always_omits_references=True)
+
+
+def _factor(call: Invocation) -> Factor:
+    node = call.arguments["g"]
+    while is_call(node, "C", "factor") and len(node.children) == 1:
+        node = node.children[0]
+    labels = coded = call.scope.labels(node)
+    if isinstance(node, Name) and (names := call.scope.table.column(node.name).value_labels):
+        texts = pd.Index([names.get(level, level_text(level)) for level in labels.levels])
+        labels = Labels(labels.codes, texts, ordered=True) if texts.is_unique else labels
+    written = call.arguments.get("ref")
+    wanted = [level for element in elements(written) for level in _levels(element)] if written else []
+    references = call.scope.remembered(call.node, lambda: tuple(_level(each, labels, coded, node) for each in wanted))
+    return Factor(labels, label(node), references)
+
+
+def _levels(node: Node) -> list[Node]:
+    return periods(node) if isinstance(node, Operation) and node.operators == (":",) else [node]
+
+
+def _level(written: Node, labels: Labels, coded: Labels, column: Node) -> str:
+    """A level may be written by its label or by its code."""
+    text = level_text(constant(written))
+    if (code := labels.code_of_text.get(text, coded.code_of_text.get(text))) is None:
+        mend = suggestion(text, labels.code_of_text, "levels")
+        raise SpecError(f"`{column}` has no level {written}.", written.span, mend)
+    return level_text(labels.levels[code])

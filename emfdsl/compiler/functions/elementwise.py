@@ -1,0 +1,95 @@
+"""Functions of one row at a time."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.functions.registry import Invocation, function
+from emfdsl.compiler.operators import truth
+from emfdsl.compiler.values import Factor, Value, as_labels
+from emfdsl.data.clock import as_dates
+from emfdsl.data.labels import Labels, encode
+from emfdsl.errors import DataError
+from emfdsl.language.arguments import as_integer
+from emfdsl.numerics.jit import Floats
+
+
+def _numeric(usage: str, summary: str, formula: Callable[..., Floats]) -> None:
+    @function(usage, summary)
+    def apply(call: Invocation) -> Value:
+        return formula(*(call.numbers(name) for name in ("x", "y") if name in call.arguments))
+
+
+_numeric("exp(x)", "e to the power x", np.exp)
+_numeric("expm1(x)", "exp(x) - 1", np.expm1)
+_numeric("log1p(x)", "log(1 + x)", np.log1p)
+_numeric("log2(x)", "the logarithm to base 2", np.log2)
+_numeric("log10(x)", "the logarithm to base 10", np.log10)
+_numeric("sqrt(x)", "the square root", np.sqrt)
+_numeric("abs(x)", "the absolute value", np.abs)
+_numeric("sign(x)", "-1, 0 or 1", np.sign)
+_numeric("asinh(x)", "the inverse hyperbolic sine", np.arcsinh)
+_numeric("sin(x)", "the sine", np.sin)
+_numeric("cos(x)", "the cosine", np.cos)
+_numeric("tanh(x)", "the hyperbolic tangent", np.tanh)
+_numeric("floor(x)", "rounded down", np.floor)
+_numeric("ceiling(x)", "rounded up", np.ceil)
+_numeric("mod(x, y)", "the remainder of x over y", np.mod)
+_numeric("pmin(x, y)", "the smaller of the two", np.minimum)
+_numeric("pmax(x, y)", "the larger of the two", np.maximum)
+_numeric("coalesce(x, y)", "x, or y where x is missing", lambda x, y: np.where(np.isnan(x), y, x))
+
+
+@function("I(x)", "arithmetic or a condition, as one term")
+def _as_is(call: Invocation) -> Value:
+    return call.scope.value(call.arguments["x"])
+
+
+@function("log(x, base=e)", "the logarithm")
+def _log(call: Invocation) -> Value:
+    natural = np.log(call.numbers())
+    return natural / np.log(call.numbers("base")) if "base" in call.arguments else natural
+
+
+@function("round(x, digits=0)", "rounded, with halves going to even")
+def _round(call: Invocation) -> Value:
+    digits = call.arguments.get("digits")
+    return np.round(call.numbers(), as_integer(digits, "`digits`", -15, 15) if digits else 0)
+
+
+@function("missing(x)", "whether x is missing")
+def _missing(call: Invocation) -> Value:
+    value = call.scope.value(node := call.arguments["x"])
+    is_text = isinstance(value, Labels | Factor)
+    return (call.scope.labels(node).codes.values < 0 if is_text else np.isnan(call.numbers())).astype(float)
+
+
+@function("ifelse(condition, yes, no)", "one of two values, numbers or text")
+def _ifelse(call: Invocation) -> Value:
+    scope, rows = call.scope, len(call.scope.table)
+    condition = np.broadcast_to(truth(scope, call.arguments["condition"]), rows)
+    branches = [call.arguments["yes"], call.arguments["no"]]
+    if all(isinstance(scope.value(branch), str | Labels | Factor) for branch in branches):
+        yes, no = (as_labels(scope.value(branch), branch, rows) for branch in branches)
+        levels = yes.levels.append(no.levels).unique()
+        keys = [side.by_row(levels.get_indexer(side.levels), -1) for side in (yes, no)]
+        return encode(
+            pd.Series(pd.Categorical.from_codes(np.select([condition == 1, condition == 0], keys, -1), levels))
+        )
+    return np.select([condition == 1, condition == 0], [scope.numbers(branch) for branch in branches], np.nan)
+
+
+def _calendar_part(part: str) -> None:
+    @function(f"{part}(date)", f"the {part} of a date, as a number")
+    def apply(call: Invocation) -> Value:
+        labels = call.scope.labels(node := call.arguments["date"])
+        if (dates := as_dates(labels.levels, str(node))) is None:
+            raise DataError(
+                f"`{node}` does not hold dates.", node.span, "Dates may also be yyyymm or yyyymmdd numbers."
+            )
+        return labels.by_row(getattr(dates, part).to_numpy(float))
+
+
+for _part in ("year", "quarter", "month", "day"):
+    _calendar_part(_part)

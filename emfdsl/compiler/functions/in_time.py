@@ -1,0 +1,35 @@
+"""Functions that look along an entity's own periods."""
+
+import numpy as np
+
+from emfdsl.compiler.functions.registry import Invocation, function
+from emfdsl.compiler.values import Factor, Value
+from emfdsl.data.labels import Labels
+from emfdsl.language.arguments import as_integer
+from emfdsl.numerics.jit import Floats, Rows
+
+
+@function("lag(x, k=1)", "x, k periods earlier; `1:3` gives several", uses_clock=True)
+@function("lead(x, k=1)", "x, k periods later", uses_clock=True)
+def _lag(call: Invocation) -> Value:
+    value, sources = call.scope.value(call.arguments["x"]), _sources(call)
+    if isinstance(value, Factor):
+        return Factor(value.labels.take(sources), str(call.node), value.references, value.always_omits_references)
+    return value.take(sources) if isinstance(value, Labels) else _taken(call.numbers(), sources)
+
+
+@function("diff(x, k=1)", "x less its value k periods earlier", uses_clock=True)
+def _diff(call: Invocation) -> Value:
+    return call.numbers() - _taken(call.numbers(), _sources(call))
+
+
+def _sources(call: Invocation) -> Rows:
+    periods = as_integer(call.arguments["k"], "The number of periods") if "k" in call.arguments else 1
+    timeline = call.scope.panel(f"`{call.node}`").timeline
+    return timeline.earlier(-periods if call.node.name == "lead" else periods)
+
+
+def _taken(values: Floats, sources: Rows) -> Floats:
+    taken = values[sources]
+    taken[sources < 0] = np.nan
+    return taken

@@ -1,0 +1,49 @@
+"""Calling the functions that a user passed as `functions=`."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.values import Basis, Factor, Value
+from emfdsl.data.labels import Labels
+from emfdsl.data.table import as_table
+from emfdsl.errors import DataError
+from emfdsl.language.arguments import constant
+from emfdsl.language.nodes import Call, Keyword, List, Name, Node
+
+if TYPE_CHECKING:
+    from emfdsl.compiler.scope import Scope
+
+
+def call_users_function(scope: "Scope", node: Call) -> Value:
+    """Columns go in as Series of their own; one value comes back for each row, in one column or several."""
+    positional = [_argument(scope, each) for each in node.operands if not isinstance(each, Keyword)]
+    named = {each.name: _argument(scope, each.value) for each in node.operands if isinstance(each, Keyword)}
+    try:
+        returned = scope.functions[node.name](*positional, **named)
+    except Exception as error:
+        raise DataError(f"Your function `{node.name}` raised {type(error).__name__}: {error}", node.span) from error
+    rows = len(scope.table)
+    if np.ndim(returned) not in (1, 2) or len(returned) != rows:
+        cause = f"Your function `{node.name}` returned shape {np.shape(returned)} for {rows:,} rows."
+        raise DataError(cause, node.span, "It must return one value for each row.")
+    frame = pd.DataFrame(returned)
+    if not frame.index.equals(own := pd.RangeIndex(rows)) and frame.index.sort_values().equals(own):
+        frame = frame.sort_index()  # the function sorted its input
+    table = as_table(frame.set_axis(range(frame.shape[1]), axis=1).reset_index(drop=True))
+    if len(table.names) == 1:
+        return table.numbers("0") if table.is_numeric("0") else table.labels("0")
+    if not all(map(table.is_numeric, table.names)):
+        raise DataError(f"Your function `{node.name}` returned several columns, not all of numbers.", node.span)
+    return Basis([table.numbers(name) for name in table.names])
+
+
+def _argument(scope: "Scope", node: Node) -> object:
+    if isinstance(node, List):
+        return [_argument(scope, element) for element in node.operands]
+    if not isinstance(node, Name) and (literal := constant(node)) is not None:
+        return int(literal) if isinstance(literal, float) and literal.is_integer() else literal
+    if isinstance(scope.value(node), Labels | Factor):
+        return scope.labels(node).series()
+    return pd.Series(scope.numbers(node), copy=True)

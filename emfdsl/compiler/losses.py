@@ -1,0 +1,56 @@
+"""Why rows cannot be used: each cause, with a mask over the table."""
+
+import math
+
+import numpy as np
+
+from emfdsl.compiler.functions import FUNCTIONS
+from emfdsl.compiler.scope import Scope
+from emfdsl.compiler.values import Basis, Factor
+from emfdsl.data.labels import Labels
+from emfdsl.errors import DataError
+from emfdsl.language.nodes import Call, Name, Node, label
+from emfdsl.numerics.jit import Array, Floats
+
+Loss = tuple[str, Array]
+
+
+def failing_where(scope: Scope) -> list[Loss]:
+    return [] if scope.passes_where is None else [(f"outside where({scope.where})", ~scope.passes_where)]
+
+
+def missing_group(scope: Scope, node: Node) -> list[Loss]:
+    codes = scope.labels(node).codes
+    return [(f"`{label(node)}` is missing", codes.values < 0)] if codes.missing else []
+
+
+def unusable_value(scope: Scope, node: Node) -> list[Loss]:
+    value = scope.value(node)
+    if isinstance(value, Labels | Factor):
+        return missing_group(scope, node)
+    with np.errstate(all="ignore"):
+        columns = value.columns if isinstance(value, Basis) else [scope.numbers(node)]
+        if math.isfinite(sum(float(column.sum()) for column in columns)):  # the quickest test that all is well
+            return []
+        values: Floats = sum(columns[1:], columns[0])
+    missing = "is missing" if isinstance(node, Name) else "is missing or undefined"
+    if uses_clock(node):
+        missing += f" (a step is one {scope.panel(str(node)).clock.step}, and a gap gives no value)"
+    masks = {missing: np.isnan(values), "is infinite": np.isinf(values)}
+    return [(f"`{label(node)}` {cause}", mask) for cause, mask in masks.items() if mask.any()]
+
+
+def unusable_weight(scope: Scope, node: Node) -> list[Loss]:
+    weights = scope.numbers(node)
+    negative = (weights < 0) & np.isfinite(weights)
+    if count := np.count_nonzero(negative if scope.passes_where is None else negative & scope.passes_where):
+        mend = f"Use `abs({node})` if the sign is only a flag, or leave those rows out with `where({node} > 0)`."
+        raise DataError(f"The weight `{node}` is negative in {count:,} of the rows.", node.span, mend)
+    zero = weights == 0
+    return unusable_value(scope, node) + [(f"the weight `{label(node)}` is zero", zero)] * bool(zero.any())
+
+
+def uses_clock(node: Node) -> bool:
+    return any(
+        isinstance(part, Call) and part.name in FUNCTIONS and FUNCTIONS[part.name].uses_clock for part in node.walk()
+    )

@@ -1,0 +1,161 @@
+"""Arithmetic, comparisons and three-valued logic."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.values import Factor, Value, as_labels, as_numbers
+from emfdsl.data.clock import as_dates
+from emfdsl.data.labels import Labels, level_text
+from emfdsl.errors import DataError, SpecError, nearest
+from emfdsl.language.arguments import constant, elements
+from emfdsl.language.multiples import periods
+from emfdsl.language.nodes import Name, Node, Operation, Prefixed, String
+from emfdsl.numerics.jit import Array
+
+if TYPE_CHECKING:
+    from emfdsl.compiler.scope import Scope
+
+_ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_MISPLACED = {
+    "=": "A comparison is written `==`.",
+    ":": "In arithmetic, `:` has no meaning; multiply with `*`.",
+    "~": "A formula cannot stand inside an expression.",
+}
+
+
+def apply_prefix(scope: "Scope", node: Prefixed) -> Value:
+    operand = node.operands[0]
+    return 1 - truth(scope, operand) if node.operator == "not" else -as_numbers(scope.value(operand), operand)
+
+
+def apply_operators(scope: "Scope", node: Operation) -> Value:
+    first = node.operators[0]
+    if first in _MISPLACED:
+        raise SpecError(_MISPLACED[first], node.span)
+    if first in ("and", "or"):
+        return _connect(first, [truth(scope, operand) for operand in node.operands])
+    if first not in _ARITHMETIC:  # `1990 <= year < 2000` is two comparisons
+        pairs = zip(node.operands, node.steps(), strict=False)
+        return _connect("and", [_compare(scope, left, *step) for left, step in pairs])
+    values = [scope.value(operand) for operand in node.operands]
+    if node.operators == ("-",) and all(isinstance(value, Labels) and value.holds_dates for value in values):
+        values = [_days(value) for value in values if isinstance(value, Labels)]
+    total = as_numbers(values[0], node.operands[0])
+    for (sign, operand), value in zip(node.steps(), values[1:], strict=True):
+        number = as_numbers(value, operand)
+        result = _ARITHMETIC[sign](total, number)
+        total = _missing_with(result, total, number) if sign == "^" else result  # else missing^0 would be 1
+    return total
+
+
+def truth(scope: "Scope", node: Node) -> Array | float:
+    """A condition's value: 1, 0 or missing."""
+    value = as_numbers(scope.value(node), node)
+    if np.any((value != 0) & (value != 1) & ~np.isnan(value)):
+        raise DataError(f"`{node}` is not true or false.", node.span, f"Write a comparison, such as `{node} != 0`.")
+    return value
+
+
+def _connect(connective: str, values: list[Array | float]) -> Array | float:
+    """One false settles an `and`, and one true an `or`, even beside missing values."""
+    settled, known = (np.fmin, np.minimum) if connective == "and" else (np.fmax, np.maximum)
+    if len(values) == 1:
+        return values[0]
+    decisive = float(connective == "or")
+    return np.where(functools.reduce(settled, values) == decisive, decisive, functools.reduce(known, values))[()]
+
+
+def _missing_with(result: Any, *inputs: Array | float) -> Array | float:
+    return np.where(functools.reduce(operator.or_, map(np.isnan, inputs)), np.nan, result)[()]
+
+
+def _days(dates: Labels) -> Array:
+    levels = as_dates(dates.levels, "")
+    assert levels is not None
+    return dates.by_row(levels.to_numpy().astype("datetime64[s]").astype(float) / 86_400)
+
+
+def _compare(scope: "Scope", left: Node, sign: str, right: Node) -> Array | float:
+    if sign.endswith("in"):
+        members = [member for element in elements(right) for member in _members(scope, element)]
+        found: Array | float = 0.0
+        for member in members:
+            found = _connect("or", [found, _compare(scope, left, "==", member)])
+        return found if sign == "in" else 1 - found
+    if constant(left) is not None and not isinstance(left, Name):
+        left, sign, right = right, _MIRRORED.get(sign, sign), left
+    first = _plain(scope.value(left))
+    if isinstance(right, Name) and right.name not in scope.table and isinstance(first, Labels):
+        if right.name in first.code_of_text:
+            right = String(right.name, span=right.span)  # a bare word that is one of the column's values
+    second = _plain(scope.value(right))
+    if isinstance(second, str):
+        labels = as_labels(first, left, len(scope.table))
+        return labels.by_row(_compare_levels(scope, labels, left, sign, second, right).astype(float))
+    if isinstance(first, Labels) and isinstance(second, Labels):
+        if first.holds_dates and second.holds_dates:
+            first, second = _days(first), _days(second)
+        elif sign in ("==", "!="):
+            common = {text: float(code) for code, text in enumerate(first.code_of_text | second.code_of_text)}
+            first, second = (side.by_row(np.array([common[t] for t in side.code_of_text])) for side in (first, second))
+    a, b = as_numbers(first, left), as_numbers(second, right)
+    if isinstance(left, Name) and isinstance(b, float) and scope.table.column(left.name).values.dtype == np.float32:
+        b = float(np.float32(b))  # single precision cannot hold 0.1, but `x == 0.1` means the value it can
+    return _missing_with(_COMPARISONS[sign](a, b), a, b)
+
+
+def _plain(value: Value) -> Value:
+    return value.labels if isinstance(value, Factor) else value
+
+
+def _members(scope: "Scope", node: Node) -> list[Node]:
+    if isinstance(node, Operation) and node.operators == (":",):
+        return periods(node)
+    if isinstance(node, Name) and node.name in scope.table:
+        raise SpecError("`in` takes a list of values, not a column.", node.span, 'Write `x in [1, 2]` or `g in ["a"]`.')
+    return [node]
+
+
+def _compare_levels(scope: "Scope", labels: Labels, left: Node, sign: str, text: str, right: Node) -> Array:
+    """How each level compares with a piece of text."""
+    is_ordering = sign not in ("==", "!=")
+    if is_ordering or text not in labels.code_of_text:
+        if (dates := as_dates(labels.levels, str(left))) is not None:
+            return _compare_dates(dates, sign, text, right)
+        if labels.levels.dtype.kind in "biuf":
+            raise DataError(f"`{left}` holds numbers, and {right} is text.", right.span, "Remove the quotes.")
+    texts = list(labels.code_of_text)
+    if text not in labels.code_of_text and (labels.ordered or not is_ordering):
+        hint = f' (the nearest is "{near}")' if (near := nearest(text, texts[:5000])) else ""
+        if is_ordering:
+            raise DataError(f"{right} is not a level of `{left}`{hint}.", right.span)
+        scope.note(right, f"No row has `{left}` equal to {right}{hint}.")
+    if labels.ordered and is_ordering:
+        return _COMPARISONS[sign](np.arange(len(texts)), labels.code_of_text[text])
+    return _COMPARISONS[sign](np.array([level_text(level) for level in labels.levels], object), text)
+
+
+def _compare_dates(dates: pd.DatetimeIndex, sign: str, text: str, node: Node) -> Array:
+    """A date in quotes is the whole span that it names: `<= "2001-12"` includes the 31st."""
+    try:
+        if not text[:4].isdigit():
+            raise ValueError(text)
+        period = pd.Period(text)
+        before, after = np.asarray(dates < period.start_time), np.asarray(dates > period.end_time)
+    except ValueError:
+        raise SpecError(f"{node} is not a date.", node.span, 'Write "2001-12-31", "2001-12" or "2001Q4".') from None
+    return _COMPARISONS[sign](after.astype(int) - before, 0)

@@ -1,0 +1,98 @@
+"""The rows that a model uses, in its working order, and the ledger of those it lost."""
+
+import functools
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.scope import Scope
+from emfdsl.data.labels import Labels
+from emfdsl.data.panel import Panel
+from emfdsl.errors import DataError, counted
+from emfdsl.language.effects import Grouping
+from emfdsl.language.nodes import Node
+from emfdsl.numerics.codes import Codes, singletons
+from emfdsl.numerics.jit import Array, Floats, Rows
+
+SINGLETONS = "alone in a group of an absorbed effect (singletons)"
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    scope: Scope
+    rows: Rows | None = None  # None is every row of the table, in its order
+    ledger: tuple[tuple[str, int], ...] = ()  # each cause, and the rows that it was the first to drop
+    _codes: dict[Grouping, Codes] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.scope.table) if self.rows is None else len(self.rows)
+
+    @property
+    def positions(self) -> Rows:
+        return np.arange(len(self)) if self.rows is None else self.rows
+
+    def take(self, values: Array) -> Array:
+        """The sample's part of a column of the table. It may be that very column: never write to it."""
+        return values if self.rows is None else values[self.rows]
+
+    def numbers(self, node: Node) -> Floats:
+        return self.take(self.scope.numbers(node))
+
+    def labels(self, labels: Labels) -> Labels:
+        return labels if self.rows is None else Labels.from_keys(labels.codes.values[self.rows], labels.levels)
+
+    def codes(self, grouping: Grouping) -> Codes:
+        if grouping not in self._codes:
+            codes = self.scope.codes(grouping)
+            self._codes[grouping] = codes if self.rows is None else codes.take(self.rows)
+        return self._codes[grouping]
+
+    def panel(self, needed_by: str) -> Panel:
+        """The panel, which has no entity twice in one period among these rows."""
+        panel = self.scope.panel(needed_by)
+        panel.refuse_repeats(self.rows)
+        return panel
+
+    def selected(self, positions: Rows) -> "Sample":
+        """The rows at these positions in the sample, with the same ledger."""
+        return replace(self, rows=positions if self.rows is None else self.rows[positions])
+
+    def without(self, *losses: tuple[str, Array]) -> "Sample":
+        """The sample less the rows that each mask marks, for the cause beside it."""
+        kept, remaining, ledger = np.ones(len(self), bool), len(self), list(self.ledger)
+        for cause, lost in losses:
+            kept &= ~lost
+            if (left := int(np.count_nonzero(kept))) < remaining:
+                ledger.append((cause, remaining - left))
+                remaining = left
+        if remaining == len(self):
+            return self
+        sample = replace(self.selected(np.flatnonzero(kept)), ledger=tuple(ledger))
+        if not remaining:
+            raise DataError("No rows are left to fit the model on.", mend="\n".join(sample.notes()))
+        return sample
+
+    def without_singletons(self, groupings: tuple[Grouping, ...]) -> "Sample":
+        alone = singletons([self.codes(grouping) for grouping in groupings])
+        return self if alone is None else self.without((SINGLETONS, alone))
+
+    def grouped(self, codes: Codes) -> tuple["Sample", Rows]:
+        """The sample with each group's rows together, and where each run of them starts."""
+        if (starts := codes.run_starts()) is not None:
+            return self, starts
+        return self.selected(codes.order()), codes.starts()
+
+    def series(self, values: Floats, name: str) -> pd.Series:
+        """Values for the sample's rows, on the caller's own index and in the caller's order."""
+        index = self.scope.table.index
+        if self.rows is None:
+            return pd.Series(values, index, name=name, copy=True)
+        return pd.Series(values[self._table_order], index[self.rows[self._table_order]], name=name)
+
+    @functools.cached_property
+    def _table_order(self) -> Rows:
+        return np.argsort(self.positions, kind="stable")
+
+    def notes(self) -> list[str]:
+        return [f"{counted(rows, 'row')} dropped: {cause}." for cause, rows in self.ledger]

@@ -1,0 +1,142 @@
+"""Evaluating expressions on a table. Every value covers all rows; the sample is chosen afterwards."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from emfdsl.compiler import operators
+from emfdsl.compiler.functions import evaluate_call
+from emfdsl.compiler.values import Value, as_labels, as_numbers
+from emfdsl.data.labels import Labels
+from emfdsl.data.panel import Panel
+from emfdsl.data.panel_inference import infer_panel, panel_of_index
+from emfdsl.data.table import Table
+from emfdsl.errors import DataError, SpecError, suggestion
+from emfdsl.language.effects import Grouping
+from emfdsl.language.nodes import Boolean, Call, Fragment, Name, Node, Number, Operation, Prefixed, String, label
+from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.jit import Array, Floats
+
+Functions = Mapping[str, Callable[..., Any]]
+_T = TypeVar("_T")
+
+
+@dataclass(eq=False)
+class Scope:
+    table: Table
+    where: Node | None = None
+    panel_keys: tuple[Node, ...] = ()
+    functions: Functions = field(default_factory=dict)
+    state: dict[Node, Any] = field(default_factory=dict)  # what transforms learnt from the estimation data
+
+    def __post_init__(self) -> None:
+        self._values: dict[Node, Value] = {}
+        self._codes: dict[Grouping, Codes] = {}
+        self._notes: dict[Node, str] = {}
+        self._panel: Panel | None = None
+        self.panel_was_inferred = False
+
+    def value(self, node: Node) -> Value:
+        if (value := self._values.get(node)) is None:
+            with np.errstate(all="ignore"):  # the sample's ledger counts what is undefined
+                value = self._values[node] = self._evaluate(node)
+        return value
+
+    def numbers(self, node: Node) -> Floats:
+        value = as_numbers(self.value(node), node)
+        return np.full(len(self.table), value) if isinstance(value, float) else value
+
+    def labels(self, node: Node) -> Labels:
+        if isinstance(node, Name):
+            return self.table.labels(self.existing(node))
+        return as_labels(self.value(node), node, len(self.table))
+
+    def codes(self, grouping: Grouping) -> Codes:
+        if grouping not in self._codes:
+            self._codes[grouping] = functools.reduce(Codes.crossed, (self.labels(key).codes for key in grouping.keys))
+        return self._codes[grouping]
+
+    @functools.cached_property
+    def passes_where(self) -> Array | None:
+        """None where there is no condition."""
+        if self.where is None:
+            return None
+        unfiltered = Scope(self.table, None, self.panel_keys, self.functions)
+        passes = np.broadcast_to(operators.truth(unfiltered, self.where) == 1, len(self.table))
+        self._notes |= unfiltered._notes
+        self._panel = self._panel or unfiltered._panel
+        self.panel_keys, self.panel_was_inferred = (
+            unfiltered.panel_keys,
+            self.panel_was_inferred or unfiltered.panel_was_inferred,
+        )
+        return passes
+
+    def panel(self, needed_by: str) -> Panel:
+        if self._panel is None:
+            if not self.panel_keys:
+                declared = self.table.declared_panel or panel_of_index(self.table)
+                self.panel_keys = tuple(map(Name, declared or infer_panel(self.table, needed_by)))
+                self.panel_was_inferred = not declared
+            *entity, time = self.panel_keys
+            entities, entity_name = (self.labels(entity[0]), label(entity[0])) if entity else (None, "")
+            self._panel = Panel(entities, self.labels(time), entity_name, label(time))
+        return self._panel
+
+    def remembered(self, node: Node, learn: Callable[[], _T]) -> _T:
+        """What `learn` gave on the estimation data, so that new data is transformed the same way."""
+        if node not in self.state:
+            self.state[node] = learn()
+        return self.state[node]
+
+    def note(self, node: Node, text: str) -> None:
+        self._notes[node] = text
+
+    def notes_on(self, nodes: Iterable[Node]) -> list[str]:
+        """What was noticed while reading and evaluating these."""
+        notes: list[str] = []
+        for node in nodes:
+            if isinstance(node, Name) and node.name in self.table:
+                notes += self.table.column(node.name).notes
+            elif self._notes and node in self._notes:
+                notes.append(self._notes[node])
+        return list(dict.fromkeys(notes))
+
+    def existing(self, node: Name) -> str:
+        if node.name not in self.table:
+            raise SpecError(f"There is no column `{node.name}`.", node.span, _column_mend(node, self.table.names))
+        return node.name
+
+    def _evaluate(self, node: Node) -> Value:
+        match node:
+            case Name():
+                if fault := self.table.column(name := self.existing(node)).fault:
+                    raise DataError(fault, node.span)
+                return self.table.numbers(name) if self.table.is_numeric(name) else self.table.labels(name)
+            case Number(number) | Boolean(number):
+                return float(number)
+            case String(text):
+                return text
+            case Call():
+                return evaluate_call(self, node)
+            case Prefixed():
+                return operators.apply_prefix(self, node)
+            case Operation():
+                return operators.apply_operators(self, node)
+            case Fragment():
+                raise SpecError(f"`{node}` is not defined.", node.span)
+        raise SpecError(f"`{node}` cannot stand in an expression.", node.span)
+
+
+def _column_mend(node: Name, names: list[str]) -> str:
+    written = node.span.text if node.span else ""
+    for name in names:
+        if node.name in name and name in written and str(Name(name)) != name:
+            return f"A name with signs or spaces goes in backticks: {Name(name)}."
+    if node.name.lower() in ("true", "false"):
+        return f"Write `{node.name.lower()}`."
+    if node.name in ("NA", "nan", "NaN", "None"):
+        return "Test for a missing value with `missing(x)`."
+    return suggestion(node.name, names, "columns")

@@ -1,0 +1,112 @@
+"""pandas, Polars and Arrow tables as sources."""
+
+import numbers
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.data.source import Column
+from emfdsl.errors import DataError, listed
+
+_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+
+
+class PandasSource:
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self._frame = frame.copy(deep=False)
+        self.index = frame.index
+        self.columns = [str(name) for name in frame.columns]
+        default_names = ["entity", "time"] if self.index.nlevels == 2 else [None] * self.index.nlevels
+        if isinstance(self.index, pd.DatetimeIndex | pd.PeriodIndex):
+            default_names = ["date"]
+        written = [
+            default if name is None else str(name)
+            for name, default in zip(self.index.names, default_names, strict=True)
+        ]
+        self._levels = {name: position for position, name in enumerate(written) if name}
+        self.index_names = list(self._levels)
+        self.names = self.columns + [name for name in self._levels if name not in self.columns]
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        return {name: _column(self._series(name), name) for name in names}
+
+    def _series(self, name: str) -> pd.Series:
+        if name not in self.columns:
+            return pd.Series(self.index.get_level_values(self._levels[name]))
+        _refuse_repeated(name, self.columns)
+        series = self._frame[self._frame.columns[self.columns.index(name)]]
+        # Without copy-on-write, only a copy keeps a result safe from later edits to the caller's table.
+        return series if _COPY_ON_WRITE else series.copy()
+
+
+class ArrowSource:
+    def __init__(self, table: Any) -> None:
+        self._table = table
+        self.names: list[str] = table.schema.names
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        for name in names:
+            _refuse_repeated(name, self.names)
+        return {name: _column(_from_arrow(self._table[name]), name) for name in names}
+
+
+class PolarsSource:
+    def __init__(self, frame: Any) -> None:
+        self._query = frame.clone().lazy()
+        self.names: list[str] = self._query.collect_schema().names()
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        import polars
+
+        wanted = polars.nth([self.names.index(name) for name in names])  # by position, as a name may read as a pattern
+        return ArrowSource(self._query.select(wanted).collect().to_arrow()).read(names)
+
+
+def _refuse_repeated(name: str, names: list[str]) -> None:
+    if names.count(name) > 1:
+        raise DataError(f"The table has {names.count(name)} columns called `{name}`.", mend="Rename or drop one.")
+
+
+def _from_arrow(values: Any) -> pd.Series:
+    import pyarrow as pa
+
+    kind = values.type
+    if pa.types.is_decimal(kind):
+        values = values.cast(pa.float64())
+    elif pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
+        values = values.cast(pa.large_string()).dictionary_encode()
+    elif pa.types.is_dictionary(kind):
+        values = values.cast(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
+    # Nullable types keep long identifiers whole, and true/false out of Python objects.
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype(), pa.bool_(): pd.BooleanDtype()}
+    return values.to_pandas(date_as_object=False, types_mapper=nullable.get if values.null_count else None)
+
+
+def _column(series: pd.Series, name: str) -> Column:
+    """The series with a dtype that says what it holds."""
+    if isinstance(series.dtype, pd.ArrowDtype):
+        series = _from_arrow(series.array.__arrow_array__())
+    elif isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    if series.dtype.kind == "m":
+        return Column(series / pd.Timedelta(days=1), (f"`{name}` is a duration, counted in days.",))
+    if series.dtype.kind == "c":
+        raise DataError(f"`{name}` holds complex numbers.", mend="Use their real part or their size.")
+    if series.dtype != object or (inferred := pd.api.types.infer_dtype(series)) == "string":
+        return Column(series)
+    if inferred in ("date", "datetime", "datetime64"):
+        return Column(pd.to_datetime(series, utc=inferred != "date", errors="coerce"))
+    if inferred == "period":
+        return Column(series.infer_objects())
+    present = series.dropna()
+    others = Counter(str(value) for value in present if not isinstance(value, numbers.Number | np.bool_))
+    if not others:
+        exact = inferred == "integer" and present.abs().max() < 2**63
+        return Column(series.astype("Int64") if exact else series.where(series.notna(), np.nan).astype(float))
+    if others.total() == len(present):
+        return Column(series)
+    fault = f"`{name}` mixes numbers with text: {listed(map(repr, others), 5)}."
+    return Column(series, fault=f"{fault} To make the text missing, use pd.to_numeric(..., errors='coerce').")

@@ -1,0 +1,109 @@
+"""A column as groups: sorted levels, and each row's code."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.errors import DataError
+from emfdsl.numerics.codes import Codes, compacted
+from emfdsl.numerics.jit import Array, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    codes: Codes
+    levels: pd.Index
+    ordered: bool = False  # whether the levels' order is the data's own, not the alphabet's
+
+    @classmethod
+    def from_keys(cls, keys: Array, levels: pd.Index, ordered: bool = False) -> "Labels":
+        """From positions in `levels`, or -1. Levels that no row has are left out."""
+        codes, present = compacted(keys, len(levels))
+        return cls(codes, levels if len(present) == len(levels) else levels[present], ordered)
+
+    @property
+    def holds_dates(self) -> bool:
+        return isinstance(self.levels, pd.DatetimeIndex | pd.PeriodIndex)
+
+    def take(self, rows: Rows) -> "Labels":
+        """These rows; -1 gives a missing value."""
+        return Labels.from_keys(np.where(rows < 0, -1, self.codes.values[rows]), self.levels, self.ordered)
+
+    def by_row(self, by_level: Array, missing: Any = np.nan) -> Array:
+        """A value for each level, handed to that level's rows."""
+        return np.append(by_level, missing)[self.codes.values]
+
+    def series(self) -> pd.Series:
+        return pd.Series(self.levels.array.take(self.codes.values, allow_fill=True))
+
+    @functools.cached_property
+    def code_of_text(self) -> dict[str, int]:
+        """The levels' codes by their printed names, in order."""
+        return {level_text(level): code for code, level in enumerate(self.levels)}
+
+
+def level_text(level: object) -> str:
+    """A level as coefficient names show it: `2004`, never `2004.0`."""
+    if isinstance(level, bool | np.bool_):
+        return str(level).lower()
+    if isinstance(level, float | np.floating):
+        return repr(float(level) + 0.0).removesuffix(".0")
+    return str(level).removesuffix(" 00:00:00") if isinstance(level, pd.Timestamp) else str(level)
+
+
+def encode(values: pd.Series | Array) -> Labels:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        categorical = pd.Categorical(values)
+        return _sorted(categorical.codes.astype(np.int32), categorical.categories, bool(categorical.ordered))
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf" and len(values):
+        if (labels := _whole_numbers(np.asarray(values))) is not None:
+            return labels
+    try:
+        keys, levels = pd.factorize(values)
+    except (TypeError, NotImplementedError) as error:
+        raise DataError("A column of lists or other containers cannot name groups.") from error
+    return _sorted(keys, pd.Index(levels), ordered=False)
+
+
+def _whole_numbers(values: Array) -> Labels | None:
+    """Whole numbers in a modest range index a table, which is several times faster than hashing."""
+    low, high = np.fmin.reduce(values).item(), np.fmax.reduce(values).item()
+    if not high - low < min(4 * len(values) + 4096, 2**31 - 1) or high >= 2**63:
+        return None
+    keys = np.empty(len(values), np.int32)
+    if values.dtype.kind == "f":
+        offsets = np.nan_to_num(np.subtract(values, low, dtype=float), copy=False, nan=-1.0)
+        keys[:] = offsets
+        if low != int(low) or (keys != offsets).any():
+            return None
+    else:
+        np.subtract(values, low, out=keys, dtype=np.int64, casting="unsafe")
+    codes, present = compacted(keys, int(high - low) + 1)
+    return Labels(codes, pd.Index(present + int(low)))
+
+
+def _sorted(keys: Array, levels: pd.Index, ordered: bool) -> Labels:
+    if isinstance(levels, pd.DatetimeIndex) and levels.tz:
+        levels = levels.tz_localize(None) if levels.tz_localize(None).is_unique else levels.tz_convert(None)
+    is_missing = levels.isna()
+    if levels.dtype.kind == "f":
+        is_missing |= ~np.isfinite(levels.to_numpy(float, na_value=np.nan))
+    elif levels.dtype.kind in "OU":
+        is_missing |= np.asarray(levels == "", bool)
+    order = np.arange(len(levels)) if ordered else _sort_order(levels)
+    order = order[~is_missing[order]]
+    if len(order) < len(levels) or (np.diff(order) < 0).any():
+        renumbered = np.full(len(levels) + 1, -1, np.int32)
+        renumbered[order] = np.arange(len(order))
+        keys, levels = renumbered[keys], levels[order]
+    return Labels.from_keys(keys, levels, ordered)
+
+
+def _sort_order(levels: pd.Index) -> Array:
+    try:
+        return levels.argsort()
+    except TypeError:  # numbers among text
+        return levels.astype(str).argsort()

@@ -1,0 +1,92 @@
+"""A panel: who each row is, and when."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.data.clock import Clock, read_clock
+from emfdsl.data.labels import Labels, level_text
+from emfdsl.errors import DataError
+from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.jit import Array, Rows
+from emfdsl.numerics.timeline import Timeline
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    entity: Labels | None  # None for a lone series
+    time: Labels
+    entity_name: str
+    time_name: str
+
+    @functools.cached_property
+    def _clock(self) -> Clock | None:
+        return read_clock(self.time, self.entity and self.entity.codes, self.time_name)
+
+    @property
+    def clock(self) -> Clock:
+        if self._clock is None:
+            raise DataError(
+                f"The order of the times in `{self.time_name}` is unknown: `{self.time.levels[0]}` is no date or number.",
+                mend="Use dates, numbers or an ordered categorical. In `panel(...)` the entity comes first, then the time.",
+            )
+        return self._clock
+
+    @functools.cached_property
+    def periods(self) -> Labels:
+        """The periods in order of time. One that holds several dates is named by the last."""
+        if self._clock is None or (np.diff(self._clock.ticks) > 0).all():
+            return self.time
+        ticks, period_of_level = np.unique(self._clock.ticks, return_inverse=True)
+        last_level = np.empty(len(ticks), np.int64)
+        last_level[period_of_level] = np.arange(len(period_of_level))
+        return Labels.from_keys(self.time.by_row(period_of_level, -1), self.time.levels[last_level])
+
+    @functools.cached_property
+    def period_ticks(self) -> Array:
+        """For each period, the steps since the first."""
+        return np.unique(self.clock.ticks)
+
+    @functools.cached_property
+    def timeline(self) -> Timeline:
+        self.refuse_repeats(None)
+        return Timeline(self.periods.by_row(self.period_ticks, -1), self.entity and self.entity.codes.values)
+
+    @functools.cached_property
+    def identifies_rows(self) -> bool:
+        return identify_rows(self.entity and self.entity.codes, self.periods.codes)
+
+    def refuse_repeats(self, rows: Rows | None) -> None:
+        """Raise if an entity has two of these rows (None: of any rows) in one period."""
+        if self.identifies_rows:
+            return
+        cells = self.entity.codes.crossed(self.periods.codes) if self.entity else self.periods.codes
+        rows = np.flatnonzero(cells.values >= 0) if rows is None else rows
+        repeated = rows[pd.Series(cells.values[rows]).duplicated().to_numpy()]
+        if not len(repeated):
+            return
+        when = f"{self.time_name} {_text_at(self.time, repeated[0])}"
+        if self.entity:
+            cause = f"{self.entity_name} {_text_at(self.entity, repeated[0])} has more than one row in the {self.step} of {when}"
+            mend = "Drop or combine the repeated rows, or declare the columns that do identify a row."
+        else:
+            cause, mend = f"there is more than one row for {when}", f"For a panel, write `panel(id, {self.time_name})`."
+        raise DataError(f"Time matters here, but {cause} ({len(repeated):,} repeated in all).", mend=mend)
+
+    @property
+    def step(self) -> str:
+        return self._clock.step if self._clock and self._clock.step not in ("unit", "level") else "period"
+
+    def __str__(self) -> str:
+        keys = f"{self.entity_name} by {self.time_name}" if self.entity else self.time_name
+        return keys + (f", in steps of one {self._clock.step}" if self._clock else "")
+
+
+def identify_rows(entities: Codes | None, times: Codes) -> bool:
+    return entities.identifies_rows_with(times) if entities else bool((times.sizes == 1).all())
+
+
+def _text_at(labels: Labels, row: int) -> str:
+    return level_text(labels.levels[labels.codes.values[row]])

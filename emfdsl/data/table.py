@@ -1,0 +1,96 @@
+"""The caller's data behind one interface. Each column is read and converted at most once."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.data.frames import ArrowSource, PandasSource, PolarsSource
+from emfdsl.data.labels import Labels, encode
+from emfdsl.data.source import Column, Source
+from emfdsl.errors import DataError
+from emfdsl.numerics.jit import Floats
+
+
+class Table:
+    def __init__(self, source: Source, panel: Sequence[str] = ()) -> None:
+        self.source, self.declared_panel = source, tuple(panel)
+        # Specs are normalised too, so an accent matches however the keyboard or the file composed it.
+        self._spellings = {unicodedata.normalize("NFC", name): name for name in source.names}
+        self.names = list(self._spellings)
+        self._columns: dict[str, Column] = {}
+        self._numbers: dict[str, Floats] = {}
+        self._labels: dict[str, Labels] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._spellings
+
+    def __len__(self) -> int:
+        if isinstance(self.source, PandasSource):
+            return len(self.source.index)
+        return len(self.column(next(iter(self._columns or self.names))).values) if self.names else 0
+
+    @property
+    def index(self) -> pd.Index:
+        return self.source.index if isinstance(self.source, PandasSource) else pd.RangeIndex(len(self))
+
+    @property
+    def index_names(self) -> list[str]:
+        """The index levels, which can be used as columns."""
+        return self.source.index_names if isinstance(self.source, PandasSource) else []
+
+    def load(self, names: Iterable[str]) -> None:
+        """Read these columns in one pass. Unknown names are left for their users to report."""
+        if wanted := [name for name in dict.fromkeys(names) if name in self and name not in self._columns]:
+            read = self.source.read([self._spellings[name] for name in wanted])
+            self._columns |= {name: read[self._spellings[name]] for name in wanted}
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            self.load([name])
+        return self._columns[name]
+
+    def is_numeric(self, name: str) -> bool:
+        return self.column(name).values.dtype.kind in "biuf"
+
+    def numbers(self, name: str) -> Floats:
+        if name not in self._numbers:
+            series = self.column(name).values
+            plain = isinstance(series.dtype, np.dtype)
+            values = series.to_numpy() if plain else series.to_numpy(float, na_value=np.nan)
+            self._numbers[name] = np.require(values, float, "CA")
+        return self._numbers[name]
+
+    def labels(self, name: str) -> Labels:
+        if name not in self._labels:
+            self._labels[name] = encode(self.column(name).values)
+        return self._labels[name]
+
+
+def as_table(data: object) -> Table:
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, pd.DataFrame):
+        declared = data.attrs.get("panel", ())
+        still_there = isinstance(declared, tuple | list) and all(name in data.columns for name in declared)
+        return Table(PandasSource(data), declared if still_there else ())
+    if isinstance(data, str | os.PathLike):
+        from emfdsl.data.files import open_file
+
+        return Table(open_file(Path(data).expanduser()))
+    if isinstance(data, pd.Series | Mapping):
+        try:
+            return as_table(pd.DataFrame(data))
+        except ValueError as error:
+            raise DataError(f"These columns do not form a table: {error}") from error
+    if type(data).__module__.startswith("polars.") and hasattr(data, "lazy"):
+        return Table(PolarsSource(data))
+    if hasattr(data, "__arrow_c_stream__"):
+        import pyarrow as pa
+
+        return Table(ArrowSource(pa.table(data)))
+    mend = "Give a pandas, Polars or Arrow table, or the path of a file."
+    raise DataError("No data was given." if data is None else f"A {type(data).__name__} is not a table.", mend=mend)

@@ -1,0 +1,1 @@
+"""The linear core that estimators are built on."""

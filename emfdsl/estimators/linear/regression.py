@@ -1,0 +1,130 @@
+"""One least-squares regression in a workspace, from columns to Estimate."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.columns import INTERCEPT, Column, fill
+from emfdsl.errors import EstimationError, counted, listed
+from emfdsl.estimators.linear.workspace import Effects, Workspace
+from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
+from emfdsl.language.nodes import Node, chain
+from emfdsl.numerics.absorb import Absorber
+from emfdsl.numerics.jit import Array, Floats
+from emfdsl.numerics.least_squares import Solution, solve
+from emfdsl.numerics.sums import moments, product
+from emfdsl.results.estimate import Estimate
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    outcome: Node
+    offset: Node | None
+    columns: list[Column]
+    coefficients: Array
+    solution: Solution
+    absorbed: Effects
+    absorber: Absorber | None
+    weights: Floats
+
+    def fitted(self) -> pd.Series:
+        sample = self.absorbed.sample
+        return sample.series(sample.numbers(self.outcome) - self.solution.residuals, "fitted")
+
+    def residuals(self) -> pd.Series:
+        return self.absorbed.sample.series(self.solution.residuals, "resid")
+
+    def effects(self) -> dict[str, pd.Series]:
+        assert self.absorber
+        matrix = fill([_net_outcome(self.outcome, self.offset), *self.columns], self.absorbed.sample)
+        return self.absorbed.values(self.absorber, matrix[0] - self.coefficients @ matrix[1:] - self.solution.residuals)
+
+    def leverage(self) -> Floats:
+        return product(self.weights, self.solution.leverage() + (self.absorber.leverage() if self.absorber else 0))
+
+
+def _net_outcome(outcome: Node, offset: Node | None) -> Column:
+    return Column.of(outcome if offset is None else chain("-", [outcome, offset]))
+
+
+def regress(
+    title: str, workspace: Workspace, outcome: Node, columns: Sequence[Column], offset: Node | None = None
+) -> Estimate:
+    y, *regressors = workspace.prepare([_net_outcome(outcome, offset), *columns])
+    weights, effects, rows = workspace.weights, workspace.effects, len(workspace.sample)
+    within = moments(y.values, weights)[1]
+    if within <= y.negligible:
+        where = " once the effects are absorbed" * bool(effects.written and y.variation > y.negligible)
+        raise EstimationError(f"The outcome `{outcome}` does not vary{where}, in {counted(rows, 'row')}.", outcome.span)
+    solution = solve([x.values for x in regressors], y.values, weights, np.array([x.negligible for x in regressors]))
+    kept = [columns[j] for j in solution.kept]
+    notes = _collinearity_notes(columns, solution.kept, workspace)
+    if not kept and (columns or not effects.written):
+        raise EstimationError("No regressor is left to estimate.", mend="\n".join(notes))
+    parameters = count_parameters(len(kept), effects.absorbed)
+    if rows <= parameters:
+        cause = f"{counted(rows, 'row')} cannot identify {counted(parameters, 'parameter')} and their errors."
+        raise EstimationError(cause, mend="\n".join([*workspace.sample.notes(), "Use fewer terms or effects."]))
+
+    # The fit is of centred columns; the intercept takes their origins back.
+    uncentring, coefficients = np.eye(len(kept)), solution.coefficients
+    if INTERCEPT in kept:
+        uncentring[0] -= [regressors[j].origin for j in solution.kept]
+        coefficients = uncentring @ coefficients
+        coefficients[0] += y.origin
+    squares = moments(solution.residuals, weights)[1]
+    if squares <= 1e-22 * y.variation:
+        notes.append("The fit is perfect, so its standard errors are rounding error.")
+    fit = LinearFit(outcome, offset, kept, coefficients, solution, effects, workspace.absorber, weights)
+    root = uncentring @ solution.root
+    sandwich = Sandwich(
+        bread=uncentring @ solution.bread,
+        columns=solution.basis,
+        multiplier=product(weights, solution.residuals),
+        classical=squares / (rows - parameters) * (root @ root.T),
+        units=RowUnits(workspace.sample),
+        parameters=len(kept),
+        absorbed=effects.absorbed,
+        leverage=fit.leverage,
+    )
+    statistics = _statistics(workspace, squares, y.variation, parameters)
+    shown = {"r2": "R²" if workspace.has_constant else "Raw R² (no intercept)", "adj_r2": "Adjusted R²"}
+    if effects.written:
+        statistics["within_r2"], shown["within_r2"] = 1 - squares / within, "Within R²"
+    shown["sigma"] = "Root MSE"
+    names = [column.name for column in kept]
+    return Estimate(
+        title, names, coefficients, sandwich, workspace.sample, statistics, shown, notes, effects.sizes(), fit
+    )
+
+
+def _collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: Workspace) -> list[str]:
+    by_cause: dict[str, list[str]] = {}
+    for j in sorted(set(range(len(columns))) - set(kept)):
+        (x,) = workspace.prepare([columns[j]])
+        if x.variation <= x.negligible:
+            cause = "no variation in the sample"
+        elif moments(x.values, workspace.weights)[1] <= x.negligible:
+            cause = "collinear with the absorbed effects"
+        else:
+            cause = "collinear with earlier terms" + " and the absorbed effects" * bool(workspace.absorber)
+        by_cause.setdefault(cause, []).append(f"`{columns[j].name}`")
+    return [f"{listed(names, most=200)} dropped: {cause}." for cause, names in by_cause.items()]
+
+
+def _statistics(workspace: Workspace, squares: float, total: float, parameters: int) -> dict[str, float]:
+    rows, weights = len(workspace.sample), workspace.weights
+    spread = math.log(2 * math.pi * squares / rows) if squares else -math.inf
+    loglik = (float(np.log(weights).sum()) - rows * (spread + 1)) / 2
+    return {
+        "r2": 1 - squares / total,
+        "adj_r2": 1 - squares / total * (rows - workspace.has_constant) / (rows - parameters),
+        "sigma": math.sqrt(squares / (rows - parameters)),
+        "loglik": loglik,
+        "aic": 2 * parameters - 2 * loglik,
+        "bic": math.log(rows) * parameters - 2 * loglik,
+        "df_resid": rows - parameters,
+    }

@@ -1,0 +1,98 @@
+"""Columns with the effects taken out, shared by all the models that have the same rows, weights and effects."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.columns import INTERCEPT, Column, fill
+from emfdsl.compiler.design import Design
+from emfdsl.compiler.sample import Sample
+from emfdsl.language.effects import Effect, Grouping
+from emfdsl.language.nodes import Node, label
+from emfdsl.numerics.absorb import Absorbed, Absorber
+from emfdsl.numerics.jit import ONES, Array, Floats
+from emfdsl.numerics.least_squares import measure
+
+
+class Prepared(NamedTuple):
+    values: Floats
+    origin: float  # what was subtracted before the effects were absorbed
+    variation: float  # its weighted sum of squares about that origin
+    negligible: float
+
+
+class Effects:
+    """A model's effects on its sample, whose rows are put in the order that absorbing needs."""
+
+    def __init__(self, effects: Sequence[Effect], sample: Sample) -> None:
+        self.written = effects
+        self._by_size = sorted(effects, key=lambda effect: -_on(sample, effect).parameters)
+        self.sample, self._starts = sample, np.empty(0, np.int64)
+        if effects:
+            self.sample, self._starts = sample.grouped(sample.codes(self._by_size[0].grouping))
+        self.absorbed = tuple(_on(self.sample, effect) for effect in self._by_size)
+        self.span_constant = any(effect.intercept for effect in effects)
+
+    def absorber(self, weights: Floats) -> Absorber | None:
+        return Absorber(self.absorbed, self._starts, weights) if self.absorbed else None
+
+    def sizes(self) -> dict[str, int]:
+        return {str(effect): self.sample.codes(effect.grouping).count for effect in self.written}
+
+    def values(self, absorber: Absorber, total: Floats) -> dict[str, pd.Series]:
+        """A sum of effects, by effect and level. Each intercept after the first effect's is zero at its first level."""
+        by_effect = dict(zip(self._by_size, absorber.decompose(total), strict=True))
+        intercepts = [by_effect[effect][0] for effect in self.written if effect.intercept]
+        for later in intercepts[1:]:
+            intercepts[0] += later[0]
+            later -= later[0]
+        values = {}
+        for effect in self.written:
+            names = [str(effect.grouping)] * effect.intercept + [f"{effect.grouping}[{x}]" for x in effect.slopes]
+            index = self._levels(effect.grouping)
+            values |= {
+                name: pd.Series(each, index, name=name) for name, each in zip(names, by_effect[effect], strict=True)
+            }
+        return values
+
+    def _levels(self, grouping: Grouping) -> pd.Index:
+        rows = self.sample.positions[self.sample.codes(grouping).representatives()]
+        keys = [(self.sample.scope.labels(key), label(key)) for key in grouping.keys]
+        levels = [labels.levels[labels.codes.values[rows]].rename(name) for labels, name in keys]
+        return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
+
+
+def _on(sample: Sample, effect: Effect) -> Absorbed:
+    return Absorbed(sample.codes(effect.grouping), [ONES] * effect.intercept + list(map(sample.numbers, effect.slopes)))
+
+
+class Workspace:
+    def __init__(self, sample: Sample, effects: Sequence[Effect], weights: Node | None, has_constant: bool) -> None:
+        self.effects = Effects(effects, sample)
+        self.sample = self.effects.sample
+        self.weights = ONES if weights is None else self.sample.numbers(weights)
+        self.absorber = self.effects.absorber(self.weights)
+        self.has_constant = has_constant  # then columns are centred, which keeps a distant origin from costing digits
+        self._prepared: dict[Column, Prepared] = {}
+
+    @classmethod
+    def of(cls, design: Design, effects: tuple[Effect, ...]) -> "Workspace":
+        has_constant = design.equation.terms.intercept or any(effect.intercept for effect in effects)
+        arguments = (design.sample, effects, design.settings.weights, has_constant)
+        return design.shared.get((cls, *arguments), lambda: cls(*arguments))
+
+    def prepare(self, columns: Sequence[Column]) -> list[Prepared]:
+        if new := [column for column in dict.fromkeys(columns) if column not in self._prepared]:
+            matrix = fill(new, self.sample)
+            extent = measure(matrix, self.weights, centre=self.has_constant)
+            origins: Array = extent.mean * self.has_constant
+            if INTERCEPT in new:
+                matrix[new.index(INTERCEPT)], origins[new.index(INTERCEPT)] = 1.0, 0.0
+            negligible = extent.negligible()
+            if self.absorber:
+                self.absorber.absorb(matrix, negligible)
+            variation = extent.spread if self.has_constant else extent.size
+            self._prepared |= zip(new, map(Prepared, matrix, origins, variation, negligible), strict=True)
+        return [self._prepared[column] for column in columns]

@@ -1,0 +1,35 @@
+"""Least squares."""
+
+from dataclasses import replace
+
+from emfdsl.compiler.columns import lay_out
+from emfdsl.compiler.compile import Needs
+from emfdsl.compiler.design import Design
+from emfdsl.estimators.linear.regression import regress
+from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.estimators.registry import Estimator, register
+from emfdsl.language.options import standard
+from emfdsl.results.estimate import Estimate
+
+
+def fit(design: Design) -> Estimate:
+    """Least squares, with any number of absorbed effects. A bare formula means this."""
+    equation, settings = design.equation, design.settings
+    workspace = Workspace.of(design, equation.effects)
+    columns, notes = lay_out(equation.terms, workspace.sample, workspace.effects.span_constant)
+    title = "Least squares" if settings.weights is None else "Weighted least squares"
+    estimate = regress(title, workspace, equation.outcome, columns, settings.offset)
+    return replace(estimate, notes=notes + estimate.notes)
+
+
+register(
+    Estimator(
+        name="ols",
+        title="Least squares",
+        usage="y ~ x1 + x2 | firm + year, cluster(firm)",
+        fit=fit,
+        options=standard("iid", "robust", "cluster", "nw", "dk", "weights", "offset"),
+        parts=("effects",),
+        needs=Needs(drops_singletons=True),
+    )
+)

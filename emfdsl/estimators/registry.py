@@ -1,0 +1,51 @@
+"""The record of each estimator. Checking, help, completion and the reference all derive from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from emfdsl.compiler.compile import Needs
+from emfdsl.compiler.design import Design
+from emfdsl.errors import SpecError, suggestion
+from emfdsl.language.options import OptionRule, Settings, read_options
+from emfdsl.language.spec import Spec
+from emfdsl.results.estimate import Estimate
+
+Fit = Callable[[Design], Estimate]
+
+
+@dataclass(frozen=True)
+class Estimator:
+    name: str
+    title: str
+    usage: str
+    fit: Fit  # its docstring is the estimator's help
+    options: tuple[OptionRule, ...]
+    parts: tuple[str, ...] = ()  # of "effects" and "instruments", those that its formula may have
+    needs: Needs = field(default_factory=Needs)
+    formulas: range = range(1, 2)
+
+    def settings(self, spec: Spec) -> Settings:
+        """The spec's options, once its shape is known to suit this estimator."""
+        if len(spec.formulas) not in self.formulas:
+            amount = "needs a formula" if not spec.formulas else "takes one formula"
+            raise SpecError(f"`{self.name}` {amount}.", spec.span, f"Write `{self.usage}`.")
+        for formula in spec.formulas:
+            for part in ("effects", "instruments"):
+                if (written := getattr(formula, part)) and part not in self.parts:
+                    raise SpecError(f"`{self.name}` does not take {part}.", written.span, f"Write `{self.usage}`.")
+        return read_options(spec.options, self.options, self.name)
+
+
+ESTIMATORS: dict[str, Estimator] = {}
+
+
+def register(estimator: Estimator) -> None:
+    ESTIMATORS[estimator.name] = estimator
+
+
+def estimator_for(spec: Spec) -> Estimator:
+    name = spec.estimator or "ols"
+    if name not in ESTIMATORS:
+        mend = suggestion(name, ESTIMATORS, "estimators") if spec.formulas else "A model reads like `y ~ x`."
+        raise SpecError(f"There is no estimator `{name}`.", spec.span, mend)
+    return ESTIMATORS[name]

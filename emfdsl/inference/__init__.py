@@ -1,0 +1,1 @@
+"""Covariances from bread and scores, small-sample rules, and tests."""

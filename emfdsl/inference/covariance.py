@@ -1,0 +1,143 @@
+"""Every covariance, once. The corrections and degrees of freedom are fixest's."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from emfdsl.errors import EstimationError, listed
+from emfdsl.inference.autocorrelation import bartlett_meat, newey_west_lags
+from emfdsl.inference.sandwich import Sandwich, count_parameters
+from emfdsl.language.effects import Grouping
+from emfdsl.language.options import Errors
+from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.jit import Matrix
+from emfdsl.numerics.sums import cross_products, group_sums
+from emfdsl.numerics.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Covariance:
+    matrix: Matrix
+    df: float  # of the t tests; infinite for z
+    description: str
+    notes: tuple[str, ...] = ()
+    clusters: dict[str, int] = field(default_factory=dict)
+
+
+def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Covariance:
+    if errors.kind == "cluster":
+        found = _clustered(sandwich, errors.clusters)
+    elif errors.kind in ("nw", "dk"):
+        found = _autocorrelated(sandwich, errors, names)
+    else:
+        found = _independent(sandwich, errors)
+    return found if sandwich.uses_t else replace(found, df=math.inf)
+
+
+def describe(errors: Errors) -> str:
+    if errors.kind == "cluster":
+        return f"clustered by {listed(errors.clusters)}"
+    if errors.kind in ("nw", "dk"):
+        lags = "lag chosen from the data" if errors.lags is None else f"{errors.lags} lag" + "s" * (errors.lags != 1)
+        return f"{'Newey-West' if errors.kind == 'nw' else 'Driscoll-Kraay'}, {lags}"
+    return "iid" if errors.kind == "iid" else f"robust ({errors.kind.upper()})"
+
+
+def _wrapped(sandwich: Sandwich, meat: Matrix) -> Matrix:
+    matrix = sandwich.bread @ meat @ sandwich.bread.T
+    return (matrix + matrix.T) / 2
+
+
+def _correction(sandwich: Sandwich, groups: int, clusters: tuple[Codes, ...] = ()) -> float:
+    parameters = count_parameters(sandwich.parameters, sandwich.absorbed, clusters)
+    return groups / (groups - 1) * (sandwich.count - 1) / (sandwich.count - parameters)
+
+
+def _independent(sandwich: Sandwich, errors: Errors) -> Covariance:
+    df = sandwich.count - count_parameters(sandwich.parameters, sandwich.absorbed)
+    if errors.kind == "iid":
+        return Covariance(sandwich.classical, df, describe(errors))
+    multiplier = sandwich.multiplier
+    if errors.kind in ("hc2", "hc3"):
+        if sandwich.leverage is None:
+            raise EstimationError(
+                f"This model has no leverage to make {errors.kind} from.", errors.span, "Use `robust`."
+            )
+        free = 1 - sandwich.leverage()
+        if count := np.count_nonzero(free < 1e-9):
+            cause = (
+                f"{errors.kind.upper()} is undefined: the model fits {count:,} of the rows perfectly (leverage one)."
+            )
+            raise EstimationError(cause, errors.span, "Use `robust`, or drop the levels that have a single row.")
+        multiplier = multiplier / (np.sqrt(free) if errors.kind == "hc2" else free)
+    meat = cross_products(sandwich.columns, multiplier) * (sandwich.count / df if errors.kind == "hc1" else 1)
+    return Covariance(_wrapped(sandwich, meat), df, describe(errors))
+
+
+def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covariance:
+    """Cameron, Gelbach and Miller (2011): add the ways, subtract their pairs, add their triples."""
+    ways = {grouping: sandwich.units.clusters(grouping) for grouping in groupings}
+    notes = []
+    for grouping, codes in reversed(list(ways.items())):
+        if codes.count < 2:
+            mend = "Cluster by a finer group, or use `robust`."
+            raise EstimationError(f"`{grouping}` has a single cluster in the sample.", grouping.span, mend)
+        if coarser := [other for other in ways if other != grouping and codes.is_nested_in(ways[other])]:
+            notes.append(
+                f"`{grouping}` is nested in `{coarser[0]}`, so clustering by both is clustering by `{coarser[0]}`."
+            )
+            del ways[grouping]
+    meat = np.zeros((len(sandwich.columns),) * 2)
+    for size in range(1, len(ways) + 1):
+        for together in itertools.combinations(ways.values(), size):
+            meat += (-1) ** (size + 1) * _cluster_meat(sandwich, together)
+    fewest = min(codes.count for codes in ways.values())
+    matrix = _wrapped(sandwich, meat * _correction(sandwich, fewest, tuple(ways.values())))
+    if len(ways) > 1 and _has_negative_eigenvalue(matrix):
+        eigenvalues, vectors = np.linalg.eigh(matrix)
+        matrix = (vectors * np.maximum(eigenvalues, 0)) @ vectors.T
+        notes.append("The multi-way covariance had negative eigenvalues, which were set to zero.")
+    counts = {str(grouping): codes.count for grouping, codes in ways.items()}
+    description = "clustered by " + listed(f"{name} ({count:,})" for name, count in counts.items())
+    return Covariance(matrix, fewest - 1, description, tuple(notes), counts)
+
+
+def _cluster_meat(sandwich: Sandwich, together: tuple[Codes, ...]) -> Matrix:
+    cells, *others = together
+    for other in others:
+        if cells.identifies_rows_with(other):
+            return cross_products(sandwich.columns, sandwich.multiplier)
+        cells = cells.crossed(other)
+    return cross_products(group_sums(sandwich.columns, cells, sandwich.multiplier))
+
+
+def _has_negative_eigenvalue(matrix: Matrix) -> bool:
+    """Judged in units of the standard errors, so that a small coefficient's counts as much as a large one's."""
+    scale = np.sqrt(np.abs(np.diag(matrix)))
+    scale[scale == 0] = 1
+    return bool(np.linalg.eigvalsh(matrix / scale / scale[:, None]).min(initial=0) < -1e-9)
+
+
+def _autocorrelated(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Covariance:
+    times = sandwich.units.times(errors.kind)
+    periods = times.periods.count
+    if periods < 2:
+        raise EstimationError(f"`{errors.kind}` needs at least two periods.", errors.span, "Use `robust`.")
+    if errors.kind == "dk":
+        timeline = Timeline(times.ticks)
+        scores = list(group_sums(sandwich.columns, times.periods, sandwich.multiplier))
+    else:
+        timeline = Timeline(times.ticks[times.periods.values], times.entities and times.entities.values)
+        scores = [timeline.ordered(column * sandwich.multiplier) for column in sandwich.columns]
+    lags = errors.lags if errors.lags is not None else times.usual_lags
+    if lags is None:
+        is_lone_series = errors.kind == "nw" and periods == sandwich.count and bool(scores)
+        lags = newey_west_lags(sandwich, scores, names) if is_lone_series else math.isqrt(math.isqrt(periods))
+    notes = [times.note] * bool(times.note)
+    if lags > times.ticks[-1]:
+        notes.append(f"The {lags:,} lags reach past the sample's {periods:,} periods, which shrinks the errors.")
+    matrix = _wrapped(sandwich, bartlett_meat(scores, timeline, lags) * _correction(sandwich, periods))
+    return Covariance(matrix, periods - 1, describe(replace(errors, lags=lags)), tuple(notes))

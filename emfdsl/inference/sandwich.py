@@ -1,0 +1,88 @@
+"""What an estimator hands over so that any covariance can be computed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from emfdsl.compiler.sample import Sample
+from emfdsl.data.panel_inference import NoClockError
+from emfdsl.errors import DataError
+from emfdsl.language.effects import Grouping
+from emfdsl.numerics.absorb import Absorbed
+from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.jit import Array, Floats, Matrix
+
+
+class Times(NamedTuple):
+    periods: Codes
+    ticks: Array  # of each period
+    entities: Codes | None = None
+    note: str = ""
+    usual_lags: int | None = None  # where a field has its own rule for bare `nw`
+
+
+class Units(Protocol):
+    """The things that have scores: as a rule the sample's rows."""
+
+    def clusters(self, grouping: Grouping) -> Codes: ...
+
+    def times(self, kind: str) -> Times: ...
+
+
+@dataclass(frozen=True)
+class RowUnits:
+    sample: Sample
+
+    def clusters(self, grouping: Grouping) -> Codes:
+        return _complete(self.sample.codes(grouping), str(grouping))
+
+    def times(self, kind: str) -> Times:
+        sample = self.sample
+        try:
+            panel = sample.panel("`nw`") if kind == "nw" else sample.scope.panel(f"`{kind}`")
+        except NoClockError:
+            if kind != "nw":
+                raise
+            places = np.argsort(np.argsort(sample.positions)).astype(np.int32)
+            note = "No time was declared, so the rows are taken as one series, in their order."
+            return Times(Codes(places, np.ones(len(places), np.int64)), np.arange(len(places)), note=note)
+        periods = sample.labels(panel.periods)
+        ticks = panel.period_ticks[panel.periods.levels.get_indexer(periods.levels)]
+        entities = panel.entity and _complete(sample.labels(panel.entity).codes, panel.entity_name)
+        return Times(_complete(periods.codes, panel.time_name), ticks - ticks[0], entities)
+
+
+def _complete(codes: Codes, name: str) -> Codes:
+    if codes.missing:
+        mend = "Fit again with these errors in the spec, so that those rows leave the sample."
+        raise DataError(f"`{name}` is missing in {codes.missing:,} of the rows that were fitted.", mend=mend)
+    return codes
+
+
+@dataclass(frozen=True)
+class Sandwich:
+    """A unit's score is its `columns` times its `multiplier`; `bread` carries scores to coefficients."""
+
+    bread: Matrix
+    columns: list[Floats]
+    multiplier: Floats
+    classical: Matrix  # the covariance under iid errors, already corrected
+    units: Units
+    parameters: int  # those counted in the corrections, other than absorbed effects
+    absorbed: tuple[Absorbed, ...] = ()
+    leverage: Callable[[], Floats] | None = None
+    uses_t: bool = True
+
+    @property
+    def count(self) -> int:
+        return len(self.multiplier)
+
+
+def count_parameters(parameters: int, absorbed: tuple[Absorbed, ...], clusters: tuple[Codes, ...] = ()) -> int:
+    """fixest's K: the effects share one constant, and intercepts nested in a cluster are free."""
+    with_intercept = [effect.codes for effect in absorbed if effect.has_intercept]
+    slopes = sum(effect.parameters for effect in absorbed) - sum(codes.count for codes in with_intercept)
+    counted = [codes for codes in with_intercept if not any(map(codes.is_nested_in, clusters))]
+    return parameters + slopes + bool(with_intercept) + sum(codes.count - 1 for codes in counted)

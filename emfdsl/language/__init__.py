@@ -1,0 +1,1 @@
+"""Text to an immutable Spec, and back. Nothing here sees data."""

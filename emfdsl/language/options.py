@@ -1,0 +1,178 @@
+"""What each option means, and the Settings that a spec's options add up to."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from emfdsl.errors import Span, SpecError, nearest, suggestion
+from emfdsl.language.arguments import as_choice, as_flag, as_integer, as_name, as_number, bind, elements
+from emfdsl.language.effects import Grouping, read_groupings
+from emfdsl.language.nodes import Keyword, Name, Node, chain
+from emfdsl.language.spec import Option
+
+
+@dataclass(frozen=True)
+class Errors:
+    """A choice of standard errors."""
+
+    kind: str = "iid"  # iid, hc0 to hc3, cluster, nw or dk
+    clusters: tuple[Grouping, ...] = ()
+    lags: int | None = None  # None leaves the choice to the data
+    span: Span | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Settings:
+    errors: Errors = field(default_factory=Errors)
+    weights: Node | None = None
+    offset: Node | None = None
+    where: Node | None = None
+    by: Grouping | None = None
+    panel: tuple[Node, ...] = ()  # entity and time, or time alone
+    level: float = 0.95
+    common: bool = False
+    own: Mapping[str, Any] = field(default_factory=dict)  # the estimator's own options, by name
+
+
+@dataclass(frozen=True)
+class OptionRule:
+    """One option. Checking, help and the reference all derive from these."""
+
+    name: str
+    usage: str
+    summary: str
+    read: Callable[[Option, "OptionRule"], Any]
+    default: Any = None
+    setting: str = ""  # the field of Settings that it sets; none for an estimator's own option
+
+    def argument(self, option: Option, name: str = "value") -> Node:
+        return bind(option, (name,), 1, self.usage)[name]
+
+    def arguments(self, option: Option) -> list[Node]:
+        """One or more, none of them named."""
+        found = [element for argument in option.children for element in elements(argument)]
+        if not found or any(isinstance(argument, Keyword) for argument in found):
+            raise SpecError(f"`{option}` is not how `{self.name}` is written.", option.span, f"Write `{self.usage}`.")
+        return found
+
+
+def read_flag(option: Option, rule: OptionRule) -> bool:
+    return as_flag(rule.argument(option), f"`{rule.name}`") if option.children else True
+
+
+def read_expression(option: Option, rule: OptionRule) -> Node:
+    return as_name(rule.argument(option))
+
+
+def _iid(option: Option, rule: OptionRule) -> Errors:
+    bind(option, (), 0, rule.usage)
+    return Errors(span=option.span)
+
+
+def _robust(option: Option, rule: OptionRule) -> Errors:
+    kind = bind(option, ("type",), 0, rule.usage).get("type", Name("hc1"))
+    return Errors(as_choice(kind, "The kind of robust errors", ("hc0", "hc1", "hc2", "hc3")), span=option.span)
+
+
+def _cluster(option: Option, rule: OptionRule) -> Errors:
+    return Errors("cluster", read_groupings(*rule.arguments(option)), span=option.span)
+
+
+def _autocorrelated(option: Option, rule: OptionRule) -> Errors:
+    lags = bind(option, ("lags",), 0, rule.usage).get("lags")
+    return Errors(rule.name, lags=None if lags is None else as_integer(lags, "The number of lags", 0), span=option.span)
+
+
+def _where(option: Option, rule: OptionRule) -> Node:
+    if len(option.children) == 1 and isinstance(keyword := option.children[0], Keyword):
+        mend = f"Write `where({Name(keyword.name)} == {keyword.value})`."
+        raise SpecError("A comparison is written `==`.", keyword.span, mend)
+    return rule.argument(option, "condition")
+
+
+def _by(option: Option, rule: OptionRule) -> Grouping:
+    return Grouping(tuple(key for grouping in read_groupings(*rule.arguments(option)) for key in grouping.keys))
+
+
+def _panel(option: Option, rule: OptionRule) -> tuple[Node, ...]:
+    keys = tuple(map(as_name, rule.arguments(option)))
+    if len(keys) != (2 if rule.name == "panel" else 1) or len(set(keys)) < len(keys):
+        mend = "Write `panel(firm, year)` for a panel, or `time(date)` for a lone series."
+        raise SpecError("A panel is an entity and then a time.", option.span, mend)
+    return keys
+
+
+def _level(option: Option, rule: OptionRule) -> float:
+    return as_number(rule.argument(option), "A confidence level, such as 0.95,", 0, 1)
+
+
+STANDARD_OPTIONS = {
+    name: OptionRule(name, usage, summary, read, setting=setting)
+    for name, setting, read, usage, summary in [
+        ("iid", "errors", _iid, "iid", "classical standard errors"),
+        ("robust", "errors", _robust, "robust(hc1)", "heteroskedasticity-robust errors, hc0 to hc3"),
+        ("cluster", "errors", _cluster, "cluster(firm, year)", "errors clustered in any number of ways"),
+        ("nw", "errors", _autocorrelated, "nw(6)", "Newey-West errors; bare `nw` chooses the lag"),
+        ("dk", "errors", _autocorrelated, "dk(4)", "Driscoll-Kraay errors; bare `dk` chooses the lag"),
+        ("weights", "weights", read_expression, "weights(w)", "analytic weights"),
+        ("offset", "offset", read_expression, "offset(z)", "a term whose coefficient is fixed at one"),
+        ("where", "where", _where, "where(year >= 1990)", "a subsample"),
+        ("by", "by", _by, "by(industry)", "one model for each group"),
+        ("panel", "panel", _panel, "panel(firm, year)", "the entity and the time"),
+        ("time", "panel", _panel, "time(date)", "a lone series' clock"),
+        ("level", "level", _level, "level(0.90)", "the confidence level"),
+        ("common", "common", read_flag, "common", "all of the spec's models use the same rows"),
+    ]
+}
+
+# What users of Stata and R type.
+_ELSEWHERE = {"vce": "cluster", "vcov": "cluster", "cl": "cluster", "r": "robust", "hetero": "robust", "hac": "nw"}
+_ELSEWHERE |= {"hc0": "robust", "hc1": "robust", "hc2": "robust", "hc3": "robust", "newey": "nw", "aw": "weights"}
+_ELSEWHERE |= {"if": "where", "subset": "where", "split": "by", "index": "panel", "xtset": "panel", "tsset": "time"}
+
+
+def standard(*names: str) -> tuple[OptionRule, ...]:
+    """These standard options, and those that every estimator with data takes."""
+    return tuple(STANDARD_OPTIONS[name] for name in (*names, "where", "by", "panel", "time", "level", "common"))
+
+
+def read_options(options: Iterable[Option], rules: Sequence[OptionRule], estimator: str) -> Settings:
+    by_name = {rule.name: rule for rule in rules}
+    values: dict[str, Any] = {}
+    own = {rule.name: rule.default for rule in rules if not rule.setting}
+    written: dict[str, Option] = {}
+    for option in options:
+        if (rule := by_name.get(option.name)) is None:
+            raise _unknown_option(option, by_name, estimator)
+        value = rule.read(option, rule)
+        earlier = written.setdefault(rule.setting or rule.name, option)
+        if earlier is not option and rule.name == "where":
+            value = chain("and", [values["where"], value])
+        elif earlier is not option:
+            raise SpecError(f"`{earlier}` and `{option}` cannot both hold.", option.span, _keep_one(earlier, option))
+        (values if rule.setting else own)[rule.setting or rule.name] = value
+    return Settings(**values, own=own)
+
+
+def _keep_one(first: Option, second: Option) -> str:
+    if first.name == second.name == "cluster":
+        return f"For two-way clusters write `cluster({', '.join(map(str, first.children + second.children))})`."
+    if {first.name, second.name} == {"robust", "cluster"}:
+        return "Clustered errors are robust already: keep only `cluster`."
+    return "Keep one of them."
+
+
+def _unknown_option(option: Option, rules: Mapping[str, OptionRule], estimator: str) -> SpecError:
+    if option.name in STANDARD_OPTIONS:
+        mend = f"Remove it. Its options are {', '.join(rules)}."
+        return SpecError(f"`{estimator}` does not use the option `{option.name}`.", option.span, mend)
+    meant = _ELSEWHERE.get(option.name.lower()) or nearest(option.name, rules)
+    if option.name in ("absorb", "fe"):
+        mend = "Effects follow a bar in the formula: `y ~ x | firm + year`."
+    elif option.name in ("noconstant", "nocons"):
+        mend = "For no intercept write `y ~ 0 + x`."
+    elif meant in rules:
+        mend = f"Did you mean `{meant}`? It is written `{rules[meant].usage}`."
+    else:
+        mend = suggestion(option.name, rules, "options") + " Terms are joined by `+`." * isinstance(option, Name)
+    return SpecError(f"`{estimator}` has no option `{option.name}`.", option.span, mend)

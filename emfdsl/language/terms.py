@@ -1,0 +1,163 @@
+"""Wilkinson's algebra: the right side of a formula as a list of terms."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from emfdsl.errors import SpecError
+from emfdsl.language import limits
+from emfdsl.language.arguments import bind, constant
+from emfdsl.language.multiples import alternatives, is_multiple, members
+from emfdsl.language.nodes import Call, Dot, Keyword, Name, Node, Number, Operation, Prefixed, call, chain, is_call
+
+Term = tuple[Node, ...]  # factors, multiplied together
+_Terms = dict[frozenset[Node], Term]  # in written order; `a:b` and `b:a` are one term
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The little that the algebra must know of the data."""
+
+    columns: Sequence[str] | None = None  # None where there is no data
+    used: frozenset[str] = frozenset()  # the columns that `.` leaves out
+    is_categorical: Callable[[Node], bool] = lambda _: True
+
+
+@dataclass(frozen=True)
+class Terms:
+    terms: tuple[Term, ...]
+    intercept: bool
+
+    def factors(self) -> list[Node]:
+        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+
+
+def expand_terms(node: Node, vocabulary: Vocabulary) -> Terms:
+    algebra = _Algebra(vocabulary)
+    terms = algebra.sum(node, at_top=True)
+    return Terms(tuple(terms.values()), algebra.intercept)
+
+
+def _misread(node: Node, cause: str) -> SpecError:
+    return SpecError(cause, node.span, f"For arithmetic, write `I({node})`.")
+
+
+def _collected(terms: Iterable[Term]) -> _Terms:
+    collected: _Terms = {}
+    for term in terms:
+        collected.setdefault(frozenset(term), term)
+    return collected
+
+
+def _is_sum(node: Node) -> bool:
+    return isinstance(node, Operation) and node.operators[0] in "+-"
+
+
+class _Algebra:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self.intercept = True
+
+    def sum(self, node: Node, at_top: bool = False) -> _Terms:
+        signed = [("+", node)]
+        if isinstance(node, Operation) and _is_sum(node):
+            signed = [("+", node.operands[0]), *node.steps()]
+        terms: _Terms = {}
+        for position, (sign, operand) in enumerate(signed):
+            if at_top and (value := constant(operand)) in (-1, 0, 1) and isinstance(value, float):
+                self.intercept = (value == 1) == (sign == "+")
+            elif sign == "+":
+                terms |= {key: term for key, term in self._terms(operand).items() if key not in terms}
+            else:
+                removed = self._terms(operand)
+                # A removal that names a group, like `- (a + b)`, must find every member.
+                if not removed.keys() <= terms.keys():
+                    difference = chain("-", [signed[position - 1][1], operand])
+                    cause = f"`-` removes a term, and `{operand}` is not in the model."
+                    raise SpecError(cause, operand.span, f"To subtract, write `I({difference})`.")
+                terms = {key: term for key, term in terms.items() if key not in removed}
+            limits.enforce(len(terms), limits.TERMS, "terms", node.span, "List fewer.")
+        return terms
+
+    def _terms(self, node: Node) -> _Terms:
+        columns = self._vocabulary.columns
+        match node:
+            case Operation() if _is_sum(node):
+                self._refuse_constants(node)
+                return self.sum(node)
+            case Operation(operands=(base, exponent), operators=("^",)):
+                return self._power(node, base, exponent)
+            case Operation() if node.operators[0] in "*/:":
+                self._refuse_constants(node)
+                return self._product(node)
+            case Operation(operands=(Number(), group), operators=("or",)):
+                mend = f"To absorb an effect write `y ~ x | {group}`."
+                raise SpecError("emfdsl has no mixed-model terms.", node.span, mend)
+            case Dot() if columns is not None:
+                return _collected(
+                    (Name(name, span=node.span),) for name in columns if name not in self._vocabulary.used
+                )
+            case _ if is_multiple(node) and (listed := members(node, columns)) != [node]:
+                return _collected(term for member in listed for term in self._terms(member).values())
+            case Name() | Call() | Dot():
+                return _collected(map(_factors, alternatives(node, columns)))
+            case Operation() | Prefixed():
+                raise _misread(node, f"`{node}` is arithmetic, which cannot stand bare among the terms.")
+        mend = "Terms are columns and functions of them. A column with an unusual name goes in backticks."
+        raise SpecError(f"`{node}` is not a term.", node.span, mend)
+
+    @staticmethod
+    def _refuse_constants(node: Operation) -> None:
+        if any(isinstance(constant(operand), float) for operand in node.operands):
+            raise _misread(node, "Among terms, operators combine variables; they do not compute with numbers.")
+
+    def _product(self, node: Operation) -> _Terms:
+        terms = self._terms(node.operands[0])
+        for operator, operand in node.steps():
+            right = self._terms(operand)
+            if operator == "/":
+                outer = tuple(dict.fromkeys(factor for term in terms.values() for factor in term))
+                if not all(map(self._vocabulary.is_categorical, outer)):
+                    raise _misread(
+                        node, "Among terms, `a/b` nests `b` within the levels of `a`, which is numeric here."
+                    )
+                terms = _collected([*terms.values(), *self._crossed(_collected([outer]), right, node)])
+                continue
+            if len(terms) == 1 and terms.keys() == right.keys():
+                cause = f"`{operand}` crossed with itself is just `{operand}`."
+                raise SpecError(cause, node.span, f"For its square, write `I({chain('^', [operand, Number(2.0)])})`.")
+            main_effects = [*terms.values(), *right.values()] if operator == "*" else []
+            terms = _collected([*main_effects, *self._crossed(terms, right, node)])
+        return terms
+
+    @staticmethod
+    def _crossed(left: _Terms, right: _Terms, node: Node) -> list[Term]:
+        mend = "Cross fewer variables; `(a + b + c)^2` stops at pairs."
+        limits.enforce(len(left) * len(right), 20 * limits.TERMS, "products", node.span, mend)
+        crossed = _collected(tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values())
+        limits.enforce(len(crossed), limits.TERMS, "terms", node.span, mend)
+        return list(crossed.values())
+
+    def _power(self, node: Operation, base: Node, exponent: Node) -> _Terms:
+        if isinstance(base, Name | Call) and not is_call(base, "c", "cols"):
+            return self._terms(call("I", node, span=node.span))
+        order = constant(exponent)
+        if not (_is_sum(base) or isinstance(base, Dot) or is_multiple(base)):
+            raise _misread(node, "Among terms, only a column or a sum of terms can be raised to a power.")
+        if not isinstance(order, float) or not order.is_integer() or order < 1:
+            raise _misread(node, "A sum of terms is crossed with itself by a whole power, such as `(a + b)^2`.")
+        terms = main_effects = self._terms(base)
+        for _ in range(min(int(order), len(main_effects)) - 1):
+            terms = _collected([*terms.values(), *self._crossed(terms, main_effects, node)])
+        return terms
+
+
+def _factors(node: Node) -> Term:
+    """`i(g, x)` is the dummies of `g` times `x`; plain `i(g)` is `C(g)`."""
+    if not isinstance(node, Call) or node.name != "i":
+        return (node,)
+    arguments = bind(node, ("g", "x", "ref"), 1, "i(g, x, ref=level)")
+    if len(arguments) == 1:
+        return (call("C", arguments["g"], span=node.span),)
+    reference = [Keyword((arguments["ref"],), "ref")] if "ref" in arguments else []
+    dummies = call("i", arguments["g"], *reference, span=node.span)
+    return (dummies, arguments["x"]) if "x" in arguments else (dummies,)

@@ -1,0 +1,1 @@
+"""Arrays only: group codes, sums, absorbing effects, least squares."""

@@ -1,0 +1,148 @@
+"""Absorbing effects: the residuals of columns on any number of intercepts and slopes by group.
+
+The largest effect is projected out exactly, group by group, from rows that hold each of its groups
+together. What remains is a small system in the other effects' levels.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from emfdsl.errors import EstimationError
+from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.directions import orthogonal_directions, project_out, raw_coefficients, run_blocks
+from emfdsl.numerics.jit import Array, Floats, Matrix, Rows
+from emfdsl.numerics.schur import Schur
+from emfdsl.numerics.solvers import Solver, not_converged
+from emfdsl.numerics.sums import Columns, add_by_group, moments, product, subtract_by_group
+from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map
+
+_TOLERANCE = 1e-9  # of a column's error, relative to its length
+_MOST_ROUNDS = 100
+_MOST_LEVERAGE_LEVELS = 4000
+_UNWANTED = np.empty(0)
+
+
+class Absorbed(NamedTuple):
+    """One effect: its groups, and a loading for its intercept (ONES, first) and for each slope."""
+
+    codes: Codes
+    loadings: Sequence[Floats]
+
+    @property
+    def has_intercept(self) -> bool:
+        return not len(self.loadings[0])
+
+    @property
+    def parameters(self) -> int:
+        return self.codes.count * len(self.loadings)
+
+
+class Absorber:
+    def __init__(self, effects: Sequence[Absorbed], starts: Rows, weights: Floats) -> None:
+        """`starts` bounds the runs of rows that are the groups of the first effect."""
+        self._starts, self._weights, self._rows = starts, weights, int(starts[-1])
+        self._effects = [orthogonal_directions(*effect, weights) for effect in effects]
+        self._main = self._effects[0]
+        self._rest = [direction for effect in self._effects[1:] for direction in effect]
+        self._weighted_loadings = [product(weights, direction.loading) for direction in self._rest]
+        ends = np.cumsum([direction.codes.count for direction in self._rest], dtype=int).tolist()
+        self._levels = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+        self._size = ends[-1] if ends else 0
+        self._blocks = [
+            (slice(starts[block.start], starts[block.stop - 1]), starts[block] - starts[block.start])
+            for block in run_blocks(starts, max(BLOCK_ROWS, 8 * self._size))
+        ]
+        self._solver: Solver | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_solver": None}  # a sparse factor cannot be pickled, and can be made again
+
+    @property
+    def solver(self) -> Solver:
+        if self._solver is None:
+            nanoseconds = self._rows * (1.0 * len(self._main) + 1.2 * len(self._rest)) + 30_000
+            schur = Schur(self._starts, self._main, self._rest, self._weights)
+            self._solver = Solver(schur, lambda vectors: self._sweep(None, -vectors)[0], nanoseconds)
+        return self._solver
+
+    def absorb(self, columns: Columns, negligible: Array) -> Matrix:
+        """Replace the columns by their residuals, and return their coefficients on the smaller effects.
+
+        Convergence is judged on the residuals themselves, whatever the solver claims. A column is
+        also done once its sum of squares is `negligible`: the effects explain it wholly.
+        """
+        sums, squares = self._sweep(columns, None)
+        coefficients = np.zeros_like(sums)
+        active = np.flatnonzero(squares > negligible) if self._rest else np.empty(0, int)
+        for _ in range(_MOST_ROUNDS):
+            if not len(active):
+                return coefficients
+            step = self.solver.solve(sums[active], _TOLERANCE**2 * squares[active])
+            coefficients[active] += step
+            sums[active], squares[active] = self._sweep([columns[j] for j in active], step)
+            unsettled = self.solver.error(sums[active]) > _TOLERANCE**2 * squares[active]
+            active = active[unsettled & (squares[active] > negligible[active])]
+        raise not_converged()
+
+    def decompose(self, total: Floats) -> list[list[Array]]:
+        """For a sum of effects, one solution: each effect's coefficients by group, for each of its loadings."""
+        rest = self.absorb([total.copy()], np.array([1e-26 * moments(total, self._weights)[1]]))[0]
+        remainder = total.copy()
+        for direction, levels in zip(self._rest, self._levels, strict=True):
+            subtract_by_group(direction.codes.values, rest[levels], direction.loading, remainder)
+        by_direction = []
+        for direction in self._main:
+            by_run, by_group = np.empty((2, len(self._starts) - 1))
+            project_out(self._starts, direction.loading, self._weights, remainder, by_run)
+            by_group[direction.codes.values[self._starts[:-1]]] = by_run
+            by_direction.append(by_group)
+        pieces = iter(by_direction + [rest[levels] for levels in self._levels])
+        return [raw_coefficients(effect, [next(pieces) for _ in effect]) for effect in self._effects]
+
+    def leverage(self) -> Floats:
+        """Each row's d'(D'WD)⁻d, where D holds every effect's columns."""
+        if self._size > _MOST_LEVERAGE_LEVELS:
+            raise EstimationError(
+                f"Leverage cannot be computed for {self._size:,} levels beside the largest effect's.",
+                mend=f"The limit is {_MOST_LEVERAGE_LEVELS:,}. Use `robust` or `cluster(...)` in place of hc2 or hc3.",
+            )
+        leverage = np.zeros(self._rows)
+        for main in self._main:
+            leverage += product(main.inverse_squares()[main.codes.values], main.loading, main.loading)
+        for coefficients in self.solver.inverse_root() if self._rest else ():
+            orthonormal = np.zeros((1, self._rows))
+            self._sweep(orthonormal, coefficients[None])
+            leverage += orthonormal[0] ** 2
+        return leverage
+
+    def _sweep(self, columns: Columns | None, step: Matrix | None) -> tuple[Matrix, Array]:
+        """Take `step` times the smaller effects, then the largest effect, out of the columns (None: zeros).
+
+        Returns each column's weighted sums over the smaller effects' levels, and its sum of squares.
+        """
+        count = len(step) if step is not None else len(columns)  # type: ignore[arg-type]
+        step = None if step is None else np.ascontiguousarray(step)
+
+        def of_block(block: tuple[slice, Rows]) -> tuple[Matrix, Array]:
+            rows, starts = block
+            sums, squares, weights = np.zeros((count, self._size)), np.empty(count), self._weights[rows]
+            rest = [
+                (direction.codes.values[rows], direction.loading[rows], weighted[rows], levels)
+                for direction, weighted, levels in zip(self._rest, self._weighted_loadings, self._levels, strict=True)
+            ]
+            for j in range(count):
+                values = np.zeros(starts[-1]) if columns is None else columns[j][rows]
+                if step is not None:
+                    for codes, loading, _, levels in rest:
+                        subtract_by_group(codes, step[j, levels], loading, values)
+                for main in self._main:
+                    project_out(starts, main.loading[rows], weights, values, _UNWANTED)
+                for codes, _, weighted, levels in rest:
+                    add_by_group(codes, values, weighted, sums[j, levels])
+                squares[j] = moments(values, weights)[1]
+            return sums, squares
+
+        sums, squares = zip(*parallel_map(of_block, self._blocks, self._rows * count), strict=True)
+        return sum(sums[1:], sums[0]), sum(squares[1:], squares[0])

@@ -1,0 +1,73 @@
+"""One regression for each run of rows, all at once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emfdsl.numerics.directions import project_out, run_blocks
+from emfdsl.numerics.jit import ONES, Array, CubeOut, Floats, Matrix, MatrixOut, Rows, at, kernel
+from emfdsl.numerics.least_squares import Extent, is_well_conditioned, solve
+from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map
+
+
+@dataclass(frozen=True)
+class RunMoments:
+    """Runs by columns."""
+
+    extent: Extent
+    grams: Array  # the cross-products of the columns as they now stand
+
+
+def run_moments(columns: MatrixOut, starts: Rows, weights: Floats, centre: bool) -> RunMoments:
+    """With `centre`, each run's means are taken out in place; without, they count as zero."""
+    runs = len(starts) - 1
+    means, grams = np.zeros((len(columns), runs)), np.zeros((runs, len(columns), len(columns)))
+
+    def of_block(block: slice) -> None:
+        own = slice(block.start, block.stop - 1)
+        for column, out in zip(columns, means, strict=True) if centre else ():
+            project_out(starts[block], ONES, weights, column, out[own])
+        _add_cross_products(starts[block], columns, weights, grams[own])
+
+    parallel_map(of_block, run_blocks(starts, BLOCK_ROWS // 2), columns.size)
+    total_weights = np.add.reduceat(weights, starts[:-1]) if len(weights) else np.diff(starts)
+    spread = np.einsum("rii->ri", grams)
+    return RunMoments(Extent(means.T, spread, spread + total_weights[:, None] * means.T**2), grams)
+
+
+def solve_runs(
+    columns: Matrix, starts: Rows, weights: Floats, grams: Array, negligible: Array, used: list[int]
+) -> tuple[Matrix, Array]:
+    """Regress the last column on the `used` ones in each run.
+
+    Returns the slopes (NaN for a column that is collinear in that run) and the residual sums of squares.
+    """
+    own, right, negligible = grams[:, used][:, :, used], grams[:, used, -1], negligible[:, used]
+    benign = (np.einsum("rii->ri", own) > negligible).all(axis=1)
+    benign[benign] = is_well_conditioned(own[benign])
+    slopes, residual_squares = np.full(right.shape, np.nan), np.empty(len(grams))
+    scale = 1 / np.sqrt(np.einsum("rii->ri", own[benign]))
+    scaled = own[benign] * scale[:, :, None] * scale[:, None, :]
+    slopes[benign] = scale * np.linalg.solve(scaled, (scale * right[benign])[:, :, None])[:, :, 0]
+    residual_squares[benign] = np.maximum(0, grams[benign, -1, -1] - (slopes * right)[benign].sum(axis=1))
+    for run in np.flatnonzero(~benign):
+        rows = slice(starts[run], starts[run + 1])
+        solution = solve([columns[j, rows] for j in used], columns[-1, rows], weights[rows], negligible[run])
+        slopes[run, solution.kept] = solution.coefficients
+        residual_squares[run] = np.sum(solution.residuals**2 * (weights[rows] if len(weights) else 1))
+    return slopes, residual_squares
+
+
+@kernel
+def _add_cross_products(starts: Rows, columns: Matrix, weights: Floats, grams: CubeOut) -> None:
+    for run in range(len(starts) - 1):
+        for tile in range(starts[run], starts[run + 1], 512):  # so that the columns stay in cache
+            first, last = at(tile), at(min(tile + 512, starts[run + 1]))
+            for a in range(len(columns)):
+                for b in range(a + 1):
+                    total = 0.0
+                    for row in range(first, last):
+                        cross = columns[a, row] * columns[b, row]
+                        total += cross * weights[row] if len(weights) else cross
+                    grams[run, a, b] += total
+                    grams[run, b, a] = grams[run, a, b]

@@ -1,0 +1,161 @@
+"""Groups as small integers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from emfdsl.numerics.jit import Array, FlagsOut, IntMatrix, Ints, Rows, RowsOut, at, kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Codes:
+    """Each row's group, from 0 up, or -1 where it is missing. Every group has a row."""
+
+    values: Ints
+    sizes: Rows  # the rows in each group
+    missing: int = 0
+
+    @property
+    def count(self) -> int:
+        return len(self.sizes)
+
+    def take(self, rows: Rows) -> "Codes":
+        return compacted(self.values[rows], self.count)[0]
+
+    def crossed(self, other: "Codes") -> "Codes":
+        """One group for each pair that occurs, ordered by this code and then by the other."""
+        bound = self.count * other.count
+        keys = np.multiply(self.values, other.count, dtype=np.int32 if bound < 2**31 else np.int64)
+        keys += other.values
+        if self.missing or other.missing:
+            keys[(self.values < 0) | (other.values < 0)] = -1
+        return compacted(keys, bound)[0]
+
+    def identifies_rows_with(self, other: "Codes") -> bool:
+        """Whether no pair of codes occurs twice."""
+        bound = self.count * other.count
+        if bound > 64 * len(self.values) or self.missing or other.missing:
+            return bool((self.crossed(other).sizes == 1).all())
+        return _pairs_are_distinct(self.values, other.values, other.count, np.zeros(bound // 64 + 1, np.int64))
+
+    def is_nested_in(self, other: "Codes") -> bool:
+        """Whether each of these groups lies within one of the other's."""
+        if self is other or self.count < other.count:
+            return self is other
+        return _is_nested(self.values, other.values, np.full(self.count, -2))
+
+    def order(self) -> Rows:
+        """The rows that have a group, by group, and within a group as they stand."""
+        order = np.empty(len(self.values) - self.missing, np.int64)
+        _place_rows(self.values, self.starts(), order)
+        return order
+
+    def starts(self) -> Rows:
+        """Where each group begins, and the last ends, once the rows are in that order."""
+        return np.concatenate([[0], np.cumsum(self.sizes)])
+
+    def run_starts(self) -> Rows | None:
+        """Where each group begins (and the last ends), if each group's rows are consecutive."""
+        changes = self.values[1:] != self.values[:-1]
+        if np.count_nonzero(changes) != self.count - 1:
+            return None
+        return np.concatenate([[0], np.flatnonzero(changes) + 1, [len(self.values)]])
+
+    def representatives(self) -> Rows:
+        """One row of each group."""
+        rows = np.empty(self.count + 1, np.int64)  # the last takes the missing
+        rows[self.values] = np.arange(len(self.values))
+        return rows[:-1]
+
+
+def compacted(keys: Array, bound: int) -> tuple[Codes, Rows]:
+    """Codes for keys from 0 to `bound` (or -1), in the keys' order, and the key of each code."""
+    if bound > 4 * len(keys) + 4096:  # a table of all keys would be mostly empty
+        distinct, values, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        skip = int(len(distinct) > 0 and distinct[0] < 0)
+        return Codes((values - skip).astype(np.int32), sizes[skip:], int(sizes[:skip].sum())), distinct[skip:]
+    keys = np.ascontiguousarray(keys, np.int32)
+    tally = np.zeros(bound + 1, np.int64)
+    _tally(keys, tally)
+    missing, sizes = int(tally[0]), tally[1:]
+    present = np.flatnonzero(sizes)
+    if len(present) < bound:
+        renumbered = np.full(bound + 1, -1, np.int32)
+        renumbered[present] = np.arange(len(present))
+        keys, sizes = renumbered[keys], sizes[present]
+    return Codes(keys, sizes, missing), present
+
+
+def singletons(groupings: Sequence[Codes]) -> Array | None:
+    """The rows alone in some group, and those left alone when these go; None if there are none."""
+    if all(codes.sizes.min(initial=2) > 1 for codes in groupings):
+        return None
+    offsets = np.cumsum([0] + [codes.count for codes in groupings], dtype=np.int32)
+    groups = np.stack([codes.values + offset for codes, offset in zip(groupings, offsets, strict=False)])
+    sizes = np.concatenate([codes.sizes for codes in groupings])
+    alone = np.zeros(groups.shape[1], bool)
+    _peel(groups, sizes, np.zeros_like(sizes), np.empty_like(sizes), alone)
+    return alone
+
+
+@kernel
+def _tally(keys: Ints, tally: RowsOut) -> None:
+    for key in keys:
+        tally[at(key + 1)] += 1
+
+
+@kernel
+def _place_rows(codes: Ints, next_place: RowsOut, order: RowsOut) -> None:
+    for row in range(len(codes)):
+        if codes[row] >= 0:
+            code = at(codes[row])
+            order[at(next_place[code])] = row
+            next_place[code] += 1
+
+
+@kernel
+def _pairs_are_distinct(first: Ints, second: Ints, width: int, seen_bits: RowsOut) -> bool:
+    for row in range(len(first)):
+        key = first[row] * width + second[row]
+        word, bit = at(key >> 6), 1 << (key & 63)
+        if seen_bits[word] & bit:
+            return False
+        seen_bits[word] |= bit
+    return True
+
+
+@kernel
+def _is_nested(inner: Ints, outer: Ints, parent: RowsOut) -> bool:
+    for row in range(len(inner)):
+        known = parent[inner[row]]
+        if known == -2:
+            parent[inner[row]] = outer[row]
+        elif known != outer[row]:
+            return False
+    return True
+
+
+@kernel
+def _peel(groups: IntMatrix, sizes: RowsOut, row_sums: RowsOut, pending: RowsOut, alone: FlagsOut) -> None:
+    # The sum of a group's row numbers names its row once only one is left, so any chain takes linear time.
+    for way in range(groups.shape[0]):
+        for row in range(groups.shape[1]):
+            row_sums[at(groups[way, row])] += row
+    top = 0
+    for group in range(len(sizes)):
+        if sizes[group] == 1:
+            pending[top] = group
+            top += 1
+    while top:
+        top -= 1
+        if sizes[pending[top]] == 1:
+            row = row_sums[pending[top]]
+            alone[row] = True
+            for way in range(groups.shape[0]):
+                group = groups[way, row]
+                sizes[group] -= 1
+                row_sums[group] -= row
+                if sizes[group] == 1:
+                    pending[top] = group
+                    top += 1

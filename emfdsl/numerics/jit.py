@@ -1,0 +1,79 @@
+"""Compiling kernels with numba: on first use, once per install, for the types in their annotations."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Each is C-contiguous. A kernel writes only to the `Out` kinds, so the others may be read-only.
+Floats = Annotated[Array, "float64", 1, "readonly"]
+FloatsOut = Annotated[Array, "float64", 1, "mutable"]
+Matrix = Annotated[Array, "float64", 2, "readonly"]
+MatrixOut = Annotated[Array, "float64", 2, "mutable"]
+CubeOut = Annotated[Array, "float64", 3, "mutable"]
+Ints = Annotated[Array, "int32", 1, "readonly"]
+IntsOut = Annotated[Array, "int32", 1, "mutable"]
+IntMatrix = Annotated[Array, "int32", 2, "readonly"]
+Rows = Annotated[Array, "int64", 1, "readonly"]
+RowsOut = Annotated[Array, "int64", 1, "mutable"]
+FlagsOut = Annotated[Array, "boolean", 1, "mutable"]
+
+ONES: Floats = np.empty(0)  # where a kernel takes weights or multipliers, an empty array stands for all ones
+at = np.uint64  # an unsigned index spares numba's test for negative ones, which would stop vectorising
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+_compiling = threading.Lock()
+
+
+def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Compile `function` when it is first called. It runs without the GIL, and may reorder sums."""
+    compiled: Callable[_P, _R] | None = None
+
+    @functools.wraps(function)
+    def run(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        nonlocal compiled
+        if compiled is None:
+            with _compiling:
+                compiled = compiled or _compile(function)
+        return compiled(*args, **kwargs)
+
+    return run
+
+
+def _compile(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    import numba  # here, because it is slow to import and parsing does not need it
+    from numba.core import event
+
+    def numba_type(annotation: Any) -> Any:
+        if annotation in (int, float):
+            return numba.int64 if annotation is int else numba.float64
+        dtype, dimensions, access = annotation.__metadata__
+        return numba.types.Array(getattr(numba, dtype), dimensions, "C", readonly=access == "readonly")
+
+    class Announcer(event.Listener):
+        def on_start(self, event: object) -> None:
+            _announce()
+
+        def on_end(self, event: object) -> None:
+            pass
+
+    signature = tuple(numba_type(kind) for name, kind in function.__annotations__.items() if name != "return")
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+    with event.install_listener("numba:compile", Announcer()):
+        try:
+            return numba.njit(signature, cache=True, **options)(function)
+        except RuntimeError:  # no folder is writable, so the kernel cannot be kept
+            return numba.njit(signature, **options)(function)
+
+
+@functools.cache
+def _announce() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print("emfdsl: compiling kernels; this takes a few seconds, once per install.", file=sys.stderr)

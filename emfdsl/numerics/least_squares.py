@@ -1,0 +1,131 @@
+"""Weighted least squares that stays exact on ill-conditioned columns, and finds the collinear ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emfdsl.errors import EstimationError
+from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.sums import Columns, coarse_blocks, combination, cross_products, moments, scaled_tiles
+from emfdsl.numerics.threads import parallel_map, row_blocks
+
+# The normal equations lose the square of the condition number; above this eigenvalue ten digits remain.
+_WELL_CONDITIONED = 1e-5
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Where a column lay and how much it varied, before anything was taken out of it."""
+
+    mean: Array
+    spread: Array  # the weighted sum of squares about the mean
+    size: Array  # the same about zero
+
+    def negligible(self) -> Array:
+        """The sum of squares below which what is left of each column is rounding error."""
+        return np.maximum(1e-14 * self.spread, 1e-26 * self.size)
+
+
+def measure(columns: Columns, weights: Floats, centre: bool) -> Extent:
+    """The columns' extent. With `centre`, their means are taken out in place."""
+    rows = len(columns[0])
+    total_weight = float(weights.sum()) if len(weights) else rows
+
+    def measured(column: Floats) -> tuple[float, float, float]:
+        total, size = moments(column, weights)
+        mean = total / total_weight
+        remainder, squares = moments(np.subtract(column, mean, out=column if centre else None), weights)
+        return mean, max(0.0, squares - remainder * remainder / total_weight), size
+
+    extent = Extent(*np.array(parallel_map(measured, columns, rows * len(columns))).T)
+    if not np.isfinite(extent.size).all():
+        raise EstimationError("Some values are too large to square.", mend="Rescale them, or look for a coding error.")
+    return extent
+
+
+@dataclass(frozen=True)
+class Solution:
+    kept: list[int]  # the columns that are no combination of earlier ones
+    coefficients: Array
+    residuals: Floats
+    root: Matrix  # the inverse of X'WX is root @ root.T
+    basis: list[Floats]  # well-conditioned columns that span the kept ones; as a rule, just those
+    whitener: Matrix  # the basis times this is orthonormal
+
+    @property
+    def bread(self) -> Matrix:
+        """Carries a sum of scores, taken in the basis, to the change in the coefficients."""
+        return self.root @ self.whitener.T
+
+    def leverage(self) -> Floats:
+        """Each row's x'(X'WX)⁻¹x."""
+        leverage = np.zeros(len(self.residuals))
+        for block in row_blocks(len(leverage), 8192) if self.basis else ():
+            whitened = self.whitener.T @ np.array([column[block] for column in self.basis])
+            leverage[block] = np.einsum("ji,ji->i", whitened, whitened)
+        return leverage
+
+
+def is_well_conditioned(gram: Array) -> Array:
+    """For X'X or a stack of them, none with a zero column."""
+    scale = 1 / np.sqrt(np.einsum("...ii->...i", gram))
+    eigenvalues = np.linalg.eigvalsh(gram * scale[..., :, None] * scale[..., None, :])
+    return eigenvalues.min(axis=-1, initial=1.0) > _WELL_CONDITIONED
+
+
+def solve(regressors: Columns, outcome: Floats, weights: Floats, negligible: Array) -> Solution:
+    """Of collinear regressors the later is dropped: one that adds less than its `negligible` sum of squares."""
+    scale = np.sqrt(weights)
+    gram = cross_products([*regressors, outcome], scale)
+    kept = [j for j, threshold in enumerate(negligible) if gram[j, j] > threshold]
+    if benign := is_well_conditioned(own := gram[kept][:, kept]):
+        root = _inverse(np.linalg.cholesky(own).T)
+        coefficients = root @ (root.T @ gram[kept, -1])
+    else:
+        triangle = _triangular_factor([*(regressors[j] for j in kept), outcome], scale)
+        independent = _independent_columns(triangle[:, :-1], negligible[kept])
+        kept = [kept[j] for j in independent]
+        triangle = np.linalg.qr(triangle[:, [*independent, -1]], mode="r")[: len(kept)]
+        root = _inverse(triangle[:, :-1])
+        coefficients = root @ triangle[:, -1]
+        benign = is_well_conditioned(gram[kept][:, kept])
+    columns, rows = [regressors[j] for j in kept], len(outcome)
+    residuals = combination([outcome, *columns], np.concatenate([[1.0], -coefficients]), rows)
+    if benign:
+        return Solution(kept, coefficients, residuals, root, columns, root)
+    # Sandwiches square the condition number too, so scores are taken in an orthonormal basis.
+    return Solution(kept, coefficients, residuals, root, list(root.T @ np.array(columns)), np.eye(len(kept)))
+
+
+def _inverse(triangle: Matrix) -> Matrix:
+    return np.linalg.inv(triangle)  # an upper triangle needs no pivoting, so this is back substitution
+
+
+def _triangular_factor(columns: Columns, scale: Floats) -> Matrix:
+    """R of the QR decomposition, merged from the R of each block of rows."""
+
+    def merged(triangle: Matrix, more_rows: Matrix) -> Matrix:
+        return np.linalg.qr(np.concatenate([triangle, more_rows]), mode="r")
+
+    def of_block(block: slice) -> Matrix:
+        triangle = no_rows
+        for tile in scaled_tiles(columns, scale, block):
+            triangle = merged(triangle, tile.T)
+        return triangle
+
+    no_rows, rows = np.empty((0, len(columns))), len(columns[0])
+    return merged(no_rows, np.concatenate(parallel_map(of_block, coarse_blocks(rows), rows * len(columns))))
+
+
+def _independent_columns(matrix: Matrix, negligible: Array) -> list[int]:
+    """Gram-Schmidt from left to right, passing over each column that adds nothing."""
+    directions = np.empty(matrix.shape[::-1])
+    independent: list[int] = []
+    for j, column in enumerate(matrix.T):
+        earlier = directions[: len(independent)]
+        for _ in range(2):  # the second pass removes the first one's rounding error
+            column = column - (earlier @ column) @ earlier
+        if (squares := column @ column) > negligible[j]:
+            directions[len(independent)] = column / np.sqrt(squares)
+            independent.append(j)
+    return independent

@@ -1,0 +1,152 @@
+"""The normal equations of the smaller effects, once the largest is eliminated.
+
+With A the largest effect's columns and B the others', they are S = B'WB - B'WA (A'WA)⁻¹ A'WB.
+A'WA is diagonal, so S is a sum of one outer product for each row and one for each of A's groups.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from emfdsl.numerics.directions import Direction, run_blocks
+from emfdsl.numerics.jit import (
+    ONES,
+    Array,
+    Floats,
+    FloatsOut,
+    IntMatrix,
+    Ints,
+    IntsOut,
+    Matrix,
+    MatrixOut,
+    Rows,
+    RowsOut,
+    at,
+    kernel,
+)
+from emfdsl.numerics.sums import product
+from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_DENSE_LEVELS = 6000  # 290 MB
+_ALWAYS_DENSE_LEVELS = 700
+
+
+class Schur:
+    def __init__(self, starts: Rows, main: Sequence[Direction], rest: Sequence[Direction], weights: Floats) -> None:
+        self._starts, self._main, self._rest, self._weights = starts, main, rest, weights
+        self.diagonal: Array = np.concatenate([direction.squares for direction in rest])  # of B'WB
+        self.size = len(self.diagonal)
+        entries = np.minimum(np.diff(starts) * len(rest), self.size).astype(float)
+        self._pairs = len(main) * float(np.square(entries).sum()) / 2  # at most
+        self._is_dense = self.size <= _ALWAYS_DENSE_LEVELS or self.size**2 <= min(4 * self._pairs, _DENSE_LEVELS**2)
+
+    def nanoseconds_to_form(self) -> float:
+        return 0.4 * self._pairs + 3.0 * self.size**2 if self._is_dense else 12.0 * self._pairs
+
+    def form(self) -> "Array | csr_array":
+        """S, as a sparse matrix where it is large and mostly zero."""
+        offsets = np.cumsum([0] + [direction.codes.count for direction in self._rest], dtype=np.int32)
+        levels = np.empty((len(self._rest), self._starts[-1]), np.int32)
+        for out, direction, offset in zip(levels, self._rest, offsets, strict=False):
+            np.add(direction.codes.values, offset, out=out)
+        # Each part is a set of runs, a multiplier for each row, and one for each run's outer product.
+        parts = [
+            (self._starts, product(self._weights, main.loading), -main.inverse_squares()[self._main_codes()])
+            for main in self._main
+        ]
+        diagonal = self.diagonal
+        if len({id(direction.codes) for direction in self._rest}) > 1:  # B'WB is not diagonal
+            rows = levels.shape[1]
+            parts.append((np.arange(rows + 1), ONES, self._weights if len(self._weights) else np.ones(rows)))
+            diagonal = np.zeros(self.size)
+        return _completed(functools.reduce(operator.iadd, (self._half_sum(levels, *part) for part in parts)), diagonal)
+
+    def _main_codes(self) -> Ints:
+        return self._main[0].codes.values[self._starts[:-1]]
+
+    def _half_sum(self, levels: IntMatrix, starts: Rows, by_row: Floats, by_run: Floats) -> Any:
+        """H such that H + H' is the sum over runs of c c' times `by_run`, where c adds up the run's rows of B."""
+        loadings = [product(by_row, direction.loading) for direction in self._rest]
+        values = np.empty((len(loadings), levels.shape[1] if any(map(len, loadings)) else 0))
+        for out, loading in zip(values, loadings, strict=True):
+            out[:] = loading if len(loading) else 1.0
+
+        def of_block(block: slice) -> Any:
+            bounds = starts[block]
+            room = (bounds[-1] - bounds[0]) * len(levels)
+            ends, columns, entries = np.zeros(len(bounds), np.int64), np.empty(room, np.int32), np.empty(room)
+            _merge_runs(bounds, levels, values, np.full(self.size, -1), ends, columns, entries)
+            multipliers = by_run[block.start : block.stop - 1]
+            if self._is_dense:
+                half = np.zeros((self.size, self.size))
+                _add_outer_products(ends, columns, entries, multipliers, np.zeros(self.size), half)
+                return half
+            from scipy import sparse
+
+            runs = sparse.csr_array((entries[: ends[-1]], columns[: ends[-1]], ends), (len(ends) - 1, self.size))
+            return runs.T.tocsr() @ (sparse.diags_array(multipliers / 2) @ runs)
+
+        summary_size = self.size**2 if self._is_dense else levels.shape[1] // 2
+        halves = parallel_map(of_block, run_blocks(starts, max(BLOCK_ROWS, summary_size)), levels.size)
+        return functools.reduce(operator.iadd, halves)
+
+
+def _completed(half: Any, diagonal: Array) -> "Array | csr_array":
+    if isinstance(half, np.ndarray):
+        if len(half) <= _ALWAYS_DENSE_LEVELS or np.count_nonzero(filled := half != 0) > half.size / 20:
+            return half + half.T + np.diag(diagonal)
+    from scipy import sparse
+
+    if isinstance(half, np.ndarray):
+        places = np.flatnonzero(filled)
+        half = sparse.csr_array((half.ravel()[places], np.divmod(places, len(half))), half.shape)
+    return sparse.csr_array(half + half.T + sparse.diags_array(diagonal))
+
+
+@kernel
+def _merge_runs(
+    starts: Rows, levels: IntMatrix, values: Matrix, place: RowsOut, ends: RowsOut, columns: IntsOut, entries: FloatsOut
+) -> None:
+    """Add up each run's entries by level, into compressed sparse rows."""
+    filled = 0
+    for run in range(len(starts) - 1):
+        run_start = filled
+        for way in range(levels.shape[0]):
+            for row in range(at(starts[run]), at(starts[run + 1])):
+                level, value = at(levels[way, row]), values[way, row] if values.shape[1] else 1.0
+                if place[level] < run_start:
+                    place[level], columns[at(filled)], entries[at(filled)] = filled, level, value
+                    filled += 1
+                else:
+                    entries[at(place[level])] += value
+        ends[run + 1] = filled
+
+
+@kernel
+def _add_outer_products(
+    ends: Rows, columns: Ints, entries: Floats, multipliers: Floats, spread: FloatsOut, half: MatrixOut
+) -> None:
+    for run in range(len(ends) - 1):
+        first, last = at(ends[run]), at(ends[run + 1])
+        low, high = columns[first], columns[first]
+        for a in range(first, last):
+            low, high = min(low, columns[a]), max(high, columns[a])
+            spread[at(columns[a])] = entries[a]
+        is_compact = high - low < 4 * (ends[run + 1] - ends[run])  # then a loop over the whole span vectorises
+        for a in range(first, last):
+            level, scaled = at(columns[a]), multipliers[run] * entries[a]
+            half[level, level] += 0.5 * scaled * entries[a]
+            if is_compact:
+                for other in range(at(low), level):
+                    half[level, other] += scaled * spread[other]
+            else:
+                for b in range(first, a):
+                    half[level, at(columns[b])] += scaled * entries[b]
+        for a in range(first, last):
+            spread[at(columns[a])] = 0.0

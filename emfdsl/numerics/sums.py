@@ -1,0 +1,108 @@
+"""Summaries that add up over blocks of rows: cross-products and sums by group.
+
+Data is held as columns, each a contiguous array, so that models can share them without copying.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.jit import ONES, Array, Floats, FloatsOut, Ints, Matrix, at, kernel
+from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map, row_blocks
+
+Columns = Sequence[Floats] | Array
+
+
+def product(*factors: Floats) -> Floats:
+    """The element-wise product, where an empty array stands for ones."""
+    present = [factor for factor in factors if len(factor)]
+    return present[0] * product(*present[1:]) if len(present) > 1 else (*present, ONES)[0]
+
+
+def scaled_tiles(columns: Columns, scale: Floats, rows: slice) -> Iterator[Matrix]:
+    """The rows' values times `scale`, columns first, in pieces that fit in cache. Each overwrites the last."""
+    tiles = row_blocks(rows.stop - rows.start, max(1024, 4 * len(columns), BLOCK_ROWS // len(columns)), rows.start)
+    buffer = np.empty((len(columns), max(tile.stop - tile.start for tile in tiles)))
+    for tile in tiles:
+        values = buffer[:, : tile.stop - tile.start]
+        for column, out in zip(columns, values, strict=True):
+            np.multiply(column[tile], scale[tile] if len(scale) else 1.0, out=out)
+        yield values
+
+
+def coarse_blocks(rows: int, summary_size: int = 0) -> list[slice]:
+    """Blocks large enough that their summaries, of this many numbers each, are small beside them."""
+    return row_blocks(rows, max(4 * BLOCK_ROWS, 8 * summary_size))
+
+
+def cross_products(columns: Columns, scale: Floats = ONES) -> Matrix:
+    """X'X for the columns, each multiplied by `scale`."""
+    if not len(columns):
+        return np.empty((0, 0))
+    rows = len(columns[0])
+    blocks = parallel_map(
+        lambda block: sum(tile @ tile.T for tile in scaled_tiles(columns, scale, block)),
+        coarse_blocks(rows, len(columns)),
+        rows * len(columns),
+    )
+    return np.sum(blocks, axis=0)
+
+
+def group_sums(columns: Columns, codes: Codes, scale: Floats = ONES) -> Matrix:
+    """Columns by groups: the sum of each column times `scale`."""
+    sums = np.zeros((len(columns), codes.count))
+    parallel_map(
+        lambda j: add_by_group(codes.values, columns[j], scale, sums[j]),
+        range(len(columns)),
+        len(codes.values) * len(columns),
+    )
+    return sums
+
+
+def combination(columns: Columns, coefficients: Array, rows: int) -> Floats:
+    """The sum of each column times its coefficient."""
+    total = np.zeros(rows)
+
+    def add(block: slice) -> None:
+        for column, coefficient in zip(columns, coefficients, strict=True):
+            _add_multiple(column[block], coefficient, total[block])
+
+    parallel_map(add, row_blocks(rows), rows * len(columns))
+    return total
+
+
+@kernel
+def _add_multiple(values: Floats, coefficient: float, total: FloatsOut) -> None:
+    for row in range(len(values)):
+        total[row] += coefficient * values[row]
+
+
+@kernel
+def add_by_group(codes: Ints, values: Floats, scale: Floats, sums: FloatsOut) -> None:
+    # Adding up a run in a register spares sorted data a chain of dependent stores.
+    current, run = codes[0], 0.0
+    for row in range(len(codes)):
+        if codes[row] != current:
+            sums[at(current)] += run
+            current, run = codes[row], 0.0
+        run += values[row] * scale[row] if len(scale) else values[row]
+    sums[at(current)] += run
+
+
+@kernel
+def subtract_by_group(codes: Ints, amounts: Floats, scale: Floats, values: FloatsOut) -> None:
+    for row in range(len(codes)):
+        amount = amounts[at(codes[row])]
+        values[row] -= amount * scale[row] if len(scale) else amount
+
+
+@kernel
+def moments(values: Floats, weights: Floats) -> tuple[float, float]:
+    """The weighted sum, and the weighted sum of squares."""
+    total, squares = 0.0, 0.0
+    for row in range(len(values)):
+        weighted = values[row] * weights[row] if len(weights) else values[row]
+        total += weighted
+        squares += weighted * values[row]
+    return total, squares

@@ -1,0 +1,38 @@
+"""Spreading work over threads. The pool lives for one call, so a forked child inherits nothing."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+_WORTH_THREADS = 400_000  # array elements; below this, starting threads costs more than it saves
+BLOCK_ROWS = 1 << 16  # a few columns of this many rows stay in a core's cache
+
+
+def thread_count() -> int:
+    if (wanted := os.environ.get("EMFDSL_THREADS", "")).isdigit():
+        return max(1, int(wanted))
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def parallel_map(function: Callable[[_T], _R], items: Iterable[_T], elements: float) -> list[_R]:
+    """`function` of each item, in order. `elements` is about how many array elements all the calls touch."""
+    items = list(items)
+    if elements < _WORTH_THREADS or (threads := min(thread_count(), len(items))) < 2:
+        return [function(item) for item in items]
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def row_blocks(rows: int, size: int = BLOCK_ROWS, start: int = 0) -> list[slice]:
+    """Consecutive slices of about `size` rows. They do not depend on the threads, so neither do results."""
+    count = max(1, round(rows / size))
+    edges = [start + rows * i // count for i in range(count + 1)]
+    return [slice(*pair) for pair in itertools.pairwise(edges)]

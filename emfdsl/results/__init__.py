@@ -1,0 +1,1 @@
+"""The one Result, and what follows estimation."""

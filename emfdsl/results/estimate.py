@@ -1,0 +1,36 @@
+"""What an estimator returns."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import pandas as pd
+
+from emfdsl.compiler.sample import Sample
+from emfdsl.inference.sandwich import Sandwich
+from emfdsl.numerics.jit import Array
+
+
+class RowFit(Protocol):
+    """A model's account of each row, on the caller's own index."""
+
+    def fitted(self) -> pd.Series: ...
+
+    def residuals(self) -> pd.Series: ...
+
+    def effects(self) -> dict[str, pd.Series]: ...
+
+
+@dataclass(frozen=True)
+class Estimate:
+    title: str
+    names: list[str]
+    coefficients: Array
+    sandwich: Sandwich
+    sample: Sample  # the rows that were used in the end
+    statistics: dict[str, float]  # for `glance()`
+    shown: dict[str, str]  # the label of each statistic that summaries and tables print, by its name in `glance()`
+    notes: list[str] = field(default_factory=list)
+    effects: dict[str, int] = field(default_factory=dict)  # each absorbed effect's number of groups
+    rows: RowFit | None = None
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by the method of Result that gives them
+    error_prefix: str = ""  # what the errors are errors of, where they are not a regression's

@@ -1,0 +1,193 @@
+"""The Result that every estimator returns."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.design import Design
+from emfdsl.errors import EmfError, SpecError
+from emfdsl.inference.covariance import Covariance, covariance
+from emfdsl.inference.tests import Test, critical_value, two_sided_pvalues, wald
+from emfdsl.language.options import OptionRule, read_options
+from emfdsl.language.parser import parse_items
+from emfdsl.language.spec import Spec, as_option
+from emfdsl.numerics.jit import Array
+from emfdsl.results.estimate import Estimate, RowFit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A fitted model. It never changes: each method returns something new."""
+
+    _design: Design
+    _estimate: Estimate
+    _covariance: Covariance
+    _rules: tuple[OptionRule, ...]  # the options that its estimator takes
+    name: str = ""
+
+    @classmethod
+    def of(cls, design: Design, estimate: Estimate, rules: tuple[OptionRule, ...], name: str = "") -> "Result":
+        return cls(design, estimate, covariance(estimate.sandwich, design.settings.errors, estimate.names), rules, name)
+
+    @property
+    def spec(self) -> Spec:
+        return self._design.spec
+
+    @property
+    def nobs(self) -> int:
+        return len(self._estimate.sample)
+
+    @property
+    def notes(self) -> list[str]:
+        """Each row and column that was dropped, with its reason, and whatever else was decided for the user."""
+        design, estimate = self._design, self._estimate
+        panel = design.scope.panel_was_inferred and design.panel_text()
+        inferred = [f"The panel was inferred from the data: {panel}."] if panel else []
+        read = design.scope.notes_on(design.nodes)
+        return [*estimate.sample.notes(), *estimate.notes, *self._covariance.notes, *inferred, *read]
+
+    def coef(self) -> pd.Series:
+        """The coefficients."""
+        return self._by_name(self._estimate.coefficients, "estimate")
+
+    def se(self) -> pd.Series:
+        """The standard errors."""
+        return self._by_name(self._errors, "se")
+
+    def tstat(self) -> pd.Series:
+        """The t (or z) statistics."""
+        return self._by_name(self._statistics, "statistic")
+
+    def pvalue(self) -> pd.Series:
+        """The two-sided p-values."""
+        return self._by_name(two_sided_pvalues(self._statistics, self._covariance.df), "pvalue")
+
+    def vcov(self) -> pd.DataFrame:
+        """The coefficients' covariance."""
+        return pd.DataFrame(self._covariance.matrix, self._estimate.names, self._estimate.names, copy=True)
+
+    def confint(self, level: float | None = None) -> pd.DataFrame:
+        """Confidence intervals, by default at the spec's level."""
+        level = self._design.settings.level if level is None else level
+        if not 0 < level < 1:
+            raise SpecError(f"A confidence level lies between 0 and 1, such as 0.95, not {level}.")
+        centre, reach = self._estimate.coefficients, critical_value(level, self._covariance.df) * self._errors
+        return pd.DataFrame({"lower": centre - reach, "upper": centre + reach}, self._estimate.names)
+
+    def tidy(self) -> pd.DataFrame:
+        """One row for each coefficient: estimate, se, statistic, pvalue, lower, upper."""
+        return pd.concat([self.coef(), self.se(), self.tstat(), self.pvalue(), self.confint()], axis=1)
+
+    def glance(self) -> pd.Series:
+        """The statistics of the whole model."""
+        statistics = {"nobs": self.nobs, **self._estimate.statistics, "df": self._covariance.df}
+        if (joint := self._joint_test) is not None:
+            name = "chi2" if math.isinf(joint.df_denominator) else "f"
+            statistics |= {name: joint.statistic, f"{name}_pvalue": joint.pvalue}
+        return pd.Series(statistics, dtype=float)
+
+    def fitted(self) -> pd.Series:
+        """The fitted values of the rows used, on the table's own index."""
+        return self._rows("fitted values").fitted()
+
+    def resid(self) -> pd.Series:
+        """The residuals of the rows used, on the table's own index."""
+        return self._rows("residuals").residuals()
+
+    def fixef(self) -> dict[str, pd.Series]:
+        """The absorbed effects' values, by effect and level."""
+        if not self._estimate.effects:
+            raise EmfError("This model absorbs no effects.", mend="Effects follow a bar: `y ~ x | firm`.")
+        return self._rows("single value for each effect").effects()
+
+    def periods(self) -> pd.DataFrame:
+        """Each period's coefficients in a Fama-MacBeth regression."""
+        return self._table("periods", "fm(y ~ x)")
+
+    def with_errors(self, errors: str) -> "Result":
+        """The same fit under other standard errors, such as `"cluster(firm)"`."""
+        options = [as_option(item) for item in parse_items(errors)]
+        read_options(options, self._rules, self.spec.estimator or "ols")
+        setting = {rule.name: rule.setting for rule in self._rules}
+        for option in options:
+            if setting[option.name] not in ("errors", "level"):
+                mend = "Put it in the spec, and fit again."
+                raise SpecError(f"`{option}` belongs to the fit, not to its errors.", option.span, mend)
+        replaced = {setting[option.name] for option in options}
+        spec = self.spec.with_options(
+            [*(each for each in self.spec.options if setting[each.name] not in replaced), *options]
+        )
+        settings = read_options(spec.options, self._rules, spec.estimator or "ols")
+        return Result.of(replace(self._design, spec=spec, settings=settings), self._estimate, self._rules, self.name)
+
+    def summary(self) -> str:
+        """The printed result."""
+        from emfdsl.results.summary import summarise
+
+        return summarise(self).text()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain JSON values; what is undefined is None."""
+        tidy = self.tidy().rename(columns={"estimate": "coef"})
+        return {
+            "spec": str(self.spec),
+            **({"name": self.name} if self.name else {}),
+            "estimator": self._estimate.title,
+            "nobs": self.nobs,
+            **{column: _plain(values) for column, values in tidy.items()},
+            "level": self._design.settings.level,
+            "errors": self._error_description,
+            "effects": dict(self._estimate.effects),
+            "glance": _plain(self.glance()),
+            "notes": self.notes,
+        }
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        from emfdsl.results.summary import summarise
+
+        return summarise(self).html()
+
+    @property
+    def _errors(self) -> Array:
+        return np.sqrt(np.maximum(np.diag(self._covariance.matrix), 0))
+
+    @property
+    def _statistics(self) -> Array:
+        with np.errstate(all="ignore"):  # a perfect fit has no error
+            return self._estimate.coefficients / self._errors
+
+    @property
+    def _error_description(self) -> str:
+        prefix, description = self._estimate.error_prefix, self._covariance.description
+        return ", ".join(filter(None, [prefix, "" if prefix and description == "iid" else description]))
+
+    @functools.cached_property
+    def _joint_test(self) -> Test | None:
+        if not (slopes := [j for j, name in enumerate(self._estimate.names) if name != "Intercept"]):
+            return None
+        matrix = self._covariance.matrix[np.ix_(slopes, slopes)]
+        return wald("All slopes are zero", self._estimate.coefficients[slopes], matrix, self._covariance.df)
+
+    def _by_name(self, values: Array, name: str) -> pd.Series:
+        return pd.Series(values, self._estimate.names, name=name, copy=True)
+
+    def _rows(self, what: str) -> RowFit:
+        if self._estimate.rows is None:
+            raise EmfError(f"A {self._estimate.title} model has no {what}.")
+        return self._estimate.rows
+
+    def _table(self, name: str, example: str) -> pd.DataFrame:
+        if name not in self._estimate.tables:
+            raise EmfError(f"A {self._estimate.title} model has no `{name}()`.", mend=f"It belongs to `{example}`.")
+        return self._estimate.tables[name].copy()
+
+
+def _plain(values: pd.Series) -> dict[str, float | None]:
+    return {str(name): float(value) if math.isfinite(value) else None for name, value in values.items()}

@@ -1,0 +1,92 @@
+"""Several results from one call."""
+
+import html
+from collections.abc import Iterable, Sequence
+from typing import Any, overload
+
+import pandas as pd
+
+from emfdsl.errors import EmfError, suggestion
+from emfdsl.results.result import Result
+
+_MOST_PRINTED = 12
+
+
+class UnknownModelError(EmfError, KeyError):
+    """No model has the name asked for."""
+
+
+class Results(Sequence[Result]):
+    """Results in order, also indexed by name."""
+
+    def __init__(self, results: Iterable[Result], notes: Iterable[str] = ()) -> None:
+        self._results, self._notes = tuple(results), tuple(notes)
+        self._by_name = {result.name: result for result in self._results}
+
+    @property
+    def names(self) -> list[str]:
+        return [result.name for result in self]
+
+    @property
+    def notes(self) -> list[str]:
+        """Why any model that was asked for is not here."""
+        return list(self._notes)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    @overload
+    def __getitem__(self, key: int | str) -> Result: ...
+
+    @overload
+    def __getitem__(self, key: slice) -> "Results": ...
+
+    def __getitem__(self, key: int | str | slice) -> "Result | Results":
+        if isinstance(key, slice):
+            return Results(self._results[key])
+        if not isinstance(key, str):
+            return self._results[key]
+        if key not in self._by_name:
+            raise UnknownModelError(f"There is no model called `{key}`.", mend=suggestion(key, self._by_name, "models"))
+        return self._by_name[key]
+
+    def __contains__(self, item: object) -> bool:
+        return item in self._by_name if isinstance(item, str) else item in self._results
+
+    def coef(self) -> pd.DataFrame:
+        """Models by coefficients."""
+        return pd.DataFrame([result.coef() for result in self], self.names)
+
+    def se(self) -> pd.DataFrame:
+        """Models by standard errors."""
+        return pd.DataFrame([result.se() for result in self], self.names)
+
+    def tidy(self) -> pd.DataFrame:
+        """One row for each model and coefficient."""
+        return pd.concat([result.tidy() for result in self], keys=self.names, names=["model", "term"])
+
+    def glance(self) -> pd.DataFrame:
+        """Models by statistics."""
+        return pd.DataFrame([result.glance() for result in self], self.names)
+
+    def with_errors(self, errors: str) -> "Results":
+        """Every model under other standard errors."""
+        return Results((result.with_errors(errors) for result in self), self._notes)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"models": [result.to_dict() for result in self], "notes": self.notes}
+
+    def summary(self) -> str:
+        """Every model's printed result."""
+        return "\n\n\n".join([*map(repr, self), *self._notes])
+
+    def __repr__(self) -> str:
+        return "\n\n\n".join([*map(repr, self[:_MOST_PRINTED]), *self._closing_lines()])
+
+    def _repr_html_(self) -> str:
+        closing = [f"<p>{html.escape(line)}</p>" for line in self._closing_lines()]
+        return "\n".join([*(result._repr_html_() for result in self[:_MOST_PRINTED]), *closing])
+
+    def _closing_lines(self) -> list[str]:
+        more = f"… and {len(self) - _MOST_PRINTED:,} more models: see .coef(), .tidy() or .summary()."
+        return [more] * (len(self) > _MOST_PRINTED) + self.notes
