@@ -10,10 +10,11 @@ from emfdsl.data.table import as_table
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
 from emfdsl.estimators import Estimator, estimator_for
 from emfdsl.language.fragments import Definitions
-from emfdsl.language.multiples import STEPWISE, is_multiple
-from emfdsl.language.nodes import Name, call, is_call, label
+from emfdsl.language.multiples import lists_models
+from emfdsl.language.nodes import Name, call, label
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Spec, parse
+from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
@@ -37,6 +38,7 @@ class Request:
             parsed = parsed.with_options([*parsed.options, call("time" if len(keys) == 1 else "panel", *keys)])
         return cls(parsed, estimator, estimator.settings(parsed))
 
+    @serial_blas()
     def fit(self, compiler: Compiler) -> Result | Results:
         results: list[Result] = []
         skipped: list[tuple[str, EmfError]] = []
@@ -55,18 +57,14 @@ class Request:
             raise type(error)(
                 f"No group of `{self.settings.by}` could be fitted. In {group}: {error.cause}", error.span, error.mend
             )
-        if len(results) == 1 and not self._asks_for_several():
+        if (
+            len(results) == 1
+            and not self.settings.by
+            and not lists_models(self.spec, not self.estimator.needs.joint_outcomes)
+        ):
             return results[0]
         notes = (f"No model for {self.settings.by} = {group}: {error.cause}" for group, error in skipped)
         return Results(_named(results), dict.fromkeys(notes))
-
-    def _asks_for_several(self) -> bool:
-        """By its text, so that what `fit` returns does not depend on the data."""
-        outcomes = [node for formula in self.spec.formulas for node in formula.outcome.walk()]
-        many_outcomes = not self.estimator.needs.joint_outcomes and any(
-            is_call(node, "c", "cols") or (is_multiple(node) and node is outcomes[0]) for node in outcomes
-        )
-        return bool(self.settings.by) or many_outcomes or any(is_call(node, *STEPWISE) for node in self.spec.nodes())
 
 
 def _named(results: list[Result]) -> list[Result]:

@@ -21,6 +21,7 @@ from emfdsl.errors import DataError, listed
 from emfdsl.language.nodes import Node, label
 from emfdsl.language.terms import Term, Terms
 from emfdsl.numerics.jit import Array, MatrixOut
+from emfdsl.numerics.sums import gather
 from emfdsl.numerics.threads import parallel_map
 
 MOST_COLUMNS = 10_000
@@ -61,7 +62,7 @@ def fill(columns: Sequence[Column], sample: Sample) -> MatrixOut:
             if isinstance(part.choice, str):
                 values = codes[part.node] == factors[part.node].code_of_text.get(part.choice, -2)
             elif position == 0 and sample.rows is not None:
-                np.take(numbers[part], sample.rows, out=out, mode="clip")  # the mode spares NumPy a buffer
+                gather(numbers[part], sample.rows, out)
                 continue
             else:
                 values = sample.take(numbers[part])
@@ -173,7 +174,7 @@ def _codings(terms: Sequence[Term], contrasted: set[Node], has_constant: bool) -
 def _refuse_too_many(columns: int, rows: int, term: Term) -> None:
     if columns > MOST_COLUMNS or columns * rows > MOST_CELLS:
         raise DataError(
-            f"`{':'.join(map(str, term))}` brings the model to {columns:,} columns of {rows:,} rows, which is too large.",
+            f"With `{':'.join(map(str, term))}` the model is too large: {columns:,} columns of {rows:,} rows.",
             term[0].span,
             "If it is continuous, keep it numeric. If it has many groups, absorb it: `y ~ x | firm`.",
         )

@@ -24,6 +24,7 @@ from emfdsl.language.nodes import Dot, Name, Node
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Formula, Spec
 from emfdsl.language.terms import Vocabulary
+from emfdsl.numerics.threads import parallel_map
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Model:
 
     @classmethod
     def all_in(cls, spec: Spec, needs: Needs, scope: Scope | None) -> list["Model"]:
-        columns = scope and [name for name in scope.table.names if name not in scope.table.index_names]
+        columns = [name for name in scope.table.names if name not in scope.table.index_names] if scope else None
         models = single_models(spec, columns, not needs.joint_outcomes)
         return [
             cls(model, tuple(Equation.of(each, _vocabulary(model, each, columns, scope)) for each in model.formulas))
@@ -129,16 +130,26 @@ class Compiler:
         if needs.panel or settings.errors.kind in ("nw", "dk"):
             # Newey-West can take a series that has no clock in row order.
             with contextlib.suppress(*[NoClockError] * (not needs.panel and settings.errors.kind == "nw")):
-                scope.panel(f"`{models[0].spec.estimator if needs.panel else settings.errors.kind}`")
-            keys += scope.panel_keys
+                keys += scope.find_panel_keys(f"`{models[0].spec.estimator if needs.panel else settings.errors.kind}`")
         checks: list[tuple[Callable[[Scope, Node], list[Loss]], Node]] = [
             *((losses.unusable_value, node) for node in variables),
             *((losses.missing_group, key) for key in keys),
             *((losses.unusable_weight, node) for node in [settings.weights] if node),
         ]
         lost = dict(losses.failing_where(scope))
-        for check, node in checks:
-            lost |= self.shared.get((check, scope, node), partial(check, scope, node))
+
+        def run(item: tuple[Callable[[Scope, Node], list[Loss]], Node]) -> list[Loss]:
+            return self.shared.get((*item, scope), partial(item[0], scope, item[1]))
+
+        # Plain columns depend on nothing else, so they can be encoded and scanned side by side.
+        plain = [
+            item
+            for item in dict.fromkeys(reversed(checks))
+            if isinstance(item[1], Name) and item[1].name in scope.table
+        ]
+        parallel_map(run, plain, len(plain) * len(scope.table))
+        for item in checks:
+            lost |= run(item)
         absorbed = (effect.grouping for effect in effects if effect.intercept and needs.drops_singletons)
         return lost, tuple(dict.fromkeys(absorbed))
 

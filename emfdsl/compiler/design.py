@@ -32,7 +32,7 @@ class Equation:
     def of(cls, formula: Formula, vocabulary: Vocabulary) -> "Equation":
         terms = expand_terms(formula.terms, vocabulary)
         endogenous, instruments = (
-            part and expand_terms(part, vocabulary) for part in (formula.endogenous, formula.instruments)
+            expand_terms(part, vocabulary) if part else None for part in (formula.endogenous, formula.instruments)
         )
         for term in terms.terms:
             if term == (formula.outcome,):

@@ -14,7 +14,7 @@ from emfdsl.data.labels import Labels, level_text
 from emfdsl.errors import DataError, SpecError, nearest
 from emfdsl.language.arguments import constant, elements
 from emfdsl.language.multiples import periods
-from emfdsl.language.nodes import Name, Node, Operation, Prefixed, String
+from emfdsl.language.nodes import Name, Node, Operation, Prefixed, String, label
 from emfdsl.numerics.jit import Array
 
 if TYPE_CHECKING:
@@ -99,9 +99,9 @@ def _compare(scope: "Scope", left: Node, sign: str, right: Node) -> Array | floa
     if constant(left) is not None and not isinstance(left, Name):
         left, sign, right = right, _MIRRORED.get(sign, sign), left
     first = _plain(scope.value(left))
-    if isinstance(right, Name) and right.name not in scope.table and isinstance(first, Labels):
-        if right.name in first.code_of_text:
-            right = String(right.name, span=right.span)  # a bare word that is one of the column's values
+    is_bare_word = isinstance(right, Name) and right.name not in scope.table
+    if is_bare_word and isinstance(first, Labels) and label(right) in first.code_of_text:
+        right = String(label(right), span=right.span)
     second = _plain(scope.value(right))
     if isinstance(second, str):
         labels = as_labels(first, left, len(scope.table))

@@ -67,20 +67,20 @@ class Scope:
         unfiltered = Scope(self.table, None, self.panel_keys, self.functions)
         passes = np.broadcast_to(operators.truth(unfiltered, self.where) == 1, len(self.table))
         self._notes |= unfiltered._notes
-        self._panel = self._panel or unfiltered._panel
-        self.panel_keys, self.panel_was_inferred = (
-            unfiltered.panel_keys,
-            self.panel_was_inferred or unfiltered.panel_was_inferred,
-        )
+        if not self.panel_keys:
+            self.panel_keys, self.panel_was_inferred = unfiltered.panel_keys, unfiltered.panel_was_inferred
         return passes
+
+    def find_panel_keys(self, needed_by: str) -> tuple[Node, ...]:
+        if not self.panel_keys:
+            declared = self.table.declared_panel or panel_of_index(self.table)
+            self.panel_keys = tuple(map(Name, declared or infer_panel(self.table, needed_by)))
+            self.panel_was_inferred = not declared
+        return self.panel_keys
 
     def panel(self, needed_by: str) -> Panel:
         if self._panel is None:
-            if not self.panel_keys:
-                declared = self.table.declared_panel or panel_of_index(self.table)
-                self.panel_keys = tuple(map(Name, declared or infer_panel(self.table, needed_by)))
-                self.panel_was_inferred = not declared
-            *entity, time = self.panel_keys
+            *entity, time = self.find_panel_keys(needed_by)
             entities, entity_name = (self.labels(entity[0]), label(entity[0])) if entity else (None, "")
             self._panel = Panel(entities, self.labels(time), entity_name, label(time))
         return self._panel

@@ -58,9 +58,12 @@ def encode(values: pd.Series | Array) -> Labels:
     if isinstance(values.dtype, pd.CategoricalDtype):
         categorical = pd.Categorical(values)
         return _sorted(categorical.codes.astype(np.int32), categorical.categories, bool(categorical.ordered))
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf" and len(values):
-        if (labels := _whole_numbers(np.asarray(values))) is not None:
-            return labels
+    kind = values.dtype.kind if isinstance(values.dtype, np.dtype) and len(values) else "O"
+    if kind in "iuf" and (labels := _whole_numbers(np.asarray(values))):
+        return labels
+    if kind == "M":  # as integers, with a small table, dates hash faster
+        keys, moments = pd.factorize(np.asarray(values).view(np.int64), size_hint=1024)
+        return _sorted(keys, pd.Index(moments.view(values.dtype)), ordered=False)
     try:
         keys, levels = pd.factorize(values)
     except (TypeError, NotImplementedError) as error:

@@ -21,16 +21,20 @@ class Panel:
     entity_name: str
     time_name: str
 
+    @property
+    def entity_codes(self) -> Codes | None:
+        return self.entity.codes if self.entity else None
+
     @functools.cached_property
     def _clock(self) -> Clock | None:
-        return read_clock(self.time, self.entity and self.entity.codes, self.time_name)
+        return read_clock(self.time, self.entity_codes, self.time_name)
 
     @property
     def clock(self) -> Clock:
         if self._clock is None:
             raise DataError(
-                f"The order of the times in `{self.time_name}` is unknown: `{self.time.levels[0]}` is no date or number.",
-                mend="Use dates, numbers or an ordered categorical. In `panel(...)` the entity comes first, then the time.",
+                f"The order of `{self.time_name}` in time is unknown: `{self.time.levels[0]}` is no date or number.",
+                mend="Use dates, numbers or an ordered categorical. In `panel(...)` the entity comes first.",
             )
         return self._clock
 
@@ -52,11 +56,11 @@ class Panel:
     @functools.cached_property
     def timeline(self) -> Timeline:
         self.refuse_repeats(None)
-        return Timeline(self.periods.by_row(self.period_ticks, -1), self.entity and self.entity.codes.values)
+        return Timeline(self.periods.by_row(self.period_ticks, -1), self.entity_codes)
 
     @functools.cached_property
     def identifies_rows(self) -> bool:
-        return identify_rows(self.entity and self.entity.codes, self.periods.codes)
+        return identify_rows(self.entity_codes, self.periods.codes)
 
     def refuse_repeats(self, rows: Rows | None) -> None:
         """Raise if an entity has two of these rows (None: of any rows) in one period."""
@@ -69,7 +73,8 @@ class Panel:
             return
         when = f"{self.time_name} {_text_at(self.time, repeated[0])}"
         if self.entity:
-            cause = f"{self.entity_name} {_text_at(self.entity, repeated[0])} has more than one row in the {self.step} of {when}"
+            who = f"{self.entity_name} {_text_at(self.entity, repeated[0])}"
+            cause = f"{who} has more than one row in the {self.step} of {when}"
             mend = "Drop or combine the repeated rows, or declare the columns that do identify a row."
         else:
             cause, mend = f"there is more than one row for {when}", f"For a panel, write `panel(id, {self.time_name})`."

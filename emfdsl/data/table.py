@@ -61,7 +61,7 @@ class Table:
             series = self.column(name).values
             plain = isinstance(series.dtype, np.dtype)
             values = series.to_numpy() if plain else series.to_numpy(float, na_value=np.nan)
-            self._numbers[name] = np.require(values, float, "CA")
+            self._numbers[name] = np.require(values, float, ["C", "A"])
         return self._numbers[name]
 
     def labels(self, name: str) -> Labels:

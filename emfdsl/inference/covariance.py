@@ -130,7 +130,7 @@ def _autocorrelated(sandwich: Sandwich, errors: Errors, names: Sequence[str]) ->
         timeline = Timeline(times.ticks)
         scores = list(group_sums(sandwich.columns, times.periods, sandwich.multiplier))
     else:
-        timeline = Timeline(times.ticks[times.periods.values], times.entities and times.entities.values)
+        timeline = Timeline(times.ticks[times.periods.values], times.entities)
         scores = [timeline.ordered(column * sandwich.multiplier) for column in sandwich.columns]
     lags = errors.lags if errors.lags is not None else times.usual_lags
     if lags is None:

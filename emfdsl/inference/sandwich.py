@@ -50,7 +50,7 @@ class RowUnits:
             return Times(Codes(places, np.ones(len(places), np.int64)), np.arange(len(places)), note=note)
         periods = sample.labels(panel.periods)
         ticks = panel.period_ticks[panel.periods.levels.get_indexer(periods.levels)]
-        entities = panel.entity and _complete(sample.labels(panel.entity).codes, panel.entity_name)
+        entities = _complete(sample.labels(panel.entity).codes, panel.entity_name) if panel.entity else None
         return Times(_complete(periods.codes, panel.time_name), ticks - ticks[0], entities)
 
 

@@ -71,6 +71,13 @@ def periods(node: Node) -> list[Node]:
     return found
 
 
+def lists_models(spec: Spec, split_outcomes: bool = True) -> bool:
+    """Whether the text asks for a list of models, even if the data makes it a list of one."""
+    outcomes = [node for formula in spec.formulas for node in formula.outcome.walk()]
+    several_outcomes = split_outcomes and any(is_call(node, "c", "cols") for node in outcomes)
+    return several_outcomes or any(is_call(node, *STEPWISE) for node in spec.nodes())
+
+
 def single_models(spec: Spec, columns: Sequence[str] | None, split_outcomes: bool = True) -> list[Spec]:
     """One Spec for each model: by effects, then by outcome, then by terms."""
     choices = [_single_formulas(formula, columns, split_outcomes) for formula in spec.formulas]

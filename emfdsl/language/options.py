@@ -171,7 +171,7 @@ def _unknown_option(option: Option, rules: Mapping[str, OptionRule], estimator: 
         mend = "Effects follow a bar in the formula: `y ~ x | firm + year`."
     elif option.name in ("noconstant", "nocons"):
         mend = "For no intercept write `y ~ 0 + x`."
-    elif meant in rules:
+    elif meant and meant in rules:
         mend = f"Did you mean `{meant}`? It is written `{rules[meant].usage}`."
     else:
         mend = suggestion(option.name, rules, "options") + " Terms are joined by `+`." * isinstance(option, Name)

@@ -81,7 +81,7 @@ class Absorber:
                 return coefficients
             step = self.solver.solve(sums[active], _TOLERANCE**2 * squares[active])
             coefficients[active] += step
-            sums[active], squares[active] = self._sweep([columns[j] for j in active], step)
+            sums[active], squares[active] = self._sweep([columns[j] for j in active.tolist()], step)
             unsettled = self.solver.error(sums[active]) > _TOLERANCE**2 * squares[active]
             active = active[unsettled & (squares[active] > negligible[active])]
         raise not_converged()

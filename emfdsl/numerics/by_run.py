@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from emfdsl.numerics.directions import project_out, run_blocks
-from emfdsl.numerics.jit import ONES, Array, CubeOut, Floats, Matrix, MatrixOut, Rows, at, kernel
+from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut, Rows
 from emfdsl.numerics.least_squares import Extent, is_well_conditioned, solve
+from emfdsl.numerics.sums import add_cross_products
 from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map
 
 
@@ -27,7 +28,7 @@ def run_moments(columns: MatrixOut, starts: Rows, weights: Floats, centre: bool)
         own = slice(block.start, block.stop - 1)
         for column, out in zip(columns, means, strict=True) if centre else ():
             project_out(starts[block], ONES, weights, column, out[own])
-        _add_cross_products(starts[block], columns, weights, grams[own])
+        add_cross_products(starts[block], columns, weights, grams[own])
 
     parallel_map(of_block, run_blocks(starts, BLOCK_ROWS // 2), columns.size)
     total_weights = np.add.reduceat(weights, starts[:-1]) if len(weights) else np.diff(starts)
@@ -56,18 +57,3 @@ def solve_runs(
         slopes[run, solution.kept] = solution.coefficients
         residual_squares[run] = np.sum(solution.residuals**2 * (weights[rows] if len(weights) else 1))
     return slopes, residual_squares
-
-
-@kernel
-def _add_cross_products(starts: Rows, columns: Matrix, weights: Floats, grams: CubeOut) -> None:
-    for run in range(len(starts) - 1):
-        for tile in range(starts[run], starts[run + 1], 512):  # so that the columns stay in cache
-            first, last = at(tile), at(min(tile + 512, starts[run + 1]))
-            for a in range(len(columns)):
-                for b in range(a + 1):
-                    total = 0.0
-                    for row in range(first, last):
-                        cross = columns[a, row] * columns[b, row]
-                        total += cross * weights[row] if len(weights) else cross
-                    grams[run, a, b] += total
-                    grams[run, b, a] = grams[run, a, b]

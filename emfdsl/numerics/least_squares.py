@@ -85,7 +85,7 @@ def solve(regressors: Columns, outcome: Floats, weights: Floats, negligible: Arr
         triangle = _triangular_factor([*(regressors[j] for j in kept), outcome], scale)
         independent = _independent_columns(triangle[:, :-1], negligible[kept])
         kept = [kept[j] for j in independent]
-        triangle = np.linalg.qr(triangle[:, [*independent, -1]], mode="r")[: len(kept)]
+        triangle = _triangle(triangle[:, [*independent, -1]])[: len(kept)]
         root = _inverse(triangle[:, :-1])
         coefficients = root @ triangle[:, -1]
         benign = is_well_conditioned(gram[kept][:, kept])
@@ -101,11 +101,15 @@ def _inverse(triangle: Matrix) -> Matrix:
     return np.linalg.inv(triangle)  # an upper triangle needs no pivoting, so this is back substitution
 
 
+def _triangle(matrix: Matrix) -> Matrix:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def _triangular_factor(columns: Columns, scale: Floats) -> Matrix:
     """R of the QR decomposition, merged from the R of each block of rows."""
 
     def merged(triangle: Matrix, more_rows: Matrix) -> Matrix:
-        return np.linalg.qr(np.concatenate([triangle, more_rows]), mode="r")
+        return _triangle(np.concatenate([triangle, more_rows]))
 
     def of_block(block: slice) -> Matrix:
         triangle = no_rows
@@ -114,7 +118,7 @@ def _triangular_factor(columns: Columns, scale: Floats) -> Matrix:
         return triangle
 
     no_rows, rows = np.empty((0, len(columns))), len(columns[0])
-    return merged(no_rows, np.concatenate(parallel_map(of_block, coarse_blocks(rows), rows * len(columns))))
+    return merged(no_rows, np.concatenate(parallel_map(of_block, coarse_blocks(columns), rows * len(columns))))
 
 
 def _independent_columns(matrix: Matrix, negligible: Array) -> list[int]:

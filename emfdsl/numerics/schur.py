@@ -7,9 +7,10 @@ A'WA is diagonal, so S is a sum of one outer product for each row and one for ea
 import functools
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import scipy  # loads each submodule when it is first used
 
 from emfdsl.numerics.directions import Direction, run_blocks
 from emfdsl.numerics.jit import (
@@ -30,9 +31,6 @@ from emfdsl.numerics.jit import (
 from emfdsl.numerics.sums import product
 from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
 _DENSE_LEVELS = 6000  # 290 MB
 _ALWAYS_DENSE_LEVELS = 700
 
@@ -49,7 +47,7 @@ class Schur:
     def nanoseconds_to_form(self) -> float:
         return 0.4 * self._pairs + 3.0 * self.size**2 if self._is_dense else 12.0 * self._pairs
 
-    def form(self) -> "Array | csr_array":
+    def form(self) -> "Array | scipy.sparse.csr_array":
         """S, as a sparse matrix where it is large and mostly zero."""
         offsets = np.cumsum([0] + [direction.codes.count for direction in self._rest], dtype=np.int32)
         levels = np.empty((len(self._rest), self._starts[-1]), np.int32)
@@ -87,26 +85,22 @@ class Schur:
                 half = np.zeros((self.size, self.size))
                 _add_outer_products(ends, columns, entries, multipliers, np.zeros(self.size), half)
                 return half
-            from scipy import sparse
-
-            runs = sparse.csr_array((entries[: ends[-1]], columns[: ends[-1]], ends), (len(ends) - 1, self.size))
-            return runs.T.tocsr() @ (sparse.diags_array(multipliers / 2) @ runs)
+            runs = scipy.sparse.csr_array((entries[: ends[-1]], columns[: ends[-1]], ends), (len(ends) - 1, self.size))
+            return runs.T.tocsr() @ (scipy.sparse.diags_array(multipliers / 2) @ runs)
 
         summary_size = self.size**2 if self._is_dense else levels.shape[1] // 2
         halves = parallel_map(of_block, run_blocks(starts, max(BLOCK_ROWS, summary_size)), levels.size)
         return functools.reduce(operator.iadd, halves)
 
 
-def _completed(half: Any, diagonal: Array) -> "Array | csr_array":
+def _completed(half: Any, diagonal: Array) -> "Array | scipy.sparse.csr_array":
     if isinstance(half, np.ndarray):
-        if len(half) <= _ALWAYS_DENSE_LEVELS or np.count_nonzero(filled := half != 0) > half.size / 20:
+        filled = half != 0
+        if len(half) <= _ALWAYS_DENSE_LEVELS or np.count_nonzero(filled) > half.size / 20:
             return half + half.T + np.diag(diagonal)
-    from scipy import sparse
-
-    if isinstance(half, np.ndarray):
         places = np.flatnonzero(filled)
-        half = sparse.csr_array((half.ravel()[places], np.divmod(places, len(half))), half.shape)
-    return sparse.csr_array(half + half.T + sparse.diags_array(diagonal))
+        half = scipy.sparse.csr_array((half.ravel()[places], np.divmod(places, len(half))), half.shape)
+    return scipy.sparse.csr_array(half + half.T + scipy.sparse.diags_array(diagonal))
 
 
 @kernel

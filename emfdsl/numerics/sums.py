@@ -3,15 +3,18 @@
 Data is held as columns, each a contiguous array, so that models can share them without copying.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import ONES, Array, Floats, FloatsOut, Ints, Matrix, at, kernel
+from emfdsl.numerics.jit import ONES, Array, CubeOut, Floats, FloatsOut, Ints, Matrix, Rows, at, kernel
 from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map, row_blocks
 
 Columns = Sequence[Floats] | Array
+
+_FEW_COLUMNS = 12  # up to here, plain loops beat BLAS, by five times on a typical regression
 
 
 def product(*factors: Floats) -> Floats:
@@ -23,30 +26,34 @@ def product(*factors: Floats) -> Floats:
 def scaled_tiles(columns: Columns, scale: Floats, rows: slice) -> Iterator[Matrix]:
     """The rows' values times `scale`, columns first, in pieces that fit in cache. Each overwrites the last."""
     tiles = row_blocks(rows.stop - rows.start, max(1024, 4 * len(columns), BLOCK_ROWS // len(columns)), rows.start)
-    buffer = np.empty((len(columns), max(tile.stop - tile.start for tile in tiles)))
+    buffer = np.empty(len(columns) * max(tile.stop - tile.start for tile in tiles))
     for tile in tiles:
-        values = buffer[:, : tile.stop - tile.start]
+        values = buffer[: len(columns) * (tile.stop - tile.start)].reshape(len(columns), -1)
         for column, out in zip(columns, values, strict=True):
             np.multiply(column[tile], scale[tile] if len(scale) else 1.0, out=out)
         yield values
 
 
-def coarse_blocks(rows: int, summary_size: int = 0) -> list[slice]:
-    """Blocks large enough that their summaries, of this many numbers each, are small beside them."""
-    return row_blocks(rows, max(4 * BLOCK_ROWS, 8 * summary_size))
+def coarse_blocks(columns: Columns) -> list[slice]:
+    """Blocks of rows that are worth a thread, and whose cross-products are small beside them."""
+    return row_blocks(len(columns[0]), max(16 * BLOCK_ROWS // len(columns), 32 * len(columns)))
 
 
 def cross_products(columns: Columns, scale: Floats = ONES) -> Matrix:
     """X'X for the columns, each multiplied by `scale`."""
     if not len(columns):
         return np.empty((0, 0))
-    rows = len(columns[0])
-    blocks = parallel_map(
-        lambda block: sum(tile @ tile.T for tile in scaled_tiles(columns, scale, block)),
-        coarse_blocks(rows, len(columns)),
-        rows * len(columns),
-    )
-    return np.sum(blocks, axis=0)
+
+    def of_block(block: slice) -> Matrix:
+        gram = np.zeros((1, len(columns), len(columns)))
+        for tile in scaled_tiles(columns, scale, block):
+            if len(columns) <= _FEW_COLUMNS:
+                add_cross_products(np.array([0, tile.shape[1]]), tile, ONES, gram)
+            else:
+                gram += tile @ tile.T
+        return gram[0]
+
+    return functools.reduce(np.add, parallel_map(of_block, coarse_blocks(columns), len(columns[0]) * len(columns)))
 
 
 def group_sums(columns: Columns, codes: Codes, scale: Floats = ONES) -> Matrix:
@@ -106,3 +113,26 @@ def moments(values: Floats, weights: Floats) -> tuple[float, float]:
         total += weighted
         squares += weighted * values[row]
     return total, squares
+
+
+@kernel
+def add_cross_products(starts: Rows, columns: Matrix, weights: Floats, grams: CubeOut) -> None:
+    """X'WX for each run of rows."""
+    for run in range(len(starts) - 1):
+        for tile in range(starts[run], starts[run + 1], 512):  # so that the columns stay in cache
+            first, last = at(tile), at(min(tile + 512, starts[run + 1]))
+            for a in range(len(columns)):
+                for b in range(a + 1):
+                    total = 0.0
+                    for row in range(first, last):
+                        cross = columns[a, row] * columns[b, row]
+                        total += cross * weights[row] if len(weights) else cross
+                    grams[run, a, b] += total
+                    grams[run, b, a] = grams[run, a, b]
+
+
+@kernel
+def gather(values: Floats, rows: Rows, out: FloatsOut) -> None:
+    """Twice as fast as NumPy's `take`, as it checks no bounds."""
+    for place in range(len(rows)):
+        out[place] = values[at(rows[place])]

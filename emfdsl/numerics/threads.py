@@ -1,10 +1,13 @@
 """Spreading work over threads. The pool lives for one call, so a forked child inherits nothing."""
 
+import contextlib
+import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -36,3 +39,35 @@ def row_blocks(rows: int, size: int = BLOCK_ROWS, start: int = 0) -> list[slice]
     count = max(1, round(rows / size))
     edges = [start + rows * i // count for i in range(count + 1)]
     return [slice(*pair) for pair in itertools.pairwise(edges)]
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread while any fit runs: its idle threads spin, and would slow ours by half."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders = threading.Lock(), 0
+        self._limits: Any = None
+
+    @functools.cached_property
+    def _controller(self) -> Any:
+        import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which must be loaded to be found)
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController()
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._limits = self._controller.limit(limits=1, user_api="blas")
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limits.restore_original_limits()
+
+
+serial_blas = _SerialBlas()

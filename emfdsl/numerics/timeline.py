@@ -3,20 +3,21 @@
 import numpy as np
 
 from emfdsl.errors import DataError
+from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, FloatsOut, Rows, RowsOut, at, kernel
 
 
 class Timeline:
-    def __init__(self, ticks: Array, entities: Array | None = None) -> None:
+    def __init__(self, ticks: Array, entities: Codes | None = None) -> None:
         """`ticks` numbers each row's period from 0. A row with a negative tick or entity stands outside time."""
         self._length, self._span = len(ticks), int(ticks.max(initial=0)) + 1
         keys = ticks.astype(np.int64)
         placed = ticks >= 0
         if entities is not None:
-            if 2 * self._span * (int(entities.max(initial=0)) + 1) >= 2**63:
+            if 2 * self._span * entities.count >= 2**63:
                 raise DataError("The periods span too wide a range.", mend="Use dates, or number the periods 1, 2, 3.")
-            keys += np.multiply(entities, 2 * self._span, dtype=np.int64)  # no shift reaches the next entity
-            placed &= entities >= 0
+            keys += np.multiply(entities.values, 2 * self._span, dtype=np.int64)  # no shift reaches the next entity
+            placed &= entities.values >= 0
         rows = None if placed.all() else np.flatnonzero(placed)
         keys = keys if rows is None else keys[rows]
         if (keys[1:] < keys[:-1]).any():

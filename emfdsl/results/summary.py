@@ -52,7 +52,8 @@ class Summary:
         return (
             f'<div class="emfdsl"><p><b>{html.escape(self.heading)}</b></p>'
             f"<table>{''.join(row('td', fact, False) for fact in self.facts.items())}</table>"
-            f"<table><thead>{row('th', header, True)}</thead><tbody>{''.join(row('td', each, True) for each in rows)}</tbody></table>"
+            f"<table><thead>{row('th', header, True)}</thead>"
+            f"<tbody>{''.join(row('td', each, True) for each in rows)}</tbody></table>"
             f"<p>{'<br>'.join(map(html.escape, lines))}</p></div>"
         )
 

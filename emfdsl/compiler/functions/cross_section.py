@@ -1,5 +1,6 @@
 """Clean-up within the whole sample or within groups, such as each month's cross-section."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -18,7 +19,7 @@ Statistics = Callable[[Floats, Ints, int], Matrix]  # values, codes and the numb
 @function("winsor(x, p=0.01, by=group)", "x, held between its p and 1 - p quantiles")
 def _winsor(call: Invocation) -> Value:
     share = as_number(call.arguments["p"], "The share in each tail", 0, 0.5) if "p" in call.arguments else 0.01
-    low, high = _by_row(call, lambda *grouped: group_quantiles(*grouped, np.array([share, 1 - share])))
+    low, high = _by_row(call, functools.partial(group_quantiles, probabilities=np.array([share, 1 - share])))
     values = call.numbers()
     return np.where(np.isinf(values), values, np.clip(values, low, high))
 

@@ -38,7 +38,7 @@ _numeric("ceiling(x)", "rounded up", np.ceil)
 _numeric("mod(x, y)", "the remainder of x over y", np.mod)
 _numeric("pmin(x, y)", "the smaller of the two", np.minimum)
 _numeric("pmax(x, y)", "the larger of the two", np.maximum)
-_numeric("coalesce(x, y)", "x, or y where x is missing", lambda x, y: np.where(np.isnan(x), y, x))
+_numeric("coalesce(x, y)", "x, or y where x is missing", lambda x, y: np.select([np.isnan(x)], [y], x))
 
 
 @function("I(x)", "arithmetic or a condition, as one term")

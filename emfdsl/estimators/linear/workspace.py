@@ -48,7 +48,7 @@ class Effects:
         for later in intercepts[1:]:
             intercepts[0] += later[0]
             later -= later[0]
-        values = {}
+        values: dict[str, pd.Series] = {}
         for effect in self.written:
             names = [str(effect.grouping)] * effect.intercept + [f"{effect.grouping}[{x}]" for x in effect.slopes]
             index = self._levels(effect.grouping)
@@ -81,7 +81,7 @@ class Workspace:
     def of(cls, design: Design, effects: tuple[Effect, ...]) -> "Workspace":
         has_constant = design.equation.terms.intercept or any(effect.intercept for effect in effects)
         arguments = (design.sample, effects, design.settings.weights, has_constant)
-        return design.shared.get((cls, *arguments), lambda: cls(*arguments))
+        return design.shared.get(("workspace", *arguments), lambda: cls(*arguments))
 
     def prepare(self, columns: Sequence[Column]) -> list[Prepared]:
         if new := [column for column in dict.fromkeys(columns) if column not in self._prepared]:
