@@ -53,9 +53,9 @@ class Request:
                     raise
                 skipped.append((design.group, error))  # one thin group does not cost the others their results
         if not results:
-            group, error = skipped[0]
-            raise type(error)(
-                f"No group of `{self.settings.by}` could be fitted. In {group}: {error.cause}", error.span, error.mend
+            group, first = skipped[0]
+            raise type(first)(
+                f"No group of `{self.settings.by}` could be fitted. In {group}: {first.cause}", first.span, first.mend
             )
         if (
             len(results) == 1

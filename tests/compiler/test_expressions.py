@@ -1,0 +1,105 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import emfdsl as emf
+from emfdsl.compiler.scope import Scope
+from emfdsl.data.table import as_table
+from emfdsl.language.parser import parse_expression
+
+NA = np.nan
+TABLE = pd.DataFrame(
+    {
+        "a": [1, 2, NA, 4],
+        "flag": pd.array([True, False, False, None], "boolean"),
+        "g": ["u", "v", None, "u"],
+        "grade": pd.Categorical(["low", "high", "mid", "low"], ["low", "mid", "high"], ordered=True),
+        "date": pd.to_datetime(["2001-11-30", "2001-12-31", "2002-01-31", None]),
+        "stamp": [20011130, 20011231, 20020131, 20020228],
+        "single": np.float32([0.1, 0.2, 0.1, 0.3]),
+    }
+)
+
+
+def evaluate(text, table=TABLE, where=None):
+    scope = Scope(as_table(table), where and parse_expression(where))
+    return scope.numbers(parse_expression(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("-a^2 + 2^-1", [-0.5, -3.5, NA, -15.5]),
+        ("a^0", [1, 1, NA, 1]),
+        ("8/a/2 - 1 - 1", [2, 0, NA, -1]),
+        ("1 < a <= 2", [0, 1, NA, 0]),
+        ("a > 1 and flag", [0, 0, 0, NA]),
+        ("a > 1 or flag", [1, 1, NA, 1]),
+        ("not flag", [0, 1, 1, NA]),
+        ("a in [1, 4]", [1, 0, NA, 1]),
+        ("a not in 2:4", [1, 0, NA, 0]),
+        ('g != "u"', [0, 1, NA, 0]),
+        ('"u" == g', [1, 0, NA, 1]),
+        ('grade >= "mid"', [0, 1, 1, 0]),
+        ('date <= "2001-12"', [1, 1, 0, NA]),
+        ('stamp > "2001Q4"', [0, 0, 1, 1]),
+        ("year(stamp) + month(date)", [2012, 2013, 2003, NA]),
+        ("date - date", [0, 0, 0, NA]),
+        ("single == 0.1", [1, 0, 1, 0]),
+        ("ifelse(flag, a, -1)", [1, -1, -1, NA]),
+        ('ifelse(a > 1, "big", g) == "big"', [0, 1, NA, 1]),
+        ("missing(g) + coalesce(a, 0)", [1, 2, 1, 4]),
+        ("log(a, 2)", [0, 1, NA, 2]),
+        ("rank(a, by=g)", [1, 1, NA, 2]),
+        ("rank(pmin(a, 2), pct=true)", [1 / 3, 2.5 / 3, NA, 2.5 / 3]),
+    ],
+)
+def test_values(text, expected):
+    np.testing.assert_allclose(evaluate(text), expected)
+
+
+def test_cross_sections_learn_only_from_rows_within_where(panel):
+    panel.loc[::7, "x"] = NA
+    kept = panel[panel.z > 0]
+    by_year = kept.groupby("year").x
+    expected = {
+        "winsor(x, 0.1, by=year)": kept.x.clip(by_year.transform("quantile", 0.1), by_year.transform("quantile", 0.9)),
+        "scale(x, by=year)": (kept.x - by_year.transform("mean")) / by_year.transform("std"),
+        "center(x)": kept.x - kept.x.mean(),
+        "rank(x, by=[year, industry])": kept.groupby(["year", "industry"]).x.rank(),
+    }
+    for text, values in expected.items():
+        np.testing.assert_allclose(evaluate(text, panel, "z > 0")[kept.index], values, err_msg=text)
+
+
+def test_a_value_that_no_row_has_is_noted(panel):
+    assert 'equal to "aa" (the nearest is "a")' in str(emf.fit('y ~ x, where(industry != "aa")', panel).notes)
+
+
+def test_users_functions(panel, assert_same):
+    def shifted(values, by):
+        values += by  # must not reach the caller's table
+        return values.sort_values()
+
+    before = panel.copy()
+    functions = {"shifted": shifted, "upper": lambda g: g.str.upper(), "both": lambda x: np.c_[x, x**2]}
+    result = emf.fit("y ~ shifted(x, by=2) + both(z) + upper(industry)", panel, functions=functions)
+    assert_same(result, emf.fit("y ~ I(x + 2) + z + z^2 + industry", panel))
+    assert result.coef().index[-1] == "upper(industry)[E]"
+    pd.testing.assert_frame_equal(panel, before)
+
+
+def test_a_users_function_that_fails_is_named(panel, assert_refused):
+    assert_refused("y ~ f(x)", panel, "`f` raised ZeroDivisionError", functions={"f": lambda x: 1 / 0})
+    assert_refused("y ~ f(x)", panel, "each row", functions={"f": lambda x: x.mean()})
+
+
+def test_numbers_stored_as_text_are_never_a_factor(panel, assert_refused):
+    as_text = panel.x.astype(str).where(panel.index != 3, "C")
+    assert_refused("y ~ x", panel.assign(x=as_text), "'C'", "to_numeric")
+    assert_refused("y ~ x", panel.assign(x=panel.x.astype(object).where(panel.index != 3, "n.a.")), "'n.a.'")
+
+
+def test_a_continuous_column_made_categorical_is_refused(assert_refused):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20_000, 2)), columns=["y", "x"])
+    assert_refused("y ~ C(x)", table, "too large", "absorb")

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+import emfdsl as emf
+
+
+def test_each_lost_row_is_counted_once_under_its_first_cause(panel):
+    panel.loc[panel.year == 2000, "x"] = np.nan  # outside `where` anyway
+    first, second, third, fourth, fifth = panel.index[(panel.year > 2000) & (panel.firm == 1)][:5]
+    panel.loc[[first, second], "y"] = np.nan
+    panel.loc[[second, third], "x"] = np.inf
+    panel.loc[fourth, "w"] = 0
+    panel.loc[fifth, "firm"] = 999
+    result = emf.fit("y ~ x | firm, weights(w), where(year > 2000)", panel)
+    outside = (panel.year == 2000).sum()
+    assert result.notes == [
+        f"{outside} rows dropped: outside where(year > 2000).",
+        "2 rows dropped: `y` is missing.",
+        "1 row dropped: `x` is infinite.",
+        "1 row dropped: the weight `w` is zero.",
+        "1 row dropped: alone in a group of an absorbed effect (singletons).",
+    ]
+    assert result.nobs == len(panel) - outside - 5
+
+
+def test_models_keep_their_own_rows_unless_common(panel):
+    panel.loc[panel.index[panel.firm == 1][1:], "z"] = np.nan
+    spec = "y ~ sw(x, z) | sw0(firm)"
+    lost = panel.z.isna().sum()
+    assert [len(panel) - result.nobs for result in emf.fit(spec, panel)] == [0, lost, 0, lost + 1]
+    assert {len(panel) - result.nobs for result in emf.fit(spec + ", common", panel)} == {lost + 1}
+
+
+def test_by_equals_where_and_survives_a_thin_group(panel, assert_same):
+    panel.loc[0, "industry"] = "lonely"
+    results = emf.fit("y ~ x + C(auditor) | firm, by(industry), cluster(firm)", panel)
+    assert results.names == list("abcde")
+    assert "lonely" in results.notes[0]
+    assert_same(results["c"], emf.fit("y ~ x + C(auditor) | firm, where(industry == c), cluster(firm)", panel))
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ("y ~ x, weights(z)", "negative"),
+        ("y ~ x, where(year > 3000)", "outside where(year > 3000)"),
+        ("y ~ x | firm^year", "singletons"),
+        ("y ~ C(industry, ref=a), where(industry != a)", "not in the sample"),
+        ("I(0*y) ~ x", "does not vary"),
+        ("year ~ x | year", "once the effects are absorbed"),
+        ("y ~ x + z + w, where(firm == 1 and year < 2003)", "cannot identify"),
+        ("y ~ year | year", "collinear with the absorbed effects"),
+    ],
+)
+def test_unusable_samples_name_their_cause(panel, assert_refused, spec, words):
+    assert_refused(spec, panel, words)

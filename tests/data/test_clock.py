@@ -1,0 +1,91 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import emfdsl as emf
+
+MONTHS = pd.date_range("1999-01-31", periods=12, freq="ME") + pd.offsets.MonthEnd(6)
+QUARTERS = pd.period_range("1999Q3", periods=12, freq="Q")
+WEEKDAYS = pd.bdate_range("2001-12-20", periods=14).drop(pd.to_datetime(["2001-12-25", "2002-01-01"]))
+CLOCKS = {
+    "month ends": (MONTHS, "month"),
+    "last trading days": (pd.date_range("1999-07-01", periods=12, freq="BME"), "month"),
+    "zoned": (MONTHS.tz_localize("America/New_York"), "month"),
+    "python dates": (pd.Index(MONTHS.date), "month"),
+    "yyyymm": (MONTHS.strftime("%Y%m").astype(int), "month"),
+    "yyyymm floats": (MONTHS.strftime("%Y%m").astype(float), "month"),
+    "yyyymm text": (MONTHS.strftime("%Y%m"), "month"),
+    "yyyymmdd": (MONTHS.strftime("%Y%m%d").astype(int), "month"),
+    "text out of order": (MONTHS.strftime("%b %Y"), "month"),
+    "periods": (QUARTERS, "quarter"),
+    "yyyyq": (QUARTERS.year * 10 + QUARTERS.quarter, "quarter"),
+    "fractions of years": (pd.Index(1999.5 + np.arange(12) / 4), "quarter"),
+    "year ends": (pd.date_range("1990", periods=12, freq="YE"), "year"),
+    "weeks": (pd.date_range("1999-12-01", periods=12, freq="W-FRI"), "week"),
+    "days": (pd.date_range("2000-01-01", periods=12), "day"),
+}
+LAGGED = "y ~ lag(x) + lead(z, 2) + diff(w), panel(firm, year)"
+
+
+@pytest.mark.parametrize("errors", ["nw(2)", "dk(2)"])
+@pytest.mark.parametrize(("times", "step"), CLOCKS.values(), ids=CLOCKS)
+def test_every_calendar_steps_like_years_and_keeps_an_absent_period(panel, assert_same, times, step, errors):
+    panel = panel[panel.year != 2005]
+    result = emf.fit(f"{LAGGED}, {errors}", panel.assign(year=times[panel.year - 2000]))
+    assert_same(result, emf.fit(f"{LAGGED}, {errors}", panel))
+    assert f"steps of one {step}" in result.summary()
+
+
+def test_lags_equal_a_merge_on_the_period(panel, assert_same):
+    panel = panel[panel.year != 2005].sample(frac=1, random_state=0)
+    earlier = panel[["firm", "year", "x"]].assign(year=panel.year + 2).rename(columns={"x": "x2"})
+    assert_same(emf.fit("y ~ lag(x, 2)", panel), emf.fit("y ~ x2", panel.merge(earlier)))
+
+
+def test_trading_days_skip_weekends_and_holidays(panel, assert_same):
+    assert_same(emf.fit(LAGGED, panel.assign(year=WEEKDAYS[panel.year - 2000])), emf.fit(LAGGED, panel))
+
+
+def test_an_absent_month_of_trading_days_is_a_gap(panel, assert_same):
+    days = pd.bdate_range("2001-01-08", periods=6).append(pd.bdate_range("2001-03-05", periods=6))
+    apart = panel.assign(year=panel.year + 10 * (panel.year >= 2006))
+    assert_same(emf.fit(LAGGED, panel.assign(year=days[panel.year - 2000])), emf.fit(LAGGED, apart))
+
+
+def test_fiscal_year_ends_step_by_year(panel, assert_same):
+    ends = pd.to_datetime({"year": panel.year, "month": panel.firm % 12 + 1, "day": 28})
+    for spec in (LAGGED, "fm(y ~ x), nw(1), panel(firm, year)"):
+        assert_same(emf.fit(spec, panel.assign(year=ends)), emf.fit(spec, panel))
+
+
+def test_the_panel_may_come_from_anywhere(panel, assert_same):
+    spec, expected = "y ~ lag(x)", emf.fit("y ~ lag(x), panel(firm, year)", panel)
+    assert_same(emf.fit(spec, panel, panel=("firm", "year")), expected)
+    assert_same(emf.fit(spec, panel.set_index(["firm", "year"])), expected)
+    assert_same(emf.fit(spec, panel.set_index(["year", "firm"])), expected)
+    assert_same(emf.fit(spec + ", panel(firm, year)", panel, panel=("auditor", "year")), expected)
+    inferred = emf.fit(spec, panel.assign(ticker="T" + panel.firm.astype(str)))
+    assert_same(inferred, expected)
+    assert "inferred from the data: firm by year" in str(inferred.notes)
+
+
+def test_an_unproven_panel_is_not_guessed(panel, assert_refused):
+    assert_refused(
+        "y ~ lag(x)", panel.assign(seat=(panel.firm + panel.year) % 40), "panel(firm, year)", "panel(seat, year)"
+    )
+    assert_refused("y ~ lag(x)", panel.rename(columns={"year": "when"}), "panel(entity, time)")
+    assert_refused("y ~ x, nw(2)", panel.drop(columns="firm"), "no pair of columns")
+
+
+def test_repeats_matter_only_where_time_does(panel, assert_refused):
+    repeated = pd.concat([panel, panel.iloc[[0]]])
+    assert emf.fit("y ~ x, panel(firm, year)", repeated).nobs == len(repeated)
+    for spec in ("y ~ lag(x)", "fm(y ~ x)", "y ~ x, nw(1)"):
+        assert_refused(spec + ", panel(firm, year)", repeated, "firm 1 has more than one row", "year 2000")
+
+
+def test_newey_west_takes_a_series_without_a_clock_in_row_order(panel, assert_same):
+    series = panel[["y", "x"]]
+    result = emf.fit("y ~ x, nw(3)", series)
+    assert_same(result, emf.fit("y ~ x, nw(3), time(t)", series.assign(t=range(len(series)))))
+    assert "in their order" in str(result.notes)
