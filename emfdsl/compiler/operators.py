@@ -91,10 +91,7 @@ def _days(dates: Labels) -> Array:
 
 def _compare(scope: "Scope", left: Node, sign: str, right: Node) -> Array | float:
     if sign.endswith("in"):
-        members = [member for element in elements(right) for member in _members(scope, element)]
-        found: Array | float = 0.0
-        for member in members:
-            found = _connect("or", [found, _compare(scope, left, "==", member)])
+        found = _is_among(scope, left, [member for element in elements(right) for member in _members(scope, element)])
         return found if sign == "in" else 1 - found
     if constant(left) is not None and not isinstance(left, Name):
         left, sign, right = right, _MIRRORED.get(sign, sign), left
@@ -113,9 +110,31 @@ def _compare(scope: "Scope", left: Node, sign: str, right: Node) -> Array | floa
             common = {text: float(code) for code, text in enumerate(first.code_of_text | second.code_of_text)}
             first, second = (side.by_row(np.array([common[t] for t in side.code_of_text])) for side in (first, second))
     a, b = as_numbers(first, left), as_numbers(second, right)
-    if isinstance(left, Name) and isinstance(b, float) and scope.table.column(left.name).values.dtype == np.float32:
-        b = float(np.float32(b))  # single precision cannot hold 0.1, but `x == 0.1` means the value it can
-    return _missing_with(_COMPARISONS[sign](a, b), a, b)
+    return _missing_with(_COMPARISONS[sign](a, _as_stored(scope, left, b) if isinstance(b, float) else b), a, b)
+
+
+def _as_stored(scope: "Scope", column: Node, numbers: Any) -> Any:
+    """Single precision cannot hold 0.1, but `x == 0.1` means the nearest value that it can."""
+    is_single = isinstance(column, Name) and scope.table.column(column.name).values.dtype == np.float32
+    return np.asarray(numbers, np.float32) if is_single else numbers
+
+
+def _is_among(scope: "Scope", left: Node, members: list[Node]) -> Array | float:
+    """One pass over the rows, however long the list."""
+    value, listed = _plain(scope.value(left)), [constant(member) for member in members]
+    if all(isinstance(each, float | bool) for each in listed):
+        numbers = as_numbers(value, left)
+        return _missing_with(np.isin(numbers, _as_stored(scope, left, listed)), numbers)
+    labels = as_labels(value, left, len(scope.table))
+    found = np.zeros(len(labels.levels))
+    for member, each in zip(members, listed, strict=True):
+        if each is None:
+            raise SpecError(f"`in` takes a list of numbers or of text, and `{member}` is neither.", member.span)
+        if (code := labels.code_of_text.get(level_text(each))) is not None:
+            found[code] = 1
+        else:
+            found[_compare_levels(scope, labels, left, "==", level_text(each), member)] = 1
+    return labels.by_row(found)
 
 
 def _plain(value: Value) -> Value:
