@@ -10,7 +10,7 @@ from emfdsl.compiler.scope import Functions
 from emfdsl.errors import listed
 from emfdsl.inference.covariance import describe
 from emfdsl.language.fragments import Definitions
-from emfdsl.language.nodes import Call, joined
+from emfdsl.language.nodes import Call, Dot, joined
 from emfdsl.language.spec import Spec
 from emfdsl.results.summary import fact_lines
 
@@ -71,7 +71,10 @@ def _facts(request: Request, equations: tuple[Equation, ...], design: Design | N
 def _equation(equation: Equation, request: Request, sample: Sample | None) -> str:
     constant_absorbed = any(effect.intercept for effect in equation.effects)
     if sample is None:
-        names = [":".join(map(str, term)) for term in equation.terms.terms]
+        names = [
+            ":".join("(each other column)" if node == Dot() else str(node) for node in term)
+            for term in equation.terms.terms
+        ]
     else:
         names = [column.name for column in lay_out(equation.terms, sample, constant_absorbed)[0] if column.parts]
     terms = ["β0"] * (equation.terms.intercept and not constant_absorbed)

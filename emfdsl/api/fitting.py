@@ -1,8 +1,9 @@
 """From a spec and a table to results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from emfdsl.api.loading import data_named
 from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.scope import Functions
@@ -34,12 +35,18 @@ class Request:
         parsed = parse(spec, define or {})
         estimator = estimator_for(parsed)
         if panel and not any(option.name in ("panel", "time") for option in parsed.options):
-            keys = [Name(str(key)) for key in ([panel] if isinstance(panel, str) else panel)]
+            keys = list(map(Name, panel_names(panel)))
             parsed = parsed.with_options([*parsed.options, call("time" if len(keys) == 1 else "panel", *keys)])
         return cls(parsed, estimator, estimator.settings(parsed))
 
     @serial_blas()
     def fit(self, compiler: Compiler) -> Result | Results:
+        try:
+            return self._fit(compiler)
+        except SpecError as error:
+            raise _offering_backticks(error, compiler.table.names) from None
+
+    def _fit(self, compiler: Compiler) -> Result | Results:
         results: list[Result] = []
         skipped: list[tuple[str, EmfError]] = []
         for design in compiler.designs(self.spec, self.settings, self.estimator.needs):
@@ -67,6 +74,27 @@ class Request:
         return Results(_named(results), dict.fromkeys(notes))
 
 
+def _offering_backticks(error: SpecError, columns: list[str]) -> SpecError:
+    """If the fault lies within a column's name, such as Mkt-RF, then that column was meant."""
+    for name in columns:
+        if error.span and str(Name(name)) != name:
+            text, start, end = error.span
+            place = text.find(name, max(0, end - len(name)), start + len(name))
+            if place >= 0 and text[place - 1 : place] != "`":
+                return SpecError(
+                    error.cause, error.span, f"A name with signs or spaces goes in backticks: {Name(name)}."
+                )
+    return error
+
+
+def panel_names(panel: object) -> list[str]:
+    if isinstance(panel, str):
+        return [name.strip() for name in panel.split(",")]
+    if not isinstance(panel, Sequence):
+        raise SpecError(f"`panel` is {panel!r}.", mend='It names the entity and then the time: panel=("firm", "year").')
+    return list(map(str, panel))
+
+
 def _named(results: list[Result]) -> list[Result]:
     """Each is named by what sets it apart: its group, and its outcome or else its whole formula."""
     formulas = list(dict.fromkeys(result.spec.formulas for result in results))
@@ -80,10 +108,9 @@ def _named(results: list[Result]) -> list[Result]:
 
 
 def compiler_for(data: object, functions: Functions | None) -> Compiler:
-    for name, function in (functions or {}).items():
-        if not callable(function):
-            raise SpecError(f"`functions` gives {function!r} for `{name}`, which cannot be called.")
-    return Compiler(as_table(data), dict(functions or {}))
+    if functions and not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
+        raise SpecError("`functions` maps names to functions.", mend='Write functions={"name": function}.')
+    return Compiler(as_table(data_named(data) if isinstance(data, str) else data), dict(functions or {}))
 
 
 def fit(
@@ -96,8 +123,9 @@ def fit(
 ) -> Result | Results:
     """Fit the model that `spec` describes; where it describes several, return them all as `Results`.
 
-    `data` is a pandas, Polars or Arrow table, or the path of a file. `panel` is (entity, time), or a lone
-    series' time. `define` gives the spec's `@fragments`, and `functions` the functions of your own that it calls.
+    `data` is a pandas, Polars or Arrow table, the path of a file, or the name of an example table. `panel` is
+    (entity, time), or a lone series' time. `define` gives the spec's `@fragments`, and `functions` the functions
+    of your own that it calls.
     """
     request = Request.of(spec, panel, define)
     compiler = compiler_for(data, functions)

@@ -6,10 +6,8 @@ from emfdsl import datasets
 from emfdsl.errors import DataError, suggestion
 
 
-def data_named(name: str | None, folder: Path = Path()) -> object:
+def data_named(name: str, folder: Path = Path()) -> object:
     """A file, relative to `folder`, or else the example table of that name."""
-    if name is None:
-        return None
     path = folder / Path(name).expanduser()
     if name in datasets.NAMES and not path.is_file():
         return datasets.load(name)

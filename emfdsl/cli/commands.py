@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Sequence
 
 import emfdsl
-from emfdsl.api.loading import data_named
 from emfdsl.errors import EmfError
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
@@ -55,16 +54,12 @@ def _parser() -> argparse.ArgumentParser:
     for subparser in (fit, explain):
         subparser.add_argument("spec", help='such as "y ~ x | firm, cluster(firm)"')
         subparser.add_argument("data", nargs="?", help=f"a file, or an example: {', '.join(emfdsl.datasets.NAMES)}")
-        subparser.add_argument("--panel", type=_names, metavar="ENTITY,TIME", help="the panel, or a lone series' time")
+        subparser.add_argument("--panel", metavar="ENTITY,TIME", help="the panel, or a lone series' time")
         subparser.add_argument(
             "--define", type=_definition, action="append", default=[], metavar="NAME=TEXT", help="a fragment, for @NAME"
         )
     fit.add_argument("--format", choices=_FORMATS, default="text")
     return parser
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
 
 
 def _definition(text: str) -> tuple[str, str]:
@@ -76,7 +71,7 @@ def _definition(text: str) -> tuple[str, str]:
 
 def _fit(options: argparse.Namespace) -> None:
     """Fit a spec and print its result."""
-    fitted = emfdsl.fit(options.spec, data_named(options.data), panel=options.panel, define=dict(options.define))
+    fitted = emfdsl.fit(options.spec, options.data, panel=options.panel, define=dict(options.define))
     print(_FORMATS[options.format](fitted))
     if options.format not in ("text", "json", "html"):  # these carry their notes
         each = [*fitted, fitted] if isinstance(fitted, Results) else [fitted]
@@ -86,4 +81,4 @@ def _fit(options: argparse.Namespace) -> None:
 
 def _explain(options: argparse.Namespace) -> None:
     """Say what a spec means, without fitting it."""
-    print(emfdsl.explain(options.spec, data_named(options.data), panel=options.panel, define=dict(options.define)))
+    print(emfdsl.explain(options.spec, options.data, panel=options.panel, define=dict(options.define)))

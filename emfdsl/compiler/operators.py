@@ -91,7 +91,7 @@ def _days(dates: Labels) -> Array:
 
 def _compare(scope: "Scope", left: Node, sign: str, right: Node) -> Array | float:
     if sign.endswith("in"):
-        found = _is_among(scope, left, [member for element in elements(right) for member in _members(scope, element)])
+        found = _is_among(scope, left, [member for element in elements(right) for member in _members(element)])
         return found if sign == "in" else 1 - found
     if constant(left) is not None and not isinstance(left, Name):
         left, sign, right = right, _MIRRORED.get(sign, sign), left
@@ -132,6 +132,8 @@ def _is_among(scope: "Scope", left: Node, members: list[Node]) -> Array | float:
             raise SpecError(f"`in` takes a list of numbers or of text, and `{member}` is neither.", member.span)
         if (code := labels.code_of_text.get(level_text(each))) is not None:
             found[code] = 1
+        elif isinstance(member, Name) and member.name in scope.table:
+            raise SpecError("`in` takes values, not a column.", member.span, 'Write `x in [1, 2]` or `g in ["a"]`.')
         else:
             found[_compare_levels(scope, labels, left, "==", level_text(each), member)] = 1
     return labels.by_row(found)
@@ -141,11 +143,9 @@ def _plain(value: Value) -> Value:
     return value.labels if isinstance(value, Factor) else value
 
 
-def _members(scope: "Scope", node: Node) -> list[Node]:
+def _members(node: Node) -> list[Node]:
     if isinstance(node, Operation) and node.operators == (":",):
         return periods(node)
-    if isinstance(node, Name) and node.name in scope.table:
-        raise SpecError("`in` takes a list of values, not a column.", node.span, 'Write `x in [1, 2]` or `g in ["a"]`.')
     return [node]
 
 

@@ -12,16 +12,17 @@ from emfdsl.compiler.functions import evaluate_call
 from emfdsl.compiler.values import Value, as_labels, as_numbers
 from emfdsl.data.labels import Labels
 from emfdsl.data.panel import Panel
-from emfdsl.data.panel_inference import infer_panel, panel_of_index
+from emfdsl.data.panel_inference import infer_panel, names_a_time, panel_of_index
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, suggestion
 from emfdsl.language.effects import Grouping
-from emfdsl.language.nodes import Boolean, Call, Fragment, Name, Node, Number, Operation, Prefixed, String, label
+from emfdsl.language.nodes import Boolean, Call, Dot, Fragment, Name, Node, Number, Operation, Prefixed, String, label
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats
 
 Functions = Mapping[str, Callable[..., Any]]
 _T = TypeVar("_T")
+_STATA_PREFIXES = {"i": "C({})", "c": "{}", "l": "lag({})", "l2": "lag({}, 2)", "f": "lead({})", "d": "diff({})"}
 
 
 @dataclass(eq=False)
@@ -82,6 +83,15 @@ class Scope:
         if self._panel is None:
             *entity, time = self.find_panel_keys(needed_by)
             entities, entity_name = (self.labels(entity[0]), label(entity[0])) if entity else (None, "")
+            if (
+                entity
+                and names_a_time(entity_name)
+                and not names_a_time(label(time))
+                and not self.labels(time).holds_dates
+            ):
+                self.note(
+                    time, f"`{entity_name}` was declared as the entity and `{time}` as the time. Are they swapped?"
+                )
             self._panel = Panel(entities, self.labels(time), entity_name, label(time))
         return self._panel
 
@@ -100,7 +110,7 @@ class Scope:
         for node in nodes:
             if isinstance(node, Name) and node.name in self.table:
                 notes += self.table.column(node.name).notes
-            elif self._notes and node in self._notes:
+            if self._notes and node in self._notes:
                 notes.append(self._notes[node])
         return list(dict.fromkeys(notes))
 
@@ -125,16 +135,17 @@ class Scope:
                 return operators.apply_prefix(self, node)
             case Operation():
                 return operators.apply_operators(self, node)
+            case Dot():
+                raise SpecError("`.` stands for all other columns, among terms.", node.span, "Test with `missing(x)`.")
             case Fragment():
                 raise SpecError(f"`{node}` is not defined.", node.span)
         raise SpecError(f"`{node}` cannot stand in an expression.", node.span)
 
 
 def _column_mend(node: Name, names: list[str]) -> str:
-    written = node.span.text if node.span else ""
-    for name in names:
-        if node.name in name and name in written and str(Name(name)) != name:
-            return f"A name with signs or spaces goes in backticks: {Name(name)}."
+    prefix, _, rest = node.name.partition(".")
+    if rest in names and prefix.lower() in _STATA_PREFIXES:
+        return f"Write `{_STATA_PREFIXES[prefix.lower()].format(rest)}`."
     if node.name.lower() in ("true", "false"):
         return f"Write `{node.name.lower()}`."
     if node.name in ("NA", "nan", "NaN", "None"):

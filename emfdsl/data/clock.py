@@ -85,18 +85,18 @@ def _counted(numbers: Array, name: str) -> tuple[Array, str]:
 
 def _calendar(dates: pd.DatetimeIndex, times: Codes, entities: Codes | None) -> tuple[Array, str]:
     days = dates.to_numpy().astype("datetime64[D]").astype(np.int64)
-    months = dates.to_numpy().astype("datetime64[M]").astype(np.int64)
-    periods = {"year": months // 12, "quarter": months // 3, "month": months, "week": (days + 3) // 7}
-    shared = np.sort(days)
-    for step, fewest, most in _CALENDARS:
-        distinct = np.unique(periods[step])
-        if len(distinct) == len(days) and np.diff(shared).min(initial=most) >= fewest:
+    months = _months(days)
+    # A fiscal year of 52 or 53 weeks may end a few days into the next month.
+    fiscal = _months(days - 7) if np.mean(dates.day >= 24) >= 0.5 else months
+    periods = {"year": fiscal // 12, "quarter": fiscal // 3, "month": months, "week": (days + 3) // 7}
+    is_intraday = len(np.unique(days)) < len(days) / 2
+    shared_gaps, own_gaps = np.diff(np.sort(days)), _own_gaps(days, times, entities)
+    for step, fewest, most in () if is_intraday else _CALENDARS:
+        all_keep_to_it = len(np.unique(periods[step])) == len(days) and shared_gaps.min(initial=most) >= fewest
+        # Entities may date a period differently, and a stray row must not change everyone's clock.
+        too_close, regular = np.sum(own_gaps < fewest), np.sum((own_gaps >= fewest) & (own_gaps <= most))
+        if all_keep_to_it or (regular > 0.5 * len(own_gaps) and too_close <= 0.15 * len(own_gaps)):
             return periods[step], step
-        # Entities may date one period differently, as firms do their fiscal year ends.
-        if entities and entities.sizes.max(initial=0) <= len(distinct):
-            gaps = _own_gaps(days, times, entities)
-            if len(gaps) and gaps.min() > 0 and np.mean(gaps < fewest) < 0.05 and np.median(gaps) <= most:
-                return periods[step], step
     if len(np.unique(days)) < len(days):
         return np.unique(dates.to_numpy(), return_inverse=True)[1], "observed time"
     if np.mean((days + 3) % 7 >= 5) > 0.22:  # nearly two days in seven are weekends
@@ -104,11 +104,19 @@ def _calendar(dates: pd.DatetimeIndex, times: Codes, entities: Codes | None) -> 
     return _trading_days(days, months), "trading day"
 
 
-def _own_gaps(days: Array, times: Codes, entities: Codes) -> Array:
-    """The days between each row and the same entity's next."""
-    placed = (times.values >= 0) & (entities.values >= 0)
+def _months(days: Array) -> Array:
+    return days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+
+
+def _own_gaps(days: Array, times: Codes, entities: Codes | None) -> Array:
+    """The days between each row and the same entity's next, for enough entities to show what is usual."""
+    if entities is None:
+        return np.diff(np.sort(days))
+    every = 1 << int(min(len(entities.values) // 20_000, entities.count // 64) // 2).bit_length()
+    rows = np.flatnonzero(entities.values & (every - 1) == 0)
+    rows = rows[(times.values[rows] >= 0) & (entities.values[rows] >= 0)]
     stride = 2 * (int(np.ptp(days)) + 1)
-    gaps = np.diff(np.sort(entities.values[placed].astype(np.int64) * stride + days[times.values[placed]]))
+    gaps = np.diff(np.unique(entities.values[rows].astype(np.int64) * stride + days[times.values[rows]]))
     return gaps[gaps < stride // 2]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from emfdsl.data.labels import level_text
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError, listed
 
@@ -62,7 +63,9 @@ class PolarsSource:
         import polars
 
         wanted = polars.nth([self.names.index(name) for name in names])  # by position, as a name may read as a pattern
-        return ArrowSource(self._query.select(wanted).collect().to_arrow()).read(names)
+        frame = self._query.select(wanted).collect()
+        too_wide = [name for name, kind in frame.schema.items() if str(kind).endswith("Int128")]  # for Arrow
+        return ArrowSource(frame.cast(dict.fromkeys(too_wide, polars.Int64)).to_arrow()).read(names)
 
 
 def _refuse_repeated(name: str, names: list[str]) -> None:
@@ -91,10 +94,14 @@ def _column(series: pd.Series, name: str) -> Column:
         series = _from_arrow(series.array.__arrow_array__())
     elif isinstance(series.dtype, pd.SparseDtype):
         series = series.sparse.to_dense()
+    elif isinstance(series.dtype, np.dtype) and not series.dtype.isnative:
+        series = series.astype(series.dtype.newbyteorder())
     if series.dtype.kind == "m":
         return Column(series / pd.Timedelta(days=1), (f"`{name}` is a duration, counted in days.",))
     if series.dtype.kind == "c":
         raise DataError(f"`{name}` holds complex numbers.", mend="Use their real part or their size.")
+    if series.dtype == object and len(series) and pd.api.types.is_list_like(series.iloc[0]):
+        raise DataError(f"`{name}` holds lists or records.", mend="Give each row one number or one word.")
     if series.dtype != object or (inferred := pd.api.types.infer_dtype(series)) == "string":
         return Column(series)
     if inferred in ("date", "datetime", "datetime64"):
@@ -109,4 +116,7 @@ def _column(series: pd.Series, name: str) -> Column:
     if others.total() == len(present):
         return Column(series)
     fault = f"`{name}` mixes numbers with text: {listed(map(repr, others), 5)}."
-    return Column(series, fault=f"{fault} To make the text missing, use pd.to_numeric(..., errors='coerce').")
+    return Column(
+        series.map(level_text, na_action="ignore"),
+        fault=f"{fault} To make the text missing, use pd.to_numeric(..., errors='coerce').",
+    )

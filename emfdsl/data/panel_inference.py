@@ -18,9 +18,13 @@ class NoClockError(DataError):
     """The table has no column that could be its time."""
 
 
+def names_a_time(name: str) -> bool:
+    return bool(_TIME_NAME.fullmatch(name))
+
+
 def looks_like_time(table: Table, name: str) -> bool:
     dtype = table.column(name).values.dtype
-    return bool(_TIME_NAME.fullmatch(name)) or dtype.kind == "M" or str(dtype).startswith("period")
+    return names_a_time(name) or dtype.kind == "M" or str(dtype).startswith("period")
 
 
 def panel_of_index(table: Table) -> tuple[str, ...]:

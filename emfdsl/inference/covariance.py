@@ -98,8 +98,11 @@ def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covarianc
     matrix = _wrapped(sandwich, meat * _correction(sandwich, fewest, tuple(ways.values())))
     if len(ways) > 1 and _has_negative_eigenvalue(matrix):
         eigenvalues, vectors = np.linalg.eigh(matrix)
-        matrix = (vectors * np.maximum(eigenvalues, 0)) @ vectors.T
+        before, matrix = np.abs(np.diag(matrix)), (vectors * np.maximum(eigenvalues, 0)) @ vectors.T
         notes.append("The multi-way covariance had negative eigenvalues, which were set to zero.")
+        if (vanished := np.diag(matrix) <= 1e-10 * before).any():
+            matrix[vanished], matrix[:, vanished] = np.nan, np.nan
+            notes.append("That left a coefficient with no variance, and so no standard error. Cluster in fewer ways.")
     counts = {str(grouping): codes.count for grouping, codes in ways.items()}
     description = "clustered by " + listed(f"{name} ({count:,})" for name, count in counts.items())
     return Covariance(matrix, fewest - 1, description, tuple(notes), counts)
@@ -136,6 +139,12 @@ def _autocorrelated(sandwich: Sandwich, errors: Errors, names: Sequence[str]) ->
     if lags is None:
         is_lone_series = errors.kind == "nw" and periods == sandwich.count and bool(scores)
         lags = newey_west_lags(sandwich, scores, names) if is_lone_series else math.isqrt(math.isqrt(periods))
+    if 0 < lags < (closest := int(np.diff(times.ticks).min())):
+        raise EstimationError(
+            f"No two periods are closer than {closest:,} steps, so a lag of {lags} would correct nothing.",
+            errors.span,
+            "If the times are day numbers, make them dates. Otherwise number the periods 1, 2, 3, or lengthen the lag.",
+        )
     notes = [times.note] * bool(times.note)
     if lags > times.ticks[-1]:
         notes.append(f"The {lags:,} lags reach past the sample's {periods:,} periods, which shrinks the errors.")

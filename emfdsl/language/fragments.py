@@ -1,19 +1,26 @@
 """`@name`: splicing named fragments into a tree."""
 
+import datetime
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Set
 
 from emfdsl.errors import SpecError, suggestion
 from emfdsl.language import limits
-from emfdsl.language.nodes import Boolean, Call, Fragment, List, Node, Operation, Subscript, number
+from emfdsl.language.nodes import Boolean, Call, Fragment, List, Name, Node, Operation, String, Subscript, number
 from emfdsl.language.parser import parse_items
 
 Definitions = Mapping[str, object]
 
+_DATE = re.compile(r"\d{4}(-\d\d(-\d\d)?|Q[1-4])")
+_SYNTAX = re.compile(r"""[(:*+^@`]|^["']""")
+
 
 def expand(items: Iterable[Node], definitions: Definitions) -> tuple[Node, ...]:
     """The items with each fragment replaced, as one unit, by its definition."""
+    if not isinstance(definitions, Mapping):
+        raise SpecError("`define` maps names to fragments.", mend='Write define={"controls": "x1 + x2"}.')
     return _Expansion(definitions).items(items, within=(), depth=0)
 
 
@@ -52,17 +59,27 @@ class _Expansion:
 
 
 def _parsed(value: object, fragment: Fragment) -> tuple[Node, ...]:
-    if isinstance(value, str):
+    if isinstance(value, datetime.date) or (isinstance(value, str) and _DATE.fullmatch(value)):
+        return (String(str(value).removesuffix(" 00:00:00"), span=fragment.span),)
+    if isinstance(value, str) and value.strip():
         return parse_items(value)
     if isinstance(value, bool):
         return (Boolean(value),)
     if isinstance(value, numbers.Real) and math.isfinite(value):
         return (number(float(value)),)
     if isinstance(value, Iterable) and not isinstance(value, Mapping):
-        return (List(tuple(item for element in value for item in _parsed(element, fragment)), span=fragment.span),)
+        elements = sorted(value, key=str) if isinstance(value, Set) else value
+        return (List(tuple(item for element in elements for item in _listed(element, fragment)), span=fragment.span),)
     raise SpecError(
-        f"`{fragment}` is defined as {value!r}.", fragment.span, "A fragment is text, a number, true/false or a list."
+        f"`{fragment}` is defined as {value!r}.", fragment.span, "A fragment is a term, a number, a date or a list."
     )
+
+
+def _listed(element: object, fragment: Fragment) -> tuple[Node, ...]:
+    """A list may hold names and values as they are, such as `Mkt-RF` or `New York`, or else terms."""
+    if isinstance(element, str) and element and not _SYNTAX.search(element) and not _DATE.fullmatch(element):
+        return (Name(element, span=fragment.span),)
+    return _parsed(element, fragment)
 
 
 def _spliced(operation: Operation, children: list[Node]) -> Operation:

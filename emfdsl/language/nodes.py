@@ -208,4 +208,6 @@ def is_call(node: Node, *names: str) -> bool:
 
 def label(node: Node) -> str:
     """How results name a term: a column by its own name, anything else by its canonical text."""
-    return node.name if isinstance(node, Name) else str(node)
+    if not isinstance(node, Name):
+        return str(node)
+    return "`Intercept`" if node.name == "Intercept" else node.name  # not to be taken for the constant

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from emfdsl.errors import Span, SpecError, nearest, suggestion
-from emfdsl.language.arguments import as_choice, as_flag, as_integer, as_name, as_number, bind, elements
+from emfdsl.language.arguments import as_choice, as_flag, as_integer, as_name, as_number, bind, constant, elements
 from emfdsl.language.effects import Grouping, read_groupings
-from emfdsl.language.nodes import Keyword, Name, Node, chain
+from emfdsl.language.nodes import Keyword, Name, Node, String, chain
 from emfdsl.language.spec import Option
 
 
@@ -87,7 +87,9 @@ def _where(option: Option, rule: OptionRule) -> Node:
     if len(option.children) == 1 and isinstance(keyword := option.children[0], Keyword):
         mend = f"Write `where({Name(keyword.name)} == {keyword.value})`."
         raise SpecError("A comparison is written `==`.", keyword.span, mend)
-    return rule.argument(option, "condition")
+    if isinstance(condition := rule.argument(option, "condition"), String):
+        raise SpecError("A condition takes no quotes.", condition.span, f"Write `where({condition.value})`.")
+    return condition
 
 
 def _by(option: Option, rule: OptionRule) -> Grouping:
@@ -166,7 +168,9 @@ def _unknown_option(option: Option, rules: Mapping[str, OptionRule], estimator: 
     if option.name in STANDARD_OPTIONS:
         mend = f"Remove it. Its options are {', '.join(rules)}."
         return SpecError(f"`{estimator}` does not use the option `{option.name}`.", option.span, mend)
-    meant = _ELSEWHERE.get(option.name.lower()) or nearest(option.name, rules)
+    words = [str(constant(argument)).lower() for argument in option.children if option.name in ("vce", "vcov")]
+    meant = next((_ELSEWHERE.get(word, word) for word in words if word in rules or word in _ELSEWHERE), None)
+    meant = meant or _ELSEWHERE.get(option.name.lower()) or nearest(option.name, rules)
     if option.name in ("absorb", "fe"):
         mend = "Effects follow a bar in the formula: `y ~ x | firm + year`."
     elif option.name in ("noconstant", "nocons"):

@@ -11,6 +11,7 @@ _BACKTICKS = "A column name with spaces or signs goes in backticks: `book/market
 _CHARACTER_MENDS = {
     "%": "Write `x in [1, 2]` for membership and `mod(x, 2)` for a remainder. " + _BACKTICKS,
     "$": "Name the column alone; its table is given beside the spec. " + _BACKTICKS,
+    "#": "Write `a:b` for Stata's `a#b`, and `a*b` for `a##b`. A comment follows a space.",
     ";": "Options are separated by commas.",
     "{}": "Arithmetic goes in I(...). If this was meant as an f-string, its `f` is missing.",
     "−–—": "Type a plain hyphen, `-`.",
@@ -52,6 +53,8 @@ def explain_token(before: list[Token], culprit: Token | None) -> SpecError:
 
 
 def _mend(previous: str, follows_value: bool, word: str, in_brackets: bool) -> str:
+    if word == "~" and previous in ("(", "=", ""):
+        return "A formula starts with its outcome, `y ~ x`, and an option names columns bare: `cluster(firm)`."
     if word == "~":
         return (
             "A formula has one `~`; instruments follow a bar: `y ~ x | endogenous ~ instrument`."

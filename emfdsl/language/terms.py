@@ -7,7 +7,20 @@ from emfdsl.errors import SpecError
 from emfdsl.language import limits
 from emfdsl.language.arguments import bind, constant
 from emfdsl.language.multiples import alternatives, is_multiple, members
-from emfdsl.language.nodes import Call, Dot, Keyword, Name, Node, Number, Operation, Prefixed, call, chain, is_call
+from emfdsl.language.nodes import (
+    Call,
+    Dot,
+    Keyword,
+    Name,
+    Node,
+    Number,
+    Operation,
+    Prefixed,
+    Subscript,
+    call,
+    chain,
+    is_call,
+)
 
 Term = tuple[Node, ...]  # factors, multiplied together
 _Terms = dict[frozenset[Node], Term]  # in written order; `a:b` and `b:a` are one term
@@ -38,7 +51,11 @@ def expand_terms(node: Node, vocabulary: Vocabulary) -> Terms:
 
 
 def _misread(node: Node, cause: str) -> SpecError:
-    return SpecError(cause, node.span, f"For arithmetic, write `I({node})`.")
+    return SpecError(cause, node.span, f"For arithmetic, write `I({node.rewritten(_colons_as_products)})`.")
+
+
+def _colons_as_products(node: Node) -> Node:
+    return chain("*", node.operands) if isinstance(node, Operation) and node.operators[0] == ":" else node
 
 
 def _collected(terms: Iterable[Term]) -> _Terms:
@@ -100,6 +117,8 @@ class _Algebra:
                 return _collected(term for member in listed for term in self._terms(member).values())
             case Name() | Call() | Dot():
                 return _collected(map(_factors, alternatives(node, columns)))
+            case Subscript(operands=(_, Keyword(operands=(weight,)))):
+                raise SpecError("Weights are an option.", node.span, f"Write `y ~ x, weights({weight})`.")
             case Operation() | Prefixed():
                 raise _misread(node, f"`{node}` is arithmetic, which cannot stand bare among the terms.")
         mend = "Terms are columns and functions of them. A column with an unusual name goes in backticks."
@@ -145,7 +164,10 @@ class _Algebra:
             raise _misread(node, "Among terms, only a column or a sum of terms can be raised to a power.")
         if not isinstance(order, float) or not order.is_integer() or order < 1:
             raise _misread(node, "A sum of terms is crossed with itself by a whole power, such as `(a + b)^2`.")
-        terms = main_effects = self._terms(base)
+        try:
+            terms = main_effects = self._terms(base)
+        except SpecError as error:
+            raise (_misread(node, error.cause) if "`I(" in error.mend else error) from None
         for _ in range(min(int(order), len(main_effects)) - 1):
             terms = _collected([*terms.values(), *self._crossed(terms, main_effects, node)])
         return terms
@@ -156,6 +178,9 @@ def _factors(node: Node) -> Term:
     if not isinstance(node, Call) or node.name != "i":
         return (node,)
     arguments = bind(node, ("g", "x", "ref"), 1, "i(g, x, ref=level)")
+    if "x" in arguments and isinstance(constant(arguments["x"]), float | bool):
+        mend = f"For a reference level, write `i({arguments['g']}, ref={arguments['x']})`."
+        raise SpecError("The second argument of `i` is a variable, whose slopes it makes.", arguments["x"].span, mend)
     if len(arguments) == 1:
         return (call("C", arguments["g"], span=node.span),)
     reference = [Keyword((arguments["ref"],), "ref")] if "ref" in arguments else []

@@ -34,12 +34,16 @@ def measure(columns: Columns, weights: Floats, centre: bool) -> Extent:
     def measured(column: Floats) -> tuple[float, float, float]:
         total, size = moments(column, weights)
         mean = total / total_weight
-        remainder, squares = moments(np.subtract(column, mean, out=column if centre else None), weights)
+        with np.errstate(all="ignore"):
+            remainder, squares = moments(np.subtract(column, mean, out=column if centre else None), weights)
         return mean, max(0.0, squares - remainder * remainder / total_weight), size
 
     extent = Extent(*np.array(parallel_map(measured, columns, rows * len(columns))).T)
-    if not np.isfinite(extent.size).all():
-        raise EstimationError("Some values are too large to square.", mend="Rescale them, or look for a coding error.")
+    # Covariances multiply two sums of squares, which must stay within the range of a float.
+    for column, size in zip(columns, extent.size, strict=True):
+        if not size < 1e140 or (size < 1e-140 and column.any()):
+            cause = f"Some values or weights are too {'small' if size < 1 else 'large'} to compute with."
+            raise EstimationError(cause, mend="Rescale them, or look for a coding error.")
     return extent
 
 

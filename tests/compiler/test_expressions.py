@@ -103,3 +103,13 @@ def test_numbers_stored_as_text_are_never_a_factor(panel, assert_refused):
 def test_a_continuous_column_made_categorical_is_refused(assert_refused):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(20_000, 2)), columns=["y", "x"])
     assert_refused("y ~ C(x)", table, "too large", "absorb")
+
+
+def test_users_functions_align_on_the_callers_index(panel, assert_same):
+    table = panel.sample(frac=1, random_state=0)
+    assert_same(emf.fit("y ~ f(x)", table, functions={"f": lambda x: x * table.z}), emf.fit("y ~ x:z", table))
+
+
+def test_an_identifier_is_the_same_as_a_number_or_as_text(panel, assert_same):
+    mixed = panel.firm.astype(object).where(panel.year < 2006, panel.firm.astype(str))
+    assert_same(emf.fit("y ~ x | firm", panel.assign(firm=mixed)), emf.fit("y ~ x | firm", panel))

@@ -46,6 +46,8 @@ def test_by_equals_where_and_survives_a_thin_group(panel, assert_same):
         ("y ~ x, where(year > 3000)", "outside where(year > 3000)"),
         ("y ~ x | firm^year", "singletons"),
         ("y ~ C(industry, ref=a), where(industry != a)", "not in the sample"),
+        ("y ~ x, weights(w*1e-200), robust", "too small"),
+        ("y ~ I(x*1e200)", "too large"),
         ("I(0*y) ~ x", "does not vary"),
         ("year ~ x | year", "once the effects are absorbed"),
         ("y ~ x + z + w, where(firm == 1 and year < 2003)", "cannot identify"),

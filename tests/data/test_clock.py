@@ -89,3 +89,27 @@ def test_newey_west_takes_a_series_without_a_clock_in_row_order(panel, assert_sa
     result = emf.fit("y ~ x, nw(3)", series)
     assert_same(result, emf.fit("y ~ x, nw(3), time(t)", series.assign(t=range(len(series)))))
     assert "in their order" in str(result.notes)
+
+
+def test_a_stray_date_does_not_change_the_clock(panel, assert_same, assert_refused):
+    monthly = panel.assign(year=MONTHS[panel.year - 2000])
+    stray = monthly.iloc[[3]].assign(year=lambda row: row.year - pd.Timedelta(days=17), y=np.nan)
+    for spec in ("fm(y ~ x), nw(3), panel(firm, year)", "y ~ x, dk(3), panel(firm, year)"):
+        assert_same(emf.fit(spec, pd.concat([monthly, stray])), emf.fit(spec, monthly))
+    assert_refused(LAGGED, pd.concat([monthly, stray]), "more than one row in the month")
+
+
+def test_fiscal_years_of_52_or_53_weeks(panel, assert_same):
+    ends = pd.date_range("1999-06-01", periods=12, freq=pd.offsets.FY5253(weekday=5, startingMonth=12))
+    assert ends.year.has_duplicates
+    assert_same(emf.fit(LAGGED, panel.assign(year=ends[panel.year - 2000])), emf.fit(LAGGED, panel))
+
+
+def test_lags_that_reach_no_period_are_refused(panel, assert_refused):
+    day_numbers = panel.assign(year=(panel.year - 1960) * 365)
+    assert_refused("fm(y ~ x), nw(3), panel(firm, year)", day_numbers, "would correct nothing")
+
+
+def test_a_panel_in_doubtful_order_is_questioned(panel, assert_refused):
+    assert "swapped" in str(emf.fit("fm(y ~ x), panel(year, firm)", panel).notes)
+    assert_refused("y ~ lag(x)", panel, "entity and then the time", panel={"firm", "year"})

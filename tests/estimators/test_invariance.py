@@ -41,7 +41,7 @@ def test_row_order_and_id_types(panel_maker, assert_same, spec, seed, retype):
 
 
 @settings(max_examples=40)
-@given(specs, seeds, st.integers(-40, 40), st.sampled_from([0, 1e3, 1e6]))
+@given(specs, seeds, st.integers(-30, 30), st.sampled_from([0, 1e3, 1e6]))
 def test_units_and_origin(panel_maker, spec, seed, exponent, origin):
     table, scale = panel_maker(seed), 10.0**exponent
     result = emf.fit(spec, table.assign(x=(table.x + origin) * scale, w=table.w * scale), panel=PANEL)

@@ -70,6 +70,13 @@ def test_arithmetic_is_never_misread(panel, assert_refused, terms, offer):
         ("y ~ winsor(x, 0.01, buy=year)", "`by`"),
         ("y ~ C(industry, ref='q')", "no level"),
         ("y ~ x | firm*year", "industry^year"),
+        ("y ~ x#z, cluster(firm)", "`a:b`"),
+        ("y ~ i(year, -1)", "i(year, ref=-1)"),
+        ("y ~ i.industry", "C(industry)"),
+        ("y ~ x [aw=w]", "weights(w)"),
+        ("y ~ x, vce(robust)", "`robust`"),
+        ("y ~ x, cluster(~firm)", "cluster(firm)"),
+        ("y ~ (x - z)^2", "I((x - z)^2)"),
         ("y ~ x + y", "also a regressor"),
         ("fmm(y ~ x)", "`fm`"),
         ("fm(y ~ x), cluster(firm)", "does not use"),
@@ -83,7 +90,20 @@ def test_mistakes_are_named_with_their_mend(panel, assert_refused, spec, words):
 
 
 def test_a_name_with_a_sign_is_offered_in_backticks(panel, assert_refused):
-    assert_refused("y ~ I(Mkt-RF)", panel.rename(columns={"x": "Mkt-RF"}), "`Mkt-RF`")
+    for spec in ("y ~ I(Mkt-RF)", "y ~ Mkt-RF"):
+        assert_refused(spec, panel.rename(columns={"x": "Mkt-RF"}), "`Mkt-RF`")
+
+
+def test_listed_fragments_take_names_and_values_as_they_are(panel, assert_same):
+    table = panel.rename(columns={"x": "Mkt-RF"}).replace({"industry": {"a": "New York", "b": "z"}})
+    define = {"terms": ["Mkt-RF", "log(w)"], "kept": ["New York", "z"]}
+    expected = emf.fit("y ~ x + log(w), where(industry in [a, b])", panel)
+    assert_same(emf.fit("y ~ @terms, where(industry in @kept)", table, define=define), expected)
+
+
+def test_a_column_called_intercept_is_not_the_constant(panel):
+    names = emf.fit("y ~ Intercept", panel.rename(columns={"x": "Intercept"})).coef().index
+    assert list(names) == ["Intercept", "`Intercept`"]
 
 
 @pytest.mark.parametrize(

@@ -74,3 +74,10 @@ def test_explain(panel):
     assert "β5·industry[e]" in explained
     assert f"{emf.fit(spec, panel).nobs} of {len(panel)} rows" in explained
     assert "clustered by firm" in explained
+
+
+def test_a_variance_repaired_to_zero_earns_no_stars():
+    checkerboard = {"firm": [0, 0, 1, 1], "year": [0, 1, 0, 1], "y": [6.0, 4.0, 4.0, 6.0]}
+    result = emf.fit("y ~ 1, cluster(firm, year)", checkerboard)
+    assert result.se().isna().all()
+    assert "no standard error" in result.notes[-1]

@@ -7,8 +7,10 @@ import numpy as np
 
 from emfdsl.compiler.functions.registry import Invocation, function
 from emfdsl.compiler.values import Value
+from emfdsl.errors import SpecError
 from emfdsl.language.arguments import as_flag, as_number
 from emfdsl.language.effects import Grouping, read_groupings
+from emfdsl.language.nodes import Number
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Ints, Matrix
 from emfdsl.numerics.ranks import group_quantiles, group_ranks
@@ -18,6 +20,8 @@ Statistics = Callable[[Floats, Ints, int], Matrix]  # values, codes and the numb
 
 @function("winsor(x, p=0.01, by=group)", "x, held between its p and 1 - p quantiles")
 def _winsor(call: Invocation) -> Value:
+    if isinstance(by := call.arguments.get("by"), Number):
+        raise SpecError("`winsor` takes one share, for both tails.", by.span, "Write `winsor(x, 0.01)`.")
     share = as_number(call.arguments["p"], "The share in each tail", 0, 0.5) if "p" in call.arguments else 0.01
     low, high = _by_row(call, functools.partial(group_quantiles, probabilities=np.array([share, 1 - share])))
     values = call.numbers()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def call_users_function(scope: "Scope", node: Call) -> Value:
-    """Columns go in as Series of their own; one value comes back for each row, in one column or several."""
+    """Columns go in as copies, on the table's index; one value comes back for each row, in one column or several."""
     positional = [_argument(scope, each) for each in node.operands if not isinstance(each, Keyword)]
     named = {each.name: _argument(scope, each.value) for each in node.operands if isinstance(each, Keyword)}
     try:
@@ -29,8 +29,13 @@ def call_users_function(scope: "Scope", node: Call) -> Value:
         cause = f"Your function `{node.name}` returned shape {np.shape(returned)} for {rows:,} rows."
         raise DataError(cause, node.span, "It must return one value for each row.")
     frame = pd.DataFrame(returned)
-    if not frame.index.equals(own := pd.RangeIndex(rows)) and frame.index.sort_values().equals(own):
-        frame = frame.sort_index()  # the function sorted its input
+    index = scope.table.index
+    is_positional = isinstance(frame.index, pd.RangeIndex) and frame.index.equals(pd.RangeIndex(rows))
+    if not is_positional and not frame.index.equals(index):
+        if not (index.is_unique and frame.index.is_unique and frame.index.isin(index).all()):
+            cause = f"Your function `{node.name}` returned rows under another index than it was given."
+            raise DataError(cause, node.span, "Keep the index, or return an array in the rows' order.")
+        frame = frame.reindex(index)
     table = as_table(frame.set_axis(range(frame.shape[1]), axis=1).reset_index(drop=True))
     if len(table.names) == 1:
         return table.numbers("0") if table.is_numeric("0") else table.labels("0")
@@ -45,5 +50,5 @@ def _argument(scope: "Scope", node: Node) -> object:
     if not isinstance(node, Name) and (literal := constant(node)) is not None:
         return int(literal) if isinstance(literal, float) and literal.is_integer() else literal
     if isinstance(scope.value(node), Labels | Factor):
-        return scope.labels(node).series()
-    return pd.Series(scope.numbers(node), copy=True)
+        return scope.labels(node).series().set_axis(scope.table.index)
+    return pd.Series(scope.numbers(node), scope.table.index, copy=True)

@@ -97,10 +97,13 @@ def regress_by_period(
 
     identified = ~np.isnan(slopes).any(axis=1)
     if not identified.all():
-        culprits = listed(f"`{kept[j].name}`" for j in np.flatnonzero(np.isnan(slopes).any(axis=0)))
+        unidentified = np.flatnonzero(np.isnan(slopes).any(axis=0))
+        culprits = listed(f"`{kept[j].name}`" for j in unidentified)
         cause = (
             f"in {counted(int((~identified).sum()), 'period')} with too few rows or too little variation for {culprits}"
         )
+        if any(isinstance(part.choice, str) for j in unidentified for part in kept[j].parts):
+            cause += " (a factor absorbed as an effect, `y ~ x | g`, costs no periods)"
         sample = sample.without((cause, np.repeat(~identified, periods.sizes)))
     if INTERCEPT in columns:
         means = raw.extent.mean

@@ -93,6 +93,8 @@ def regress(
     statistics = _statistics(workspace, squares, y.variation, parameters)
     shown = {"r2": "R²" if workspace.has_constant else "Raw R² (no intercept)", "adj_r2": "Adjusted R²"}
     if effects.written:
+        if INTERCEPT in kept:  # slopes alone do not absorb the outcome's origin
+            within = moments(y.values + y.origin * regressors[0].values, weights)[1]
         statistics["within_r2"], shown["within_r2"] = 1 - squares / within, "Within R²"
     shown["sigma"] = "Root MSE"
     names = [column.name for column in kept]
