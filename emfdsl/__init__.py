@@ -10,6 +10,7 @@ from emfdsl.api.fitting import fit
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
 from emfdsl.inference.tests import Test
 from emfdsl.language.spec import Spec, parse
+from emfdsl.report.plots import plot
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
@@ -28,4 +29,5 @@ __all__ = [
     "explain",
     "fit",
     "parse",
+    "plot",
 ]

@@ -1,7 +1,7 @@
 """From a spec and a table to results."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from emfdsl.api.loading import data_named
 from emfdsl.compiler.compile import Compiler
@@ -103,7 +103,7 @@ def _named(results: list[Result]) -> list[Result]:
     for result in results:
         model = label(result.spec.formulas[0].outcome) if outcomes_differ else ", ".join(map(str, result.spec.formulas))
         parts = [result._design.group, model if len(formulas) > 1 or not result._design.group else ""]
-        named.append(replace(result, name=": ".join(filter(None, parts))))
+        named.append(result.named(": ".join(filter(None, parts))))
     return named
 
 

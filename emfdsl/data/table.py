@@ -1,5 +1,6 @@
 """The caller's data behind one interface. Each column is read and converted at most once."""
 
+import copy
 import os
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,8 +17,12 @@ from emfdsl.numerics.jit import Floats
 
 
 class Table:
-    def __init__(self, source: Source, panel: Sequence[str] = ()) -> None:
+    def __init__(self, source: Source, panel: Sequence[str] = (), like: "Table | None" = None) -> None:
+        """`like` is a table with the same rows, whose index this one shares."""
         self.source, self.declared_panel = source, tuple(panel)
+        self._indexed: PandasSource | None = (
+            source if isinstance(source, PandasSource) else like._indexed if like else None
+        )
         # Specs are normalised too, so an accent matches however the keyboard or the file composed it.
         self._spellings = {unicodedata.normalize("NFC", name): name for name in source.names}
         self.names = list(self._spellings)
@@ -28,19 +33,28 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return name in self._spellings
 
+    def __bool__(self) -> bool:
+        return True  # its length may need a file to be read
+
     def __len__(self) -> int:
-        if isinstance(self.source, PandasSource):
-            return len(self.source.index)
+        if self._indexed:
+            return len(self._indexed.index)
         return len(self.column(next(iter(self._columns or self.names))).values) if self.names else 0
 
     @property
     def index(self) -> pd.Index:
-        return self.source.index if isinstance(self.source, PandasSource) else pd.RangeIndex(len(self))
+        return self._indexed.index if self._indexed else pd.RangeIndex(len(self))
 
     @property
     def index_names(self) -> list[str]:
         """The index levels, which can be used as columns."""
-        return self.source.index_names if isinstance(self.source, PandasSource) else []
+        return self._indexed.index_names if self._indexed else []
+
+    def with_panel(self, panel: Sequence[str]) -> "Table":
+        """The same columns, read or not, under another declared panel."""
+        table = copy.copy(self)
+        table.declared_panel = tuple(panel)
+        return table
 
     def load(self, names: Iterable[str]) -> None:
         """Read these columns in one pass. Unknown names are left for their users to report."""

@@ -11,7 +11,9 @@ from emfdsl.estimators.linear.cross_sections import regress_by_period
 from emfdsl.estimators.linear.period_means import PeriodUnits, mean_over_periods
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.language.options import standard
+from emfdsl.results.charts import Chart, Series
 from emfdsl.results.estimate import Estimate
+from emfdsl.results.result import Result
 
 
 def fit(design: Design) -> Estimate:
@@ -51,8 +53,23 @@ def fit(design: Design) -> Estimate:
                 sections.coefficients, panel.periods.levels[sections.periods].rename(panel.time_name), names
             )
         },
+        plots={"periods": _over_time},
         error_prefix="Fama-MacBeth",
     )
+
+
+def _over_time(result: Result) -> list[Chart]:
+    """Each slope by period, with its mean and the mean's interval."""
+    periods, tidy = result.periods(), result.tidy()
+    charts = []
+    for name in ([name for name in periods if name != "Intercept"] or list(periods))[:12]:
+        mean, lower, upper = (np.full(len(periods), tidy.loc[name, part]) for part in ("estimate", "lower", "upper"))
+        series = [
+            Series("line", periods.index, periods[name]),
+            Series("dashes", periods.index, mean, lower, upper, colour=1),
+        ]
+        charts.append(Chart(name, "", "Slope", series, y_rules=[0]))
+    return charts
 
 
 register(

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import unicodedata
 from pathlib import Path
 
@@ -68,6 +69,17 @@ def parse_expression(text: str) -> Node:
     if others:
         raise SpecError("Only one expression can stand here.", others[0].span)
     return first
+
+
+def split_items(text: str) -> list[str]:
+    """`text` cut at the commas outside brackets and quotes. The pieces need not parse."""
+    items, start, depth = [], 0, 0
+    for mark in re.finditer(r""""[^"]*"|'[^']*'|`[^`]*`|[][(),]""", text):
+        depth += (mark[0] in "([") - (mark[0] in ")]")
+        if mark[0] == "," and not depth:
+            items.append(text[start : mark.start()])
+            start = mark.end()
+    return [item.strip() for item in (*items, text[start:]) if item.strip()]
 
 
 def _span(text: str, first: _Tree | lark.Token, last: _Tree | lark.Token) -> Span:

@@ -1,13 +1,18 @@
 """What an estimator returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import pandas as pd
 
 from emfdsl.compiler.sample import Sample
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.numerics.jit import Array
+from emfdsl.results.charts import Chart
+
+if TYPE_CHECKING:
+    from emfdsl.results.result import Result
 
 
 class RowFit(Protocol):
@@ -33,4 +38,6 @@ class Estimate:
     effects: dict[str, int] = field(default_factory=dict)  # each absorbed effect's number of groups
     rows: RowFit | None = None
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by the method of Result that gives them
+    # Its own plots by kind, the one that suits it first.
+    plots: dict[str, Callable[["Result"], list[Chart]]] = field(default_factory=dict)
     error_prefix: str = ""  # what the errors are errors of, where they are not a regression's

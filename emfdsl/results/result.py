@@ -2,8 +2,9 @@
 
 import functools
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,19 @@ from emfdsl.compiler.design import Design
 from emfdsl.errors import EmfError, SpecError
 from emfdsl.inference.covariance import Covariance, covariance
 from emfdsl.inference.tests import Test, critical_value, two_sided_pvalues, wald
+from emfdsl.language.nodes import label
 from emfdsl.language.options import OptionRule, read_options
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Spec, as_option
 from emfdsl.numerics.jit import Array
+from emfdsl.results import pictures
+from emfdsl.results.about import About, Statistic
+from emfdsl.results.charts import Chart
 from emfdsl.results.estimate import Estimate, RowFit
+from emfdsl.results.summary import summarise
+
+if TYPE_CHECKING:
+    from emfdsl.report.drawing import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,10 +44,12 @@ class Result:
 
     @property
     def spec(self) -> Spec:
+        """The spec of this one model."""
         return self._design.spec
 
     @property
     def nobs(self) -> int:
+        """The number of observations."""
         return len(self._estimate.sample)
 
     @property
@@ -49,6 +60,32 @@ class Result:
         inferred = [f"The panel was inferred from the data: {panel}."] if panel else []
         read = design.scope.notes_on(design.nodes)
         return [*estimate.sample.notes(), *estimate.notes, *self._covariance.notes, *inferred, *read]
+
+    @property
+    def about(self) -> About:
+        """What summaries and tables say of the model beside its coefficients."""
+        design, estimate, found = self._design, self._estimate, self._covariance
+        prefix = estimate.error_prefix
+        return About(
+            title=estimate.title,
+            outcome=", ".join(label(equation.outcome) for equation in design.equations),
+            group=design.group and f"{design.settings.by} = {design.group}",
+            panel=design.panel_text(),
+            weights=label(design.settings.weights) if design.settings.weights else "",
+            effects=dict(estimate.effects),
+            errors=", ".join(
+                filter(None, [prefix, "" if prefix and found.description == "iid" else found.description])
+            ),
+            clusters=dict(found.clusters),
+            df=found.df,
+            level=design.settings.level,
+            ledger=estimate.sample.ledger,
+            statistics=tuple(Statistic(name, text, estimate.statistics[name]) for name, text in estimate.shown.items()),
+        )
+
+    def named(self, name: str) -> "Result":
+        """The same result under the name that tables and plots show."""
+        return replace(self, name=name)
 
     def coef(self) -> pd.Series:
         """The coefficients."""
@@ -124,10 +161,25 @@ class Result:
         settings = read_options(spec.options, self._rules, spec.estimator or "ols")
         return Result.of(replace(self._design, spec=spec, settings=settings), self._estimate, self._rules, self.name)
 
+    @property
+    def plot_kinds(self) -> list[str]:
+        """The plots of this model, the default first."""
+        return list(self._plots)
+
+    def plot(
+        self, kind: str | None = None, labels: Mapping[str, str] | None = None, title: str | None = None
+    ) -> "Figure":
+        """The picture that suits the model, or another of `plot_kinds`, as a matplotlib figure."""
+        from emfdsl.report.plots import plot
+
+        return plot(self, kind=kind, labels=labels, title=title)
+
+    def charts(self, kind: str) -> list[Chart]:
+        """What a plot shows, as plain values."""
+        return self._plots[kind](self)
+
     def summary(self) -> str:
         """The printed result."""
-        from emfdsl.results.summary import summarise
-
         return summarise(self).text()
 
     def to_dict(self) -> dict[str, Any]:
@@ -140,7 +192,7 @@ class Result:
             "nobs": self.nobs,
             **{column: _plain(values) for column, values in tidy.items()},
             "level": self._design.settings.level,
-            "errors": self._error_description,
+            "errors": self.about.errors,
             "effects": dict(self._estimate.effects),
             "glance": _plain(self.glance()),
             "notes": self.notes,
@@ -150,8 +202,6 @@ class Result:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        from emfdsl.results.summary import summarise
-
         return summarise(self).html()
 
     @property
@@ -163,17 +213,17 @@ class Result:
         with np.errstate(all="ignore"):  # a perfect fit has no error
             return self._estimate.coefficients / self._errors
 
-    @property
-    def _error_description(self) -> str:
-        prefix, description = self._estimate.error_prefix, self._covariance.description
-        return ", ".join(filter(None, [prefix, "" if prefix and description == "iid" else description]))
-
     @functools.cached_property
     def _joint_test(self) -> Test | None:
         if not (slopes := [j for j, name in enumerate(self._estimate.names) if name != "Intercept"]):
             return None
         matrix = self._covariance.matrix[np.ix_(slopes, slopes)]
         return wald("All slopes are zero", self._estimate.coefficients[slopes], matrix, self._covariance.df)
+
+    @property
+    def _plots(self) -> dict[str, Callable[["Result"], list[Chart]]]:
+        of_rows = {"residuals": pictures.residuals} if self._estimate.rows else {}
+        return {**self._estimate.plots, "coefficients": pictures.coefficients, **of_rows}
 
     def _by_name(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values, self._estimate.names, name=name, copy=True)

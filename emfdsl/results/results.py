@@ -1,13 +1,16 @@
 """Several results from one call."""
 
 import html
-from collections.abc import Iterable, Sequence
-from typing import Any, overload
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
 
 import pandas as pd
 
 from emfdsl.errors import EmfError, suggestion
 from emfdsl.results.result import Result
+
+if TYPE_CHECKING:
+    from emfdsl.report.drawing import Figure
 
 _MOST_PRINTED = 12
 
@@ -25,6 +28,7 @@ class Results(Sequence[Result]):
 
     @property
     def names(self) -> list[str]:
+        """The models' names."""
         return [result.name for result in self]
 
     @property
@@ -73,7 +77,16 @@ class Results(Sequence[Result]):
         """Every model under other standard errors."""
         return Results((result.with_errors(errors) for result in self), self._notes)
 
+    def plot(
+        self, kind: str | None = None, labels: Mapping[str, str] | None = None, title: str | None = None
+    ) -> "Figure":
+        """The models in one figure; by default their coefficients."""
+        from emfdsl.report.plots import plot
+
+        return plot(self, kind=kind, labels=labels, title=title)
+
     def to_dict(self) -> dict[str, Any]:
+        """The results as plain JSON values."""
         return {"models": [result.to_dict() for result in self], "notes": self.notes}
 
     def summary(self) -> str:

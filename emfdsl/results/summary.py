@@ -64,17 +64,17 @@ def fact_lines(facts: dict[str, str]) -> list[str]:
 
 
 def summarise(result: "Result") -> Summary:
-    design, estimate, df = result._design, result._estimate, result._covariance.df
-    offered = result.nobs + sum(rows for _, rows in estimate.sample.ledger)
-    letter = "z" if math.isinf(df) else "t"
+    about = result.about
+    offered = result.nobs + sum(rows for _, rows in about.ledger)
+    letter = "z" if math.isinf(about.df) else "t"
     facts = {
-        "Group": design.group and f"{design.settings.by} = {design.group}",
+        "Group": about.group,
         "Observations": f"{result.nobs:,}" + f" of {offered:,}" * (offered > result.nobs),
-        "Panel" if len(design.scope.panel_keys) == 2 else "Time": design.panel_text(),
-        "Absorbed effects": listed((f"{name} ({count:,})" for name, count in estimate.effects.items()), most=20),
-        "Standard errors": result._error_description + f"; t({df:.0f})" * (letter == "t"),
+        "Panel": about.panel,
+        "Absorbed effects": listed((f"{name} ({count:,})" for name, count in about.effects.items()), most=20),
+        "Standard errors": about.errors + f"; t({about.df:.0f})" * (letter == "t"),
     }
-    tidy, percent = result.tidy(), f"{100 * design.settings.level:g}%"
+    tidy, percent = result.tidy(), f"{100 * about.level:g}%"
     columns = [
         ["", *tidy.index],
         ["Estimate", *on_decimal_point(map(significant, tidy["estimate"]))],
@@ -85,8 +85,8 @@ def summarise(result: "Result") -> Summary:
         ["interval]", *on_decimal_point(map(significant, tidy["upper"]))],
         ["", *map(stars, tidy["pvalue"])],
     ]
-    shown = [f"{label} {statistic(name, estimate.statistics[name])}" for name, label in estimate.shown.items()]
+    shown = [f"{label} {statistic(name, value)}" for name, label, value in about.statistics]
     joint = result._joint_test
     statistics = ["   ".join(shown), *([repr(joint)] if joint and math.isfinite(joint.statistic) else [])]
-    heading = f"{estimate.title}: {result.spec}"
+    heading = f"{about.title}: {result.spec}"
     return Summary(heading, {name: value for name, value in facts.items() if value}, columns, statistics, result.notes)

@@ -1,0 +1,47 @@
+"""Columns made from others, in the spec's own expression language."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from emfdsl.compiler.scope import Functions, Scope
+from emfdsl.compiler.values import Factor
+from emfdsl.data.labels import Labels
+from emfdsl.data.source import Column
+from emfdsl.data.table import Table
+from emfdsl.language.fragments import Definitions, expand
+from emfdsl.language.nodes import List, Name, Node
+from emfdsl.language.parser import parse_expression
+from emfdsl.language.spec import bars_as_or
+
+
+def with_column(
+    table: Table, name: str, expression: str, define: Definitions | None = None, functions: Functions | None = None
+) -> Table:
+    """A table with one column added or replaced. It is computed on all rows, when it is first read."""
+    items = expand([parse_expression(expression)], define or {})
+    node = bars_as_or(items[0] if len(items) == 1 else List(items))
+    return Table(_Derived(table, name, node, functions or {}), table.declared_panel, like=table)
+
+
+class _Derived:
+    def __init__(self, table: Table, name: str, node: Node, functions: Functions) -> None:
+        self._table, self._name, self._node, self._functions = table, name, node, functions
+        self.names = list(dict.fromkeys([*table.names, name]))
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        inputs = [part.name for part in self._node.walk() if isinstance(part, Name)] * (self._name in names)
+        self._table.load([*(name for name in names if name != self._name), *inputs])
+        return {name: self._computed() if name == self._name else self._table.column(name) for name in names}
+
+    def _computed(self) -> Column:
+        scope, node = Scope(self._table, functions=self._functions), self._node
+        if isinstance(node, Name):  # a copy keeps its labels, and every digit of an identifier
+            return self._table.column(scope.existing(node))
+        if isinstance(scope.value(node), str | Labels | Factor):
+            labels = scope.labels(node)
+            categories = pd.Categorical.from_codes(labels.codes.values, labels.levels, labels.ordered)
+            values = labels.series() if labels.holds_dates else pd.Series(categories)
+        else:
+            values = pd.Series(scope.numbers(node), copy=False)
+        return Column(values, tuple(scope.notes_on(node.walk())))

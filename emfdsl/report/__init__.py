@@ -1,0 +1,1 @@
+"""Tables, plots and reports. They read results, and nothing else."""

@@ -1,0 +1,187 @@
+"""Drawing charts with matplotlib, in the house style. No global setting is changed."""
+
+import io
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from emfdsl.errors import EmfError, listed
+from emfdsl.report.saving import write_atomically
+from emfdsl.results.charts import Chart, Series
+
+FORMATS = ("png", "pdf", "svg", "eps", "jpg")
+_PALETTE = (
+    "#0b5394",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#222222",
+)  # told apart by the colour-blind
+_MARKERS = "osD^vPX"  # and in print
+_GREY = "#777777"
+_STYLE: Any = {
+    "font.size": 9.5,
+    "text.parse_math": False,  # a label with dollar signs stays text
+    "text.usetex": False,
+    "axes.titlesize": 10.5,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": _GREY,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "xtick.color": _GREY,
+    "ytick.color": _GREY,
+    "xtick.labelcolor": "#222222",
+    "ytick.labelcolor": "#222222",
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "date.converter": "concise",
+    "savefig.dpi": 200,
+}
+
+
+class Figure(matplotlib.figure.Figure):
+    """A matplotlib figure that pyplot does not hold on to. It shows itself in a notebook."""
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write it in the format that the file's ending names."""
+        if (ending := Path(path).suffix.lower().lstrip(".")) not in FORMATS:
+            raise EmfError(
+                f"A figure cannot be saved as {Path(path).name}.", mend=f"The endings are {listed(FORMATS)}."
+            )
+        return write_atomically(path, self.as_bytes(ending))
+
+    def as_bytes(self, file_format: str, dpi: int = 200) -> bytes:
+        buffer = io.BytesIO()
+        with mpl.rc_context(_STYLE):
+            self.savefig(buffer, format=file_format, dpi=dpi)
+        return buffer.getvalue()
+
+    def show(self, warn: bool = True) -> None:
+        """Open it in a window."""
+        from matplotlib import pyplot
+
+        manager = pyplot.figure(figsize=tuple(self.get_size_inches())).canvas.manager
+        assert manager
+        manager.canvas.figure = self
+        self.set_canvas(manager.canvas)
+        pyplot.show()
+
+    def _repr_png_(self) -> bytes:
+        return self.as_bytes("png", dpi=110)
+
+
+def draw(charts: Sequence[Chart]) -> Figure:
+    columns = 1 if len(charts) == 1 else 2 if len(charts) in (2, 4) else 3
+    rows = math.ceil(len(charts) / columns)
+    height = 4.0 if columns == 1 else 3.4 if rows == 1 else 2.8
+    if charts[0].sideways:
+        height = min(
+            30, 1.2 + 0.15 * len(charts[0].series) + len(_names(charts[0])) * (0.22 + 0.1 * len(charts[0].series))
+        )
+    with mpl.rc_context(_STYLE):
+        figure = Figure(figsize=(6.5 if columns == 1 else 4.2 * columns, height * rows), layout="constrained")
+        for place, chart in enumerate(charts, 1):
+            _draw_chart(figure.add_subplot(rows, columns, place), chart)
+    return figure
+
+
+def _names(chart: Chart) -> list[str]:
+    """The chart's x values, if they are names."""
+    return list(
+        dict.fromkeys(x for series in chart.series for x in np.asarray(series.x).tolist()[:500] if isinstance(x, str))
+    )
+
+
+def _draw_chart(axes: Axes, chart: Chart) -> None:
+    names = _names(chart)
+    colours = list(
+        dict.fromkeys(series.colour for series in chart.series if series.mark == "dots" and series.lower is not None)
+    )
+    for series in chart.series:
+        x = pd.Index(np.asarray(series.x))
+        positions = (
+            pd.Index(names).get_indexer(x)
+            if names
+            else np.asarray(x.to_timestamp() if isinstance(x, pd.PeriodIndex) else x)
+        )
+        if len(colours) > 1 and series.colour in colours and positions.dtype.kind in "if":  # whiskers side by side
+            positions = positions + (colours.index(series.colour) - (len(colours) - 1) / 2) * min(
+                0.18, 0.7 / len(colours)
+            )
+        _draw_series(axes, series, positions, chart.sideways)
+    along, across = (axes.yaxis, axes.xaxis) if chart.sideways else (axes.xaxis, axes.yaxis)
+    rule = {"color": _GREY, "linewidth": 0.8, "zorder": 1}
+    for value in chart.y_rules:
+        (axes.axvline if chart.sideways else axes.axhline)(value, **rule)  # type: ignore[arg-type]
+    for value in chart.x_rules:
+        axes.axvline(value, linestyle=":", **rule)  # type: ignore[arg-type]
+    if names:
+        is_crowded = not chart.sideways and sum(map(len, names)) > 50
+        along.set_ticks(
+            range(len(names)), names, rotation=45 * is_crowded, ha="right" if is_crowded or chart.sideways else "center"
+        )
+        (axes.set_ylim if chart.sideways else axes.set_xlim)(*sorted([-0.6, len(names) - 0.4], reverse=chart.sideways))
+    elif all(np.asarray(series.x).dtype.kind == "i" for series in chart.series):
+        along.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    along.set_label_text(chart.x_label)
+    across.set_label_text(chart.y_label)
+    across.grid(True)
+    axes.set_title(chart.title)
+    # Handles are given outright, as matplotlib would hide a label that starts with an underscore.
+    if handles := [artist for artist in axes.get_children() if artist.get_gid() == "legend"]:
+        labels = [str(artist.get_label()) for artist in handles]
+        if chart.sideways:  # inside, its markers would read as estimates
+            columns = max(1, min(len(labels), 70 // (max(map(len, labels)) + 6)))
+            axes.figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+        else:
+            axes.legend(handles, labels)
+
+
+def _draw_series(axes: Axes, series: Series, x: np.ndarray, sideways: bool) -> None:
+    colour = _GREY if series.colour < 0 else _PALETTE[series.colour % len(_PALETTE)]
+    y = np.asarray(series.y, float)
+    looks: dict[str, dict[str, Any]] = {
+        "line": {"linewidth": 1.6 if len(y) < 150 or not np.ptp(np.sign(np.diff(y))) else 1.0},
+        "dashes": {"linewidth": 1.2, "linestyle": "--"},
+        "dots": {"linestyle": "", "marker": _MARKERS[max(0, series.colour) % len(_MARKERS)], "markersize": 4.5},
+        "cloud": {"linestyle": "", "marker": "o", "markersize": 3, "markeredgewidth": 0, "rasterized": len(y) > 1000},
+    }
+    looks["cloud"]["alpha"] = float(np.clip(12 / math.sqrt(max(1, len(y))), 0.25, 0.7))
+    artist: Any
+    if series.mark == "bars":
+        width = 0.7 if x.dtype.kind == "i" or len(x) < 2 else 0.92 * np.diff(x).min()
+        artist = axes.bar(x, y, width, color=colour, alpha=0.55, linewidth=0)[0]
+    elif series.mark == "stems":
+        artist = axes.vlines(x, 0, y, color=colour, linewidth=1.8)
+    else:
+        (artist,) = axes.plot(
+            *((y, x) if sideways else (x, y)), color=colour, zorder=3 - (series.mark == "cloud"), **looks[series.mark]
+        )
+    if series.lower is not None and series.upper is not None:
+        lower, upper = np.asarray(series.lower, float), np.asarray(series.upper, float)
+        if series.mark in ("line", "dashes"):
+            band = axes.fill_between(x, lower, upper, color=colour, alpha=0.16, linewidth=0)
+            artist = band if np.isnan(y).all() else artist
+        else:
+            whiskers = (axes.hlines if sideways else axes.vlines)(x, lower, upper, color=colour, linewidth=1.3)
+            if np.isnan(y).all():  # an outer interval, beneath another series' own
+                whiskers.set(linewidth=5, alpha=0.2)
+                artist = whiskers
+    if series.label:
+        artist.set(gid="legend", label=series.label)
+    for text, *point in zip(series.texts, x, y, strict=False):
+        axes.annotate(text, (point[0], point[1]), (4, 3), textcoords="offset points", fontsize=7, color=_GREY)

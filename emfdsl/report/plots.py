@@ -1,0 +1,58 @@
+"""Plots of one model or several."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from emfdsl.errors import EmfError, suggestion
+from emfdsl.results import pictures
+from emfdsl.results.charts import Chart
+from emfdsl.results.result import Result
+
+if TYPE_CHECKING:
+    from emfdsl.report.drawing import Figure
+
+
+def plot(
+    *models: Result | Iterable[Result],
+    kind: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    title: str | None = None,
+) -> "Figure":
+    """Plot one model, or several together. `kind` is one of `result.plot_kinds`; `labels` renames terms."""
+    from emfdsl.report.drawing import draw  # matplotlib is slow to import
+
+    results = [result for each in models for result in ([each] if isinstance(each, Result) else each)]
+    if not results or not all(isinstance(result, Result) for result in results):
+        raise EmfError("A plot needs one or more results.", mend="Write plot(first, second).")
+    kinds = [each for each in results[0].plot_kinds if all(each in result.plot_kinds for result in results)]
+    if kind is None:
+        kind = kinds[0] if len(results) == 1 or kinds[0] == "event" else "coefficients"
+    if kind not in kinds:
+        raise EmfError(f"There is no plot `{kind}` of this.", mend=suggestion(kind, kinds, "plots"))
+    if kind == "coefficients":
+        charts = pictures.coefficients(*results, labels=labels)
+    else:
+        charts = results[0].charts(kind) if len(results) == 1 else _overlaid(results, kind)
+    charts = [_relabelled(chart, labels or {}) for chart in charts]
+    figure = draw([replace(charts[0], title=title)] if title is not None and len(charts) == 1 else charts)
+    if title and len(charts) > 1:
+        figure.suptitle(title, parse_math=False, fontweight="bold")
+    return figure
+
+
+def _relabelled(chart: Chart, labels: Mapping[str, str]) -> Chart:
+    title, x_label, y_label = (labels.get(text, text) for text in (chart.title, chart.x_label, chart.y_label))
+    return replace(chart, title=title, x_label=x_label, y_label=y_label)
+
+
+def _overlaid(results: list[Result], kind: str) -> list[Chart]:
+    """Charts of one title become one, with a colour for each model."""
+    merged: dict[str, Chart] = {}
+    for number, result in enumerate(results):
+        for chart in result.charts(kind):
+            first, *rest = (replace(series, colour=number, label="") for series in chart.series)
+            earlier = merged[chart.title].series if chart.title in merged else ()
+            label = result.name or f"({number + 1}) {result.about.title}"
+            merged[chart.title] = replace(chart, series=[*earlier, replace(first, label=label), *rest])
+    return list(merged.values())

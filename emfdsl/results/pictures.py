@@ -1,0 +1,75 @@
+"""The plots that suit any model."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from emfdsl.results.charts import Chart, Series
+
+if TYPE_CHECKING:
+    from emfdsl.results.result import Result
+
+_MOST_POINTS = 5000
+
+
+def coefficients(*results: "Result", labels: Mapping[str, str] | None = None) -> list[Chart]:
+    """Estimates with their intervals. The intercept is left out, as its scale would hide the rest."""
+    series = []
+    for number, result in enumerate(results):
+        tidy = result.tidy()
+        tidy = tidy.drop("Intercept", errors="ignore") if len(tidy) > 1 else tidy
+        names = [(labels or {}).get(name, name) for name in tidy.index]
+        label = (result.name or f"({number + 1})") * (len(results) > 1)
+        series.append(Series("dots", names, tidy["estimate"], tidy["lower"], tidy["upper"], label, number))
+    outcomes = dict.fromkeys(result.about.outcome for result in results)
+    levels = " or ".join(dict.fromkeys(f"{100 * result.about.level:g}%" for result in results))
+    title = ", ".join((labels or {}).get(outcome, outcome) for outcome in outcomes)
+    return [Chart(title, "", f"Estimate and {levels} interval", series, y_rules=[0], sideways=True)]
+
+
+def residuals(result: "Result") -> list[Chart]:
+    """Against the fit, against the normal distribution, in size against the fit, and as a histogram."""
+    from scipy.special import ndtri
+
+    fitted, errors = result.fitted().to_numpy(), result.resid().to_numpy()
+    standardised = errors / (errors.std() or 1)
+    ranks = np.unique(np.concatenate([spread_over(len(errors)), np.arange(-20, 20) % len(errors)]))  # with both tails
+    normal = ndtri((ranks + 0.5) / len(errors))
+    counts, edges = np.histogram(errors, bins=min(60, max(8, int(len(errors) ** 0.5))))
+    return [
+        Chart("Residuals against the fit", "Fitted value", "Residual", cloud(fitted, errors), y_rules=[0]),
+        Chart(
+            "Normal quantiles",
+            "Normal quantile",
+            "Standardised residual",
+            [
+                Series("dashes", normal[[0, -1]], normal[[0, -1]], colour=-1),
+                Series("cloud", normal, np.sort(standardised)[ranks]),
+            ],
+        ),
+        Chart(
+            "Spread against the fit",
+            "Fitted value",
+            "√|standardised residual|",
+            cloud(fitted, abs(standardised) ** 0.5),
+        ),
+        Chart("Distribution", "Residual", "Rows", [Series("bars", (edges[1:] + edges[:-1]) / 2, counts)]),
+    ]
+
+
+def spread_over(count: int, most: int = _MOST_POINTS) -> np.ndarray:
+    """Up to `most` positions among `count`, evenly spaced."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def cloud(x: np.ndarray, y: np.ndarray, trend: bool = True) -> Sequence[Series]:
+    """A scatter thinned to what the eye can see, extremes kept, with the means of all rows in bins of x."""
+    shown = np.unique(np.concatenate([spread_over(len(x)), [x.argmin(), x.argmax(), y.argmin(), y.argmax()]]))
+    if not trend or len(x) < 40:
+        return [Series("cloud", x[shown], y[shown])]
+    edges = np.unique(np.quantile(x[shown], np.linspace(0, 1, min(20, len(x) // 20) + 1)[1:-1]))
+    bins = np.searchsorted(edges, x)
+    counts = np.bincount(bins)
+    mean_x, mean_y = (np.bincount(bins, values)[counts > 0] / counts[counts > 0] for values in (x, y))
+    return [Series("cloud", x[shown], y[shown]), Series("line", mean_x, mean_y, colour=1)]
