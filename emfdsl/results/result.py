@@ -87,6 +87,10 @@ class Result:
         """The same result under the name that tables and plots show."""
         return replace(self, name=name)
 
+    def noting(self, *notes: str) -> "Result":
+        """The same result with more notes."""
+        return replace(self, _estimate=replace(self._estimate, notes=[*self._estimate.notes, *notes]))
+
     def coef(self) -> pd.Series:
         """The coefficients."""
         return self._by_name(self._estimate.coefficients, "estimate")
