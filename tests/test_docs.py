@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,12 @@ def test_example(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("study", sorted(ROOT.glob("examples/*.*ml")), ids=lambda study: study.name)
+def test_example_study(study, tmp_path):
+    assert main(["run", shutil.copy(study, tmp_path)]) == 0
+    assert list(tmp_path.glob("out/*.html"))
 
 
 def test_the_language_page_names_everything():

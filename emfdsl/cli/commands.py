@@ -17,8 +17,10 @@ USERS_MISTAKE, INTERRUPTED = 2, 130
 _FORMATS: dict[str, Callable[[Result | Results], str]] = {
     "text": lambda fitted: fitted.summary(),
     "json": lambda fitted: json.dumps(fitted.to_dict(), indent=2),
-    "csv": lambda fitted: fitted.tidy().to_csv(index_label=None if isinstance(fitted, Results) else "term").rstrip(),
-    "html": lambda fitted: fitted._repr_html_(),
+    "csv": lambda fitted: fitted.tidy().to_csv(index_label=None if isinstance(fitted, Results) else "term"),
+    "md": lambda fitted: emfdsl.table(fitted).render("md"),
+    "tex": lambda fitted: emfdsl.table(fitted).render("tex"),
+    "html": lambda fitted: emfdsl.table(fitted).render("html"),
 }
 
 
@@ -51,13 +53,17 @@ def _parser() -> argparse.ArgumentParser:
         return subparser
 
     fit, explain = command("fit", _fit), command("explain", _explain)
+    for subparser in (command("run", _run), command("check", _check)):
+        subparser.add_argument("study", help="a .toml or .yaml file")
+    repl = command("repl", _repl)
     for subparser in (fit, explain):
         subparser.add_argument("spec", help='such as "y ~ x | firm, cluster(firm)"')
-        subparser.add_argument("data", nargs="?", help=f"a file, or an example: {', '.join(emfdsl.datasets.NAMES)}")
-        subparser.add_argument("--panel", metavar="ENTITY,TIME", help="the panel, or a lone series' time")
         subparser.add_argument(
             "--define", type=_definition, action="append", default=[], metavar="NAME=TEXT", help="a fragment, for @NAME"
         )
+    for subparser in (fit, explain, repl):
+        subparser.add_argument("data", nargs="?", help=f"a file, or an example: {', '.join(emfdsl.datasets.NAMES)}")
+        subparser.add_argument("--panel", metavar="ENTITY,TIME", help="the panel, or a lone series' time")
     fit.add_argument("--format", choices=_FORMATS, default="text")
     return parser
 
@@ -72,8 +78,8 @@ def _definition(text: str) -> tuple[str, str]:
 def _fit(options: argparse.Namespace) -> None:
     """Fit a spec and print its result."""
     fitted = emfdsl.fit(options.spec, options.data, panel=options.panel, define=dict(options.define))
-    print(_FORMATS[options.format](fitted))
-    if options.format not in ("text", "json", "html"):  # these carry their notes
+    print(_FORMATS[options.format](fitted).rstrip())
+    if options.format not in ("text", "json"):  # these carry their notes
         each = [*fitted, fitted] if isinstance(fitted, Results) else [fitted]
         for note in dict.fromkeys(note for holder in each for note in holder.notes):
             print(f"Note: {note}", file=sys.stderr)
@@ -82,3 +88,35 @@ def _fit(options: argparse.Namespace) -> None:
 def _explain(options: argparse.Namespace) -> None:
     """Say what a spec means, without fitting it."""
     print(emfdsl.explain(options.spec, options.data, panel=options.panel, define=dict(options.define)))
+
+
+def _run(options: argparse.Namespace) -> None:
+    """Fit a config file's models and write its outputs."""
+    from emfdsl.study import StudyError, run
+
+    failure = None
+    try:
+        results = run(options.study)
+    except StudyError as error:
+        results, failure = error.results, error
+    if printed := results.printed():
+        print(printed)
+    for path in results.written:
+        print(f"Wrote {path}", file=sys.stderr)
+    if failure:
+        raise failure
+
+
+def _check(options: argparse.Namespace) -> None:
+    """List every error in a config file, fitting nothing."""
+    from emfdsl.study import check
+
+    check(options.study)
+    print(f"{options.study} has no errors.", file=sys.stderr)
+
+
+def _repl(options: argparse.Namespace) -> int:
+    """Start the interactive shell, or run the lines that are piped to it."""
+    from emfdsl.cli.shell import run_shell
+
+    return run_shell(options.data, options.panel)

@@ -22,5 +22,6 @@ class About:
     clusters: dict[str, int]
     df: float  # of the t tests; infinite for z
     level: float
+    rows: int  # of the table that were used
     ledger: tuple[tuple[str, int], ...]  # each cause of lost rows, and how many
     statistics: tuple[Statistic, ...]  # those worth printing for this kind of model

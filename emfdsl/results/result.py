@@ -79,6 +79,7 @@ class Result:
             clusters=dict(found.clusters),
             df=found.df,
             level=design.settings.level,
+            rows=len(estimate.sample),
             ledger=estimate.sample.ledger,
             statistics=tuple(Statistic(name, text, estimate.statistics[name]) for name, text in estimate.shown.items()),
         )

@@ -1,0 +1,48 @@
+import matplotlib as mpl
+import numpy as np
+import pytest
+
+import emfdsl as emf
+
+
+def test_coefficients_of_several_models(panel):
+    models = emf.fit("y ~ csw(x, z), level(0.9)", panel)
+    (axes,) = models.plot(labels={"x": "Cost in $ or $k"}).axes
+    assert [tick.get_text() for tick in axes.get_yticklabels()] == ["Cost in $ or $k", "z"]
+    assert not axes.get_yticklabels()[0].get_parse_math()
+    np.testing.assert_allclose(axes.lines[1].get_xdata(), models[1].coef()[1:])
+    whiskers = np.array(axes.collections[1].get_segments())[:, :, 0]
+    np.testing.assert_allclose(whiskers, models[1].confint()[1:])
+    assert "90%" in axes.get_xlabel()
+
+
+def test_fama_macbeth_shows_its_slopes_over_time(panel):
+    result = emf.fit("fm(y ~ x + z)", panel)
+    for axes, name in zip(result.plot().axes, ["x", "z"], strict=True):
+        np.testing.assert_allclose(axes.lines[0].get_xydata(), result.periods()[[name]].reset_index())
+
+
+def test_residuals_are_thinned_but_keep_their_extremes():
+    result = emf.fit("ret ~ mkt", "stocks")
+    shown = result.plot("residuals").axes[0].lines[0].get_ydata()
+    assert len(shown) < result.nobs / 5
+    assert (shown.min(), shown.max()) == (result.resid().min(), result.resid().max())
+
+
+@pytest.mark.parametrize(("ending", "start"), [("png", b"\x89PNG"), ("pdf", b"%PDF"), ("svg", b"<?xml")])
+def test_saving_leaves_matplotlibs_settings_alone(panel, tmp_path, ending, start):
+    before = mpl.rcParams["font.size"], mpl.rcParams["axes.spines.top"]
+    assert emf.fit("y ~ x + z", panel).plot().save(tmp_path / "new" / f"plot.{ending}").read_bytes().startswith(start)
+    assert (mpl.rcParams["font.size"], mpl.rcParams["axes.spines.top"]) == before
+
+
+def test_mistakes(panel, tmp_path):
+    result = emf.fit("y ~ x", panel)
+    with pytest.raises(emf.EmfError, match="`residuals`"):
+        result.plot("residual")
+    with pytest.raises(emf.EmfError, match="png"):
+        result.plot().save(tmp_path / "plot.docx")
+    (tmp_path / "taken.png").mkdir()
+    with pytest.raises(emf.EmfError, match="cannot be written"):
+        result.plot().save(tmp_path / "taken.png")
+    assert [path.name for path in tmp_path.iterdir()] == ["taken.png"]
