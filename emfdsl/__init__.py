@@ -13,6 +13,7 @@ from emfdsl.language.spec import Spec, parse
 from emfdsl.report.plots import plot
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
+from emfdsl.study import StudyError, run
 
 __version__ = "0.1.0"
 
@@ -24,10 +25,12 @@ __all__ = [
     "Results",
     "Spec",
     "SpecError",
+    "StudyError",
     "Test",
     "datasets",
     "explain",
     "fit",
     "parse",
     "plot",
+    "run",
 ]

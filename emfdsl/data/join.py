@@ -1,0 +1,211 @@
+"""Two tables joined on named keys. Like any source, the join reads only the columns asked for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.data.clock import as_dates
+from emfdsl.data.labels import Labels, level_text
+from emfdsl.data.source import Column
+from emfdsl.data.table import Table
+from emfdsl.errors import DataError, counted, listed, suggestion
+from emfdsl.language.nodes import Name
+from emfdsl.numerics.jit import Array
+
+_DAYS_THAT_END_A_MONTH = 5  # a weekend and a holiday can come after the last trading day
+
+
+@dataclass(frozen=True)
+class Side:
+    table: Table
+    file: str  # as messages name it
+    prefix: str  # of its columns whose names clash
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """For each joined row, its row on either side."""
+
+    left: Array | None  # None where they are the left's own, in order
+    right: Array  # -1 where there is no match
+    notes: tuple[str, ...]
+
+
+class Join:
+    """A left join, or with `only_matched` an inner one. `on` maps the left's keys to the right's.
+
+    A name that both sides have is refused; each is offered as `prefix.name`.
+    """
+
+    def __init__(self, left: Side, right: Side, on: Mapping[str, str], only_matched: bool = False) -> None:
+        self._left, self._right, self._on, self._only_matched = left, right, dict(on), only_matched
+        self._rows: _Rows | None = None
+        earlier = left.table.source if isinstance(left.table.source, Join) else None
+        self._prefixes: dict[str, str] = earlier._prefixes.copy() if earlier else {}
+        self._clashes: dict[str, list[str]] = earlier._clashes.copy() if earlier else {}
+        self._origins = {name: (left, name) for name in left.table.names}
+        for side, keys in ((left, on), (right, on.values())):
+            for key in keys:
+                if key not in side.table:
+                    mend = suggestion(key, side.table.names, "columns")
+                    raise DataError(f"{side.file} has no column `{key}` to join on.", mend=mend)
+        for name in right.table.names:
+            if name not in on.values():
+                self._add(name)
+        self.names = list(self._origins)
+
+    def _add(self, name: str) -> None:
+        if name not in self._origins:
+            self._origins[name], self._prefixes[name] = (self._right, name), self._right.prefix
+            return
+        if name not in self._clashes:
+            self._qualify(name, self._left, self._prefixes.get(name, self._left.prefix))
+        self._qualify(name, self._right, self._right.prefix)
+
+    def _qualify(self, name: str, side: Side, prefix: str) -> None:
+        if (qualified := f"{prefix}.{name}") in self._origins:
+            mend = 'Give the joined file another prefix: as = "other".'
+            raise DataError(f"Two of the joined columns would be called `{qualified}`.", mend=mend)
+        self._origins[qualified] = (side, name)
+        self._clashes[name] = [*self._clashes.get(name, ()), qualified]
+
+    def require_unambiguous(self, name: str) -> None:
+        if name in self._clashes:
+            choices = " or ".join(str(Name(each)) for each in self._clashes[name])
+            raise DataError(f"More than one of the joined files has a column `{name}`.", mend=f"Write {choices}.")
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        for name in names:
+            self.require_unambiguous(name)
+        origins = [self._origins[name] for name in names]
+        for side, keys in ((self._left, self._on), (self._right, self._on.values())):
+            side.table.load([*keys, *(name for owner, name in origins if owner is side)])
+        rows = self._rows = self._rows or self._match()
+        return {name: self._gathered(*origin, rows) for name, origin in zip(names, origins, strict=True)}
+
+    def _gathered(self, side: Side, name: str, rows: _Rows) -> Column:
+        column, taken = side.table.column(name), rows.left if side is self._left else rows.right
+        if taken is None:
+            return column
+        values = column.values
+        if values.dtype.kind == "b":  # a missing value would turn them into objects
+            values = values.astype("boolean")
+        elif values.dtype.kind in "iu" and (values.abs() > 2**53).any():  # or cost long identifiers their digits
+            values = values.convert_dtypes()
+        gathered = pd.Series(values.array.take(taken, allow_fill=True), copy=False)
+        # How the left's keys were joined earlier bears on these rows too.
+        inherited = (note for key in self._on for note in self._left.table.column(key).notes)
+        return replace(column, values=gathered, notes=tuple(dict.fromkeys((*column.notes, *inherited, *rows.notes))))
+
+    def _match(self) -> _Rows:
+        left, right, notes = self._shared_codes()
+        size = int(max(left.max(initial=0), right.max(initial=0))) + 2  # the last is for missing keys
+        on_left, on_right = (np.bincount(codes[codes >= 0], minlength=size) for codes in (left, right))
+        matches = on_right[left]
+        if not matches.any():
+            raise DataError(
+                f"No row of {self._left.file} has a match in {self._right.file}.",
+                mend=f"Check the keys: one begins {self._key(self._left, 0)}, the other {self._key(self._right, 0)}."
+                if len(left) and len(right)
+                else "One of them has no rows.",
+            )
+        if matches.max() > 1 and on_left.max() > 1:
+            raise self._many_to_many(left, right, int((on_left * (on_right > 1)).argmax()))
+        notes.insert(0, self._tally(matches, unused=int((on_left[right] == 0).sum())))
+        order = np.argsort(right, kind="stable")[(right < 0).sum() :]
+        first = (np.cumsum(on_right) - on_right)[left]
+        copies = matches if self._only_matched else np.maximum(matches, 1)
+        own = None
+        if (copies != 1).any():
+            own = np.repeat(np.arange(len(left)), copies)
+            first, matches = first[own] + np.arange(len(own)) - (np.cumsum(copies) - copies)[own], matches[own]
+        return _Rows(own, np.where(matches > 0, order.take(first, mode="clip"), -1), tuple(notes))
+
+    def _shared_codes(self) -> tuple[Array, Array, list[str]]:
+        """Each row's keys as one number, equal across the sides where they match; -1 where a key is missing."""
+        codes, notes, count = np.zeros(1, np.int64), [], 1
+        for left_key, right_key in self._on.items():
+            left, right = self._left.table.labels(left_key), self._right.table.labels(right_key)
+            names = (f"`{left_key}` in {self._left.file}", f"`{right_key}` in {self._right.file}")
+            left_levels, right_levels, note = _comparable(left, right, names)
+            ids, levels = pd.factorize(left_levels.append(right_levels))
+            part = np.concatenate([left.by_row(ids[: len(left_levels)], -1), right.by_row(ids[len(left_levels) :], -1)])
+            codes, count = np.where((codes < 0) | (part < 0), -1, codes * len(levels) + part), count * len(levels)
+            if count > 4 * len(codes):
+                ids, distinct = pd.factorize(codes)
+                codes, count = np.where(codes < 0, -1, ids), len(distinct)
+            notes += [note] * bool(note)
+        return codes[: len(left.codes.values)], codes[len(left.codes.values) :], notes
+
+    def _tally(self, matches: Array, unused: int) -> str:
+        unmatched = int((matches == 0).sum())
+        fate = "dropped" if self._only_matched else "kept with missing values"
+        parts = [f"{unmatched:,} of {counted(len(matches), 'row')} had no match" + f" ({fate})" * bool(unmatched)]
+        parts += [f"{counted(int((matches > 1).sum()), 'row')} matched more than once"] * bool(matches.max() > 1)
+        parts += [f"{unused:,} of its own rows went unused"] * bool(unused)
+        return f"Joined {self._right.file} on {listed(self._on)}: {'; '.join(parts)}."
+
+    def _many_to_many(self, left: Array, right: Array, code: int) -> DataError:
+        rows = np.flatnonzero(right == code)
+        return DataError(
+            f"The join is many-to-many: keys repeat in both files. {self._key(self._right, int(rows[0]))} is on "
+            f"{len(rows):,} rows of {self._right.file} and {int((left == code).sum()):,} of {self._left.file}.",
+            mend=f"Add a key to `on`, or drop the repeated rows of {self._right.file}.",
+        )
+
+    def _key(self, side: Side, row: int) -> str:
+        keys = self._on if side is self._left else self._on.values()
+        return ", ".join(f"{key} = {level_text(side.table.column(key).values.iloc[row])}" for key in keys)
+
+
+def _comparable(left: Labels, right: Labels, names: tuple[str, str]) -> tuple[pd.Index, pd.Index, str]:
+    """Both keys' levels as values of one kind, and a note if that took a decision."""
+    levels = left.levels, right.levels
+    if not (len(left.levels) and len(right.levels)):
+        raise DataError(f"The key {names[bool(len(left.levels))]} has no values.")
+    kinds = [
+        "dates" if each.holds_dates else "numbers" if each.levels.dtype.kind in "biuf" else "text"
+        for each in (left, right)
+    ]
+    # Numbers of one length, or text that matches as it is, may be identifiers that only look like dates.
+    if "dates" in kinds or not left.levels.isin(right.levels).any():
+        first, second = (as_dates(each, name.split("`")[1]) for each, name in zip(levels, names, strict=True))
+        if first is not None and second is not None:
+            return _comparable_dates(first, second, names)
+    if kinds[0] == kinds[1]:
+        return *levels, ""
+    if "dates" not in kinds:
+        text = kinds.index("text")
+        numbers = pd.Index(pd.to_numeric(levels[text].astype(object), errors="coerce"))
+        if numbers.is_unique and not numbers.hasnans:
+            note = f"The text of {names[text]} was matched as numbers."
+            return (left.levels, numbers, note) if text else (numbers, right.levels, note)
+    described = (
+        f"{name} holds {kind} ({listed(map(level_text, each), most=3)})"
+        for name, kind, each in zip(names, kinds, levels, strict=True)
+    )
+    raise DataError(f"The keys cannot be matched: {', but '.join(described)}.", mend="Write them alike in both files.")
+
+
+def _comparable_dates(
+    left: pd.DatetimeIndex, right: pd.DatetimeIndex, names: tuple[str, str]
+) -> tuple[pd.Index, pd.Index, str]:
+    starts = [bool((dates.day == 1).all()) for dates in (left, right)]
+    monthly = [start or _are_month_ends(dates) for start, dates in zip(starts, (left, right), strict=True)]
+    if all(monthly):
+        months = [dates.to_period("M") for dates in (left, right)]
+        differ = left.isin(right).sum() != months[0].isin(months[1]).sum()
+        return months[0], months[1], f"{names[0]} and {names[1]} were matched by calendar month." * bool(differ)
+    if any(start and len(dates) > 1 for start, dates in zip(starts, (left, right), strict=True)):
+        months_key, days_key = names if starts[0] else reversed(names)
+        raise DataError(
+            f"The keys cannot be matched: {months_key} holds months, but {days_key} holds days.",
+            mend="Join files of one frequency, or give the file of days a column of months, such as 200101.",
+        )
+    return left.as_unit("us"), right.as_unit("us"), ""
+
+
+def _are_month_ends(dates: pd.DatetimeIndex) -> bool:
+    return bool((dates.days_in_month - dates.day < _DAYS_THAT_END_A_MONTH).all() and dates.to_period("M").is_unique)

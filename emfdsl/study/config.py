@@ -1,0 +1,228 @@
+"""What a config file says, once its keys and types are checked."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from emfdsl.api.fitting import panel_names
+from emfdsl.language.fragments import expand
+from emfdsl.language.parser import parse_items
+from emfdsl.language.spec import Option, as_option
+from emfdsl.study.entries import Document, Entry
+from emfdsl.study.formats import read_document
+
+_TOP_KEYS = ("title", "data", "panel", "options", "define", "columns", "labels", "models", "output")
+
+
+@dataclass(frozen=True)
+class DataFile:
+    entry: Entry = field(compare=False)
+    name: str
+    on: tuple[tuple[str, str], ...] = ()  # pairs of keys; none for the main table
+    only_matched: bool = False
+    prefix: str = ""
+
+
+@dataclass(frozen=True)
+class Step:
+    """A line of `then`."""
+
+    entry: Entry
+    line: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    spec: Entry
+    data: tuple[DataFile, ...]
+    panel: Entry | None
+    options: Entry | None
+    then: list[Step]
+
+
+@dataclass(frozen=True)
+class Output:
+    entry: Entry
+    kind: str
+    files: list[tuple[Entry, Path]]
+    models: list[Entry]
+    options: dict[str, Any]  # keywords of the call that makes it
+
+
+@dataclass(frozen=True)
+class Config:
+    document: Document
+    title: str
+    data: tuple[DataFile, ...]
+    panel: Entry | None
+    options: Entry | None
+    define: dict[str, object]
+    columns: dict[str, Entry]
+    labels: dict[str, str]
+    models: list[Model]
+    outputs: list[Output]
+
+    def options_in(self, entry: Entry | None) -> list[Option]:
+        items = entry.items() if entry else []
+        nodes = [node for item in items if isinstance(item.value, str) for node in parse_items(item.value)]
+        return list(map(as_option, expand(nodes, self.define)))
+
+
+def read_config(path: Path) -> Config:
+    """Problems are recorded in its `document`; only a file that cannot be parsed raises."""
+    root = read_document(path)
+    top = root.table(_TOP_KEYS, required=["models"])
+
+    def section(key: str) -> dict[str, Entry]:
+        return top[key].table() if key in top and top[key].value is not None else {}
+
+    if "models" in top and top["models"].value in (None, {}):
+        top["models"].refuse("There are no models.", 'Add one, such as first = "y ~ x".')
+    return Config(
+        root.document,
+        title=top["title"].text() if "title" in top else "",
+        data=_data(top.get("data")),
+        panel=_panel(top.get("panel")),
+        options=_options(top.get("options")),
+        define={name: entry.value for name, entry in section("define").items() if _is_fragment(entry)},
+        columns={name: entry for name, entry in section("columns").items() if entry.text()},
+        labels=_labels(top["labels"]) if section("labels") else {},
+        models=[_model(name, entry) for name, entry in section("models").items()],
+        outputs=_outputs(top["output"]) if "output" in top and top["output"].value is not None else [],
+    )
+
+
+def panel_keys(entry: Entry | None) -> tuple[str, ...]:
+    return tuple(panel_names(entry.value)) if entry else ()
+
+
+def _panel(entry: Entry | None) -> Entry | None:
+    if entry is None or not entry.holds(str, list) or len(entry.texts()) < len(entry.items()):
+        return None
+    if len(keys := panel_keys(entry)) > 2 or len(set(keys)) < len(keys):
+        entry.refuse("A panel is an entity and then a time.", 'Write ["firm", "year"], or "date" for a lone series.')
+        return None
+    return entry
+
+
+def _options(entry: Entry | None) -> Entry | None:
+    return entry if entry and entry.texts() else None
+
+
+def _is_fragment(entry: Entry) -> bool:
+    return not (entry.value is None or isinstance(entry.value, dict)) or entry.holds(str, float, list)
+
+
+def _labels(entry: Entry) -> dict[str, str]:
+    labels = {}
+    for name, label in entry.table().items():
+        if isinstance(label.value, dict):  # TOML reads the key `Sepal.Length` as a table within a table
+            labels |= {f"{name}.{rest}": text for rest, text in _labels(label).items()}
+        else:
+            labels[name] = label.text()
+    return labels
+
+
+def _data(entry: Entry | None) -> tuple[DataFile, ...]:
+    files = []
+    for position, item in enumerate(entry.items() if entry else ()):
+        if not position and not isinstance(item.value, dict):
+            files.append(DataFile(item, item.file()))
+        elif isinstance(item.value, str):
+            mend = f'Write {{file = "{item.value}", on = ["key"]}}.'
+            item.refuse("A further file needs the keys to join it on.", mend)
+            files.append(DataFile(item, ""))
+        else:
+            files.append(_data_file(item, joined=position > 0))
+    return tuple(files)
+
+
+def _data_file(entry: Entry, joined: bool) -> DataFile:
+    given = (
+        entry.table(("file", "on", "keep", "as"), ("file", "on")) if joined else entry.table(("file", "as"), ["file"])
+    )
+    pairs: list[tuple[str, str]] = []
+    for key in given["on"].items() if "on" in given else ():
+        if isinstance(key.value, dict):
+            pairs += [(left, right.text()) for left, right in key.table().items()]
+        elif name := key.text():
+            pairs.append((name, name))
+    if "on" in given and given["on"].value in ([], {}):
+        given["on"].refuse("`on` names no keys.")
+    return DataFile(
+        entry,
+        given["file"].file() if "file" in given and (pairs or not joined) else "",
+        tuple(pairs),
+        only_matched="keep" in given and given["keep"].choice("all", "matched") == "matched",
+        prefix=given["as"].text() if "as" in given else "",
+    )
+
+
+def _model(name: str, entry: Entry) -> Model:
+    if not name.strip():
+        entry.refuse("A model needs a name.")
+    given = {"spec": entry}
+    if isinstance(entry.value, dict):
+        given = entry.table(("spec", "data", "panel", "options", "then"), ["spec"])
+    spec = given["spec"] if "spec" in given and given["spec"].text() else Entry(entry.document, "", entry.keys)
+    then = given.get("then")
+    if then and isinstance(then.value, dict):
+        steps = [Step(step, step.text(), key) for key, step in then.table().items()]
+    else:
+        steps = [Step(step, step.text(), "") for step in (then.items() if then else ())]
+    data, panel, options = _data(given.get("data")), _panel(given.get("panel")), _options(given.get("options"))
+    return Model(name, spec, data, panel, options, [step for step in steps if step.line])
+
+
+def _digits(entry: Entry) -> object:
+    if entry.holds(int) and not 0 <= entry.value <= 15:
+        entry.refuse("`digits` should be from 0 to 15.")
+    return entry.value
+
+
+def _stars(entry: Entry) -> object:
+    if entry.value in ("yes", "no", "on", "off"):
+        return entry.value in ("yes", "on")
+    if entry.holds(bool, list) and isinstance(entry.value, list):
+        return [level.value for level in entry.items() if level.holds(float)]
+    return entry.value
+
+
+def _text_or_texts(entry: Entry) -> object:
+    return entry.texts() if isinstance(entry.value, list) else entry.text()
+
+
+_Readers = dict[str, Callable[[Entry], object]]
+_HEADINGS: _Readers = {"title": Entry.text, "labels": _labels}
+_NUMBERS: _Readers = {"statistics": Entry.texts, "digits": _digits}
+_OPTIONS: dict[str, _Readers] = {
+    "table": dict.fromkeys(("names", "keep", "drop", "order", "notes"), Entry.texts)
+    | {"below": Entry.text, "stars": _stars, **_NUMBERS, **_HEADINGS},
+    "figure": {"kind": Entry.text, **_HEADINGS},
+    "summary": {"columns": _text_or_texts, "where": Entry.text, "by": Entry.text, **_NUMBERS, **_HEADINGS},
+    "report": {},
+    "json": {},
+}
+
+
+def _outputs(section: Entry) -> list[Output]:
+    return [_output(kind, item) for kind, entry in section.table(_OPTIONS).items() for item in entry.items()]
+
+
+def _output(kind: str, entry: Entry) -> Output:
+    readers, given = _OPTIONS[kind], {"file": entry}
+    if isinstance(entry.value, dict):
+        given = entry.table(["file", *["models"] * (kind in ("table", "figure")), *readers], ["file"])
+    files = []
+    for item in given["file"].items() if "file" in given else ():
+        if re.match("[A-Za-z]:/", name := item.file()) and not Path(name).is_absolute():
+            item.refuse(f"{name} is on a Windows drive.", "Write a path relative to this file.")
+        elif name:
+            files.append((item, entry.document.path.parent / Path(name).expanduser()))
+    models = given["models"].items() if "models" in given else []
+    options = {key: read(given[key]) for key, read in readers.items() if key in given}
+    return Output(entry, kind, files, [model for model in models if model.holds(str, int)], options)

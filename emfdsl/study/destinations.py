@@ -1,0 +1,67 @@
+"""Checks on a study's outputs: their endings, their models, and that nothing is written over."""
+
+import os
+import unicodedata
+from collections.abc import Collection
+from pathlib import Path
+
+from emfdsl.errors import listed, suggestion
+from emfdsl.study.config import Config
+from emfdsl.study.entries import Entry
+
+
+def check_outputs(config: Config) -> None:
+    names = [model.name for model in config.models]
+    names += [f"{model.name}.{step.name}" for model in config.models for step in model.then if step.name]
+    for model in config.models:
+        if names.count(model.name) > 1:
+            model.spec.refuse(f"`{model.name}` also names an output of `then`.", "Rename one of them.")
+    files = [file for data in (config.data, *(model.data for model in config.models)) for file in data if file.name]
+    folder = config.document.path.parent
+    inputs = [config.document.path, *(folder / Path(file.name).expanduser() for file in files)]
+    written: list[Path] = []
+    for output in config.outputs:
+        if output.kind == "summary" and not config.data:
+            output.entry.refuse("A summary needs the study's `data`.")
+        for entry in output.models:
+            if not any(f"{entry.value}: ".startswith(f"{name}: ") for name in names):
+                entry.refuse(
+                    f"There is no model called `{entry.value}`.", suggestion(str(entry.value), names, "models")
+                )
+        for entry, path in output.files:
+            _check_file(entry, path, output.kind, inputs, written)
+            written.append(path)
+
+
+def _check_file(entry: Entry, path: Path, kind: str, inputs: list[Path], written: list[Path]) -> None:
+    real = Path(os.path.realpath(path))
+    if source := next((each for each in inputs for place in (real, *real.parents) if _same(place, each)), None):
+        entry.refuse(f"{entry.value} would be written over the input {source.name}.", "Choose another name.")
+    elif any(_same(path, each) for each in written):
+        entry.refuse(f"{entry.value} is written twice.", "Give each output its own file.")
+    elif path.suffix.lower() not in (endings := _endings(kind)):
+        entry.refuse(f"A {kind} cannot be saved as {path.name}.", f"The endings are {listed(endings, most=20)}.")
+    elif os.path.isdir(real):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+        entry.refuse(f"{entry.value} is a folder.", "Name a file.")
+
+
+def _same(first: Path, second: Path) -> bool:
+    """Names that differ only in case count as one, as they are on Windows and macOS."""
+    if len({unicodedata.normalize("NFC", os.path.realpath(path)).casefold() for path in (first, second)}) == 1:
+        return True
+    try:
+        return first.samefile(second)
+    except OSError:
+        return False
+
+
+def _endings(kind: str) -> Collection[str]:
+    if kind == "figure":
+        from emfdsl.report.drawing import FORMATS
+
+        return [f".{ending}" for ending in FORMATS]
+    if kind in ("table", "summary"):
+        from emfdsl.report.tables import SUFFIXES
+
+        return SUFFIXES
+    return (".html", ".htm") if kind == "report" else (".json",)

@@ -1,0 +1,113 @@
+"""A config file's values, each of which knows its line, and the problems found among them."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from emfdsl.errors import EmfError, counted, listed, suggestion
+
+Keys = tuple[str | int, ...]  # the way from the top of the file to a value
+
+_KINDS = {str: "text", bool: "true or false", int: "a whole number", float: "a number", list: "a list", dict: "a table"}
+_ESCAPES = {ord(character): f"\\{letter}" for character, letter in zip("\a\b\v\f\r\x1b", "abvfre", strict=True)}
+BACKSLASHES = "Within double quotes a backslash starts an escape. Use single quotes, or forward slashes in a path."
+
+
+@dataclass
+class Document:
+    path: Path
+    text: str
+    line_of: Callable[[Keys], int]
+    problems: list[tuple[int, str]] = field(default_factory=list)
+
+    def raise_problems(self) -> None:
+        if messages := [message for _, message in sorted(dict.fromkeys(self.problems), key=lambda each: each[0])]:
+            total = [f"{counted(len(messages), 'error')} in {self.path}."] * (len(messages) > 1)
+            raise EmfError("\n\n".join([*messages, *total]))
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A value. Its readers record what is wrong and return what they can, so that one pass finds every problem."""
+
+    document: Document
+    value: Any
+    keys: Keys = ()
+
+    @property
+    def name(self) -> str:
+        return next((key for key in reversed(self.keys) if isinstance(key, str)), self.document.path.name)
+
+    def locating(self, error: EmfError) -> str:
+        return f"{self.document.path}:{self.document.line_of(self.keys)}: {error}"
+
+    def report(self, error: EmfError) -> None:
+        self.document.problems.append((self.document.line_of(self.keys), self.locating(error)))
+
+    def refuse(self, cause: str, mend: str = "") -> None:
+        self.report(EmfError(cause, mend=mend))
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except EmfError as error:
+            self.report(error)
+
+    def holds(self, *kinds: type) -> bool:
+        if type(self.value) in kinds:
+            return True
+        found = "empty" if self.value is None else _KINDS.get(type(self.value), "a date")
+        mend = (
+            "Put it in quotes; in YAML, an unquoted `#` starts a comment."
+            if self.value is None
+            else "Put it in quotes."
+        )
+        wanted = " or ".join(_KINDS[kind] for kind in kinds)
+        self.refuse(f"`{self.name}` should be {wanted}, but is {found}.", mend * (kinds == (str,)))
+        return False
+
+    def text(self) -> str:
+        if not self.holds(str):
+            return ""
+        if not self.value.strip():
+            self.refuse(f"`{self.name}` is empty.")
+        elif (spelt := self.value.translate(_ESCAPES)) != self.value:
+            self.refuse(f"`{spelt}` holds a control character.", BACKSLASHES)
+            return ""
+        return self.value.strip()
+
+    def file(self) -> str:
+        """A path, which Windows users write with backslashes."""
+        if (text := self.text()).translate(dict.fromkeys(range(32))) != text:
+            self.refuse(f"The path {text!r} holds a control character.", BACKSLASHES)
+            return ""
+        return text.replace("\\", "/")
+
+    def choice(self, *choices: str) -> str:
+        if (text := self.text()) and text not in choices:
+            self.refuse(f"`{self.name}` cannot be `{text}`.", suggestion(text, choices, "choices"))
+        return text
+
+    def items(self) -> list["Entry"]:
+        """A list's items; a lone value stands for a list of one."""
+        if not isinstance(self.value, list):
+            return [self]
+        return [Entry(self.document, item, (*self.keys, index)) for index, item in enumerate(self.value)]
+
+    def texts(self) -> list[str]:
+        return [text for item in self.items() if (text := item.text())]
+
+    def table(self, known: Collection[str] | None = None, required: Collection[str] = ()) -> dict[str, "Entry"]:
+        if not self.holds(dict):
+            return {}
+        entries = {key: Entry(self.document, value, (*self.keys, key)) for key, value in self.value.items()}
+        unknown = [key for key in entries if known is not None and key not in known]
+        for key in unknown:
+            within = f" in `{self.name}`" * bool(self.keys)
+            entries.pop(key).refuse(f"There is no key `{key}`{within}.", suggestion(key, known or (), "keys"))
+        if missing := [f"`{key}`" for key in required if key not in entries]:
+            self.refuse(f"`{self.name}` needs {listed(missing)}.")
+        return entries

@@ -1,0 +1,50 @@
+"""Every unknown column and function in an expression, found without reading any rows."""
+
+from collections.abc import Iterable, Iterator
+
+from emfdsl.api.fitting import Request
+from emfdsl.compiler.functions import FUNCTIONS, check_call
+from emfdsl.compiler.scope import Scope
+from emfdsl.errors import EmfError
+from emfdsl.language.arguments import bind
+from emfdsl.language.effects import Grouping
+from emfdsl.language.nodes import Call, Keyword, Name, Node, Operation
+
+_TAKE_WORDS = {"ref", "pct", "raw"}  # parameters for which a bare word is a value, not a column
+
+
+def expressions_in(request: Request) -> list[Node]:
+    settings = request.settings
+    own = [value for each in settings.own.values() for value in (each if isinstance(each, tuple) else (each,))]
+    values = [settings.weights, settings.offset, settings.where, settings.by, *settings.errors.clusters, *own]
+    return [
+        *(part for formula in request.spec.formulas for part in formula.parts().values()),
+        *(value for value in values if isinstance(value, Node)),
+        *(key for value in values if isinstance(value, Grouping) for key in value.keys),
+    ]
+
+
+def references(nodes: Iterable[Node]) -> Iterator[Name | Call]:
+    """The columns and the calls."""
+    for node in nodes:
+        if isinstance(node, Name | Call):
+            yield node
+        if isinstance(node, Operation) and node.operators[-1] in ("in", "not in"):
+            yield from references(node.operands[:-1])
+        elif not (isinstance(node, Keyword) and node.name in _TAKE_WORDS):
+            positional_level = isinstance(node, Call) and node.name in ("C", "factor")
+            yield from references(node.children[:1] if positional_level else node.children)
+
+
+def unknown_names(nodes: Iterable[Node], scope: Scope | None, functions: list[str]) -> Iterator[EmfError]:
+    """Without a scope, only the functions can be checked."""
+    for node in dict.fromkeys(references(nodes)):
+        try:
+            if isinstance(node, Call):
+                check_call(node, functions)
+                if node.name not in functions and (known := FUNCTIONS.get(node.name)):
+                    bind(node, known.parameters, known.required, known.usage)
+            elif scope:
+                scope.existing(node)
+        except EmfError as error:
+            yield error

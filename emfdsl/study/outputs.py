@@ -1,0 +1,138 @@
+"""A study's tables, figures, report and JSON."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from emfdsl.errors import EmfError
+from emfdsl.report.plots import plot
+from emfdsl.report.saving import write_atomically
+from emfdsl.results.result import Result
+from emfdsl.results.results import Results
+from emfdsl.study.config import Output
+from emfdsl.study.entries import Entry
+from emfdsl.study.plan import Plan
+
+if TYPE_CHECKING:
+    from emfdsl.report.drawing import Figure
+    from emfdsl.report.tables import PublicationTable
+
+
+@dataclass
+class Findings:
+    results: list[Result] = field(default_factory=list)
+    by_name: dict[str, list[Result]] = field(default_factory=dict)  # of models, and of named outputs of `then`
+    extras: dict[str, list[tuple[str, object]]] = field(default_factory=dict)  # each result's `then` lines
+    notes: list[str] = field(default_factory=list)
+    missing: dict[str, str] = field(default_factory=dict)  # each model that failed, and why
+    missing_steps: dict[str, str] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+
+    @property
+    def all_notes(self) -> list[str]:
+        return [*self.notes, *(f"Model {name} is missing: {cause}" for name, cause in self.missing.items())]
+
+    def called(self, name: str) -> list[Result]:
+        """Empty if it failed."""
+        if self.by_name.get(name) == []:
+            raise EmfError(f"`{name}` is not a model, so it cannot stand in a table or a figure.")
+        failed = [*self.missing, *self.missing_steps]
+        if name not in self.by_name and any(
+            name == each or name.startswith((f"{each}: ", f"{each}.")) for each in failed
+        ):
+            return []
+        return self.by_name.get(name) or [Results(one for each in self.by_name.values() for one in each)[name]]
+
+
+class Publisher:
+    def __init__(self, plan: Plan, findings: Findings) -> None:
+        self._plan, self._config, self._findings = plan, plan.config, findings
+        self._tables: list[PublicationTable] = []
+        self._figures: list[Figure] = []
+        self._has_model_table = False
+        self.written: list[Path] = []
+
+    def write(self) -> None:
+        # The report shows the rest, so it comes last.
+        for output in sorted(self._config.outputs, key=lambda output: output.kind == "report"):
+            if not self._findings.results and output.kind != "summary":
+                continue  # the last run's files are worth more than empty ones
+            with self._surviving(output.entry):
+                made = self._make(output)
+                for entry, path in output.files if made is not None else ():
+                    with self._surviving(entry):
+                        if isinstance(made, str):
+                            write_atomically(path, made)
+                        else:
+                            made.save(path)
+                        self.written.append(path)
+
+    def shown(self) -> list[object]:
+        shown: list[object] = list(self._tables)
+        for result in self._findings.results:
+            shown += [result] * (not self._has_model_table)
+            shown += [(f"{result.name}: {line}", output) for line, output in self._findings.extras.get(result.name, ())]
+        return [*shown, *self._findings.notes]
+
+    @contextmanager
+    def _surviving(self, entry: Entry) -> Iterator[None]:
+        try:
+            yield
+        except EmfError as error:
+            self._findings.failures.append(entry.locating(error))
+
+    def _make(self, output: Output) -> "PublicationTable | Figure | str | None":
+        if output.kind == "json":
+            results = Results(self._findings.results, self._findings.all_notes)
+            return json.dumps(results.to_dict(), indent=2, ensure_ascii=False) + "\n"
+        if output.kind == "report":
+            return self._report()
+        options = output.options | {"labels": self._config.labels | output.options.get("labels", {})}
+        if output.kind == "summary":
+            return self._summary(options)
+        names = [str(entry.value) for entry in output.models] or [model.name for model in self._config.models]
+        chosen = [(name, self._findings.called(name)) for name in names]
+        if not (results := [result for _, each in chosen for result in each]):
+            return None
+        if output.kind == "table":
+            return self._table(chosen, options)
+        self._figures.append(plot(*results, **options))
+        return self._figures[-1]
+
+    def _table(self, chosen: list[tuple[str, list[Result]]], options: dict[str, Any]) -> "PublicationTable":
+        from emfdsl.report.tables import table
+
+        if missing := [name for name, results in chosen if not results]:
+            options["notes"] = [*options.get("notes", ()), f"Missing, as the fit failed: {', '.join(missing)}."]
+            # Headings go by position, so those of the missing models must go too.
+            places = [bool(results) for _, results in chosen for _ in results or [None]]
+            if len(headings := options.pop("names", ())) == len(places):
+                options["names"] = [heading for heading, kept in zip(headings, places, strict=True) if kept]
+        self._tables.append(table(*(result for _, results in chosen for result in results), **options))
+        self._has_model_table = True
+        return self._tables[-1]
+
+    def _summary(self, options: dict[str, Any]) -> "PublicationTable":
+        from emfdsl.api.describing import summarize
+
+        data = self._plan.main and self._plan.main.table
+        self._tables.append(summarize(data, options.pop("columns", None), define=self._config.define, **options))
+        return self._tables[-1]
+
+    def _report(self) -> str:
+        from emfdsl.report.page import report_page
+
+        findings, document = self._findings, self._config.document
+        return report_page(
+            self._config.title or document.path.stem,
+            findings.results,
+            self._tables,
+            self._figures,
+            findings.extras,
+            findings.failures,
+            self._plan.tables.inputs,
+            document.text,
+        )

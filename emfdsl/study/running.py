@@ -1,0 +1,122 @@
+"""Running a study: read once, fit every model, and write what can be written."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from emfdsl.api.fitting import compiler_for
+from emfdsl.api.verbs import apply_verb
+from emfdsl.compiler.compile import columns_named
+from emfdsl.compiler.scope import Functions
+from emfdsl.errors import EmfError, counted
+from emfdsl.results.result import Result
+from emfdsl.results.results import Results
+from emfdsl.study.checking import report_models
+from emfdsl.study.outcome import StudyError, StudyResults
+from emfdsl.study.outputs import Findings, Publisher
+from emfdsl.study.plan import Job, Plan
+
+
+def run(path: str | os.PathLike[str], *, functions: Functions | None = None) -> StudyResults:
+    """Fit the models of a TOML or YAML config file and write its outputs.
+
+    If some models fail, the others' outputs are written all the same, and the StudyError's `results` holds them.
+    """
+    functions = functions or {}
+    if functions:
+        compiler_for({}, functions)  # refuses what is not a table of functions
+    plan = Plan(Path(path).expanduser(), functions)
+    if plan.config.document.problems:
+        report_models(plan, functions)
+        plan.config.document.raise_problems()
+    findings = Findings()
+    try:
+        for job in _with_progress(plan.jobs):
+            if job is plan.jobs[0]:
+                _load(plan.jobs)
+            _fit(job, findings)
+    finally:
+        for job in plan.jobs:
+            if job.data:
+                job.data.compiler.shared.clear()
+    publisher = Publisher(plan, findings)
+    publisher.write()
+    results = StudyResults(findings.results, findings.all_notes, publisher.shown(), publisher.written)
+    if findings.failures:
+        tally = f"{len(plan.jobs) - len(findings.missing)} of {counted(len(plan.jobs), 'model')} fitted."
+        error = StudyError("\n\n".join([*dict.fromkeys(findings.failures), tally]))
+        error.results = results
+        raise error
+    return results
+
+
+def _load(jobs: Sequence[Job]) -> None:
+    """Read the columns of all models in one pass over each file."""
+    ready = [(job.data.table, job.request.spec) for job in jobs if job.data and job.request]
+    for table in dict.fromkeys(table for table, _ in ready):
+        with contextlib.suppress(EmfError):  # the models that it concerns will meet it again
+            table.load(name for own, spec in ready if own is table for name in columns_named(spec, table))
+
+
+def _fit(job: Job, findings: Findings) -> None:
+    model, faults = job.model, job.faults
+    if job.request and job.data and not faults:
+        try:
+            fitted = job.request.fit(job.data.compiler)
+        except EmfError as error:
+            faults = [(model.spec, error)]
+        else:
+            _record(job, fitted, findings)
+            return
+    findings.missing[model.name] = faults[0][1].cause
+    findings.failures += [entry.locating(error) for entry, error in faults]
+
+
+def _record(job: Job, fitted: Result | Results, findings: Findings) -> None:
+    model = job.model
+    results = [result.noting(*job.notes) for result in _named(fitted, model.name)]
+    findings.results += results
+    findings.by_name[model.name] = results
+    if isinstance(fitted, Results):
+        findings.notes += [f"{model.name}: {note}" for note in fitted.notes]
+    for step in model.then:
+        name = f"{model.name}.{step.name}"
+        try:
+            output = apply_verb(results[0] if isinstance(fitted, Result) else Results(results), step.line)
+        except EmfError as error:
+            findings.failures.append(step.entry.locating(error))
+            findings.missing_steps[name] = error.cause
+            continue
+        # A verb that Results lacks is applied to each model; any other output follows the last.
+        is_by_model = isinstance(output, dict) and list(output) == [result.name for result in results]
+        outputs = output if isinstance(output, dict) and is_by_model else {results[-1].name: output}
+        for owner, each in outputs.items():
+            findings.extras.setdefault(owner, []).append((step.line, each))
+        if step.name:
+            made = output if isinstance(output, Results) else outputs.values()
+            findings.by_name[name] = [
+                each.named(name + source.name.removeprefix(model.name))
+                for source, each in zip(results, made, strict=False)
+                if isinstance(each, Result)
+            ]
+
+
+def _named(fitted: Result | Results, name: str) -> list[Result]:
+    return [fitted.named(name)] if isinstance(fitted, Result) else [one.named(f"{name}: {one.name}") for one in fitted]
+
+
+def _with_progress(jobs: Sequence[Job]) -> Iterator[Job]:
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield from jobs
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task("", total=len(jobs))
+        for done, job in enumerate(jobs):
+            progress.update(task, completed=done, description=job.model.name)
+            yield job

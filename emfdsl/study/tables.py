@@ -1,0 +1,126 @@
+"""A study's tables: each file opened once, then joined, declared a panel and given its derived columns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from emfdsl.api.loading import data_named
+from emfdsl.compiler.compile import Compiler
+from emfdsl.compiler.derived import with_column
+from emfdsl.compiler.scope import Functions, Scope
+from emfdsl.data.join import Join, Side
+from emfdsl.data.table import Table, as_table
+from emfdsl.errors import EmfError, SpecError
+from emfdsl.language.fragments import expand
+from emfdsl.language.nodes import Name, Node
+from emfdsl.language.parser import parse_expression
+from emfdsl.study.config import Config, DataFile, panel_keys
+from emfdsl.study.entries import Entry
+from emfdsl.study.names import references, unknown_names
+
+Fault = tuple[Entry, EmfError]
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    compiler: Compiler
+    read: Table  # before any column is derived
+    panel: tuple[str, ...]
+
+    @property
+    def table(self) -> Table:
+        return self.compiler.table
+
+
+class Tables:
+    def __init__(self, config: Config, functions: Functions) -> None:
+        self._config, self._functions = config, functions
+        self._files: dict[Path, Table] = {}
+        self._joined: dict[tuple[DataFile, ...], Table] = {}
+        self._data: dict[tuple[Table, tuple[str, ...]], Data] = {}
+        self._expressions: dict[str, tuple[Node, ...]] = {}
+        self._lacking: dict[str, list[EmfError]] = {}  # for each derived column, why no table so far can have it
+        for name, entry in config.columns.items():
+            with entry.reporting():
+                self._expressions[name] = expand([parse_expression(entry.value)], config.define)
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The data files that were opened."""
+        return [path for path in self._files if path.exists()]
+
+    def data(self, files: tuple[DataFile, ...], panel: Entry | None, faults: list[Fault]) -> Data | None:
+        """None, with the reasons added to `faults`, if it cannot be had."""
+        if (read := self._join(files, faults)) is None:
+            return None
+        keys = panel_keys(panel)
+        if panel is None:  # the study's panel holds for other data only if that has its columns
+            keys = panel_keys(self._config.panel)
+            keys = keys if all(key in read or key in self._expressions for key in keys) else ()
+        if (read, keys) not in self._data:
+            table = self._derived(read.with_panel(keys) if keys else read)
+            self._data[read, keys] = Data(Compiler(table, self._functions), read, keys)
+        data = self._data[read, keys]
+        if panel:
+            faults += [(panel, error) for error in unknown_names(map(Name, keys), Scope(data.table), [])]
+        return data
+
+    def report_columns(self) -> None:
+        """A derived column is an error only if no table can have it."""
+        for name, errors in self._lacking.items():
+            for error in errors:
+                self._config.columns[name].report(error)
+
+    def _join(self, files: tuple[DataFile, ...], faults: list[Fault]) -> Table | None:
+        if files in self._joined:
+            return self._joined[files]
+        sides = [side for file in files if (side := self._open(file, faults))]
+        if len(sides) < len(files):
+            return None
+        left = sides[0]
+        for file, right in zip(files[1:], sides[1:], strict=True):
+            try:
+                join = Join(left, right, dict(file.on), file.only_matched)
+            except EmfError as error:
+                faults.append((file.entry, error))
+                return None
+            left = Side(Table(join, left.table.declared_panel), left.file, left.prefix)
+        self._joined[files] = left.table
+        return left.table
+
+    def _open(self, file: DataFile, faults: list[Fault]) -> Side | None:
+        if not file.name:  # reported when it was read
+            return None
+        folder = self._config.document.path.parent
+        path = (folder / Path(file.name).expanduser()).resolve()
+        try:
+            if path not in self._files:
+                self._files[path] = as_table(data_named(file.name, folder))
+        except EmfError as error:
+            faults.append((file.entry, error))
+            return None
+        name = Path(file.name).name
+        return Side(self._files[path], name, file.prefix or name.partition(".")[0])
+
+    def _derived(self, table: Table) -> Table:
+        for name, nodes in self._expressions.items():
+            errors = list(unknown_names(nodes, Scope(table), list(self._functions)))
+            self._lacking[name] = errors and self._lacking.get(name, errors)
+            # The first table takes even a faulty column, so that its users do not repeat the error.
+            if not errors or (not self._data and name not in table and len(self._sources()) == 1):
+                table = with_column(table, name, self._config.columns[name].value, self._config.define, self._functions)
+        return table
+
+    def _sources(self) -> set[tuple[DataFile, ...]]:
+        return {model.data or self._config.data for model in self._config.models}
+
+    def ambiguities(self, nodes: list[Node], data: Data) -> list[EmfError]:
+        """The names among these, or among the derived columns, that several joined files have."""
+        errors: list[EmfError] = []
+        derived = [node for each in self._expressions.values() for node in each]
+        for node in references([*nodes, *derived]):
+            if isinstance(data.read.source, Join) and isinstance(node, Name) and node.name not in self._expressions:
+                try:
+                    data.read.source.require_unambiguous(node.name)
+                except EmfError as error:
+                    errors.append(SpecError(error.cause, node.span, error.mend))
+        return errors
