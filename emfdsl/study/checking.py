@@ -30,13 +30,13 @@ def report_models(plan: Plan, functions: Functions) -> None:
 def _report_names(plan: Plan, job: Job, request: Request, functions: Functions) -> None:
     model, nodes = job.model, expressions_in(request)
     nodes += [key for key in request.settings.panel if key.span]
-    scope = job.data and Scope(job.data.table, None, request.settings.panel, functions)
+    scope = Scope(job.data.table, None, request.settings.panel, functions) if job.data else None
     errors = list(unknown_names(nodes, scope, list(functions)))
     errors += plan.tables.ambiguities(nodes, job.data) if job.data else []
     # An error lies where its text was written; one in a fragment lies with the model that uses it.
     places: list[Entry] = [item for each in (model.options, plan.config.options) if each for item in each.items()]
     places += plan.config.columns.values()
-    for error in errors:
+    for error in plan.tables.without_echoes(errors):
         next((each for each in places if error.span and each.value == error.span.text), model.spec).report(error)
     if model.panel:
         keys: list[Node] = [key for key in request.settings.panel if isinstance(key, Name) and not key.span]

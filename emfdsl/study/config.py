@@ -118,7 +118,7 @@ def _is_fragment(entry: Entry) -> bool:
 
 
 def _labels(entry: Entry) -> dict[str, str]:
-    labels = {}
+    labels: dict[str, str] = {}
     for name, label in entry.table().items():
         if isinstance(label.value, dict):  # TOML reads the key `Sepal.Length` as a table within a table
             labels |= {f"{name}.{rest}": text for rest, text in _labels(label).items()}

@@ -19,6 +19,7 @@ def check_outputs(config: Config) -> None:
     files = [file for data in (config.data, *(model.data for model in config.models)) for file in data if file.name]
     folder = config.document.path.parent
     inputs = [config.document.path, *(folder / Path(file.name).expanduser() for file in files)]
+    inputs = [path for path in inputs if path.suffix or os.path.lexists(path)]  # the rest are example tables
     written: list[Path] = []
     for output in config.outputs:
         if output.kind == "summary" and not config.data:

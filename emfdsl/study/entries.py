@@ -84,6 +84,11 @@ class Entry:
         if (text := self.text()).translate(dict.fromkeys(range(32))) != text:
             self.refuse(f"The path {text!r} holds a control character.", BACKSLASHES)
             return ""
+        try:
+            Path(text.replace("\\", "/")).expanduser()
+        except RuntimeError:
+            self.refuse(f"{text} names a home folder that does not exist.")
+            return ""
         return text.replace("\\", "/")
 
     def choice(self, *choices: str) -> str:

@@ -133,7 +133,8 @@ class _YamlReader:
         return [self.value(item, (*keys, index)) for index, item in enumerate(items)]
 
     def _pairs(self, node: "yaml.Node", depth: int) -> dict[str, tuple["yaml.Node", "yaml.Node"]]:
-        merged, own = {}, {}
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         for key, value in node.value:
             self._spend(depth)
             if key.value == "<<" and value.tag.endswith(":map"):

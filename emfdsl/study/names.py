@@ -10,7 +10,7 @@ from emfdsl.language.arguments import bind
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Call, Keyword, Name, Node, Operation
 
-_TAKE_WORDS = {"ref", "pct", "raw"}  # parameters for which a bare word is a value, not a column
+_TAKE_WORDS = {"ref", "pct", "raw", "base"}  # parameters for which a bare word is a value, not a column
 
 
 def expressions_in(request: Request) -> list[Node]:

@@ -61,8 +61,9 @@ class Publisher:
             if not self._findings.results and output.kind != "summary":
                 continue  # the last run's files are worth more than empty ones
             with self._surviving(output.entry):
-                made = self._make(output)
-                for entry, path in output.files if made is not None else ():
+                if (made := self._make(output)) is None:
+                    continue
+                for entry, path in output.files:
                     with self._surviving(entry):
                         if isinstance(made, str):
                             write_atomically(path, made)
@@ -86,8 +87,8 @@ class Publisher:
 
     def _make(self, output: Output) -> "PublicationTable | Figure | str | None":
         if output.kind == "json":
-            results = Results(self._findings.results, self._findings.all_notes)
-            return json.dumps(results.to_dict(), indent=2, ensure_ascii=False) + "\n"
+            everything = Results(self._findings.results, self._findings.all_notes)
+            return json.dumps(everything.to_dict(), indent=2, ensure_ascii=False) + "\n"
         if output.kind == "report":
             return self._report()
         options = output.options | {"labels": self._config.labels | output.options.get("labels", {})}
@@ -108,7 +109,7 @@ class Publisher:
         if missing := [name for name, results in chosen if not results]:
             options["notes"] = [*options.get("notes", ()), f"Missing, as the fit failed: {', '.join(missing)}."]
             # Headings go by position, so those of the missing models must go too.
-            places = [bool(results) for _, results in chosen for _ in results or [None]]
+            places = [bool(results) for _, results in chosen for _ in range(len(results) or 1)]
             if len(headings := options.pop("names", ())) == len(places):
                 options["names"] = [heading for heading, kept in zip(headings, places, strict=True) if kept]
         self._tables.append(table(*(result for _, results in chosen for result in results), **options))

@@ -1,6 +1,7 @@
 """A study's tables: each file opened once, then joined, declared a panel and given its derived columns."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from emfdsl.api.loading import data_named
@@ -67,8 +68,14 @@ class Tables:
     def report_columns(self) -> None:
         """A derived column is an error only if no table can have it."""
         for name, errors in self._lacking.items():
-            for error in errors:
+            for error in self.without_echoes(errors, before=name):
                 self._config.columns[name].report(error)
+
+    def without_echoes(self, errors: list[EmfError], before: str | None = None) -> list[EmfError]:
+        """Leaves out each use of a derived column whose own error is reported."""
+        earlier = takewhile(lambda name: name != before, self._config.columns)
+        broken = {name for name in earlier if name not in self._expressions or self._lacking.get(name)}
+        return [each for each in errors if not ((span := each.span) and span.text[span.start : span.end] in broken)]
 
     def _join(self, files: tuple[DataFile, ...], faults: list[Fault]) -> Table | None:
         if files in self._joined:
@@ -105,13 +112,9 @@ class Tables:
         for name, nodes in self._expressions.items():
             errors = list(unknown_names(nodes, Scope(table), list(self._functions)))
             self._lacking[name] = errors and self._lacking.get(name, errors)
-            # The first table takes even a faulty column, so that its users do not repeat the error.
-            if not errors or (not self._data and name not in table and len(self._sources()) == 1):
+            if not errors:
                 table = with_column(table, name, self._config.columns[name].value, self._config.define, self._functions)
         return table
-
-    def _sources(self) -> set[tuple[DataFile, ...]]:
-        return {model.data or self._config.data for model in self._config.models}
 
     def ambiguities(self, nodes: list[Node], data: Data) -> list[EmfError]:
         """The names among these, or among the derived columns, that several joined files have."""

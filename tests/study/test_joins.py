@@ -1,0 +1,76 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import emfdsl as emf
+from emfdsl.data.join import Join, Side
+from emfdsl.data.table import Table, as_table
+from emfdsl.study import check
+
+MONTH_ENDS = pd.to_datetime(["2001-01-31", "2001-02-28", "2001-03-30"])
+
+
+def joined(left, right, on=("k",), only_matched=False):
+    sides = Side(as_table(left), "a.csv", "a"), Side(as_table(right), "b.csv", "b")
+    return Table(Join(*sides, {key: key for key in on}, only_matched))
+
+
+@pytest.mark.parametrize("how", ["left", "inner"])
+@pytest.mark.parametrize("repeats_on_left", [True, False])
+def test_equals_pandas(how, repeats_on_left):
+    rng = np.random.default_rng(0)
+    many, one = (pd.DataFrame({"k": rng.integers(0, 30, n), "j": rng.choice(list("abc"), n)}) for n in (150, 60))
+    left, right = (many, one.drop_duplicates()) if repeats_on_left else (one.drop_duplicates(), many)
+    left, right = left.assign(x=np.arange(len(left))), right.assign(z=np.arange(len(right)))
+    table = joined(left, right, ("k", "j"), how == "inner")
+    expected = left.merge(right, how=how).sort_values(["x", "z"])
+    for name in "xz":
+        np.testing.assert_array_equal(table.numbers(name), expected[name])
+
+
+def test_unmatched_rows_are_counted_and_missing_keys_never_match():
+    column = joined({"k": [1, 2, np.nan]}, {"k": [2, np.nan], "z": [True, False]}).column("z")
+    assert column.values.isna().tolist() == [True, False, True]
+    assert "2 of 3 rows had no match" in column.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        (MONTH_ENDS, [200103, 200102, 200101]),
+        ([20010131, 20010228, 20010330], [200103, 200102, 200101]),
+        (MONTH_ENDS, pd.to_datetime(["2001-03-01", "2001-02-01", "2001-01-01"])),
+        (MONTH_ENDS, pd.to_datetime(["2001-03-31", "2001-02-28", "2001-01-31"])),
+        (pd.to_datetime(["2001-01-02", "2001-01-03", "2001-01-04"]), [20010104, 20010103, 20010102]),
+        (["001", "002", "010"], [10.0, 2.0, 1.0]),
+    ],
+)
+def test_keys_of_different_kinds_match(left, right):
+    assert joined({"k": left}, {"k": right, "z": [3, 2, 1]}).numbers("z").tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "message"),
+    [
+        ([1, 7, 7], [1, 7, 7], "many-to-many.*k = 7"),
+        (["01", "1", "2"], [1, 2, 3], "holds text"),
+        (["IBM", "GE", "GM"], [1, 2, 3], "holds text"),
+        (pd.date_range("2001-01-01", periods=3), [200101, 200102, 200103], "holds months.*holds days"),
+        ([1, 2, 3], [4, 5, 6], "No row"),
+    ],
+)
+def test_what_cannot_be_matched_is_refused(left, right, message):
+    with pytest.raises(emf.DataError, match=message):
+        joined({"k": left}, {"k": right, "z": [3, 2, 1]}).column("z")
+
+
+def test_a_clashing_name_must_say_its_file(config, tmp_path):
+    (tmp_path / "a.csv").write_text("id,y,x\n1,1,0\n2,3,0\n3,2,1\n4,5,1\n5,0,0\n")
+    (tmp_path / "b.csv").write_text("key,x\n1,1\n2,2\n3,3\n4,4\n")
+    text = "data:\n- a.csv\n- {file: b.csv, on: {id: key}}\nmodels:\n  m: y ~ "
+    for call in (check, emf.run):
+        with pytest.raises(emf.EmfError, match=r"(?s)yaml:5: .*Write a\.x or b\.x"):
+            call(config(text + "x", "study.yaml"))
+    result = emf.run(config(text + "b.x", "study.yaml"))["m"]
+    assert result.coef()["b.x"] == pytest.approx(1.1)
+    assert any("1 of 5 rows had no match" in note for note in result.notes)
