@@ -5,12 +5,14 @@
 """
 
 from emfdsl import datasets
+from emfdsl.api.describing import summarize
 from emfdsl.api.explaining import explain
 from emfdsl.api.fitting import fit
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
 from emfdsl.inference.tests import Test
 from emfdsl.language.spec import Spec, parse
 from emfdsl.report.plots import plot
+from emfdsl.report.tables import table
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 from emfdsl.study import StudyError, run
@@ -33,4 +35,6 @@ __all__ = [
     "parse",
     "plot",
     "run",
+    "summarize",
+    "table",
 ]

@@ -1,0 +1,194 @@
+"""Summary statistics of columns and expressions."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from emfdsl.api.fitting import PanelKeys, compiler_for, panel_names
+from emfdsl.compiler.compile import Compiler
+from emfdsl.compiler.scope import Scope
+from emfdsl.compiler.values import Factor
+from emfdsl.data.labels import Labels, level_text
+from emfdsl.data.table import Table
+from emfdsl.errors import DataError, SpecError, counted, listed, nearest
+from emfdsl.language.arguments import elements
+from emfdsl.language.effects import Grouping, read_groupings
+from emfdsl.language.fragments import Definitions, expand
+from emfdsl.language.nodes import Name, Node, chain, label, unchained
+from emfdsl.language.parser import parse_items
+from emfdsl.language.spec import bars_as_or
+from emfdsl.numerics.jit import Floats, Rows
+from emfdsl.report.tables import PublicationTable, options
+from emfdsl.report.tables.descriptive import Described, descriptive_table
+from emfdsl.report.tables.names import Labeller
+
+Texts = str | Sequence[str] | None
+
+_USUAL = ("n", "mean", "sd", "min", "p25", "median", "p75", "max")
+_PERCENTILES = {"min": 0.0, "median": 50.0, "max": 100.0}
+_MOST_LEVELS_UNASKED = 20
+
+
+def _standardised_moment(values: Floats, order: int) -> float:
+    return np.mean(((values - values.mean()) / values.std()) ** order) if np.ptp(values) else math.nan
+
+
+_MOMENTS: dict[str, Callable[[Floats], float]] = {
+    "mean": np.mean,
+    "sd": lambda values: values.std(ddof=1) if len(values) > 1 else math.nan,
+    "sum": np.sum,
+    "skewness": lambda values: _standardised_moment(values, 3),
+    "kurtosis": lambda values: _standardised_moment(values, 4),
+}
+
+
+def summarize(
+    data: object,
+    columns: Texts = None,
+    *,
+    where: str | None = None,
+    by: Texts = None,
+    labels: Mapping[str, str] | None = None,
+    statistics: Texts = None,
+    digits: int | None = None,
+    title: str | None = None,
+    panel: PanelKeys = None,
+    define: Definitions | None = None,
+) -> PublicationTable:
+    """Summary statistics of columns or expressions, each on the rows where it has a value.
+
+    `statistics` are among n, missing, mean, sd, sum, skewness, kurtosis, min, median, max, and percentiles such as
+    p1 or p99.5. Text gets the share of each level. `.to_frame()` on the table gives the unrounded numbers.
+    """
+    wanted, labeller = _read_statistics(statistics), Labeller(options.read_labels(labels))
+    digits, title = options.read_digits(digits), options.read_title(title)
+    table = compiler_for(data, None).table
+    conditions, keys = _parsed("where", where, table, define), _parsed("by", by, table, define)
+    grouping = Grouping(tuple(key for each in read_groupings(*keys) for key in each.keys)) if keys else None
+    condition = chain("and", conditions, conditions[0].span) if len(conditions) > 1 else next(iter(conditions), None)
+    scope = Scope(table, condition, tuple(map(Name, panel_names(panel))) if panel else ())
+    asked = _variables(_parsed("columns", columns, table, define))
+    used = [part for node in (*asked, *conditions, *keys, *scope.panel_keys) for part in node.walk()]
+    table.load(table.names if columns is None else [part.name for part in used if isinstance(part, Name)])
+    groups = _groups(scope, grouping)
+    variables, notes = _by_default(scope, keys) if columns is None else (asked, [])
+    if not variables:
+        raise DataError("There is no column to summarize.", mend='Name some: summarize(data, ["ret", "log(size)"]).')
+    described = [
+        Described(group, name, values)
+        for group, rows in groups
+        for node in variables
+        for name, values in _describe(scope, node, rows, wanted)
+    ]
+    notes += _remarks(scope, variables, np.concatenate([rows for _, rows in groups]))
+    return descriptive_table(described, wanted, str(grouping or ""), labeller, digits, title, notes)
+
+
+def _read_statistics(statistics: Texts) -> list[str]:
+    given = _USUAL if statistics is None else options.read_names("statistics", statistics)
+    wanted = list(dict.fromkeys(name.lower() for name in given))
+    known = ["n", "missing", *_MOMENTS, *_PERCENTILES]
+    choices = f"Choose among {', '.join(known)}, and percentiles from p0 to p100."
+    if not wanted:
+        raise SpecError("`statistics` is empty.", mend=choices)
+    for name in wanted:
+        if name not in known and _percentile(name) is None:
+            match = nearest(name, known)
+            raise SpecError(f"There is no statistic `{name}`.", mend=f"Did you mean `{match}`?" if match else choices)
+    return wanted
+
+
+def _percentile(name: str) -> float | None:
+    is_percentile = re.fullmatch(r"p\d+(\.\d+)?", name) and float(name[1:]) <= 100
+    return float(name[1:]) if is_percentile else _PERCENTILES.get(name)
+
+
+def _parsed(option: str, given: Texts, table: Table, define: Definitions | None) -> list[Node]:
+    """A column's own name, such as Mkt-RF, needs no backticks here."""
+    texts = [] if given is None else options.read_texts(option, given)
+    items = [item for text in texts for item in ([Name(text)] if text in table else parse_items(text))]
+    return list(map(bars_as_or, expand(items, define or {})))
+
+
+def _variables(nodes: Sequence[Node]) -> list[Node]:
+    """As in a formula, `+` lists them, so that a model's `@controls` can be summarized."""
+    terms = (term for node in nodes for each in elements(node) for term in unchained(each, "+"))
+    return list(dict.fromkeys(terms))
+
+
+def _groups(scope: Scope, by: Grouping | None) -> list[tuple[str, Rows]]:
+    for key in scope.panel_keys:
+        scope.labels(key)  # a misspelt key is an error even where no lag needs the panel
+    passes = scope.passes_where
+    if not len(scope.table):
+        raise DataError("The table has no rows.")
+    if scope.where and passes is not None and not passes.any():
+        raise DataError(f"No row passes `{scope.where}`.", scope.where.span)
+    groups = [(name, sample.positions) for name, sample in Compiler._groups(scope, by)]
+    return [(name, rows if passes is None else rows[passes[rows]]) for name, rows in groups]
+
+
+def _by_default(scope: Scope, keys: Sequence[Node]) -> tuple[list[Node], list[str]]:
+    """Every column but the keys, dates and long lists of names, and a note on those two."""
+    table = scope.table
+    panel = scope.panel_keys or tuple(map(Name, table.declared_panel))
+
+    def is_informative(name: str) -> bool:
+        if table.column(name).fault or table.is_numeric(name):
+            return not table.column(name).fault
+        return not table.labels(name).holds_dates and 0 < len(table.labels(name).levels) <= _MOST_LEVELS_UNASKED
+
+    names = [name for name in table.names if Name(name) not in (*keys, *panel)]
+    left_out = [name for name in names if not is_informative(name)]
+    notes = [f"Not shown, being neither numbers nor a few categories: {listed(left_out)}."] if left_out else []
+    return [Name(name) for name in names if name not in left_out], notes
+
+
+def _categories(scope: Scope, node: Node) -> Labels | None:
+    value = scope.value(node)
+    if isinstance(value, Factor):
+        return value.labels
+    return value if isinstance(value, Labels) and not value.holds_dates else None
+
+
+def _describe(scope: Scope, node: Node, rows: Rows, wanted: list[str]) -> Iterator[tuple[str, dict[str, float]]]:
+    categories = _categories(scope, node)
+    if categories is None:
+        values = scope.numbers(node)[rows]
+        values = values[np.isfinite(values)]
+        yield label(node), {"n": len(values), "missing": len(rows) - len(values), **_measures(values, wanted)}
+        return
+    codes = categories.codes.values[rows]
+    counts = np.bincount(codes[codes >= 0], minlength=len(categories.levels))
+    sizes = {"n": counts.sum(), "missing": len(rows) - counts.sum()}
+    if not counts.any():
+        yield label(node), sizes
+    value = scope.value(node)
+    name = value.name if isinstance(value, Factor) else label(node)
+    for code in np.flatnonzero(counts):
+        share = {"mean": counts[code] / counts.sum(), "sum": counts[code]}
+        yield f"{name}[{level_text(categories.levels[code])}]", sizes | share
+
+
+def _measures(values: Floats, wanted: list[str]) -> dict[str, float]:
+    if not len(values):
+        return {}
+    percents = {name: percent for name in wanted if (percent := _percentile(name)) is not None}
+    quantiles = dict(zip(percents, np.percentile(values, list(percents.values())), strict=True))
+    return quantiles | {name: _MOMENTS[name](values) for name in wanted if name in _MOMENTS}
+
+
+def _remarks(scope: Scope, variables: Sequence[Node], rows: Rows) -> list[str]:
+    numeric = [node for node in variables if _categories(scope, node) is None]
+    notes = ["The mean of a category is its share."] * (len(numeric) < len(variables))
+    for node in numeric:
+        if infinite := int(np.isinf(scope.numbers(node)[rows]).sum()):
+            notes.append(f"{counted(infinite, 'infinite value')} of {label(node)} left out.")
+    eligible = len(scope.table) if scope.passes_where is None else int(scope.passes_where.sum())
+    if eligible > len(rows):
+        notes.append(f"{counted(eligible - len(rows), 'row')} with no group left out.")
+    if scope.panel_was_inferred:
+        notes.append(f"The panel was inferred from the data: {listed(map(label, scope.panel_keys))}.")
+    return notes + scope.notes_on(part for node in variables for part in node.walk())

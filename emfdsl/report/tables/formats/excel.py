@@ -1,0 +1,95 @@
+"""An Excel sheet. Numbers stay unrounded numbers; stars and parentheses are in their formats."""
+
+import functools
+import io
+import itertools
+import math
+import operator
+import re
+from collections import Counter
+from typing import Any
+
+from emfdsl.report.tables.grid import Cell, Grid, Ruler, ems, placed
+
+_FONT = {"font_name": "Times New Roman", "font_size": 11}
+_DIGITS_IN_AN_EM = 2  # Excel measures columns in digits
+
+
+def render(grid: Grid) -> bytes:
+    import xlsxwriter
+
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
+        sheet = book.add_worksheet("Table")
+        sheet.hide_gridlines(2)
+        sheet.fit_to_pages(1, 0)
+        widths = [_DIGITS_IN_AN_EM * width + 3 for width in Ruler(grid, ems).widths(1)]
+        for column, width in enumerate(widths):
+            sheet.set_column(column, column, width)
+
+        def write(row: int, column: int, cell: Cell, **looks: Any) -> None:
+            style = book.add_format(_FONT | {"align": "left" if cell.align == "left" else "center"} | looks)
+            if cell.span > 1:
+                sheet.merge_range(row, column, row, column + cell.span - 1, "", style)
+            if cell.value is not None:
+                sheet.write_number(row, column, cell.value, style)
+            elif cell.text:
+                sheet.write_string(row, column, cell.typeset + cell.stars, style)  # never a formula or a link
+            else:
+                sheet.write_blank(row, column, None, style)
+
+        def write_across(row: int, words: str, **looks: Any) -> None:
+            write(row, 0, Cell(words, "left", span=grid.width), text_wrap=True, valign="top", **looks)
+            sheet.set_row(row, 15 * math.ceil(_DIGITS_IN_AN_EM * ems(words) / sum(widths)) + 3)
+
+        if grid.title:
+            write_across(0, grid.title, bold=True)
+        start = int(bool(grid.title))
+        for row, column, cell, looks in _styled(grid):
+            write(start + row, column, cell, **looks)
+        for row, note in enumerate(grid.footnotes, start + len(grid.rows)):
+            write_across(row, note, font_size=10)
+    return content.getvalue()
+
+
+def _styled(grid: Grid) -> list[tuple[int, int, Cell, dict[str, Any]]]:
+    ends = list(itertools.accumulate(map(len, [grid.header, *grid.sections])))
+    widest = [_widest(grid.numbers_in(column)) for column in range(grid.width)]
+    styled = []
+    for number, row in enumerate(grid.rows, 1):
+        for column, cell in placed(row):
+            in_header = number <= len(grid.header)
+            looks = {
+                "top": 2 * (number == 1),
+                "bottom": 2 if number == ends[-1] else int(number in ends or (in_header and cell.is_heading)),
+                "italic": cell.is_heading and not in_header,
+                "num_format": "@" if cell.value is None else _number_format(cell, widest[column]),
+            }
+            styled.append((number - 1, column, cell, looks))
+    return styled
+
+
+def _shapes(cell: Cell) -> list[Counter[str]]:
+    """The characters on either side of the point. All digits are equally wide."""
+    return [Counter(re.sub(r"\d", "0", half).replace("-", "−")) for half in cell.halves]
+
+
+def _widest(cells: list[Cell]) -> list[Counter[str]]:
+    return [functools.reduce(operator.or_, side) for side in zip(*map(_shapes, cells), strict=True)]
+
+
+def _number_format(cell: Cell, widest: list[Counter[str]]) -> str:
+    decimals = re.search(r"\.\d+", cell.text)
+    fraction = re.sub(r"\d", "0", decimals[0]) if decimals else ""
+    digits = f"0{fraction}E+00" if "e" in cell.text else f"#,##0{fraction}"
+    before = after = ""
+    if cell.align == "point":  # `_x` leaves the width of an x
+        lacking = (most - own for most, own in zip(widest, _shapes(cell), strict=True))
+        before, after = ("".join(f"_{letter}" for letter in side.elements()) for side in lacking)
+    opening, closing = "(" * cell.text.startswith("("), ")" * cell.text.endswith(")") + cell.stars
+
+    def section(sign: str) -> str:
+        prefix, suffix = (text and f'"{text}"' for text in (opening + sign, closing))
+        return f"{before}{prefix}{digits}{suffix}{after}"
+
+    return f"{section('')};{section('−')}"

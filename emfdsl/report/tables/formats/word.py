@@ -1,0 +1,101 @@
+"""A Word document with one table."""
+
+import io
+import itertools
+from typing import Any
+
+from emfdsl.errors import EmfError
+from emfdsl.report.tables.grid import Cell, Grid, Ruler, ems, placed
+
+_POINTS = 10
+_GAP = 1.6  # in ems, with Word's own cell margins
+_MARGIN = 72
+_MOST_COLUMNS = 63
+
+
+def render(grid: Grid) -> bytes:
+    import docx
+    from docx.enum.text import WD_ALIGN_PARAGRAPH
+    from docx.shared import Pt
+
+    if grid.width > _MOST_COLUMNS:
+        raise EmfError(f"A Word table has at most {_MOST_COLUMNS} columns.", mend="Split the table, or save as .xlsx.")
+    document, ruler = docx.Document(), Ruler(grid, ems)
+    document.core_properties.author = document.core_properties.comments = ""
+    widths = [width + _GAP for width in ruler.widths(_GAP)]
+    room = _lay_out_page(document.sections[0], sum(widths) * _POINTS)
+    size = max(6, min(_POINTS, int(room / sum(widths))))
+    style = document.styles["Normal"]
+    style.font.name, style.font.size = "Times New Roman", Pt(size)
+    style.paragraph_format.space_before = style.paragraph_format.space_after = Pt(1)
+    style.paragraph_format.line_spacing = 1
+    if grid.title:
+        title = document.add_paragraph()
+        title.add_run(grid.title).bold = True
+        title.alignment, title.paragraph_format.space_after = WD_ALIGN_PARAGRAPH.CENTER, Pt(6)
+        title.paragraph_format.keep_with_next = True
+    _add_table(document, grid, ruler, [width * size for width in widths], size)
+    for note in grid.footnotes:
+        paragraph = document.add_paragraph()
+        paragraph.add_run(note).font.size = Pt(size - 1)
+        layout = paragraph.paragraph_format
+        layout.left_indent = layout.right_indent = Pt(max(0, room - sum(widths) * size) / 2)
+        layout.space_before = Pt(4)
+    content = io.BytesIO()
+    document.save(content)
+    return content.getvalue()
+
+
+def _lay_out_page(page: Any, needed: float) -> float:
+    """Turn the page if the table is much too wide, and return the width of the text in points."""
+    from docx.enum.section import WD_ORIENT
+    from docx.shared import Pt
+
+    page.left_margin = page.right_margin = Pt(_MARGIN)
+    if 0.9 * needed > page.page_width.pt - 2 * _MARGIN:
+        page.orientation, page.page_width, page.page_height = WD_ORIENT.LANDSCAPE, page.page_height, page.page_width
+    return page.page_width.pt - 2 * _MARGIN
+
+
+def _add_table(document: Any, grid: Grid, ruler: Ruler, widths: list[float], size: int) -> None:
+    from docx.enum.table import WD_TABLE_ALIGNMENT
+    from docx.oxml import OxmlElement
+    from docx.shared import Pt
+
+    table = document.add_table(0, grid.width)
+    table.alignment, table.autofit = WD_TABLE_ALIGNMENT.CENTER, False
+    for column, width in zip(table.columns, widths, strict=True):
+        column.width = Pt(width)
+    ends = list(itertools.accumulate(map(len, [grid.header, *grid.sections])))
+    for number, row in enumerate(grid.rows, 1):
+        added, in_header = table.add_row(), number <= len(grid.header)
+        if in_header:  # repeated on each page
+            added._tr.get_or_add_trPr().append(OxmlElement("w:tblHeader"))
+        boxes = added.cells
+        for column, cell in placed(row):
+            box = boxes[column].merge(boxes[column + cell.span - 1]) if cell.span > 1 else boxes[column]
+            _write(box.paragraphs[0], cell, [size * each for each in ruler.padding(column, cell)])
+            is_ruled = number in ends or (in_header and cell.is_heading)
+            _rule(box, top=8 * (number == 1), bottom=8 if number == ends[-1] else 4 * is_ruled)
+
+
+def _write(paragraph: Any, cell: Cell, padding: list[float]) -> None:
+    from docx.enum.text import WD_ALIGN_PARAGRAPH
+    from docx.shared import Pt
+
+    paragraph.alignment = WD_ALIGN_PARAGRAPH.LEFT if cell.align == "left" else WD_ALIGN_PARAGRAPH.CENTER
+    # Indents align the points in every locale; a decimal tab looks for the reader's own decimal sign.
+    paragraph.paragraph_format.left_indent, paragraph.paragraph_format.right_indent = map(Pt, padding)
+    paragraph.add_run(cell.typeset).italic = cell.is_heading and cell.align == "left"
+    if cell.stars:
+        paragraph.add_run(cell.stars).font.superscript = True
+
+
+def _rule(box: Any, **eighths_of_a_point: int) -> None:
+    from docx.oxml import parse_xml
+    from docx.oxml.ns import nsdecls
+
+    if sides := "".join(
+        f'<w:{side} w:val="single" w:sz="{size}"/>' for side, size in eighths_of_a_point.items() if size
+    ):
+        box._tc.get_or_add_tcPr().append(parse_xml(f"<w:tcBorders {nsdecls('w')}>{sides}</w:tcBorders>"))
