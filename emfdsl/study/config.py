@@ -187,13 +187,11 @@ def _digits(entry: Entry) -> object:
 def _stars(entry: Entry) -> object:
     if entry.value in ("yes", "no", "on", "off"):
         return entry.value in ("yes", "on")
-    if entry.holds(bool, list) and isinstance(entry.value, list):
-        return [level.value for level in entry.items() if level.holds(float)]
-    return entry.value
+    return entry.holds(bool) and entry.value
 
 
-def _text_or_texts(entry: Entry) -> object:
-    return entry.texts() if isinstance(entry.value, list) else entry.text()
+def _below(entry: Entry) -> object:
+    return entry.choice("se", "t", "p", "ci", "none")
 
 
 _Readers = dict[str, Callable[[Entry], object]]
@@ -201,9 +199,9 @@ _HEADINGS: _Readers = {"title": Entry.text, "labels": _labels}
 _NUMBERS: _Readers = {"statistics": Entry.texts, "digits": _digits}
 _OPTIONS: dict[str, _Readers] = {
     "table": dict.fromkeys(("names", "keep", "drop", "order", "notes"), Entry.texts)
-    | {"below": Entry.text, "stars": _stars, **_NUMBERS, **_HEADINGS},
+    | {"below": _below, "stars": _stars, **_NUMBERS, **_HEADINGS},
     "figure": {"kind": Entry.text, **_HEADINGS},
-    "summary": {"columns": _text_or_texts, "where": Entry.text, "by": Entry.text, **_NUMBERS, **_HEADINGS},
+    "summary": {"columns": Entry.texts, "where": Entry.text, "by": Entry.texts, **_NUMBERS, **_HEADINGS},
     "report": {},
     "json": {},
 }

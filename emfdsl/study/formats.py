@@ -49,12 +49,15 @@ def _decoded(content: bytes) -> str:
 
 def _syntax_error(path: Path, text: str, line: int, column: int, cause: str, mend: str) -> EmfError:
     written = "".join(text.split("\n")[line - 1 : line])
-    if "\\" in written and '"' in written:
+    if written.startswith("```"):
+        mend = "Remove the Markdown fences, the lines that start with ```."
+    elif "\\" in written and '"' in written:
         mend = BACKSLASHES
     elif re.search("[“”‘’]", written):
         mend = "Use straight quotes, not a word processor's curly ones."
-    elif "\xa0" in written:
-        mend = "The line has a non-breaking space. Type a plain one in its place."
+    elif place := re.search("[:=]\xa0|\xa0=|^ *\xa0", text, re.MULTILINE):  # YAML notices only on a later line
+        number = text.count("\n", 0, place.start()) + 1
+        mend = f"Line {number} has a non-breaking space. Type a plain one in its place."
     return EmfError(f"{path}:{line}: {cause}.", Span(written, column, column + 1) if written else None, mend)
 
 

@@ -5,13 +5,18 @@ from pathlib import Path
 
 from emfdsl.api.fitting import Request
 from emfdsl.api.verbs import verb_of
-from emfdsl.compiler.scope import Functions
+from emfdsl.compiler.scope import Functions, Scope
+from emfdsl.data.table import Table
 from emfdsl.errors import EmfError
 from emfdsl.estimators import Estimator, estimator_for
+from emfdsl.language.fragments import expand
+from emfdsl.language.nodes import Name, Node
 from emfdsl.language.options import read_options
+from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Option, Spec, parse
-from emfdsl.study.config import Config, Model, panel_keys, read_config
+from emfdsl.study.config import Config, Model, Output, panel_keys, read_config
 from emfdsl.study.destinations import check_outputs
+from emfdsl.study.names import unknown_names
 from emfdsl.study.tables import Data, Fault, Tables
 
 
@@ -42,6 +47,10 @@ class Plan:
         self._estimators: list[Estimator] = []
         self.jobs = [self._job(model) for model in config.models]
         self._check_defaults()
+        self.summarized: list[Node] = []  # the expressions of the summary tables
+        for output in config.outputs:
+            if output.kind == "summary" and self.main:
+                self._add_summary(output, self.main.table)
         self.tables.report_columns()
         check_outputs(config)
 
@@ -87,6 +96,16 @@ class Plan:
             elif setting_of[option.name] not in decided:
                 added.append(option)
         return spec.with_options([*spec.options, *added])
+
+    def _add_summary(self, output: Output, table: Table) -> None:
+        given = output.entry.table() if output.options else {}
+        for entry in (item for key in ("columns", "where", "by") if key in given for item in given[key].items()):
+            if text := entry.text():
+                with entry.reporting():
+                    nodes = expand([Name(text)] if text in table else parse_items(text), self.config.define)
+                    self.summarized += nodes
+                    for error in self.tables.without_echoes(list(unknown_names(nodes, Scope(table), []))):
+                        entry.report(error)
 
     def _check_defaults(self) -> None:
         entry, estimators = self.config.options, self._estimators

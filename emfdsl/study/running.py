@@ -10,10 +10,13 @@ from emfdsl.api.fitting import compiler_for
 from emfdsl.api.verbs import apply_verb
 from emfdsl.compiler.compile import columns_named
 from emfdsl.compiler.scope import Functions
+from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, counted
+from emfdsl.language.nodes import Name
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 from emfdsl.study.checking import report_models
+from emfdsl.study.names import references
 from emfdsl.study.outcome import StudyError, StudyResults
 from emfdsl.study.outputs import Findings, Publisher
 from emfdsl.study.plan import Job, Plan
@@ -35,7 +38,7 @@ def run(path: str | os.PathLike[str], *, functions: Functions | None = None) -> 
     try:
         for job in _with_progress(plan.jobs):
             if job is plan.jobs[0]:
-                _load(plan.jobs)
+                _load(plan)  # here, so that progress shows while the files are read
             _fit(job, findings)
     finally:
         for job in plan.jobs:
@@ -52,12 +55,17 @@ def run(path: str | os.PathLike[str], *, functions: Functions | None = None) -> 
     return results
 
 
-def _load(jobs: Sequence[Job]) -> None:
-    """Read the columns of all models in one pass over each file."""
-    ready = [(job.data.table, job.request.spec) for job in jobs if job.data and job.request]
-    for table in dict.fromkeys(table for table, _ in ready):
+def _load(plan: Plan) -> None:
+    """Read the columns of all models and summaries in one pass over each file."""
+    wanted: dict[Table, list[str]] = {}
+    if plan.main:
+        wanted[plan.main.table] = [node.name for node in references(plan.summarized) if isinstance(node, Name)]
+    for job in plan.jobs:
+        if job.data and job.request:
+            wanted.setdefault(job.data.table, []).extend(columns_named(job.request.spec, job.data.table))
+    for table, names in wanted.items():
         with contextlib.suppress(EmfError):  # the models that it concerns will meet it again
-            table.load(name for own, spec in ready if own is table for name in columns_named(spec, table))
+            table.load(names)
 
 
 def _fit(job: Job, findings: Findings) -> None:

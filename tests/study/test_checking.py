@@ -96,3 +96,13 @@ def test_yaml_as_windows_saves_it(tmp_path, encoding):
     text = "data: in\\g.csv\r\nmodels:\r\n  no: inv ~ value  # first\r\n  größe: inv ~ capital\r\n  01: inv ~ 1\r\n"
     (tmp_path / "study.yml").write_bytes(text.encode(encoding))
     assert emf.run(tmp_path / "study.yml").names == ["no", "größe", "01"]
+
+
+def test_the_options_of_outputs_are_checked(config):
+    path = config("""
+        data = "grunfeld"
+        models.a = "inv ~ value"
+        output.table = { file = "t.md", below = "sd" }
+        output.summary = { file = "s.md", columns = ["log(inv)", "valeu"] }
+        """)
+    assert_errors(path, [(3, "`sd`"), (4, "`valeu`")])
