@@ -38,3 +38,10 @@ __all__ = [
     "summarize",
     "table",
 ]
+
+
+def load_ipython_extension(ipython: object) -> None:
+    """`%load_ext emfdsl` adds the `%emf` magic."""
+    from emfdsl.cli.shell.magic import register
+
+    register(ipython)

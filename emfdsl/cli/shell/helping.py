@@ -1,0 +1,110 @@
+"""Help, drawn from the registries, so that it lists whatever exists."""
+
+import inspect
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from emfdsl import datasets
+from emfdsl.cli.shell.registry import COMMANDS, all_verbs, command, command_named, comparisons, first_line, required
+from emfdsl.cli.shell.session import Session
+from emfdsl.compiler.functions import FUNCTIONS
+from emfdsl.errors import EmfError, nearest
+from emfdsl.estimators import ESTIMATORS
+from emfdsl.language.options import OptionRule
+from emfdsl.results.result import Result
+from emfdsl.results.results import Results
+
+_WIDTH = 79
+_SPECS = {
+    "y ~ x | firm, cluster(firm)": "Fit a spec: outcome ~ terms | effects, options.",
+    "m1 = y ~ x": "Fit it, and name the model.",
+    "confint 0.9": "Apply a verb to the last model,",
+    "m2 = m1.with_errors robust": "or to a named one.",
+}
+
+
+@command("help [TOPIC]", "topics", "h ?")
+def show_help(session: Session, text: str) -> str:
+    """Explain a command, estimator, function, option or verb."""
+    if not text:
+        commands = {name: each.summary for name, each in COMMANDS.items()}
+        commands |= {name: first_line(function) for name, function in comparisons().items()}
+        return "\n\n".join([_columns(_SPECS), _columns(commands), _wrapped("More: help", _lists(), " | ")])
+    topic = text.removesuffix("()")
+    if pages := list(_pages(topic)):
+        return "\n\n".join(pages)
+    meant = nearest(topic, topics())
+    raise EmfError(f"There is no help on `{topic}`.", mend=f"Did you mean `{meant}`?" if meant else "Type `help`.")
+
+
+@command("exit", "text", "quit q")
+def leave(session: Session, text: str) -> None:
+    """Leave the shell; so does Ctrl-D."""
+    session.has_ended = True
+
+
+def option_rules() -> dict[str, OptionRule]:
+    return {rule.name: rule for estimator in ESTIMATORS.values() for rule in estimator.options}
+
+
+def topics() -> list[str]:
+    groups = (_lists(), COMMANDS, ESTIMATORS, FUNCTIONS, option_rules(), all_verbs(), comparisons(), datasets.NAMES)
+    return list(dict.fromkeys(name for group in groups for name in group))
+
+
+def _lists() -> dict[str, dict[str, str]]:
+    return {
+        "estimators": {name: each.title for name, each in ESTIMATORS.items()},
+        "functions": {each.usage: each.summary for each in FUNCTIONS.values()},
+        "options": {rule.usage: rule.summary for rule in option_rules().values()},
+        "verbs": all_verbs(),
+        "examples": {name: " ".join(datasets.describe(name).partition("\n\n")[0].split()) for name in datasets.NAMES},
+    }
+
+
+def _pages(topic: str) -> Iterator[str]:
+    """One for each thing of that name: `panel` is both a command and an option."""
+    if topic in (lists := _lists()):
+        yield _columns(lists[topic])
+    if found := command_named(topic):
+        extras = {"Options:": found.options, "Also typed as:": found.aliases}
+        yield _page(found.usage, inspect.getdoc(found.action), *(_wrapped(*each) for each in extras.items() if each[1]))
+    if estimator := ESTIMATORS.get(topic):
+        options = _columns({rule.usage: rule.summary for rule in estimator.options})
+        yield f"{_page(estimator.usage, inspect.getdoc(estimator.fit))}\n\n{options}"
+    if function := FUNCTIONS.get(topic):
+        yield _page(function.usage, function.summary)
+    if rule := option_rules().get(topic):
+        takers = [name for name, each in ESTIMATORS.items() if any(own.name == topic for own in each.options)]
+        yield _page(rule.usage, rule.summary, _wrapped("An option of:", takers))
+    if topic in all_verbs() and not found:
+        member = getattr(Result, topic, None) or getattr(Results, topic)
+        parameters = list(inspect.signature(member).parameters.values())[1:] if callable(member) else []
+        usage = ", ".join(
+            each.name.upper() if each.default is each.empty else f"[{each.name}=…]" for each in parameters
+        )
+        yield _page(f"[MODEL.]{topic} {usage}".rstrip(), inspect.getdoc(member))
+    if comparison := comparisons().get(topic):
+        yield _page(
+            " ".join([topic, *(each.name.upper() for each in required(comparison))]), inspect.getdoc(comparison)
+        )
+    if topic in datasets.NAMES:
+        yield datasets.describe(topic)
+
+
+def _page(usage: str, *texts: str | None) -> str:
+    paragraphs = [" ".join(paragraph.split()) for text in texts if text for paragraph in text.split("\n\n")]
+    filled = (textwrap.fill(each, _WIDTH, initial_indent="  ", subsequent_indent="  ") for each in paragraphs)
+    return "\n\n".join([usage, *filled])
+
+
+def _wrapped(heading: str, names: Iterable[str], separator: str = ", ") -> str:
+    return textwrap.fill(f"{heading} {separator.join(names)}", _WIDTH)
+
+
+def _columns(entries: dict[str, str]) -> str:
+    width = min(30, max(map(len, entries)))
+    return "\n".join(
+        textwrap.fill(text or "-", _WIDTH, initial_indent=f"  {name:{width}}  ", subsequent_indent=" " * (width + 4))
+        for name, text in entries.items()
+    )

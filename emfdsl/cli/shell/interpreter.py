@@ -1,0 +1,129 @@
+"""Deciding what a line is (a command, a verb, a spec, or a name for a model) and running it."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from emfdsl.api.verbs import apply_verb, verb_of
+from emfdsl.cli.shell import data_commands, helping, looking, model_commands, saving  # noqa: F401
+from emfdsl.cli.shell.lines import cut, has_formula, is_unfinished, unquoted, without_comments, words
+from emfdsl.cli.shell.registry import COMMANDS, Command, all_verbs, command_named, comparisons, required
+from emfdsl.cli.shell.session import Model, Session
+from emfdsl.errors import EmfError, SpecError, counted, nearest
+from emfdsl.estimators import ESTIMATORS
+from emfdsl.language.spec import parse
+from emfdsl.results.result import Result
+from emfdsl.results.results import Results
+
+NAMING = re.compile(r"\s*([^\W\d]\w*)\s*=(?!=)\s*")
+_FIRST_WORD = re.compile(r"\s*(\?|\w+(?![\w.]))\s*(.*)", re.DOTALL)
+_TO_FILE = r"""\s>\s*(?=(["'].*["']|\S+\.(?:csv|docx|html|md|pdf|png|svg|tex|txt|xlsx))$)"""
+
+
+def execute(session: Session, line: str) -> object:
+    """Run one statement, and return what there is to show, if anything."""
+    if not (line := without_comments(line)):
+        return None
+    if naming := NAMING.match(line):
+        return _name_model(session, naming[1], line[naming.end() :])
+    command, rest = command_of(line)
+    if command and command.takes != "columns":
+        return command.action(session, rest)
+    text, file = cut(rest if command else line, _TO_FILE)
+    value = command.action(session, text) if command else _evaluate(session, text)
+    if isinstance(value, Model):
+        value = session.keep(value)
+    return model_commands.write(session, value, unquoted(file)) if file else value
+
+
+def command_of(line: str) -> tuple[Command | None, str]:
+    """The command that starts the line, and the rest. In `sum ~ x` the first word is a column."""
+    first = _FIRST_WORD.match(line)
+    if not first or _starts_formula(first[2]) or (first[1] in ESTIMATORS and first[2].startswith("(")):
+        return None, line
+    return command_named(first[1]), first[2]
+
+
+def needs_more(text: str) -> bool:
+    """Whether the statement goes on in the next line. A blank line ends any statement."""
+    if not text.rpartition("\n")[2].strip():
+        return False
+    text = without_comments(text)
+    command, _ = command_of(text)
+    return is_unfinished(text) and not (command and command.takes in ("data", "file", "text", "topics"))
+
+
+def statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Each statement, with the number of its first line."""
+    pending: list[str] = []
+    for number, line in enumerate(lines, 1):
+        pending.append(line.rstrip("\r\n").removeprefix("\ufeff"))
+        if not needs_more("\n".join(pending)):
+            yield number - len(pending) + 1, "\n".join(pending)
+            pending = []
+    if pending:
+        yield number - len(pending) + 1, "\n".join(pending)
+
+
+def _starts_formula(after_first_word: str) -> bool:
+    return has_formula(after_first_word) and bool(re.match(r"[-+*:^(]|~(?![/\\])|/\s", after_first_word))
+
+
+def _name_model(session: Session, name: str, text: str) -> object:
+    if not text:
+        raise SpecError(f"Nothing follows `{name} =`.", mend=f"Write `{name} = y ~ x`.")
+    try:
+        model = session.models.get(text) or _evaluate(session, text)
+    except _UnknownError:
+        mend = f"For a column write `generate {name} = {text}`; for a model, `{name} = y ~ x`."
+        raise SpecError(f"`{text}` is no model.", mend=mend) from None
+    if not isinstance(model, Model):
+        raise SpecError(f"`{text}` gives no model, and only models have names.", mend="Write it without the name.")
+    if not model.is_named:  # `m1 = fit1` renames it
+        session.models.pop(text, None)
+    return session.keep(model, name)
+
+
+class _UnknownError(SpecError):
+    """The line is no command, verb or spec."""
+
+
+def _evaluate(session: Session, text: str) -> object:
+    """A new Model, or whatever else a verb or a comparison gives."""
+    if text in session.models:
+        return session.models[text].fitted
+    word, dot, rest = re.split(r"(?!\w)(\.?)", text, maxsplit=1)
+    is_spec = _starts_formula(rest.lstrip()) or (word in ESTIMATORS and rest.startswith("("))
+    if dot and rest and not has_formula(cut(rest, r"\s(?=[\w`])")[0]):
+        return _apply(session.model(word), rest)
+    if not dot and not is_spec and word in all_verbs():
+        return _apply(session.models[session.last_name], text)
+    if not dot and not is_spec and word in comparisons():
+        return _compare(session, word, words(re.sub(r"^\s*\((.*)\)$", r"\1", rest)))
+    if word in ("reg", "regress", "reghdfe", "areg", "xtreg") and not has_formula(text) and len(words(rest)) > 1:
+        outcome, *terms = words(cut(rest, ",")[0])
+        raise SpecError("A model is typed as a spec.", mend=f"Write `{outcome} ~ {' + '.join(terms) or 1}`.")
+    if is_spec or has_formula(text) or text.startswith("@"):
+        return session.fit(text)
+    meant = nearest(word, [*COMMANDS, *all_verbs(), *comparisons(), *session.models])
+    mend = f"Did you mean `{meant}`?" if meant else "A model reads like `y ~ x`, and `help` lists the commands."
+    raise _UnknownError(f"`{word or text}` is no command.", mend=mend)
+
+
+def _apply(model: Model, verb_line: str) -> object:
+    value = apply_verb(model.fitted, verb_line)
+    if not isinstance(value, Result | Results):
+        return value
+    made = replace(model, fitted=value)
+    if verb_of(verb_line)[0] == "with_errors" and not model.verbs:  # the spec alone can say this
+        return replace(made, spec=str(parse(model.spec, model.define).with_options(made.results[0].spec.options)))
+    return replace(made, verbs=(*model.verbs, verb_line))
+
+
+def _compare(session: Session, name: str, model_names: list[str]) -> object:
+    function = comparisons()[name]
+    wanted = [parameter.name for parameter in required(function)]
+    results = [result for each in model_names for result in session.model(each).results]
+    if len(results) != len(wanted):
+        raise EmfError(f"`{name}` takes {counted(len(wanted), 'model')}.", mend=f"Write `{name} {' '.join(wanted)}`.")
+    return function(*results)

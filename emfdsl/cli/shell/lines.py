@@ -1,0 +1,100 @@
+"""The shape of a typed line: where it ends, and the parts that commands share."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from emfdsl.errors import SpecError, suggestion
+from emfdsl.language.parser import parse_expression, split_items
+
+_QUOTED = r""""[^"\n]*"|'[^'\n]*'|`[^`]*`"""
+_LAST_OPERATOR = re.compile(r"([-+*/:^~|,=&<>]|\b(and|or|not|in))$")
+
+
+def masked(text: str) -> str:
+    """`text` at its own length, with whatever is inside quotes blanked out."""
+    return re.sub(_QUOTED, lambda quoted: quoted[0][0] + "_" * (len(quoted[0]) - 2) + quoted[0][-1], text)
+
+
+def without_comments(text: str) -> str:
+    if re.match(r"\s*(\*|//)", text):  # as in a do-file
+        return ""
+    return re.sub(rf"({_QUOTED})|(?<!\S)#[^\n]*", lambda found: found[1] or "", text).strip()
+
+
+def open_brackets(text: str) -> list[int]:
+    """The positions of the brackets that are not yet closed."""
+    opened: list[int] = []
+    for bracket in re.finditer(r"[][()]", masked(text)):
+        opened = [*opened, bracket.start()] if bracket[0] in "([" else opened[:-1]
+    return opened
+
+
+def is_unfinished(text: str) -> bool:
+    return bool(open_brackets(text) or _LAST_OPERATOR.search(text))
+
+
+def has_formula(text: str) -> bool:
+    return bool(re.search(r"~(?![/\\])", masked(text)))  # `~/` starts a path
+
+
+def _outermost(pattern: str, text: str) -> Iterator[re.Match[str]]:
+    return (found for found in re.finditer(pattern, masked(text)) if not open_brackets(text[: found.start()]))
+
+
+def cut(text: str, pattern: str) -> tuple[str, str | None]:
+    """What stands before and after the first match outside brackets and quotes."""
+    found = next(_outermost(pattern, text), None)
+    return (text[: found.start()].strip(), text[found.end() :].strip()) if found else (text.strip(), None)
+
+
+def words(text: str) -> list[str]:
+    """`text` cut at the commas and spaces outside brackets and quotes."""
+    edges = [0, *(edge for gap in _outermost(r"[\s,]+", text) for edge in gap.span()), len(text)]
+    return [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True) if start < end]
+
+
+def unquoted(text: str) -> str:
+    return text[1:-1] if re.fullmatch(_QUOTED, text) else text
+
+
+def assignment(text: str, usage: str) -> tuple[str, str]:
+    """The two sides of `name = value`."""
+    name, value = cut(text, r"(?<![<>!=])=(?!=)")
+    if not value or len(words(name)) != 1:
+        raise SpecError("This needs one name, `=` and a value.", mend=f"Write `{usage}`.")
+    return unquoted(name), value
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """`a b, option(value)`, as in Stata. Commas may also part the operands, and `if` stands for `where`."""
+
+    operands: list[str]
+    options: dict[str, str]  # a flag's text is empty
+
+    @classmethod
+    def of(cls, text: str, known: Collection[str]) -> "Arguments":
+        first, rest = cut(text, ",")
+        first, condition = cut(first, r"(?<!\S)if\s") if "where" in known else (first, None)
+        operands, options = _expressions(first), {"where": condition} if condition else {}
+        for item in (word for each in split_items(rest or "") for word in _expressions(each)):
+            option = re.fullmatch(r"(\w+)\s*(?:\((.*)\)|=(?!=)\s*(.*))?", item, re.DOTALL)
+            if not option or option[1] not in known:
+                if option and option[3] is not None:
+                    raise SpecError(f"There is no option `{option[1]}`.", mend=suggestion(option[1], known, "options"))
+                operands.append(item)
+            elif option[1] in options:
+                raise SpecError(f"`{option[1]}` is given twice.", mend="Join the two, or keep one.")
+            else:
+                options[option[1]] = (option[2] or option[3] or "").strip()
+        return cls(operands, options)
+
+
+def _expressions(text: str) -> list[str]:
+    """One expression, such as `a / b`, or else several with spaces between."""
+    try:
+        parse_expression(text)
+    except SpecError:
+        return words(text)
+    return [text]

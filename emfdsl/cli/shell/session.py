@@ -1,0 +1,114 @@
+"""What the shell remembers: the data as it now stands, and each model with what it was fitted on."""
+
+import itertools
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from emfdsl.api.fitting import fit
+from emfdsl.api.loading import data_named
+from emfdsl.data.table import Table, as_table
+from emfdsl.errors import DataError, EmfError, suggestion
+from emfdsl.language.nodes import Node
+from emfdsl.results.result import Result
+from emfdsl.results.results import Results
+
+Fitted = Result | Results
+
+
+@dataclass(frozen=True)
+class Step:
+    """One `generate` or `replace`."""
+
+    name: str
+    expression: Node  # with its fragments expanded
+    panel: tuple[str, ...]  # the panel that it was computed on, if it needed one
+
+
+@dataclass(frozen=True)
+class Data:
+    table: Table
+    name: str
+    origin: Path | str | None  # a file, an example's name, or None for a notebook's variable
+    steps: tuple[Step, ...] = ()
+
+    @classmethod
+    def named(cls, name: str) -> "Data":
+        found = data_named(name)
+        return cls(as_table(found), name, found.absolute() if isinstance(found, Path) else name)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    fitted: Fitted
+    spec: str  # as typed
+    data: Data
+    define: dict[str, str]
+    verbs: tuple[str, ...] = ()  # what was done to it after the fit
+    is_named: bool = False  # by the user
+
+    @property
+    def results(self) -> list[Result]:
+        return [self.fitted] if isinstance(self.fitted, Result) else list(self.fitted)
+
+
+@dataclass(frozen=True)
+class Output:
+    """A table or figure that was written to a file."""
+
+    kind: str
+    models: dict[str, Model]
+    options: dict[str, object]
+
+
+@dataclass
+class Session:
+    loaded: Data | None = None
+    define: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    models: dict[str, Model] = field(default_factory=dict)  # the latest last
+    outputs: dict[Path, Output] = field(default_factory=dict)
+    inputs: set[Path] = field(default_factory=set)
+    variables: dict[str, object] = field(default_factory=dict)  # a notebook's, for `use`
+    has_ended: bool = False
+
+    @property
+    def data(self) -> Data:
+        if self.loaded is None:
+            raise DataError("No data is loaded.", mend="Write `use FILE`, or try an example: `use grunfeld`.")
+        return self.loaded
+
+    @property
+    def columns(self) -> list[str]:
+        return self.loaded.table.names if self.loaded else []
+
+    def fit(self, spec: str) -> Model:
+        table = self.data.table
+        return Model(fit(spec, table, define=self.define), spec, self.data, dict(self.define))
+
+    def keep(self, model: Model, name: str = "") -> Fitted:
+        """Make it the last model. One without a name is given the next of fit1, fit2, ..."""
+        is_named = bool(name)
+        name = name or next(free for number in itertools.count(1) if (free := f"fit{number}") not in self.models)
+        fitted = model.fitted.named(name) if isinstance(model.fitted, Result) else model.fitted
+        self.models.pop(name, None)
+        self.models[name] = replace(model, fitted=fitted, is_named=is_named)
+        return fitted
+
+    @property
+    def last_name(self) -> str:
+        if not self.models:
+            raise EmfError("No model has been fitted yet.", mend="Type a spec first, such as `y ~ x`.")
+        return next(reversed(self.models))
+
+    def model(self, name: str) -> Model:
+        if name not in self.models:
+            raise EmfError(f"There is no model `{name}`.", mend=suggestion(name, self.models, "models"))
+        return self.models[name]
+
+    def writable(self, file: str) -> Path:
+        if not file:
+            raise EmfError("The file's name is missing.")
+        path = Path(file).expanduser().resolve()
+        if path in self.inputs:
+            raise EmfError(f"{file} holds data that you loaded, so it is not overwritten.", mend="Choose another name.")
+        return path
