@@ -19,10 +19,10 @@ _UNIVERSAL = {"df": "Degrees of freedom", "f": "F", "f_pvalue": "p-value of F", 
 _UNIVERSAL |= {"chi2_pvalue": "p-value of χ²"}
 
 
-def common_errors(abouts: list[About]) -> str:
-    """Errors that all the models share are named once, in the legend. Clusters always have a row."""
+def errors_note(abouts: list[About]) -> list[str]:
+    """Errors that all the models share are named once, in a note. Clusters always have a row."""
     kinds = {about.errors for about in abouts}
-    return kinds.pop() if len(kinds) == 1 and not abouts[0].clusters else ""
+    return [f"Standard errors: {kind}." for kind in kinds if kind and len(kinds) == 1 and not abouts[0].clusters]
 
 
 def design_rows(abouts: list[About], label: Labeller) -> list[Row]:
@@ -33,7 +33,7 @@ def design_rows(abouts: list[About], label: Labeller) -> list[Row]:
     if len({about.title for about in abouts}) > 1:
         rows += _stacked("Estimator", [[about.title] for about in abouts])
     rows += _stacked("Weights", [[about.weights and label(about.weights)] for about in abouts])
-    if not common_errors(abouts):
+    if not errors_note(abouts):
         rows += _stacked("Standard errors", [_errors(about) for about in abouts])
     return rows + _stacked("Clustered by", [list(map(label.grouping, about.clusters)) for about in abouts])
 

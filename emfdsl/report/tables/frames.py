@@ -1,6 +1,7 @@
 """Any DataFrame as a table."""
 
 import numbers
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -46,7 +47,11 @@ def _cells(values: list[object]) -> list[Cell]:
     if any(abs(value) > 2**53 and isinstance(values[row], numbers.Integral) for row, value in found.items()):
         found = {}  # identifiers, whose last digits a float would lose
     decimals = 0 if are_whole(found.values()) else min(decimals_for(found.values()), 5)
-    return [
+    cells = [
         figure(found[row], decimals, never_zero=True) if row in found else stub(_text(value))
         for row, value in enumerate(values)
+    ]
+    # Whole numbers may be years or codes, which take no commas.
+    return [
+        replace(cell, text=cell.text.replace(",", "")) if cell.is_numeric and not decimals else cell for cell in cells
     ]

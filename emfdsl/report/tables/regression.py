@@ -57,7 +57,7 @@ def table(
         [section for section in sections if section],
         options.read_title(title),
         style.legend(abouts),
-        [] if notes is None else list(map(one_line, options.read_texts("notes", notes))),
+        [*footer.errors_note(abouts), *map(one_line, [] if notes is None else options.read_texts("notes", notes))],
     )
     stacked = pd.concat(
         [tidy.loc[[name for name in shown if name in tidy.index]] for tidy in tidies],
@@ -169,6 +169,5 @@ class _Style:
             "p": "p-values are in parentheses.",
             "ci": f"{levels} confidence intervals are in brackets.",
         }
-        errors = footer.common_errors(abouts)
-        sentences = [beneath.get(self.below), errors and f"Errors: {errors}.", self.stars and f"{numbers.STAR_LEGEND}."]
+        sentences = [beneath.get(self.below), self.stars and f"{numbers.STAR_LEGEND}."]
         return " ".join(sentence for sentence in sentences if sentence)

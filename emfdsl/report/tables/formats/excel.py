@@ -81,7 +81,7 @@ def _widest(cells: list[Cell]) -> list[Counter[str]]:
 def _number_format(cell: Cell, widest: list[Counter[str]]) -> str:
     decimals = re.search(r"\.\d+", cell.text)
     fraction = re.sub(r"\d", "0", decimals[0]) if decimals else ""
-    digits = f"0{fraction}E+00" if "e" in cell.text else f"#,##0{fraction}"
+    digits = f"0{fraction}E+00" if "e" in cell.text else "#,##" * ("," in cell.text) + f"0{fraction}"
     before = after = ""
     if cell.align == "point":  # `_x` leaves the width of an x
         lacking = (most - own for most, own in zip(widest, _shapes(cell), strict=True))

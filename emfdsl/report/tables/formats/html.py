@@ -24,13 +24,13 @@ table.emf-table tfoot div { font-size: 0.85em; min-width: 100%; white-space: nor
 
 
 def fragment(grid: Grid) -> str:
-    ruler = Ruler(grid, ems)
+    ruler = Ruler(grid, lambda text: ems(text) / ems("0"))  # in digits, so that it holds in other fonts
 
     def marked(tag: str, column: int, cell: Cell) -> str:
         content = escape(cell.typeset) + f"<sup>{cell.stars}</sup>" * bool(cell.stars)
         before, after = ruler.padding(column, cell)
         if before or after or cell.is_heading:
-            content = f'<span style="margin: 0 {after:.2f}em 0 {before:.2f}em">{content}</span>'
+            content = f'<span style="margin: 0 {after:.2f}ch 0 {before:.2f}ch">{content}</span>'
         classes = " ".join(["left"] * (cell.align == "left") + ["heading"] * cell.is_heading)
         attributes = f' class="{classes}"' * bool(classes) + f' colspan="{cell.span}"' * (cell.span > 1)
         return f"<{tag}{attributes}>{content}</{tag}>"

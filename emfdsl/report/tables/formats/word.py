@@ -9,6 +9,7 @@ from emfdsl.report.tables.grid import Cell, Grid, Ruler, ems, placed
 
 _POINTS = 10
 _GAP = 1.6  # in ems, with Word's own cell margins
+_SLACK = 1.25  # a reader without Times gets a wider font, and a number must not wrap
 _MARGIN = 72
 _MOST_COLUMNS = 63
 
@@ -22,7 +23,7 @@ def render(grid: Grid) -> bytes:
         raise EmfError(f"A Word table has at most {_MOST_COLUMNS} columns.", mend="Split the table, or save as .xlsx.")
     document, ruler = docx.Document(), Ruler(grid, ems)
     document.core_properties.author = document.core_properties.comments = ""
-    widths = [width + _GAP for width in ruler.widths(_GAP)]
+    widths = [_SLACK * width + _GAP for width in ruler.widths(_GAP)]
     room = _lay_out_page(document.sections[0], sum(widths) * _POINTS)
     size = max(6, min(_POINTS, int(room / sum(widths))))
     style = document.styles["Normal"]
@@ -52,7 +53,7 @@ def _lay_out_page(page: Any, needed: float) -> float:
     from docx.shared import Pt
 
     page.left_margin = page.right_margin = Pt(_MARGIN)
-    if 0.9 * needed > page.page_width.pt - 2 * _MARGIN:
+    if 0.8 * needed > page.page_width.pt - 2 * _MARGIN:
         page.orientation, page.page_width, page.page_height = WD_ORIENT.LANDSCAPE, page.page_height, page.page_width
     return page.page_width.pt - 2 * _MARGIN
 
@@ -85,7 +86,8 @@ def _write(paragraph: Any, cell: Cell, padding: list[float]) -> None:
 
     paragraph.alignment = WD_ALIGN_PARAGRAPH.LEFT if cell.align == "left" else WD_ALIGN_PARAGRAPH.CENTER
     # Indents align the points in every locale; a decimal tab looks for the reader's own decimal sign.
-    paragraph.paragraph_format.left_indent, paragraph.paragraph_format.right_indent = map(Pt, padding)
+    layout = paragraph.paragraph_format
+    layout.left_indent, layout.right_indent = (Pt(side - min(padding)) for side in padding)
     paragraph.add_run(cell.typeset).italic = cell.is_heading and cell.align == "left"
     if cell.stars:
         paragraph.add_run(cell.stars).font.superscript = True
