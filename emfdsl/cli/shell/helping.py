@@ -27,7 +27,7 @@ _SPECS = {
 def show_help(session: Session, text: str) -> str:
     """Explain a command, estimator, function, option or verb."""
     if not text:
-        commands = {name: each.summary for name, each in COMMANDS.items()}
+        commands = {name: each.summary for name, each in sorted(COMMANDS.items())}
         commands |= {name: first_line(function) for name, function in comparisons().items()}
         return "\n\n".join([_columns(_SPECS), _columns(commands), _wrapped("More: help", _lists(), " | ")])
     topic = text.removesuffix("()")

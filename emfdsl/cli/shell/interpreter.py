@@ -17,7 +17,7 @@ from emfdsl.results.results import Results
 
 NAMING = re.compile(r"\s*([^\W\d]\w*)\s*=(?!=)\s*")
 _FIRST_WORD = re.compile(r"\s*(\?|\w+(?![\w.]))\s*(.*)", re.DOTALL)
-_TO_FILE = r"""\s>\s*(?=(["'].*["']|\S+\.(?:csv|docx|html|md|pdf|png|svg|tex|txt|xlsx))$)"""
+_TO_FILE = r"""(?<!\S)>\s*(?=(["'].*["']|\S+\.(?:csv|docx|html|md|pdf|png|svg|tex|txt|xlsx))$)"""
 
 
 def execute(session: Session, line: str) -> object:

@@ -114,7 +114,7 @@ def _option_value(name: str, text: str) -> object:
     if name in _LISTS:
         return list(map(unquoted, items))
     values = list(map(_scalar, items)) or [True]
-    return values if len(values) > 1 or isinstance(values[0], float) else values[0]
+    return values if len(values) > 1 else values[0]
 
 
 def _scalar(word: str) -> object:

@@ -38,7 +38,7 @@ class Recipe:
         return len({step.panel for step in self.steps if step.panel}) <= 1 and all(
             _steps_behind(model, self.steps) == _own_steps(model)
             and (model.data.origin == self.origin or not _own_steps(model))
-            and not (has_helpers and _has_wildcard(model))
+            and not (_has_wildcard(model) and (has_helpers or (self.panel and not panel_of(model))))
             for model in self.models.values()
         )
 
@@ -81,7 +81,8 @@ def recipes_for(models: dict[str, Model]) -> list[Recipe]:
 def panel_of(model: Model) -> tuple[str, ...]:
     """Declared, or else inferred by the fit: the file must not impose another."""
     scope = model.results[0]._design.scope
-    return model.data.table.declared_panel or tuple(map(label, scope.panel_keys)) * scope.panel_was_inferred
+    is_inferred = scope.panel_was_inferred and not _has_wildcard(model)  # `.` leaves out a declared panel's keys
+    return model.data.table.declared_panel or tuple(map(label, scope.panel_keys)) * is_inferred
 
 
 def _nodes(model: Model) -> list[Node]:

@@ -1,0 +1,160 @@
+"""The shell's commands, as piped input and the notebook magic run them."""
+
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import emfdsl as emf
+from emfdsl.cli import main
+from emfdsl.cli.shell.helping import topics
+from emfdsl.cli.shell.interpreter import execute, statements
+from emfdsl.cli.shell.session import Session
+
+GRUNFELD = emf.datasets.load("grunfeld")
+
+
+@pytest.fixture
+def session(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    GRUNFELD.to_csv("my data.csv", index=False)
+    session = Session()
+    execute(session, "use grunfeld")
+    return session
+
+
+def run(session, script):
+    return [execute(session, statement) for _, statement in statements(script.split(";"))][-1]
+
+
+def piped(monkeypatch, text):
+    monkeypatch.setattr("sys.stdin", io.StringIO(text))
+    return main(["repl"])
+
+
+def test_piped_input_reports_the_line_and_goes_on(monkeypatch, capsys):
+    assert piped(monkeypatch, "use grunfeld\n* note\ninv ~ value +\n valu\ninv ~ value\nnobs\nexit\nnonsense") == 2
+    out, err = capsys.readouterr()
+    assert err.startswith("emfdsl: line 3: There is no column `valu`.") and "nonsense" not in err
+    assert out.endswith("\n200\n\n") and "\x1b" not in out
+
+
+def test_an_unforeseen_failure_keeps_the_shell(monkeypatch, capsys):
+    monkeypatch.setattr("emfdsl.cli.shell.session.fit", lambda *_, **__: 1 / 0)
+    assert piped(monkeypatch, "use grunfeld\ninv ~ value\nmodels") == 2
+    out, err = capsys.readouterr()
+    assert "ZeroDivisionError" in err and "no models yet" in out
+
+
+def test_the_manual_runs_and_its_study_writes_the_same_table(session, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/shell.md").read_text(encoding="utf-8")
+    assert piped(monkeypatch, re.search(r'\.emf"\n(.*?)```', page, re.DOTALL)[1]) == 0
+    table = Path("table1.tex").read_text(encoding="utf-8")
+    Path("table1.tex").unlink()
+    assert main(["run", "study.toml"]) == 0
+    assert Path("table1.tex").read_text(encoding="utf-8") == table
+
+
+@pytest.mark.parametrize("name", ["sum", "table", "help", "use", "d", "coef", "plot", "exit"])
+def test_a_column_may_share_the_name_of_a_command(session, name):
+    expected = emf.fit("inv ~ value", GRUNFELD).coef()
+    for spec in (f"{name} ~ value", f"{name}~value", f"m = {name} ~ value"):
+        execute(session, f"{'replace' if name in session.columns else 'gen'} {name} = inv")
+        pd.testing.assert_series_equal(execute(session, spec).coef(), expected)
+
+
+def test_verbs_act_on_the_last_model_or_a_named_one(session):
+    first = run(session, "m1 = inv ~ value; inv ~ capital; m1")
+    assert list(execute(session, "coef").index) == ["Intercept", "capital"]
+    pd.testing.assert_frame_equal(execute(session, "m1.confint 0.9"), first.confint(0.9))
+    assert execute(session, "m2 = m1.with_errors robust").se().equals(first.with_errors("robust").se())
+
+
+def test_public_functions_of_results_become_commands(session, monkeypatch):
+    def gap(small: emf.Result, big: emf.Result) -> int:
+        """How many more coefficients."""
+        return len(big.coef()) - len(small.coef())
+
+    monkeypatch.setattr(emf, "gap", gap, raising=False)
+    monkeypatch.setattr(emf, "__all__", [*emf.__all__, "gap"])
+    assert run(session, "a = inv ~ 1; b = inv ~ value + capital; gap a b") == 2
+    assert execute(session, "help gap").startswith("gap SMALL BIG")
+
+
+def test_generate_and_replace_count_what_they_did(session):
+    assert execute(session, "gen past = lag(inv)") == "past: 10 of 200 rows missing."
+    assert execute(session, "gen late = 1 if year > 1950") == "late: 160 of 200 rows missing."
+    assert execute(session, "replace inv = 0 if past > 0") == "inv: 190 changes; 0 of 200 rows missing."
+
+
+def test_tabulate_and_head_agree_with_pandas(session):
+    rows = GRUNFELD[GRUNFELD.year > 1940]
+    counts = execute(session, "tab firm inv>50 if year > 1940")
+    np.testing.assert_array_equal(counts, pd.crosstab(rows.firm, rows.inv > 50, margins=True))
+    np.testing.assert_allclose(execute(session, "list 3 log(inv) if year > 1940").iloc[:, 0], np.log(rows.inv[:3]))
+
+
+def test_every_topic_has_help(session):
+    assert all(execute(session, f"help {topic}").strip() for topic in topics())
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("sumarize", "Did you mean `summarize`"),
+        ("x = log(inv)", "generate x = log"),
+        ("reg inv value capital", r"inv ~ value \+ capital"),
+        ("gen inv = 1", "replace inv = 1"),
+        ("gen z = valu", "no column `valu`"),
+        ("panel firm yeer", "no column `yeer`"),
+        ("confint", "No model has been fitted"),
+        ("m = inv ~ value; plot residual", "Did you mean `residuals`"),
+        ("use my data.csv; head > 'my data.csv'", "not overwritten"),
+        ("inv ~ value; save s.toml; save s.toml", "already exists"),
+    ],
+)
+def test_mistakes(session, script, message):
+    with pytest.raises(emf.EmfError, match=message):
+        run(session, script)
+
+
+@pytest.mark.parametrize(
+    ("script", "files"),
+    [
+        ("define c = value; a = inv ~ @c; define c = capital; b = inv ~ @c; c = a.with_errors cluster(firm)", 1),
+        ("gen z = value; gen w = 2 * z; replace z = log(z); replace z = z + w; a = inv ~ z + w", 1),
+        ("use my data.csv; a = inv ~ . - firm; xtset firm year; gen z = lag(value); b = inv ~ z", 2),
+        ("replace inv = inv + 1; replace inv = inv + 1; a = inv ~ value", 1),
+        ("a = inv ~ value; replace value = log(value); b = inv ~ value; c = inv ~ capital", 2),
+        ("a = inv ~ .; gen z = value^2; b = inv ~ z", 2),
+        ("use my data.csv; a = inv ~ lag(value); gen t = -year; xtset firm t; b = inv ~ lag(value)", 1),
+        ("gen z = lag(value); gen t = -year; xtset firm t; a = inv ~ z + lag(capital)", 1),
+        ("use engel; a = food ~ income; use my data.csv; gen z = log(value); b = inv ~ z", 1),
+        ("gen z = value; a = inv ~ z; use my data.csv; gen z = capital; b = inv ~ z", 2),
+        ("a = inv ~ sw(value, capital); b = with_errors robust; inv ~ value, by(firm); with_errors robust", 1),
+    ],
+)
+def test_saved_files_reproduce_every_model(session, script, files):
+    run(session, f"{script}; save out/study.toml")
+    paths = sorted(Path("out").glob("*.toml"))
+    assert len(paths) == files
+    again = [result for path in paths for result in emf.run(path)]
+    for name, model in session.models.items():
+        twins = [result for result in again if result.name.partition(":")[0] == name]
+        for twin, result in zip(twins, model.results, strict=True):
+            pd.testing.assert_frame_equal(twin.tidy(), result.tidy())
+
+
+def test_the_magic(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    interactiveshell = pytest.importorskip("IPython.core.interactiveshell")
+    ipython = interactiveshell.InteractiveShell(user_ns={"df": GRUNFELD})
+    emf.load_ipython_extension(ipython)
+    ipython.run_line_magic("emf", "use df")
+    result = ipython.run_cell_magic("emf", "", "gen z = value\nm1 = inv ~\n  z\n\n")
+    np.testing.assert_allclose(result.coef(), emf.fit("inv ~ value", GRUNFELD).coef())
+    with pytest.raises(interactiveshell.UsageError, match="notebook's variable"):
+        ipython.run_line_magic("emf", f"save {tmp_path}/study.toml")
