@@ -87,6 +87,7 @@ def test_public_functions_of_results_become_commands(session, monkeypatch):
 def test_generate_and_replace_count_what_they_did(session):
     assert execute(session, "gen past = lag(inv)") == "past: 10 of 200 rows missing."
     assert execute(session, "gen late = 1 if year > 1950") == "late: 160 of 200 rows missing."
+    assert execute(session, "gen era = 'late' if year > 1950") == "era: 160 of 200 rows missing."
     assert execute(session, "replace inv = 0 if past > 0") == "inv: 190 changes; 0 of 200 rows missing."
 
 

@@ -75,7 +75,7 @@ def generate(session: Session, text: str) -> str:
     name, value = assignment(text, "generate size = log(assets)")
     if name in session.data.table:
         raise SpecError(f"There is already a column `{name}`.", mend=f"Write `replace {Name(name)} = {value}`.")
-    return f"{name}: {_missing(_compute(session, name, value, otherwise='0 / 0'), name)}."
+    return f"{name}: {_missing(_compute(session, name, value), name)}."
 
 
 @command("replace NAME = EXPRESSION [if CONDITION]", "columns")
@@ -84,17 +84,18 @@ def replace_column(session: Session, text: str) -> str:
     name, value = assignment(text, "replace ret = winsor(ret)")
     before = session.data.table
     Scope(before).existing(Name(name))
-    after = _compute(session, name, value, otherwise=str(Name(name)))
+    after = _compute(session, name, value)
     old, new = (_comparable(table, name) for table in (before, after))
     changed = int((~old.eq(new) & (old.notna() | new.notna())).sum())
     return f"{name}: {counted(changed, 'change')}; {_missing(after, name)}."
 
 
-def _compute(session: Session, name: str, text: str, otherwise: str) -> Table:
+def _compute(session: Session, name: str, text: str) -> Table:
     value, condition = cut(text, r"\sif\s")
     node = expression(session, value)
     if condition is not None:
         test = expression(session, condition)
+        otherwise = str(Name(name)) if name in session.data.table else _nothing_like(session, node)
         # A row whose condition is unknown does not meet it.
         node = expression(session, f"ifelse(missing({test}), {otherwise}, ifelse({test}, {node}, {otherwise}))")
     data = session.data
@@ -105,6 +106,11 @@ def _compute(session: Session, name: str, text: str, otherwise: str) -> Table:
     step = Step(name, node, tuple(unquoted(str(key)) for key in keys))
     session.loaded = replace(data, table=table, steps=(*data.steps, step))
     return table
+
+
+def _nothing_like(session: Session, node: Node) -> str:
+    """A missing value of the expression's own kind."""
+    return "0 / 0" if with_column(session.data.table, "value", str(node)).is_numeric("value") else '""'
 
 
 def _comparable(table: Table, name: str) -> pd.Series:

@@ -108,7 +108,10 @@ class Session:
     def writable(self, file: str) -> Path:
         if not file:
             raise EmfError("The file's name is missing.")
-        path = Path(file).expanduser().resolve()
+        try:
+            path = Path(file).expanduser().resolve()
+        except (OSError, RuntimeError) as error:
+            raise EmfError(f"{file} cannot be written: {error}", mend="Check the path.") from error
         if path in self.inputs:
             raise EmfError(f"{file} holds data that you loaded, so it is not overwritten.", mend="Choose another name.")
         return path
