@@ -126,7 +126,7 @@ def _groups(scope: Scope, by: Grouping | None) -> list[tuple[str, Rows]]:
         raise DataError("The table has no rows.")
     if scope.where and passes is not None and not passes.any():
         raise DataError(f"No row passes `{scope.where}`.", scope.where.span)
-    groups = [(name, sample.positions) for name, sample in Compiler._groups(scope, by)]
+    groups = [(name, sample.positions) for name, sample in Compiler.groups(scope, by)]
     return [(name, rows if passes is None else rows[passes[rows]]) for name, rows in groups]
 
 

@@ -98,7 +98,7 @@ class Compiler:
         needed = [
             self._requirements(scope, models if settings.common else [model], settings, needs) for model in models
         ]
-        groups = self._groups(scope, settings.by)
+        groups = self.groups(scope, settings.by)
         limits.enforce(len(groups) * len(models), 10 * limits.MODELS, "models", spec.span, "Group by a coarser column.")
         for group, rows in groups:
             for model, (lost, absorbed) in zip(models, needed, strict=True):
@@ -154,7 +154,7 @@ class Compiler:
         return lost, tuple(dict.fromkeys(absorbed))
 
     @staticmethod
-    def _groups(scope: Scope, by: Grouping | None) -> list[tuple[str, Sample]]:
+    def groups(scope: Scope, by: Grouping | None) -> list[tuple[str, Sample]]:
         """Each group that has a row within `where`, by name, with all its rows."""
         if by is None:
             return [("", Sample(scope))]
