@@ -9,6 +9,7 @@ from emfdsl.api.describing import summarize
 from emfdsl.api.explaining import explain
 from emfdsl.api.fitting import fit
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
+from emfdsl.estimators.panel.hausman import hausman
 from emfdsl.inference.tests import Test
 from emfdsl.language.spec import Spec, parse
 from emfdsl.report.plots import plot
@@ -32,6 +33,7 @@ __all__ = [
     "datasets",
     "explain",
     "fit",
+    "hausman",
     "parse",
     "plot",
     "run",

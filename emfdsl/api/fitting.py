@@ -102,7 +102,7 @@ def _named(results: list[Result]) -> list[Result]:
     named = []
     for result in results:
         model = label(result.spec.formulas[0].outcome) if outcomes_differ else ", ".join(map(str, result.spec.formulas))
-        parts = [result._design.group, model if len(formulas) > 1 or not result._design.group else ""]
+        parts = [result.design.group, model if len(formulas) > 1 or not result.design.group else ""]
         named.append(result.named(": ".join(filter(None, parts))))
     return named
 

@@ -31,7 +31,7 @@ from emfdsl.numerics.threads import parallel_map
 class Needs:
     """What an estimator asks of the compiler."""
 
-    panel: bool = False
+    panel: bool | None = False  # None: the estimator looks for it itself, if its spec calls for it
     drops_singletons: bool = False
     joint_outcomes: bool = False  # `c(y1, y2)` is one model, and each outcome may have gaps of its own
 

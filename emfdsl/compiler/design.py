@@ -77,7 +77,7 @@ class Design:
     equations: tuple[Equation, ...]
     sample: Sample
     group: str  # the model's level of `by`
-    needs_panel: bool
+    needs_panel: bool | None
     shared: Shared
 
     @property
@@ -96,7 +96,7 @@ class Design:
 
     def panel_text(self) -> str:
         """The panel and its step, if the model uses them."""
-        in_time = self.settings.errors.kind in ("nw", "dk") and self.scope.panel_keys
+        in_time = (self.settings.errors.kind in ("nw", "dk") or self.needs_panel is None) and self.scope.panel_keys
         if self.needs_panel or in_time or any(uses_clock(node) for node in self.nodes if isinstance(node, Call)):
             return str(self.scope.panel("the model"))
         return ""

@@ -11,7 +11,7 @@ from emfdsl.data.labels import Labels
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, counted
 from emfdsl.language.effects import Grouping
-from emfdsl.language.nodes import Node
+from emfdsl.language.nodes import Node, label
 from emfdsl.numerics.codes import Codes, singletons
 from emfdsl.numerics.jit import Array, Floats, Rows
 
@@ -47,6 +47,17 @@ class Sample:
             codes = self.scope.codes(grouping)
             self._codes[grouping] = codes if self.rows is None else codes.take(self.rows)
         return self._codes[grouping]
+
+    def levels(self, grouping: Grouping) -> pd.Index:
+        """The groups that `codes` numbers."""
+        rows = self.positions[self.codes(grouping).representatives()]
+        keys = [(self.scope.labels(key), label(key)) for key in grouping.keys]
+        levels = [labels.levels[labels.codes.values[rows]].rename(name) for labels, name in keys]
+        return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
+
+    def has_same_rows(self, other: "Sample", outcome: Node) -> bool:
+        """Judged by the outcome's values, so that a re-sorted or filtered copy of the table still counts."""
+        return np.array_equal(np.sort(self.numbers(outcome)), np.sort(other.numbers(outcome)))
 
     def panel(self, needed_by: str) -> Panel:
         """The panel, which has no entity twice in one period among these rows."""

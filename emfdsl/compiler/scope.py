@@ -72,10 +72,16 @@ class Scope:
             self.panel_keys, self.panel_was_inferred = unfiltered.panel_keys, unfiltered.panel_was_inferred
         return passes
 
+    @property
+    def declared_panel_keys(self) -> tuple[Node, ...]:
+        if self.panel_keys and not self.panel_was_inferred:
+            return self.panel_keys
+        return tuple(map(Name, self.table.declared_panel or panel_of_index(self.table)))
+
     def find_panel_keys(self, needed_by: str) -> tuple[Node, ...]:
         if not self.panel_keys:
-            declared = self.table.declared_panel or panel_of_index(self.table)
-            self.panel_keys = tuple(map(Name, declared or infer_panel(self.table, needed_by)))
+            declared = self.declared_panel_keys
+            self.panel_keys = declared or tuple(map(Name, infer_panel(self.table, needed_by)))
             self.panel_was_inferred = not declared
         return self.panel_keys
 

@@ -34,6 +34,8 @@ def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Cova
         found = _autocorrelated(sandwich, errors, names)
     else:
         found = _independent(sandwich, errors)
+    if sandwich.adjust:
+        found = replace(found, matrix=sandwich.adjust(found.matrix))
     return found if sandwich.uses_t else replace(found, df=math.inf)
 
 

@@ -74,6 +74,7 @@ class Sandwich:
     absorbed: tuple[Absorbed, ...] = ()
     leverage: Callable[[], Floats] | None = None
     uses_t: bool = True
+    adjust: Callable[[Matrix], Matrix] | None = None  # applied to whichever covariance is chosen
 
     @property
     def count(self) -> int:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from emfdsl.errors import Span, SpecError, nearest, suggestion
 from emfdsl.language.arguments import as_choice, as_flag, as_integer, as_name, as_number, bind, constant, elements
 from emfdsl.language.effects import Grouping, read_groupings
-from emfdsl.language.nodes import Keyword, Name, Node, String, chain
+from emfdsl.language.multiples import alternatives
+from emfdsl.language.nodes import Keyword, Name, Node, String, chain, unchained
 from emfdsl.language.spec import Option
 
 
@@ -55,6 +57,45 @@ class OptionRule:
             raise SpecError(f"`{option}` is not how `{self.name}` is written.", option.span, f"Write `{self.usage}`.")
         return found
 
+    def expressions(self, option: Option) -> tuple[Node, ...]:
+        return tuple(
+            dict.fromkeys(
+                each
+                for node in self.arguments(option)
+                for part in unchained(as_name(node), "+")
+                for each in alternatives(part, None)
+            )
+        )
+
+
+def choice(name: str, choices: Sequence[str], summary: str) -> OptionRule:
+    """An estimator's own option that is one of some words, by default the first."""
+    return OptionRule(name, f"{name}={' | '.join(choices)}", summary, partial(_read_choice, choices), choices[0])
+
+
+def flag(name: str, default: bool, summary: str) -> OptionRule:
+    return OptionRule(name, f"{name}={str(not default).lower()}", summary, read_flag, default)
+
+
+def whole_number(name: str, example: int, least: int, summary: str, default: int | None = None) -> OptionRule:
+    return OptionRule(name, f"{name}={example}", summary, partial(_read_integer, least), default)
+
+
+def _read_choice(choices: Sequence[str], option: Option, rule: OptionRule) -> str:
+    return as_choice(rule.argument(option), f"`{rule.name}`", choices)
+
+
+def _read_integer(least: int, option: Option, rule: OptionRule) -> int:
+    return as_integer(rule.argument(option), f"`{rule.name}`", least)
+
+
+def read_grouping(option: Option, rule: OptionRule) -> Grouping:
+    return Grouping(tuple(key for grouping in read_groupings(*rule.arguments(option)) for key in grouping.keys))
+
+
+def read_expressions(option: Option, rule: OptionRule) -> tuple[Node, ...]:
+    return rule.expressions(option)
+
 
 def read_flag(option: Option, rule: OptionRule) -> bool:
     return as_flag(rule.argument(option), f"`{rule.name}`") if option.children else True
@@ -92,10 +133,6 @@ def _where(option: Option, rule: OptionRule) -> Node:
     return condition
 
 
-def _by(option: Option, rule: OptionRule) -> Grouping:
-    return Grouping(tuple(key for grouping in read_groupings(*rule.arguments(option)) for key in grouping.keys))
-
-
 def _panel(option: Option, rule: OptionRule) -> tuple[Node, ...]:
     keys = tuple(map(as_name, rule.arguments(option)))
     if len(keys) != (2 if rule.name == "panel" else 1) or len(set(keys)) < len(keys):
@@ -119,7 +156,7 @@ STANDARD_OPTIONS = {
         ("weights", "weights", read_expression, "weights(w)", "analytic weights"),
         ("offset", "offset", read_expression, "offset(z)", "a term whose coefficient is fixed at one"),
         ("where", "where", _where, "where(year >= 1990)", "a subsample"),
-        ("by", "by", _by, "by(industry)", "one model for each group"),
+        ("by", "by", read_grouping, "by(industry)", "one model for each group"),
         ("panel", "panel", _panel, "panel(firm, year)", "the entity and the time"),
         ("time", "panel", _panel, "time(date)", "a lone series' clock"),
         ("level", "level", _level, "level(0.90)", "the confidence level"),

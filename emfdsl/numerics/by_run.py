@@ -57,3 +57,36 @@ def solve_runs(
         slopes[run, solution.kept] = solution.coefficients
         residual_squares[run] = np.sum(solution.residuals**2 * (weights[rows] if len(weights) else 1))
     return slopes, residual_squares
+
+
+@dataclass(frozen=True)
+class RunFits:
+    moments: RunMoments
+    sizes: Rows
+    slopes: Matrix
+    residual_squares: Array
+
+    @property
+    def intercepts(self) -> Array:
+        means = self.moments.extent.mean
+        return means[:, -1] - (means[:, :-1] * self.slopes).sum(axis=1)
+
+    def intercept_multipliers(self) -> Array:
+        """Each intercept's variance, over that of the errors."""
+        identified, multipliers = ~np.isnan(self.intercepts), np.full(len(self.sizes), np.nan)
+        means, grams = self.moments.extent.mean[identified, :-1], self.moments.grams[identified, :-1, :-1]
+        multipliers[identified] = (means * np.linalg.solve(grams, means[:, :, None])[:, :, 0]).sum(axis=1)
+        return multipliers + 1 / self.sizes
+
+    def r2(self) -> Array:
+        extent = self.moments.extent
+        return 1 - self.residual_squares / np.where(extent.spread > extent.negligible(), extent.spread, np.nan)[:, -1]
+
+
+def regress_runs(columns: MatrixOut, starts: Rows, has_intercept: bool = True) -> RunFits:
+    """In each run, the last column on all the others. The columns are overwritten."""
+    moments = run_moments(columns, starts, ONES, centre=has_intercept)
+    used = list(range(len(columns) - 1))
+    return RunFits(
+        moments, np.diff(starts), *solve_runs(columns, starts, ONES, moments.grams, moments.extent.negligible(), used)
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.directions import run_blocks
-from emfdsl.numerics.jit import Array, Floats, Ints, Matrix, Rows
+from emfdsl.numerics.jit import Array, Floats, Ints, IntsOut, Matrix, Rows, at, kernel
 from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map
 
 
@@ -43,6 +43,25 @@ def group_ranks(values: Floats, codes: Ints, groups: int) -> Floats:
     ranks = np.full(len(values), np.nan)
     ranks[rows] = np.repeat((edges[:-1] + edges[1:] + 1) / 2, np.diff(edges)) - np.repeat(starts[:-1], np.diff(starts))
     return ranks
+
+
+def bins_of(values: Floats, codes: Ints, breaks: Matrix) -> Ints:
+    """How many of its group's breaks each value lies above, so ties go lower; -1 where the group has none."""
+    bins = np.empty(len(values), np.int32)
+    _count_breaks(values, codes, breaks, bins)
+    return bins
+
+
+@kernel
+def _count_breaks(values: Floats, codes: Ints, breaks: Matrix, bins: IntsOut) -> None:
+    for row in range(len(values)):
+        group, count = at(codes[row]), 0
+        if codes[row] < 0 or np.isnan(breaks[group, 0]):
+            count = -1
+        else:
+            for place in range(breaks.shape[1]):
+                count += values[row] > breaks[group, place]
+        bins[row] = count
 
 
 def _grouped(codes: Ints, groups: int) -> tuple[Rows, Rows, Rows]:

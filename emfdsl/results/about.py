@@ -18,6 +18,7 @@ class About:
     panel: str  # with its step, if the model used one
     weights: str
     effects: dict[str, int]  # each absorbed effect's number of groups
+    facts: dict[str, str]  # what else the estimator says of itself
     errors: str  # in words
     clusters: dict[str, int]
     df: float  # of the t tests; infinite for z

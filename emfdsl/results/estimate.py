@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
 
 from emfdsl.compiler.sample import Sample
 from emfdsl.inference.sandwich import Sandwich
+from emfdsl.inference.tests import Test
 from emfdsl.numerics.jit import Array
 from emfdsl.results.charts import Chart
 
@@ -41,3 +42,8 @@ class Estimate:
     # Its own plots by kind, the one that suits it first.
     plots: dict[str, Callable[["Result"], list[Chart]]] = field(default_factory=dict)
     error_prefix: str = ""  # what the errors are errors of, where they are not a regression's
+    facts: dict[str, str] = field(default_factory=dict)  # lines for the head of the summary
+    observations: int | None = None  # where they are not the sample's rows
+    tests: Callable[["Result"], dict[str, Test]] | None = None  # its own, made only when asked for
+    tests_slopes: bool = True  # whether "all slopes are zero" means anything
+    details: Any = None  # whatever its own tests and plots need

@@ -32,7 +32,7 @@ def residuals(result: "Result") -> list[Chart]:
     """Against the fit, against the normal distribution, in size against the fit, and as a histogram."""
     from scipy.special import ndtri
 
-    fitted, errors = result.fitted().to_numpy(), result.resid().to_numpy()
+    fitted, errors = np.ravel(result.fitted()), np.ravel(result.resid())
     standardised = errors / (errors.std() or 1)
     ranks = np.unique(np.concatenate([spread_over(len(errors)), np.arange(-20, 20) % len(errors)]))  # with both tails
     normal = ndtri((ranks + 0.5) / len(errors))

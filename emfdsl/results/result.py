@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.design import Design
-from emfdsl.errors import EmfError, SpecError
+from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.inference.covariance import Covariance, covariance
 from emfdsl.inference.tests import Test, critical_value, two_sided_pvalues, wald
 from emfdsl.language.nodes import label
@@ -32,9 +32,10 @@ if TYPE_CHECKING:
 class Result:
     """A fitted model. It never changes: each method returns something new."""
 
-    _design: Design
-    _estimate: Estimate
-    _covariance: Covariance
+    # What estimators and post-estimation build on; not part of the users' interface.
+    design: Design
+    estimation: Estimate
+    covariance: Covariance
     _rules: tuple[OptionRule, ...]  # the options that its estimator takes
     name: str = ""
 
@@ -45,34 +46,35 @@ class Result:
     @property
     def spec(self) -> Spec:
         """The spec of this one model."""
-        return self._design.spec
+        return self.design.spec
 
     @property
     def nobs(self) -> int:
         """The number of observations."""
-        return len(self._estimate.sample)
+        return len(self.estimation.sample) if self.estimation.observations is None else self.estimation.observations
 
     @property
     def notes(self) -> list[str]:
         """Each row and column that was dropped, with its reason, and whatever else was decided for the user."""
-        design, estimate = self._design, self._estimate
+        design, estimate = self.design, self.estimation
         panel = design.scope.panel_was_inferred and design.panel_text()
         inferred = [f"The panel was inferred from the data: {panel}."] if panel else []
         read = design.scope.notes_on(design.nodes)
-        return [*estimate.sample.notes(), *estimate.notes, *self._covariance.notes, *inferred, *read]
+        return [*estimate.sample.notes(), *estimate.notes, *self.covariance.notes, *inferred, *read]
 
     @property
     def about(self) -> About:
         """What summaries and tables say of the model beside its coefficients."""
-        design, estimate, found = self._design, self._estimate, self._covariance
+        design, estimate, found = self.design, self.estimation, self.covariance
         prefix = estimate.error_prefix
         return About(
             title=estimate.title,
-            outcome=", ".join(label(equation.outcome) for equation in design.equations),
+            outcome=listed((label(outcome) for equation in design.equations for outcome in equation.outcomes), most=3),
             group=design.group and f"{design.settings.by} = {design.group}",
             panel=design.panel_text(),
             weights=label(design.settings.weights) if design.settings.weights else "",
             effects=dict(estimate.effects),
+            facts={name: text for name, text in estimate.facts.items() if text},
             errors=", ".join(
                 filter(None, [prefix, "" if prefix and found.description == "iid" else found.description])
             ),
@@ -90,11 +92,11 @@ class Result:
 
     def noting(self, *notes: str) -> "Result":
         """The same result with more notes."""
-        return replace(self, _estimate=replace(self._estimate, notes=[*self._estimate.notes, *notes]))
+        return replace(self, estimation=replace(self.estimation, notes=[*self.estimation.notes, *notes]))
 
     def coef(self) -> pd.Series:
         """The coefficients."""
-        return self._by_name(self._estimate.coefficients, "estimate")
+        return self._by_name(self.estimation.coefficients, "estimate")
 
     def se(self) -> pd.Series:
         """The standard errors."""
@@ -106,19 +108,19 @@ class Result:
 
     def pvalue(self) -> pd.Series:
         """The two-sided p-values."""
-        return self._by_name(two_sided_pvalues(self._statistics, self._covariance.df), "pvalue")
+        return self._by_name(two_sided_pvalues(self._statistics, self.covariance.df), "pvalue")
 
     def vcov(self) -> pd.DataFrame:
         """The coefficients' covariance."""
-        return pd.DataFrame(self._covariance.matrix, self._estimate.names, self._estimate.names, copy=True)
+        return pd.DataFrame(self.covariance.matrix, self.estimation.names, self.estimation.names, copy=True)
 
     def confint(self, level: float | None = None) -> pd.DataFrame:
         """Confidence intervals, by default at the spec's level."""
-        level = self._design.settings.level if level is None else level
+        level = self.design.settings.level if level is None else level
         if not 0 < level < 1:
             raise SpecError(f"A confidence level lies between 0 and 1, such as 0.95, not {level}.")
-        centre, reach = self._estimate.coefficients, critical_value(level, self._covariance.df) * self._errors
-        return pd.DataFrame({"lower": centre - reach, "upper": centre + reach}, self._estimate.names)
+        centre, reach = self.estimation.coefficients, critical_value(level, self.covariance.df) * self._errors
+        return pd.DataFrame({"lower": centre - reach, "upper": centre + reach}, self.estimation.names)
 
     def tidy(self) -> pd.DataFrame:
         """One row for each coefficient: estimate, se, statistic, pvalue, lower, upper."""
@@ -126,11 +128,14 @@ class Result:
 
     def glance(self) -> pd.Series:
         """The statistics of the whole model."""
-        statistics = {"nobs": self.nobs, **self._estimate.statistics, "df": self._covariance.df}
-        if (joint := self._joint_test) is not None:
-            name = "chi2" if math.isinf(joint.df_denominator) else "f"
-            statistics |= {name: joint.statistic, f"{name}_pvalue": joint.pvalue}
+        statistics = {"nobs": self.nobs, **self.estimation.statistics, "df": self.covariance.df}
+        for name, test in self._tests.items():
+            statistics |= {name: test.statistic, f"{name}_pvalue": test.pvalue}
         return pd.Series(statistics, dtype=float)
+
+    def tests(self) -> dict[str, Test]:
+        """The tests that the summary prints, by their names in `glance()`."""
+        return {name: test for name, test in self._tests.items() if not math.isnan(test.statistic)}
 
     def fitted(self) -> pd.Series:
         """The fitted values of the rows used, on the table's own index."""
@@ -142,13 +147,27 @@ class Result:
 
     def fixef(self) -> dict[str, pd.Series]:
         """The absorbed effects' values, by effect and level."""
-        if not self._estimate.effects:
-            raise EmfError("This model absorbs no effects.", mend="Effects follow a bar: `y ~ x | firm`.")
         return self._rows("single value for each effect").effects()
 
     def periods(self) -> pd.DataFrame:
         """Each period's coefficients in a Fama-MacBeth regression."""
         return self._table("periods", "fm(y ~ x)")
+
+    def betas(self) -> pd.DataFrame:
+        """Each asset's or portfolio's betas on the factors, over the full sample."""
+        return self._table("betas", "capm(ret ~ mkt)")
+
+    def alphas(self) -> pd.DataFrame:
+        """Each asset's alpha, with its error, R², residual variance and mean return."""
+        return self._table("alphas", "capm(ret ~ mkt)")
+
+    def portfolios(self) -> pd.DataFrame:
+        """Each sorted portfolio's return in each period."""
+        return self._table("portfolios", "sorts(ret ~ signal)")
+
+    def correlations(self) -> pd.DataFrame:
+        """The correlations of a system's least-squares residuals."""
+        return self._table("correlations", "sur(y1 ~ x, y2 ~ z)")
 
     def with_errors(self, errors: str) -> "Result":
         """The same fit under other standard errors, such as `"cluster(firm)"`."""
@@ -164,7 +183,7 @@ class Result:
             [*(each for each in self.spec.options if setting[each.name] not in replaced), *options]
         )
         settings = read_options(spec.options, self._rules, spec.estimator or "ols")
-        return Result.of(replace(self._design, spec=spec, settings=settings), self._estimate, self._rules, self.name)
+        return Result.of(replace(self.design, spec=spec, settings=settings), self.estimation, self._rules, self.name)
 
     @property
     def plot_kinds(self) -> list[str]:
@@ -193,12 +212,12 @@ class Result:
         return {
             "spec": str(self.spec),
             **({"name": self.name} if self.name else {}),
-            "estimator": self._estimate.title,
+            "estimator": self.estimation.title,
             "nobs": self.nobs,
             **{column: _plain(values) for column, values in tidy.items()},
-            "level": self._design.settings.level,
+            "level": self.design.settings.level,
             "errors": self.about.errors,
-            "effects": dict(self._estimate.effects),
+            "effects": dict(self.estimation.effects),
             "glance": _plain(self.glance()),
             "notes": self.notes,
         }
@@ -211,37 +230,44 @@ class Result:
 
     @property
     def _errors(self) -> Array:
-        return np.sqrt(np.maximum(np.diag(self._covariance.matrix), 0))
+        return np.sqrt(np.maximum(np.diag(self.covariance.matrix), 0))
 
     @property
     def _statistics(self) -> Array:
         with np.errstate(all="ignore"):  # a perfect fit has no error
-            return self._estimate.coefficients / self._errors
+            return self.estimation.coefficients / self._errors
 
     @functools.cached_property
-    def _joint_test(self) -> Test | None:
-        if not (slopes := [j for j, name in enumerate(self._estimate.names) if name != "Intercept"]):
-            return None
-        matrix = self._covariance.matrix[np.ix_(slopes, slopes)]
-        return wald("All slopes are zero", self._estimate.coefficients[slopes], matrix, self._covariance.df)
+    def _tests(self) -> dict[str, Test]:
+        estimate, found = self.estimation, self.covariance
+        own = estimate.tests(self) if estimate.tests else {}
+        slopes = [j for j, name in enumerate(estimate.names) if name.rpartition("::")[2] != "Intercept"]
+        if not slopes or not estimate.tests_slopes:
+            return own
+        joint = wald(
+            "All slopes are zero", estimate.coefficients[slopes], found.matrix[np.ix_(slopes, slopes)], found.df
+        )
+        return {"chi2" if math.isinf(found.df) else "f": joint, **own}
 
     @property
     def _plots(self) -> dict[str, Callable[["Result"], list[Chart]]]:
-        of_rows = {"residuals": pictures.residuals} if self._estimate.rows else {}
-        return {**self._estimate.plots, "coefficients": pictures.coefficients, **of_rows}
+        of_rows = {"residuals": pictures.residuals} if self.estimation.rows else {}
+        return {**self.estimation.plots, "coefficients": pictures.coefficients, **of_rows}
 
     def _by_name(self, values: Array, name: str) -> pd.Series:
-        return pd.Series(values, self._estimate.names, name=name, copy=True)
+        return pd.Series(values, self.estimation.names, name=name, copy=True)
 
     def _rows(self, what: str) -> RowFit:
-        if self._estimate.rows is None:
-            raise EmfError(f"A {self._estimate.title} model has no {what}.")
-        return self._estimate.rows
+        if self.estimation.rows is None:
+            raise EmfError(f"This model ({self.estimation.title}) has no {what}.")
+        return self.estimation.rows
 
     def _table(self, name: str, example: str) -> pd.DataFrame:
-        if name not in self._estimate.tables:
-            raise EmfError(f"A {self._estimate.title} model has no `{name}()`.", mend=f"It belongs to `{example}`.")
-        return self._estimate.tables[name].copy()
+        if name not in self.estimation.tables:
+            raise EmfError(
+                f"This model ({self.estimation.title}) has no `{name}()`.", mend=f"It belongs to `{example}`."
+            )
+        return self.estimation.tables[name].copy()
 
 
 def _plain(values: pd.Series) -> dict[str, float | None]:

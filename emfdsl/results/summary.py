@@ -65,13 +65,14 @@ def fact_lines(facts: dict[str, str]) -> list[str]:
 
 def summarise(result: "Result") -> Summary:
     about = result.about
-    offered = result.nobs + sum(rows for _, rows in about.ledger)
+    rows = f"{about.rows:,}" + f" of {about.rows + sum(lost for _, lost in about.ledger):,}" * bool(about.ledger)
     letter = "z" if math.isinf(about.df) else "t"
     facts = {
         "Group": about.group,
-        "Observations": f"{result.nobs:,}" + f" of {offered:,}" * (offered > result.nobs),
+        "Observations": rows if result.nobs == about.rows else f"{result.nobs:,}, from {rows} rows",
         "Panel": about.panel,
         "Absorbed effects": listed((f"{name} ({count:,})" for name, count in about.effects.items()), most=20),
+        **about.facts,
         "Standard errors": about.errors + f"; t({about.df:.0f})" * (letter == "t"),
     }
     tidy, percent = result.tidy(), f"{100 * about.level:g}%"
@@ -86,7 +87,7 @@ def summarise(result: "Result") -> Summary:
         ["", *map(stars, tidy["pvalue"])],
     ]
     shown = [f"{label} {statistic(name, value)}" for name, label, value in about.statistics]
-    joint = result._joint_test
-    statistics = ["   ".join(shown), *([repr(joint)] if joint and math.isfinite(joint.statistic) else [])]
+    wrapped = textwrap.wrap("   ".join(text.replace(" ", "\0") for text in shown), 100, break_on_hyphens=False)
+    statistics = [line.replace("\0", " ") for line in wrapped] + list(map(repr, result.tests().values()))
     heading = f"{about.title}: {result.spec}"
     return Summary(heading, {name: value for name, value in facts.items() if value}, columns, statistics, result.notes)

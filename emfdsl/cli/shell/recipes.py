@@ -80,7 +80,7 @@ def recipes_for(models: dict[str, Model]) -> list[Recipe]:
 
 def panel_of(model: Model) -> tuple[str, ...]:
     """Declared, or else inferred by the fit: the file must not impose another."""
-    scope = model.results[0]._design.scope
+    scope = model.results[0].design.scope
     is_inferred = scope.panel_was_inferred and not _has_wildcard(model)  # `.` leaves out a declared panel's keys
     return model.data.table.declared_panel or tuple(map(label, scope.panel_keys)) * is_inferred
 

@@ -7,6 +7,7 @@ from emfdsl.compiler.values import Factor, Value
 from emfdsl.data.labels import Labels
 from emfdsl.language.arguments import as_integer
 from emfdsl.numerics.jit import Floats, Rows
+from emfdsl.numerics.rolling import fewest_periods, rolling_regressions
 
 
 @function("lag(x, k=1)", "x, k periods earlier; `1:3` gives several", uses_clock=True)
@@ -21,6 +22,16 @@ def _lag(call: Invocation) -> Value:
 @function("diff(x, k=1)", "x less its value k periods earlier", uses_clock=True)
 def _diff(call: Invocation) -> Value:
     return call.numbers() - _taken(call.numbers(), _sources(call))
+
+
+@function("rollbeta(y, x, window=60, min=24)", "the slope of y on x over the periods strictly before", uses_clock=True)
+def _rollbeta(call: Invocation) -> Value:
+    counts = {
+        name: as_integer(call.arguments[name], f"`{name}`", 3) for name in ("window", "min") if name in call.arguments
+    }
+    window, timeline = counts.get("window", 60), call.scope.panel(f"`{call.node}`").timeline
+    fewest = fewest_periods(window, counts.get("min"), slopes=1)
+    return rolling_regressions(timeline, [call.numbers("x"), call.numbers("y")], window, fewest)[0]
 
 
 def _sources(call: Invocation) -> Rows:

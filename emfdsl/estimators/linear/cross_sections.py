@@ -40,7 +40,7 @@ class CrossSections:
         return self.sample.series(self.sample.numbers(self.outcome) - self._residuals(), "fitted")
 
     def effects(self) -> dict[str, pd.Series]:
-        raise EmfError("The effects are absorbed anew in each period, so they have no single value.")
+        raise EmfError("Any effects are absorbed anew in each period, so they have no single value.")
 
     def _residuals(self) -> Floats:
         matrix = fill([Column.of(self.outcome), *self.columns], self.sample)

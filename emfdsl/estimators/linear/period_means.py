@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
+from emfdsl.compiler.design import Design
 from emfdsl.data.panel import Panel
 from emfdsl.errors import EstimationError
 from emfdsl.inference.sandwich import Sandwich, Times
 from emfdsl.language.effects import Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix, Rows
+from emfdsl.results.charts import Chart, Series
+from emfdsl.results.result import Result
 
 
 @dataclass(frozen=True)
@@ -17,8 +21,13 @@ class PeriodUnits:
     panel: Panel
     periods: Rows  # their codes, in order
 
+    def index(self) -> pd.Index:
+        return self.panel.periods.levels[self.periods].rename(self.panel.time_name)
+
     def clusters(self, grouping: Grouping) -> Codes:
-        raise EstimationError("A mean over periods cannot be clustered.", grouping.span, "Use `nw`.")
+        raise EstimationError(
+            "Here an observation is a whole period, which cannot be clustered.", grouping.span, "Use `nw`."
+        )
 
     def times(self, kind: str) -> Times:
         count, ticks = len(self.periods), self.panel.period_ticks[self.periods]
@@ -32,3 +41,23 @@ def mean_over_periods(estimates: Matrix, units: PeriodUnits) -> tuple[Array, San
     deviations = np.ascontiguousarray((estimates - mean).T)
     classical = deviations @ deviations.T / (count * (count - 1))
     return mean, Sandwich(np.eye(len(mean)) / count, list(deviations), np.ones(count), classical, units, parameters=1)
+
+
+def over_time(result: Result) -> list[Chart]:
+    """Each slope by period, with its mean and the mean's interval."""
+    periods, tidy = result.periods(), result.tidy()
+    charts = []
+    for name in ([name for name in periods if name != "Intercept"] or list(periods))[:12]:
+        mean, lower, upper = (np.full(len(periods), tidy.loc[name, part]) for part in ("estimate", "lower", "upper"))
+        series = [
+            Series("line", periods.index, periods[name]),
+            Series("dashes", periods.index, mean, lower, upper, colour=1),
+        ]
+        charts.append(Chart(name, "", "Slope", series, y_rules=[0]))
+    return charts
+
+
+def cross_sectional_panel(design: Design) -> Panel:
+    """With only a time declared, a period has many rows by design; in a panel, an entity has one."""
+    name = f"`{design.spec.estimator}`"
+    return design.sample.panel(name) if len(design.scope.panel_keys) == 2 else design.scope.panel(name)

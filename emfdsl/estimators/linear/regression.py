@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
-from emfdsl.errors import EstimationError, counted, listed
+from emfdsl.errors import EmfError, EstimationError, counted, listed
 from emfdsl.estimators.linear.workspace import Effects, Workspace
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
 from emfdsl.language.nodes import Node, chain
 from emfdsl.numerics.absorb import Absorber
-from emfdsl.numerics.jit import Array, Floats
+from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.least_squares import Solution, solve
 from emfdsl.numerics.sums import moments, product
 from emfdsl.results.estimate import Estimate
@@ -25,6 +25,7 @@ class LinearFit:
     offset: Node | None
     columns: list[Column]
     coefficients: Array
+    root: Matrix  # the inverse of X'WX, for the columns as written, is root @ root.T
     solution: Solution
     absorbed: Effects
     absorber: Absorber | None
@@ -38,12 +39,18 @@ class LinearFit:
         return self.absorbed.sample.series(self.solution.residuals, "resid")
 
     def effects(self) -> dict[str, pd.Series]:
-        assert self.absorber
+        if not self.absorber:
+            raise EmfError("This model absorbs no effects.", mend="Effects follow a bar: `y ~ x | firm`.")
         matrix = fill([_net_outcome(self.outcome, self.offset), *self.columns], self.absorbed.sample)
         return self.absorbed.values(self.absorber, matrix[0] - self.coefficients @ matrix[1:] - self.solution.residuals)
 
     def leverage(self) -> Floats:
         return product(self.weights, self.solution.leverage() + (self.absorber.leverage() if self.absorber else 0))
+
+
+def linear_fit(estimate: Estimate) -> LinearFit:
+    assert isinstance(estimate.rows, LinearFit)
+    return estimate.rows
 
 
 def _net_outcome(outcome: Node, offset: Node | None) -> Column:
@@ -54,7 +61,7 @@ def regress(
     title: str, workspace: Workspace, outcome: Node, columns: Sequence[Column], offset: Node | None = None
 ) -> Estimate:
     y, *regressors = workspace.prepare([_net_outcome(outcome, offset), *columns])
-    weights, effects, rows = workspace.weights, workspace.effects, len(workspace.sample)
+    weights, effects, rows = workspace.weights, workspace.effects, len(y.values)
     within = moments(y.values, weights)[1]
     if within <= y.negligible:
         where = " once the effects are absorbed" * bool(effects.written and y.variation > y.negligible)
@@ -78,8 +85,8 @@ def regress(
     squares = moments(solution.residuals, weights)[1]
     if squares <= 1e-22 * y.variation:
         notes.append("The fit is perfect, so its standard errors are rounding error.")
-    fit = LinearFit(outcome, offset, kept, coefficients, solution, effects, workspace.absorber, weights)
     root = uncentring @ solution.root
+    fit = LinearFit(outcome, offset, kept, coefficients, root, solution, effects, workspace.absorber, weights)
     sandwich = Sandwich(
         bread=uncentring @ solution.bread,
         columns=solution.basis,
@@ -90,7 +97,7 @@ def regress(
         absorbed=effects.absorbed,
         leverage=fit.leverage,
     )
-    statistics = _statistics(workspace, squares, y.variation, parameters)
+    statistics = _statistics(workspace, rows, squares, y.variation, parameters)
     shown = {"r2": "R²" if workspace.has_constant else "Raw R² (no intercept)", "adj_r2": "Adjusted R²"}
     if effects.written:
         if INTERCEPT in kept:  # slopes alone do not absorb the outcome's origin
@@ -108,7 +115,9 @@ def _collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: W
     for j in sorted(set(range(len(columns))) - set(kept)):
         (x,) = workspace.prepare([columns[j]])
         if x.variation <= x.negligible:
-            cause = "no variation in the sample"
+            cause = (
+                "no variation in the data that is fitted" if workspace.is_transformed else "no variation in the sample"
+            )
         elif moments(x.values, workspace.weights)[1] <= x.negligible:
             cause = "collinear with the absorbed effects"
         else:
@@ -117,8 +126,8 @@ def _collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: W
     return [f"{listed(names, most=200)} dropped: {cause}." for cause, names in by_cause.items()]
 
 
-def _statistics(workspace: Workspace, squares: float, total: float, parameters: int) -> dict[str, float]:
-    rows, weights = len(workspace.sample), workspace.weights
+def _statistics(workspace: Workspace, rows: int, squares: float, total: float, parameters: int) -> dict[str, float]:
+    weights = workspace.weights
     spread = math.log(2 * math.pi * squares / rows) if squares else -math.inf
     loglik = (float(np.log(weights).sum()) - rows * (spread + 1)) / 2
     return {

@@ -1,6 +1,6 @@
 """Columns with the effects taken out, shared by all the models that have the same rows, weights and effects."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +9,10 @@ import pandas as pd
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
-from emfdsl.language.effects import Effect, Grouping
-from emfdsl.language.nodes import Node, label
+from emfdsl.language.effects import Effect
+from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorbed, Absorber
-from emfdsl.numerics.jit import ONES, Array, Floats
+from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import measure
 
 
@@ -51,17 +51,11 @@ class Effects:
         values: dict[str, pd.Series] = {}
         for effect in self.written:
             names = [str(effect.grouping)] * effect.intercept + [f"{effect.grouping}[{x}]" for x in effect.slopes]
-            index = self._levels(effect.grouping)
+            index = self.sample.levels(effect.grouping)
             values |= {
                 name: pd.Series(each, index, name=name) for name, each in zip(names, by_effect[effect], strict=True)
             }
         return values
-
-    def _levels(self, grouping: Grouping) -> pd.Index:
-        rows = self.sample.positions[self.sample.codes(grouping).representatives()]
-        keys = [(self.sample.scope.labels(key), label(key)) for key in grouping.keys]
-        levels = [labels.levels[labels.codes.values[rows]].rename(name) for labels, name in keys]
-        return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
 
 
 def _on(sample: Sample, effect: Effect) -> Absorbed:
@@ -69,7 +63,18 @@ def _on(sample: Sample, effect: Effect) -> Absorbed:
 
 
 class Workspace:
-    def __init__(self, sample: Sample, effects: Sequence[Effect], weights: Node | None, has_constant: bool) -> None:
+    def __init__(
+        self,
+        sample: Sample,
+        effects: Sequence[Effect],
+        weights: Node | None,
+        has_constant: bool,
+        transform: Callable[[MatrixOut], Matrix] | None = None,
+        less: Sample | None = None,
+    ) -> None:
+        """In place of effects, columns may go through a linear `transform`, or lose their values on the rows `less`."""
+        self._transform, self._less = transform, less
+        self.is_transformed = transform is not None or less is not None
         self.effects = Effects(effects, sample)
         self.sample = self.effects.sample
         self.weights = ONES if weights is None else self.sample.numbers(weights)
@@ -93,6 +98,11 @@ class Workspace:
             negligible = extent.negligible()
             if self.absorber:
                 self.absorber.absorb(matrix, negligible)
+            if self._less is not None:
+                matrix -= fill(new, self._less)
+            if self.is_transformed:
+                matrix = self._transform(matrix) if self._transform else matrix
+                extent = measure(matrix, self.weights, centre=False)
             variation = extent.spread if self.has_constant else extent.size
             self._prepared |= zip(new, map(Prepared, matrix, origins, variation, negligible), strict=True)
         return [self._prepared[column] for column in columns]

@@ -1,0 +1,1 @@
+"""Estimators for panels, and the tests that choose among them."""

@@ -1,0 +1,68 @@
+"""The between estimator."""
+
+import functools
+from dataclasses import dataclass, replace
+
+from emfdsl.compiler.columns import lay_out
+from emfdsl.compiler.compile import Needs
+from emfdsl.compiler.design import Design
+from emfdsl.errors import EstimationError
+from emfdsl.estimators.linear.regression import linear_fit, regress
+from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, entity_means, with_panel_fit
+from emfdsl.estimators.registry import Estimator, register
+from emfdsl.inference.sandwich import RowUnits, Times
+from emfdsl.language.effects import Grouping
+from emfdsl.language.options import standard
+from emfdsl.numerics.codes import Codes
+from emfdsl.results.estimate import Estimate
+
+
+@dataclass(frozen=True)
+class EntityUnits:
+    """One score for each entity."""
+
+    rows: RowUnits
+    entities: Codes
+
+    def clusters(self, grouping: Grouping) -> Codes:
+        clusters = self.rows.clusters(grouping)
+        if not self.entities.is_nested_in(clusters):
+            mend = "Cluster by the entity, or by something that holds whole entities."
+            raise EstimationError(f"`{grouping}` changes within an entity.", grouping.span, mend)
+        return clusters.take(self.entities.representatives())
+
+    def times(self, kind: str) -> Times:
+        raise EstimationError(f"Entities have no order in time, which `{kind}` needs.", mend="Use `cluster(...)`.")
+
+
+def fit(design: Design) -> Estimate:
+    """Least squares on the entities' means, with each entity counting equally."""
+    equation, sample = design.equation, design.sample
+    entities = sample.codes(entity_and_time(design)[0])
+    columns, notes = lay_out(equation.terms, sample)
+    workspace = Workspace(
+        sample, (), None, equation.terms.intercept, functools.partial(entity_means, entities=entities)
+    )
+    estimate = regress("Between entities", workspace, equation.outcome, columns)
+    in_levels = LevelsFit(sample, equation.outcome, linear_fit(estimate).columns, estimate.coefficients)
+    estimate = replace(
+        estimate,
+        sandwich=replace(estimate.sandwich, units=EntityUnits(RowUnits(sample), entities)),
+        notes=notes + estimate.notes,
+        rows=in_levels,
+        observations=entities.count,
+    )
+    return with_panel_fit(estimate, design, in_levels)
+
+
+register(
+    Estimator(
+        name="be",
+        title="Between entities",
+        usage="be(y ~ x)",
+        fit=fit,
+        options=standard("iid", "robust", "cluster"),
+        needs=Needs(panel=True),
+    )
+)

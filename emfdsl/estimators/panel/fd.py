@@ -1,0 +1,68 @@
+"""First differences."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.columns import lay_out
+from emfdsl.compiler.compile import Needs
+from emfdsl.compiler.design import Design
+from emfdsl.compiler.sample import Sample
+from emfdsl.errors import EmfError
+from emfdsl.estimators.linear.regression import linear_fit, regress
+from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, with_panel_fit
+from emfdsl.estimators.registry import Estimator, register
+from emfdsl.language.options import standard
+from emfdsl.numerics.jit import Floats
+from emfdsl.numerics.timeline import Timeline
+from emfdsl.results.estimate import Estimate
+
+
+@dataclass(frozen=True)
+class _DifferencesFit:
+    sample: Sample
+    changes: Floats
+    errors: Floats
+
+    def fitted(self) -> pd.Series:
+        return self.sample.series(self.changes - self.errors, "fitted")
+
+    def residuals(self) -> pd.Series:
+        return self.sample.series(self.errors, "resid")
+
+    def effects(self) -> dict[str, pd.Series]:
+        raise EmfError("First differences remove the effects without estimating them.", mend="Use `fe(...)`.")
+
+
+def fit(design: Design) -> Estimate:
+    """Least squares, with no intercept, on each entity's changes from one period to the next."""
+    equation, levels = design.equation, design.sample
+    entities, panel = levels.codes(entity_and_time(design)[0]), levels.panel("`fd`")
+    previous = Timeline(panel.period_ticks[levels.take(panel.periods.codes.values)], entities).earlier(1)
+    sample = levels.without((f"the entity has no usable row one {panel.step} earlier", previous < 0))
+    columns, notes = lay_out(equation.terms, levels, constant_absorbed=True)
+    workspace = Workspace(
+        sample, (), design.settings.weights, has_constant=False, less=levels.selected(previous[previous >= 0])
+    )
+    estimate = regress("First differences", workspace, equation.outcome, columns)
+    fitted, outcome = linear_fit(estimate), levels.numbers(equation.outcome)
+    rows = _DifferencesFit(sample, np.compress(previous >= 0, outcome - outcome[previous]), fitted.solution.residuals)
+    estimate = replace(estimate, notes=notes + estimate.notes, rows=rows)
+    estimate = with_panel_fit(
+        estimate, design, LevelsFit(levels, equation.outcome, fitted.columns, fitted.coefficients)
+    )
+    return replace(estimate, shown={"r2": "Raw R² of changes", **estimate.shown})
+
+
+register(
+    Estimator(
+        name="fd",
+        title="First differences",
+        usage="fd(y ~ x), cluster(firm)",
+        fit=fit,
+        options=standard("iid", "robust", "cluster", "nw", "dk", "weights"),
+        needs=Needs(panel=True),
+    )
+)

@@ -1,0 +1,64 @@
+"""Factors, and time-series regressions on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from emfdsl.compiler.sample import Sample
+from emfdsl.errors import DataError, EstimationError, SpecError, counted
+from emfdsl.language.nodes import Node, label
+from emfdsl.language.terms import Terms
+from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.least_squares import is_well_conditioned
+
+
+def plain_terms(terms: Terms, what: str) -> list[Node]:
+    for term in terms.terms:
+        if len(term) > 1:
+            mend = f"For a product, write `I({'*'.join(map(str, term))})`."
+            raise SpecError(f"An interaction cannot be a {what}.", term[0].span, mend)
+    return terms.factors()
+
+
+def by_period(sample: Sample, periods: Codes, factors: Sequence[Node], mend: str) -> Matrix:
+    """Factors by periods. A factor has one value in each period, whatever the asset."""
+    rows, series = periods.representatives(), []
+    for factor in factors:
+        values = sample.numbers(factor)
+        if np.abs(values - values[rows][periods.values]).max() > 1e-6 * np.abs(values[rows]).max():
+            raise DataError(
+                f"`{label(factor)}` differs across assets within a period, so it is no factor.", factor.span, mend
+            )
+        series.append(values[rows])
+    return np.array(series).reshape(len(factors), periods.count)
+
+
+@dataclass(frozen=True)
+class FactorModel:
+    """Each of several return series on a constant and the same factors."""
+
+    alphas: Array
+    betas: Matrix  # series by factors
+    residuals: Matrix  # series by periods
+    alpha_weights: Array  # an alpha is its series times these
+
+    @classmethod
+    def of(cls, returns: Matrix, factors: Matrix) -> "FactorModel":
+        count = factors.shape[1]
+        refuse_collinear(factors)
+        centred = factors - factors.mean(axis=1, keepdims=True)
+        beta_weights = np.linalg.solve(centred @ centred.T, centred)
+        alpha_weights = 1 / count - factors.mean(axis=1) @ beta_weights
+        alphas, betas = returns @ alpha_weights, returns @ beta_weights.T
+        return cls(alphas, betas, returns - alphas[:, None] - betas @ factors, alpha_weights)
+
+
+def refuse_collinear(factors: Matrix) -> None:
+    if factors.shape[1] < len(factors) + 2:
+        cause = f"{counted(factors.shape[1], 'period')} cannot identify a mean and {counted(len(factors), 'beta')}."
+        raise EstimationError(cause, mend="Use a longer sample.")
+    centred = factors - factors.mean(axis=1, keepdims=True)
+    if not np.ptp(factors, axis=1).all() or not is_well_conditioned(centred @ centred.T):
+        raise EstimationError("A factor is constant over time, or a combination of the others.", mend="Leave it out.")
