@@ -13,7 +13,7 @@ from emfdsl.language.parser import parse_expression, split_items
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
-_PLUMBING = {"of", "about", "charts", "named", "noting", "index", "count"}
+_PLUMBING = {"of", "about", "charts", "named", "noting", "level_of", "index", "count"}
 
 
 def verbs(kind: type[Result] | type[Results] = Result) -> dict[str, str]:

@@ -13,7 +13,7 @@ from emfdsl.inference.sandwich import Sandwich, count_parameters
 from emfdsl.language.effects import Grouping
 from emfdsl.language.options import Errors
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import Matrix
+from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.sums import cross_products, group_sums
 from emfdsl.numerics.timeline import Timeline
 
@@ -25,6 +25,17 @@ class Covariance:
     description: str
     notes: tuple[str, ...] = ()
     clusters: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def errors(self) -> Array:
+        return np.sqrt(np.maximum(np.diag(self.matrix), 0))
+
+    def mapped(self, jacobian: Matrix) -> "Covariance":
+        """The delta method. An undefined variance spoils only what depends on it."""
+        matrix = jacobian @ np.nan_to_num(self.matrix) @ jacobian.T
+        spoilt = jacobian[:, np.isnan(np.diag(self.matrix))].any(axis=1)
+        matrix[spoilt], matrix[:, spoilt] = np.nan, np.nan
+        return replace(self, matrix=matrix)
 
 
 def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Covariance:

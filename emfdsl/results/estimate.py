@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import pandas as pd
 
 from emfdsl.compiler.sample import Sample
+from emfdsl.inference.covariance import Covariance, covariance
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test
-from emfdsl.numerics.jit import Array
+from emfdsl.language.options import Errors
+from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.charts import Chart
+from emfdsl.results.index import Index
+from emfdsl.results.reference import Reference
 
 if TYPE_CHECKING:
     from emfdsl.results.result import Result
@@ -24,6 +28,23 @@ class RowFit(Protocol):
     def residuals(self) -> pd.Series: ...
 
     def effects(self) -> dict[str, pd.Series]: ...
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What an estimator adds once the errors are chosen."""
+
+    statistics: dict[str, float] = field(default_factory=dict)  # for `glance()`
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # for the summary, by title
+    lines: list[str] = field(default_factory=list)  # for the summary, beneath its tests
+    notes: list[str] = field(default_factory=list)
+
+
+class Derivation(NamedTuple):
+    """Coefficients that are functions of another estimate's."""
+
+    source: "Estimate"
+    jacobian: Matrix
 
 
 @dataclass(frozen=True)
@@ -47,3 +68,13 @@ class Estimate:
     tests: Callable[["Result"], dict[str, Test]] | None = None  # its own, made only when asked for
     tests_slopes: bool = True  # whether "all slopes are zero" means anything
     details: Any = None  # whatever its own tests and plots need
+    findings: Callable[["Result"], Findings] | None = None  # made only when asked for
+    methods: dict[str, Callable[..., Any]] = field(default_factory=dict)  # those of `ParticularMethods` that it has
+    indices: tuple[Index, ...] = ()  # how each equation predicts its outcome
+    reference: Reference = field(default_factory=Reference)
+    derivation: Derivation | None = None
+
+    def covariance(self, errors: Errors) -> Covariance:
+        if self.derivation:
+            return self.derivation.source.covariance(errors).mapped(self.derivation.jacobian)
+        return covariance(self.sandwich, errors, self.names)

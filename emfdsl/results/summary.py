@@ -6,6 +6,8 @@ import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from emfdsl.errors import listed
 from emfdsl.results.numbers import STAR_LEGEND, fixed, on_decimal_point, significant, stars, statistic
 
@@ -13,49 +15,78 @@ if TYPE_CHECKING:
     from emfdsl.results.result import Result
 
 
+_DECIMALS: dict[object, int] = {"statistic": 2, "pvalue": 3}
+
+Columns = list[list[str]]  # each with its header first
+
+
 @dataclass(frozen=True)
 class Summary:
     heading: str
     facts: dict[str, str]
-    columns: list[list[str]]  # each with its header first
+    columns: Columns
     statistics: list[str]
+    tables: dict[str, Columns]  # further ones, by title
     notes: list[str]
 
     def text(self) -> str:
-        widths = [max(map(len, column)) for column in self.columns]
-        aligned = [str.ljust, *[str.rjust] * (len(widths) - 2), str.ljust]
-        header, *rows = (
-            "  ".join(align(cell, width) for align, cell, width in zip(aligned, row, widths, strict=True)).rstrip()
-            for row in zip(*self.columns, strict=True)
-        )
-        rule = "-" * max(map(len, [header, *rows]))
+        table = _ruled(self.columns)
+        width = len(table[1]) if table else 0
+        legend = [STAR_LEGEND.rjust(width)] * self._has_stars
         notes = [
-            textwrap.fill(note, max(len(rule), 100), initial_indent="Note: ", subsequent_indent="      ")
+            textwrap.fill(note, max(width, 100), initial_indent="Note: ", subsequent_indent="      ")
             for note in self.notes
         ]
-        table = [header, rule, *rows, rule, STAR_LEGEND.rjust(len(rule))] if rows else []
-        return "\n".join(
-            [self.heading, "", *fact_lines(self.facts), "", *table, *self.statistics, *[""] * bool(notes), *notes]
-        )
+        further = [[title, *_ruled(columns)] for title, columns in self.tables.items()]
+        blocks = [[self.heading], fact_lines(self.facts), [*table, *legend, *self.statistics], *further, notes]
+        return "\n\n".join("\n".join(block) for block in blocks if block)
 
     def html(self) -> str:
-        def row(tag: str, cells: tuple[str, ...], is_numeric: bool) -> str:
-            sides = ["right" if is_numeric and 0 < j < len(cells) - 1 else "left" for j in range(len(cells))]
-            marked = (
-                f'<{tag} style="text-align:{side}">{html.escape(cell.strip())}</{tag}>'
-                for side, cell in zip(sides, cells, strict=True)
-            )
-            return f"<tr>{''.join(marked)}</tr>"
-
-        header, *rows = zip(*self.columns, strict=True)
-        lines = [*self.statistics, STAR_LEGEND, *(f"Note: {note}" for note in self.notes)]
+        facts = "".join(_html_row("td", fact, is_numeric=False) for fact in self.facts.items())
+        further = "".join(_html_title(title) + _html_table(columns) for title, columns in self.tables.items())
         return (
-            f'<div class="emfdsl"><p><b>{html.escape(self.heading)}</b></p>'
-            f"<table>{''.join(row('td', fact, False) for fact in self.facts.items())}</table>"
-            f"<table><thead>{row('th', header, True)}</thead>"
-            f"<tbody>{''.join(row('td', each, True) for each in rows)}</tbody></table>"
-            f"<p>{'<br>'.join(map(html.escape, lines))}</p></div>"
+            f'<div class="emfdsl">{_html_title(self.heading)}<table>{facts}</table>{_html_table(self.columns)}'
+            f"{_html_lines([*self.statistics, *[STAR_LEGEND] * self._has_stars])}{further}"
+            f"{_html_lines([f'Note: {note}' for note in self.notes])}</div>"
         )
+
+    @property
+    def _has_stars(self) -> bool:
+        return len(self.columns[0]) > 1 and any(column[0].startswith("P>") for column in self.columns)
+
+
+def _ruled(columns: Columns) -> list[str]:
+    widths = [max(map(len, column)) for column in columns]
+    aligned = [str.ljust, *[str.rjust] * (len(widths) - 2), str.ljust]
+    header, *rows = (
+        "  ".join(align(cell, width) for align, cell, width in zip(aligned, row, widths, strict=True)).rstrip()
+        for row in zip(*columns, strict=True)
+    )
+    rule = "-" * max(map(len, [header, *rows]))
+    return [header, rule, *rows, rule] if rows else []
+
+
+def _html_row(tag: str, cells: tuple[str, ...], is_numeric: bool = True) -> str:
+    sides = ["right" if is_numeric and 0 < j < len(cells) - 1 else "left" for j in range(len(cells))]
+    marked = (
+        f'<{tag} style="text-align:{side}">{html.escape(cell.strip())}</{tag}>'
+        for side, cell in zip(sides, cells, strict=True)
+    )
+    return f"<tr>{''.join(marked)}</tr>"
+
+
+def _html_table(columns: Columns) -> str:
+    header, *rows = zip(*columns, strict=True)
+    body = "".join(_html_row("td", row) for row in rows)
+    return f"<table><thead>{_html_row('th', header)}</thead><tbody>{body}</tbody></table>"
+
+
+def _html_title(title: str) -> str:
+    return f"<p><b>{html.escape(title)}</b></p>"
+
+
+def _html_lines(lines: list[str]) -> str:
+    return f"<p>{'<br>'.join(map(html.escape, lines))}</p>" if lines else ""
 
 
 def fact_lines(facts: dict[str, str]) -> list[str]:
@@ -75,19 +106,28 @@ def summarise(result: "Result") -> Summary:
         **about.facts,
         "Standard errors": about.errors + f"; t({about.df:.0f})" * (letter == "t"),
     }
-    tidy, percent = result.tidy(), f"{100 * about.level:g}%"
-    columns = [
-        ["", *tidy.index],
-        ["Estimate", *on_decimal_point(map(significant, tidy["estimate"]))],
-        ["Std. error", *on_decimal_point(map(significant, tidy["se"]))],
-        [letter, *(fixed(value, 2) for value in tidy["statistic"])],
-        [f"P>|{letter}|", *(fixed(value, 3) for value in tidy["pvalue"])],
-        [f"[{percent}", *on_decimal_point(map(significant, tidy["lower"]))],
-        ["interval]", *on_decimal_point(map(significant, tidy["upper"]))],
-        ["", *map(stars, tidy["pvalue"])],
-    ]
+    headers = {"estimate": "Estimate", "se": "Std. error", "statistic": letter, "pvalue": f"P>|{letter}|"}
+    headers |= {"lower": f"[{100 * about.level:g}%", "upper": "interval]"}
     shown = [f"{label} {statistic(name, value)}" for name, label, value in about.statistics]
     wrapped = textwrap.wrap("   ".join(text.replace(" ", "\0") for text in shown), 100, break_on_hyphens=False)
     statistics = [line.replace("\0", " ") for line in wrapped] + list(map(repr, result.tests().values()))
-    heading = f"{about.title}: {result.spec}"
-    return Summary(heading, {name: value for name, value in facts.items() if value}, columns, statistics, result.notes)
+    return Summary(
+        f"{about.title}: {result.spec}",
+        {name: value for name, value in facts.items() if value},
+        _columns(result.tidy(), headers),
+        statistics + result.findings.lines,
+        {title: _columns(table, headers) for title, table in result.findings.tables.items()},
+        result.notes,
+    )
+
+
+def _columns(table: pd.DataFrame, headers: dict[str, str]) -> Columns:
+    """The names, each column of numbers, and the stars."""
+    columns = [["", *map(str, table.index)]]
+    for name, values in table.items():
+        if name in _DECIMALS:
+            texts = [fixed(value, _DECIMALS[name]) for value in values]
+        else:
+            texts = on_decimal_point(f"{value:,}" if isinstance(value, int) else significant(value) for value in values)
+        columns.append([headers.get(str(name), str(name)), *texts])
+    return [*columns, ["", *map(stars, table.get("pvalue", [1.0] * len(table)))]]

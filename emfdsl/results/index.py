@@ -1,0 +1,65 @@
+"""How a model predicts: a linear index of its columns, and a link from the index to the outcome's mean."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from emfdsl.compiler.columns import Column
+from emfdsl.compiler.sample import Sample
+from emfdsl.language.effects import Grouping
+from emfdsl.language.nodes import Node
+from emfdsl.numerics.jit import Array, Floats, Matrix
+
+
+class Link:
+    """The identity. A subclass gives another mean as a function of the index, with its first two derivatives."""
+
+    def mean(self, index: Array) -> Array:
+        return index
+
+    def slope(self, index: Array) -> Array:
+        return np.ones_like(index)
+
+    def curvature(self, index: Array) -> Array:
+        return np.zeros_like(index)
+
+
+IDENTITY = Link()
+
+
+class AbsorbedPart(Protocol):
+    """What absorbed effects add to an index. Where they cannot tell, they raise an EmfError that says why."""
+
+    @property
+    def variables(self) -> Sequence[Node]:
+        """The expressions that they depend on."""
+
+    def values(self, rows: Sample) -> Floats:
+        """On any rows; missing where the sample does not determine it."""
+
+    def fitted_columns(self, rows: Sample) -> Matrix:
+        """Their fit to each of the index's columns, which is how far they fall as its coefficient rises."""
+
+    def variance(self, rows: Sample) -> Floats:
+        """Of `values`, given the coefficients, under iid errors of variance one."""
+
+
+@dataclass(frozen=True)
+class Index:
+    sample: Sample  # the rows that it was fitted on
+    outcome: Node
+    columns: Sequence[Column]
+    dropped: Sequence[Column] = ()
+    first: int = 0  # the place of its first column among the coefficients
+    offset: Node | None = None
+    absorbed: AbsorbedPart | None = None
+    links: Mapping[str, Link] = field(default_factory=lambda: {"response": IDENTITY})  # by scale, the default first
+    noise: float | None = None  # the variance of one outcome about its mean, at a weight of one
+    equation: str = ""  # its name in a system
+    across: Grouping | None = None  # where each equation has the rows of one group
+
+    @property
+    def places(self) -> slice:
+        return slice(self.first, self.first + len(self.columns))

@@ -1,0 +1,55 @@
+"""The methods of Result that only some estimators provide. On any other model, each says where it belongs."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from emfdsl.errors import EmfError
+from emfdsl.results.estimate import Estimate
+
+if TYPE_CHECKING:
+    from emfdsl.results.result import Result
+
+_INSTRUMENTED = "y ~ x | d ~ z"
+
+
+class ParticularMethods:
+    estimation: Estimate
+
+    def periods(self) -> pd.DataFrame:
+        """Each period's coefficients in a Fama-MacBeth regression."""
+        return self._own("periods", "fm(y ~ x)")()
+
+    def betas(self) -> pd.DataFrame:
+        """Each asset's or portfolio's betas on the factors, over the full sample."""
+        return self._own("betas", "capm(ret ~ mkt)")()
+
+    def alphas(self) -> pd.DataFrame:
+        """Each asset's alpha, with its error, R², residual variance and mean return."""
+        return self._own("alphas", "capm(ret ~ mkt)")()
+
+    def portfolios(self) -> pd.DataFrame:
+        """Each sorted portfolio's return in each period."""
+        return self._own("portfolios", "sorts(ret ~ signal)")()
+
+    def correlations(self) -> pd.DataFrame:
+        """The correlations of a system's least-squares residuals."""
+        return self._own("correlations", "sur(y1 ~ x, y2 ~ z)")()
+
+    def first_stage(self, endogenous: str | None = None) -> "Result":
+        """An instrumented regressor's regression on the instruments and controls."""
+        return self._own("first_stage", _INSTRUMENTED)(endogenous)
+
+    def reduced_form(self) -> "Result":
+        """The outcome's regression on the instruments and controls."""
+        return self._own("reduced_form", _INSTRUMENTED)()
+
+    def _own(self, name: str, example: str) -> Callable[..., Any]:
+        estimate = self.estimation
+        if name in estimate.tables:
+            return estimate.tables[name].copy
+        if name not in estimate.methods:
+            raise EmfError(f"This model ({estimate.title}) has no `{name}()`.", mend=f"It belongs to `{example}`.")
+        return functools.partial(estimate.methods[name], self)
