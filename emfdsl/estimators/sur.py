@@ -1,8 +1,9 @@
 """Seemingly unrelated regressions (Zellner, 1962)."""
 
 import itertools
-from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.data.labels import level_text
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError, counted
 from emfdsl.estimators.linear.period_means import PeriodUnits
-from emfdsl.estimators.linear.regression import linear_fit, regress
+from emfdsl.estimators.linear.regression import LinearFit, linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.sandwich import RowUnits, Sandwich, Units
@@ -23,12 +24,13 @@ from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import label
 from emfdsl.language.options import OptionRule, read_grouping, standard
 from emfdsl.numerics.codes import compacted
-from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import combination, cross_products, product
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
 
 _MOST_COEFFICIENTS = 10_000
+_MOST_SHOWN = 12  # equations whose R² the summary prints
 
 
 @dataclass(frozen=True)
@@ -64,86 +66,122 @@ class _SystemFit:
         return pd.concat([m.sample.series(each, m.name) for m, each in zip(self.members, values, strict=True)], axis=1)
 
 
+class _Solved(NamedTuple):
+    coefficients: Array
+    sandwich: Sandwich
+    errors: Matrix
+    inflation: Array  # each equation's sum of squared errors, over that of least squares
+
+
+class _System:
+    """The equations' least-squares fits, side by side. GLS corrects them, in each one's orthonormal basis."""
+
+    def __init__(self, fits: list[LinearFit]) -> None:
+        self.fits, self.rows = fits, len(fits[0].solution.residuals)
+        self._scales = [np.sqrt(each.weights) for each in fits]
+        self._owner = np.repeat(np.arange(len(fits)), [len(each.columns) for each in fits])
+        bases = (column for each in fits for column in each.solution.basis)
+        self._bases = [product(column, self._scales[j]) for column, j in zip(bases, self._owner, strict=True)]
+        gram = cross_products([*self._bases, *self._weighted(each.solution.residuals for each in fits)])
+        count = len(self._bases)
+        self._xx, self._xe = gram[:count, :count], gram[:count, count:]
+        self.spread = gram[count:, count:] / self.rows  # the covariance of the equations' errors
+
+    def solve(self, units: Units) -> _Solved:
+        precision, owner = _inverse_of(self.spread, self.rows), self._owner
+        whitener = _block_diagonal([each.solution.whitener for each in self.fits])
+        root = _block_diagonal([each.root for each in self.fits])
+        inverse = np.linalg.inv(whitener.T @ (self._xx * precision[np.ix_(owner, owner)]) @ whitener)
+        step = inverse @ whitener.T @ (self._xe * precision[owner]).sum(axis=1)
+        errors = self._errors_after(whitener @ step)
+        weighted = np.array(self._weighted(errors))
+        sandwich = Sandwich(
+            bread=root @ inverse @ whitener.T,
+            columns=self._scores(precision @ weighted),
+            multiplier=np.ones(self.rows),
+            classical=root @ inverse @ root.T,
+            units=units,
+            parameters=max(len(each.columns) for each in self.fits),
+            uses_t=False,
+        )
+        coefficients = np.concatenate([each.coefficients for each in self.fits]) + root @ step
+        inflation = np.einsum("ij,ij->i", weighted, weighted) / (self.rows * np.diag(self.spread))
+        return _Solved(coefficients, sandwich, errors, inflation)
+
+    def _weighted(self, by_equation: Iterable[Floats]) -> list[Floats]:
+        return [product(values, scale) for values, scale in zip(by_equation, self._scales, strict=True)]
+
+    def _errors_after(self, step: Array) -> Matrix:
+        solutions = enumerate(each.solution for each in self.fits)
+        return np.array([s.residuals - combination(s.basis, step[self._owner == j], self.rows) for j, s in solutions])
+
+    def _scores(self, multipliers: Matrix) -> list[Floats]:
+        return [column * multipliers[j] for column, j in zip(self._bases, self._owner, strict=True)]
+
+
 def fit(design: Design) -> Estimate:
     """Seemingly unrelated regressions by two-step GLS: several formulas, or one for each level of `across`."""
     across = design.settings.own["across"]
     sample, members, units = _by_level(design, across) if across else _by_formula(design)
-    estimates = [_alone(design, member) for member in members]
-    fits = list(map(linear_fit, estimates))
-    names = [f"{member.name}::{name}" for member, each in zip(members, estimates, strict=True) for name in each.names]
-    if len(names) > _MOST_COEFFICIENTS:
-        raise EstimationError(f"The system has {len(names):,} coefficients; the limit is {_MOST_COEFFICIENTS:,}.")
-    scales = [np.sqrt(each.weights) for each in fits]
-    bases = [product(column, scale) for each, scale in zip(fits, scales, strict=True) for column in each.solution.basis]
-    gram = cross_products(
-        [*bases, *(product(each.solution.residuals, scale) for each, scale in zip(fits, scales, strict=True))]
-    )
-    count, rows = len(names), len(members[0].sample)
-    spread = gram[count:, count:] / rows
-    precision = _inverse_of(spread, rows)
-
-    # GLS is a correction to least squares, solved where each equation's columns are orthonormal.
-    owner = np.repeat(np.arange(len(fits)), [len(each.names) for each in estimates])
-    whitener, root = _block_diagonal([f.solution.whitener for f in fits]), _block_diagonal([f.root for f in fits])
-    inverse = np.linalg.inv(whitener.T @ (gram[:count, :count] * precision[np.ix_(owner, owner)]) @ whitener)
-    step = inverse @ whitener.T @ (gram[:count, count:] * precision[owner]).sum(axis=1)
-    on_basis = whitener @ step
-    errors = np.array(
-        [
-            each.solution.residuals - combination(each.solution.basis, on_basis[owner == j], rows)
-            for j, each in enumerate(fits)
-        ]
-    )
-    weighted = np.array([product(each, scale) for each, scale in zip(errors, scales, strict=True)])
-    multipliers = precision @ weighted
-    scores = [column * multipliers[j] for column, j in zip(bases, owner, strict=True)]
-    sandwich = Sandwich(
-        root @ inverse @ whitener.T,
-        scores,
-        np.ones(rows),
-        root @ inverse @ root.T,
-        units,
-        int(np.bincount(owner).max()),
-        uses_t=False,
-    )
-
-    labels = [member.name for member in members]
-    unexplained = np.einsum("ij,ij->i", weighted, weighted) / (rows * np.diag(spread))  # relative to least squares
-    r2 = {
-        f"r2::{name}": 1 - ratio * (1 - each.statistics["r2"])
-        for name, ratio, each in zip(labels, unexplained, estimates, strict=True)
-    }
-    deviations = np.sqrt(np.diag(spread))
+    alone = {member.name: _alone(design, member) for member in members}
+    names = _coefficient_names(alone)
+    system = _System([linear_fit(each) for each in alone.values()])
+    solved = system.solve(units)
+    statistics, shown = _statistics(alone, solved)
     return Estimate(
         "Seemingly unrelated regressions",
         names,
-        np.concatenate([each.coefficients for each in estimates]) + root @ step,
-        sandwich,
+        solved.coefficients,
+        solved.sandwich,
         sample,
-        {"equations": len(members), "rows_each": rows, **r2},
-        {"equations": "Equations", **{key: f"R² of {key[4:]}" for key in itertools.islice(r2, 12)}},
-        [f"In {name}: {note}" for name, each in zip(labels, estimates, strict=True) for note in each.notes],
-        rows=_SystemFit(members, errors, bool(across)),
-        tables={"correlations": pd.DataFrame(spread / deviations / deviations[:, None], labels, labels)},
+        statistics,
+        shown,
+        [f"In {name}: {note}" for name, each in alone.items() for note in each.notes],
+        rows=_SystemFit(members, solved.errors, bool(across)),
+        tables={"correlations": pd.DataFrame(_correlations(system.spread), list(alone), list(alone))},
         tests=_independence,
     )
+
+
+def _coefficient_names(alone: dict[str, Estimate]) -> list[str]:
+    names = [f"{equation}::{name}" for equation, each in alone.items() for name in each.names]
+    if len(names) > _MOST_COEFFICIENTS:
+        cause = f"The system has {len(names):,} coefficients; the limit is {_MOST_COEFFICIENTS:,}."
+        raise EstimationError(cause, mend="Use fewer equations or terms, or fit each alone with `by(...)`.")
+    return names
+
+
+def _statistics(alone: dict[str, Estimate], solved: _Solved) -> tuple[dict[str, float], dict[str, str]]:
+    """The statistics, and the labels of those that are shown."""
+    r2 = {
+        f"r2::{name}": 1 - inflation * (1 - each.statistics["r2"])
+        for (name, each), inflation in zip(alone.items(), solved.inflation, strict=True)
+    }
+    shown = {f"r2::{name}": f"R² of {name}" for name in list(alone)[:_MOST_SHOWN]}
+    return {"equations": len(alone), "rows_each": solved.errors.shape[1], **r2}, {"equations": "Equations", **shown}
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A name that comes again is numbered: y, y_2, y_3."""
+    given: list[str] = []
+    for name in names:
+        numbered = (f"{name}_{number}" for number in itertools.count(2))
+        given.append(next(n for n in numbered if n not in names and n not in given) if name in given else name)
+    return given
 
 
 def _by_formula(design: Design) -> tuple[Sample, list[_Member], Units]:
     if len(design.equations) < 2:
         mend = "Write `sur(y1 ~ x, y2 ~ z)`, or `sur(y ~ x, across=firm)`."
         raise SpecError("A system needs at least two equations.", design.spec.span, mend)
-    seen: Counter[str] = Counter()
-    members = []
-    for equation in design.equations:
-        seen[name := label(equation.outcome)] += 1
-        members.append(_Member(name + f"_{seen[name]}" * (seen[name] > 1), equation, design.sample))
+    names = _distinct([label(equation.outcome) for equation in design.equations])
+    members = [_Member(name, equation, design.sample) for name, equation in zip(names, design.equations, strict=True)]
     return design.sample, members, RowUnits(design.sample)
 
 
 def _by_level(design: Design, across: Grouping) -> tuple[Sample, list[_Member], Units]:
     if len(design.equations) > 1:
-        raise SpecError("With `across`, `sur` takes one formula.", across.span)
+        raise SpecError("With `across`, `sur` takes one formula.", across.span, "Remove the others, or `across`.")
     panel = design.scope.panel("`sur(..., across=)`")
     all_periods = panel.periods.codes
     sample = design.sample.without((f"`{panel.time_name}` is missing", design.sample.take(all_periods.values) < 0))
@@ -154,9 +192,8 @@ def _by_level(design: Design, across: Grouping) -> tuple[Sample, list[_Member], 
     sample = sample.without((f"in a period that some `{across}` lacks", (periods.sizes < groups.count)[periods.values]))
     periods, period_codes = compacted(sample.take(all_periods.values), all_periods.count)
     order = sample.codes(across).crossed(periods).order().reshape(groups.count, periods.count)
-    names = [
-        ", ".join(map(level_text, level if isinstance(level, tuple) else [level])) for level in sample.levels(across)
-    ]
+    levels = (level if isinstance(level, tuple) else [level] for level in sample.levels(across))
+    names = _distinct([", ".join(map(level_text, level)) for level in levels])
     members = [_Member(name, design.equation, sample.selected(rows)) for name, rows in zip(names, order, strict=True)]
     return sample, members, PeriodUnits(panel, period_codes)
 
@@ -170,13 +207,20 @@ def _alone(design: Design, member: _Member) -> Estimate:
         estimate = regress("", workspace, member.equation.outcome, columns)
     except EstimationError as error:
         raise EstimationError(f"In the equation for {member.name}: {error.cause}", error.span, error.mend) from None
+    if estimate.statistics["r2"] == 1:  # GLS would take its rounding errors for news about the other equations
+        raise EstimationError(f"The equation for {member.name} fits perfectly.", mend="Leave identities out.")
     estimate.notes.extend(notes)
     return estimate
 
 
-def _inverse_of(spread: Matrix, rows: int) -> Matrix:
+def _correlations(spread: Matrix) -> Matrix:
     deviations = np.sqrt(np.diag(spread))
-    if not deviations.all() or np.linalg.eigvalsh(correlations := spread / deviations / deviations[:, None])[0] < 1e-11:
+    return spread / deviations / deviations[:, None]
+
+
+def _inverse_of(spread: Matrix, rows: int) -> Matrix:
+    deviations, correlations = np.sqrt(np.diag(spread)), _correlations(spread)
+    if np.linalg.eigvalsh(correlations)[0] < 1e-11:
         cause = f"The residuals of the {len(spread):,} equations are collinear, over {counted(rows, 'observation')}."
         mend = "A system needs more observations than equations. If the outcomes add up to a constant, leave one out."
         raise EstimationError(cause, mend=mend)

@@ -39,7 +39,9 @@ class EntityUnits:
 def fit(design: Design) -> Estimate:
     """Least squares on the entities' means, with each entity counting equally."""
     equation, sample = design.equation, design.sample
-    entities = sample.codes(entity_and_time(design)[0])
+    entities = sample.codes(entity := entity_and_time(design)[0])
+    if entities.count < 2:
+        raise EstimationError(f"`be` compares entities, and there is only one `{entity}`.", mend="Fit `y ~ x`.")
     columns, notes = lay_out(equation.terms, sample)
     workspace = Workspace(
         sample, (), None, equation.terms.intercept, functools.partial(entity_means, entities=entities)

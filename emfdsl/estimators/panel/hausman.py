@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
-from emfdsl.errors import EmfError, listed
+from emfdsl.errors import EmfError
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time
 from emfdsl.estimators.panel.re import Components, less_means
@@ -27,57 +27,80 @@ def hausman(fixed: Result, random: Result) -> Test:
     """
     if _model(fixed) == "re":
         fixed, random = random, fixed
-    _refuse_unlike(fixed, random)
-    errors = next(
-        (each.design.settings.errors for each in (random, fixed) if each.design.settings.errors.kind != "iid"), Errors()
-    )
-    names = list(fixed.coef().index)
-    if errors.kind == "iid":
-        spread = (fixed.vcov() - random.vcov().loc[names, names]).to_numpy()
-        scale = fixed.se().to_numpy()
-        if np.linalg.eigvalsh(spread / scale / scale[:, None])[0] > 1e-9:
-            return wald(f"{_HYPOTHESIS} (Hausman)", (fixed.coef() - random.coef()[names]).to_numpy(), spread, math.inf)
-    return _regression_form(random, errors)
+    _refuse_other_models(fixed, random)
+    _refuse_other_regression(fixed, random)
+    errors = _errors(fixed, random)
+    contrast = _contrast(fixed, random) if errors.kind == "iid" and _slopes_correspond(fixed, random) else None
+    return contrast or _regression_form(random, errors)
 
 
 def _model(result: object) -> str | None:
-    return result.spec.estimator if isinstance(result, Result) else None
+    return (result.spec.estimator or "ols") if isinstance(result, Result) else None
 
 
-def _refuse_unlike(fixed: Result, random: Result) -> None:
-    if _model(random) != "re" or not isinstance(fixed, Result):
+def _parts(random: Result) -> tuple[LevelsFit, Components]:
+    fitted, components = random.estimation.rows, random.estimation.details
+    assert isinstance(fitted, LevelsFit) and isinstance(components, Components)
+    return fitted, components
+
+
+def _refuse_other_models(fixed: Result, random: Result) -> None:
+    if _model(random) != "re" or _model(fixed) not in ("fe", "ols", "pooled"):
         raise EmfError("`hausman` compares fixed and random effects.", mend="Give it fe(y ~ x) and re(y ~ x).")
-    entity = entity_and_time(random.design)[0]
-    if list(fixed.about.effects) != [str(entity)] or fixed.about.weights:
+    entity, settings = entity_and_time(random.design)[0], fixed.design.settings
+    if list(fixed.about.effects) != [str(entity)]:
         mend = "For time effects, put `C(year)` among the terms of both models."
-        raise EmfError(f"The fixed-effects model must absorb `{entity}` alone, without weights.", mend=mend)
-    first, second = fixed.design.equation, random.design.equation
-    if (
-        first.outcome != second.outcome
-        or not len(fixed.coef())
-        or not set(fixed.coef().index) <= set(random.coef().index)
-    ):
-        raise EmfError("The two models differ in their outcome or regressors.", mend="Fit one formula both ways.")
+        raise EmfError(f"The fixed-effects model must absorb `{entity}` alone.", mend=mend)
+    if settings.weights is not None or settings.offset is not None:
+        raise EmfError("Random effects have no weights or offset.", mend="Fit the fixed effects without them.")
+
+
+def _refuse_other_regression(fixed: Result, random: Result) -> None:
+    """Random effects begin with a within regression of their own, which must be the fixed-effects model."""
+    (fitted, components), within = _parts(random), fixed.estimation.statistics
+    mend = "Fit one formula both ways. Only regressors that are constant over time may be left out of `fe`."
+    if fixed.design.equation.outcome != fitted.outcome:
+        raise EmfError("The two models differ in their outcome.", mend=mend)
     # Fixed effects drop singletons, which carry nothing about the slopes.
-    comparable = random.estimation.sample.without_singletons((entity,))
-    if not comparable.has_same_rows(fixed.estimation.sample, first.outcome):
+    comparable = fitted.sample.without_singletons(entity_and_time(random.design)[:1])
+    if not comparable.has_same_rows(fixed.estimation.sample, fitted.outcome):
         raise EmfError("The two models were fitted on different rows.", mend="Give them the same data and `where`.")
-    rows = random.estimation.rows
-    assert isinstance(rows, LevelsFit)
-    written = {part.node for column in rows.columns for part in column.parts} - set(first.terms.factors())
-    entities = comparable.codes(entity)
-    if varying := [
-        f"`{node}`"
-        for node in written
-        if not entities.is_nested_in(comparable.labels(comparable.scope.labels(node)).codes)
-    ]:
-        raise EmfError(f"Only the random-effects model has {listed(varying)}.", mend="Fit one formula both ways.")
+    same_fit = math.isclose(within["sigma"] ** 2, components.within, rel_tol=1e-7)
+    if not same_fit or within["df_resid"] != components.within_df:
+        raise EmfError("The two models differ in their regressors.", mend=mend)
+
+
+def _errors(fixed: Result, random: Result) -> Errors:
+    """The errors that either model chose over iid."""
+    chosen = [each.design.settings.errors for each in (fixed, random) if each.design.settings.errors.kind != "iid"]
+    if len(set(chosen)) > 1:
+        raise EmfError("The two models have different standard errors.", mend="Give both the same, by `with_errors`.")
+    return chosen[0] if chosen else Errors()
+
+
+def _slopes_correspond(fixed: Result, random: Result) -> bool:
+    """Whether a name means one slope in both. It does not where `fe` dropped a term that varies over time."""
+    (fitted, components), slopes = _parts(random), fixed.coef().to_dict()
+    if not slopes or slopes.keys() != components.within_slopes.keys():
+        return False
+    gaps = np.array([slope - components.within_slopes[name] for name, slope in slopes.items()])
+    others = fill([column for column in fitted.columns if column.name not in slopes], fitted.sample)
+    twins = components.entities.representatives()[components.entities.values]
+    return bool((np.abs(gaps) < 1e-4 * fixed.se()).all() and (others == others[:, twins]).all())
+
+
+def _contrast(fixed: Result, random: Result) -> Test | None:
+    """The textbook statistic, if the difference of the covariances is positive definite."""
+    names, scale = list(fixed.coef().index), fixed.se().to_numpy()
+    spread = (fixed.vcov() - random.vcov().loc[names, names]).to_numpy()
+    if np.linalg.eigvalsh(spread / scale / scale[:, None])[0] <= 1e-9:
+        return None
+    return wald(f"{_HYPOTHESIS} (Hausman)", (fixed.coef() - random.coef()[names]).to_numpy(), spread, math.inf)
 
 
 def _regression_form(random: Result, errors: Errors) -> Test:
     """Add each regressor's deviation from its entity mean to the quasi-demeaned regression, and test those."""
-    fitted, components = random.estimation.rows, random.estimation.details
-    assert isinstance(fitted, LevelsFit) and isinstance(components, Components)
+    fitted, components = _parts(random)
     workspace = Workspace(fitted.sample, (), None, INTERCEPT in fitted.columns, components.quasi_demeaned)
     y, *regressors = workspace.prepare([Column.of(fitted.outcome), *fitted.columns])
     deviations = less_means(fill(fitted.columns, fitted.sample), components.entities)

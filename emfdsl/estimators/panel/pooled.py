@@ -14,7 +14,7 @@ def fit(design: Design) -> Estimate:
     """Least squares on all rows alike. Where a panel is declared, the three panel R² come with it."""
     estimate = ols.fit(design)
     estimate = replace(estimate, title="Pooled " + estimate.title[0].lower() + estimate.title[1:])
-    if len(design.scope.declared_panel_keys) < 2 or design.equation.effects:
+    if len(design.scope.declared_panel_keys) < 2 or design.equation.effects or design.settings.offset is not None:
         return estimate
     if estimate.sample.codes(entity_and_time(design)[0]).missing:
         return estimate

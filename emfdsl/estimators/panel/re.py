@@ -18,7 +18,7 @@ from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.tests import Test
 from emfdsl.language.options import standard
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import ONES, Array, Matrix, MatrixOut
+from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.sums import group_sums, subtract_by_group
 from emfdsl.results.estimate import Estimate
@@ -27,11 +27,13 @@ from emfdsl.results.result import Result
 
 @dataclass(frozen=True)
 class Components:
-    """The two variances, and the transform that they imply."""
+    """The two variances, the within regression behind the first, and the transform that they imply."""
 
     entities: Codes
     within: float
     between: float
+    within_df: int
+    within_slopes: dict[str, float]
 
     @property
     def theta(self) -> Array:
@@ -39,6 +41,22 @@ class Components:
 
     def quasi_demeaned(self, matrix: MatrixOut) -> Matrix:
         return less_means(matrix, self.entities, self.theta)
+
+    def predicted(self, residuals: Floats) -> Array:
+        """The best linear predictor of each effect, from the quasi-demeaned residuals."""
+        # Their mean is (1 - θ) of the plain residuals' mean, which the predictor shrinks by 1 - (1 - θ)².
+        left = 1 - self.theta
+        return entity_means([residuals], self.entities)[0] * (1 / left - left)
+
+    def statistics(self) -> dict[str, float]:
+        return {
+            "sigma_u": math.sqrt(self.between),
+            "sigma_e": math.sqrt(self.within),
+            "rho": self.between / (self.between + self.within),
+            "theta": self.theta.mean(),
+            "theta_min": self.theta.min(),
+            "theta_max": self.theta.max(),
+        }
 
 
 def less_means(matrix: MatrixOut, entities: Codes, share: Array | float = 1.0) -> Matrix:
@@ -57,31 +75,15 @@ def fit(design: Design) -> Estimate:
         notes.append("The estimated variance of the entity effects was negative and is set to zero: this is pooled.")
     workspace = Workspace(sample, (), None, equation.terms.intercept, components.quasi_demeaned)
     estimate = regress("Random effects", workspace, equation.outcome, columns)
-    fitted, theta = linear_fit(estimate), components.theta
-    # A quasi-demeaned residual's mean is (1 - θ) of the plain one's, which the best predictor shrinks by 1 - (1 - θ)².
-    predicted = entity_means([fitted.solution.residuals], components.entities)[0] * (1 / (1 - theta) - (1 - theta))
-    effects = pd.Series(predicted, sample.levels(entity), name=str(entity))
+    fitted = linear_fit(estimate)
+    effects = pd.Series(components.predicted(fitted.solution.residuals), sample.levels(entity), name=str(entity))
     in_levels = LevelsFit(sample, equation.outcome, fitted.columns, fitted.coefficients, effects)
-    statistics = {
-        "sigma_u": math.sqrt(components.between),
-        "sigma_e": math.sqrt(components.within),
-        "rho": components.between / (components.between + components.within),
-        "theta": theta.mean(),
-        "theta_min": theta.min(),
-        "theta_max": theta.max(),
-        "r2": estimate.statistics["r2"],
-    }
-    shown = {
-        "sigma_u": "σ of effects",
-        "sigma_e": "σ of errors",
-        "rho": "ρ",
-        "theta": "Mean θ" if np.ptp(theta) else "θ",
-    }
+    theta = "Mean θ" if np.ptp(components.theta) else "θ"
     estimate = replace(
         estimate,
         sandwich=replace(estimate.sandwich, uses_t=False),
-        statistics=statistics,
-        shown=shown,
+        statistics=components.statistics() | {"r2": estimate.statistics["r2"]},
+        shown={"sigma_u": "σ of effects", "sigma_e": "σ of errors", "rho": "ρ", "theta": theta},
         notes=notes + estimate.notes,
         rows=in_levels,
         tests=_effects_do_not_vary,
@@ -107,11 +109,13 @@ def _variance_components(design: Design, entities: Codes, columns: Sequence[Colu
     if between_df < 1:
         cause = f"{counted(entities.count, 'entity', 'entities')} cannot give the variance of the entity effects"
         raise EstimationError(
-            f"{cause} beside {len(between.kept)} coefficients.", mend="Use `fe(...)`, or fewer terms."
+            f"{cause} beside {counted(len(between.kept), 'coefficient')}.", mend="Use `fe(...)`, or fewer terms."
         )
     variance = within_squares / within_df
     excess = sizes @ between.residuals**2 - between_df * variance
-    return Components(entities, variance, max(0.0, excess / (sizes.sum() - sizes**2 @ between.leverage())))
+    of_effects = max(0.0, excess / (sizes.sum() - sizes**2 @ between.leverage()))
+    slopes = {columns[j].name: slope for j, slope in zip(within.kept, within.coefficients, strict=True)}
+    return Components(entities, variance, of_effects, within_df, slopes)
 
 
 def _effects_do_not_vary(result: Result) -> dict[str, Test]:
