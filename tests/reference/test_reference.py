@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -33,3 +34,6 @@ def test_agrees_with_r(case):
         "glance": {name: result.glance()[name] for name in case["glance"]},
     }
     assert found == {name: pytest.approx(case[name], rel=case["rtol"]) for name in found}
+    if "vcov" in case:  # a covariance may be zero, so it is judged beside its two standard errors
+        scale = np.outer(case["se"], case["se"])
+        np.testing.assert_allclose(result.vcov() / scale, case["vcov"] / scale, rtol=0, atol=case["rtol"])
