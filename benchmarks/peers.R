@@ -1,4 +1,4 @@
-# Time R's peers on one workload: peers.R WORKLOAD FILE REPEATS. Prints "R:name seconds slope_of_x1".
+# Time R's peers on one workload: peers.R WORKLOAD FILE REPEATS. Prints "R:name seconds coefficient".
 args <- commandArgs(TRUE)
 suppressMessages({ library(fixest); library(data.table) })
 cores <- parallel::detectCores()
@@ -25,7 +25,9 @@ peers <- switch(args[1],
     slopes <- as.data.table(df)[
       , if (.N > 6) as.list(.lm.fit(cbind(1, x1, x2, x3, x4, x5), y)$coefficients), keyby = month]
     mean(slopes$V2)
-  })
+  }),
+  re = list(plm = \() x1(plm::plm(xpd(y ~ ..x), df, index = c("firm", "year"), model = "random"))),
+  list()  # a workload with no peer in R
 )
 
 # The same rule as timing.py's.
@@ -33,8 +35,8 @@ for (name in names(peers)) {
   seconds <- c()
   while (length(seconds) < as.integer(args[3]) && sum(seconds) < 8) {
     start <- Sys.time()
-    slope <- suppressWarnings(peers[[name]]())
+    coefficient <- suppressWarnings(peers[[name]]())
     seconds <- c(seconds, as.double(Sys.time() - start, units = "secs"))
   }
-  cat(sprintf("R:%s %.6f %.12g\n", name, min(seconds), slope))
+  cat(sprintf("R:%s %.6f %.12g\n", name, min(seconds), coefficient))
 }

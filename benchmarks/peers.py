@@ -1,4 +1,4 @@
-"""Time Python's peers on one workload: peers.py WORKLOAD FILE REPEATS. Prints "py:name seconds slope_of_x1"."""
+"""Time Python's peers on one workload: peers.py WORKLOAD FILE REPEATS. Prints "py:name seconds coefficient"."""
 
 import sys
 import warnings
@@ -8,32 +8,55 @@ from typing import Any
 
 import pandas as pd
 import pyfixest as pf
-from linearmodels import FamaMacBeth
+from linearmodels import SUR, FamaMacBeth, RandomEffects
 from timing import best_of
-from workloads import WORKLOADS, X
+from workloads import EQUATIONS, WORKLOADS, X
+
+# By the peer's name, the call that is timed. It returns the workload's coefficient.
+Runs = dict[str, Callable[[], float]]
 
 
-def peers(workload: str, df: pd.DataFrame) -> dict[str, Callable[[], float]]:
-    if workload == "fm":
-        panel = df.set_index(["firm", "month"])
-        return {"linearmodels": lambda: FamaMacBeth.from_formula(f"y ~ 1 + {X}", panel).fit().params["x1"]}
+def feols(df: pd.DataFrame, formula: str, vcov: str | dict[str, str], **options: Any) -> float:
+    fit = pf.feols(formula, df, vcov=vcov, copy_data=False, store_data=False, **options)
+    return (fit.to_list()[0] if hasattr(fit, "to_list") else fit).coef()["x1"]
 
-    def feols(formula: str, vcov: str | dict[str, str], **options: Any) -> float:
-        fit = pf.feols(formula, df, vcov=vcov, copy_data=False, store_data=False, **options)
-        return (fit.to_list()[0] if workload == "sweep" else fit).coef()["x1"]
 
-    if workload == "plain":
-        return {"pyfixest": partial(feols, f"y ~ {X}", "hetero")}
+def absorbing(workload: str, df: pd.DataFrame) -> Runs:
     formula, _, clusters = WORKLOADS[workload].spec.removesuffix(")").rpartition(", cluster(")
-    clustered = partial(feols, formula.replace("c(y, y2)", "y + y2"), {"CRV1": clusters.replace(", ", "+")})
-    runs = {"pyfixest-lsmr": partial(clustered, demeaner=pf.LsmrDemeaner())}
+    clustered = partial(feols, df, formula.replace("c(y, y2)", "y + y2"), {"CRV1": clusters.replace(", ", "+")})
+    runs: Runs = {"pyfixest-lsmr": partial(clustered, demeaner=pf.LsmrDemeaner())}
     if workload != "movers":  # its default solver takes minutes there
         runs["pyfixest"] = clustered
     return runs
 
 
+def plain(df: pd.DataFrame) -> Runs:
+    return {"pyfixest": partial(feols, df, f"y ~ {X}", "hetero")}
+
+
+def on_panel(model: Any, time: str, df: pd.DataFrame) -> Runs:
+    panel = df.set_index(["firm", time])
+    return {"linearmodels": lambda: model.from_formula(f"y ~ 1 + {X}", panel).fit().params["x1"]}
+
+
+def system(df: pd.DataFrame) -> Runs:
+    formulas = {outcome: f"{outcome} ~ 1 + {terms}" for outcome, terms in EQUATIONS.items()}
+    return {"linearmodels": lambda: SUR.from_formula(formulas, df).fit(cov_type="unadjusted").params["y1_x1"]}
+
+
+ABSORBING = ("twoway", "text_ids", "interacted", "movers", "random_matches", "daily", "small", "sweep")
+PEERS: dict[str, Callable[[pd.DataFrame], Runs]] = {
+    **{workload: partial(absorbing, workload) for workload in ABSORBING},
+    "plain": plain,
+    "fm": partial(on_panel, FamaMacBeth, "month"),
+    "re": partial(on_panel, RandomEffects, "year"),
+    "sur": system,
+}
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for name, run in peers(sys.argv[1], pd.read_parquet(sys.argv[2])).items():
-        seconds, slope = best_of(run, int(sys.argv[3]))
-        print(f"py:{name} {seconds:.6f} {slope:.12g}")
+    workload, file, repeats = sys.argv[1:]
+    runs = PEERS[workload](pd.read_parquet(file)) if workload in PEERS else {}
+    for name, run in runs.items():
+        seconds, coefficient = best_of(run, int(repeats))
+        print(f"py:{name} {seconds:.6f} {coefficient:.12g}")

@@ -27,11 +27,11 @@ COMMANDS = {"R": [PEERS / "r/bin/Rscript", HERE / "peers.R"], "py": [PEERS / "py
 
 class Timing(NamedTuple):
     seconds: float
-    slope: float  # of x1: contestants that agree on it did the same work
+    coefficient: float
     contestant: str
 
     def __str__(self) -> str:
-        return f"    {self.contestant:20}{self.seconds:9.4f} s   x1 = {self.slope:.8f}"
+        return f"    {self.contestant:20}{self.seconds:9.4f} s   coefficient = {self.coefficient:.8f}"
 
 
 def time_peers(name: str, df: pd.DataFrame, repeats: int, languages: list[str]) -> list[Timing]:
@@ -41,7 +41,7 @@ def time_peers(name: str, df: pd.DataFrame, repeats: int, languages: list[str]) 
         for language in languages:
             output = subprocess.check_output([*COMMANDS[language], name, file, str(repeats)], text=True)
             reports = (line.split() for line in output.splitlines() if line.startswith(f"{language}:"))
-            timings += [Timing(float(seconds), float(slope), peer) for peer, seconds, slope in reports]
+            timings += [Timing(float(seconds), float(value), peer) for peer, seconds, value in reports]
     return timings
 
 
@@ -51,7 +51,7 @@ def time_emfdsl(job: Workload, df: pd.DataFrame, repeats: int) -> Timing:
         results = list(fitted) if isinstance(fitted, emf.Results) else [fitted]
         for result in results:
             result.se()
-        return results[0].coef()["x1"]
+        return results[0].coef()[job.coefficient]
 
     emf.fit(job.spec, job.table(np.random.default_rng(0), len(df)))  # compile kernels, on other data
     return Timing(*best_of(run, repeats), "emfdsl")
@@ -66,13 +66,15 @@ def race(name: str, args: argparse.Namespace) -> str | None:
     repeats = args.repeats * (10 if len(df) < 50_000 else 1)  # short runs are noisier
     print(f"{name}: {len(df):,} rows, {job.spec}", flush=True)
     peers = time_peers(name, df, repeats, args.languages)
+    if not peers:
+        return f"{name} has no peer in {' or '.join(args.languages)}"
     print(*peers, sep="\n", flush=True)
     if args.peers_only:
         return None
     ours = time_emfdsl(job, df, repeats)
     lead = min(peers).seconds / ours.seconds
     print(f"{ours}   {lead:.1f}x, wanted {job.lead}x")
-    if not any(math.isclose(ours.slope, peer.slope, rel_tol=1e-5) for peer in peers):
+    if not any(math.isclose(ours.coefficient, peer.coefficient, rel_tol=1e-5) for peer in peers):
         return f"{name} disagrees"
     return f"{name} {lead:.1f}x of {job.lead}x" if lead < job.lead else None
 

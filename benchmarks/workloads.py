@@ -1,4 +1,7 @@
-"""The timed jobs: a seeded table, the emfdsl spec, and the lead wanted over the fastest peer."""
+"""The timed jobs: a seeded table, the emfdsl spec, and the lead wanted over the fastest peer.
+
+To add one, list it in `WORKLOADS`, and give it peers under the same name in peers.py, peers.R or both.
+"""
 
 import math
 from collections.abc import Callable
@@ -11,6 +14,8 @@ from numpy.typing import NDArray
 Rng = np.random.Generator
 Codes = NDArray[np.int64]
 X = "x1 + x2 + x3 + x4 + x5"
+EQUATIONS = {f"y{j + 1}": " + ".join(f"x{5 * j + k + 1}" for k in range(5)) for j in range(5)}
+SYSTEM = ", ".join(f"{outcome} ~ {terms}" for outcome, terms in EQUATIONS.items())
 CAREER_YEARS = 10
 
 
@@ -78,12 +83,22 @@ def random_matches(rng: Rng, rows: int) -> pd.DataFrame:
     return careers(rng, rows, move_rate=1, reach=None)
 
 
+def system(rng: Rng, rows: int) -> pd.DataFrame:
+    """An outcome for each of `EQUATIONS`, with five regressors of its own and a shock that all share."""
+    df = pd.DataFrame({f"x{j + 1}": rng.normal(size=rows) for j in range(5 * len(EQUATIONS))})
+    shock = rng.normal(size=rows)
+    for j, outcome in enumerate(EQUATIONS):
+        df[outcome] = 0.5 * df[f"x{5 * j + 1}"] + shock + rng.normal(size=rows)
+    return df
+
+
 @dataclass(frozen=True)
 class Workload:
     table: Callable[[Rng, int], pd.DataFrame]
     rows: int
     spec: str
     lead: float
+    coefficient: str = "x1"  # contestants that agree on it did the same work
 
 
 WORKLOADS = {
@@ -97,4 +112,6 @@ WORKLOADS = {
     "small": Workload(firms, 2_000, f"y ~ {X} | firm + year, cluster(firm)", 2),
     "sweep": Workload(firms, 1_000_000, "c(y, y2) ~ csw(x1, x2, x3, x4, x5) | firm + year, cluster(firm)", 4),
     "fm": Workload(monthly, 2_000_000, f"fm(y ~ {X}), nw(6), panel(firm, month)", 3),
+    "re": Workload(firms, 1_000_000, f"re(y ~ {X}), panel(firm, year)", 10),
+    "sur": Workload(system, 200_000, f"sur({SYSTEM})", 3, coefficient="y1::x1"),
 }
