@@ -4,20 +4,26 @@ import math
 
 import numpy as np
 
-from emfdsl.errors import SpecError
+from emfdsl.errors import SpecError, counted
 from emfdsl.numerics.jit import CubeOut, FloatsOut, Matrix, MatrixOut, Rows, kernel
 from emfdsl.numerics.sums import Columns
 from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map, row_blocks
 from emfdsl.numerics.timeline import Timeline
 
 
+def periods_for(slopes: int, wanted: int | None = None) -> int:
+    """The periods that a regression must have: at the least, enough to leave a residual."""
+    if wanted is not None and wanted < slopes + 2:
+        raise SpecError(f"With {counted(slopes, 'factor')}, `min` must be at least {slopes + 2}.", mend="Raise it.")
+    return wanted or slopes + 2
+
+
 def fewest_periods(window: int, wanted: int | None, slopes: int) -> int:
     """How much of a window must be there: by default two fifths, as in the usual 24 months of 60."""
-    fewest = max(slopes + 2, math.ceil(0.4 * window)) if wanted is None else wanted
-    if not slopes + 2 <= fewest <= window:
-        raise SpecError(
-            f"`min` must be at least {slopes + 2}, and `window` at least `min`.", mend="Write `window=60, min=24`."
-        )
+    fewest = periods_for(slopes, wanted) if wanted else max(periods_for(slopes), math.ceil(2 * window / 5))
+    if fewest > window:
+        cause = f"A beta would need {fewest} periods, and `window` holds only {window}."
+        raise SpecError(cause, mend="Lengthen `window` or lower `min`, as in `window=60, min=24`.")
     return fewest
 
 
@@ -36,18 +42,8 @@ def rolling_regressions(timeline: Timeline, columns: Columns, window: int, fewes
         out = np.full((len(columns), block.stop - block.start), np.nan)
         suffixes = np.empty((min(reach, len(keys)) + 1, width, width))
         start = int(np.searchsorted(keys, timeline.keys[block.start] - reach)) if len(timeline.keys) else 0
-        _roll(
-            timeline.keys[block],
-            keys,
-            values,
-            start,
-            reach,
-            fewest,
-            suffixes,
-            np.empty((2, width, width)),
-            np.ones(width),
-            out,
-        )
+        work, point = np.empty((2, width, width)), np.ones(width)
+        _roll(timeline.keys[block], keys, values, start, reach, fewest, suffixes, work, point, out)
         return out
 
     blocks = parallel_map(of_block, row_blocks(len(timeline.keys), 4 * BLOCK_ROWS), 10 * values.size)

@@ -1,17 +1,20 @@
 """The two-pass test of a factor model (Fama and MacBeth, 1973; Shanken, 1992)."""
 
-import functools
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
-from emfdsl.errors import EstimationError, SpecError, counted, listed
+from emfdsl.errors import EstimationError, SpecError, counted
 from emfdsl.estimators.linear.period_means import PeriodUnits, mean_over_periods, over_time
 from emfdsl.estimators.pricing.assets import Assets
-from emfdsl.estimators.pricing.factors import plain_terms
+from emfdsl.estimators.pricing.factors import plain_terms, refuse_collinear
+from emfdsl.estimators.pricing.first_pass import FirstPass
+from emfdsl.estimators.pricing.plots import security_market_line
+from emfdsl.estimators.pricing.second_pass import SecondPass
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import Sandwich
@@ -19,22 +22,18 @@ from emfdsl.inference.tests import Test, wald
 from emfdsl.language.nodes import Name, Node, label
 from emfdsl.language.options import OptionRule, flag, read_expression, standard, whole_number
 from emfdsl.language.spec import Option
-from emfdsl.numerics.by_run import regress_runs
-from emfdsl.numerics.codes import compacted
-from emfdsl.numerics.jit import Array, Floats, Matrix
-from emfdsl.numerics.rolling import fewest_periods, rolling_regressions
-from emfdsl.numerics.timeline import Timeline
-from emfdsl.results.charts import Chart, Series
+from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
 
 
 @dataclass(frozen=True)
-class _Details:
+class _Premia:
+    coefficients: Array
+    sandwich: Sandwich
     factor_means: pd.Series
     gaps: Array  # each premium less its factor's mean
     of_gaps: Sandwich
-    grs: Test | None
 
 
 def fit(design: Design) -> Estimate:
@@ -46,142 +45,80 @@ def fit(design: Design) -> Estimate:
     if not factors:
         raise SpecError("`capm` needs at least one factor.", design.spec.span, "Write `capm(ret ~ mkt)`.")
     factor_names, assets = list(map(label, factors)), Assets.of(design, factors)
-    betas, alphas = assets.first_pass(factor_names)
-    regressors, lacking = _regressors(design, assets, betas, alphas)
-    has_intercept = design.equation.terms.intercept
-
-    has_betas = np.isfinite(np.sum(list(regressors.values()), axis=0))
-    periods, present = compacted(np.where(has_betas, assets.periods, -1), len(assets.period_codes))
-    if not periods.count:
-        raise EstimationError(f"No asset has betas: {lacking}.", mend="Use a longer sample, or a lower `min`.")
-    matrix = np.take([*regressors.values(), assets.returns], periods.order(), axis=1)
-    sections = regress_runs(matrix, periods.starts(), has_intercept)
-    slopes = np.column_stack([sections.intercepts, sections.slopes]) if has_intercept else sections.slopes
-    identified = ~np.isnan(slopes).any(axis=1)
-    names = ["Intercept"] * has_intercept + list(regressors)
-    if identified.sum() < len(factors) + 2:
-        cause = f"Only {counted(int(identified.sum()), 'period')} can identify {listed(names)}"
-        raise EstimationError(
-            f"{cause}, with {counted(assets.assets.count, 'asset')}.", mend="Use more assets or fewer terms."
-        )
-    thin = has_betas & ~identified[periods.values]
-    losses = [(lacking, ~has_betas), (f"in {counted(int((~identified).sum()), 'period')} with too few assets", thin)]
-    is_wide = len(design.equation.outcomes) > 1
-    notes = [
-        f"{counted(int(lost.sum()), 'asset-period')} dropped: {cause}."
-        for cause, lost in losses
-        if is_wide and lost.any()
-    ]
-
-    slopes, present = slopes[identified], present[identified]
-    units, series = PeriodUnits(assets.panel, assets.period_codes[present]), assets.factors[:, present]
-    premia, sandwich = mean_over_periods(slopes, units)
-    priced = slice(int(has_intercept), has_intercept + len(factors))
-    gaps, of_gaps = mean_over_periods(slopes[:, priced] - series.T, units)
-    if own["shanken"]:
-        spread, fixed = np.atleast_2d(np.cov(series)), np.zeros((len(names), len(names)))
-        inflation, fixed[priced, priced] = (
-            premia[priced] @ np.linalg.solve(spread, premia[priced]),
-            spread / len(slopes),
-        )
-        sandwich = replace(sandwich, adjust=functools.partial(_shanken, inflation, fixed))
-        of_gaps = replace(of_gaps, adjust=functools.partial(_shanken, inflation, 0.0))
-    grs, grs_notes = assets.grs()
+    first = FirstPass.of(assets, factor_names, None if own["window"] else own["min"])
+    second = SecondPass.of(design, assets, first)
+    units = PeriodUnits(assets.panel, assets.period_codes[second.periods])
+    premia = _premia(second, assets.factors[:, second.periods], factor_names, units, own["shanken"])
+    grs, grs_notes = first.grs(assets)
+    r2_label = "Average R²" if design.equation.terms.intercept else "Average raw R²"
     return Estimate(
         "Two-pass factor model",
-        names,
-        premia,
-        sandwich,
-        assets.sample if is_wide else assets.sample.without(*losses),
-        {"periods": len(slopes), "assets": assets.assets.count, "r2": float(np.nanmean(sections.r2()[identified]))},
-        {"periods": "Periods (T)", "assets": "Assets", "r2": "Average R²" if has_intercept else "Average raw R²"},
-        [*assets.notes, *notes, *grs_notes],
-        tables={"periods": pd.DataFrame(slopes, units.index(), names), "betas": betas, "alphas": alphas},
-        plots={"sml": _security_market_line, "periods": over_time},
+        second.names,
+        premia.coefficients,
+        premia.sandwich,
+        assets.sample if assets.is_wide else assets.sample.without(*second.losses),
+        {"periods": len(second.periods), "assets": len(second.return_means), "r2": second.r2},
+        {"periods": "Periods (T)", "assets": "Assets", "r2": r2_label},
+        [*_lost_cells(design, assets, second), *grs_notes],
+        tables={
+            "periods": pd.DataFrame(second.slopes, units.index(), second.names),
+            "betas": first.betas,
+            "alphas": first.alphas,
+        },
+        plots={
+            "sml": partial(security_market_line, second.regressor_means, second.return_means, premia.factor_means),
+            "periods": over_time,
+        },
         error_prefix="Fama-MacBeth" + " with Shanken's correction" * own["shanken"],
         facts={
             "Betas": f"rolling, over the {own['window']} periods before" if own["window"] else "from the full sample",
-            "Factor means": ", ".join(
-                f"{name} {mean:.5g}" for name, mean in zip(factor_names, series.mean(axis=1), strict=True)
-            ),
+            "Factor means": ", ".join(f"{name} {mean:.5g}" for name, mean in premia.factor_means.items()),
         },
-        observations=int(periods.sizes[identified].sum()),
-        tests=_hypotheses,
+        observations=second.observations,
+        tests=partial(_hypotheses, premia, grs),
         tests_slopes=False,
-        details=_Details(pd.Series(series.mean(axis=1), factor_names), gaps, of_gaps, grs),
     )
 
 
-def _regressors(
-    design: Design, assets: Assets, betas: pd.DataFrame, alphas: pd.DataFrame
-) -> tuple[dict[str, Floats], str]:
-    """The second pass's regressors for each cell, and why a cell may lack them."""
-    own = design.settings.own
-    if own["window"] is None:
-        if own["min"] is not None:
-            raise SpecError("`min` belongs with `window`.", mend="Write `window=60, min=24`.")
-        *loadings, idio = np.take(np.vstack([betas.T, alphas["idio"]]), assets.assets.values, axis=1)
-        lacking = "the asset has too few periods for its betas"
-    else:
-        fewest = fewest_periods(own["window"], own["min"], betas.shape[1])
-        timeline = Timeline(assets.panel.period_ticks[assets.period_codes[assets.periods]], assets.assets)
-        *loadings, idio = rolling_regressions(timeline, assets.columns(), own["window"], fewest)
-        lacking = f"the asset has under {fewest} of the {own['window']} periods before"
-    regressors = dict(zip(betas.columns, loadings, strict=True))
-    for extra in own["extra"]:
-        if extra == "beta2":
-            names = ["beta2"] if len(loadings) == 1 else [f"beta2[{name}]" for name in betas.columns]
-            regressors |= {name: loading**2 for name, loading in zip(names, loadings, strict=True)}
-        elif extra == "idio":
-            regressors["idio"] = idio
-        elif len(design.equation.outcomes) > 1:
-            raise SpecError("A characteristic needs long data: a row for each asset and period.", extra.span)
-        else:
-            regressors[label(extra)] = assets.sample.numbers(extra)[assets.rows]
-    return regressors, lacking
+def _premia(second: SecondPass, factors: Matrix, names: list[str], units: PeriodUnits, shanken: bool) -> _Premia:
+    priced = [second.names.index(name) for name in names]
+    means, sandwich = mean_over_periods(second.slopes, units)
+    gaps, of_gaps = mean_over_periods(second.slopes[:, priced] - factors.T, units)
+    if shanken:
+        refuse_collinear(factors)
+        spread, of_factors = np.atleast_2d(np.cov(factors)), np.zeros((len(means), len(means)))
+        of_factors[np.ix_(priced, priced)] = spread / len(second.periods)
+        inflation = float(means[priced] @ np.linalg.solve(spread, means[priced]))
+        sandwich = replace(sandwich, adjust=partial(_shanken, inflation, of_factors))
+        of_gaps = replace(of_gaps, adjust=partial(_shanken, inflation, 0.0))  # the factors' own noise has cancelled
+    return _Premia(means, sandwich, pd.Series(factors.mean(axis=1), names), gaps, of_gaps)
 
 
 def _shanken(inflation: float, of_factors: Matrix | float, matrix: Matrix) -> Matrix:
-    return (1 + inflation) * (matrix - of_factors) + of_factors
+    corrected = (1 + inflation) * (matrix - of_factors) + of_factors
+    if (np.diag(corrected) < 0).any():
+        cause = "Shanken's correction gives a negative variance: a premium varies far less than its factor."
+        raise EstimationError(cause, mend="Write `shanken=false`, or leave out `nw`.")
+    return corrected
 
 
-def _hypotheses(result: Result) -> dict[str, Test]:
-    details, found, tests = result.estimation.details, result.covariance, {}
-    if "Intercept" in result.estimation.names:
-        tests["zero_intercept"] = wald(
-            "The intercept is zero", result.estimation.coefficients[:1], found.matrix[:1, :1], found.df
-        )
-    of_gaps = covariance(details.of_gaps, result.design.settings.errors, list(details.factor_means.index))
-    hypothesis = "The premium is the factor's mean" if len(details.gaps) == 1 else "The premia are the factors' means"
-    tests["premia_are_means"] = wald(hypothesis, details.gaps, of_gaps.matrix, of_gaps.df)
-    return tests | ({"grs": details.grs} if details.grs else {})
+def _lost_cells(design: Design, assets: Assets, second: SecondPass) -> list[str]:
+    """A wide row holds many returns, so the sample's own ledger of rows cannot count these."""
+    if not assets.is_wide:
+        return []
+    missing = len(assets.sample) * len(design.equation.outcomes) - len(assets.returns)
+    counts = [("the return is missing", missing), *((cause, int(lost.sum())) for cause, lost in second.losses)]
+    return [f"{counted(count, 'asset-period')} dropped: {cause}." for cause, count in counts if count]
 
 
-def _security_market_line(result: Result) -> list[Chart]:
-    """Mean returns against beta; with several factors, against what the betas predict."""
-    betas, means, premia = result.betas().dropna(), result.estimation.details.factor_means, result.coef()
-    earned, intercept = result.alphas()["mean"][betas.index], premia.get("Intercept", 0.0)
-    texts = list(map(str, betas.index)) if len(betas) <= 25 else []
-    mark = "dots" if len(betas) <= 100 else "cloud"
-    if len(means) > 1:
-        predicted = betas @ means
-        ends = [min(predicted.min(), earned.min()), max(predicted.max(), earned.max())]
-        series = [
-            Series("dashes", ends, ends, label="Theory: no alpha", colour=-1),
-            Series(mark, predicted, earned, texts=texts),
-        ]
-        return [Chart("Earned against predicted", "Betas times factor means", "Mean excess return", series)]
-    beta = betas.iloc[:, 0]
-    grid = np.linspace(min(0, beta.min()), 1.1 * max(1, beta.max()), 50)
-    fitted = intercept + premia[beta.name] * grid + premia.get("beta2", 0.0) * grid**2
-    if others := [name for name in premia.index if name not in ("Intercept", "beta2", beta.name)]:
-        fitted += earned.mean() - np.interp(beta, grid, fitted).mean()  # the other terms, at their average
-    series = [
-        Series(mark, beta, earned, texts=texts),
-        Series("line", grid, fitted, label="Fitted" + f", at average {listed(others)}" * bool(others), colour=1),
-        Series("dashes", grid, means.iloc[0] * grid, label="Theoretical", colour=-1),
-    ]
-    return [Chart("Security market line", f"Beta on {beta.name}", "Mean excess return", series)]
+def _hypotheses(premia: _Premia, grs: Test | None, result: Result) -> dict[str, Test]:
+    found, tests = result.covariance, {}
+    if result.design.equation.terms.intercept:
+        tests["zero_intercept"] = wald("The intercept is zero", premia.coefficients[:1], found.matrix[:1, :1], found.df)
+    of_gaps = covariance(premia.of_gaps, result.design.settings.errors, list(premia.factor_means.index))
+    hypothesis = "The premium is the factor's mean" if len(premia.gaps) == 1 else "The premia are the factors' means"
+    tests["premia_are_means"] = wald(hypothesis, premia.gaps, of_gaps.matrix, of_gaps.df)
+    return tests | ({"grs": grs} if grs else {})
 
 
 def _read_extras(option: Option, rule: OptionRule) -> tuple[str | Node, ...]:
@@ -199,7 +136,7 @@ register(
             flag("shanken", True, "correct the errors for the betas being estimated"),
             OptionRule("extra", "extra=[beta2, idio, size]", "further terms of the second pass", _read_extras, ()),
             whole_number("window", 60, 3, "roll the betas over this many earlier periods"),
-            whole_number("min", 24, 3, "the fewest of those periods that give a beta"),
+            whole_number("min", 24, 3, "the fewest periods that give a beta"),
             *standard("iid", "nw"),
         ),
         needs=Needs(panel=None, joint_outcomes=True),

@@ -22,12 +22,18 @@ def plain_terms(terms: Terms, what: str) -> list[Node]:
     return terms.factors()
 
 
+def is_common(values: Array, periods: Codes) -> bool:
+    """Whether all assets have the same value in each period, up to single precision."""
+    one_each = values[periods.representatives()]
+    return bool(np.abs(values - one_each[periods.values]).max() <= 1e-6 * np.abs(one_each).max())
+
+
 def by_period(sample: Sample, periods: Codes, factors: Sequence[Node], mend: str) -> Matrix:
     """Factors by periods. A factor has one value in each period, whatever the asset."""
     rows, series = periods.representatives(), []
     for factor in factors:
         values = sample.numbers(factor)
-        if np.abs(values - values[rows][periods.values]).max() > 1e-6 * np.abs(values[rows]).max():
+        if not is_common(values, periods):
             raise DataError(
                 f"`{label(factor)}` differs across assets within a period, so it is no factor.", factor.span, mend
             )
@@ -54,11 +60,19 @@ class FactorModel:
         alphas, betas = returns @ alpha_weights, returns @ beta_weights.T
         return cls(alphas, betas, returns - alphas[:, None] - betas @ factors, alpha_weights)
 
+    def alpha_covariance(self, df: int) -> Matrix:
+        """Under errors that are iid over time, their covariance estimated on `df` degrees of freedom."""
+        return self.residuals @ self.residuals.T / df * (self.alpha_weights @ self.alpha_weights)
+
+
+def are_collinear(factors: Matrix) -> bool:
+    centred = factors - factors.mean(axis=1, keepdims=True)
+    return not np.ptp(factors, axis=1).all() or not is_well_conditioned(centred @ centred.T)
+
 
 def refuse_collinear(factors: Matrix) -> None:
     if factors.shape[1] < len(factors) + 2:
         cause = f"{counted(factors.shape[1], 'period')} cannot identify a mean and {counted(len(factors), 'beta')}."
         raise EstimationError(cause, mend="Use a longer sample.")
-    centred = factors - factors.mean(axis=1, keepdims=True)
-    if not np.ptp(factors, axis=1).all() or not is_well_conditioned(centred @ centred.T):
+    if are_collinear(factors):
         raise EstimationError("A factor is constant over time, or a combination of the others.", mend="Leave it out.")

@@ -1,30 +1,27 @@
 """Portfolio sorts."""
 
-import itertools
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.operators import truth
-from emfdsl.errors import EstimationError, SpecError, counted, listed
+from emfdsl.errors import SpecError, counted, listed
 from emfdsl.estimators.linear.period_means import PeriodUnits, cross_sectional_panel, mean_over_periods
 from emfdsl.estimators.pricing.factors import FactorModel, by_period, plain_terms
+from emfdsl.estimators.pricing.plots import sorted_portfolios
+from emfdsl.estimators.pricing.portfolios import Portfolios
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.language.arguments import as_integer, as_number
-from emfdsl.language.nodes import List, Node, label
+from emfdsl.language.nodes import List, label
 from emfdsl.language.options import OptionRule, flag, read_expression, read_expressions, standard
 from emfdsl.language.spec import Option
 from emfdsl.numerics.codes import compacted
-from emfdsl.numerics.jit import Array, Ints, Matrix
-from emfdsl.numerics.ranks import bins_of, group_quantiles
-from emfdsl.results.charts import Chart, Series
+from emfdsl.numerics.jit import Array
 from emfdsl.results.estimate import Estimate
-from emfdsl.results.result import Result
 
 
 def fit(design: Design) -> Estimate:
@@ -32,57 +29,35 @@ def fit(design: Design) -> Estimate:
 
     The signal and weights are taken as given, so lag them: `sorts(ret ~ lag(bm)), weights(lag(size))`.
     """
-    own, sample, panel = design.settings.own, design.sample, cross_sectional_panel(design)
+    factors, sample, panel = design.settings.own["alpha"], design.sample, cross_sectional_panel(design)
     signals = plain_terms(design.equation.terms, "signal")
-    shares = _breakpoint_shares(design, len(signals))
-    shape = [len(each) + 1 for each in shares]
+    signal_names, shares = list(map(label, signals)), _breakpoint_shares(design, len(signals))
     periods, period_codes = compacted(sample.take(panel.periods.codes.values), panel.periods.codes.count)
-    cells, size = _cells(design, signals, shares, periods.values, periods.count), int(np.prod(shape))
-
-    def totals(values: Array | None) -> Matrix:
-        return np.bincount(cells + 1, values, periods.count * size + 1)[1:].reshape(periods.count, size)
-
-    counts, returns = totals(None), sample.numbers(design.equation.outcome)
-    complete = counts.min(axis=1) > 0
-    contrasts = _contrasts(shape, list(map(label, signals)))
-    empty = listed(name for name, fewest in zip(contrasts, counts.min(axis=0), strict=False) if not fewest)
-    if complete.sum() < 2:
-        cause = f"Sorts need two periods in which no portfolio is empty, and {complete.sum()} of {periods.count:,} are."
-        mend = f"{empty} can be empty, through ties or too few assets. Lower `n`." if empty else "Use a longer sample."
-        raise EstimationError(cause, mend=mend)
-    weights = None if design.settings.weights is None else sample.numbers(design.settings.weights)
-    sums, masses = (totals(returns), counts) if weights is None else (totals(returns * weights), totals(weights))
-    series = (sums[complete] / masses[complete]) @ np.array(list(contrasts.values())).T
-    units, names = PeriodUnits(panel, period_codes[complete]), list(contrasts)
-    tables = {"portfolios": pd.DataFrame(series, units.index(), names)}
-    means, sandwich = mean_over_periods(series, units)
-    if own["alpha"]:
-        model = FactorModel.of(
-            series.T, by_period(sample, periods, own["alpha"], "`alpha` lists factors.")[:, complete]
-        )
+    portfolios = Portfolios.of(design, signals, shares, periods)
+    complete, counts = portfolios.complete, portfolios.counts
+    units = PeriodUnits(panel, period_codes[complete])
+    series = pd.DataFrame(portfolios.with_spreads(signal_names), units.index())
+    (means, sandwich), tables = mean_over_periods(series.to_numpy(), units), {"portfolios": series}
+    if factors:
+        of_factors = by_period(sample, periods, factors, "`alpha` lists factors, such as the market's return.")
+        model = FactorModel.of(series.to_numpy().T, of_factors[:, complete])
         means, sandwich = model.alphas, _of_alphas(model, sandwich)
-        tables["betas"] = pd.DataFrame(model.betas, names, list(map(label, own["alpha"])))
-    cause = f"in {counted(int((~complete).sum()), 'period')} with an empty portfolio ({empty})"
-    how = [f"{label(signal)} ({count})" for signal, count in zip(signals, shape, strict=True)]
+        tables["betas"] = pd.DataFrame(model.betas, series.columns, list(map(label, factors)))
+    cause = f"in {counted(int((~complete).sum()), 'period')} with an empty portfolio ({portfolios.ever_empty})"
+    measure = "Alpha" if factors else "Mean return"
     return Estimate(
-        "Portfolio alphas" if own["alpha"] else "Portfolio means",
-        names,
+        "Portfolio alphas" if factors else "Portfolio means",
+        list(series),
         means,
         sandwich,
         sample if complete.all() else sample.without((cause, ~complete[periods.values])),
-        {"periods": len(series), "average_size": counts[complete].mean(), "smallest_size": counts[complete].min()},
-        {"periods": "Periods (T)", "average_size": "Average portfolio size", "smallest_size": "Smallest"},
+        {"periods": len(series), "average_size": counts.mean(), "smallest_size": counts.min()},
+        {"periods": "Periods (T)", "average_size": "Average portfolio size", "smallest_size": "Smallest size"},
         tables=tables,
-        plots={"sorts": _picture},
+        plots={"sorts": partial(sorted_portfolios, signal_names, portfolios.shape, measure)},
         error_prefix="from the portfolios' time series",
-        facts={
-            "Sorted on": (", then within each on " if own["dependent"] else " and, independently, ").join(how),
-            "Breakpoints": f"from rows where {own['breaks']}" if own["breaks"] else "",
-            "Weights": label(design.settings.weights) if design.settings.weights else "equal",
-            "Factors": listed(map(label, own["alpha"])),
-        },
+        facts=_facts(design, signal_names, shares),
         tests_slopes=False,
-        details=shape,
     )
 
 
@@ -96,83 +71,32 @@ def _breakpoint_shares(design: Design, signals: int) -> list[Array]:
         raise SpecError("`n` and `at` both set the breakpoints.", span, "Keep one of them.")
     shares = [np.array(each) for each in own["at"]] or [np.arange(1, n) / n for n in own["n"] or (5,)]
     if len(shares) > signals:
-        raise SpecError(
-            f"Breakpoints are given for {len(shares)} signals, and there is {counted(signals, 'signal')}.", span
-        )
+        cause = f"Breakpoints are given for {len(shares)} signals, and the formula has {signals}."
+        raise SpecError(cause, span, "Write `sorts(ret ~ bm, n=5)` or `sorts(ret ~ size + bm, n=[2, 3])`.")
     return shares * (signals // len(shares))
 
 
-def _cells(design: Design, signals: Sequence[Node], shares: list[Array], periods: Ints, count: int) -> Ints:
-    """Each row's period and portfolio as one code; -1 where nothing sets its breakpoints."""
-    own, sample = design.settings.own, design.sample
-    sets_breaks = (
-        own["breaks"] and sample.take(np.broadcast_to(truth(design.scope, own["breaks"]), len(design.scope.table))) == 1
-    )
-    cells, cell_count = periods, count
-    for signal, at in zip(signals, shares, strict=True):
-        groups, group_count = (cells, cell_count) if own["dependent"] else (periods, count)
-        values = sample.numbers(signal)
-        breaks = group_quantiles(
-            values, groups if sets_breaks is None else np.where(sets_breaks, groups, np.int32(-1)), group_count, at
-        )
-        bins = bins_of(values, groups, breaks)
-        cells, cell_count = (
-            np.where((bins < 0) | (cells < 0), np.int32(-1), cells * np.int32(len(at) + 1) + bins),
-            cell_count * (len(at) + 1),
-        )
-    return cells
-
-
-def _contrasts(shape: list[int], signals: list[str]) -> dict[str, Array]:
-    """Each reported portfolio's weights on the sorted ones, which come first."""
-    places = list(itertools.product(*(range(1, count + 1) for count in shape)))
-    names = ["P" + ".".join(map(str, place)) for place in places]
-    contrasts = dict(zip(names, np.eye(len(names)), strict=True))
-    grid = np.array(names).reshape(shape)
-    for axis in range(len(shape)):
-        pairs = zip(np.ravel(grid.take(-1, axis)), np.ravel(grid.take(0, axis)), strict=True)
-        spreads = {f"{high}-{low}": contrasts[high] - contrasts[low] for high, low in pairs}
-        contrasts |= spreads
-        if len(shape) > 1:
-            contrasts[f"{signals[axis]}[P{shape[axis]}-P1]"] = np.mean(list(spreads.values()), axis=0)
-    return contrasts
+def _facts(design: Design, signals: list[str], shares: list[Array]) -> dict[str, str]:
+    own, weights = design.settings.own, design.settings.weights
+    cuts = [
+        f"{signal} at {listed(f'{100 * share:g}%' for share in at)}" if own["at"] else f"{signal} into {len(at) + 1}"
+        for signal, at in zip(signals, shares, strict=True)
+    ]
+    return {
+        "Sorted on": (", then within each on " if own["dependent"] else " and, independently, ").join(cuts),
+        "Breakpoints": f"from rows where {own['breaks']}" if own["breaks"] else "",
+        "Weights": label(weights) if weights else "equal",
+        "Factors": listed(map(label, own["alpha"])),
+    }
 
 
 def _of_alphas(model: FactorModel, of_means: Sandwich) -> Sandwich:
     parameters, weights = model.betas.shape[1] + 1, model.alpha_weights
-    classical = model.residuals @ model.residuals.T / (len(weights) - parameters) * (weights @ weights)
+    classical = model.alpha_covariance(len(weights) - parameters)
     bread, scores = np.eye(len(model.alphas)), list(np.ascontiguousarray(model.residuals))
     return replace(
         of_means, bread=bread, columns=scores, multiplier=weights, classical=classical, parameters=parameters
     )
-
-
-def _picture(result: Result) -> list[Chart]:
-    """The means, and the running sum of the last long-short return."""
-    tidy, shape, portfolios = result.tidy(), result.estimation.details, result.portfolios()
-    series = []
-    for row in range(shape[0] if len(shape) > 1 else 1):
-        part = tidy.iloc[row * shape[-1] : (row + 1) * shape[-1]]
-        names = [f"P{j + 1}" for j in range(shape[-1])]
-        text = f"P{row + 1} of the first signal" * (len(shape) > 1)
-        series.append(Series("dots", names, part["estimate"], part["lower"], part["upper"], text, row))
-    spread = portfolios.iloc[:, -1]
-    return [
-        Chart(
-            result.about.title,
-            label(result.design.equation.terms.factors()[-1]),
-            result.about.outcome,
-            series,
-            y_rules=[0],
-        ),
-        Chart(
-            f"Long-short, {spread.name}",
-            "",
-            "Cumulative sum of returns",
-            [Series("line", spread.index, spread.cumsum())],
-            y_rules=[0],
-        ),
-    ]
 
 
 def _read_counts(option: Option, rule: OptionRule) -> tuple[int, ...]:
