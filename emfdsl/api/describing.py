@@ -8,7 +8,7 @@ import numpy as np
 
 from emfdsl.api.fitting import PanelKeys, compiler_for, panel_names
 from emfdsl.compiler.compile import Compiler
-from emfdsl.compiler.scope import Scope
+from emfdsl.compiler.scope import Functions, Scope
 from emfdsl.compiler.values import Factor
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.table import Table
@@ -16,6 +16,7 @@ from emfdsl.errors import DataError, SpecError, counted, listed, nearest
 from emfdsl.language.arguments import elements
 from emfdsl.language.effects import Grouping, read_groupings
 from emfdsl.language.fragments import Definitions, expand
+from emfdsl.language.multiples import alternatives, is_multiple
 from emfdsl.language.nodes import Name, Node, chain, label, unchained
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import bars_as_or
@@ -56,6 +57,7 @@ def summarize(
     title: str | None = None,
     panel: PanelKeys = None,
     define: Definitions | None = None,
+    functions: Functions | None = None,
 ) -> PublicationTable:
     """Summary statistics of columns or expressions, each on the rows where it has a value.
 
@@ -64,12 +66,12 @@ def summarize(
     """
     wanted, labeller = _read_statistics(statistics), Labeller(options.read_labels(labels))
     digits, title = options.read_digits(digits), options.read_title(title)
-    table = compiler_for(data, None).table
+    table = compiler_for(data, functions).table
     conditions, keys = _parsed("where", where, table, define), _parsed("by", by, table, define)
     grouping = Grouping(tuple(key for each in read_groupings(*keys) for key in each.keys)) if keys else None
     condition = chain("and", conditions, conditions[0].span) if len(conditions) > 1 else next(iter(conditions), None)
-    scope = Scope(table, condition, tuple(map(Name, panel_names(panel))) if panel else ())
-    asked = _variables(_parsed("columns", columns, table, define))
+    scope = Scope(table, condition, tuple(map(Name, panel_names(panel))) if panel else (), functions or {})
+    asked = _variables(_parsed("columns", columns, table, define), table.names)
     used = [part for node in (*asked, *conditions, *keys, *scope.panel_keys) for part in node.walk()]
     table.load(table.names if columns is None else [part.name for part in used if isinstance(part, Name)])
     groups = _groups(scope, grouping)
@@ -112,10 +114,16 @@ def _parsed(option: str, given: Texts, table: Table, define: Definitions | None)
     return list(map(bars_as_or, expand(items, define or {})))
 
 
-def _variables(nodes: Sequence[Node]) -> list[Node]:
+def _variables(nodes: Sequence[Node], columns: Sequence[str]) -> list[Node]:
     """As in a formula, `+` lists them, so that a model's `@controls` can be summarized."""
     terms = (term for node in nodes for each in elements(node) for term in unchained(each, "+"))
-    return list(dict.fromkeys(terms))
+    return list(dict.fromkeys(each for term in terms for each in expanded(term, columns)))
+
+
+def expanded(node: Node, columns: Sequence[str]) -> list[Node]:
+    """Each expression that `cols("x*")` or `lag(x, 1:3)` stands for. One that is already single stays as written."""
+    found = alternatives(node, columns)
+    return found if len(found) > 1 or any(map(is_multiple, node.walk())) else [node]
 
 
 def _groups(scope: Scope, by: Grouping | None) -> list[tuple[str, Rows]]:

@@ -5,15 +5,23 @@ Every public member of Result is a verb, so a new method needs nothing here.
 
 import inspect
 import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
+from emfdsl.api.loading import data_named
 from emfdsl.errors import EmfError, SpecError, suggestion
 from emfdsl.language.arguments import constant
-from emfdsl.language.nodes import Keyword, List, Node
+from emfdsl.language.nodes import Keyword, List, Name, Node
 from emfdsl.language.parser import parse_expression, split_items
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
 _PLUMBING = {"of", "about", "charts", "named", "noting", "level_of", "index", "count"}
+_TABLES = ("new", "data")  # parameters that take a table, which a line gives by its path
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}
+_QUOTED = re.compile(r"""(["'])((?!\1).)*\1""", re.DOTALL)
+
+_Parameters = Mapping[str, inspect.Parameter]
 
 
 def verbs(kind: type[Result] | type[Results] = Result) -> dict[str, str]:
@@ -34,41 +42,93 @@ def verb_of(line: str) -> tuple[str, str]:
     return name, match[2] or match[3] or ""
 
 
-def apply_verb(fitted: Result | Results, line: str) -> object:
+def apply_verb(fitted: Result | Results, line: str, folder: Path = Path()) -> object:
     """What the method returns; by model name, where `Results` has no such method of its own."""
     name, text = verb_of(line)
     if isinstance(fitted, Results) and name not in verbs(Results):
-        return {result.name: apply_verb(result, line) for result in fitted}
+        return {result.name: apply_verb(result, line, folder) for result in fitted}
     if name not in verbs(type(fitted)):
         raise EmfError(f"`{name}` needs several models.")
-    member = getattr(fitted, name)
-    signature = inspect.signature(member if callable(member) else lambda: None)
-    keywords: dict[str, object] = {}
-    unnamed = []
-    for item in split_items(text):
-        key = re.match(r"(\w+)\s*=(?!=)(.*)", item, re.DOTALL)
-        if key and key[1] in signature.parameters:
-            keywords[key[1]] = _value(key[2])
-        else:
-            unnamed.append(item)
+    bound, member = _bound(type(fitted), name, text), getattr(fitted, name)
+    for key in _TABLES:
+        if isinstance(table := bound.arguments.get(key), str):
+            bound.arguments[key] = data_named(table, folder)
     try:
-        # What is not named is one argument, as in `test x1 = 0, x2 = 0`.
-        bound = signature.bind(*([_value(", ".join(unnamed))] if unnamed else []), **keywords)
         return member(*bound.args, **bound.kwargs) if callable(member) else member
     except TypeError as error:
-        usage = ", ".join(signature.parameters)
-        raise SpecError(
-            f"`{name}` cannot take `{text}`: {error}.", mend=f"Its arguments are: {usage or 'none'}."
-        ) from error
+        raise _refusal(name, text, bound.signature, error) from error
 
 
-def _value(text: str) -> object:
-    """A number, word or list as such; anything else is left as text for the method to read."""
+def tables_in(line: str) -> list[str]:
+    """The tables that a line reads. It needs no result, and refuses arguments that the verb cannot take."""
+    name, text = verb_of(line)
+    arguments = _bound(Result if name in verbs() else Results, name, text).arguments
+    return [table for key in _TABLES if isinstance(table := arguments.get(key), str)]
+
+
+def _bound(kind: type, name: str, text: str) -> inspect.BoundArguments:
+    member: Callable[..., object] = getattr(kind, name)
+    signature = inspect.Signature(list(inspect.signature(member).parameters.values())[1:] if callable(member) else [])
+    unnamed, named = _sorted_items(text, signature.parameters)
+    places = [each for each in signature.parameters.values() if each.kind != each.KEYWORD_ONLY]
+    if len(unnamed) > 1 and places and not _are_separate(unnamed, places):
+        unnamed = [", ".join(item[1:-1] if _QUOTED.fullmatch(item) else item for item in unnamed)]
+    try:
+        return signature.bind(
+            *(_value(item, places[min(j, len(places) - 1)]) if places else item for j, item in enumerate(unnamed)),
+            **{key: _value(item, signature.parameters[key]) for key, item in named.items()},
+        )
+    except TypeError as error:
+        raise _refusal(name, text, signature, error) from error
+
+
+def _refusal(name: str, text: str, signature: inspect.Signature, error: TypeError) -> SpecError:
+    fault = f"cannot take `{text}`" if text else "cannot stand alone"
+    usage = ", ".join(signature.parameters) or "none"
+    return SpecError(f"`{name}` {fault}: {error}.", mend=f"Its arguments are: {usage}.")
+
+
+def _sorted_items(text: str, parameters: _Parameters) -> tuple[list[str], dict[str, str]]:
+    """The arguments without a name, and those with: `by=g`, or as in Stata `at(x = 1) by(g)` and a bare flag."""
+    unnamed: list[str] = []
+    named: dict[str, str] = {}
+    pending = split_items(text)
+    while pending:
+        item = pending.pop(0)
+        found = re.fullmatch(r"(\w+)(?:\s*=(?!=)(.*)|\((.*)\))?", item, re.DOTALL)
+        parameter = parameters.get(found[1]) if found else None
+        if not (found and parameter) or (found.lastindex == 1 and not isinstance(parameter.default, bool)):
+            unnamed.append(item)
+        elif found[3] and len(options := split_items(re.sub(r"\)\s+(?=\w+\()", "), ", item))) > 1:
+            pending[:0] = options
+        elif found[1] in named:
+            raise SpecError(f"`{found[1]}` is given twice.")
+        else:
+            named[found[1]] = "true" if found.lastindex == 1 else (found[2] or found[3] or "").strip()
+    return unnamed, named
+
+
+def _are_separate(items: list[str], places: list[inspect.Parameter]) -> bool:
+    """Bare text is one argument, commas and all, as in `test x1 = 0, x2 = 0`."""
+    has_room = len(items) <= len(places) or places[-1].kind == places[-1].VAR_POSITIONAL
+    return has_room and (places[0].name in _TABLES or all(_QUOTED.fullmatch(item) for item in items[:-1]))
+
+
+def _value(text: str, parameter: inspect.Parameter) -> object:
+    """A number, flag or list as such; anything else is left as text for the method to read."""
+    if _QUOTED.fullmatch(text):
+        return text[1:-1]
+    if text in _PYTHON_WORDS:
+        return _PYTHON_WORDS[text]
+    if parameter.name in _TABLES or parameter.annotation in (str, str | None, "str", "str | None"):
+        return text
     try:
         node = parse_expression(text)
     except SpecError:
-        return text.strip()
-    return _literal(node) if isinstance(node, List) or constant(node) is not None else text.strip()
+        return text
+    if isinstance(node, Name):
+        return text  # with its backticks, without which Mkt-RF would be a difference
+    return _literal(node) if isinstance(node, List) or constant(node) is not None else text
 
 
 def _literal(node: Node) -> object:

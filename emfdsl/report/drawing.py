@@ -144,8 +144,10 @@ def _draw_chart(axes: Axes, chart: Chart) -> None:
     # Handles are given outright, as matplotlib would hide a label that starts with an underscore.
     if handles := [artist for artist in axes.get_children() if artist.get_gid() == "legend"]:
         labels = [str(artist.get_label()) for artist in handles]
-        if chart.sideways:  # inside, its markers would read as estimates
-            columns = max(1, min(len(labels), 70 // (max(map(len, labels)) + 6)))
+        if chart.sideways or len(colours) > 1:  # inside, its markers would read as estimates
+            columns = max(
+                1, min(len(labels), round(11 * axes.figure.bbox.width / axes.figure.dpi) // (max(map(len, labels)) + 6))
+            )
             axes.figure.legend(handles, labels, loc="outside lower center", ncols=columns)
         else:
             axes.legend(handles, labels)

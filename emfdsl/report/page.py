@@ -3,15 +3,16 @@
 import base64
 import hashlib
 import platform
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from html import escape
 from importlib import metadata, resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pandas as pd
-
 from emfdsl.report.plots import plot
+from emfdsl.report.printing import as_text
 from emfdsl.results.result import Result
 
 if TYPE_CHECKING:
@@ -19,51 +20,83 @@ if TYPE_CHECKING:
     from emfdsl.report.tables import PublicationTable
 
 _MOST_PLOTTED = 12  # with more models than this, a plot of each would bury the page
+_WIDTH = 110  # the characters that fit on a line
 _LIBRARIES = ("emfdsl", "numpy", "pandas", "scipy", "numba", "formulaic", "pyarrow")
 
+_Headed = Sequence[tuple[str, object]]
 
-def report_page(
-    title: str,
-    results: Sequence[Result],
-    tables: Sequence["PublicationTable"],
-    figures: Sequence["Figure"],
-    extras: Mapping[str, Sequence[tuple[str, object]]],
-    failures: Sequence[str],
-    inputs: Sequence[Path],
-    config_text: str,
-) -> str:
-    """`extras` holds, by result name, each line that followed estimation and what it gave."""
-    sections = {
-        "Failures": [f'<pre class="failure">{escape(failure)}</pre>' for failure in failures],
-        "Tables": [f"<figure>{table.render('html')}</figure>" for table in tables],
-        "Figures": list(map(_shown, figures)),
-        "Models": [_model(result, extras.get(result.name, ()), len(results) <= _MOST_PLOTTED) for result in results],
-        "Replication": [_replication(results, inputs, config_text)],
-    }
-    present = {name: "\n".join(parts) for name, parts in sections.items() if parts}
-    style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
-    return "\n".join(
-        [
-            '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"<title>{escape(title)}</title>\n<style>\n{style}</style>\n</head>\n<body>\n<h1>{escape(title)}</h1>",
-            "<nav>" + "".join(f'<a href="#{name.lower()}">{name}</a>' for name in present) + "</nav>",
-            *(f'<h2 id="{name.lower()}">{name}</h2>\n{content}' for name, content in present.items()),
-            "</body>\n</html>\n",
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    results: Sequence[Result]
+    tables: Sequence["PublicationTable"] = ()
+    figures: Sequence["Figure"] = ()
+    tests: _Headed = ()
+    extras: Mapping[str, _Headed] = field(default_factory=dict)  # by result, each line that followed its fit
+    labels: Mapping[str, str] = field(default_factory=dict)
+    failures: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    inputs: Sequence[Path] = ()
+    config_text: str = ""
+
+    def page(self) -> str:
+        sections = {
+            "Failures": [f'<pre class="failure">{escape(failure)}</pre>' for failure in self.failures],
+            "Tables": [f"<figure>{table.render('html')}</figure>" for table in self.tables],
+            "Figures": list(map(_shown, self.figures)),
+            "Tests": _headed(self.tests),
+            "Models": self._models(),
+            "Replication": [_replication(self.results, self.inputs, self.config_text)],
+        }
+        present = {name: "\n".join(parts) for name, parts in sections.items() if parts}
+        style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+        title = escape(self.title)
+        return "\n".join(
+            [
+                '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
+                '<meta name="viewport" content="width=device-width, initial-scale=1">',
+                f"<title>{title}</title>\n<style>\n{style}</style>\n</head>\n<body>\n<h1>{title}</h1>",
+                _links((name.lower(), name) for name in present),
+                *(f'<h2 id="{name.lower()}">{name}</h2>\n{content}' for name, content in present.items()),
+                "</body>\n</html>\n",
+            ]
+        )
+
+    def _models(self) -> list[str]:
+        anchored = {f"model-{number}": result for number, result in enumerate(self.results, 1)}
+        return [
+            *[_links((anchor, _name(result)) for anchor, result in anchored.items())] * (len(anchored) > 1),
+            *(f"<p>{_prose(note)}</p>" for note in self.notes),
+            *(self._model(anchor, result) for anchor, result in anchored.items()),
         ]
-    )
+
+    def _model(self, anchor: str, result: Result) -> str:
+        parts = [f'<h3 id="{anchor}">{escape(_name(result))}</h3>', _shown(result), *_ledger(result)]
+        if len(self.results) <= _MOST_PLOTTED and len(result.coef()):
+            parts.append(_shown(plot(result, labels=self.labels)))
+        return "\n".join([*parts, *_headed(self.extras.get(result.name, ()))])
 
 
-def _model(result: Result, extras: Iterable[tuple[str, object]], with_plot: bool) -> str:
-    ledger = result.about.ledger
-    parts = [f"<h3>{escape(result.name or str(result.spec))}</h3>", _shown(result)]
-    if offered := result.about.rows + sum(rows for _, rows in ledger):
-        lines = [("Rows in the data", f"{offered:,}"), *((f"less: {cause}", f"−{rows:,}") for cause, rows in ledger)]
-        parts += ["<h4>Sample</h4>", _facts([*lines, ("Rows used", f"{result.about.rows:,}")], "facts ledger")]
-    if with_plot and len(result.coef()):
-        parts.append(_shown(plot(result)))
-    parts += [f"<h4>{escape(line)}</h4>\n{_shown(output)}" for line, output in extras]
-    return "\n".join(parts)
+def _name(result: Result) -> str:
+    return result.name or str(result.spec)
+
+
+def _links(targets: Iterable[tuple[str, str]]) -> str:
+    return "<nav>" + " ".join(f'<a href="#{anchor}">{escape(text)}</a>' for anchor, text in targets) + "</nav>"
+
+
+def _ledger(result: Result) -> list[str]:
+    ledger, used = result.about.ledger, result.about.rows
+    if not (ledger or used):
+        return []
+    lines = [("Rows in the data", f"{used + sum(rows for _, rows in ledger):,}")]
+    lines += [(f"less: {cause}", f"−{rows:,}") for cause, rows in ledger]
+    return ["<h4>Sample</h4>", _facts([*lines, ("Rows used", f"{used:,}")], "facts ledger")]
+
+
+def _headed(outputs: _Headed) -> list[str]:
+    return [f"<h4>{escape(heading)}</h4>\n{_shown(output)}" for heading, output in outputs]
 
 
 def _shown(output: object) -> str:
@@ -71,15 +104,15 @@ def _shown(output: object) -> str:
         picture = base64.b64encode(output.as_bytes("png", dpi=150)).decode()
         width = round(96 * output.get_figwidth())  # type: ignore[attr-defined]
         return f'<figure><img alt="Plot" width="{width}" src="data:image/png;base64,{picture}"></figure>'
-    if isinstance(output, pd.DataFrame | pd.Series):
-        return f"<figure>{pd.DataFrame(output).to_html(max_rows=40, float_format='{:.5g}'.format)}</figure>"
-    if isinstance(output, Mapping):
-        return "\n".join(f"<p>{escape(str(name))}</p>\n{_shown(each)}" for name, each in output.items())
-    return f"<pre>{escape(str(output))}</pre>"
+    return f"<pre>{escape(as_text(output, _WIDTH))}</pre>"
+
+
+def _prose(text: str) -> str:
+    return re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
 def _facts(rows: Iterable[tuple[str, str]], kind: str = "facts", tag: str = "span") -> str:
-    cells = (f"<tr><td>{escape(name)}</td><td><{tag}>{escape(value)}</{tag}></td></tr>" for name, value in rows)
+    cells = (f"<tr><td>{_prose(name)}</td><td><{tag}>{escape(value)}</{tag}></td></tr>" for name, value in rows)
     return f'<table class="{kind}">{"".join(cells)}</table>'
 
 

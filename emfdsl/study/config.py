@@ -1,19 +1,23 @@
 """What a config file says, once its keys and types are checked."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from emfdsl.api.comparisons import Comparison
 from emfdsl.api.fitting import panel_names
+from emfdsl.api.verbs import tables_in
+from emfdsl.data.files import file_and_sheet
 from emfdsl.language.fragments import expand
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Option, as_option
 from emfdsl.study.entries import Document, Entry
 from emfdsl.study.formats import read_document
 
-_TOP_KEYS = ("title", "data", "panel", "options", "define", "columns", "labels", "models", "output")
+_TOP_KEYS = ("title", "data", "panel", "options", "define", "columns", "labels", "models", "tests", "output")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Step:
     entry: Entry
     line: str
     name: str
+    tables: list[str]  # those that it reads
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,16 @@ class Config:
     columns: dict[str, Entry]
     labels: dict[str, str]
     models: list[Model]
+    tests: dict[str, tuple[Entry, Comparison]]
     outputs: list[Output]
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The data files that it names, be they there or not."""
+        names = [file.name for data in (self.data, *(model.data for model in self.models)) for file in data]
+        names += [table for model in self.models for step in model.then for table in step.tables]
+        paths = (file_and_sheet(self.document.path.parent / Path(name).expanduser())[0] for name in names if name)
+        return [path for path in dict.fromkeys(paths) if path.suffix or os.path.lexists(path)]  # not the examples
 
     def options_in(self, entry: Entry | None) -> list[Option]:
         items = entry.items() if entry else []
@@ -92,6 +106,7 @@ def read_config(path: Path) -> Config:
         columns={name: entry for name, entry in section("columns").items() if entry.text()},
         labels=_labels(top["labels"]) if section("labels") else {},
         models=[_model(name, entry) for name, entry in section("models").items()],
+        tests=_tests(section("tests")),
         outputs=_outputs(top["output"]) if "output" in top and top["output"].value is not None else [],
     )
 
@@ -171,11 +186,28 @@ def _model(name: str, entry: Entry) -> Model:
     spec = given["spec"] if "spec" in given and given["spec"].text() else Entry(entry.document, "", entry.keys)
     then = given.get("then")
     if then and isinstance(then.value, dict):
-        steps = [Step(step, step.text(), key) for key, step in then.table().items()]
+        steps = [_step(step, key) for key, step in then.table().items()]
     else:
-        steps = [Step(step, step.text(), "") for step in (then.items() if then else ())]
+        steps = [_step(step, "") for step in (then.items() if then else ())]
     data, panel, options = _data(given.get("data")), _panel(given.get("panel")), _options(given.get("options"))
     return Model(name, spec, data, panel, options, [step for step in steps if step.line])
+
+
+def _step(entry: Entry, name: str) -> Step:
+    tables = []
+    if line := entry.text():
+        with entry.reporting():
+            tables = tables_in(line)
+    return Step(entry, line, name, tables)
+
+
+def _tests(section: dict[str, Entry]) -> dict[str, tuple[Entry, Comparison]]:
+    tests = {}
+    for name, entry in section.items():
+        if line := entry.text():
+            with entry.reporting():
+                tests[name] = entry, Comparison.of(line)
+    return tests
 
 
 def _digits(entry: Entry) -> object:

@@ -1,4 +1,4 @@
-"""Checks on a study's outputs: their endings, their models, and that nothing is written over."""
+"""Checks on a study's tests and outputs: their endings, their models, and that nothing is written over."""
 
 import os
 import unicodedata
@@ -16,22 +16,24 @@ def check_outputs(config: Config) -> None:
     for model in config.models:
         if names.count(model.name) > 1:
             model.spec.refuse(f"`{model.name}` also names an output of `then`.", "Rename one of them.")
-    files = [file for data in (config.data, *(model.data for model in config.models)) for file in data if file.name]
-    folder = config.document.path.parent
-    inputs = [config.document.path, *(folder / Path(file.name).expanduser() for file in files)]
-    inputs = [path for path in inputs if path.suffix or os.path.lexists(path)]  # the rest are example tables
+    for entry, comparison in config.tests.values():
+        for name in comparison.models:
+            _check_model(entry, name, names)
+    inputs = [config.document.path, *config.inputs]
     written: list[Path] = []
     for output in config.outputs:
         if output.kind == "summary" and not config.data:
             output.entry.refuse("A summary needs the study's `data`.")
         for entry in output.models:
-            if not any(f"{entry.value}: ".startswith(f"{name}: ") for name in names):
-                entry.refuse(
-                    f"There is no model called `{entry.value}`.", suggestion(str(entry.value), names, "models")
-                )
+            _check_model(entry, str(entry.value), names)
         for entry, path in output.files:
             _check_file(entry, path, output.kind, inputs, written)
             written.append(path)
+
+
+def _check_model(entry: Entry, wanted: str, names: list[str]) -> None:
+    if not any(f"{wanted}: ".startswith(f"{name}: ") for name in names):
+        entry.refuse(f"There is no model called `{wanted}`.", suggestion(wanted, names, "models"))
 
 
 def _check_file(entry: Entry, path: Path, kind: str, inputs: list[Path], written: list[Path]) -> None:

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 
-from emfdsl.api.fitting import Request
 from emfdsl.compiler.functions import FUNCTIONS, check_call
 from emfdsl.compiler.scope import Scope
 from emfdsl.errors import EmfError
 from emfdsl.language.arguments import bind
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Call, Keyword, Name, Node, Operation
+from emfdsl.language.options import Settings
+from emfdsl.language.spec import Spec
 
 _TAKE_WORDS = {"ref", "pct", "raw", "base"}  # parameters for which a bare word is a value, not a column
 
 
-def expressions_in(request: Request) -> list[Node]:
-    settings = request.settings
+def expressions_in(spec: Spec, settings: Settings) -> list[Node]:
     own = [value for each in settings.own.values() for value in (each if isinstance(each, tuple) else (each,))]
     values = [settings.weights, settings.offset, settings.where, settings.by, *settings.errors.clusters, *own]
     return [
-        *(part for formula in request.spec.formulas for part in formula.parts().values()),
+        *(part for formula in spec.formulas for part in formula.parts().values()),
         *(value for value in values if isinstance(value, Node)),
         *(key for value in values if isinstance(value, Grouping) for key in value.keys),
     ]

@@ -1,23 +1,33 @@
 """What running a study gives back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from emfdsl.errors import EmfError
+from emfdsl.report.printing import as_text
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
+_WIDTH = 120
+
 
 class StudyResults(Results):
-    """A study's models. `written` lists the files that it wrote."""
+    """A study's models. `tests` holds its tests by name, and `written` lists the files that it wrote."""
 
-    def __init__(self, results: Iterable[Result], notes: Iterable[str], shown: Sequence[object], written: list[Path]):
+    def __init__(
+        self,
+        results: Iterable[Result],
+        notes: Iterable[str],
+        tests: Mapping[str, object],
+        shown: Sequence[object],
+        written: list[Path],
+    ):
         super().__init__(results, notes)
-        self._shown, self.written = shown, written
+        self.tests, self._shown, self.written = dict(tests), shown, written
 
     def printed(self) -> str:
-        """What the command line shows: the tables, or else each model, and the outputs of `then`."""
-        return "\n\n\n".join(map(as_text, self._shown))
+        """What the command line shows: the tables, or else each model, the outputs of `then`, and the tests."""
+        return "\n\n\n".join(map(_text, self._shown))
 
 
 class StudyError(EmfError):
@@ -26,10 +36,10 @@ class StudyError(EmfError):
     results: StudyResults
 
 
-def as_text(output: object) -> str:
-    """A pair is a heading and its output; a dict holds outputs by model."""
+def _text(output: object) -> str:
+    """A pair is a heading and its output."""
     if isinstance(output, tuple) and len(output) == 2:
-        return f"{output[0]}\n{as_text(output[1])}"
-    if isinstance(output, dict) and all(isinstance(each, Result) for each in output.values()):
-        return "\n\n".join(map(as_text, output.values()))
-    return output.summary() if isinstance(output, Results) else str(output)
+        return f"{output[0]}\n{_text(output[1])}"
+    if isinstance(output, Results):
+        return output.summary()
+    return as_text(output, _WIDTH, "For all, name it in `then` and write it as a table.")

@@ -1,15 +1,21 @@
 """A study's tables, figures, report and JSON."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
+from emfdsl.api.describing import summarize
 from emfdsl.errors import EmfError
+from emfdsl.inference.tests import Test
 from emfdsl.report.plots import plot
 from emfdsl.report.saving import write_atomically
+from emfdsl.report.tables import PublicationTable, from_frame, table
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 from emfdsl.study.config import Output
@@ -18,7 +24,6 @@ from emfdsl.study.plan import Plan
 
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure
-    from emfdsl.report.tables import PublicationTable
 
 
 @dataclass
@@ -26,6 +31,8 @@ class Findings:
     results: list[Result] = field(default_factory=list)
     by_name: dict[str, list[Result]] = field(default_factory=dict)  # of models, and of named outputs of `then`
     extras: dict[str, list[tuple[str, object]]] = field(default_factory=dict)  # each result's `then` lines
+    frames: dict[str, pd.DataFrame | pd.Series] = field(default_factory=dict)  # named outputs of `then`
+    tests: dict[str, object] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     missing: dict[str, str] = field(default_factory=dict)  # each model that failed, and why
     missing_steps: dict[str, str] = field(default_factory=dict)
@@ -38,7 +45,7 @@ class Findings:
     def called(self, name: str) -> list[Result]:
         """Empty if it failed."""
         if self.by_name.get(name) == []:
-            raise EmfError(f"`{name}` is not a model, so it cannot stand in a table or a figure.")
+            raise EmfError(f"`{name}` is not a model, so it cannot stand beside models, in a figure or in a test.")
         failed = [*self.missing, *self.missing_steps]
         if name not in self.by_name and any(
             name == each or name.startswith((f"{each}: ", f"{each}.")) for each in failed
@@ -76,7 +83,10 @@ class Publisher:
         for result in self._findings.results:
             shown += [result] * (not self._has_model_table)
             shown += [(f"{result.name}: {line}", output) for line, output in self._findings.extras.get(result.name, ())]
-        return [*shown, *self._findings.notes]
+        return [*shown, *self._tests(), *self._findings.notes]
+
+    def _tests(self) -> list[tuple[str, object]]:
+        return [(f"{name}: {self._config.tests[name][1]}", outcome) for name, outcome in self._findings.tests.items()]
 
     @contextmanager
     def _surviving(self, entry: Entry) -> Iterator[None]:
@@ -88,13 +98,19 @@ class Publisher:
     def _make(self, output: Output) -> "PublicationTable | Figure | str | None":
         if output.kind == "json":
             everything = Results(self._findings.results, self._findings.all_notes)
-            return json.dumps(everything.to_dict(), indent=2, ensure_ascii=False) + "\n"
+            tests = {name: _plain(outcome) for name, outcome in self._findings.tests.items()}
+            return (
+                json.dumps(everything.to_dict() | ({"tests": tests} if tests else {}), indent=2, ensure_ascii=False)
+                + "\n"
+            )
         if output.kind == "report":
             return self._report()
         options = output.options | {"labels": self._config.labels | output.options.get("labels", {})}
         if output.kind == "summary":
             return self._summary(options)
         names = [str(entry.value) for entry in output.models] or [model.name for model in self._config.models]
+        if output.kind == "table" and len(names) == 1 and names[0] in self._findings.frames:
+            return from_frame(self._findings.frames[names[0]], options.get("title"))
         chosen = [(name, self._findings.called(name)) for name in names]
         if not (results := [result for _, each in chosen for result in each]):
             return None
@@ -103,9 +119,7 @@ class Publisher:
         self._figures.append(plot(*results, **options))
         return self._figures[-1]
 
-    def _table(self, chosen: list[tuple[str, list[Result]]], options: dict[str, Any]) -> "PublicationTable":
-        from emfdsl.report.tables import table
-
+    def _table(self, chosen: list[tuple[str, list[Result]]], options: dict[str, Any]) -> PublicationTable:
         if missing := [name for name, results in chosen if not results]:
             options["notes"] = [*options.get("notes", ()), f"Missing, as the fit failed: {', '.join(missing)}."]
             # Headings go by position, so those of the missing models must go too.
@@ -116,24 +130,34 @@ class Publisher:
         self._has_model_table = True
         return self._tables[-1]
 
-    def _summary(self, options: dict[str, Any]) -> "PublicationTable":
-        from emfdsl.api.describing import summarize
-
+    def _summary(self, options: dict[str, Any]) -> PublicationTable:
         data = self._plan.main and self._plan.main.table
-        self._tables.append(summarize(data, options.pop("columns", None), define=self._config.define, **options))
+        options |= {"define": self._config.define, "functions": self._plan.functions}
+        self._tables.append(summarize(data, **options))
         return self._tables[-1]
 
     def _report(self) -> str:
-        from emfdsl.report.page import report_page
+        from emfdsl.report.page import Report
 
         findings, document = self._findings, self._config.document
-        return report_page(
-            self._config.title or document.path.stem,
-            findings.results,
-            self._tables,
-            self._figures,
-            findings.extras,
-            findings.failures,
-            self._plan.tables.inputs,
-            document.text,
-        )
+        return Report(
+            title=self._config.title or document.path.stem,
+            results=findings.results,
+            tables=self._tables,
+            figures=self._figures,
+            tests=self._tests(),
+            extras=findings.extras,
+            labels=self._config.labels,
+            # The folder would tell readers about the author's machine.
+            failures=[each.replace(str(document.path), document.path.name) for each in findings.failures],
+            notes=findings.notes,
+            inputs=[path for path in self._config.inputs if path.exists()],
+            config_text=document.text,
+        ).page()
+
+
+def _plain(outcome: object) -> object:
+    if not isinstance(outcome, Test):
+        return str(outcome)
+    numbers = {name: getattr(outcome, name) for name in ("statistic", "df", "df_denominator", "pvalue")}
+    return {"hypothesis": outcome.hypothesis} | {key: x if math.isfinite(x) else None for key, x in numbers.items()}

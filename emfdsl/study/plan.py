@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from emfdsl.api.describing import expanded
 from emfdsl.api.fitting import Request
-from emfdsl.api.verbs import verb_of
 from emfdsl.compiler.scope import Functions, Scope
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError
@@ -24,6 +24,7 @@ from emfdsl.study.tables import Data, Fault, Tables
 class Job:
     model: Model
     data: Data | None = None
+    spec: Spec | None = None  # as written, if it parses
     request: Request | None = None
     notes: list[str] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)  # these cost this model alone
@@ -35,7 +36,7 @@ class Plan:
     def __init__(self, path: Path, functions: Functions) -> None:
         self.config: Config = read_config(path)
         config = self.config
-        self.tables = Tables(config, functions)
+        self.functions, self.tables = functions, Tables(config, functions)
         faults: list[Fault] = []
         self.main = self.tables.data(config.data, config.panel, faults) if config.data else None
         for entry, error in faults:
@@ -62,9 +63,6 @@ class Plan:
             job.faults.append((model.spec, EmfError("This model has no data.", mend='Add data = "file" at the top.')))
         elif model.panel and self.main and self.config.panel is None:
             job.data = self.tables.data(self.config.data, model.panel, job.faults)
-        for step in model.then:
-            with step.entry.reporting():
-                verb_of(step.line)
         if model.spec.value:
             self._add_request(job)
         return job
@@ -73,7 +71,7 @@ class Plan:
         model = job.model
         blamed = model.spec
         try:
-            spec = parse(model.spec.value, self.config.define)
+            job.spec = spec = parse(model.spec.value, self.config.define)
             self._estimators.append(estimator := estimator_for(spec))
             estimator.settings(spec)
             blamed = model.options or blamed
@@ -102,9 +100,11 @@ class Plan:
         for entry in (item for key in ("columns", "where", "by") if key in given for item in given[key].items()):
             if text := entry.text():
                 with entry.reporting():
-                    nodes = expand([Name(text)] if text in table else parse_items(text), self.config.define)
+                    written = expand([Name(text)] if text in table else parse_items(text), self.config.define)
+                    nodes = [each for node in written for each in expanded(node, table.names)]
                     self.summarized += nodes
-                    for error in self.tables.without_echoes(list(unknown_names(nodes, Scope(table), []))):
+                    errors = list(unknown_names(nodes, Scope(table), list(self.functions)))
+                    for error in self.tables.without_echoes(errors):
                         entry.report(error)
 
     def _check_defaults(self) -> None:

@@ -6,12 +6,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from emfdsl.api.fitting import compiler_for
 from emfdsl.api.verbs import apply_verb
 from emfdsl.compiler.compile import columns_named
 from emfdsl.compiler.scope import Functions
 from emfdsl.data.table import Table
-from emfdsl.errors import EmfError, counted
+from emfdsl.errors import EmfError, counted, listed
 from emfdsl.language.nodes import Name
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
@@ -32,7 +34,7 @@ def run(path: str | os.PathLike[str], *, functions: Functions | None = None) -> 
         compiler_for({}, functions)  # refuses what is not a table of functions
     plan = Plan(Path(path).expanduser(), functions)
     if plan.config.document.problems:
-        report_models(plan, functions)
+        report_models(plan)
         plan.config.document.raise_problems()
     findings = Findings()
     try:
@@ -44,9 +46,10 @@ def run(path: str | os.PathLike[str], *, functions: Functions | None = None) -> 
         for job in plan.jobs:
             if job.data:
                 job.data.compiler.shared.clear()
+    _test(plan, findings)
     publisher = Publisher(plan, findings)
     publisher.write()
-    results = StudyResults(findings.results, findings.all_notes, publisher.shown(), publisher.written)
+    results = StudyResults(findings.results, findings.all_notes, findings.tests, publisher.shown(), publisher.written)
     if findings.failures:
         tally = f"{len(plan.jobs) - len(findings.missing)} of {counted(len(plan.jobs), 'model')} fitted."
         error = StudyError("\n\n".join([*dict.fromkeys(findings.failures), tally]))
@@ -89,10 +92,11 @@ def _record(job: Job, fitted: Result | Results, findings: Findings) -> None:
     findings.by_name[model.name] = results
     if isinstance(fitted, Results):
         findings.notes += [f"{model.name}: {note}" for note in fitted.notes]
+    subject = results[0] if isinstance(fitted, Result) else Results(results)
     for step in model.then:
         name = f"{model.name}.{step.name}"
         try:
-            output = apply_verb(results[0] if isinstance(fitted, Result) else Results(results), step.line)
+            output = apply_verb(subject, step.line, model.spec.document.path.parent)
         except EmfError as error:
             findings.failures.append(step.entry.locating(error))
             findings.missing_steps[name] = error.cause
@@ -102,6 +106,8 @@ def _record(job: Job, fitted: Result | Results, findings: Findings) -> None:
         outputs = output if isinstance(output, dict) and is_by_model else {results[-1].name: output}
         for owner, each in outputs.items():
             findings.extras.setdefault(owner, []).append((step.line, each))
+        if step.name and isinstance(output, pd.DataFrame | pd.Series):
+            findings.frames[name] = output
         if step.name:
             made = output if isinstance(output, Results) else outputs.values()
             findings.by_name[name] = [
@@ -109,6 +115,17 @@ def _record(job: Job, fitted: Result | Results, findings: Findings) -> None:
                 for source, each in zip(results, made, strict=False)
                 if isinstance(each, Result)
             ]
+
+
+def _test(plan: Plan, findings: Findings) -> None:
+    for name, (entry, comparison) in plan.config.tests.items():
+        try:
+            chosen = {model: findings.called(model) for model in comparison.models}
+            if failed := [f"`{model}`" for model, results in chosen.items() if not results]:
+                raise EmfError(f"The test `{name}` was not run, as {listed(failed)} failed.")
+            findings.tests[name] = comparison.run([result for model in comparison.models for result in chosen[model]])
+        except EmfError as error:
+            findings.failures.append(entry.locating(error))
 
 
 def _named(fitted: Result | Results, name: str) -> list[Result]:

@@ -1,5 +1,6 @@
 """A study's tables: each file opened once, then joined, declared a panel and given its derived columns."""
 
+import re
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -8,6 +9,7 @@ from emfdsl.api.loading import data_named
 from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.derived import with_column
 from emfdsl.compiler.scope import Functions, Scope
+from emfdsl.data.files import file_and_sheet
 from emfdsl.data.join import Join, Side
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import EmfError, SpecError
@@ -43,11 +45,6 @@ class Tables:
         for name, entry in config.columns.items():
             with entry.reporting():
                 self._expressions[name] = expand([parse_expression(entry.value)], config.define)
-
-    @property
-    def inputs(self) -> list[Path]:
-        """The data files that were opened."""
-        return [path for path in self._files if path.exists()]
 
     def data(self, files: tuple[DataFile, ...], panel: Entry | None, faults: list[Fault]) -> Data | None:
         """None, with the reasons added to `faults`, if it cannot be had."""
@@ -106,7 +103,8 @@ class Tables:
             faults.append((file.entry, error))
             return None
         name = Path(file.name).name
-        return Side(self._files[path], name, file.prefix or name.partition(".")[0])
+        stem = re.sub(r"\W+", "_", file_and_sheet(path)[1]) or name.partition(".")[0]
+        return Side(self._files[path], name, file.prefix or stem)
 
     def _derived(self, table: Table) -> Table:
         for name, nodes in self._expressions.items():

@@ -159,3 +159,28 @@ def test_the_magic(tmp_path, monkeypatch, capsys):
     np.testing.assert_allclose(result.coef(), emf.fit("inv ~ value", GRUNFELD).coef())
     with pytest.raises(interactiveshell.UsageError, match="notebook's variable"):
         ipython.run_line_magic("emf", f"save {tmp_path}/study.toml")
+
+
+def test_tests_between_models_are_saved(session):
+    run(session, "a = fe(inv ~ value);b = re(inv ~ value);c = re(inv ~ value), robust;hausman a b;hausman a c")
+    test = run(session, "effects = hausman(a, b)")
+    assert "hausman_a_c is left out" in run(session, "forget c;save s.toml")
+    assert emf.run("s.toml").tests == {"effects": test}
+
+
+def test_a_derived_result_does_not_displace_the_last_model(session, monkeypatch):
+    monkeypatch.setattr(emf.Result, "derive", lambda self: emf.fit("inv ~ 1", GRUNFELD), raising=False)
+    assert list(run(session, "inv ~ value;derive;coef").index) == ["Intercept", "value"]
+    assert list(run(session, "d1 = derive;coef").index) == ["Intercept"]
+
+
+def test_a_workbook_read_by_sheet_is_saved_so_and_not_written_over(session):
+    GRUNFELD.to_excel("book.xlsx", sheet_name="My firms", index=False)
+    run(session, "use book.xlsx#My firms;m = inv ~ value;save s.toml")
+    assert emf.run("s.toml")["m"].nobs == 200
+    with pytest.raises(emf.EmfError, match="not overwritten"):
+        run(session, "table > book.xlsx")
+
+
+def test_head_expands_lags(session):
+    assert list(run(session, "head lag(inv, 1:2) lag(value)")) == ["lag(inv, 1)", "lag(inv, 2)", "lag(value)"]

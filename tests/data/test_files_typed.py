@@ -182,3 +182,13 @@ def test_a_workbook_with_a_cover_sheet_title_and_footnote(tmp_path):
         "cusip": ["001234", "001235"],
     }
     assert "only `Data` is read" in open_file(path).read(["ret"])["ret"].notes[-1]
+
+
+def test_a_sheet_is_chosen_by_name(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "no#1.xlsx") as book:
+        for number, sheet in enumerate(["First", "Sheet #2"]):
+            pd.DataFrame({"a": [number], "b": [5]}).to_excel(book, sheet_name=sheet, index=False)
+    assert table(path)["a"] == [0]
+    assert table(tmp_path / "no#1.xlsx#sheet #2")["a"] == [1]
+    with pytest.raises(DataError, match=r"(?s)no sheet `Frist`.*`First`"):
+        open_file(tmp_path / "no#1.xlsx#Frist")

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import emfdsl as emf
+from emfdsl.report.plots import possible_kinds
 
 
 def test_coefficients_of_several_models(panel):
@@ -46,3 +47,17 @@ def test_mistakes(panel, tmp_path):
     with pytest.raises(emf.EmfError, match="cannot be written"):
         result.plot().save(tmp_path / "taken.png")
     assert [path.name for path in tmp_path.iterdir()] == ["taken.png"]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [f"{name}(ret ~ size)" for name in ("ols", "fe", "re", "be", "fd", "fm", "sorts")]
+    + ["capm(ret ~ mkt)", "sur(ret ~ mkt, bm ~ size)"],
+)
+def test_the_kinds_known_before_a_fit_cover_those_after_it(spec):
+    assert set(emf.fit(spec, "stocks").plot_kinds) <= set(possible_kinds(spec.partition("(")[0]))
+
+
+def test_a_legend_does_not_cover_intervals():
+    figure = emf.fit("sorts(ret ~ bm + size)", "stocks").plot()
+    assert figure.legends and not figure.axes[0].get_legend()

@@ -53,3 +53,11 @@ def test_says_what_it_leaves_out():
 def test_bad_options_are_refused(panel, options, words):
     with pytest.raises(emf.EmfError, match=words):
         emf.summarize(panel, **options)
+
+
+def test_patterns_lags_and_own_functions_are_expanded():
+    asked = ['log(cols("*al*"))', "lag(inv, 1:2) + twice(inv)"]
+    found = emf.summarize("grunfeld", asked, functions={"twice": lambda x: 2 * x}).to_frame()
+    assert list(found.index) == ["log(value)", "log(capital)", "lag(inv, 1)", "lag(inv, 2)", "twice(inv)"]
+    assert list(found.iloc[:, 0]) == [200, 200, 190, 180, 200]
+    assert found.iloc[-1, 1] == pytest.approx(2 * emf.datasets.load("grunfeld").inv.mean())

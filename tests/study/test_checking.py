@@ -106,3 +106,24 @@ def test_the_options_of_outputs_are_checked(config):
         output.summary = { file = "s.md", columns = ["log(inv)", "valeu"] }
         """)
     assert_errors(path, [(3, "`sd`"), (4, "`valeu`")])
+
+
+def test_options_columns_plots_and_arguments_are_checked_together(config):
+    path = config("""
+        data = "grunfeld"
+        [models]
+        a = "inv ~ valu, robst, cluster(frim), wieghts(value)"
+        b = "fmm(inv ~ captal)"
+        c = { spec = "fm(inv ~ value)", then = "coef 3" }
+        [tests]
+        one = "hausman a"
+        two = "hausmann a b"
+        three = "hausman a d"
+        [output]
+        figure = [{ file = "a.png", models = "c", kind = "period" }, { file = "b.png", models = "c", kind = "periods" }]
+        """)
+    with pytest.raises(emf.EmfError) as caught:
+        check(path)
+    faults = ["`valu`", "`robst`", "`frim`", "`wieghts`", "`fmm`", "`captal`", "cannot take `3`", "takes 2 models"]
+    faults += ["`hausmann`", "called `d`", "no plot `period`", "11 errors"]
+    assert [fault for fault in faults if fault not in str(caught.value)] == []

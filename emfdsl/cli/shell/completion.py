@@ -8,10 +8,11 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion, Path
 from prompt_toolkit.document import Document
 
 from emfdsl import datasets
+from emfdsl.api.comparisons import comparisons
 from emfdsl.cli.shell.helping import option_rules, topics
 from emfdsl.cli.shell.interpreter import NAMING, command_of
 from emfdsl.cli.shell.lines import cut, has_formula, masked, open_brackets
-from emfdsl.cli.shell.registry import COMMANDS, Command, all_verbs, comparisons, first_line
+from emfdsl.cli.shell.registry import COMMANDS, Command, all_verbs, first_line
 from emfdsl.cli.shell.session import Session
 from emfdsl.compiler.functions import FUNCTIONS
 from emfdsl.estimators import ESTIMATORS

@@ -38,7 +38,7 @@ def use(session: Session, text: str) -> str:
     variable = session.variables.get(name)
     data = Data(as_table(variable), name, None) if hasattr(variable, "columns") else Data.named(name)
     if data.origin and not isinstance(data.origin, str):
-        session.inputs.add(data.origin.resolve())
+        session.protect(data.origin)
     session.loaded = data
     declared = f"; the panel is {' by '.join(data.table.declared_panel)}" * bool(data.table.declared_panel)
     return f"{name}: {counted(len(data.table.names), 'column')}{declared}."

@@ -8,10 +8,11 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.lexers import Lexer
 from prompt_toolkit.validation import ValidationError, Validator
 
+from emfdsl.api.comparisons import comparisons
 from emfdsl.cli.shell.helping import option_rules
 from emfdsl.cli.shell.interpreter import NAMING, command_of, statements
 from emfdsl.cli.shell.lines import has_formula, without_comments
-from emfdsl.cli.shell.registry import all_verbs, comparisons
+from emfdsl.cli.shell.registry import all_verbs
 from emfdsl.cli.shell.session import Session
 from emfdsl.compiler.functions import FUNCTIONS
 from emfdsl.errors import SpecError

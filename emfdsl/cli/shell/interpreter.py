@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
-from emfdsl.api.verbs import apply_verb, verb_of
+from emfdsl.api.comparisons import Comparison, comparisons
+from emfdsl.api.verbs import apply_verb, tables_in, verb_of
 from emfdsl.cli.shell import data_commands, helping, looking, model_commands, saving  # noqa: F401
 from emfdsl.cli.shell.lines import cut, has_formula, is_unfinished, unquoted, without_comments, words
-from emfdsl.cli.shell.registry import COMMANDS, Command, all_verbs, command_named, comparisons, required
-from emfdsl.cli.shell.session import Model, Session
-from emfdsl.errors import EmfError, SpecError, counted, nearest
+from emfdsl.cli.shell.registry import COMMANDS, Command, all_verbs, command_named
+from emfdsl.cli.shell.session import Model, Session, Tested
+from emfdsl.errors import SpecError, nearest
 from emfdsl.estimators import ESTIMATORS
 from emfdsl.language.spec import parse
 from emfdsl.results.result import Result
@@ -31,8 +33,10 @@ def execute(session: Session, line: str) -> object:
         return command.action(session, rest)
     text, file = cut(rest if command else line, _TO_FILE)
     value = command.action(session, text) if command else _evaluate(session, text)
-    if isinstance(value, Model):
-        value = session.keep(value)
+    if isinstance(value, Model):  # what a verb derives, such as margins, does not displace its model unless named
+        value = value.fitted if value.verbs else session.keep(value)
+    elif isinstance(value, Tested):
+        value = session.keep_test(value)
     return model_commands.write(session, value, unquoted(file)) if file else value
 
 
@@ -77,8 +81,13 @@ def _name_model(session: Session, name: str, text: str) -> object:
     except _UnknownError:
         mend = f"For a column write `generate {name} = {text}`; for a model, `{name} = y ~ x`."
         raise SpecError(f"`{text}` is no model.", mend=mend) from None
+    if isinstance(model, Tested):
+        return session.keep_test(model, name)
     if not isinstance(model, Model):
-        raise SpecError(f"`{text}` gives no model, and only models have names.", mend="Write it without the name.")
+        raise SpecError(
+            f"`{text}` gives no model, and only models and tests between them have names.",
+            mend="Write it without the name.",
+        )
     if not model.is_named:  # `m1 = fit1` renames it
         session.models.pop(text, None)
     return session.keep(model, name)
@@ -89,17 +98,17 @@ class _UnknownError(SpecError):
 
 
 def _evaluate(session: Session, text: str) -> object:
-    """A new Model, or whatever else a verb or a comparison gives."""
+    """A new Model, a Tested, or whatever else a verb gives."""
     if text in session.models:
         return session.models[text].fitted
     word, dot, rest = re.split(r"(?!\w)(\.?)", text, maxsplit=1)
     is_spec = _starts_formula(rest.lstrip()) or (word in ESTIMATORS and rest.startswith("("))
     if dot and rest and not has_formula(cut(rest, r"\s(?=[\w`])")[0]):
-        return _apply(session.model(word), rest)
+        return _apply(session, word, rest)
     if not dot and not is_spec and word in all_verbs():
-        return _apply(session.models[session.last_name], text)
+        return _apply(session, session.last_name, text)
     if not dot and not is_spec and word in comparisons():
-        return _compare(session, word, words(re.sub(r"^\s*\((.*)\)$", r"\1", rest)))
+        return _compare(session, Comparison.of(text))
     if word in ("reg", "regress", "reghdfe", "areg", "xtreg") and not has_formula(text) and len(words(rest)) > 1:
         outcome, *terms = words(cut(rest, ",")[0])
         raise SpecError("A model is typed as a spec.", mend=f"Write `{outcome} ~ {' + '.join(terms) or 1}`.")
@@ -110,7 +119,10 @@ def _evaluate(session: Session, text: str) -> object:
     raise _UnknownError(f"`{word or text}` is no command.", mend=mend)
 
 
-def _apply(model: Model, verb_line: str) -> object:
+def _apply(session: Session, name: str, verb_line: str) -> object:
+    model = session.model(name)
+    for table in tables_in(verb_line):
+        session.protect(Path(table))
     value = apply_verb(model.fitted, verb_line)
     if not isinstance(value, Result | Results):
         return value
@@ -120,10 +132,6 @@ def _apply(model: Model, verb_line: str) -> object:
     return replace(made, verbs=(*model.verbs, verb_line))
 
 
-def _compare(session: Session, name: str, model_names: list[str]) -> object:
-    function = comparisons()[name]
-    wanted = [parameter.name for parameter in required(function)]
-    results = [result for each in model_names for result in session.model(each).results]
-    if len(results) != len(wanted):
-        raise EmfError(f"`{name}` takes {counted(len(wanted), 'model')}.", mend=f"Write `{name} {' '.join(wanted)}`.")
-    return function(*results)
+def _compare(session: Session, comparison: Comparison) -> Tested:
+    results = [result for name in comparison.models for result in session.model(name).results]
+    return Tested(comparison, {name: session.model(name) for name in comparison.models}, comparison.run(results))

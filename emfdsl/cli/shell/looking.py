@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from emfdsl.api.describing import expanded, summarize
 from emfdsl.cli.shell.data_commands import count_missing, expression
 from emfdsl.cli.shell.lines import Arguments
 from emfdsl.cli.shell.model_commands import option_values
@@ -13,7 +14,6 @@ from emfdsl.compiler.scope import Scope
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, counted
-from emfdsl.language.multiples import members
 from emfdsl.language.nodes import Name, Node, label
 from emfdsl.numerics.jit import Rows
 
@@ -47,8 +47,6 @@ def _kind_and_range(table: Table, name: str) -> tuple[str, object, object]:
 @command("summarize [EXPRESSIONS] [if CONDITION] [, by(GROUP)]", "columns", "su[mmarize] summarise", _SUMMARY_OPTIONS)
 def summarize_columns(session: Session, text: str) -> object:
     """Summary statistics: sum ret log(size) if year > 2000."""
-    from emfdsl.api.describing import summarize
-
     arguments = Arguments.of(text, _SUMMARY_OPTIONS)
     options = dict(arguments.options)
     where, by = options.pop("where", None), options.pop("by", None)
@@ -116,7 +114,7 @@ def _nodes(session: Session, arguments: Arguments) -> list[Node]:
     """What the operands list, or else every column. They are read in one pass."""
     table = session.data.table
     written = [Name(word) if word in table else expression(session, word) for word in arguments.operands]
-    nodes = [node for each in written for node in members(each, table.names)] or list(map(Name, table.names))
+    nodes = [node for each in written for node in expanded(each, table.names)] or list(map(Name, table.names))
     table.load(part.name for node in nodes for part in node.walk() if isinstance(part, Name))
     return nodes
 

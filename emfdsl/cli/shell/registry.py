@@ -1,12 +1,10 @@
 """The record of each command. Dispatch, help, completion and highlighting all derive from it."""
 
 import inspect
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-import emfdsl
 from emfdsl.api.verbs import verbs
 from emfdsl.cli.shell.session import Session
 from emfdsl.results.results import Results
@@ -56,26 +54,6 @@ def command_named(word: str) -> Command | None:
 
 def all_verbs() -> dict[str, str]:
     return verbs(Results) | verbs()
-
-
-def comparisons() -> dict[str, Callable[..., object]]:
-    """The public functions of results alone, such as `hausman`."""
-    functions = {name: each for name in emfdsl.__all__ if inspect.isfunction(each := getattr(emfdsl, name))}
-    return {name: function for name, function in functions.items() if _takes_results(function)}
-
-
-def required(function: Callable[..., object]) -> list[inspect.Parameter]:
-    parameters = inspect.signature(function).parameters.values()
-    return [
-        each
-        for each in parameters
-        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-    ]
-
-
-def _takes_results(function: Callable[..., object]) -> bool:
-    kinds = [getattr(each.annotation, "__name__", str(each.annotation)) for each in required(function)]
-    return bool(kinds) and all(re.fullmatch(r"([\w.]+\.)?Result", kind) for kind in kinds)
 
 
 def first_line(documented: object) -> str:

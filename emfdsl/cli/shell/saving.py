@@ -1,6 +1,7 @@
 """The session as a config file."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,9 @@ from emfdsl.report.saving import write_atomically
 def save(session: Session, text: str) -> str:
     """Write a config file that reproduces the models.
 
-    It holds their data, panel, columns, fragments and labels, and the tables and figures that you wrote. Models that
-    saw different versions of a column go to a further file. A file is overwritten only with `, replace`.
+    It holds their data, panel, columns, fragments and labels, the tests between them, and the tables and figures that
+    you wrote. Models that saw different versions of a column go to a further file. A file is overwritten only
+    with `, replace`.
     """
     import tomlkit
 
@@ -40,10 +42,12 @@ def save(session: Session, text: str) -> str:
         write_atomically(path, content)
     lines = [f"Wrote {name}, with {listed(recipe.models)}." for name, recipe in zip(shown, recipes, strict=True)]
     lines += ["These models saw different columns, so one file could not hold them all."] * (len(recipes) > 1)
+    made = [(path.name, output.models) for path, output in session.outputs.items()]
+    made += [(name, tested.models) for name, tested in session.tests.items()]
     lines += [
-        f"{path.name} is left out: its models have changed since, or are not in one file."
-        for path in session.outputs
-        if not any(_makes(session, recipe, path) for recipe in recipes)
+        f"{name} is left out: its models have changed since, or are not in one file."
+        for name, used in made
+        if not any(_holds(recipe, used) for recipe in recipes)
     ]
     return "\n".join(lines)
 
@@ -66,17 +70,29 @@ def _config(session: Session, recipe: Recipe, folder: Path) -> dict[str, Any]:
             entry["then"] = {"result": model.verbs[0]}
         models[name] = entry if len(entry) > 1 else entry["spec"]
     for path, output in session.outputs.items():
-        if _makes(session, recipe, path):
-            names = [name + ".result" * bool(model.verbs) for name, model in output.models.items()]
+        if _holds(recipe, output.models):
+            names = [_saved_name(recipe, name) for name in output.models]
             entry = {"file": _relative(path, folder), "models": names, **output.options}
             outputs[output.kind] = [*outputs.get(output.kind, []), entry]
     sections = {"define": session.define, "columns": recipe.columns(), "labels": session.labels, "models": models}
-    config = {"data": data, "panel": list(panel), **sections, "output": outputs}
+    config = {"data": data, "panel": list(panel), **sections, "tests": _tests(session, recipe), "output": outputs}
     return {key: value for key, value in config.items() if value}
 
 
-def _makes(session: Session, recipe: Recipe, path: Path) -> bool:
-    return all(recipe.models.get(name) is model for name, model in session.outputs[path].models.items())
+def _tests(session: Session, recipe: Recipe) -> dict[str, str]:
+    held = {name: tested.comparison for name, tested in session.tests.items() if _holds(recipe, tested.models)}
+    return {
+        name: str(replace(comparison, models=tuple(_saved_name(recipe, model) for model in comparison.models)))
+        for name, comparison in held.items()
+    }
+
+
+def _holds(recipe: Recipe, models: dict[str, Model]) -> bool:
+    return all(recipe.models.get(name) is model for name, model in models.items())
+
+
+def _saved_name(recipe: Recipe, name: str) -> str:
+    return name + ".result" * bool(recipe.models[name].verbs)
 
 
 def _spec_text(model: Model, define: dict[str, str]) -> str:

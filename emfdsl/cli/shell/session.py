@@ -4,8 +4,10 @@ import itertools
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from emfdsl.api.comparisons import Comparison
 from emfdsl.api.fitting import fit
 from emfdsl.api.loading import data_named
+from emfdsl.data.files import file_and_sheet
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, suggestion
 from emfdsl.language.nodes import Node
@@ -60,6 +62,15 @@ class Output:
     options: dict[str, object]
 
 
+@dataclass(frozen=True)
+class Tested:
+    """A test between models, and what it gave."""
+
+    comparison: Comparison
+    models: dict[str, Model]
+    outcome: object
+
+
 @dataclass
 class Session:
     loaded: Data | None = None
@@ -67,6 +78,7 @@ class Session:
     labels: dict[str, str] = field(default_factory=dict)
     models: dict[str, Model] = field(default_factory=dict)  # the latest last
     outputs: dict[Path, Output] = field(default_factory=dict)
+    tests: dict[str, Tested] = field(default_factory=dict)
     inputs: set[Path] = field(default_factory=set)
     variables: dict[str, object] = field(default_factory=dict)  # a notebook's, for `use`
     has_ended: bool = False
@@ -94,6 +106,13 @@ class Session:
         self.models[name] = replace(model, fitted=fitted, is_named=is_named)
         return fitted
 
+    def keep_test(self, tested: Tested, name: str = "") -> object:
+        """One without a name is called after its line: hausman_fe_re."""
+        unnamed = str(tested.comparison).replace(" ", "_")
+        self.tests.pop(unnamed, None)
+        self.tests[name or unnamed] = tested
+        return tested.outcome
+
     @property
     def last_name(self) -> str:
         if not self.models:
@@ -104,6 +123,10 @@ class Session:
         if name not in self.models:
             raise EmfError(f"There is no model `{name}`.", mend=suggestion(name, self.models, "models"))
         return self.models[name]
+
+    def protect(self, data: Path) -> None:
+        """Never write over this file."""
+        self.inputs.add(file_and_sheet(data.expanduser())[0].resolve())
 
     def writable(self, file: str) -> Path:
         if not file:

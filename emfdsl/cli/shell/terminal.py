@@ -20,7 +20,8 @@ from emfdsl.cli.shell.completion import ShellCompleter
 from emfdsl.cli.shell.highlighting import STYLES, ShellLexer, SyntaxValidator
 from emfdsl.cli.shell.interpreter import execute, needs_more, statements
 from emfdsl.cli.shell.session import Session
-from emfdsl.cli.shell.showing import as_text, error_text, is_figure, show_figure
+from emfdsl.cli.shell.showing import error_text, is_figure, show_figure
+from emfdsl.report.printing import as_text
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
@@ -75,7 +76,7 @@ class Terminal:
         value = show_figure(value, may_open_window=True) if is_figure(value) else value
         if value is None:
             return
-        text = Text(as_text(value, self._console.width) + "\n")
+        text = Text(as_text(value, self._console.width, "End the line with `> FILE.csv` for all.") + "\n")
         text.highlight_regex(r"[─━═]{3,}", "dim")
         if isinstance(value, Result | Results):
             text.highlight_regex(r"\A.*", "bold")

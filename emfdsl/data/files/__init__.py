@@ -1,5 +1,7 @@
 """Tables in files. Each reader, with the libraries it needs, is imported only when a file calls for it."""
 
+import os
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -7,24 +9,32 @@ from emfdsl.data.source import Source
 from emfdsl.errors import DataError, listed, suggestion
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _READERS = {
     "delimited.DelimitedFile": (*TEXT_SUFFIXES, ".gz", ".bz2", ".xz", ".zip", ".zst"),
     "columnar.ParquetFile": (".parquet", ".pq"),
     "columnar.FeatherFile": (".feather", ".arrow", ".ipc"),
     "stata.StataFile": (".dta",),
     "sas.SasFile": (".sas7bdat", ".xpt"),
-    "excel.Workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    "excel.Workbook": _WORKBOOKS,
 }
 _READER_OF = {suffix: reader for reader, suffixes in _READERS.items() for suffix in suffixes}
 SUFFIXES = tuple(_READER_OF)
 
-__all__ = ["SUFFIXES", "open_file"]
+__all__ = ["SUFFIXES", "file_and_sheet", "open_file"]
+
+
+def file_and_sheet(path: Path) -> tuple[Path, str]:
+    """`book.xlsx#Returns` names a sheet; any other path has none."""
+    found = re.fullmatch(f"(.+?(?:{'|'.join(map(re.escape, _WORKBOOKS))}))#(.*)", path.name, re.IGNORECASE)
+    return (path.with_name(found[1]), found[2]) if found and not os.path.lexists(path) else (path, "")
 
 
 def open_file(path: Path) -> Source:
     """The table in a file, or in a folder of Parquet files. Its columns are parsed when they are asked for."""
     try:
-        path = path.expanduser().absolute()  # the working folder may change before the columns are read
+        # Absolute, as the working folder may change before the columns are read.
+        path, sheet = file_and_sheet(path.expanduser().absolute())
         if not path.exists():
             raise DataError(f"There is no file {path}.", mend=_where_to_look(path))
         suffix = ".parquet" if path.is_dir() else path.suffix.lower()
@@ -36,7 +46,7 @@ def open_file(path: Path) -> Source:
             mend=f"The known endings are {listed(SUFFIXES, most=len(SUFFIXES))}.",
         )
     module, reader = _READER_OF[suffix].split(".")
-    return getattr(import_module(f"{__name__}.{module}"), reader)(path)
+    return getattr(import_module(f"{__name__}.{module}"), reader)(path, *[sheet] * bool(sheet))
 
 
 def _where_to_look(missing: Path) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -13,6 +14,7 @@ from emfdsl.data.files.header import HEAD_ROWS, find_layout, no_header
 from emfdsl.data.files.layout import Layout, Row
 from emfdsl.data.files.numbers import decimal_mark
 from emfdsl.data.source import Column
+from emfdsl.errors import DataError, suggestion
 
 _Grid = Sequence[Sequence[object]]
 
@@ -22,13 +24,23 @@ class Workbook(FileSource):
 
     kind = "a workbook"
 
+    def __init__(self, path: Path, sheet: str = "") -> None:
+        self._sheet = sheet
+        super().__init__(path)
+
+    def _candidates(self, book: CalamineWorkbook) -> list[str]:
+        """The sheet that was asked for, hidden or not, or else the visible ones."""
+        sheets = {each.name: each.visible for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet}
+        if not self._sheet:
+            return [name for name, visibility in sheets.items() if visibility == SheetVisibleEnum.Visible]
+        if asked := [name for name in sheets if name.strip().casefold() == self._sheet.strip().casefold()]:
+            return asked[:1]
+        mend = suggestion(self._sheet, sheets, "sheets")
+        raise DataError(f"{self.path.name} has no sheet `{self._sheet}`.", mend=mend)
+
     def _read_header(self) -> Sequence[str]:
         with CalamineWorkbook.from_path(self.path) as book:
-            sheets = [
-                sheet.name
-                for sheet in book.sheets_metadata
-                if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
-            ]
+            sheets = self._candidates(book)
             tables = []
             for sheet in sheets:
                 grid = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False)
@@ -37,7 +49,7 @@ class Workbook(FileSource):
                     if _holds_data(layout):
                         break
         if not tables:
-            raise no_header(self.path.name)
+            raise no_header(self.path.name + f"#{self._sheet}" * bool(self._sheet))
         sheet, grid, layout = max(tables, key=lambda table: _holds_data(table[2]))
 
         typed_in = (cell.strip() for row in grid[:HEAD_ROWS] for cell in row if isinstance(cell, str))
@@ -48,7 +60,8 @@ class Workbook(FileSource):
         self._cells = [pa.chunked_array([column], pa.string()) for column in zip(*rows, strict=True)]
         self._notes = body.notes()
         if len(sheets) > 1:
-            self._notes += (f"Of the sheets in {self.path.name}, only `{sheet}` is read.",)
+            other = f"{self.path.name}#{next(each for each in sheets if each != sheet)}"
+            self._notes += (f"Of the sheets in {self.path.name}, only `{sheet}` is read; `{other}` names another.",)
         return layout.names
 
     def _read_columns(self, positions: list[int]) -> list[Column]:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from emfdsl.results.result import Result
 # These mean the same whatever the estimator.
 _UNIVERSAL = {"df": "Degrees of freedom", "f": "F", "f_pvalue": "p-value of F", "chi2": "χ²"}
 _UNIVERSAL |= {"chi2_pvalue": "p-value of χ²"}
+_WIDEST_LINE = 22
 
 
 def errors_note(abouts: list[About]) -> list[str]:
@@ -45,8 +47,13 @@ def _errors(about: About) -> list[str]:
 
 def _stacked(name: str, lines_by_model: list[list[str]]) -> list[Row]:
     """Several short lines keep a column narrow."""
-    lines = [line for line in itertools.zip_longest(*lines_by_model, fillvalue="") if any(line)]
+    short = ([part for line in lines for part in _wrapped(line)] for lines in lines_by_model)
+    lines = [line for line in itertools.zip_longest(*short, fillvalue="") if any(line)]
     return [[stub("" if number else name), *map(Cell, line)] for number, line in enumerate(lines)]
+
+
+def _wrapped(line: str) -> list[str]:
+    return textwrap.wrap(line, _WIDEST_LINE, break_long_words=False, break_on_hyphens=False)
 
 
 def statistic_rows(results: list[Result], wanted: str | Sequence[str] | None, label: Labeller) -> list[Row]:

@@ -1,5 +1,6 @@
 """HTML that carries its own style, for a page, a report or a notebook."""
 
+import re
 from html import escape
 
 from emfdsl.report.tables.grid import Cell, Grid, Row, Ruler, ems, placed
@@ -43,9 +44,14 @@ def fragment(grid: Grid) -> str:
     lines += ["<thead>", *(line("th", row) for row in grid.header), "</thead>"]
     for section in grid.sections:
         lines += ["<tbody>", *(line("td", row) for row in section), "</tbody>"]
-    if notes := "".join(f"<div>{escape(note)}</div>" for note in grid.footnotes):
+    if notes := "".join(f"<div>{_unbroken(escape(note))}</div>" for note in grid.footnotes):
         lines.append(f'<tfoot><tr><td class="left" colspan="{grid.width}">{notes}</td></tr></tfoot>')
     return "\n".join([*lines, "</table>", ""])
+
+
+def _unbroken(note: str) -> str:
+    """A line does not end within `** p < 0.05`."""
+    return re.sub(r"\*+ p &lt; [\d.]+", r'<span style="white-space: nowrap">\g<0></span>', note)
 
 
 def page(grid: Grid) -> str:
