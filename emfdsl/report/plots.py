@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from emfdsl.errors import EmfError, suggestion
+from emfdsl.report.tables.names import Labeller
+from emfdsl.report.tables.options import read_labels
 from emfdsl.results import pictures
 from emfdsl.results.charts import Chart
 from emfdsl.results.result import Result
@@ -43,19 +45,21 @@ def plot(
         kind = kinds[0] if len(results) == 1 or kinds[0] == "event" else "coefficients"
     if kind not in kinds:
         raise EmfError(f"There is no plot `{kind}` of this.", mend=suggestion(kind, kinds, "plots"))
+    label = Labeller(read_labels(labels))
     if kind == "coefficients":
-        charts = pictures.coefficients(*results, labels=labels)
+        names = [name for result in results for name in (*result.coef().index, result.about.outcome)]
+        charts = pictures.coefficients(*results, labels={name: label(name) for name in names})
     else:
         charts = results[0].charts(kind) if len(results) == 1 else _overlaid(results, kind)
-    charts = [_relabelled(chart, labels or {}) for chart in charts]
+    charts = [_relabelled(chart, label) for chart in charts]
     figure = draw([replace(charts[0], title=title)] if title is not None and len(charts) == 1 else charts)
     if title and len(charts) > 1:
         figure.suptitle(title, parse_math=False, fontweight="bold")
     return figure
 
 
-def _relabelled(chart: Chart, labels: Mapping[str, str]) -> Chart:
-    title, x_label, y_label = (labels.get(text, text) for text in (chart.title, chart.x_label, chart.y_label))
+def _relabelled(chart: Chart, label: Labeller) -> Chart:
+    title, x_label, y_label = (text and label(text) for text in (chart.title, chart.x_label, chart.y_label))
     return replace(chart, title=title, x_label=x_label, y_label=y_label)
 
 

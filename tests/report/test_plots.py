@@ -61,3 +61,10 @@ def test_the_kinds_known_before_a_fit_cover_those_after_it(spec):
 def test_a_legend_does_not_cover_intervals():
     figure = emf.fit("sorts(ret ~ bm + size)", "stocks").plot()
     assert figure.legends and not figure.axes[0].get_legend()
+
+
+def test_labels_apply_as_they_do_in_tables():
+    result, labels = emf.fit("fm(ret ~ beta + lag(bm) + beta:lag(bm))", "stocks"), {"lag(bm)": "B/M", "beta": "β"}
+    wanted = ["β", "B/M", "β × B/M"]
+    assert [axes.get_title("left") for axes in result.plot(labels=labels).axes] == wanted
+    assert [tick.get_text() for tick in result.plot("coefficients", labels).axes[0].get_yticklabels()] == wanted
