@@ -28,7 +28,7 @@ register(
         title="Least squares",
         usage="y ~ x1 + x2 | firm + year, cluster(firm)",
         fit=fit,
-        options=standard("iid", "robust", "cluster", "nw", "dk", "weights", "offset"),
+        options=standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights", "offset"),
         parts=("effects",),
         needs=Needs(drops_singletons=True),
     )

@@ -9,13 +9,16 @@ import numpy as np
 
 from emfdsl.errors import EstimationError, listed
 from emfdsl.inference.autocorrelation import bartlett_meat, newey_west_lags
+from emfdsl.inference.draws import Draws
 from emfdsl.inference.sandwich import Sandwich, count_parameters
 from emfdsl.language.effects import Grouping
-from emfdsl.language.options import Errors
+from emfdsl.language.options import Bootstrap, Errors
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.sums import cross_products, group_sums
 from emfdsl.numerics.timeline import Timeline
+
+_WILD = "wild bootstrap tests, "
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,9 @@ class Covariance:
 
 
 def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Covariance:
-    if errors.kind == "cluster":
+    if errors.bootstrap:
+        found = _bootstrapped(sandwich, errors, errors.bootstrap)
+    elif errors.kind == "cluster":
         found = _clustered(sandwich, errors.clusters)
     elif errors.kind in ("nw", "dk"):
         found = _autocorrelated(sandwich, errors, names)
@@ -52,7 +57,7 @@ def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Cova
 
 def describe(errors: Errors) -> str:
     if errors.kind == "cluster":
-        return f"clustered by {listed(errors.clusters)}"
+        return _WILD * bool(errors.bootstrap) + f"clustered by {listed(errors.clusters)}"
     if errors.kind in ("nw", "dk"):
         lags = "lag chosen from the data" if errors.lags is None else f"{errors.lags} lag" + "s" * (errors.lags != 1)
         return f"{'Newey-West' if errors.kind == 'nw' else 'Driscoll-Kraay'}, {lags}"
@@ -119,6 +124,17 @@ def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covarianc
     counts = {str(grouping): codes.count for grouping, codes in ways.items()}
     description = "clustered by " + listed(f"{name} ({count:,})" for name, count in counts.items())
     return Covariance(matrix, fewest - 1, description, tuple(notes), counts)
+
+
+def _bootstrapped(sandwich: Sandwich, errors: Errors, bootstrap: Bootstrap) -> Covariance:
+    """The clustered covariance. The draws wait until a p-value is asked for."""
+    if sandwich.least_squares is None:
+        cause = "The wild bootstrap is for plain least squares: not for instruments, nor for comparing estimators."
+        raise EstimationError(cause, errors.span, f"Use `cluster({errors.clusters[0]})`.")
+    found = _clustered(sandwich, errors.clusters)
+    draws = Draws(bootstrap, *found.clusters.values())
+    note = f"P-values and intervals are from the restricted wild cluster bootstrap ({draws}); the errors are clustered."
+    return replace(found, description=_WILD + found.description, notes=(*found.notes, note))
 
 
 def _cluster_meat(sandwich: Sandwich, together: tuple[Codes, ...]) -> Matrix:

@@ -10,9 +10,10 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.data.panel_inference import NoClockError
 from emfdsl.errors import DataError
 from emfdsl.language.effects import Grouping
-from emfdsl.numerics.absorb import Absorbed
+from emfdsl.numerics.absorb import Absorbed, Absorber
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.least_squares import Solution
 
 
 class Times(NamedTuple):
@@ -61,6 +62,15 @@ def _complete(codes: Codes, name: str) -> Codes:
     return codes
 
 
+class LeastSquares(NamedTuple):
+    """What it takes to fit the same regression to another outcome."""
+
+    solution: Solution
+    root: Matrix  # the inverse of X'WX, for the columns as written, is root @ root.T
+    weights: Floats
+    absorber: Absorber | None
+
+
 @dataclass(frozen=True)
 class Sandwich:
     """A unit's score is its `columns` times its `multiplier`; `bread` carries scores to coefficients."""
@@ -75,6 +85,7 @@ class Sandwich:
     leverage: Callable[[], Floats] | None = None
     uses_t: bool = True
     adjust: Callable[[Matrix], Matrix] | None = None  # applied to whichever covariance is chosen
+    least_squares: LeastSquares | None = None  # only where the coefficients are just that; `wild` needs it
 
     @property
     def count(self) -> int:

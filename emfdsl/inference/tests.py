@@ -36,6 +36,22 @@ class Test:
         return f"{self.hypothesis}: {self.distribution} = {self.statistic:,.3f}, {pvalue}"
 
 
+@dataclass(frozen=True, kw_only=True, repr=False)
+class TabulatedTest(Test):
+    """A test whose p-value was worked out for this sample, from no standard distribution."""
+
+    name: str  # of the statistic
+    probability: float
+
+    @property
+    def pvalue(self) -> float:
+        return self.probability
+
+    @property
+    def distribution(self) -> str:
+        return self.name
+
+
 def two_sided_pvalues(statistics: Array, df: float) -> Array:
     from scipy import special
 

@@ -9,8 +9,17 @@ from emfdsl.errors import Span, SpecError, nearest, suggestion
 from emfdsl.language.arguments import as_choice, as_flag, as_integer, as_name, as_number, bind, constant, elements
 from emfdsl.language.effects import Grouping, read_groupings
 from emfdsl.language.multiples import alternatives
-from emfdsl.language.nodes import Keyword, Name, Node, String, chain, unchained
+from emfdsl.language.nodes import Keyword, Name, Node, Number, String, chain, unchained
 from emfdsl.language.spec import Option
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """How the wild cluster bootstrap draws."""
+
+    reps: int
+    seed: int
+    weights: str | None  # None leaves the choice to the number of clusters
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,7 @@ class Errors:
     kind: str = "iid"  # iid, hc0 to hc3, cluster, nw or dk
     clusters: tuple[Grouping, ...] = ()
     lags: int | None = None  # None leaves the choice to the data
+    bootstrap: Bootstrap | None = None  # for the p-values and intervals, with one way of clusters
     span: Span | None = field(default=None, compare=False)
 
 
@@ -119,6 +129,20 @@ def _cluster(option: Option, rule: OptionRule) -> Errors:
     return Errors("cluster", read_groupings(*rule.arguments(option)), span=option.span)
 
 
+def _wild(option: Option, rule: OptionRule) -> Errors:
+    given = bind(option, ("cluster", "reps", "seed", "weights"), 1, rule.usage)
+    ways = read_groupings(given["cluster"])
+    if len(ways) != 1 or any(isinstance(argument, Name) for argument in option.children[1:2]):
+        mend = f"Write `{rule.usage}`, with the way that has the fewest clusters; or use `cluster(...)`."
+        raise SpecError("`wild` clusters in one way.", option.span, mend)
+    bootstrap = Bootstrap(
+        as_integer(given.get("reps", Number(9999.0)), "`reps`", 99, 10**7),
+        as_integer(given.get("seed", Number(1.0)), "`seed`", 0, 2**53),
+        as_choice(given["weights"], "The bootstrap's weights", ("rademacher", "webb")) if "weights" in given else None,
+    )
+    return Errors("cluster", ways, bootstrap=bootstrap, span=option.span)
+
+
 def _autocorrelated(option: Option, rule: OptionRule) -> Errors:
     lags = bind(option, ("lags",), 0, rule.usage).get("lags")
     return Errors(rule.name, lags=None if lags is None else as_integer(lags, "The number of lags", 0), span=option.span)
@@ -151,6 +175,7 @@ STANDARD_OPTIONS = {
         ("iid", "errors", _iid, "iid", "classical standard errors"),
         ("robust", "errors", _robust, "robust(hc1)", "heteroskedasticity-robust errors, hc0 to hc3"),
         ("cluster", "errors", _cluster, "cluster(firm, year)", "errors clustered in any number of ways"),
+        ("wild", "errors", _wild, "wild(firm, reps=9999, seed=1)", "wild cluster bootstrap p-values and intervals"),
         ("nw", "errors", _autocorrelated, "nw(6)", "Newey-West errors; bare `nw` chooses the lag"),
         ("dk", "errors", _autocorrelated, "dk(4)", "Driscoll-Kraay errors; bare `dk` chooses the lag"),
         ("weights", "weights", read_expression, "weights(w)", "analytic weights"),
@@ -168,6 +193,7 @@ STANDARD_OPTIONS = {
 _ELSEWHERE = {"vce": "cluster", "vcov": "cluster", "cl": "cluster", "r": "robust", "hetero": "robust", "hac": "nw"}
 _ELSEWHERE |= {"hc0": "robust", "hc1": "robust", "hc2": "robust", "hc3": "robust", "newey": "nw", "aw": "weights"}
 _ELSEWHERE |= {"if": "where", "subset": "where", "split": "by", "index": "panel", "xtset": "panel", "tsset": "time"}
+_ELSEWHERE |= {"boottest": "wild", "bootstrap": "wild", "wildbootstrap": "wild"}
 
 
 def standard(*names: str) -> tuple[OptionRule, ...]:
@@ -198,6 +224,8 @@ def _keep_one(first: Option, second: Option) -> str:
         return f"For two-way clusters write `cluster({', '.join(map(str, first.children + second.children))})`."
     if {first.name, second.name} == {"robust", "cluster"}:
         return "Clustered errors are robust already: keep only `cluster`."
+    if {first.name, second.name} == {"wild", "cluster"}:
+        return "`wild` clusters the errors already: keep only `wild`."
     return "Keep one of them."
 
 

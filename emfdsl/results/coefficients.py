@@ -11,6 +11,7 @@ from emfdsl.inference.covariance import Covariance
 from emfdsl.numerics.jit import Array
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.reference import Reference
+from emfdsl.results.wild import WildReference
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +59,8 @@ class Coefficients:
 
     @functools.cached_property
     def reference(self) -> Reference:
-        return self.estimation.reference
+        errors = self.design.settings.errors
+        return WildReference.of(self.estimation, errors) if errors.bootstrap else self.estimation.reference
 
     def _by_name(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values, self.estimation.names, name=name, copy=True)

@@ -9,8 +9,8 @@ import pandas as pd
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.errors import EmfError, EstimationError, counted, listed
-from emfdsl.estimators.linear.workspace import Effects, Workspace
-from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
+from emfdsl.estimators.linear.workspace import Effects, Prepared, Workspace
+from emfdsl.inference.sandwich import LeastSquares, RowUnits, Sandwich, count_parameters
 from emfdsl.language.nodes import Node, chain
 from emfdsl.numerics.absorb import Absorber
 from emfdsl.numerics.jit import Array, Floats, Matrix
@@ -60,15 +60,38 @@ def _net_outcome(outcome: Node, offset: Node | None) -> Column:
 def regress(
     title: str, workspace: Workspace, outcome: Node, columns: Sequence[Column], offset: Node | None = None
 ) -> Estimate:
+    y, *regressors = prepare_model(workspace, outcome, columns, offset)
+    negligible = np.array([x.negligible for x in regressors])
+    solution = solve([x.values for x in regressors], y.values, workspace.weights, negligible)
+    return as_estimate(title, workspace, outcome, y, columns, solution, offset)
+
+
+def prepare_model(
+    workspace: Workspace, outcome: Node, columns: Sequence[Column], offset: Node | None
+) -> list[Prepared]:
+    """The outcome less its offset, which must vary, and then the columns."""
     y, *regressors = workspace.prepare([_net_outcome(outcome, offset), *columns])
+    if moments(y.values, workspace.weights)[1] <= y.negligible:
+        where = " once the effects are absorbed" * bool(workspace.effects.written and y.variation > y.negligible)
+        rows = counted(len(y.values), "row")
+        raise EstimationError(f"The outcome `{outcome}` does not vary{where}, in {rows}.", outcome.span)
+    return [y, *regressors]
+
+
+def as_estimate(
+    title: str,
+    workspace: Workspace,
+    outcome: Node,
+    y: Prepared,
+    columns: Sequence[Column],
+    solution: Solution,
+    offset: Node | None = None,
+) -> Estimate:
+    """A solution for the workspace's columns, by least squares or with instruments, in the user's terms."""
+    regressors = workspace.prepare(columns)
     weights, effects, rows = workspace.weights, workspace.effects, len(y.values)
-    within = moments(y.values, weights)[1]
-    if within <= y.negligible:
-        where = " once the effects are absorbed" * bool(effects.written and y.variation > y.negligible)
-        raise EstimationError(f"The outcome `{outcome}` does not vary{where}, in {counted(rows, 'row')}.", outcome.span)
-    solution = solve([x.values for x in regressors], y.values, weights, np.array([x.negligible for x in regressors]))
     kept = [columns[j] for j in solution.kept]
-    notes = _collinearity_notes(columns, solution.kept, workspace)
+    notes = collinearity_notes(columns, solution.kept, workspace)
     if not kept and (columns or not effects.written):
         raise EstimationError("No regressor is left to estimate.", mend="\n".join(notes))
     parameters = count_parameters(len(kept), effects.absorbed)
@@ -96,12 +119,13 @@ def regress(
         parameters=len(kept),
         absorbed=effects.absorbed,
         leverage=fit.leverage,
+        least_squares=LeastSquares(solution, root, weights, workspace.absorber),
     )
     statistics = _statistics(workspace, rows, squares, y.variation, parameters)
     shown = {"r2": "R²" if workspace.has_constant else "Raw R² (no intercept)", "adj_r2": "Adjusted R²"}
     if effects.written:
-        if INTERCEPT in kept:  # slopes alone do not absorb the outcome's origin
-            within = moments(y.values + y.origin * regressors[0].values, weights)[1]
+        # Slopes alone do not absorb the outcome's origin.
+        within = moments(y.values + y.origin * regressors[0].values if INTERCEPT in kept else y.values, weights)[1]
         statistics["within_r2"], shown["within_r2"] = 1 - squares / within, "Within R²"
     shown["sigma"] = "Root MSE"
     names = [column.name for column in kept]
@@ -110,7 +134,7 @@ def regress(
     )
 
 
-def _collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: Workspace) -> list[str]:
+def collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: Workspace) -> list[str]:
     by_cause: dict[str, list[str]] = {}
     for j in sorted(set(range(len(columns))) - set(kept)):
         (x,) = workspace.prepare([columns[j]])

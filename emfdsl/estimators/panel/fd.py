@@ -62,7 +62,7 @@ register(
         title="First differences",
         usage="fd(y ~ x), cluster(firm)",
         fit=fit,
-        options=standard("iid", "robust", "cluster", "nw", "dk", "weights"),
+        options=standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights"),
         needs=Needs(panel=True),
     )
 )

@@ -57,7 +57,7 @@ register(
         fit=fit,
         options=(
             choice("effects", ("entity", "time", "both"), "which effects are absorbed"),
-            *standard("iid", "robust", "cluster", "nw", "dk", "weights"),
+            *standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights"),
         ),
         parts=("effects",),
         needs=Needs(panel=True),

@@ -1,0 +1,157 @@
+"""The restricted wild cluster bootstrap, in the fast form of Roodman, MacKinnon, Nielsen and Webb (2019).
+
+A draw multiplies each cluster's restricted residuals by a random number and fits again. The new fit's scores, summed
+by cluster, are linear in those numbers, so the rows are summed once and no draw goes back to them.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from emfdsl.inference.draws import Draws
+from emfdsl.inference.sandwich import LeastSquares, Sandwich
+from emfdsl.language.options import Errors
+from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.projection import Projection
+from emfdsl.numerics.sums import combination, group_sums, moments, product
+
+_BLOCK_CELLS = 1 << 18  # of the arrays that a block of draws makes
+_MOST_MATRIX_CELLS = 1 << 23
+_TIE = 1e-9  # statistics this close, relatively, are equal
+_REACHES = np.geomspace(0.5, 2**15, 33)  # in standard errors: where an interval's end is sought
+
+
+class WildBootstrap:
+    def __init__(self, sandwich: Sandwich, errors: Errors) -> None:
+        assert sandwich.least_squares and errors.bootstrap
+        self.fit: LeastSquares = sandwich.least_squares
+        self.clusters = sandwich.units.clusters(errors.clusters[0])
+        self.draws = Draws(errors.bootstrap, self.clusters.count)
+        # Effects within the clusters explain nothing of a draw: it rescales residuals that they already could not.
+        crosses = not all(effect.codes.is_nested_in(self.clusters) for effect in sandwich.absorbed)
+        absorber = self.fit.absorber
+        self.projection = Projection(sandwich.absorbed, absorber, self.fit.weights) if absorber and crosses else None
+
+    def curve(self, combined: Array) -> "PValueCurve | None":
+        """For one linear combination of the coefficients; None if it has no clustered error."""
+        (tested,), triangle = self._orthonormal(combined[None])
+        residuals = self.fit.solution.residuals
+        error = float(np.linalg.norm(self.sums([tested], residuals)))
+        if not error > 1e-10 * np.linalg.norm(product(tested, self.fit.weights, residuals)):
+            return None
+        # A null that lies t errors from the estimate adds t times this to the residuals.
+        refits = [_Refits(self, [tested], errors) for errors in (residuals / error, tested)]
+        pieces = []
+        for draws in self.draws.blocks(refits[0].block):
+            (shift, scores), (more_shift, more_scores) = (refit.of(draws) for refit in refits)
+            pairs = [(scores, scores), (scores, more_scores), (more_scores, more_scores)]
+            squares = [np.einsum("bqg,bqg->b", *pair) for pair in pairs]
+            pieces.append(np.array([shift[:, 0], more_shift[:, 0], *squares])[:, ~_is_constant(draws)])
+        return PValueCurve(np.concatenate(pieces, axis=1), self.draws.count, error * abs(triangle[0, 0]))
+
+    def joint_pvalue(self, combined: Matrix, values: Array) -> float:
+        """That some independent combinations, estimated at `values`, are all zero. By Wald's statistic."""
+        tested, triangle = self._orthonormal(combined)
+        gaps, residuals = np.linalg.solve(triangle.T, values), self.fit.solution.residuals
+        observed = _wald(gaps[None], self.sums(tested, residuals)[None])[0]
+        refits = _Refits(self, tested, residuals + combination(tested, gaps, len(residuals)))
+        extreme = 0
+        for draws in self.draws.blocks(refits.block):
+            extreme += np.count_nonzero((_wald(*refits.of(draws)) >= observed * (1 - _TIE)) | _is_constant(draws))
+        return extreme / self.draws.count
+
+    def sums(self, columns: Sequence[Floats], other: Floats) -> Matrix:
+        """Columns by clusters: their weighted products with another column."""
+        return group_sums(columns, self.clusters, product(self.fit.weights, other))
+
+    def regressor_sums(self, column: Floats) -> Matrix:
+        """The same for the regressors, made orthonormal."""
+        return self.fit.solution.whitener.T @ self.sums(self.fit.solution.basis, column)
+
+    def _orthonormal(self, combined: Matrix) -> tuple[list[Floats], Matrix]:
+        """Orthonormal columns Z and a triangle R such that the combinations' estimates are R'Z'Wy."""
+        solution = self.fit.solution
+        directions, triangle = np.linalg.qr((combined @ self.fit.root).T)
+        shares = (solution.whitener @ directions).T
+        return [combination(solution.basis, share, len(solution.residuals)) for share in shares], triangle
+
+
+class _Refits:
+    """What the fit of each draw of some errors finds of the tested columns."""
+
+    def __init__(self, bootstrap: WildBootstrap, tested: list[Floats], errors: Floats) -> None:
+        clusters, projection = bootstrap.clusters, bootstrap.projection
+        self._own = bootstrap.sums(tested, errors)
+        self._errors_on_regressors = bootstrap.regressor_sums(errors)
+        self._tested_on_regressors = np.concatenate([bootstrap.regressor_sums(each) for each in tested], axis=1)
+        self._projection, self._squares = projection, moments(errors, bootstrap.fit.weights)[1]
+        if projection:
+            self._errors_on_effects = projection.sums(errors, clusters)
+            self._tested_on_effects = [projection.sums(each, clusters).T for each in tested]
+        self.block = max(8, _BLOCK_CELLS // max(self._own.size, projection.levels if projection else 0))
+        self._matrix: Matrix | None = None
+        factors_cost_more = projection is not None or clusters.count < 4 * len(self._errors_on_regressors)
+        if factors_cost_more and clusters.count * self._own.size <= _MOST_MATRIX_CELLS:
+            units = np.split(np.eye(clusters.count), range(self.block, clusters.count, self.block))
+            self._matrix = np.concatenate([self._scores(each) for each in units]).reshape(clusters.count, -1)
+            self.block = max(256, _BLOCK_CELLS // self._own.size)
+
+    def of(self, draws: Matrix) -> tuple[Matrix, Array]:
+        """The shifts of the estimates (draws by columns), and their scores (draws by columns by clusters)."""
+        scores = self._scores(draws) if self._matrix is None else draws @ self._matrix
+        return draws @ self._own.T, scores.reshape(len(draws), *self._own.shape)
+
+    def _scores(self, draws: Matrix) -> Array:
+        """Those of the drawn errors, less those of what the regressors and the effects explain of them."""
+        scores = draws[:, None] * self._own
+        scores -= (draws @ self._errors_on_regressors.T @ self._tested_on_regressors).reshape(scores.shape)
+        if self._projection:
+            effects = self._projection.coefficients(self._errors_on_effects @ draws.T, self._squares)
+            for j, on_effects in enumerate(self._tested_on_effects):
+                scores[:, j] -= (on_effects @ effects).T
+        return scores
+
+
+@dataclass(frozen=True)
+class PValueCurve:
+    """One combination's p-value under every null. At t errors, a draw's t² is (a + bt)² / (c + 2dt + et²)."""
+
+    terms: Matrix  # a to e, by draw; constant draws are left out
+    draws: int
+    error: float  # the clustered error, before its small-sample correction, which cancels
+
+    def pvalue(self, gap: float) -> float:
+        """Of the null that lies `gap` below the estimate."""
+        t, (a, b, c, d, e) = gap / self.error, self.terms
+        milder = (a + b * t) ** 2 < (1 - _TIE) * t * t * (c + t * (2 * d + t * e))
+        return (self.draws - np.count_nonzero(milder)) / self.draws
+
+    def reach(self, level: float, side: int) -> float:
+        """How far above the estimate (side 1) or below it (-1) the last null that is not rejected lies."""
+
+        def stands(distance: float) -> bool:
+            return self.pvalue(-side * distance) >= 1 - level - 1e-12
+
+        outer = math.inf
+        for inner in [*self.error * _REACHES[::-1], 0.0]:
+            if stands(inner):
+                break
+            outer = inner
+        while math.isfinite(outer) and outer - inner > 1e-9 * self.error:
+            middle = (inner + outer) / 2
+            inner, outer = (middle, outer) if stands(middle) else (inner, middle)
+        return outer
+
+
+def _is_constant(draws: Matrix) -> Array:
+    """Such a draw rescales the sample, so it ties with it under every null, whatever rounding says."""
+    return (draws == draws[:, :1]).all(axis=1)
+
+
+def _wald(shifts: Matrix, scores: Array) -> Array:
+    spread = scores @ scores.transpose(0, 2, 1)
+    diagonal = np.einsum("bii->bi", spread)
+    diagonal += 1e-15 * diagonal + 1e-300  # a singular draw is then extreme, not an error
+    return np.einsum("bi,bi->b", shifts, np.linalg.solve(spread, shifts[..., None])[..., 0])
