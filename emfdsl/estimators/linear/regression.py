@@ -9,6 +9,7 @@ import pandas as pd
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.errors import EmfError, EstimationError, counted, listed
+from emfdsl.estimators.linear.indices import linear_index
 from emfdsl.estimators.linear.workspace import Effects, Prepared, Workspace
 from emfdsl.inference.sandwich import LeastSquares, RowUnits, Sandwich, count_parameters
 from emfdsl.language.nodes import Node, chain
@@ -41,8 +42,11 @@ class LinearFit:
     def effects(self) -> dict[str, pd.Series]:
         if not self.absorber:
             raise EmfError("This model absorbs no effects.", mend="Effects follow a bar: `y ~ x | firm`.")
+        return self.absorbed.values(self.absorber, self.effects_total())
+
+    def effects_total(self) -> Floats:
         matrix = fill([_net_outcome(self.outcome, self.offset), *self.columns], self.absorbed.sample)
-        return self.absorbed.values(self.absorber, matrix[0] - self.coefficients @ matrix[1:] - self.solution.residuals)
+        return matrix[0] - self.coefficients @ matrix[1:] - self.solution.residuals
 
     def leverage(self) -> Floats:
         return product(self.weights, self.solution.leverage() + (self.absorber.leverage() if self.absorber else 0))
@@ -129,8 +133,19 @@ def as_estimate(
         statistics["within_r2"], shown["within_r2"] = 1 - squares / within, "Within R²"
     shown["sigma"] = "Root MSE"
     names = [column.name for column in kept]
+    index = linear_index(fit, columns, None if workspace.is_transformed else statistics["sigma"] ** 2)
     return Estimate(
-        title, names, coefficients, sandwich, workspace.sample, statistics, shown, notes, effects.sizes(), fit
+        title,
+        names,
+        coefficients,
+        sandwich,
+        workspace.sample,
+        statistics,
+        shown,
+        notes,
+        effects.sizes(),
+        fit,
+        indices=(index,),
     )
 
 
