@@ -5,6 +5,7 @@ from dataclasses import replace
 from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
+from emfdsl.estimators.iv.fitting import two_stage_least_squares
 from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.registry import Estimator, register
@@ -13,8 +14,10 @@ from emfdsl.results.estimate import Estimate
 
 
 def fit(design: Design) -> Estimate:
-    """Least squares, with any number of absorbed effects. A bare formula means this."""
+    """Least squares, with any number of absorbed effects; 2SLS with instruments. A bare formula means this."""
     equation, settings = design.equation, design.settings
+    if equation.instruments:
+        return two_stage_least_squares(design)
     workspace = Workspace.of(design, equation.effects)
     columns, notes = lay_out(equation.terms, workspace.sample, workspace.effects.span_constant)
     title = "Least squares" if settings.weights is None else "Weighted least squares"
@@ -29,7 +32,7 @@ register(
         usage="y ~ x1 + x2 | firm + year, cluster(firm)",
         fit=fit,
         options=standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights", "offset"),
-        parts=("effects",),
+        parts=("effects", "instruments"),
         needs=Needs(drops_singletons=True),
     )
 )

@@ -46,6 +46,14 @@ class ParticularMethods:
         """The outcome's regression on the instruments and controls."""
         return self._own("reduced_form", _INSTRUMENTED)()
 
+    def anderson_rubin(self, level: float | None = None) -> pd.DataFrame:
+        """The confidence set that holds however weak the instruments: one row for each of its intervals."""
+        return self._own("anderson_rubin", _INSTRUMENTED)(level)
+
+    def iv_checks(self, endogenous: str | None = None) -> pd.DataFrame:
+        """An instrumented regressor's slope by OLS, 2SLS, LIML and the strongest instrument alone."""
+        return self._own("iv_checks", _INSTRUMENTED)(endogenous)
+
     def _own(self, name: str, example: str) -> Callable[..., Any]:
         estimate = self.estimation
         if name in estimate.tables:

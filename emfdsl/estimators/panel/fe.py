@@ -33,7 +33,10 @@ def fit(design: Design) -> Estimate:
     sample = design.shared.get(("within", design.sample, absorbed), lambda: design.sample.without_singletons(absorbed))
     estimate = ols.fit(replace(design, equations=(replace(design.equation, effects=effects),), sample=sample))
     fitted = linear_fit(estimate)
-    estimate = replace(estimate, title="Fixed effects", tests=_effects_are_zero)
+    if design.equation.instruments:
+        estimate = replace(estimate, title="Fixed-effects 2SLS")
+    else:
+        estimate = replace(estimate, title="Fixed effects", tests=_effects_are_zero)
     return with_panel_fit(
         estimate, design, LevelsFit(estimate.sample, fitted.outcome, fitted.columns, fitted.coefficients)
     )
@@ -59,7 +62,7 @@ register(
             choice("effects", ("entity", "time", "both"), "which effects are absorbed"),
             *standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights"),
         ),
-        parts=("effects",),
+        parts=("effects", "instruments"),
         needs=Needs(panel=True),
     )
 )

@@ -1,0 +1,1 @@
+"""Instrumental variables: 2SLS, LIML and GMM, and the checks that go with them."""

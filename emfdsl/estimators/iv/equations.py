@@ -1,0 +1,70 @@
+"""The structural equation, the first stages and the reduced form, each as an Estimate."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from emfdsl.compiler.columns import INTERCEPT, Column
+from emfdsl.estimators.iv.solvers import Structural
+from emfdsl.estimators.iv.stages import Stages
+from emfdsl.estimators.linear.regression import as_estimate
+from emfdsl.language.nodes import Name, Node, chain
+from emfdsl.numerics.least_squares import Solution
+from emfdsl.results.estimate import Estimate
+
+_OF_A_LIKELIHOOD = ("loglik", "aic", "bic")
+
+
+def structural_equation(title: str, stages: Stages, fit: Structural, written: Sequence[Column] = ()) -> Estimate:
+    """`written` has the regressors that were dropped too, so that they are noted."""
+    controls, endogenous, *_ = stages.roles
+    solved, reduced = [*controls, *endogenous], stages.reduced
+    # The scores are the instruments' own, which the bread combines: no fitted regressor is ever formed.
+    solution = Solution(
+        [], fit.coefficients, fit.residuals(stages), fit.root, reduced.basis, reduced.whitener @ fit.loadings
+    )
+    columns = written or in_printed_order(controls, endogenous)
+    solution = _reordered(solution, solved, columns)
+    estimate = as_estimate(title, stages.workspace, stages.outcome, stages.y, columns, solution, stages.offset)
+    statistics = {name: value for name, value in estimate.statistics.items() if name not in _OF_A_LIKELIHOOD}
+    return replace(estimate, statistics=statistics, sandwich=replace(estimate.sandwich, least_squares=None))
+
+
+def reduced_form(stages: Stages) -> Estimate:
+    columns, solution = _on_instruments(stages, stages.reduced)
+    return as_estimate("Reduced form", stages.workspace, stages.outcome, stages.y, columns, solution, stages.offset)
+
+
+def first_stage(stages: Stages, place: int) -> Estimate:
+    column = stages.roles.endogenous[place]
+    columns, solution = _on_instruments(stages, stages.first[place])
+    (y,) = stages.workspace.prepare([column])
+    estimate = as_estimate("First stage", stages.workspace, as_outcome(column), y, columns, solution)
+    return estimate if _is_expression(column) else replace(estimate, rows=None, indices=())
+
+
+def as_outcome(column: Column) -> Node:
+    """A dummy or a column of a basis is no expression, and has only its name."""
+    return chain("*", (part.node for part in column.parts)) if _is_expression(column) else Name(column.name)
+
+
+def in_printed_order(controls: list[Column], leading: list[Column]) -> list[Column]:
+    """As in fixest: the intercept, the columns of interest, and then the other controls."""
+    constant = int(INTERCEPT in controls)
+    return [*controls[:constant], *leading, *controls[constant:]]
+
+
+def _is_expression(column: Column) -> bool:
+    return all(part.choice is None for part in column.parts)
+
+
+def _on_instruments(stages: Stages, solution: Solution) -> tuple[list[Column], Solution]:
+    controls, _, instruments, _ = stages.roles
+    columns = in_printed_order(controls, instruments)
+    return columns, _reordered(solution, [*controls, *instruments], columns)
+
+
+def _reordered(solution: Solution, solved: Sequence[Column], wanted: Sequence[Column]) -> Solution:
+    places = {column: j for j, column in enumerate(solved)}
+    kept = [j for j, column in enumerate(wanted) if column in places]
+    order = [places[wanted[j]] for j in kept]
+    return replace(solution, kept=kept, coefficients=solution.coefficients[order], root=solution.root[order])

@@ -1,0 +1,39 @@
+"""A fitted equation with instruments, and the errors that its checks are made under."""
+
+from dataclasses import dataclass
+
+from emfdsl.errors import EmfError, listed, suggestion
+from emfdsl.estimators.iv.moments import with_chosen_lags
+from emfdsl.estimators.iv.solvers import Structural
+from emfdsl.estimators.iv.stages import Stages
+from emfdsl.language.options import Errors
+from emfdsl.results.result import Result
+
+
+@dataclass(frozen=True)
+class Instrumented:
+    stages: Stages
+    tested: Structural  # the fit whose residuals the instruments are tested on
+    weighting: Errors | None = None  # GMM's
+
+    def place_of(self, endogenous: str | None) -> int:
+        """Which instrumented regressor is meant. A lone one needs no name."""
+        names = [column.name for column in self.stages.roles.endogenous]
+        if endogenous is None and len(names) > 1:
+            cause = f"This model instruments {listed(f'`{name}`' for name in names)}."
+            raise EmfError(cause, mend=f'Name one, such as "{names[0]}".')
+        if endogenous is not None and endogenous not in names:
+            mend = suggestion(str(endogenous), names, "instrumented regressors")
+            raise EmfError(f"`{endogenous}` is not instrumented.", mend=mend)
+        return names.index(endogenous) if endogenous else 0
+
+
+def robust_by_default(errors: Errors) -> Errors:
+    """For GMM, which has no option `iid`: there that kind only means that none was chosen."""
+    return Errors("hc1") if errors.kind == "iid" else errors
+
+
+def unpacked(result: Result) -> tuple[Instrumented, Errors]:
+    model, errors = result.estimation.details, result.design.settings.errors
+    assert isinstance(model, Instrumented)
+    return model, with_chosen_lags(robust_by_default(errors) if model.weighting else errors, result.covariance)

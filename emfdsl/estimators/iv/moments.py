@@ -1,0 +1,66 @@
+"""The covariance of the instruments' moments, under any choice of errors."""
+
+import math
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from emfdsl.estimators.iv.stages import Stages
+from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.inference.covariance import Covariance, covariance
+from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
+from emfdsl.inference.tests import Test, wald
+from emfdsl.language.options import Errors
+from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.least_squares import Solution
+from emfdsl.numerics.sums import moments, product
+
+
+def with_chosen_lags(errors: Errors, found: Covariance) -> Errors:
+    """A lag that was chosen from the data holds for all of a model's tests."""
+    lags = re.search(r"(\d+) lags?$", found.description) if errors.kind in ("nw", "dk") else None
+    return replace(errors, lags=int(lags[1])) if lags else errors
+
+
+def sandwich_of(workspace: Workspace, solution: Solution, directions: Matrix, residuals: Floats) -> Sandwich:
+    """For a regression's coordinates on some orthonormal directions, had it left these residuals."""
+    weights, absorber, absorbed = workspace.weights, workspace.absorber, workspace.effects.absorbed
+    df = len(residuals) - count_parameters(len(solution.kept), absorbed)
+    return Sandwich(
+        bread=(solution.whitener @ directions).T,
+        columns=solution.basis,
+        multiplier=product(weights, residuals),
+        classical=moments(residuals, weights)[1] / df * np.eye(directions.shape[1]),
+        units=RowUnits(workspace.sample),
+        parameters=len(solution.kept),
+        absorbed=absorbed,
+        leverage=lambda: product(weights, solution.leverage() + (absorber.leverage() if absorber else 0)),
+    )
+
+
+def last_directions(solution: Solution, count: int) -> Matrix:
+    """Those that a regression's last columns add."""
+    return np.eye(len(solution.kept))[:, len(solution.kept) - count :]
+
+
+def excluded_covariance(stages: Stages, residuals: Floats, errors: Errors, within: Matrix | None = None) -> Covariance:
+    """Of a variable's excluded coordinates, or of those along the columns of `within`, from its residuals."""
+    directions = last_directions(stages.reduced, len(stages.roles.instruments))
+    directions = directions if within is None else directions @ within
+    return covariance(sandwich_of(stages.workspace, stages.reduced, directions, residuals), errors, ())
+
+
+def moment_covariance(stages: Stages, directions: Matrix, residuals: Floats, errors: Errors) -> Covariance:
+    """GMM's, from structural residuals. Of the usual corrections only the one for absorbed effects is kept."""
+    sandwich = sandwich_of(stages.workspace, stages.reduced, directions, residuals)
+    if errors.kind.startswith("hc"):
+        return covariance(replace(sandwich, parameters=0), Errors("hc1"), ())
+    found = covariance(replace(sandwich, parameters=int(not stages.workspace.effects.span_constant)), errors, ())
+    return replace(found, matrix=found.matrix * found.df / (found.df + 1))
+
+
+def all_zero(hypothesis: str, values: Array, found: Covariance, errors: Errors, as_f: bool = True) -> Test:
+    """A Wald test. It is undefined for more values than the clusters or periods can tell apart."""
+    test = wald(hypothesis, values, found.matrix, found.df if as_f else math.inf)
+    return replace(test, statistic=math.nan) if errors.kind in ("cluster", "dk") and len(values) > found.df else test
