@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from emfdsl.errors import EmfError
+from emfdsl.inference.tests import Test
 from emfdsl.results.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -53,6 +54,46 @@ class ParticularMethods:
     def iv_checks(self, endogenous: str | None = None) -> pd.DataFrame:
         """An instrumented regressor's slope by OLS, 2SLS, LIML and the strongest instrument alone."""
         return self._own("iv_checks", _INSTRUMENTED)(endogenous)
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Every test of a regression's assumptions that applies to it, in one table."""
+        return self._diagnostic("diagnostics")()
+
+    def breusch_pagan(self, studentize: bool = True) -> Test:
+        """Test that the errors' variance does not change with the regressors."""
+        return self._diagnostic("breusch_pagan")(studentize)
+
+    def white(self) -> Test:
+        """Test that the errors' variance does not change with the regressors, their squares or their products."""
+        return self._diagnostic("white")()
+
+    def breusch_godfrey(self, lags: int = 1) -> Test:
+        """Test that the errors are unrelated to those of the last `lags` periods."""
+        return self._diagnostic("breusch_godfrey")(lags)
+
+    def durbin_watson(self, alternative: str = "positive") -> Test:
+        """Test against `positive`, `negative` or `two-sided` correlation with the last period's error."""
+        return self._diagnostic("durbin_watson")(alternative)
+
+    def reset(self, power: int = 3) -> Test:
+        """Ramsey's test that powers of the fitted values, up to `power`, add nothing."""
+        return self._diagnostic("reset")(power)
+
+    def jarque_bera(self) -> Test:
+        """Test that the errors have the normal distribution's skewness and kurtosis."""
+        return self._diagnostic("jarque_bera")()
+
+    def vif(self) -> pd.Series:
+        """How many times collinearity multiplies each slope's variance."""
+        return self._diagnostic("vif")()
+
+    def _diagnostic(self, name: str) -> Callable[..., Any]:
+        if name not in self.estimation.methods:
+            raise EmfError(
+                f"`{name}()` examines one least-squares regression, which this model ({self.estimation.title}) is not.",
+                mend="It belongs to `y ~ x`, with or without effects and weights, and to the panel estimators.",
+            )
+        return self._own(name, "y ~ x")
 
     def _own(self, name: str, example: str) -> Callable[..., Any]:
         estimate = self.estimation

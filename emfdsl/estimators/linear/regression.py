@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.errors import EmfError, EstimationError, counted, listed
+from emfdsl.estimators.linear.diagnostics import diagnostic_methods
 from emfdsl.estimators.linear.indices import linear_index
 from emfdsl.estimators.linear.workspace import Effects, Prepared, Workspace
 from emfdsl.inference.sandwich import LeastSquares, RowUnits, Sandwich, count_parameters
@@ -67,7 +68,10 @@ def regress(
     y, *regressors = prepare_model(workspace, outcome, columns, offset)
     negligible = np.array([x.negligible for x in regressors])
     solution = solve([x.values for x in regressors], y.values, workspace.weights, negligible)
-    return as_estimate(title, workspace, outcome, y, columns, solution, offset)
+    estimate = as_estimate(title, workspace, outcome, y, columns, solution, offset)
+    fit = linear_fit(estimate)
+    sandwich = replace(estimate.sandwich, least_squares=LeastSquares(solution, fit.root, fit.weights, fit.absorber))
+    return replace(estimate, sandwich=sandwich, methods=diagnostic_methods(fit))
 
 
 def prepare_model(
@@ -123,7 +127,6 @@ def as_estimate(
         parameters=len(kept),
         absorbed=effects.absorbed,
         leverage=fit.leverage,
-        least_squares=LeastSquares(solution, root, weights, workspace.absorber),
     )
     statistics = _statistics(workspace, rows, squares, y.variation, parameters)
     shown = {"r2": "R²" if workspace.has_constant else "Raw R² (no intercept)", "adj_r2": "Adjusted R²"}
