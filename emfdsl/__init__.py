@@ -9,6 +9,7 @@ from emfdsl.api.describing import summarize
 from emfdsl.api.explaining import explain
 from emfdsl.api.fitting import fit
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
+from emfdsl.estimators.likelihood_ratio import lrtest
 from emfdsl.estimators.panel.hausman import hausman
 from emfdsl.inference.tests import Test
 from emfdsl.language.spec import Spec, parse
@@ -34,6 +35,7 @@ __all__ = [
     "explain",
     "fit",
     "hausman",
+    "lrtest",
     "parse",
     "plot",
     "run",

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.scope import Scope
-from emfdsl.data.labels import Labels
+from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, counted
 from emfdsl.language.effects import Grouping
@@ -47,6 +47,18 @@ class Sample:
             codes = self.scope.codes(grouping)
             self._codes[grouping] = codes if self.rows is None else codes.take(self.rows)
         return self._codes[grouping]
+
+    def codes_of(self, other: "Sample", grouping: Grouping) -> Array:
+        """The group in this sample of each of the other's rows, or -1."""
+        in_scope, own = self.scope.codes(grouping), self.codes(grouping)
+        renumbered = np.full(in_scope.count + 1, -1)
+        renumbered[in_scope.values[self.positions[own.representatives()]]] = np.arange(own.count)
+        return renumbered[other.take(self.scope.codes_of(other.scope, grouping))]
+
+    def level_names(self, grouping: Grouping) -> list[str]:
+        """Those groups as they are printed."""
+        levels = (level if isinstance(level, tuple) else (level,) for level in self.levels(grouping))
+        return [", ".join(map(level_text, level)) for level in levels]
 
     def levels(self, grouping: Grouping) -> pd.Index:
         """The groups that `codes` numbers."""

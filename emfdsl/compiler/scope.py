@@ -1,14 +1,15 @@
 """Evaluating expressions on a table. Every value covers all rows; the sample is chosen afterwards."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from emfdsl.compiler import operators
-from emfdsl.compiler.functions import evaluate_call
+from emfdsl.compiler.functions import FUNCTIONS, evaluate_call
 from emfdsl.compiler.values import Value, as_labels, as_numbers
 from emfdsl.data.labels import Labels
 from emfdsl.data.panel import Panel
@@ -32,9 +33,11 @@ class Scope:
     panel_keys: tuple[Node, ...] = ()
     functions: Functions = field(default_factory=dict)
     state: dict[Node, Any] = field(default_factory=dict)  # what transforms learnt from the estimation data
+    parent: "Scope | None" = None  # the scope that this one departs from, by new rows or by suppositions
+    supposed: Mapping[Node, Value] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._values: dict[Node, Value] = {}
+        self._values: dict[Node, Value] = dict(self.supposed)
         self._codes: dict[Grouping, Codes] = {}
         self._notes: dict[Node, str] = {}
         self._panel: Panel | None = None
@@ -42,6 +45,8 @@ class Scope:
 
     def value(self, node: Node) -> Value:
         if (value := self._values.get(node)) is None:
+            if self.parent and self.supposed and not self.is_supposed(node):
+                return self.parent.value(node)
             with np.errstate(all="ignore"):  # the sample's ledger counts what is undefined
                 value = self._values[node] = self._evaluate(node)
         return value
@@ -51,7 +56,9 @@ class Scope:
         return np.full(len(self.table), value) if isinstance(value, float) else value
 
     def labels(self, node: Node) -> Labels:
-        if isinstance(node, Name):
+        if isinstance(node, Name) and not self.is_supposed(node):
+            if self.parent and self.supposed:
+                return self.parent.labels(node)
             return self.table.labels(self.existing(node))
         return as_labels(self.value(node), node, len(self.table))
 
@@ -59,6 +66,48 @@ class Scope:
         if grouping not in self._codes:
             self._codes[grouping] = functools.reduce(Codes.crossed, (self.labels(key).codes for key in grouping.keys))
         return self._codes[grouping]
+
+    def codes_of(self, other: "Scope", grouping: Grouping) -> Array:
+        """The group here of each of the other's rows, or -1. Levels are matched as they are printed."""
+        codes = self.codes(grouping)
+        if other is self:
+            return codes.values
+        known, keys, rows = [], [], codes.representatives()
+        for key in grouping.keys:
+            own, theirs = self.labels(key), other.labels(key)
+            known.append(own.codes.values[rows])
+            keys.append(theirs.by_row(own.codes_of(theirs.levels), -1))
+        if len(keys) == 1:
+            return keys[0]
+        return pd.MultiIndex.from_arrays(known).get_indexer(pd.MultiIndex.from_arrays(keys))
+
+    @property
+    def origin(self) -> "Scope":
+        """The scope that a model was fitted in."""
+        return self.parent.origin if self.parent else self
+
+    def on(self, table: Table) -> "Scope":
+        """For other rows, with transforms as they were learnt here."""
+        return Scope(table, None, self.panel_keys, self.functions, dict(self.state), self)
+
+    def supposing(self, values: Mapping[Node, Value]) -> "Scope":
+        """The same rows as if these variables had these values."""
+        return Scope(self.table, None, self.panel_keys, self.functions, self.state, self, values) if values else self
+
+    def is_opaque(self, node: Node) -> bool:
+        """Whether it looks at other rows, or might, and so is a variable of its own."""
+        if not isinstance(node, Call):
+            return False
+        function = FUNCTIONS.get(node.name)
+        return node.name in self.functions or node.name == "rank" or bool(function and function.uses_clock)
+
+    def depends(self, node: Node, variables: Container[Node]) -> bool:
+        children = () if self.is_opaque(node) else node.children
+        return node in variables or any(self.depends(child, variables) for child in children)
+
+    def is_supposed(self, node: Node) -> bool:
+        """Whether a supposition made in this scope bears on the expression."""
+        return bool(self.supposed) and self.depends(node, self.supposed)
 
     @functools.cached_property
     def passes_where(self) -> Array | None:

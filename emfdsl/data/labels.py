@@ -36,6 +36,12 @@ class Labels:
         """A value for each level, handed to that level's rows."""
         return np.append(by_level, missing)[self.codes.values]
 
+    def codes_of(self, levels: pd.Index) -> Array:
+        """The code here of each of those levels, or -1."""
+        if levels.dtype == self.levels.dtype != object:
+            return self.levels.get_indexer(levels)
+        return np.array([self.code_of_text.get(level_text(level), -1) for level in levels], np.int64)
+
     def series(self) -> pd.Series:
         return pd.Series(self.levels.array.take(self.codes.values, allow_fill=True))
 

@@ -8,10 +8,12 @@ from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.linear.cross_sections import regress_by_period
+from emfdsl.estimators.linear.indices import UnknownEffects
 from emfdsl.estimators.linear.period_means import PeriodUnits, cross_sectional_panel, mean_over_periods, over_time
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.language.options import standard
 from emfdsl.results.estimate import Estimate
+from emfdsl.results.index import Index
 
 
 def fit(design: Design) -> Estimate:
@@ -35,6 +37,8 @@ def fit(design: Design) -> Estimate:
     names = [column.name for column in sections.columns]
     r2 = sections.r2[~np.isnan(sections.r2)]
     has_constant = constant_absorbed or equation.terms.intercept
+    dropped = [column for column in columns if column not in sections.columns]
+    absorbed = UnknownEffects("Each period has its own effects", "Write them as terms.") if equation.effects else None
     return Estimate(
         "Fama-MacBeth",
         names,
@@ -49,6 +53,7 @@ def fit(design: Design) -> Estimate:
         {"periods": pd.DataFrame(sections.coefficients, units.index(), names)},
         plots={"periods": over_time},
         error_prefix="Fama-MacBeth",
+        indices=(Index(sections.sample, equation.outcome, sections.columns, dropped, absorbed=absorbed),),
     )
 
 
@@ -61,5 +66,6 @@ register(
         options=standard("iid", "nw", "weights"),
         parts=("effects",),
         needs=Needs(panel=True),
+        plots=("periods",),
     )
 )

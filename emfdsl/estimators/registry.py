@@ -23,6 +23,12 @@ class Estimator:
     parts: tuple[str, ...] = ()  # of "effects" and "instruments", those that its formula may have
     needs: Needs = field(default_factory=Needs)
     formulas: range = range(1, 2)
+    plots: tuple[str, ...] = ()  # the kinds that are its own, so that a study's can be checked before it runs
+
+    @property
+    def plot_kinds(self) -> list[str]:
+        """Those that its results may have."""
+        return [*self.plots, "fit", "coefficients", "residuals"]
 
     def settings(self, spec: Spec) -> Settings:
         """The spec's options, once its shape is known to suit this estimator."""

@@ -1,8 +1,8 @@
 """Seemingly unrelated regressions (Zellner, 1962)."""
 
 import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design, Equation
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import level_text
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError, counted
 from emfdsl.estimators.linear.period_means import PeriodUnits
 from emfdsl.estimators.linear.regression import LinearFit, linear_fit, regress
@@ -27,6 +26,7 @@ from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import combination, cross_products, product
 from emfdsl.results.estimate import Estimate
+from emfdsl.results.index import Index
 from emfdsl.results.result import Result
 
 _MOST_COEFFICIENTS = 10_000
@@ -140,7 +140,15 @@ def fit(design: Design) -> Estimate:
         rows=_SystemFit(members, solved.errors, bool(across)),
         tables={"correlations": pd.DataFrame(_correlations(system.spread), list(alone), list(alone))},
         tests=_independence,
+        indices=tuple(_indices(alone, system.spread, across)),
     )
+
+
+def _indices(alone: dict[str, Estimate], spread: Matrix, across: Grouping | None) -> Iterator[Index]:
+    first = 0
+    for (name, estimate), variance in zip(alone.items(), np.diag(spread), strict=True):
+        yield replace(estimate.indices[0], first=first, noise=variance, equation=name, across=across)
+        first += len(estimate.names)
 
 
 def _coefficient_names(alone: dict[str, Estimate]) -> list[str]:
@@ -192,8 +200,7 @@ def _by_level(design: Design, across: Grouping) -> tuple[Sample, list[_Member], 
     sample = sample.without((f"in a period that some `{across}` lacks", (periods.sizes < groups.count)[periods.values]))
     periods, period_codes = compacted(sample.take(all_periods.values), all_periods.count)
     order = sample.codes(across).crossed(periods).order().reshape(groups.count, periods.count)
-    levels = (level if isinstance(level, tuple) else [level] for level in sample.levels(across))
-    names = _distinct([", ".join(map(level_text, level)) for level in levels])
+    names = _distinct(sample.level_names(across))
     members = [_Member(name, design.equation, sample.selected(rows)) for name, rows in zip(names, order, strict=True)]
     return sample, members, PeriodUnits(panel, period_codes)
 

@@ -71,12 +71,12 @@ def parse_expression(text: str) -> Node:
     return first
 
 
-def split_items(text: str) -> list[str]:
-    """`text` cut at the commas outside brackets and quotes. The pieces need not parse."""
+def split_items(text: str, separator: str = ",") -> list[str]:
+    """`text` cut at the commas (or `=`) outside brackets and quotes. The pieces need not parse."""
     items, start, depth = [], 0, 0
-    for mark in re.finditer(r""""[^"]*"|'[^']*'|`[^`]*`|[][(),]""", text):
+    for mark in re.finditer(r""""[^"]*"|'[^']*'|`[^`]*`|[][(),=]""", text):
         depth += (mark[0] in "([") - (mark[0] in ")]")
-        if mark[0] == "," and not depth:
+        if mark[0] == separator and not depth:
             items.append(text[start : mark.start()])
             start = mark.end()
     return [item.strip() for item in (*items, text[start:]) if item.strip()]

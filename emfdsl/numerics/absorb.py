@@ -4,7 +4,7 @@ The largest effect is projected out exactly, group by group, from rows that hold
 together. What remains is a small system in the other effects' levels.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -103,19 +103,28 @@ class Absorber:
 
     def leverage(self) -> Floats:
         """Each row's d'(D'WD)⁻d, where D holds every effect's columns."""
-        if self._size > _MOST_LEVERAGE_LEVELS:
-            raise EstimationError(
-                f"Leverage cannot be computed for {self._size:,} levels beside the largest effect's.",
-                mend=f"The limit is {_MOST_LEVERAGE_LEVELS:,}. Use `robust` or `cluster(...)` in place of hc2 or hc3.",
-            )
         leverage = np.zeros(self._rows)
         for main in self._main:
             leverage += product(main.inverse_squares()[main.codes.values], main.loading, main.loading)
+        for orthonormal in self.orthonormal_rest():
+            leverage += orthonormal**2
+        return leverage
+
+    def main_variances(self) -> Array:
+        """The inverse of each total weight in the largest effect's groups."""
+        return self._main[0].inverse_squares()
+
+    def orthonormal_rest(self) -> Iterator[Floats]:
+        """A basis of what the smaller effects add to the largest."""
+        if self._size > _MOST_LEVERAGE_LEVELS:
+            raise EstimationError(
+                f"Leverage cannot be computed for {self._size:,} levels beside the largest effect's.",
+                mend=f"The limit is {_MOST_LEVERAGE_LEVELS:,}. Do without hc2, hc3 and intervals of predictions.",
+            )
         for coefficients in self.solver.inverse_root() if self._rest else ():
             orthonormal = np.zeros((1, self._rows))
             self._sweep(orthonormal, coefficients[None])
-            leverage += orthonormal[0] ** 2
-        return leverage
+            yield orthonormal[0]
 
     def _sweep(self, columns: Columns | None, step: Matrix | None) -> tuple[Matrix, Array]:
         """Take `step` times the smaller effects, then the largest effect, out of the columns (None: zeros).

@@ -87,7 +87,7 @@ def solve(regressors: Columns, outcome: Floats, weights: Floats, negligible: Arr
         coefficients = root @ (root.T @ gram[kept, -1])
     else:
         triangle = _triangular_factor([*(regressors[j] for j in kept), outcome], scale)
-        independent = _independent_columns(triangle[:, :-1], negligible[kept])
+        independent = independent_columns(triangle[:, :-1], negligible[kept])
         kept = [kept[j] for j in independent]
         triangle = _triangle(triangle[:, [*independent, -1]])[: len(kept)]
         root = _inverse(triangle[:, :-1])
@@ -125,7 +125,7 @@ def _triangular_factor(columns: Columns, scale: Floats) -> Matrix:
     return merged(no_rows, np.concatenate(parallel_map(of_block, coarse_blocks(columns), rows * len(columns))))
 
 
-def _independent_columns(matrix: Matrix, negligible: Array) -> list[int]:
+def independent_columns(matrix: Matrix, negligible: Array) -> list[int]:
     """Gram-Schmidt from left to right, passing over each column that adds nothing."""
     directions = np.empty(matrix.shape[::-1])
     independent: list[int] = []

@@ -14,19 +14,6 @@ from emfdsl.results.result import Result
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure
 
-_COMMON_KINDS = ("coefficients", "residuals")
-_OWN_KINDS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("ols", "fe", "re", "be", "fd", "sur"), ()),
-    "fm": ("periods",),
-    "capm": ("sml", "periods"),
-    "sorts": ("sorts",),
-}
-
-
-def possible_kinds(estimator: str) -> list[str] | None:
-    """The plots that an estimator's results may have; None where only a fit can tell."""
-    return [*_OWN_KINDS[estimator], *_COMMON_KINDS] if estimator in _OWN_KINDS else None
-
 
 def plot(
     *models: Result | Iterable[Result],

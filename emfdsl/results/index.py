@@ -25,8 +25,13 @@ class Link:
     def curvature(self, index: Array) -> Array:
         return np.zeros_like(index)
 
+    def on(self, rows: Sample) -> "Link":
+        """The link for these rows, where a row's mean depends on others'."""
+        return self
 
-IDENTITY = Link()
+    def neighbours(self) -> list[tuple[int, float, "Link", "Link"]]:
+        """For each coefficient that shapes the link: its place, a small step, and the links at that step's two ends."""
+        return []
 
 
 class AbsorbedPart(Protocol):
@@ -55,7 +60,7 @@ class Index:
     first: int = 0  # the place of its first column among the coefficients
     offset: Node | None = None
     absorbed: AbsorbedPart | None = None
-    links: Mapping[str, Link] = field(default_factory=lambda: {"response": IDENTITY})  # by scale, the default first
+    links: Mapping[str, Link] = field(default_factory=lambda: {"response": Link()})  # by scale, the default first
     noise: float | None = None  # the variance of one outcome about its mean, at a weight of one
     equation: str = ""  # its name in a system
     across: Grouping | None = None  # where each equation has the rows of one group
@@ -63,3 +68,22 @@ class Index:
     @property
     def places(self) -> slice:
         return slice(self.first, self.first + len(self.columns))
+
+    @property
+    def is_linear(self) -> bool:
+        return all(type(link) is Link for link in self.links.values())
+
+    @property
+    def written(self) -> list[Column]:
+        return [*self.columns, *self.dropped]
+
+    @property
+    def factors(self) -> list[Node]:
+        """The expressions that its columns are products of."""
+        return list(dict.fromkeys(part.node for column in self.written for part in column.parts))
+
+    @property
+    def inputs(self) -> list[Node]:
+        """Every expression that a prediction needs."""
+        groups = [*(self.absorbed.variables if self.absorbed else ()), *(self.across.keys if self.across else ())]
+        return [*self.factors, *([self.offset] if self.offset else []), *groups]

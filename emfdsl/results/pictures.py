@@ -18,7 +18,8 @@ def coefficients(*results: "Result", labels: Mapping[str, str] | None = None) ->
     series = []
     for number, result in enumerate(results):
         tidy = result.tidy()
-        tidy = tidy.drop("Intercept", errors="ignore") if len(tidy) > 1 else tidy
+        slopes = tidy[~tidy.index.str.fullmatch("(.*::)?Intercept")]
+        tidy = slopes if len(slopes) else tidy
         names = [(labels or {}).get(name, name) for name in tidy.index]
         label = (result.name or f"({number + 1})") * (len(results) > 1)
         series.append(Series("dots", names, tidy["estimate"], tidy["lower"], tidy["upper"], label, number))

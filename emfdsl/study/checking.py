@@ -11,7 +11,6 @@ from emfdsl.estimators import ESTIMATORS
 from emfdsl.language.nodes import Name, Node
 from emfdsl.language.options import Settings, read_options
 from emfdsl.language.spec import Option, Spec
-from emfdsl.report.plots import possible_kinds
 from emfdsl.study.entries import Entry
 from emfdsl.study.names import expressions_in, unknown_names
 from emfdsl.study.plan import Job, Plan
@@ -59,8 +58,8 @@ def _report_plot_kinds(plan: Plan) -> None:
         if not (kind := output.options.get("kind")):
             continue
         for name in [str(entry.value) for entry in output.models] or estimators:
-            kinds = possible_kinds(estimators.get(name.partition(": ")[0], ""))
-            if kinds and kind not in kinds:
+            estimator = ESTIMATORS.get(estimators.get(name.partition(": ")[0], ""))
+            if estimator and kind not in (kinds := estimator.plot_kinds):
                 entry = output.entry.table()["kind"]
                 entry.refuse(f"The model `{name}` has no plot `{kind}`.", suggestion(kind, kinds, "plots"))
                 break

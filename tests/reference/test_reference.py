@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import emfdsl as emf
+from emfdsl.api.verbs import apply_verb
 
 HERE = Path(__file__).parent
 CASES = {
@@ -24,6 +25,8 @@ def read_table(name):
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_agrees_with_r(case):
     result = emf.fit(case["spec"], read_table(case["table"]))
+    if "then" in case:
+        result = apply_verb(result, case["then"])
     assert list(result.coef().index) == case["terms"]
     assert result.nobs == case["nobs"]
     found = {

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import emfdsl as emf
-from emfdsl.report.plots import possible_kinds
+from emfdsl.estimators.registry import ESTIMATORS
 
 
 def test_coefficients_of_several_models(panel):
@@ -55,7 +55,7 @@ def test_mistakes(panel, tmp_path):
     + ["capm(ret ~ mkt)", "sur(ret ~ mkt, bm ~ size)"],
 )
 def test_the_kinds_known_before_a_fit_cover_those_after_it(spec):
-    assert set(emf.fit(spec, "stocks").plot_kinds) <= set(possible_kinds(spec.partition("(")[0]))
+    assert set(emf.fit(spec, "stocks").plot_kinds) <= set(ESTIMATORS[spec.partition("(")[0]].plot_kinds)
 
 
 def test_a_legend_does_not_cover_intervals():

@@ -34,7 +34,7 @@ def _factor(call: Invocation) -> Factor:
     while is_call(node, "C", "factor") and len(node.children) == 1:
         node = node.children[0]
     labels = coded = call.scope.labels(node)
-    if isinstance(node, Name) and (names := call.scope.table.column(node.name).value_labels):
+    if isinstance(node, Name) and (names := call.scope.origin.table.column(node.name).value_labels):
         texts = pd.Index([names.get(level, level_text(level)) for level in labels.levels])
         labels = Labels(labels.codes, texts, ordered=True) if texts.is_unique else labels
     written = call.arguments.get("ref")

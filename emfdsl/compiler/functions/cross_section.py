@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -42,19 +43,43 @@ def _scale(call: Invocation) -> Value:
 
 @function("rank(x, by=group, pct=false)", "the rank from 1, ties averaged; with pct, over the number ranked")
 def _rank(call: Invocation) -> Value:
-    groups = _groups(call)
+    groups, values = _groups(call), call.numbers()
     codes = _informative_codes(call, groups)
-    ranks = group_ranks(call.numbers(), codes, groups.count)
-    if "pct" in call.arguments and as_flag(call.arguments["pct"], "`pct`"):
-        ranks /= np.bincount(codes + 1, minlength=groups.count + 1)[codes + 1]
-    return ranks
+    ranks, counts = (
+        group_ranks(values, codes, groups.count),
+        np.bincount(codes + 1, minlength=groups.count + 1)[codes + 1],
+    )
+    if call.scope.parent:
+        places, peers = _among_fitted(call, values)
+        ranks, counts = np.where(peers > 0, places, ranks), np.where(peers > 0, peers, counts)
+    return ranks / counts if "pct" in call.arguments and as_flag(call.arguments["pct"], "`pct`") else ranks
+
+
+def _among_fitted(call: Invocation, values: Floats) -> tuple[Floats, Array]:
+    """New values' ranks among the fitted table's in their group, and how many of those there are."""
+    fitted, groups = _as_fitted(call)
+    codes = _informative_codes(fitted, _groups(fitted))
+    known = np.sort((codes + 1j * fitted.numbers())[codes >= 0])  # complex numbers sort by their real part first
+    first, last = np.searchsorted(known.real, [groups, groups + 1])
+    below, up_to = (np.searchsorted(known, groups + 1j * values, side) for side in ("left", "right"))
+    return np.where(np.isfinite(values), (below + up_to + 1) / 2 - first, np.nan), last - first
+
+
+def _as_fitted(call: Invocation) -> tuple[Invocation, Array]:
+    """The same call on the fitted table, and the group there of each row here."""
+    fitted = replace(call, scope=call.scope.origin)
+    grouping = _grouping(call)
+    return fitted, fitted.scope.codes_of(call.scope, grouping) if grouping else _groups(call).values
+
+
+def _grouping(call: Invocation) -> Grouping | None:
+    by = call.arguments.get("by")
+    return Grouping(tuple(key for each in read_groupings(by) for key in each.keys)) if by else None
 
 
 def _groups(call: Invocation) -> Codes:
-    if "by" not in call.arguments:
-        rows = len(call.scope.table)
-        return Codes(np.zeros(rows, np.int32), np.array([rows]))
-    return call.scope.codes(Grouping(tuple(key for each in read_groupings(call.arguments["by"]) for key in each.keys)))
+    rows, grouping = len(call.scope.table), _grouping(call)
+    return call.scope.codes(grouping) if grouping else Codes(np.zeros(rows, np.int32), np.array([rows]))
 
 
 def _informative_codes(call: Invocation, groups: Codes) -> Ints:
@@ -62,15 +87,21 @@ def _informative_codes(call: Invocation, groups: Codes) -> Ints:
 
 
 def _by_row(call: Invocation, statistics: Statistics) -> list[Array]:
-    """Each statistic of each row's group."""
-    groups = _groups(call)
+    """Each statistic of each row's group: the fitted table's, unless that has no such group."""
 
-    def learn() -> Matrix:
-        return statistics(call.numbers(), _informative_codes(call, groups), groups.count)
+    def learn(source: Invocation) -> Matrix:
+        groups = _groups(source)
+        found = statistics(source.numbers(), _informative_codes(source, groups), groups.count)
+        return np.pad(found.T, [(0, 0), (0, 1)], constant_values=np.nan)  # the last is for rows with no group
 
+    fitted, groups = _as_fitted(call)
+    learnt = call.scope.remembered(call.node, lambda: learn(fitted))
     if "by" not in call.arguments:
-        return list(call.scope.remembered(call.node, learn)[0])
-    return [np.append(statistic, np.nan)[groups.values] for statistic in learn().T]
+        return list(learnt[:, 0])
+    by_row = learnt.take(groups, axis=1)
+    if call.scope.parent and (unseen := np.isnan(by_row[0])).any():
+        by_row[:, unseen] = learn(call)[:, _groups(call).values[unseen]]
+    return list(by_row)
 
 
 def _moments(values: Floats, codes: Ints, groups: int) -> Matrix:

@@ -28,11 +28,11 @@ class Effects:
 
     def __init__(self, effects: Sequence[Effect], sample: Sample) -> None:
         self.written = effects
-        self._by_size = sorted(effects, key=lambda effect: -_on(sample, effect).parameters)
+        self.by_size = sorted(effects, key=lambda effect: -_on(sample, effect).parameters)
         self.sample, self._starts = sample, np.empty(0, np.int64)
         if effects:
-            self.sample, self._starts = sample.grouped(sample.codes(self._by_size[0].grouping))
-        self.absorbed = tuple(_on(self.sample, effect) for effect in self._by_size)
+            self.sample, self._starts = sample.grouped(sample.codes(self.by_size[0].grouping))
+        self.absorbed = tuple(_on(self.sample, effect) for effect in self.by_size)
         self.span_constant = any(effect.intercept for effect in effects)
 
     def absorber(self, weights: Floats) -> Absorber | None:
@@ -43,7 +43,7 @@ class Effects:
 
     def values(self, absorber: Absorber, total: Floats) -> dict[str, pd.Series]:
         """A sum of effects, by effect and level. Each intercept after the first effect's is zero at its first level."""
-        by_effect = dict(zip(self._by_size, absorber.decompose(total), strict=True))
+        by_effect = dict(zip(self.by_size, absorber.decompose(total), strict=True))
         intercepts = [by_effect[effect][0] for effect in self.written if effect.intercept]
         for later in intercepts[1:]:
             intercepts[0] += later[0]

@@ -10,6 +10,7 @@ from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EmfError
+from emfdsl.estimators.linear.indices import UnknownEffects
 from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, with_panel_fit
@@ -49,7 +50,11 @@ def fit(design: Design) -> Estimate:
     estimate = regress("First differences", workspace, equation.outcome, columns)
     fitted, outcome = linear_fit(estimate), levels.numbers(equation.outcome)
     rows = _DifferencesFit(sample, np.compress(previous >= 0, outcome - outcome[previous]), fitted.solution.residuals)
-    estimate = replace(estimate, notes=notes + estimate.notes, rows=rows)
+    removed = UnknownEffects(
+        "First differences remove the effects", "Use `fitted()` for the changes, or fit `fe(...)`."
+    )
+    index = replace(estimate.indices[0], sample=levels, absorbed=removed)
+    estimate = replace(estimate, notes=notes + estimate.notes, rows=rows, indices=(index,))
     estimate = with_panel_fit(
         estimate, design, LevelsFit(levels, equation.outcome, fitted.columns, fitted.coefficients)
     )

@@ -88,6 +88,7 @@ def fit(design: Design) -> Estimate:
         rows=in_levels,
         tests=_effects_do_not_vary,
         details=components,
+        indices=(replace(estimate.indices[0], noise=components.between + components.within),),
     )
     return with_panel_fit(estimate, design, in_levels)
 

@@ -140,5 +140,6 @@ register(
             *standard("iid", "nw"),
         ),
         needs=Needs(panel=None, joint_outcomes=True),
+        plots=("sml", "periods"),
     )
 )

@@ -131,5 +131,6 @@ register(
             *standard("iid", "nw", "weights"),
         ),
         needs=Needs(panel=True),
+        plots=("sorts",),
     )
 )

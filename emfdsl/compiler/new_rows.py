@@ -1,0 +1,59 @@
+"""New data, evaluated as the data that a model was fitted on was."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.losses import uses_clock
+from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.scope import Scope
+from emfdsl.data.source import Column
+from emfdsl.data.table import Table
+from emfdsl.errors import DataError, listed
+from emfdsl.language.effects import Grouping
+from emfdsl.language.nodes import Name, Node, is_call
+from emfdsl.numerics.jit import Rows
+
+
+def new_rows(fitted: Scope, table: Table, nodes: Sequence[Node]) -> Sample:
+    """The table's rows, for evaluating `nodes`. Their lags reach back into the fitted table."""
+    keys = fitted.panel_keys if any(map(uses_clock, nodes)) else ()
+    needed = [name for name in dict.fromkeys(_of_own_period([*nodes, *keys])) if name in fitted.table]
+    if absent := [f"`{name}`" for name in needed if name not in table]:
+        raise DataError(f"The new data has no {listed(absent)}.", mend=f"It needs {listed(needed, most=30)}.")
+    table.load(needed)
+    scope = fitted.on(table)
+    if not keys:
+        return Sample(scope)
+    grouping = Grouping(keys)
+    cells, own = fitted.codes(grouping), fitted.codes_of(scope, grouping)
+    history = np.flatnonzero(~np.isin(cells.values, own) & (cells.values >= 0))
+    twins = np.append(cells.representatives(), -1)[own]
+    return Sample(fitted.on(Table(_WithHistory(table, fitted.table, twins, history))), np.arange(len(table)))
+
+
+def _of_own_period(nodes: Iterable[Node]) -> Iterable[str]:
+    for node in nodes:
+        if isinstance(node, Name):
+            yield node.name
+        elif not is_call(node, "lag", "lead", "rollbeta"):
+            yield from _of_own_period(node.children)
+
+
+class _WithHistory:
+    """The new rows, then the old ones that they do not replace. A column that they lack is their twins'."""
+
+    def __init__(self, new: Table, old: Table, twins: Rows, history: Rows) -> None:
+        self._new, self._old, self._twins, self._history = new, old, twins, history
+        self.names = old.names
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        return {name: Column(self._stacked(name)) for name in names}
+
+    def _stacked(self, name: str) -> pd.Series:
+        old = self._old.column(name).values.reset_index(drop=True)
+        new = self._new.column(name).values if name in self._new else old.reindex(self._twins)
+        if old.dtype.kind == "M" and new.dtype.kind != "M":
+            new = pd.to_datetime(new.astype(str), errors="coerce")
+        return pd.concat([new, old.take(self._history)], ignore_index=True)

@@ -1,0 +1,106 @@
+"""What a fit with absorbed effects needs in order to predict."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from emfdsl.compiler.columns import Column, fill
+from emfdsl.compiler.sample import Sample
+from emfdsl.errors import EmfError
+from emfdsl.estimators.linear.workspace import Effects
+from emfdsl.language.nodes import Node
+from emfdsl.numerics.absorb import Absorber
+from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
+from emfdsl.numerics.least_squares import measure
+from emfdsl.numerics.sums import product
+from emfdsl.results.index import Index
+
+if TYPE_CHECKING:
+    from emfdsl.estimators.linear.regression import LinearFit
+
+
+def linear_index(fit: "LinearFit", written: Sequence[Column], noise: float | None) -> Index:
+    """`written` has the dropped columns too."""
+    absorbed = FittedEffects(fit.absorbed, fit.absorber, fit.columns, fit.effects_total) if fit.absorber else None
+    kept = set(fit.columns)
+    dropped = [column for column in written if column not in kept]
+    return Index(fit.absorbed.sample, fit.outcome, fit.columns, dropped, 0, fit.offset, absorbed, noise=noise)
+
+
+@dataclass(frozen=True)
+class FittedEffects:
+    effects: Effects
+    absorber: Absorber
+    columns: Sequence[Column]
+    total: Callable[[], Floats]  # their sum, on the sample
+
+    @property
+    def variables(self) -> list[Node]:
+        return [node for effect in self.effects.written for node in (*effect.grouping.keys, *effect.slopes)]
+
+    def values(self, rows: Sample) -> Floats:
+        if rows is self.effects.sample:
+            return self.total()
+        here = self._loadings(rows)
+        return np.where(self._is_determined(here), self._carried(self.total(), here), np.nan)
+
+    def fitted_columns(self, rows: Sample) -> Matrix:
+        fitted = fill(self.columns, self.effects.sample)
+        if len(fitted):
+            residuals = fitted.copy()
+            self.absorber.absorb(residuals, measure(residuals, ONES, centre=False).negligible())
+            fitted -= residuals
+        if rows is self.effects.sample:
+            return fitted
+        here = self._loadings(rows)
+        return np.array([self._carried(column, here) for column in fitted]).reshape(-1, len(rows))
+
+    def variance(self, rows: Sample) -> Floats:
+        if self.effects.by_size[0].slopes:
+            raise EmfError("Intervals cannot include the uncertainty of varying slopes.", mend="Write them as terms.")
+        here = self._loadings(rows)
+        variance = np.append(self.absorber.main_variances(), np.nan)[here[0][0]]
+        for direction in self.absorber.orthonormal_rest():
+            variance += self._carried(direction, here) ** 2
+        return variance
+
+    def _loadings(self, rows: Sample) -> list[tuple[Array, Floats]]:
+        """For each intercept and slope: the rows' groups in the sample (-1 if unseen), and what it multiplies."""
+        loadings = []
+        for effect in self.effects.by_size:
+            codes = self.effects.sample.codes_of(rows, effect.grouping)
+            loadings += [(codes, each) for each in [ONES] * effect.intercept + list(map(rows.numbers, effect.slopes))]
+        return loadings
+
+    def _carried(self, total: Floats, loadings: list[tuple[Array, Floats]]) -> Floats:
+        """A sum of effects on the sample, as it would be on other rows."""
+        return _sum([each for effect in self.absorber.decompose(total) for each in effect], loadings)
+
+    def _is_determined(self, loadings: list[tuple[Array, Floats]]) -> Array | bool:
+        """Not so where a row joins groups that the sample never connects. Random effects carry over only if it is."""
+        if len(loadings) == 1:
+            return True
+        own, random = self._loadings(self.effects.sample), np.random.default_rng(0)
+        probe = [random.normal(size=codes.max() + 1) / (np.abs(by).max(initial=0) or 1) for codes, by in own]
+        return np.abs(self._carried(_sum(probe, own), loadings) - _sum(probe, loadings)) < 1e-4
+
+
+def _sum(coefficients: list[Array], loadings: list[tuple[Array, Floats]]) -> Floats:
+    pairs = zip(coefficients, loadings, strict=True)
+    return np.sum([product(np.append(by_group, np.nan)[codes], by) for by_group, (codes, by) in pairs], axis=0)
+
+
+@dataclass(frozen=True)
+class UnknownEffects:
+    """Effects that were removed without being estimated: slopes are known, and levels are not."""
+
+    reason: str
+    mend: str
+    variables: Sequence[Node] = ()
+
+    def values(self, rows: Sample) -> Floats:
+        raise EmfError(f"{self.reason}, so the outcome's level cannot be predicted.", mend=self.mend)
+
+    fitted_columns = variance = values

@@ -1,0 +1,1 @@
+"""What follows estimation, written once for every estimator."""

@@ -1,0 +1,155 @@
+"""Averages of a model's predictions and slopes over its sample, with their gradients in the coefficients."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from emfdsl.compiler.columns import Column, Part, fill
+from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.scope import Scope
+from emfdsl.compiler.slopes import slope
+from emfdsl.language.nodes import Node
+from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
+from emfdsl.numerics.sums import Columns, combination, group_sums, product
+from emfdsl.results.after.prediction import log_base
+from emfdsl.results.index import Index, Link
+
+if TYPE_CHECKING:
+    from emfdsl.results.result import Result
+
+# Groups by (1 + coefficients): each group's average, then its gradient. Differences of averages are then plain ones.
+Averages = Matrix
+
+
+class Averager:
+    def __init__(self, result: "Result", index: Index, link: Link, groups: Codes) -> None:
+        """Rows are weighted as in the fit. Those with no group count for nothing."""
+        sample, weights = index.sample, result.design.settings.weights
+        self._index, self._link, self._is_linear = index, link.on(sample), type(link) is Link
+        self._coefficients, self._count = result.estimation.coefficients[index.places], len(result.estimation.names)
+        self._weights = sample.numbers(weights) if weights else ONES
+        if groups.missing:
+            self._weights = product(self._weights, (groups.values >= 0).astype(float))
+        self._groups = Codes(np.maximum(groups.values, 0), groups.sizes)
+        self._totals = group_sums([self._weights], self._groups)[0] if len(self._weights) else groups.sizes
+
+    def mean(self, scope: Scope, is_compared: bool = False) -> Averages:
+        """Of the predictions. If it `is_compared` with another, a linear model's effects are left out: they cancel."""
+        columns = self._supposed(scope)
+        if is_compared and self._is_linear:
+            return self._through_origin(columns, ONES)
+        values = self._linear(columns)
+        found = self._with_level(self._link.mean(values), columns, self._link.slope(values))
+        return found + self._of_link(lambda link: link.mean(values))
+
+    def slope(self, scope: Scope, variable: Node, is_elasticity: bool = False) -> Averages:
+        """Of the prediction's derivative, or of that times the variable over the prediction."""
+        slopes = self._column_slopes(scope, variable)
+        times = self._rows(scope).numbers(variable) if is_elasticity else ONES
+        base = log_base(self._index.outcome) if is_elasticity else 1.0
+        if self._is_linear and base:  # the slope does not depend on the level
+            return self._through_origin(slopes, times) * (np.log(base) if is_elasticity else 1.0)
+        columns = self._supposed(scope)
+        values, inner = self._linear(columns), product(self._combined(slopes), times)
+        rate, change = _rates(self._link, values, is_elasticity)
+        found = self._with_level(rate * inner, columns, change * inner) + self._assembled(slopes, product(rate, times))
+        return found + self._of_link(lambda link: _rates(link, values, is_elasticity)[0] * inner)
+
+    def _average(self, columns: Columns, scale: Floats = ONES) -> Matrix:
+        return (group_sums(columns, self._groups, product(self._weights, scale)) / self._totals).T
+
+    def _assembled(self, columns: dict[int, Floats], scale: Floats) -> Averages:
+        """The gradient that these columns, by their place in the index, contribute."""
+        found = np.zeros((self._groups.count, 1 + self._count))
+        found[:, [1 + self._index.first + j for j in columns]] = self._average(list(columns.values()), scale)
+        return found
+
+    def _through_origin(self, columns: dict[int, Floats], scale: Floats) -> Averages:
+        """Of what is linear in the coefficients, and so is its gradient times them."""
+        found = self._assembled(columns, scale)
+        found[:, 0] = found[:, 1:][:, self._index.places] @ self._coefficients
+        return found
+
+    def _with_level(self, values: Floats, columns: dict[int, Floats], scale: Floats) -> Averages:
+        found = self._assembled(columns, scale)
+        found[:, 0] = self._average([values])[:, 0]
+        if self._index.absorbed:
+            found -= self._assembled(dict(enumerate(self._fitted_columns)), scale)
+        return found
+
+    def _of_link(self, quantity: Callable[[Link], Floats]) -> Averages:
+        """The gradient in the coefficients that shape the link itself."""
+        found = np.zeros((self._groups.count, 1 + self._count))
+        for place, step, above, below in self._link.neighbours():
+            found[:, 1 + place] = self._average([quantity(above) - quantity(below)])[:, 0] / step
+        return found
+
+    def _rows(self, scope: Scope) -> Sample:
+        return replace(self._index.sample, scope=scope)
+
+    def _supposed(self, scope: Scope) -> dict[int, Floats]:
+        """The columns under the scope's suppositions, by place, but for dummies that are then zero."""
+        written = self._index.columns
+        moved = [j for j, column in enumerate(written) if any(scope.is_supposed(part.node) for part in column.parts)]
+        live = [j for j in moved if not _is_absent(scope, written[j].parts)]
+        held = {j: self._columns[j] for j in sorted(set(range(len(written))) - set(moved))}
+        return held | dict(zip(live, fill([written[j] for j in live], self._rows(scope)), strict=True))
+
+    def _combined(self, columns: dict[int, Floats]) -> Floats:
+        return combination(list(columns.values()), self._coefficients[list(columns)], len(self._index.sample))
+
+    def _linear(self, columns: dict[int, Floats]) -> Floats:
+        return self._rest + self._combined(columns)
+
+    def _column_slopes(self, scope: Scope, variable: Node) -> dict[int, Floats]:
+        """By the product rule."""
+        rows, slopes = self._rows(scope), dict[int, Floats]()
+        of_node = functools.cache(lambda node: slope(scope, node, variable))
+        for j, column in enumerate(self._index.columns):
+            for place, part in enumerate(column.parts):
+                if isinstance(part.choice, str) or not scope.depends(part.node, {variable}):
+                    continue
+                own = np.asarray(of_node(part.node))
+                own = own[part.choice] if np.ndim(own) == 2 else own
+                values = fill([Column(column.parts[:place] + column.parts[place + 1 :], "")], rows)[0]
+                values *= rows.take(own) if np.ndim(own) else own
+                slopes[j] = slopes[j] + values if j in slopes else values
+        return slopes
+
+    @functools.cached_property
+    def _columns(self) -> Matrix:
+        return fill(self._index.columns, self._index.sample)
+
+    @functools.cached_property
+    def _rest(self) -> Floats:
+        """What the offset and the absorbed effects add to the index."""
+        index, sample = self._index, self._index.sample
+        offset = sample.numbers(index.offset) if index.offset else np.zeros(len(sample))
+        return offset + index.absorbed.values(sample) if index.absorbed else offset
+
+    @functools.cached_property
+    def _fitted_columns(self) -> Matrix:
+        assert self._index.absorbed
+        return self._index.absorbed.fitted_columns(self._index.sample)
+
+
+def _rates(link: Link, index: Array, is_elasticity: bool) -> tuple[Array, Array]:
+    """How fast the mean, or its logarithm, changes with the index, and how fast that rate does."""
+    rate, change = link.slope(index), link.curvature(index)
+    if not is_elasticity:
+        return rate, change
+    mean = link.mean(index)
+    return rate / mean, change / mean - (rate / mean) ** 2
+
+
+def _is_absent(scope: Scope, parts: Sequence[Part]) -> bool:
+    for node, choice in parts:
+        if isinstance(choice, str):
+            labels = scope.labels(node)
+            if choice not in labels.code_of_text or not labels.codes.sizes[labels.code_of_text[choice]]:
+                return True
+    return False

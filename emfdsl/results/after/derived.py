@@ -1,0 +1,33 @@
+"""Results whose coefficients are functions of another result's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.results.estimate import Derivation, Estimate
+
+if TYPE_CHECKING:
+    from emfdsl.results.result import Result
+
+
+def derived(
+    result: "Result", title: str, names: Sequence[str], values: Array, jacobian: Matrix, **fields: Any
+) -> "Result":
+    """With delta-method errors, which `with_errors` can change. `fields` are further ones of its Estimate."""
+    source = result.estimation
+    estimate = Estimate(
+        title,
+        list(names),
+        values,
+        source.sandwich,
+        source.sample,
+        statistics={},
+        shown={},
+        effects=source.effects,
+        error_prefix=source.error_prefix,
+        observations=source.observations,
+        tests_slopes=False,
+        derivation=Derivation(source, jacobian),
+    )
+    return replace(result, estimation=replace(estimate, **fields), covariance=result.covariance.mapped(jacobian))

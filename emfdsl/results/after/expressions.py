@@ -1,0 +1,82 @@
+"""Expressions in a model's coefficients, such as `union[yes] / education`."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from emfdsl.compiler.scope import Scope
+from emfdsl.compiler.slopes import slope
+from emfdsl.data.table import as_table
+from emfdsl.errors import EmfError, SpecError, suggestion
+from emfdsl.language.nodes import Name, Node, Number, Operation, Prefixed, call, is_call, unchained
+from emfdsl.language.parser import parse_expression
+from emfdsl.numerics.jit import Array
+
+_FUNCTIONS = ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "abs", "asinh", "sin", "cos", "tanh")
+
+
+class CoefficientSpace:
+    """Reads expressions by the coefficients' printed names, and gives their values and gradients."""
+
+    def __init__(self, names: Sequence[str], values: Array) -> None:
+        self._names, self._values = list(names), values
+        self._places = {name.replace("`", ""): place for place, name in enumerate(names)}
+        self._interactions = {frozenset(name.split(":")): name for name in self._places if ":" in name}
+
+    def quoted(self, text: str) -> str:
+        """The text, with backticks around each name that the grammar would not read as one, such as `y::x`."""
+        awkward = [name for name in self._names if name in text and not self._reads_as_written(name)]
+        if not awkward:
+            return text
+        names = "|".join(map(re.escape, sorted(awkward, key=len, reverse=True)))
+        pattern = rf"(?<![\w.`])({names})(?![\w.`])|`[^`]*`"
+        return re.sub(pattern, lambda found: f"`{found[1].replace('`', '')}`" if found[1] else found[0], text)
+
+    def family(self, node: Node) -> list[Node]:
+        """A factor's or a basis's name stands for all its coefficients; anything else for itself."""
+        text = _text(node.children[0] if is_call(node, "C", "factor", "i") else node)
+        members = [name for name in self._places if re.sub(r"\[[^]]*]", "", name) == text]
+        return [node] if text in self._places or not members else [Name(name, span=node.span) for name in members]
+
+    def evaluate(self, node: Node) -> tuple[float, Array]:
+        resolved = self._resolved(node)
+        used = {part.name: self._places[part.name] for part in resolved.walk() if isinstance(part, Name)}
+        if not used:
+            raise SpecError(f"`{node}` names no coefficient.", node.span, suggestion("", self._names, "coefficients"))
+        scope = Scope(as_table({name: [self._values[place]] for name, place in used.items()}))
+        value, gradient = float(scope.numbers(resolved)[0]), np.zeros(len(self._names))
+        for name, place in used.items():
+            gradient[place] = np.ravel(slope(scope, resolved, Name(name)))[0]
+        if not np.isfinite([value, *gradient]).all():
+            raise EmfError(f"`{node}` is undefined at the estimates.", node.span, "Look at their signs.")
+        return value, gradient
+
+    def _reads_as_written(self, name: str) -> bool:
+        try:
+            node = parse_expression(name)
+        except SpecError:
+            return False
+        is_difference = isinstance(node, Operation) and all(_text(each) in self._places for each in node.operands)
+        return is_difference or (str(node) == name and not isinstance(node, Number))
+
+    def _resolved(self, node: Node) -> Node:
+        text = _text(node)
+        text = self._interactions.get(frozenset(map(_text, unchained(node, ":"))), text)
+        if text in self._places and not isinstance(node, Number):
+            return Name(text, span=node.span)
+        is_arithmetic = isinstance(node, Operation) and node.operators[0] in ("+", "-", "*", "/", "^")
+        if isinstance(node, Operation) and node.operators == ("^",) and _text(call("I", node)) in self._places:
+            mend = f"Write `I({node})` for that term's coefficient, or a product for the power of a coefficient."
+            raise SpecError(f"`{node}` could mean two things.", node.span, mend)
+        is_negation = isinstance(node, Prefixed) and node.operator == "negate"
+        if is_arithmetic or is_call(node, *_FUNCTIONS) or isinstance(node, Number) or is_negation:
+            return node.with_children(map(self._resolved, node.children))
+        mend = suggestion(text, self._names, "coefficients")
+        if isinstance(node, Operation) and node.operators[0] in ("<", "<=", ">", ">=", "!="):
+            mend = "A restriction is an equality. For a one-sided test, use `estimate` and halve its p-value."
+        raise SpecError(f"The model has no coefficient `{text}`.", node.span, mend)
+
+
+def _text(node: Node) -> str:
+    return str(node).replace("`", "")

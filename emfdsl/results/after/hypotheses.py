@@ -1,0 +1,86 @@
+"""Wald tests of restrictions, and estimates of functions of the coefficients."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from emfdsl.errors import EmfError, SpecError
+from emfdsl.inference.tests import Test
+from emfdsl.language.nodes import Name, Node, Operation, chain
+from emfdsl.language.parser import parse_expression, split_items
+from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.least_squares import independent_columns
+from emfdsl.results.after.derived import derived
+from emfdsl.results.after.expressions import CoefficientSpace
+
+if TYPE_CHECKING:
+    from emfdsl.results.result import Result
+
+Text = str | Sequence[str]
+
+
+def test(result: "Result", restrictions: Text) -> Test:
+    space = CoefficientSpace(result.estimation.names, result.estimation.coefficients)
+    items = _items(space, restrictions, 'test("x1 = x2, x3 = 0")')
+    differences = [node for item in items for node in _differences(space, item)]
+    hypothesis = ", ".join(item.replace("`", "") + " = 0" * (len(split_items(item, "=")) == 1) for item in items)
+    return joint_test(result, hypothesis, *_evaluated(space, differences))
+
+
+def joint_test(result: "Result", hypothesis: str, values: Array, jacobian: Matrix) -> Test:
+    """That the values are all zero. A restriction that follows from earlier ones is passed over."""
+    scaled = jacobian * np.nan_to_num(result.covariance.errors, nan=1.0)
+    kept = independent_columns(scaled.T, 1e-20 * np.square(scaled).sum(axis=1))
+    if not kept:
+        raise EmfError(f"Nothing in `{hypothesis}` is uncertain, so there is nothing to test.")
+    implied = np.linalg.lstsq(scaled[kept].T, scaled.T, rcond=None)[0].T @ values[kept]
+    if (np.abs(implied - values) > 1e-6 * (np.abs(values) + np.linalg.norm(scaled, axis=1))).any():
+        raise EmfError(f"The restrictions `{hypothesis}` contradict each other.", mend="Remove one.")
+    found = result.reference.test(result, hypothesis, values[kept], jacobian[kept])
+    if math.isnan(found.statistic):
+        cause = f"The errors ({result.about.errors}) cannot test {len(kept)} restrictions at once."
+        raise EmfError(cause, mend="Their covariance is singular, as with too few clusters. Test fewer.")
+    return found
+
+
+def estimate(result: "Result", expressions: Text) -> "Result":
+    space = CoefficientSpace(result.estimation.names, result.estimation.coefficients)
+    named: dict[str, Node] = {}
+    for item in _items(space, expressions, 'estimate("x1 / x2")'):
+        *name, text = split_items(item, "=")
+        if name and (len(name) > 1 or not isinstance(parse_expression(name[0]), Name) or name[0] in result.coef()):
+            raise SpecError(f"`{item}` is a restriction.", mend='Use `test`, or name an estimate: "ratio = x1 / x2".')
+        named[[*name, text][0].replace("`", "")] = parse_expression(text)
+    return derived(result, "Functions of the coefficients", list(named), *_evaluated(space, list(named.values())))
+
+
+def _items(space: CoefficientSpace, text: Text, example: str) -> list[str]:
+    pieces = [text] if isinstance(text, str) or not isinstance(text, Sequence) else text
+    items = [item for piece in pieces if isinstance(piece, str) for item in split_items(space.quoted(piece))]
+    if not items or any(item.endswith("=") or item.startswith("=") for item in items):
+        raise SpecError(f"{text!r} is no complete expression in the coefficients.", mend=f"Write `{example}`.")
+    return items
+
+
+def _differences(space: CoefficientSpace, item: str) -> list[Node]:
+    """`a = b = c` is two restrictions, and a lone expression is tested against zero."""
+    sides = [parse_expression(side) for side in ([item] if _is_inequality(item) else split_items(item, "="))]
+    if len(sides) == 1:
+        return space.family(sides[0])
+    return [chain("-", [each, right]) for left, right in itertools.pairwise(sides) for each in space.family(left)]
+
+
+def _is_inequality(item: str) -> bool:
+    try:
+        node = parse_expression(item)
+    except SpecError:
+        return False
+    return isinstance(node, Operation) and node.operators[0] in ("<=", ">=", "!=")
+
+
+def _evaluated(space: CoefficientSpace, nodes: list[Node]) -> tuple[Array, Matrix]:
+    values, gradients = zip(*map(space.evaluate, nodes), strict=True)
+    return np.array(values), np.array(gradients)
