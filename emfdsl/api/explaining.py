@@ -1,5 +1,7 @@
 """What a spec means, without fitting it."""
 
+from typing import NamedTuple
+
 from emfdsl.api.fitting import PanelKeys, Request, compiler_for
 from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.compile import Model
@@ -8,10 +10,12 @@ from emfdsl.compiler.functions import check_call
 from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Functions
 from emfdsl.errors import listed
+from emfdsl.estimators.iv.roles import assign_roles, instrumented_terms
 from emfdsl.inference.covariance import describe
 from emfdsl.language.fragments import Definitions
 from emfdsl.language.nodes import Call, Dot, joined
 from emfdsl.language.spec import Spec
+from emfdsl.language.terms import Term
 from emfdsl.results.summary import fact_lines
 
 _MOST_MODELS, _MOST_TERMS = 12, 30
@@ -22,6 +26,12 @@ class Explanation(str):
 
     def __repr__(self) -> str:
         return str(self)
+
+
+class _Names(NamedTuple):
+    controls: list[str]
+    endogenous: list[str]
+    instruments: list[str]
 
 
 def explain(
@@ -54,8 +64,11 @@ def _facts(request: Request, equations: tuple[Equation, ...], design: Design | N
     if design:
         rows = "\n".join([f"{len(design.sample):,} of {len(design.scope.table):,} rows", *design.sample.notes()])
     errors = describe(settings.errors)
+    named = [_names(each, design.sample if design else None) for each in equations]
     facts = {
-        "Model": "\n".join(_equation(each, request, design.sample if design else None) for each in equations),
+        "Model": "\n".join(_equation(each, request, names) for each, names in zip(equations, named, strict=True)),
+        "Instrumented": listed((name for names in named for name in names.endogenous), _MOST_TERMS),
+        "Instruments": listed((name for names in named for name in names.instruments), _MOST_TERMS),
         "Estimator": (request.estimator.fit.__doc__ or "").partition("\n")[0],
         "Weights": str(settings.weights or ""),
         "Group": (f"{settings.by} = {design.group}" if design else f"one model for each {settings.by}")
@@ -68,15 +81,25 @@ def _facts(request: Request, equations: tuple[Equation, ...], design: Design | N
     return {name: value for name, value in facts.items() if value}
 
 
-def _equation(equation: Equation, request: Request, sample: Sample | None) -> str:
-    constant_absorbed = any(effect.intercept for effect in equation.effects)
+def _names(equation: Equation, sample: Sample | None) -> _Names:
+    """Those of the columns, the intercept aside; without data, those of the terms."""
     if sample is None:
-        names = [
-            ":".join("(each other column)" if node == Dot() else str(node) for node in term)
-            for term in equation.terms.terms
-        ]
+        endogenous, instruments = instrumented_terms(equation) if equation.instruments else ((), ())
+        return _Names(*(list(map(_term_name, terms)) for terms in (equation.terms.terms, endogenous, instruments)))
+    if equation.instruments:
+        by_role = assign_roles(equation, sample)[:3]
     else:
-        names = [column.name for column in lay_out(equation.terms, sample, constant_absorbed)[0] if column.parts]
+        by_role = lay_out(equation.terms, sample, any(effect.intercept for effect in equation.effects))[0], [], []
+    return _Names(*([column.name for column in columns if column.parts] for columns in by_role))
+
+
+def _term_name(term: Term) -> str:
+    return ":".join("(each other column)" if node == Dot() else str(node) for node in term)
+
+
+def _equation(equation: Equation, request: Request, named: _Names) -> str:
+    constant_absorbed = any(effect.intercept for effect in equation.effects)
+    names = [*named.endogenous, *named.controls]
     terms = ["β0"] * (equation.terms.intercept and not constant_absorbed)
     terms += [f"β{j}·{name}" for j, name in enumerate(names[:_MOST_TERMS], 1)]
     terms += [f"… ({len(names) - _MOST_TERMS:,} more)"] * (len(names) > _MOST_TERMS)

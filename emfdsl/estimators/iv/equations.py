@@ -39,7 +39,7 @@ def first_stage(stages: Stages, place: int) -> Estimate:
     columns, solution = _on_instruments(stages, stages.first[place])
     (y,) = stages.workspace.prepare([column])
     estimate = as_estimate("First stage", stages.workspace, as_outcome(column), y, columns, solution)
-    return estimate if _is_expression(column) else replace(estimate, rows=None, indices=())
+    return estimate if _is_expression(column) else replace(estimate, rows=None, indices=(), methods={})
 
 
 def as_outcome(column: Column) -> Node:

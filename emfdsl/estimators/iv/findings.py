@@ -7,7 +7,7 @@ import pandas as pd
 from emfdsl.estimators.iv import diagnostics
 from emfdsl.estimators.iv.anderson_rubin import Intervals, confidence_set, describe_set
 from emfdsl.estimators.iv.methods import first_stage, reduced_form
-from emfdsl.estimators.iv.model import Instrumented, unpacked
+from emfdsl.estimators.iv.model import Instrumented, robust_by_default, unpacked
 from emfdsl.estimators.iv.stages import Stages
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import label
@@ -16,6 +16,8 @@ from emfdsl.results.estimate import Findings
 from emfdsl.results.result import Result
 
 _WEAK = 10  # the rule of thumb of Staiger and Stock (1997)
+_STRENGTH_OF_ONE = {"first_stage_f": "first-stage F", "effective_f": "effective F"}
+_STRENGTH_OF_SEVERAL = {"kleibergen_paap": "Kleibergen-Paap F"}
 _MOST_INSTRUMENTS, _MOST_STAGES = 10, 4  # that a summary prints
 
 
@@ -38,7 +40,7 @@ def findings(result: Result) -> Findings:
     model, errors = unpacked(result)
     stages, level = model.stages, result.design.settings.level
     statistics, lines = _statistics(result, model, errors), []
-    notes = [*_strength_notes(stages, statistics), *_validity_notes(result, model, errors)]
+    notes = [*_strength_notes(stages, statistics), *_validity_notes(result, model)]
     if len(stages.first) == 1:
         if errors.kind != "iid" and stages.surplus:  # otherwise all three are one number
             lines.append(f"Effective F (Montiel Olea-Pflueger) {statistics['effective_f']:,.3f}")
@@ -74,8 +76,7 @@ def _tables(result: Result, stages: Stages) -> dict[str, pd.DataFrame]:
 
 def _strength_notes(stages: Stages, statistics: dict[str, float]) -> list[str]:
     is_lone = len(stages.first) == 1
-    measures = {"first_stage_f": "first-stage F", "effective_f": "effective F"} if is_lone else {}
-    measures = measures or {"kleibergen_paap": "Kleibergen-Paap F"}
+    measures = _STRENGTH_OF_ONE if is_lone else _STRENGTH_OF_SEVERAL
     notes = []
     if math.isnan(statistics["first_stage_f"]):
         notes.append(
@@ -91,12 +92,12 @@ def _strength_notes(stages: Stages, statistics: dict[str, float]) -> list[str]:
     return notes
 
 
-def _validity_notes(result: Result, model: Instrumented, errors: Errors) -> list[str]:
+def _validity_notes(result: Result, model: Instrumented) -> list[str]:
     notes, sargan = [], result.tests().get("sargan")
     if sargan and (within := diagnostics.sargan_within(model.stages, sargan)).statistic < 0.95 * sargan.statistic:
         notes.append(f"Sargan's nR² rejects too often where effects absorb so much of the sample. {within}.")
     weighting = model.weighting
-    if weighting and model.stages.surplus and _family(weighting) != _family(errors):
+    if weighting and model.stages.surplus and _family(weighting) != _family(result.design.settings.errors):
         notes.append(
             "The moments keep the weight matrix that they were fitted with. "
             "For the estimate that is efficient under these errors, put them in the spec."
@@ -105,7 +106,8 @@ def _validity_notes(result: Result, model: Instrumented, errors: Errors) -> list
 
 
 def _family(errors: Errors) -> Errors:
-    return Errors("hc0") if errors.kind.startswith("hc") else errors
+    """The kinds of robust errors all have one weight matrix."""
+    return Errors("hc0") if robust_by_default(errors).kind.startswith("hc") else errors
 
 
 def _set_notes(intervals: Intervals) -> list[str]:

@@ -33,7 +33,7 @@ def fit(design: Design) -> Estimate:
     start = k_class(stages)
     if weighting.kind in ("nw", "dk") and weighting.lags is None:
         weighting = with_chosen_lags(weighting, structural_equation("", stages, start).covariance(weighting))
-    model, solved = Instrumented(stages, start, weighting), efficient_gmm(stages, weighting)
+    model, solved = Instrumented(stages, start, design.settings.errors), efficient_gmm(stages, weighting)
     estimate = without_leverage(instrumented_estimate("Two-step GMM", model, solved, written))
     weights = "robust" if weighting.kind.startswith("hc") else describe(weighting)
     return _RobustEstimate(**vars(replace(estimate, facts=estimate.facts | {"Weight matrix": weights})))

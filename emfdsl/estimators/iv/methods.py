@@ -55,7 +55,7 @@ def iv_checks(result: Result, endogenous: str | None = None) -> pd.DataFrame:
     stages, (controls, instrumented, *_) = model.stages, model.stages.roles
     name = instrumented[model.place_of(endogenous)].name
 
-    def row(estimate: Estimate, used: Stages | None = None, is_biased: bool = False) -> dict[str, float]:
+    def side(estimate: Estimate, used: Stages | None = None, is_biased: bool = False) -> dict[str, float]:
         fitted = replace(result, estimation=estimate, covariance=estimate.covariance(errors)).tidy().loc[name]
         strength = diagnostics.kleibergen_paap(used, errors) if used else math.nan
         return {
@@ -65,20 +65,20 @@ def iv_checks(result: Result, endogenous: str | None = None) -> pd.DataFrame:
             "relative_bias": 1 / (strength + 1) if is_biased else math.nan,
         }
 
-    def k_class_row(used: Stages, excess: float = 0.0, is_biased: bool = False) -> dict[str, float]:
-        return row(equations.structural_equation("", used, k_class(used, excess)), used, is_biased)
+    def k_class_side(used: Stages, excess: float = 0.0, is_biased: bool = False) -> dict[str, float]:
+        return side(equations.structural_equation("", used, k_class(used, excess)), used, is_biased)
 
-    rows = {
-        "OLS": row(regress("", stages.workspace, stages.outcome, [*controls, *instrumented], stages.offset)),
-        "2SLS": k_class_row(stages, is_biased=True),
-        "LIML": k_class_row(stages, liml_excess(stages)),
+    sides = {
+        "OLS": side(regress("", stages.workspace, stages.outcome, [*controls, *instrumented], stages.offset)),
+        "2SLS": k_class_side(stages, is_biased=True),
+        "LIML": k_class_side(stages, liml_excess(stages)),
     }
     if result.spec.estimator == "gmm" or result.design.settings.own.get("fuller"):
-        rows["GMM" if model.weighting else "Fuller"] = row(result.estimation, stages)
+        sides["GMM" if model.weighting else "Fuller"] = side(result.estimation, stages)
     if len(instrumented) == 1:
         alone = _with_strongest_instrument(stages)
-        rows[f"Just identified ({alone.roles.instruments[0].name})"] = k_class_row(alone)
-    return pd.DataFrame.from_dict(rows, orient="index")
+        sides[f"Just identified ({alone.roles.instruments[0].name})"] = k_class_side(alone)
+    return pd.DataFrame(sides)
 
 
 def _with_strongest_instrument(stages: Stages) -> Stages:

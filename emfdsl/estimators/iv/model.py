@@ -14,7 +14,7 @@ from emfdsl.results.result import Result
 class Instrumented:
     stages: Stages
     tested: Structural  # the fit whose residuals the instruments are tested on
-    weighting: Errors | None = None  # GMM's
+    weighting: Errors | None = None  # GMM's, as the spec asked for it
 
     def place_of(self, endogenous: str | None) -> int:
         """Which instrumented regressor is meant. A lone one needs no name."""
