@@ -7,12 +7,12 @@ define = {
     "consumption": "diff(log(consumption))",
     "income": "diff(log(income))",
     # Quarterly averages overlap, so the first lag is no valid instrument.
-    "past": "lag(diff(log(consumption)), 2:4) + lag(diff(tbill), 2)",
+    "past": "lag(diff(log(consumption)), 2:4)",
 }
 
 result = emf.fit("@consumption ~ 1 | @income ~ @past, nw(4)", economy, define=define)
 print(result)
 
 # Income growth is hard to predict, so see how far the answer depends on the estimator.
-print(result.iv_checks().round(3))
-print(result.anderson_rubin(0.90))
+print(result.iv_checks().round(3).to_string())
+print(result.anderson_rubin())
