@@ -17,7 +17,8 @@ Runs = dict[str, Callable[[], float]]
 
 
 def feols(df: pd.DataFrame, formula: str, vcov: str | dict[str, str], **options: Any) -> float:
-    fit = pf.feols(formula, df, vcov=vcov, copy_data=False, store_data=False, **options)
+    # Its first stage reads the stored data.
+    fit = pf.feols(formula, df, vcov=vcov, copy_data=False, store_data=formula.count("~") > 1, **options)
     return (fit.to_list()[0] if hasattr(fit, "to_list") else fit).coef()["x1"]
 
 
@@ -44,7 +45,7 @@ def system(df: pd.DataFrame) -> Runs:
     return {"linearmodels": lambda: SUR.from_formula(formulas, df).fit(cov_type="unadjusted").params["y1_x1"]}
 
 
-ABSORBING = ("twoway", "text_ids", "interacted", "movers", "random_matches", "daily", "small", "sweep")
+ABSORBING = ("twoway", "text_ids", "interacted", "movers", "random_matches", "daily", "small", "sweep", "iv")
 PEERS: dict[str, Callable[[pd.DataFrame], Runs]] = {
     **{workload: partial(absorbing, workload) for workload in ABSORBING},
     "plain": plain,

@@ -83,6 +83,14 @@ def random_matches(rng: Rng, rows: int) -> pd.DataFrame:
     return careers(rng, rows, move_rate=1, reach=None)
 
 
+def instrumented(rng: Rng, rows: int) -> pd.DataFrame:
+    """The panel of firms, with a regressor `d` that shares a shock with the outcome, and two instruments for it."""
+    df = firms(rng, rows)
+    z1, z2, shock, noise = rng.normal(size=(4, len(df)))
+    d = 0.5 * z1 + 0.3 * z2 + 0.5 * shock + noise
+    return df.assign(z1=z1, z2=z2, d=d, y=df.y + 0.2 * d + shock)
+
+
 def system(rng: Rng, rows: int) -> pd.DataFrame:
     """An outcome for each of `EQUATIONS`, with five regressors of its own and a shock that all share."""
     df = pd.DataFrame({f"x{j + 1}": rng.normal(size=rows) for j in range(5 * len(EQUATIONS))})
@@ -111,6 +119,7 @@ WORKLOADS = {
     "plain": Workload(firms, 2_000_000, f"y ~ {X}, robust", 3),
     "small": Workload(firms, 2_000, f"y ~ {X} | firm + year, cluster(firm)", 2),
     "sweep": Workload(firms, 1_000_000, "c(y, y2) ~ csw(x1, x2, x3, x4, x5) | firm + year, cluster(firm)", 4),
+    "iv": Workload(instrumented, 2_000_000, "y ~ x1 + x2 | firm + year | d ~ z1 + z2, cluster(firm)", 4),
     "fm": Workload(monthly, 2_000_000, f"fm(y ~ {X}), nw(6), panel(firm, month)", 3),
     "re": Workload(firms, 1_000_000, f"re(y ~ {X}), panel(firm, year)", 10),
     "sur": Workload(system, 200_000, f"sur({SYSTEM})", 3, coefficient="y1::x1"),
