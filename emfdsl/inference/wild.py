@@ -38,9 +38,9 @@ class WildBootstrap:
         """For one linear combination of the coefficients; None if it has no clustered error."""
         (tested,), triangle = self._orthonormal(combined[None])
         residuals = self.fit.solution.residuals
-        error = float(np.linalg.norm(self.sums([tested], residuals)))
-        if not error > 1e-10 * np.linalg.norm(product(tested, self.fit.weights, residuals)):
+        if not self._have_errors([tested]):
             return None
+        error = float(np.linalg.norm(self.sums([tested], residuals)))
         # A null that lies t errors from the estimate adds t times this to the residuals.
         refits = [_Refits(self, [tested], errors) for errors in (residuals / error, tested)]
         pieces = []
@@ -49,17 +49,19 @@ class WildBootstrap:
             pairs = [(scores, scores), (scores, more_scores), (more_scores, more_scores)]
             squares = [np.einsum("bqg,bqg->b", *pair) for pair in pairs]
             pieces.append(np.array([shift[:, 0], more_shift[:, 0], *squares])[:, ~_is_constant(draws)])
-        return PValueCurve(np.concatenate(pieces, axis=1), self.draws.count, error * abs(triangle[0, 0]))
+        return PValueCurve(np.concatenate(pieces, axis=1), self.draws.count, error * triangle[0, 0])
 
     def joint_pvalue(self, combined: Matrix, values: Array) -> float:
         """That some independent combinations, estimated at `values`, are all zero. By Wald's statistic."""
         tested, triangle = self._orthonormal(combined)
+        if not self._have_errors(tested):
+            return math.nan
         gaps, residuals = np.linalg.solve(triangle.T, values), self.fit.solution.residuals
         observed = _wald(gaps[None], self.sums(tested, residuals)[None])[0]
         refits = _Refits(self, tested, residuals + combination(tested, gaps, len(residuals)))
         extreme = 0
         for draws in self.draws.blocks(refits.block):
-            extreme += np.count_nonzero((_wald(*refits.of(draws)) >= observed * (1 - _TIE)) | _is_constant(draws))
+            extreme += int(((_wald(*refits.of(draws)) >= observed * (1 - _TIE)) | _is_constant(draws)).sum())
         return extreme / self.draws.count
 
     def sums(self, columns: Sequence[Floats], other: Floats) -> Matrix:
@@ -70,11 +72,19 @@ class WildBootstrap:
         """The same for the regressors, made orthonormal."""
         return self.fit.solution.whitener.T @ self.sums(self.fit.solution.basis, column)
 
+    def _have_errors(self, tested: list[Floats]) -> bool:
+        """Scores can cancel within the clusters, as those of the clusters' own dummies do."""
+        residuals = self.fit.solution.residuals
+        uncancelled = max(np.linalg.norm(product(each, self.fit.weights, residuals)) for each in tested)
+        scores = self.sums(tested, residuals)
+        return bool(np.linalg.matrix_rank(scores, tol=1e-10 * uncancelled) == len(tested))
+
     def _orthonormal(self, combined: Matrix) -> tuple[list[Floats], Matrix]:
         """Orthonormal columns Z and a triangle R such that the combinations' estimates are R'Z'Wy."""
         solution = self.fit.solution
         directions, triangle = np.linalg.qr((combined @ self.fit.root).T)
-        shares = (solution.whitener @ directions).T
+        signs = np.copysign(1, np.diag(triangle))  # so that a column rises with its estimate
+        shares, triangle = (solution.whitener @ (directions * signs)).T, signs[:, None] * triangle
         return [combination(solution.basis, share, len(solution.residuals)) for share in shares], triangle
 
 
@@ -132,7 +142,7 @@ class PValueCurve:
         """How far above the estimate (side 1) or below it (-1) the last null that is not rejected lies."""
 
         def stands(distance: float) -> bool:
-            return self.pvalue(-side * distance) >= 1 - level - 1e-12
+            return self.pvalue(-side * distance) >= (1 - level) * (1 - _TIE)
 
         outer = math.inf
         for inner in [*self.error * _REACHES[::-1], 0.0]:

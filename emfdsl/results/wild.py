@@ -2,12 +2,12 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from emfdsl.inference.tests import TabulatedTest, Test
+from emfdsl.inference.tests import TabulatedTest, Test, critical_value, two_sided_pvalues
 from emfdsl.inference.wild import PValueCurve, WildBootstrap
 from emfdsl.language.options import Errors
 from emfdsl.numerics.jit import Array, Matrix
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class WildReference(Reference):
-    """Coefficients that derive from a regression's are bootstrapped as linear combinations of them."""
+    """Coefficients that derive from a regression's are bootstrapped as linear combinations of them.
+
+    Where the estimate adjusts for a family of comparisons, it adjusts the t that each bootstrap p-value amounts to.
+    """
 
     bootstrap: WildBootstrap
     combined: Matrix  # the result's coefficients by the regression's
@@ -35,12 +38,19 @@ class WildReference(Reference):
 
     def pvalues(self, result: "Coefficients") -> Array:
         pairs = zip(self._curves, result.estimation.coefficients, strict=True)
-        return np.array([curve.pvalue(value) if curve and math.isfinite(value) else math.nan for curve, value in pairs])
+        alone = np.array([curve.pvalue(gap) if curve and math.isfinite(gap) else math.nan for curve, gap in pairs])
+        estimate, found = result.estimation, result.covariance
+        if estimate.reference == Reference():
+            return alone
+        equivalent = found.errors * [critical_value(1 - max(pvalue, 1e-15), found.df) for pvalue in alone]
+        return estimate.reference.pvalues(replace(result, estimation=replace(estimate, coefficients=equivalent)))
 
     def bounds(self, result: "Coefficients", level: float) -> tuple[Array, Array]:
         if level not in self._reaches:
+            multiple = result.estimation.reference.multiple(result, level)
+            each = 1 - float(two_sided_pvalues(np.array(multiple), result.covariance.df))
             self._reaches[level] = np.array(
-                [[curve.reach(level, side) if curve else math.nan for curve in self._curves] for side in (-1, 1)]
+                [[curve.reach(each, side) if curve else math.nan for curve in self._curves] for side in (-1, 1)]
             )
         below, above = self._reaches[level]
         return result.estimation.coefficients - below, result.estimation.coefficients + above
@@ -48,9 +58,10 @@ class WildReference(Reference):
     @serial_blas()
     def test(self, result: "Coefficients", hypothesis: str, values: Array, jacobian: Matrix) -> Test:
         wald = super().test(result, hypothesis, values, jacobian)
-        if math.isnan(wald.statistic) or len(values) >= self.bootstrap.clusters.count:
-            return Test(hypothesis, math.nan, wald.df, wald.df_denominator)
-        pvalue = self.bootstrap.joint_pvalue(jacobian @ self.combined, values)
+        if math.isnan(wald.statistic):
+            return wald
+        if math.isnan(pvalue := self.bootstrap.joint_pvalue(jacobian @ self.combined, values)):
+            return replace(wald, statistic=math.nan)
         name = f"wild bootstrap {wald.distribution}"
         return TabulatedTest(hypothesis, wald.statistic, wald.df, wald.df_denominator, name=name, probability=pvalue)
 

@@ -35,7 +35,7 @@ def diagnostics(fitted: Fitted) -> pd.DataFrame:
         raise EmfError(f"No diagnostic applies to this model. {refusals[0].cause}")
     with contextlib.suppress(EmfError):
         inflation = vif(fitted)
-        rows["vif"] = (f"Largest variance inflation: {inflation.idxmax()}", "", inflation.max(), float("nan"))
+        rows["vif"] = (f"Largest variance inflation: {inflation.round(6).idxmax()}", "", inflation.max(), float("nan"))
     return pd.DataFrame.from_dict(rows, "index", columns=["hypothesis", "distribution", "statistic", "pvalue"])
 
 

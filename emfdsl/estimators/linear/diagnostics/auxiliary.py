@@ -1,7 +1,9 @@
 """What the diagnostics share: the regression under test, and auxiliary regressions beside it."""
 
+import contextlib
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -100,9 +102,18 @@ class Auxiliary:
         statistic = len(self.outcome) * self.explained / moments(self.outcome, self.weights)[1]
         return Test(f"{hypothesis} ({self.name})", statistic, self.tested)
 
-    def score_test(self, hypothesis: str, errors: Errors) -> Test:
-        """The robust counterpart of nR²: a χ² whose variance comes from the residuals under the null."""
-        test = self._test(hypothesis, errors, self.outcome)
+    def score_test(self, hypothesis: str, choices: Sequence[Errors]) -> Test:
+        """The robust counterpart of nR², whose variance comes from the residuals under the null.
+
+        The most cautious of the choices of errors counts. A multi-way covariance can be nearly singular,
+        so each of its ways is a choice too.
+        """
+        alone = [replace(each, clusters=(way,)) for each in choices for way in each.clusters]
+        alone += [each for each in choices if not each.clusters]
+        tests = [self._test(hypothesis, each, self.outcome) for each in alone]
+        with contextlib.suppress(EstimationError):
+            tests += [self._test(hypothesis, each, self.outcome) for each in choices if each not in alone]
+        test = min(tests, key=lambda test: test.statistic)
         return Test(test.hypothesis, test.statistic * test.df, test.df)
 
     def wald_test(self, hypothesis: str, errors: Errors) -> Test:

@@ -39,7 +39,7 @@ def breusch_godfrey(fitted: Fitted, lags: int = 1) -> Test:
     auxiliary = fitted.extended("Breusch-Godfrey", lagged)
     if fitted.errors.kind == "iid":
         return auxiliary.n_r_squared(hypothesis)
-    return auxiliary.score_test(hypothesis, fitted.errors)
+    return auxiliary.score_test(hypothesis, [fitted.errors])
 
 
 def durbin_watson(fitted: Fitted, alternative: str = "positive") -> Test:
@@ -70,7 +70,7 @@ def _clock(fitted: Fitted, needed_by: str, lags: int) -> _Clock:
     if len(sample) != fitted.sandwich.count:
         raise EstimationError(f"This regression's observations are entities, and {needed_by} needs periods.")
     panel = sample.panel(needed_by)
-    periods, entities = sample.labels(panel.periods).codes, panel.entity and sample.labels(panel.entity).codes
+    periods, entities = sample.labels(panel.periods).codes, sample.labels(panel.entity).codes if panel.entity else None
     for name, codes in ((panel.time_name, periods), (panel.entity_name, entities)):
         if codes and codes.missing:
             raise DataError(f"`{name}` is missing in {codes.missing:,} of the fitted rows.", mend="Fit without them.")

@@ -92,16 +92,11 @@ def _standardised(fitted: Fitted) -> Floats:
     return fitted.residuals / np.sqrt(free)
 
 
-def _dependence(fitted: Fitted) -> Errors | None:
-    """The errors that allow for the correlation among the squared residuals, if there is any."""
-    errors, short = fitted.errors, _short_groups(fitted)
-    if errors.kind not in ("cluster", "nw", "dk"):
-        return Errors("cluster", (short,)) if short else None
-    if short:
-        groups, units = fitted.fit.absorbed.sample.codes(short), fitted.sandwich.units
-        if any(groups.is_nested_in(units.clusters(way)) for way in errors.clusters):
-            return errors
-    return Errors("cluster", (*errors.clusters, short)) if short else errors
+def _dependence(fitted: Fitted) -> list[Errors]:
+    """The errors that allow for each cause of correlation among the squared residuals."""
+    declared = [fitted.errors] * (fitted.errors.kind in ("cluster", "nw", "dk"))
+    short = _short_groups(fitted)
+    return [*declared, Errors("cluster", (short,))] if short else declared
 
 
 def _short_groups(fitted: Fitted) -> Grouping | None:
