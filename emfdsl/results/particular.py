@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from emfdsl.results.result import Result
 
 _INSTRUMENTED = "y ~ x | d ~ z"
+_POWER = "power(effect=0.5, power=0.8)"
 
 
 class ParticularMethods:
@@ -38,6 +39,22 @@ class ParticularMethods:
     def correlations(self) -> pd.DataFrame:
         """The correlations of a system's least-squares residuals."""
         return self._own("correlations", "sur(y1 ~ x, y2 ~ z)")()
+
+    def groups(self) -> pd.DataFrame:
+        """Each group's size, mean and spread, with the mean's own interval."""
+        return self._own("groups", "ttest(y ~ g)")()
+
+    def effect_sizes(self) -> pd.DataFrame:
+        """Cohen's d and Hedges' g of a t test, or each term's η² and ω² in an analysis of variance."""
+        return self._own("effect_sizes", "anova(y ~ g)")()
+
+    def designs(self) -> pd.DataFrame:
+        """Each experiment of a power calculation, with all that was given and found."""
+        return self._own("designs", _POWER)()
+
+    def savings(self) -> pd.DataFrame:
+        """The experiment's size after each change that would shrink it."""
+        return self._own("savings", _POWER)()
 
     def first_stage(self, endogenous: str | None = None) -> "Result":
         """An instrumented regressor's regression on the instruments and controls."""
@@ -86,6 +103,22 @@ class ParticularMethods:
     def vif(self) -> pd.Series:
         """How many times collinearity multiplies each slope's variance."""
         return self._diagnostic("vif")()
+
+    def odds_ratios(self) -> "Result":
+        """A logit's coefficients as odds ratios, or a Poisson's as rate ratios, each tested against one."""
+        return self._own("odds_ratios", "logit(y ~ x)")()
+
+    def rate_ratios(self) -> "Result":
+        """A Poisson's coefficients as rate ratios, each tested against one."""
+        return self._own("rate_ratios", "poisson(y ~ x)")()
+
+    def classification(self, threshold: float = 0.5) -> pd.DataFrame:
+        """Actual against predicted outcomes, where a probability from `threshold` up predicts success."""
+        return self._own("classification", "logit(y ~ x)")(threshold)
+
+    def roc(self) -> pd.DataFrame:
+        """The rates of false and true positives at each threshold."""
+        return self._own("roc", "logit(y ~ x)")()
 
     def _diagnostic(self, name: str) -> Callable[..., Any]:
         if name not in self.estimation.methods:

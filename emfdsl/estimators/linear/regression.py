@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
-from emfdsl.errors import EmfError, EstimationError, counted, listed
+from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.linear.diagnostics import diagnostic_methods
 from emfdsl.estimators.linear.indices import linear_index
 from emfdsl.estimators.linear.workspace import Effects, Prepared, Workspace
@@ -41,9 +41,7 @@ class LinearFit:
         return self.absorbed.sample.series(self.solution.residuals, "resid")
 
     def effects(self) -> dict[str, pd.Series]:
-        if not self.absorber:
-            raise EmfError("This model absorbs no effects.", mend="Effects follow a bar: `y ~ x | firm`.")
-        return self.absorbed.values(self.absorber, self.effects_total())
+        return self.absorbed.values(self.absorber, self.effects_total)
 
     def effects_total(self) -> Floats:
         matrix = fill([_net_outcome(self.outcome, self.offset), *self.columns], self.absorbed.sample)
@@ -81,7 +79,7 @@ def prepare_model(
     y, *regressors = workspace.prepare([_net_outcome(outcome, offset), *columns])
     if moments(y.values, workspace.weights)[1] <= y.negligible:
         where = " once the effects are absorbed" * bool(workspace.effects.written and y.variation > y.negligible)
-        rows = counted(len(y.values), "row")
+        rows = counted(workspace.rows, "row")
         raise EstimationError(f"The outcome `{outcome}` does not vary{where}, in {rows}.", outcome.span)
     return [y, *regressors]
 
@@ -97,29 +95,21 @@ def as_estimate(
 ) -> Estimate:
     """A solution for the workspace's columns, by least squares or with instruments, in the user's terms."""
     regressors = workspace.prepare(columns)
-    weights, effects, rows = workspace.weights, workspace.effects, len(y.values)
+    weights, effects, rows = workspace.weights, workspace.effects, workspace.rows
     kept = [columns[j] for j in solution.kept]
     notes = collinearity_notes(columns, solution.kept, workspace)
-    if not kept and (columns or not effects.written):
-        raise EstimationError("No regressor is left to estimate.", mend="\n".join(notes))
-    parameters = count_parameters(len(kept), effects.absorbed)
-    if rows <= parameters:
-        cause = f"{counted(rows, 'row')} cannot identify {counted(parameters, 'parameter')} and their errors."
-        raise EstimationError(cause, mend="\n".join([*workspace.sample.notes(), "Use fewer terms or effects."]))
-
-    # The fit is of centred columns; the intercept takes their origins back.
-    uncentring, coefficients = np.eye(len(kept)), solution.coefficients
+    parameters = refuse_unidentified(workspace, columns, kept, notes)
+    to_written = uncentring(workspace, kept)
+    coefficients = to_written @ solution.coefficients
     if INTERCEPT in kept:
-        uncentring[0] -= [regressors[j].origin for j in solution.kept]
-        coefficients = uncentring @ coefficients
         coefficients[0] += y.origin
     squares = moments(solution.residuals, weights)[1]
     if squares <= 1e-22 * y.variation:
         notes.append("The fit is perfect, so its standard errors are rounding error.")
-    root = uncentring @ solution.root
+    root = to_written @ solution.root
     fit = LinearFit(outcome, offset, kept, coefficients, root, solution, effects, workspace.absorber, weights)
     sandwich = Sandwich(
-        bread=uncentring @ solution.bread,
+        bread=to_written @ solution.bread,
         columns=solution.basis,
         multiplier=product(weights, solution.residuals),
         classical=squares / (rows - parameters) * (root @ root.T),
@@ -152,6 +142,31 @@ def as_estimate(
     )
 
 
+def refuse_unidentified(
+    workspace: Workspace, written: Sequence[Column], kept: Sequence[Column], notes: list[str]
+) -> int:
+    """Returns the number of parameters."""
+    if not kept and (written or not workspace.effects.written):
+        raise EstimationError("No regressor is left to estimate.", mend="\n".join([*workspace.sample.notes(), *notes]))
+    rows, parameters = workspace.rows, count_parameters(len(kept), workspace.effects.absorbed)
+    if rows <= parameters:
+        cause = f"{counted(rows, 'row')} cannot identify {counted(parameters, 'parameter')} and their errors."
+        raise EstimationError(cause, mend="\n".join([*workspace.sample.notes(), "Use fewer terms or effects."]))
+    return parameters
+
+
+def uncentring(workspace: Workspace, kept: Sequence[Column]) -> Matrix:
+    """A fit is of centred columns. This gives its coefficients as written: the intercept takes the origins back."""
+    matrix = np.eye(len(kept))
+    if INTERCEPT in kept:
+        matrix[0] -= [x.origin for x in workspace.prepare(kept)]
+    return matrix
+
+
+def information_criteria(loglik: float, parameters: int, rows: int) -> dict[str, float]:
+    return {"loglik": loglik, "aic": 2 * parameters - 2 * loglik, "bic": math.log(rows) * parameters - 2 * loglik}
+
+
 def collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: Workspace) -> list[str]:
     by_cause: dict[str, list[str]] = {}
     for j in sorted(set(range(len(columns))) - set(kept)):
@@ -176,8 +191,6 @@ def _statistics(workspace: Workspace, rows: int, squares: float, total: float, p
         "r2": 1 - squares / total,
         "adj_r2": 1 - squares / total * (rows - workspace.has_constant) / (rows - parameters),
         "sigma": math.sqrt(squares / (rows - parameters)),
-        "loglik": loglik,
-        "aic": 2 * parameters - 2 * loglik,
-        "bic": math.log(rows) * parameters - 2 * loglik,
+        **information_criteria(loglik, parameters, rows),
         "df_resid": rows - parameters,
     }

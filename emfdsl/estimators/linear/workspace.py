@@ -9,6 +9,7 @@ import pandas as pd
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
+from emfdsl.errors import EmfError
 from emfdsl.language.effects import Effect
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorbed, Absorber
@@ -41,9 +42,11 @@ class Effects:
     def sizes(self) -> dict[str, int]:
         return {str(effect): self.sample.codes(effect.grouping).count for effect in self.written}
 
-    def values(self, absorber: Absorber, total: Floats) -> dict[str, pd.Series]:
+    def values(self, absorber: Absorber | None, total: Callable[[], Floats]) -> dict[str, pd.Series]:
         """A sum of effects, by effect and level. Each intercept after the first effect's is zero at its first level."""
-        by_effect = dict(zip(self.by_size, absorber.decompose(total), strict=True))
+        if not absorber:
+            raise EmfError("This model absorbs no effects.", mend="Effects follow a bar: `y ~ x | firm`.")
+        by_effect = dict(zip(self.by_size, absorber.decompose(total()), strict=True))
         intercepts = [by_effect[effect][0] for effect in self.written if effect.intercept]
         for later in intercepts[1:]:
             intercepts[0] += later[0]
@@ -83,10 +86,15 @@ class Workspace:
         self._prepared: dict[Column, Prepared] = {}
 
     @classmethod
-    def of(cls, design: Design, effects: tuple[Effect, ...]) -> "Workspace":
+    def of(cls, design: Design, effects: tuple[Effect, ...], sample: Sample | None = None) -> "Workspace":
         has_constant = design.equation.terms.intercept or any(effect.intercept for effect in effects)
-        arguments = (design.sample, effects, design.settings.weights, has_constant)
+        arguments = (sample or design.sample, effects, design.settings.weights, has_constant)
         return design.shared.get(("workspace", *arguments), lambda: cls(*arguments))
+
+    @property
+    def rows(self) -> int:
+        """The observations that are fitted: after a transform, not always the sample's rows."""
+        return len(self.prepare([INTERCEPT])[0].values) if self._transform else len(self.sample)
 
     def prepare(self, columns: Sequence[Column]) -> list[Prepared]:
         if new := [column for column in dict.fromkeys(columns) if column not in self._prepared]:

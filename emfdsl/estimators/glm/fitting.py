@@ -1,0 +1,182 @@
+"""Logit, probit and Poisson regressions."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.columns import Column, fill
+from emfdsl.compiler.design import Design
+from emfdsl.estimators.glm import binary, ratios
+from emfdsl.estimators.glm.families import LOGIT, POISSON, PROBIT, Family
+from emfdsl.estimators.glm.outcomes import Outcome
+from emfdsl.estimators.glm.separation import Layout, maximise
+from emfdsl.estimators.glm.solver import Maximum, Problem
+from emfdsl.estimators.linear.indices import FittedEffects
+from emfdsl.estimators.linear.regression import information_criteria, uncentring
+from emfdsl.estimators.linear.workspace import Effects
+from emfdsl.estimators.registry import Estimator, register
+from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
+from emfdsl.language.options import standard
+from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.sums import moments
+from emfdsl.results.estimate import Estimate, Findings
+from emfdsl.results.index import Index
+from emfdsl.results.result import Result
+
+_SHORT_GROUP = 30  # rows; the bias from estimating a group's effect is of the order of one over its rows
+
+
+def fit_logit(design: Design) -> Estimate:
+    """Logistic regression of a binary outcome, with any number of absorbed effects. Coefficients are log-odds."""
+    return _fit(design, LOGIT)
+
+
+def fit_probit(design: Design) -> Estimate:
+    """Probit regression of a binary outcome, with any number of absorbed effects."""
+    return _fit(design, PROBIT)
+
+
+def fit_poisson(design: Design) -> Estimate:
+    """Poisson regression of counts, or of any outcome that is not negative, with any number of absorbed effects."""
+    return _fit(design, POISSON)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    family: Family
+    y: Floats
+    offset: Floats
+    columns: list[Column]
+    coefficients: Array
+    absorbed: Effects
+    maximum: Maximum
+
+    def mean(self) -> Floats:
+        return self.family.mean(self.maximum.point.index)
+
+    def fitted(self) -> pd.Series:
+        return self.absorbed.sample.series(self.mean(), "fitted")
+
+    def residuals(self) -> pd.Series:
+        return self.absorbed.sample.series(self.y - self.mean(), "resid")
+
+    def effects(self) -> dict[str, pd.Series]:
+        return self.absorbed.values(self.maximum.absorber, self.effects_total)
+
+    def effects_total(self) -> Floats:
+        return self.maximum.point.index - self.offset - self.coefficients @ fill(self.columns, self.absorbed.sample)
+
+    def leverage(self) -> Floats:
+        absorber = self.maximum.absorber
+        return self.maximum.information * (self.maximum.solution.leverage() + (absorber.leverage() if absorber else 0))
+
+
+def _fit(design: Design, family: Family) -> Estimate:
+    outcome = Outcome.of(design.equation.outcome, design.sample, family)
+    layout, maximum = maximise(design, outcome, family)
+    sample, effects, columns = layout.workspace.sample, layout.workspace.effects, layout.columns
+    to_written = uncentring(layout.workspace, columns)
+    fit = _Fit(family, layout.y, layout.offset, columns, to_written @ maximum.coefficients, effects, maximum)
+    absorbed = FittedEffects(effects, maximum.absorber, columns, fit.effects_total) if maximum.absorber else None
+    dropped = [column for column in layout.written if column not in columns]
+    return Estimate(
+        family.title,
+        [column.name for column in columns],
+        fit.coefficients,
+        _sandwich(fit, to_written),
+        sample,
+        _statistics(design, family, layout, maximum.point.loglik),
+        {"loglik": "Log-likelihood", "pseudo_r2": "Pseudo R² (McFadden)"},
+        layout.notes + _bias_notes(effects) * family.is_binary,
+        effects.sizes(),
+        fit,
+        plots=binary.PLOTS if family.is_binary else {},
+        facts={"Success": outcome.success},
+        findings=binary.findings if family.is_binary else _dispersion,
+        methods={**ratios.METHODS.get(family.title, {}), **(binary.METHODS if family.is_binary else {})},
+        indices=(
+            Index(sample, outcome.written, columns, dropped, 0, design.settings.offset, absorbed, {"response": family}),
+        ),
+    )
+
+
+def _sandwich(fit: _Fit, to_written: Matrix) -> Sandwich:
+    solution, point, absorbed = fit.maximum.solution, fit.maximum.point, fit.absorbed.absorbed
+    rows, root = len(fit.y), to_written @ solution.root
+    return Sandwich(
+        bread=to_written @ solution.bread,
+        columns=solution.basis,
+        multiplier=point.weights * point.residuals,
+        classical=(rows - 1) / (rows - count_parameters(len(root), absorbed)) * (root @ root.T),
+        units=RowUnits(fit.absorbed.sample),
+        parameters=len(root),
+        absorbed=absorbed,
+        leverage=fit.leverage,
+        uses_t=False,
+    )
+
+
+def _statistics(design: Design, family: Family, layout: Layout, loglik: float) -> dict[str, float]:
+    y, weights = layout.y, layout.workspace.weights
+    parameters = count_parameters(len(layout.columns), layout.workspace.effects.absorbed)
+    if design.settings.offset:
+        no_effects = Effects((), layout.workspace.sample)
+        null = Problem(family, y, [np.ones(len(y))], no_effects, weights, layout.offset).maximise().point.loglik
+    else:  # with one index for all rows, the likelihood is linear in the outcome
+        total = weights.sum() if len(weights) else len(y)
+        mean = moments(y, weights)[0] / total
+        at_zero, at_one = family.local(np.array([0.0, 1.0]), family.index(np.full(2, mean))).loglik
+        null = total * (at_zero + mean * (at_one - at_zero))
+    constant = family.constant(y, weights)
+    loglik, null = loglik + constant, null + constant
+    return {
+        **information_criteria(loglik, parameters, len(y)),
+        "null_loglik": null,
+        "pseudo_r2": 1 - loglik / null,
+        "df_resid": len(y) - parameters,
+    }
+
+
+def _bias_notes(effects: Effects) -> list[str]:
+    if not effects.absorbed:
+        return []
+    effect, size = effects.by_size[0], len(effects.sample) / effects.absorbed[0].codes.count
+    note = (
+        f"With {size:.3g} rows for each `{effect.grouping}`, estimating its effects biases the coefficients away from "
+        "zero. The conditional logit, `xtlogit(..., model=fe)`, has no such bias."
+    )
+    return [note] * (size < _SHORT_GROUP)
+
+
+def _dispersion(result: Result) -> Findings:
+    fit, weights = result.estimation.rows, result.design.settings.weights
+    assert isinstance(fit, _Fit)
+    mean = fit.mean()
+    pearson = (fit.y - mean) ** 2 / np.maximum(mean, 1e-300) * (fit.absorbed.sample.numbers(weights) if weights else 1)
+    dispersion = float(pearson.sum() / result.estimation.statistics["df_resid"])
+    note = (
+        f"The outcome's variance is {dispersion:.3g} times its mean, where iid errors assume that they are equal. "
+        "Use `robust` or `cluster(...)`."
+    )
+    is_off = result.design.settings.errors.kind == "iid" and abs(math.log(dispersion or 1e-300)) > math.log(1.5)
+    return Findings({"dispersion": dispersion}, notes=[note] * is_off)
+
+
+for _name, _family, _fit_one in [
+    ("logit", LOGIT, fit_logit),
+    ("probit", PROBIT, fit_probit),
+    ("poisson", POISSON, fit_poisson),
+]:
+    register(
+        Estimator(
+            name=_name,
+            title=_family.title,
+            usage=f"{_name}(y ~ x1 + x2 | year), cluster(firm)",
+            fit=_fit_one,
+            options=standard("iid", "robust", "cluster", "nw", "dk", "weights", "offset"),
+            parts=("effects",),
+            plots=tuple(binary.PLOTS) if _family.is_binary else (),
+        )
+    )
