@@ -71,7 +71,8 @@ class Sample:
     def has_same_rows(self, other: "Sample", outcome: Node) -> bool:
         """Judged by the outcome's values, so that a re-sorted or filtered copy of the table still counts."""
         if isinstance(self.scope.value(outcome), Labels | Factor):
-            return np.array_equal(*(each.labels(each.scope.labels(outcome)).codes.sizes for each in (self, other)))
+            own, theirs = (each.labels(each.scope.labels(outcome)).codes.sizes for each in (self, other))
+            return np.array_equal(own, theirs)
         return np.array_equal(np.sort(self.numbers(outcome)), np.sort(other.numbers(outcome)))
 
     def panel(self, needed_by: str) -> Panel:
