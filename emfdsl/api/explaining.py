@@ -45,7 +45,7 @@ def explain(
     """Each model's equation, estimator, sample and standard errors. With `data`, its columns and rows are counted."""
     request = Request.of(spec, panel, define)
     needs = request.estimator.needs
-    if data is None:
+    if data is None or not needs.data:
         for node in request.spec.nodes():
             if isinstance(node, Call):
                 check_call(node, list(functions or ()))
@@ -75,8 +75,9 @@ def _facts(request: Request, equations: tuple[Equation, ...], design: Design | N
         if settings.by
         else "",
         "Panel": (design and design.panel_text()) or joined(settings.panel),
-        "Sample": rows,
+        "Sample": rows * request.estimator.needs.data,
         "Standard errors": errors,
+        **request.facts,
     }
     return {name: value for name, value in facts.items() if value}
 

@@ -29,15 +29,17 @@ class Request:
     spec: Spec
     estimator: Estimator
     settings: Settings
+    facts: dict[str, str]  # what the estimator says of the spec
 
     @classmethod
     def of(cls, spec: str | Spec, panel: PanelKeys = None, define: Definitions | None = None) -> "Request":
         parsed = parse(spec, define or {})
         estimator = estimator_for(parsed)
-        if panel and not any(option.name in ("panel", "time") for option in parsed.options):
+        if panel and estimator.needs.data and not any(option.name in ("panel", "time") for option in parsed.options):
             keys = list(map(Name, panel_names(panel)))
             parsed = parsed.with_options([*parsed.options, call("time" if len(keys) == 1 else "panel", *keys)])
-        return cls(parsed, estimator, estimator.settings(parsed))
+        settings = estimator.settings(parsed)
+        return cls(parsed, estimator, settings, estimator.describe(parsed, settings) if estimator.describe else {})
 
     @serial_blas()
     def fit(self, compiler: Compiler) -> Result | Results:
@@ -125,10 +127,10 @@ def fit(
 
     `data` is a pandas, Polars or Arrow table, the path of a file, or the name of an example table. `panel` is
     (entity, time), or a lone series' time. `define` gives the spec's `@fragments`, and `functions` the functions
-    of your own that it calls.
+    of your own that it calls. `power` with no formula needs no data.
     """
     request = Request.of(spec, panel, define)
-    compiler = compiler_for(data, functions)
+    compiler = compiler_for({} if data is None and not request.estimator.needs.data else data, functions)
     try:
         return request.fit(compiler)
     finally:

@@ -15,7 +15,7 @@ from emfdsl.compiler.scope import Functions, Scope
 from emfdsl.compiler.values import Factor
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.panel_inference import NoClockError
-from emfdsl.data.table import Table
+from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError
 from emfdsl.language import limits
 from emfdsl.language.effects import Grouping
@@ -31,6 +31,7 @@ from emfdsl.numerics.threads import parallel_map
 class Needs:
     """What an estimator asks of the compiler."""
 
+    data: bool = True
     panel: bool | None = False  # None: the estimator looks for it itself, if its spec calls for it
     drops_singletons: bool = False
     joint_outcomes: bool = False  # `c(y1, y2)` is one model, and each outcome may have gaps of its own
@@ -84,6 +85,9 @@ class Compiler:
 
     def designs(self, spec: Spec, settings: Settings, needs: Needs) -> Iterator[Design | tuple[str, DataError]]:
         """A Design for each model; for a group of `by` that has no usable rows, its name and the reason."""
+        if not needs.data:
+            yield Design(spec, settings, (), Sample(Scope(as_table({}))), "", False, self.shared)
+            return
         key = ("scope", settings.where, settings.panel)
         scope = self.shared.get(key, lambda: Scope(self.table, settings.where, settings.panel, self._functions))
         self.table.load([*columns_named(spec, self.table), *_names(settings.panel)])

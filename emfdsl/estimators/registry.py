@@ -1,12 +1,12 @@
 """The record of each estimator. Checking, help, completion and the reference all derive from it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError, suggestion
-from emfdsl.language.options import OptionRule, Settings, read_options
+from emfdsl.language.options import STANDARD_OPTIONS, OptionRule, Settings, read_options
 from emfdsl.language.spec import Spec
 from emfdsl.results.estimate import Estimate
 
@@ -24,11 +24,25 @@ class Estimator:
     needs: Needs = field(default_factory=Needs)
     formulas: range = range(1, 2)
     plots: tuple[str, ...] = ()  # the kinds that are its own, so that a study's can be checked before it runs
+    # The lines of `explain` that are not a regression's. It also refuses options that cannot hold together.
+    describe: Callable[[Spec, Settings], dict[str, str]] | None = None
 
     @property
     def plot_kinds(self) -> list[str]:
         """Those that its results may have."""
         return [*self.plots, "fit", "coefficients", "residuals"]
+
+    def suited_to(self, spec: Spec) -> "Estimator":
+        """Where the formula may be left out, and is, there is no data, and so no standard option."""
+        if spec.formulas or 0 not in self.formulas:
+            return self
+        of_data = {rule.name for rule in self.options} & set(STANDARD_OPTIONS)
+        for option in spec.options:
+            if option.name in of_data:
+                mend = f"Name the outcome, as in `{self.name}(y ~ 1, ...)`, or remove it."
+                raise SpecError(f"`{option.name}` needs data, and so a formula.", option.span, mend)
+        options = tuple(rule for rule in self.options if rule.name not in of_data)
+        return replace(self, options=options, needs=Needs(data=False))
 
     def settings(self, spec: Spec) -> Settings:
         """The spec's options, once its shape is known to suit this estimator."""
@@ -54,4 +68,4 @@ def estimator_for(spec: Spec) -> Estimator:
     if name not in ESTIMATORS:
         mend = suggestion(name, ESTIMATORS, "estimators") if spec.formulas else "A model reads like `y ~ x`."
         raise SpecError(f"There is no estimator `{name}`.", spec.span, mend)
-    return ESTIMATORS[name]
+    return ESTIMATORS[name].suited_to(spec)

@@ -42,6 +42,8 @@ class Covariance:
 
 
 def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Covariance:
+    if sandwich.is_calculated:
+        return Covariance(np.full((len(names),) * 2, np.nan), math.inf, "")
     if errors.bootstrap:
         found = _bootstrapped(sandwich, errors, errors.bootstrap)
     elif errors.kind == "cluster":
@@ -77,7 +79,7 @@ def _correction(sandwich: Sandwich, groups: int, clusters: tuple[Codes, ...] = (
 def _independent(sandwich: Sandwich, errors: Errors) -> Covariance:
     df = sandwich.count - count_parameters(sandwich.parameters, sandwich.absorbed)
     if errors.kind == "iid":
-        return Covariance(sandwich.classical, df, describe(errors))
+        return Covariance(sandwich.classical, sandwich.classical_df or df, describe(errors))
     multiplier = sandwich.multiplier
     if errors.kind in ("hc2", "hc3"):
         if sandwich.leverage is None:

@@ -86,6 +86,12 @@ class Sandwich:
     uses_t: bool = True
     adjust: Callable[[Matrix], Matrix] | None = None  # applied to whichever covariance is chosen
     least_squares: LeastSquares | None = None  # only where the coefficients are just that; `wild` needs it
+    classical_df: float | None = None  # where it is not the units less the parameters, as Welch's is not
+    is_calculated: bool = False  # the coefficients are no estimates, and have no errors
+
+    @classmethod
+    def of_calculation(cls, sample: Sample) -> "Sandwich":
+        return cls(np.empty((0, 0)), [], np.empty(0), np.empty((0, 0)), RowUnits(sample), 0, is_calculated=True)
 
     @property
     def count(self) -> int:

@@ -29,7 +29,9 @@ class Test:
 
     @property
     def distribution(self) -> str:
-        return f"χ²({self.df})" if math.isinf(self.df_denominator) else f"F({self.df}, {self.df_denominator:.0f})"
+        if math.isinf(self.df_denominator):
+            return f"χ²({self.df})"
+        return f"F({self.df}, {degrees_text(self.df_denominator)})"
 
     def __repr__(self) -> str:
         pvalue = "p < 0.0001" if self.pvalue < 1e-4 else f"p = {self.pvalue:.4f}"
@@ -50,6 +52,11 @@ class TabulatedTest(Test):
     @property
     def distribution(self) -> str:
         return self.name
+
+
+def degrees_text(df: float) -> str:
+    """Degrees of freedom, which need not be whole."""
+    return f"{df:.2f}".removesuffix(".00")
 
 
 def two_sided_pvalues(statistics: Array, df: float) -> Array:

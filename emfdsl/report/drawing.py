@@ -122,6 +122,8 @@ def _draw_chart(axes: Axes, chart: Chart) -> None:
             positions = positions + (colours.index(series.colour) - (len(colours) - 1) / 2) * min(
                 0.18, 0.7 / len(colours)
             )
+        if names and series.mark == "cloud":  # beside its name's whisker, and spread so that equal values show
+            positions = positions + np.random.default_rng(0).uniform(0.06, 0.26, len(positions))
         _draw_series(axes, series, positions, chart.sideways)
     along, across = (axes.yaxis, axes.xaxis) if chart.sideways else (axes.xaxis, axes.yaxis)
     rule = {"color": _GREY, "linewidth": 0.8, "zorder": 1}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from emfdsl.compiler.design import Design
-from emfdsl.errors import SpecError
+from emfdsl.errors import EmfError, SpecError
 from emfdsl.inference.covariance import Covariance
 from emfdsl.numerics.jit import Array
 from emfdsl.results.estimate import Estimate
@@ -27,6 +27,7 @@ class Coefficients:
 
     def se(self) -> pd.Series:
         """The standard errors."""
+        self._require_errors()
         return self._by_name(self.covariance.errors, "se")
 
     def tstat(self) -> pd.Series:
@@ -39,6 +40,7 @@ class Coefficients:
 
     def vcov(self) -> pd.DataFrame:
         """The coefficients' covariance."""
+        self._require_errors()
         return pd.DataFrame(self.covariance.matrix, self.estimation.names, self.estimation.names, copy=True)
 
     def confint(self, level: float | None = None) -> pd.DataFrame:
@@ -46,8 +48,10 @@ class Coefficients:
         lower, upper = self.reference.bounds(self, self.level_of(level))
         return pd.DataFrame({"lower": lower, "upper": upper}, self.estimation.names)
 
-    def tidy(self) -> pd.DataFrame:
+    def coefficients(self) -> pd.DataFrame:
         """One row for each coefficient: estimate, se, statistic, pvalue, lower, upper."""
+        if not self.estimation.has_errors:
+            return self.coef().to_frame()
         return pd.concat([self.coef(), self.se(), self.tstat(), self.pvalue(), self.confint()], axis=1)
 
     def level_of(self, level: float | None) -> float:
@@ -59,8 +63,14 @@ class Coefficients:
 
     @functools.cached_property
     def reference(self) -> Reference:
+        self._require_errors()
         errors = self.design.settings.errors
         return WildReference.of(self.estimation, errors) if errors.bootstrap else self.estimation.reference
+
+    def _require_errors(self) -> None:
+        if not self.estimation.has_errors:
+            cause = f"This result ({self.estimation.title}) is calculated, not estimated: it has no standard errors."
+            raise EmfError(cause, mend="`coef()` and `tidy()` give its numbers.")
 
     def _by_name(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values, self.estimation.names, name=name, copy=True)

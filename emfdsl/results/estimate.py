@@ -73,6 +73,12 @@ class Estimate:
     indices: tuple[Index, ...] = ()  # how each equation predicts its outcome
     reference: Reference = field(default_factory=Reference)
     derivation: Derivation | None = None
+    # What `tidy()`, the summary and tables show in place of the coefficients. With no `estimate`, it holds F tests.
+    listing: Callable[["Result"], pd.DataFrame] | None = None
+
+    @property
+    def has_errors(self) -> bool:
+        return not self.sandwich.is_calculated
 
     def covariance(self, errors: Errors) -> Covariance:
         if self.derivation:

@@ -17,16 +17,17 @@ def coefficients(*results: "Result", labels: Mapping[str, str] | None = None) ->
     """Estimates with their intervals. The intercept is left out, as its scale would hide the rest."""
     series = []
     for number, result in enumerate(results):
-        tidy = result.tidy()
+        tidy = result.coefficients()
         slopes = tidy[~tidy.index.str.fullmatch("(.*::)?Intercept")]
         tidy = slopes if len(slopes) else tidy
         names = [(labels or {}).get(name, name) for name in tidy.index]
         label = (result.name or f"({number + 1})") * (len(results) > 1)
-        series.append(Series("dots", names, tidy["estimate"], tidy["lower"], tidy["upper"], label, number))
+        series.append(Series("dots", names, tidy["estimate"], tidy.get("lower"), tidy.get("upper"), label, number))
     outcomes = dict.fromkeys(result.about.outcome for result in results)
     levels = " or ".join(dict.fromkeys(f"{100 * result.about.level:g}%" for result in results))
     title = ", ".join((labels or {}).get(outcome, outcome) for outcome in outcomes)
-    return [Chart(title, "", f"Estimate and {levels} interval", series, y_rules=[0], sideways=True)]
+    meaning = f"Estimate and {levels} interval" if any(each.lower is not None for each in series) else "Value"
+    return [Chart(title, "", meaning, series, y_rules=[0], sideways=True)]
 
 
 def residuals(result: "Result") -> list[Chart]:

@@ -100,9 +100,14 @@ class Result(Coefficients, ParticularMethods):
         """The same result with more notes."""
         return replace(self, estimation=replace(self.estimation, notes=[*self.estimation.notes, *notes]))
 
+    def tidy(self) -> pd.DataFrame:
+        """The main table: as a rule `coefficients()`, and for `anova` a row for each term."""
+        return self.estimation.listing(self) if self.estimation.listing else self.coefficients()
+
     def glance(self) -> pd.Series:
         """The statistics of the whole model."""
-        statistics = {"nobs": self.nobs, **self.estimation.statistics, "df": self.covariance.df}
+        statistics = {"nobs": self.nobs, **self.estimation.statistics}
+        statistics |= {"df": self.covariance.df} if self.estimation.has_errors else {}
         statistics |= self.findings.statistics
         for name, test in self._tests.items():
             statistics |= {name: test.statistic, f"{name}_pvalue": test.pvalue}
@@ -207,15 +212,15 @@ class Result(Coefficients, ParticularMethods):
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON values; what is undefined is None."""
-        tidy = self.tidy().rename(columns={"estimate": "coef"})
+        errors = {"level": self.design.settings.level, "errors": self.about.errors}
         return {
             "spec": str(self.spec),
             **({"name": self.name} if self.name else {}),
             "estimator": self.estimation.title,
             "nobs": self.nobs,
-            **{column: _plain(values) for column, values in tidy.items()},
-            "level": self.design.settings.level,
-            "errors": self.about.errors,
+            **_by_column(self.coefficients().rename(columns={"estimate": "coef"})),
+            **(errors if self.estimation.has_errors else {"se": {}}),
+            **({"tidy": _by_column(self.tidy())} if self.estimation.listing else {}),
             "effects": dict(self.estimation.effects),
             "glance": _plain(self.glance()),
             "notes": self.notes,
@@ -255,6 +260,10 @@ class Result(Coefficients, ParticularMethods):
         if self.estimation.rows is None:
             raise EmfError(f"This model ({self.estimation.title}) has no {what}.")
         return self.estimation.rows
+
+
+def _by_column(table: pd.DataFrame) -> dict[str, dict[str, float | None]]:
+    return {str(column): _plain(values) for column, values in table.items()}
 
 
 def _plain(values: pd.Series) -> dict[str, float | None]:

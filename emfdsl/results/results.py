@@ -63,7 +63,9 @@ class Results(Sequence[Result]):
 
     def se(self) -> pd.DataFrame:
         """Models by standard errors."""
-        return pd.DataFrame([result.se() for result in self], self.names)
+        return pd.DataFrame(
+            [result.se() if result.estimation.has_errors else pd.Series() for result in self], self.names
+        )
 
     def tidy(self) -> pd.DataFrame:
         """One row for each model and coefficient."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from emfdsl.errors import listed
+from emfdsl.inference.tests import degrees_text
 from emfdsl.results.numbers import STAR_LEGEND, fixed, on_decimal_point, significant, stars, statistic
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 
 _DECIMALS: dict[object, int] = {"statistic": 2, "pvalue": 3}
+_F_HEADERS = {"sum_sq": "Sum of squares", "mean_sq": "Mean square", "statistic": "F", "pvalue": "P>F"}
 
 Columns = list[list[str]]  # each with its header first
 
@@ -100,21 +102,22 @@ def summarise(result: "Result") -> Summary:
     letter = "z" if math.isinf(about.df) else "t"
     facts = {
         "Group": about.group,
-        "Observations": rows if result.nobs == about.rows else f"{result.nobs:,}, from {rows} rows",
+        "Observations": rows * bool(about.rows) if result.nobs == about.rows else f"{result.nobs:,}, from {rows} rows",
         "Panel": about.panel,
         "Absorbed effects": listed((f"{name} ({count:,})" for name, count in about.effects.items()), most=20),
         **about.facts,
-        "Standard errors": about.errors + f"; t({about.df:.0f})" * (letter == "t"),
+        "Standard errors": about.errors + f"; t({degrees_text(about.df)})" * (letter == "t"),
     }
     headers = {"estimate": "Estimate", "se": "Std. error", "statistic": letter, "pvalue": f"P>|{letter}|"}
     headers |= {"lower": f"[{100 * about.level:g}%", "upper": "interval]"}
+    tidy = result.tidy()
     shown = [f"{label} {statistic(name, value)}" for name, label, value in about.statistics]
     wrapped = textwrap.wrap("   ".join(text.replace(" ", "\0") for text in shown), 100, break_on_hyphens=False)
     statistics = [line.replace("\0", " ") for line in wrapped] + list(map(repr, result.tests().values()))
     return Summary(
         f"{about.title}: {result.spec}",
         {name: value for name, value in facts.items() if value},
-        _columns(result.tidy(), headers),
+        _columns(tidy, headers if "estimate" in tidy else _F_HEADERS),
         statistics + result.findings.lines,
         {title: _columns(table, headers) for title, table in result.findings.tables.items()},
         result.notes,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from emfdsl.api.describing import expanded
-from emfdsl.api.fitting import Request
+from emfdsl.api.fitting import Request, compiler_for
 from emfdsl.compiler.scope import Functions, Scope
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError
@@ -59,12 +59,16 @@ class Plan:
         job = Job(model, self.main)
         if model.data:
             job.data = self.tables.data(model.data, model.panel, job.faults)
-        elif not self.config.data:
-            job.faults.append((model.spec, EmfError("This model has no data.", mend='Add data = "file" at the top.')))
         elif model.panel and self.main and self.config.panel is None:
             job.data = self.tables.data(self.config.data, model.panel, job.faults)
         if model.spec.value:
             self._add_request(job)
+        if job.spec and not job.spec.formulas:  # a calculation, which reads no table
+            compiler = compiler_for({}, self.functions)
+            job.data = Data(compiler, compiler.table, ())
+        elif not (model.data or self.config.data):
+            lack = EmfError("This model has no data.", mend='Add data = "file" at the top.')
+            job.faults.insert(0, (model.spec, lack))
         return job
 
     def _add_request(self, job: Job) -> None:

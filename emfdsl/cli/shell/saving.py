@@ -60,7 +60,7 @@ def _config(session: Session, recipe: Recipe, folder: Path) -> dict[str, Any]:
     outputs: dict[str, list[object]] = {}
     for name, model in recipe.models.items():
         entry: dict[str, Any] = {"spec": _spec_text(model, session.define)}
-        if (own := _data_name(model.data.origin, folder)) != data:
+        if (own := _data_name(model.data.origin, folder)) not in (data, ""):
             entry["data"] = own
         if panel_of(model) not in (panel, ()):
             entry["panel"] = list(panel_of(model))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from emfdsl.api.comparisons import Comparison
-from emfdsl.api.fitting import fit
+from emfdsl.api.fitting import Request, fit
 from emfdsl.api.loading import data_named
 from emfdsl.data.files import file_and_sheet
 from emfdsl.data.table import Table, as_table
@@ -30,7 +30,7 @@ class Step:
 class Data:
     table: Table
     name: str
-    origin: Path | str | None  # a file, an example's name, or None for a notebook's variable
+    origin: Path | str | None  # a file, an example's name, "" for no data, or None for a notebook's variable
     steps: tuple[Step, ...] = ()
 
     @classmethod
@@ -94,8 +94,9 @@ class Session:
         return self.loaded.table.names if self.loaded else []
 
     def fit(self, spec: str) -> Model:
-        table = self.data.table
-        return Model(fit(spec, table, define=self.define), spec, self.data, dict(self.define))
+        needs_data = Request.of(spec, define=self.define).estimator.needs.data
+        data = self.data if needs_data else Data(as_table({}), "", "")
+        return Model(fit(spec, data.table, define=self.define), spec, data, dict(self.define))
 
     def keep(self, model: Model, name: str = "") -> Fitted:
         """Make it the last model. One without a name is given the next of fit1, fit2, ..."""

@@ -56,7 +56,7 @@ def table(
         _header([name for name, _ in named], abouts, label),
         [section for section in sections if section],
         options.read_title(title),
-        style.legend(abouts),
+        style.legend(abouts, tidies),
         [*footer.errors_note(abouts), *map(one_line, [] if notes is None else options.read_texts("notes", notes))],
     )
     stacked = pd.concat(
@@ -133,7 +133,7 @@ class _Style:
         models = [tidy.to_dict("index") for tidy in tidies]
         sized = ("estimate", "se") if self.below == "se" else ("estimate",)
         needed = {
-            name: decimals_for(model[name][part] for model in models if name in model for part in sized)
+            name: decimals_for(model.get(name, {}).get(part, math.nan) for model in models for part in sized)
             for name in shown
         }
         common = min(max(needed.values(), default=0), 4)  # one tiny coefficient does not lengthen all the others
@@ -148,8 +148,12 @@ class _Style:
 
     def _cells(self, found: Mapping[Any, float], decimals: int) -> tuple[Cell, Cell]:
         never_zero = self.digits is None
-        estimate = figure(found["estimate"], decimals, never_zero, numbers.stars(found["pvalue"]) * self.stars)
-        match self.below:
+        stars = numbers.stars(found.get("pvalue", 1)) * self.stars
+        if "estimate" not in found:  # a term's F test
+            pvalue = Cell() if self.below == "none" else figure(found["pvalue"], 3, enclosed=True)
+            return figure(found["statistic"], 2 if self.digits is None else self.digits, stars=stars), pvalue
+        estimate = figure(found["estimate"], decimals, never_zero, stars)
+        match self.below if "se" in found else "none":
             case "se":
                 return estimate, figure(found["se"], decimals, never_zero, enclosed=True)
             case "t":
@@ -160,7 +164,8 @@ class _Style:
                 return estimate, Cell(f"[{', '.join(ends)}]", is_numeric=True)
         return estimate, Cell()
 
-    def legend(self, abouts: list[About]) -> str:
+    def legend(self, abouts: list[About], tidies: list[pd.DataFrame]) -> str:
+        abouts = [about for about, tidy in zip(abouts, tidies, strict=True) if "se" in tidy]
         letters = sorted({"z" if math.isinf(about.df) else "t" for about in abouts})
         levels = listed(dict.fromkeys(f"{100 * about.level:g}%" for about in abouts))
         beneath = {
@@ -169,5 +174,10 @@ class _Style:
             "p": "p-values are in parentheses.",
             "ci": f"{levels} confidence intervals are in brackets.",
         }
-        sentences = [beneath.get(self.below), self.stars and f"{numbers.STAR_LEGEND}."]
+        of_terms = f"Analyses of variance show F statistics{', with p-values in parentheses' * (self.below != 'none')}."
+        sentences = [
+            beneath.get(self.below) if abouts else "",
+            of_terms * any("estimate" not in tidy for tidy in tidies),
+            f"{numbers.STAR_LEGEND}." * (self.stars and any("pvalue" in tidy for tidy in tidies)),
+        ]
         return " ".join(sentence for sentence in sentences if sentence)
