@@ -13,6 +13,7 @@ from emfdsl.results.estimate import Estimate
 if TYPE_CHECKING:
     from emfdsl.results.result import Result
 
+_ARIMA = "arima(y ~ 1, order=[1, 1, 1])"
 _INSTRUMENTED = "y ~ x | d ~ z"
 _POWER = "power(effect=0.5, power=0.8)"
 
@@ -71,6 +72,18 @@ class ParticularMethods:
     def iv_checks(self, endogenous: str | None = None) -> pd.DataFrame:
         """An instrumented regressor's slope by OLS, 2SLS, LIML and the strongest instrument alone."""
         return self._own("iv_checks", _INSTRUMENTED)(endogenous)
+
+    def forecast(self, steps: int, new: object = None, level: float | None = None) -> pd.DataFrame:
+        """The next `steps` periods' fit, se, lower and upper, by date. `new` holds the regressors' future values."""
+        return self._own("forecast", _ARIMA)(steps, new, level)
+
+    def ljung_box(self, lags: int | None = None) -> Test:
+        """Test that an ARIMA model leaves no autocorrelation in its residuals, up to `lags`."""
+        return self._own("ljung_box", _ARIMA)(lags)
+
+    def candidates(self) -> pd.DataFrame:
+        """The AICc of each model that the automatic choice of orders tried, the best first."""
+        return self._own("candidates", "arima(y ~ 1, order=auto)")()
 
     def diagnostics(self) -> pd.DataFrame:
         """Every test of a regression's assumptions that applies to it, in one table."""
