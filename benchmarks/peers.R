@@ -22,6 +22,8 @@ peers <- switch(args[1],
   small = list(fixest = \() x1(feols(y ~ ..x | firm + year, df, cluster = ~firm))),
   sweep = list(fixest = \() x1(feols(c(y, y2) ~ csw(x1, x2, x3, x4, x5) | firm + year, df, cluster = ~firm)[[1]])),
   iv = list(fixest = \() x1(feols(y ~ x1 + x2 | firm + year | d ~ z1 + z2, df, cluster = ~firm))),
+  poisson = list(fixest = \() x1(fepois(count ~ ..x | firm + year, df, cluster = ~firm))),
+  logit = list(fixest = \() x1(feglm(event ~ ..x, df, binomial, vcov = "hetero"))),
   fm = list(data.table = \() {
     slopes <- as.data.table(df)[
       , if (.N > 6) as.list(.lm.fit(cbind(1, x1, x2, x3, x4, x5), y)$coefficients), keyby = month]

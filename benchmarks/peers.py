@@ -35,6 +35,15 @@ def plain(df: pd.DataFrame) -> Runs:
     return {"pyfixest": partial(feols, df, f"y ~ {X}", "hetero")}
 
 
+def poisson(df: pd.DataFrame) -> Runs:
+    fit = partial(pf.fepois, f"count ~ {X} | firm + year", df, vcov={"CRV1": "firm"}, copy_data=False, store_data=False)
+    return {"pyfixest": lambda: fit().coef()["x1"]}
+
+
+def logit(df: pd.DataFrame) -> Runs:
+    return {"pyfixest": lambda: pf.feglm(f"event ~ {X}", df, "logit", vcov="hetero").coef()["x1"]}
+
+
 def on_panel(model: Any, time: str, df: pd.DataFrame) -> Runs:
     panel = df.set_index(["firm", time])
     return {"linearmodels": lambda: model.from_formula(f"y ~ 1 + {X}", panel).fit().params["x1"]}
@@ -49,6 +58,8 @@ ABSORBING = ("twoway", "text_ids", "interacted", "movers", "random_matches", "da
 PEERS: dict[str, Callable[[pd.DataFrame], Runs]] = {
     **{workload: partial(absorbing, workload) for workload in ABSORBING},
     "plain": plain,
+    "poisson": poisson,
+    "logit": logit,
     "fm": partial(on_panel, FamaMacBeth, "month"),
     "re": partial(on_panel, RandomEffects, "year"),
     "sur": system,

@@ -91,6 +91,12 @@ def instrumented(rng: Rng, rows: int) -> pd.DataFrame:
     return df.assign(z1=z1, z2=z2, d=d, y=df.y + 0.2 * d + shock)
 
 
+def events(rng: Rng, rows: int) -> pd.DataFrame:
+    """The panel of firms, with a count and a binary event that load on the regressors and the effects."""
+    df = firms(rng, rows)
+    return df.assign(count=rng.poisson(np.exp(0.4 * df.y)), event=(0.5 * df.y + rng.logistic(size=len(df)) > 0) * 1)
+
+
 def system(rng: Rng, rows: int) -> pd.DataFrame:
     """An outcome for each of `EQUATIONS`, with five regressors of its own and a shock that all share."""
     df = pd.DataFrame({f"x{j + 1}": rng.normal(size=rows) for j in range(5 * len(EQUATIONS))})
@@ -120,6 +126,8 @@ WORKLOADS = {
     "small": Workload(firms, 2_000, f"y ~ {X} | firm + year, cluster(firm)", 2),
     "sweep": Workload(firms, 1_000_000, "c(y, y2) ~ csw(x1, x2, x3, x4, x5) | firm + year, cluster(firm)", 4),
     "iv": Workload(instrumented, 2_000_000, "y ~ x1 + x2 | firm + year | d ~ z1 + z2, cluster(firm)", 4),
+    "poisson": Workload(events, 1_000_000, f"poisson(count ~ {X} | firm + year), cluster(firm)", 3),
+    "logit": Workload(events, 1_000_000, f"logit(event ~ {X}), robust", 3),
     "fm": Workload(monthly, 2_000_000, f"fm(y ~ {X}), nw(6), panel(firm, month)", 3),
     "re": Workload(firms, 1_000_000, f"re(y ~ {X}), panel(firm, year)", 10),
     "sur": Workload(system, 200_000, f"sur({SYSTEM})", 3, coefficient="y1::x1"),

@@ -139,7 +139,7 @@ def _choices(sample: Sample, node: Node, factor: Factor | None) -> tuple[_Choice
     levels = [level_text(level) for level in present]
     if factor.references and not set(factor.references) & set(levels):
         cause = f"The reference level {listed(factor.references)} of `{factor.name}` is not in the sample."
-        raise DataError(cause, node.span, f"The sample has {listed(levels)}.")
+        raise DataError(cause, node.span, "\n".join([*sample.notes(), f"The sample has {listed(levels)}."]))
     omitted = factor.references if factor.references or factor.always_omits_references else levels[:1]
     full = [(Part(node, level), f"{factor.name}[{level}]") for level in levels]
     reduced = [choice for choice in full if choice[0].choice not in omitted]

@@ -44,8 +44,8 @@ class AbsorbedPart(Protocol):
     def values(self, rows: Sample) -> Floats:
         """On any rows; missing where the sample does not determine it."""
 
-    def fitted_columns(self, rows: Sample) -> Matrix:
-        """Their fit to each of the index's columns, which is how far they fall as its coefficient rises."""
+    def fitted_columns(self, rows: Sample, columns: Sequence[Column] = ()) -> Matrix:
+        """Their fit to each column, by default the index's: how far they fall as its coefficient rises."""
 
     def variance(self, rows: Sample) -> Floats:
         """Of `values`, given the coefficients, under iid errors of variance one."""

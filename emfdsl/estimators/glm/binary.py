@@ -67,6 +67,11 @@ def _roc_chart(result: Result) -> list[Chart]:
     return [Chart(f"ROC curve, area {result.glance()['auc']:.3f}", "False positive rate", "True positive rate", series)]
 
 
+def _probability_label(result: Result) -> str:
+    success = result.about.facts.get("Success", "").rpartition(", not ")[0]
+    return f"Probability that {success}" if success else f"Probability of {result.about.outcome}"
+
+
 def probability_charts(result: Result) -> list[Chart]:
     """The average probability along each variable, with the others as they are."""
     (index,) = result.estimation.indices
@@ -81,14 +86,8 @@ def probability_charts(result: Result) -> list[Chart]:
             grid = np.linspace(low, high, 25)
             mark, x, tidy = "line", list(np.unique(grid)), result.means(at={variable.name: grid}).tidy()
         bounds = tidy["lower"].clip(0, 1), tidy["upper"].clip(0, 1)
-        charts.append(
-            Chart(
-                "",
-                variable.name,
-                f"Probability of {result.about.outcome}",
-                [Series(mark, x, tidy["estimate"], *bounds)],
-            )
-        )
+        series = Series(mark, x, tidy["estimate"], *bounds)
+        charts.append(Chart("", variable.name, _probability_label(result), [series]))
     if not charts:
         raise EmfError("The model has no variable to plot the probability along.")
     return charts

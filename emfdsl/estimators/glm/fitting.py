@@ -68,6 +68,15 @@ class _Fit:
     def effects_total(self) -> Floats:
         return self.maximum.point.index - self.offset - self.coefficients @ fill(self.columns, self.absorbed.sample)
 
+    def fitted_effects(self) -> FittedEffects | None:
+        if not (absorber := self.maximum.absorber):
+            return None
+        return FittedEffects(self.absorbed, absorber, self.columns, self.effects_total, self.correction())
+
+    def correction(self) -> float:
+        """fixest's, of iid variances."""
+        return (len(self.y) - 1) / (len(self.y) - count_parameters(len(self.columns), self.absorbed.absorbed))
+
     def leverage(self) -> Floats:
         absorber = self.maximum.absorber
         return self.maximum.information * (self.maximum.solution.leverage() + (absorber.leverage() if absorber else 0))
@@ -79,7 +88,7 @@ def _fit(design: Design, family: Family) -> Estimate:
     sample, effects, columns = layout.workspace.sample, layout.workspace.effects, layout.columns
     to_written = uncentring(layout.workspace, columns)
     fit = _Fit(family, layout.y, layout.offset, columns, to_written @ maximum.coefficients, effects, maximum)
-    absorbed = FittedEffects(effects, maximum.absorber, columns, fit.effects_total) if maximum.absorber else None
+    absorbed = fit.fitted_effects()
     dropped = [column for column in layout.written if column not in columns]
     return Estimate(
         family.title,
@@ -104,12 +113,12 @@ def _fit(design: Design, family: Family) -> Estimate:
 
 def _sandwich(fit: _Fit, to_written: Matrix) -> Sandwich:
     solution, point, absorbed = fit.maximum.solution, fit.maximum.point, fit.absorbed.absorbed
-    rows, root = len(fit.y), to_written @ solution.root
+    root = to_written @ solution.root
     return Sandwich(
         bread=to_written @ solution.bread,
         columns=solution.basis,
         multiplier=point.weights * point.residuals,
-        classical=(rows - 1) / (rows - count_parameters(len(root), absorbed)) * (root @ root.T),
+        classical=fit.correction() * (root @ root.T),
         units=RowUnits(fit.absorbed.sample),
         parameters=len(root),
         absorbed=absorbed,

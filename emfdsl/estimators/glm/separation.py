@@ -1,21 +1,19 @@
-"""Fitting on the rows where the likelihood has a maximum, and naming what predicts the others perfectly."""
+"""Fitting on the rows where the likelihood has a maximum."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from emfdsl.compiler.columns import INTERCEPT, Column, fill, lay_out
+from emfdsl.compiler.columns import Column, lay_out
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
-from emfdsl.errors import EstimationError, listed
+from emfdsl.estimators.glm import culprits
 from emfdsl.estimators.glm.families import Family
 from emfdsl.estimators.glm.outcomes import Outcome, without_constant_groups
 from emfdsl.estimators.glm.solver import Divergence, Maximum, Problem
 from emfdsl.estimators.linear.regression import collinearity_notes, refuse_unidentified
 from emfdsl.estimators.linear.workspace import Workspace
-from emfdsl.language.nodes import label
-from emfdsl.numerics.jit import Array, Floats
+from emfdsl.numerics.jit import Floats
 from emfdsl.numerics.least_squares import solve
 
 
@@ -58,46 +56,19 @@ def maximise(design: Design, outcome: Outcome, family: Family) -> tuple[Layout, 
             return layout, layout.problem(family).maximise(seeks_separation)
         except Divergence as divergence:
             direction, separated = divergence.direction, divergence.separated
-        if separated is None or separated.all():
-            raise _no_maximum(layout, outcome, direction, separated is not None)
-        cause = f"`{label(outcome.written)}` is perfectly predicted by {_culprits(layout, direction)}"
-        sample = layout.workspace.sample.without((cause, separated))
+        reach = np.abs(direction) * [np.ptp(x.values) for x in layout.workspace.prepare(layout.columns)]
+        moving, sample = culprits.moving(layout.columns, reach), layout.workspace.sample
+        if separated is None:
+            raise culprits.no_convergence(moving)
+        if _leaves_one_outcome(family, layout.y[~separated]):
+            alone = culprits.separating_alone(layout.columns, sample, layout.y)
+            raise culprits.no_estimate(outcome.written, alone or moving)
+        sample = sample.without(culprits.loss(outcome.written, moving, sample, separated))
         smaller = Layout.of(design, outcome, without_constant_groups(sample, outcome, family, groupings))
-        if np.ptp(family.bound(smaller.y)) == 0 and family.is_binary:
-            raise _no_maximum(layout, outcome, direction, is_proved=True)
-        # True separation takes a parameter with it. Otherwise those rows are only far out, and belong in the fit.
-        seeks_separation = bool(design.equation.effects) or len(smaller.columns) < len(layout.columns)
+        # Columns that truly separate are collinear on the rest. Otherwise those rows are only far out, and stay.
+        seeks_separation = not moving or len(smaller.columns) < len(layout.columns)
         layout = smaller if seeks_separation else layout
 
 
-def _culprits(layout: Layout, direction: Array) -> str:
-    reach = np.abs(direction) * [np.ptp(x.values) for x in layout.workspace.prepare(layout.columns)]
-    moving = [
-        x for x, size in zip(layout.columns, reach, strict=True) if x != INTERCEPT and size > 1e-3 * max(1, reach.max())
-    ]
-    return listed(_terms(moving)) or "the absorbed effects"
-
-
-def _terms(columns: Sequence[Column]) -> list[str]:
-    """Several levels of a factor go by its name."""
-    by_term: dict[str, list[str]] = {}
-    for column in columns:
-        by_term.setdefault(":".join(label(part.node) for part in column.parts), []).append(column.name)
-    return [f"`{names[0] if len(names) == 1 else term}`" for term, names in by_term.items()]
-
-
-def _no_maximum(layout: Layout, outcome: Outcome, direction: Array, is_proved: bool) -> EstimationError:
-    if not is_proved:
-        cause = f"The likelihood reached no maximum: the effect of {_culprits(layout, direction)} keeps growing."
-        return EstimationError(
-            cause, mend="It predicts the outcome all but perfectly. Remove it, or merge rare levels."
-        )
-    alone = [column for column in layout.columns if _separates(fill([column], layout.workspace.sample)[0], layout.y)]
-    culprits = listed(_terms(alone)) or _culprits(layout, direction)
-    cause = f"`{label(outcome.written)}` is perfectly predicted by {culprits} (separation), so no estimate exists."
-    return EstimationError(cause, mend="Remove it, or check whether the outcome was made from it.")
-
-
-def _separates(x: Floats, y: Floats) -> bool:
-    low, high = sorted([x[y == 0], x[y != 0]], key=np.mean)
-    return bool(low.max() <= high.min() and np.ptp(x))
+def _leaves_one_outcome(family: Family, y: Floats) -> bool:
+    return not len(y) or (family.is_binary and y.min() == y.max())

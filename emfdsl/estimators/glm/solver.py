@@ -46,6 +46,11 @@ class Divergence(Exception):
         self.separated = separated  # the rows that it fits ever better, if it is proved to leave the rest alone
 
 
+def _is_at_rest(index: Floats, step: Floats) -> bool:
+    """Separated rows weigh nothing, but go on moving. An outlier's index is known only to so many digits."""
+    return bool(np.abs(step).max() < 1e-3 or (np.abs(step) < 1e-3 + 1e-6 * np.abs(index)).all())
+
+
 class Problem:
     def __init__(
         self, family: Family, y: Floats, columns: Sequence[Floats], effects: Effects, weights: Floats, offset: Floats
@@ -62,7 +67,7 @@ class Problem:
         for iteration in range(_MOST_ITERATIONS):
             solution, absorber, step = self._regress(point.residuals, point.weights)
             size = point.weights.sum() + moments(point.residuals, point.weights)[1]
-            if moments(step, point.weights)[1] <= _TOLERANCE**2 * size and np.abs(step).max() < 1e-3:
+            if moments(step, point.weights)[1] <= _TOLERANCE**2 * size and _is_at_rest(point.index, step):
                 return self._finished(coefficients + solution.coefficients, point, step, solution, absorber)
             if seeks_separation and iteration >= 5:
                 self._refuse_separation(coefficients, point, solution.coefficients, step)

@@ -35,6 +35,7 @@ class FittedEffects:
     absorber: Absorber
     columns: Sequence[Column]
     total: Callable[[], Floats]  # their sum, on the sample
+    correction: float = 1.0  # for a small sample, where no estimated variance of the errors carries it
 
     @property
     def variables(self) -> list[Node]:
@@ -46,8 +47,8 @@ class FittedEffects:
         here = self._loadings(rows)
         return np.where(self._is_determined(here), self._carried(self.total(), here), np.nan)
 
-    def fitted_columns(self, rows: Sample) -> Matrix:
-        fitted = fill(self.columns, self.effects.sample)
+    def fitted_columns(self, rows: Sample, columns: Sequence[Column] = ()) -> Matrix:
+        fitted = fill(columns or self.columns, self.effects.sample)
         if len(fitted):
             residuals = fitted.copy()
             self.absorber.absorb(residuals, measure(residuals, ONES, centre=False).negligible())
@@ -64,7 +65,7 @@ class FittedEffects:
         variance = np.append(self.absorber.main_variances(), np.nan)[here[0][0]]
         for direction in self.absorber.orthonormal_rest():
             variance += self._carried(direction, here) ** 2
-        return variance
+        return self.correction * variance
 
     def _loadings(self, rows: Sample) -> list[tuple[Array, Floats]]:
         """For each intercept and slope: the rows' groups in the sample (-1 if unseen), and what it multiplies."""
@@ -100,7 +101,7 @@ class UnknownEffects:
     mend: str
     variables: Sequence[Node] = ()
 
-    def values(self, rows: Sample) -> Floats:
+    def values(self, rows: Sample, columns: Sequence[Column] = ()) -> Floats:
         raise EmfError(f"{self.reason}, so the outcome's level cannot be predicted.", mend=self.mend)
 
     fitted_columns = variance = values

@@ -1,13 +1,13 @@
 """Predictions, on the fitted table or on new data."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.columns import Column, fill
+from emfdsl.compiler.columns import fill
 from emfdsl.compiler.new_rows import new_rows
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import as_table
@@ -15,7 +15,8 @@ from emfdsl.errors import EmfError, SpecError, listed, suggestion
 from emfdsl.inference.tests import critical_value
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, is_call
-from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
+from emfdsl.numerics.least_squares import solve
 from emfdsl.results.index import Index, Link
 
 if TYPE_CHECKING:
@@ -54,13 +55,21 @@ def predict(
     indices, weights = indices_of(result, "predict"), result.design.settings.weights
     needed = [node for index in indices for node in index.inputs] + [weights] * (interval == "prediction")
     scope = result.design.scope
-    table = scope.table if new is None else as_table(new)
+    table = scope.table if new is None else as_table(_as_columns(new))
     rows = Sample(scope) if new is None else new_rows(scope, table, [node for node in needed if node])
     frames = {index.equation: _predicted(result, index, rows, interval, level, scale) for index in indices}
     if indices[0].across:
         frames = {"": _each_on_its_own(indices, list(frames.values()), rows, indices[0].across)}
     found = {name: (frame if interval else frame["fit"]).set_axis(table.index) for name, frame in frames.items()}
     return found[""] if "" in found else pd.concat(found, axis=1)
+
+
+def _as_columns(new: object) -> object:
+    """One row may be given by itself, as a dictionary or a table's row."""
+    if isinstance(new, pd.Series) and new.index.inferred_type == "string":
+        return pd.DataFrame([new.to_dict()], [new.name or 0])
+    is_row = isinstance(new, Mapping) and not any(map(pd.api.types.is_list_like, new.values()))
+    return pd.DataFrame([new]) if is_row else new
 
 
 def _each_on_its_own(
@@ -107,20 +116,30 @@ def _by_block(index: Index, rows: Sample, reduce: Callable[[Matrix, slice], Arra
 
 
 def _is_known(index: Index, rows: Sample) -> Array:
-    """False for a level that the sample lacks, and where a dummy that was dropped as always zero is not."""
+    """False for a level that the sample lacks, and where a dropped column would need its coefficient."""
     known = np.ones(len(rows), bool)
     for node in {part.node for each in index.written for part in each.parts if isinstance(part.choice, str)}:
         labels, fitted = rows.scope.labels(node), index.sample.labels(index.sample.scope.labels(node))
         is_seen = np.array([text in fitted.code_of_text for text in labels.code_of_text], bool)
         known &= rows.take(labels.by_row(is_seen, False))
-    for column in index.dropped:
-        if _is_zero(column, index.sample):
-            known &= fill([column], rows)[0] == 0
-    return known
+    return known & _keeps_relations(index, rows) if index.dropped else known
 
 
-def _is_zero(column: Column, sample: Sample) -> bool:
-    return not fill([column], sample).any()
+def _keeps_relations(index: Index, rows: Sample) -> Array:
+    """Whether each dropped column is the same combination of the kept ones and the effects as in the sample."""
+
+    def within(sample: Sample) -> Matrix:
+        matrix = fill(index.written, sample)
+        return matrix - index.absorbed.fitted_columns(sample, index.written) if index.absorbed else matrix
+
+    count, before, here = len(index.columns), within(index.sample), within(rows)
+    keeps = np.ones(len(rows), bool)
+    for j, column in enumerate(index.dropped, count):
+        relation = solve(before[:count], before[j], ONES, np.zeros(count))
+        slack = 1e-5 * np.abs(fill([column], index.sample)).max()
+        if np.abs(relation.residuals).max() <= slack:  # not so if it was dropped from transformed data
+            keeps &= np.abs(here[j] - relation.coefficients @ here[relation.kept]) <= slack + 1e-7 * np.abs(here[j])
+    return keeps
 
 
 def _variance(result: "Result", index: Index, rows: Sample) -> Floats:
