@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from emfdsl.errors import listed
-from emfdsl.inference.tests import degrees_text
+from emfdsl.inference.tests import degrees_text, one_draw_in
 from emfdsl.results.numbers import STAR_LEGEND, fixed, on_decimal_point, significant, stars, statistic
 
 if TYPE_CHECKING:
@@ -92,21 +92,21 @@ def _html_lines(lines: list[str]) -> str:
 
 
 def fact_lines(facts: dict[str, str]) -> list[str]:
-    width = max(map(len, facts))
+    width = max(map(len, facts), default=0)
     return [f"{name:{width}}  {value}".replace("\n", "\n" + " " * (width + 2)) for name, value in facts.items()]
 
 
 def summarise(result: "Result") -> Summary:
     about = result.about
     rows = f"{about.rows:,}" + f" of {about.rows + sum(lost for _, lost in about.ledger):,}" * bool(about.ledger)
-    letter = "z" if math.isinf(about.df) else "t"
+    letter, draws = "z" if math.isinf(about.df) else "t", result.covariance.draws
     facts = {
         "Group": about.group,
         "Observations": rows * bool(about.rows) if result.nobs == about.rows else f"{result.nobs:,}, from {rows} rows",
         "Panel": about.panel,
         "Absorbed effects": listed((f"{name} ({count:,})" for name, count in about.effects.items()), most=20),
         **about.facts,
-        "Standard errors": about.errors + f"; t({degrees_text(about.df)})" * (letter == "t"),
+        "Standard errors": about.errors + f"; t({degrees_text(about.df)})" * (letter == "t" and not draws),
     }
     headers = {"estimate": "Estimate", "se": "Std. error", "statistic": letter, "pvalue": f"P>|{letter}|"}
     headers |= {"lower": f"[{100 * about.level:g}%", "upper": "interval]"}
@@ -117,19 +117,20 @@ def summarise(result: "Result") -> Summary:
     return Summary(
         f"{about.title}: {result.spec}",
         {name: value for name, value in facts.items() if value},
-        _columns(tidy, headers if "estimate" in tidy else _F_HEADERS),
+        _columns(tidy, headers if "estimate" in tidy else _F_HEADERS, draws),
         statistics + result.findings.lines,
         {title: _columns(table, headers) for title, table in result.findings.tables.items()},
         result.notes,
     )
 
 
-def _columns(table: pd.DataFrame, headers: dict[str, str]) -> Columns:
+def _columns(table: pd.DataFrame, headers: dict[str, str], draws: int | None = None) -> Columns:
     """The names, each column of numbers, and the stars."""
     columns = [["", *map(str, table.index)]]
     for name, values in table.items():
         if name in _DECIMALS:
-            texts = [fixed(value, _DECIMALS[name]) for value in values]
+            zero = f"<{one_draw_in(draws, 3)}" if draws and name == "pvalue" else fixed(0, _DECIMALS[name])
+            texts = [fixed(value, _DECIMALS[name]) if value else zero for value in values]
         else:
             texts = on_decimal_point(f"{value:,}" if isinstance(value, int) else significant(value) for value in values)
         columns.append([headers.get(str(name), str(name)), *texts])
