@@ -1,7 +1,7 @@
 """The methods of Result that only some estimators provide. On any other model, each says where it belongs."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _ARIMA = "arima(y ~ 1, order=[1, 1, 1])"
 _INSTRUMENTED = "y ~ x | d ~ z"
+_DISCONTINUITY = "rd(y ~ score, cutoff=0)"
 _POWER = "power(effect=0.5, power=0.8)"
 
 
@@ -132,6 +133,22 @@ class ParticularMethods:
     def roc(self) -> pd.DataFrame:
         """The rates of false and true positives at each threshold."""
         return self._own("roc", "logit(y ~ x)")()
+
+    def density_test(self, bw: float | Sequence[float] | None = None) -> Test:
+        """Test that the score's density has no jump at the cutoff, as it would if scores were manipulated."""
+        return self._own("density_test", _DISCONTINUITY)(bw)
+
+    def densities(self, bw: float | Sequence[float] | None = None) -> pd.DataFrame:
+        """The score's density just below and just above the cutoff, as `density_test` estimates it."""
+        return self._own("densities", _DISCONTINUITY)(bw)
+
+    def sensitivity(self, bandwidths: float | Sequence[float] | None = None) -> pd.DataFrame:
+        """A discontinuity or kink at other bandwidths: by default from half to twice its own."""
+        return self._own("sensitivity", _DISCONTINUITY)(bandwidths)
+
+    def placebo_cutoffs(self, cutoffs: float | Sequence[float] | None = None) -> pd.DataFrame:
+        """The outcome's jump or kink where there should be none: by default at each side's quartiles."""
+        return self._own("placebo_cutoffs", _DISCONTINUITY)(cutoffs)
 
     def _diagnostic(self, name: str) -> Callable[..., Any]:
         if name not in self.estimation.methods:
