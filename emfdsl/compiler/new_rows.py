@@ -8,6 +8,7 @@ import pandas as pd
 from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Scope
+from emfdsl.data.conforming import Conformed
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, listed
@@ -23,6 +24,7 @@ def new_rows(fitted: Scope, table: Table, nodes: Sequence[Node]) -> Sample:
     if absent := [f"`{name}`" for name in needed if name not in table]:
         raise DataError(f"The new data has no {listed(absent)}.", mend=f"It needs {listed(needed, most=30)}.")
     table.load(needed)
+    table = Table(Conformed(table, fitted.table), like=table)
     scope = fitted.on(table)
     if not keys:
         return Sample(scope)
@@ -54,6 +56,6 @@ class _WithHistory:
     def _stacked(self, name: str) -> pd.Series:
         old = self._old.column(name).values.reset_index(drop=True)
         new = self._new.column(name).values if name in self._new else old.reindex(self._twins)
-        if old.dtype.kind == "M" and new.dtype.kind != "M":
-            new = pd.to_datetime(new.astype(str), errors="coerce")
+        if isinstance(old.dtype, pd.DatetimeTZDtype):  # levels have no zone, and so nor have conformed dates
+            old, new = (pd.to_datetime(each).dt.tz_localize(None) for each in (old, new))
         return pd.concat([new, old.take(self._history)], ignore_index=True)

@@ -157,6 +157,11 @@ def _compare_levels(scope: "Scope", labels: Labels, left: Node, sign: str, text:
             return _compare_dates(dates, sign, text, right)
         if labels.levels.dtype.kind in "biuf":
             raise DataError(f"`{left}` holds numbers, and {right} is text.", right.span, "Remove the quotes.")
+    if is_ordering and scope is not scope.origin and (fitted := scope.origin.labels(left)).ordered:
+        # Other rows may lack some of the levels, or order them otherwise.
+        places = fitted.codes_of(labels.levels)
+        if (places >= 0).all() or not labels.ordered:
+            return np.append(_compare_levels(scope.origin, fitted, left, sign, text, right), np.nan)[places]
     texts = list(labels.code_of_text)
     if text not in labels.code_of_text and (labels.ordered or not is_ordering):
         hint = f' (the nearest is "{near}")' if (near := nearest(text, texts[:5000])) else ""

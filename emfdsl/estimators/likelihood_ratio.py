@@ -1,15 +1,24 @@
 """The likelihood-ratio test of nested models."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from emfdsl.compiler.columns import INTERCEPT
+from emfdsl.compiler.columns import INTERCEPT, Column
 from emfdsl.errors import EmfError, SpecError, listed
+from emfdsl.estimators.linear.indices import FittedEffects
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.inference.tests import Test
+from emfdsl.language.effects import Effect
+from emfdsl.language.nodes import Number, chain
+from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.jit import Floats
 from emfdsl.numerics.least_squares import solve
+from emfdsl.results.index import Index
 from emfdsl.results.result import Result
 
 _LEAST_SQUARES = (None, "ols", "pooled", "fe")
+_NEGLIGIBLE = 1e-10  # of a probe's mean square
 
 
 def lrtest(small: Result, big: Result) -> Test:
@@ -30,8 +39,20 @@ def lrtest(small: Result, big: Result) -> Test:
 
 
 def _parameters(result: Result) -> int:
-    """Those that the information criteria count."""
-    return round(result.estimation.statistics["aic"] / 2 + result.estimation.statistics["loglik"])
+    """Those that the information criteria count, less the effects' levels that other effects imply."""
+    counted = round(result.estimation.statistics["aic"] / 2 + result.estimation.statistics["loglik"])
+    effects = [each.codes for each in result.estimation.sandwich.absorbed if each.has_intercept]
+    effects.sort(key=lambda codes: -codes.count)
+    return counted - sum(max(_islands(x, own) for x in effects[:j]) - 1 for j, own in enumerate(effects) if j)
+
+
+def _islands(first: Codes, second: Codes) -> int:
+    """The sets of groups that no row connects. Each has a constant that both effects span."""
+    from scipy.sparse import coo_array, csgraph
+
+    size = first.count + second.count
+    links = coo_array((np.ones(len(first.values), bool), (first.values, first.count + second.values)), (size, size))
+    return int(csgraph.connected_components(links, directed=False)[0])
 
 
 def _refuse_unlike(small: Result, big: Result) -> None:
@@ -47,16 +68,38 @@ def _refuse_unlike(small: Result, big: Result) -> None:
 
 
 def _is_nested(small: Result, big: Result) -> bool:
-    """Whether the larger model spans the smaller one's columns, as `poly(x, 2)` does `x`."""
+    """Whether the larger model spans the smaller one's columns, as `poly(x, 2)` does `x`, its effects and offset."""
     for inner, outer in zip(small.estimation.indices, big.estimation.indices, strict=False):
-        if extra := [column for column in inner.columns if column not in outer.written]:
-            effects = big.design.equation.effects
-            workspace = Workspace(outer.sample, effects, None, INTERCEPT in outer.columns)
-            try:
-                prepared = workspace.prepare([*outer.columns, *(x for x in extra if x.parts or not outer.absorbed)])
-            except SpecError:  # the larger model's table lacks one of them
-                return False
-            values, negligible = [x.values for x in prepared], np.array([x.negligible for x in prepared])
-            if values and max(solve(values, values[0], workspace.weights, negligible).kept) >= len(outer.columns):
-                return False
+        effects = _effects(outer)
+        extra = [x for x in inner.columns if x not in outer.written and (x.parts or not outer.absorbed)]
+        if inner.offset != outer.offset:
+            extra.append(Column.of(chain("-", [inner.offset or Number(0.0), outer.offset or Number(0.0)])))
+        unshared = [effect for effect in _effects(inner) if effect not in effects]
+        if not extra and not unshared:
+            continue
+        workspace = Workspace(outer.sample, effects, None, INTERCEPT in outer.columns)
+        try:
+            prepared = workspace.prepare([*outer.columns, *extra])
+            probes = [_probe(workspace, effect) for effect in unshared]
+        except SpecError:  # the larger model's table lacks one of them
+            return False
+        values = [x.values for x in prepared] + probes
+        negligible = np.array([x.negligible for x in prepared] + [_NEGLIGIBLE * len(outer.sample)] * len(probes))
+        if max(solve(values, values[0], workspace.weights, negligible).kept, default=-1) >= len(outer.columns):
+            return False
     return True
+
+
+def _effects(index: Index) -> Sequence[Effect]:
+    return index.absorbed.effects.written if isinstance(index.absorbed, FittedEffects) else ()
+
+
+def _probe(workspace: Workspace, effect: Effect) -> Floats:
+    """Random values of an effect, less what the workspace absorbs. Whatever spans them spans the effect."""
+    sample, random = workspace.sample, np.random.default_rng(0)
+    codes = sample.codes(effect.grouping)
+    loadings = [np.ones(len(sample))] * effect.intercept + [sample.numbers(slope) for slope in effect.slopes]
+    probe = np.sum([random.normal(size=codes.count)[codes.values] * x / (np.abs(x).max() or 1) for x in loadings], 0)
+    if workspace.absorber:
+        workspace.absorber.absorb(probe[None], np.array([_NEGLIGIBLE * len(sample)]))
+    return probe - probe.mean() * workspace.has_constant

@@ -11,6 +11,7 @@ from emfdsl.errors import EstimationError, listed
 from emfdsl.inference.autocorrelation import bartlett_meat, newey_west_lags
 from emfdsl.inference.draws import Draws
 from emfdsl.inference.sandwich import Sandwich, count_parameters
+from emfdsl.inference.tests import Test, wald
 from emfdsl.language.effects import Grouping
 from emfdsl.language.options import Bootstrap, Errors
 from emfdsl.numerics.codes import Codes
@@ -19,6 +20,7 @@ from emfdsl.numerics.sums import cross_products, group_sums
 from emfdsl.numerics.timeline import Timeline
 
 _WILD = "wild bootstrap tests, "
+_ROUNDING = 1e-13  # of a variance, as a share of the iid one
 
 
 @dataclass(frozen=True)
@@ -28,17 +30,39 @@ class Covariance:
     description: str
     notes: tuple[str, ...] = ()
     clusters: dict[str, int] = field(default_factory=dict)
+    lags: int | None = None  # of `nw` or `dk`, whether given or chosen
+    draws: int | None = None  # of the wild bootstrap
+    # Where scores are summed within groups: the restrictions that so many groups can test, and the iid covariance.
+    capacity: float = math.inf
+    classical: Matrix | None = None
 
     @property
     def errors(self) -> Array:
-        return np.sqrt(np.maximum(np.diag(self.matrix), 0))
+        return np.where(self.cancels, np.nan, np.sqrt(np.maximum(np.diag(self.matrix), 0)))
+
+    @property
+    def cancels(self) -> Array:
+        """The variances that are rounding error, because the scores sum to zero in every group."""
+        if self.classical is None:
+            return np.zeros(len(self.matrix), bool)
+        return np.abs(np.diag(self.matrix)) < _ROUNDING * np.diag(self.classical)
+
+    def test(self, hypothesis: str, values: Array, as_chi2: bool = False) -> Test:
+        """That the values, whose covariance this is, are all zero. Undefined where the groups cannot support it."""
+        found = wald(hypothesis, values, self.matrix, math.inf if as_chi2 else self.df)
+        return replace(found, statistic=math.nan) if len(values) > self.capacity or self.cancels.any() else found
+
+    def of(self, places: slice | Array) -> "Covariance":
+        """Of some of the coefficients."""
+        return self.mapped(np.eye(len(self.matrix))[places])
 
     def mapped(self, jacobian: Matrix) -> "Covariance":
         """The delta method. An undefined variance spoils only what depends on it."""
         matrix = jacobian @ np.nan_to_num(self.matrix) @ jacobian.T
         spoilt = jacobian[:, np.isnan(np.diag(self.matrix))].any(axis=1)
         matrix[spoilt], matrix[:, spoilt] = np.nan, np.nan
-        return replace(self, matrix=matrix)
+        classical = None if self.classical is None else jacobian @ self.classical @ jacobian.T
+        return replace(self, matrix=matrix, classical=classical)
 
 
 def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Covariance:
@@ -52,9 +76,17 @@ def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Cova
         found = _autocorrelated(sandwich, errors, names)
     else:
         found = _independent(sandwich, errors)
+    if math.isfinite(found.capacity):
+        found = _beside_classical(found, sandwich.classical)
     if sandwich.adjust:
         found = replace(found, matrix=sandwich.adjust(found.matrix))
     return found if sandwich.uses_t else replace(found, df=math.inf)
+
+
+def _beside_classical(found: Covariance, classical: Matrix) -> Covariance:
+    found = replace(found, classical=classical)
+    note = "A coefficient whose scores cancel within every cluster or period, as its dummy's do, has no standard error."
+    return replace(found, notes=(*found.notes, note)) if found.cancels.any() else found
 
 
 def describe(errors: Errors) -> str:
@@ -125,7 +157,7 @@ def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covarianc
             notes.append("That left a coefficient with no variance, and so no standard error. Cluster in fewer ways.")
     counts = {str(grouping): codes.count for grouping, codes in ways.items()}
     description = "clustered by " + listed(f"{name} ({count:,})" for name, count in counts.items())
-    return Covariance(matrix, fewest - 1, description, tuple(notes), counts)
+    return Covariance(matrix, fewest - 1, description, tuple(notes), counts, capacity=fewest - 1)
 
 
 def _bootstrapped(sandwich: Sandwich, errors: Errors, bootstrap: Bootstrap) -> Covariance:
@@ -136,7 +168,7 @@ def _bootstrapped(sandwich: Sandwich, errors: Errors, bootstrap: Bootstrap) -> C
     found = _clustered(sandwich, errors.clusters)
     draws = Draws(bootstrap, *found.clusters.values())
     note = f"P-values and intervals are from the restricted wild cluster bootstrap ({draws}); the errors are clustered."
-    return replace(found, description=_WILD + found.description, notes=(*found.notes, note))
+    return replace(found, description=_WILD + found.description, notes=(*found.notes, note), draws=draws.count)
 
 
 def _cluster_meat(sandwich: Sandwich, together: tuple[Codes, ...]) -> Matrix:
@@ -180,4 +212,5 @@ def _autocorrelated(sandwich: Sandwich, errors: Errors, names: Sequence[str]) ->
     if lags > times.ticks[-1]:
         notes.append(f"The {lags:,} lags reach past the sample's {periods:,} periods, which shrinks the errors.")
     matrix = _wrapped(sandwich, bartlett_meat(scores, timeline, lags) * _correction(sandwich, periods))
-    return Covariance(matrix, periods - 1, describe(replace(errors, lags=lags)), tuple(notes))
+    description, capacity = describe(replace(errors, lags=lags)), periods - 1 if errors.kind == "dk" else math.inf
+    return Covariance(matrix, periods - 1, description, tuple(notes), lags=lags, capacity=capacity)

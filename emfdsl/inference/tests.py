@@ -34,8 +34,10 @@ class Test:
         return f"F({self.df}, {degrees_text(self.df_denominator)})"
 
     def __repr__(self) -> str:
-        pvalue = "p < 0.0001" if self.pvalue < 1e-4 else f"p = {self.pvalue:.4f}"
-        return f"{self.hypothesis}: {self.distribution} = {self.statistic:,.3f}, {pvalue}"
+        return f"{self.hypothesis}: {self.distribution} = {self.statistic:,.3f}, {self._pvalue_text()}"
+
+    def _pvalue_text(self) -> str:
+        return "p < 0.0001" if self.pvalue < 1e-4 else f"p = {self.pvalue:.4f}"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -44,6 +46,7 @@ class TabulatedTest(Test):
 
     name: str  # of the statistic
     probability: float
+    draws: int | None = None  # where the p-value is a share of so many
 
     @property
     def pvalue(self) -> float:
@@ -52,6 +55,14 @@ class TabulatedTest(Test):
     @property
     def distribution(self) -> str:
         return self.name
+
+    def _pvalue_text(self) -> str:
+        return f"p < {one_draw_in(self.draws, 4)}" if self.draws and not self.pvalue else super()._pvalue_text()
+
+
+def one_draw_in(draws: int, decimals: int) -> str:
+    """What a p-value is known to lie under when no draw was as extreme as the sample."""
+    return f"{math.ceil(10**decimals / (draws + 1)) / 10**decimals:.{decimals}f}"
 
 
 def degrees_text(df: float) -> str:

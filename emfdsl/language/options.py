@@ -1,7 +1,7 @@
 """What each option means, and the Settings that a spec's options add up to."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -196,14 +196,15 @@ _ELSEWHERE |= {"if": "where", "subset": "where", "split": "by", "index": "panel"
 _ELSEWHERE |= {"boottest": "wild", "bootstrap": "wild", "wildbootstrap": "wild"}
 
 
-def standard(*names: str) -> tuple[OptionRule, ...]:
-    """These standard options, and those that every estimator with data takes."""
-    return tuple(STANDARD_OPTIONS[name] for name in (*names, "where", "by", "panel", "time", "level", "common"))
+def standard(*names: str, errors: Errors | None = None) -> tuple[OptionRule, ...]:
+    """These standard options, and those that every estimator with data takes. `errors` is the default, if not iid."""
+    rules = (STANDARD_OPTIONS[name] for name in (*names, "where", "by", "panel", "time", "level", "common"))
+    return tuple(replace(rule, default=errors) if rule.setting == "errors" else rule for rule in rules)
 
 
 def read_options(options: Iterable[Option], rules: Sequence[OptionRule], estimator: str) -> Settings:
     by_name = {rule.name: rule for rule in rules}
-    values: dict[str, Any] = {}
+    values = {rule.setting: rule.default for rule in rules if rule.setting and rule.default is not None}
     own = {rule.name: rule.default for rule in rules if not rule.setting}
     written: dict[str, Option] = {}
     for option in options:

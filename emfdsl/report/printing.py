@@ -25,6 +25,8 @@ def as_text(value: object, width: int | None = None, for_all: str = "") -> str:
 
 
 def _frame_text(value: pd.Series | pd.DataFrame, width: int | None, for_all: str) -> str:
+    if not len(value):
+        return str(value.attrs.get("caption", "(none)"))
     frame = pd.DataFrame(value)
     is_cut = width is not None and len(frame) > _MOST_ROWS
     shown = frame.iloc[[*range(10), *range(-10, 0)]] if is_cut else frame

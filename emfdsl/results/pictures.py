@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from emfdsl.results.result import Result
 
 _MOST_POINTS = 5000
+_MOST_EQUATIONS = 12
 
 
 def coefficients(*results: "Result", labels: Mapping[str, str] | None = None) -> list[Chart]:
@@ -34,6 +35,8 @@ def residuals(result: "Result") -> list[Chart]:
     """Against the fit, against the normal distribution, in size against the fit, and as a histogram."""
     from scipy.special import ndtri
 
+    if len(result.estimation.indices) > 1:
+        return _residuals_by_equation(result)
     fitted, errors = np.ravel(result.fitted()), np.ravel(result.resid())
     standardised = errors / (errors.std() or 1)
     ranks = np.unique(np.concatenate([spread_over(len(errors)), np.arange(-20, 20) % len(errors)]))  # with both tails
@@ -58,6 +61,17 @@ def residuals(result: "Result") -> list[Chart]:
         ),
         Chart("Distribution", "Residual", "Rows", [Series("bars", (edges[1:] + edges[:-1]) / 2, counts)]),
     ]
+
+
+def _residuals_by_equation(result: "Result") -> list[Chart]:
+    """Against the fit, and apart, as each equation has its own scale."""
+    indices, fitted, errors = result.estimation.indices, result.fitted().to_numpy(), result.resid().to_numpy()
+    used = np.sort(np.concatenate([index.sample.positions for index in indices]))
+    charts = []
+    for number, index in enumerate(indices[:_MOST_EQUATIONS]):
+        own = np.isin(used, index.sample.positions) if index.across else np.s_[:, number]
+        charts.append(Chart(index.equation, "Fitted value", "Residual", cloud(fitted[own], errors[own]), y_rules=[0]))
+    return charts
 
 
 def spread_over(count: int, most: int = _MOST_POINTS) -> np.ndarray:

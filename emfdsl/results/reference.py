@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from emfdsl.inference.tests import Test, critical_value, two_sided_pvalues, wald
+from emfdsl.inference.tests import Test, critical_value, two_sided_pvalues
 from emfdsl.numerics.jit import Array, Matrix
 
 if TYPE_CHECKING:
@@ -33,4 +33,4 @@ class Reference:
 
     def test(self, result: "Coefficients", hypothesis: str, values: Array, jacobian: Matrix) -> Test:
         """That some functions of the coefficients, which have these values and derivatives, are all zero."""
-        return wald(hypothesis, values, result.covariance.mapped(jacobian).matrix, result.covariance.df)
+        return result.covariance.mapped(jacobian).test(hypothesis, values)

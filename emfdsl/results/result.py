@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +18,8 @@ from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Spec, as_option
 from emfdsl.results import pictures
 from emfdsl.results.about import About, Statistic
-from emfdsl.results.after import curves, hypotheses, margins, prediction, units
-from emfdsl.results.after.margins import Asked
-from emfdsl.results.after.scenarios import At, Names
+from emfdsl.results.after import curves
+from emfdsl.results.after.verbs import PostEstimation
 from emfdsl.results.charts import Chart
 from emfdsl.results.coefficients import Coefficients
 from emfdsl.results.estimate import Estimate, Findings, RowFit
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result(Coefficients, ParticularMethods):
+class Result(Coefficients, PostEstimation, ParticularMethods):
     """A fitted model. It never changes: each method returns something new."""
 
     rules: tuple[OptionRule, ...]  # the options that its estimator takes
@@ -128,50 +127,6 @@ class Result(Coefficients, ParticularMethods):
     def fixef(self) -> dict[str, pd.Series]:
         """The absorbed effects' values, by effect and level."""
         return self._rows("single value for each effect").effects()
-
-    def predict(
-        self, new: object = None, interval: str | None = None, level: float | None = None, scale: str | None = None
-    ) -> Any:
-        """The prediction for each row of `new`, or of the fitted table; missing where an input or level is unknown.
-
-        `interval` is "confidence" or "prediction", and gives a table of fit, se, lower and upper. `scale` is "link"
-        for the linear index, or "levels" for `y` itself where the outcome is `log(y)`.
-        """
-        return prediction.predict(self, new, interval, level, scale)
-
-    def test(self, restrictions: str | Sequence[str]) -> Test:
-        """A Wald test of restrictions on the coefficients, linear or not: `"x1 = x2, x3 = 0"`."""
-        return hypotheses.test(self, restrictions)
-
-    def estimate(self, expressions: str | Sequence[str]) -> "Result":
-        """Functions of the coefficients, with delta-method errors: `"x1 + x2, ratio = x1 / x2"`."""
-        return hypotheses.estimate(self, expressions)
-
-    def margins(self, variables: Names = None, at: At = None, by: Names = None, scale: str | None = None) -> "Result":
-        """Each variable's average effect, through every term that it enters; `at` given values, or `by` group."""
-        return margins.margins(Asked(self, variables, at, by, scale))
-
-    def elasticities(self, variables: Names = None, at: At = None, by: Names = None) -> "Result":
-        """Each variable's average elasticity; for an outcome `log(y)`, that of `y`."""
-        return margins.elasticities(Asked(self, variables, at, by, None))
-
-    def means(self, variables: Names = None, at: At = None, by: Names = None, scale: str | None = None) -> "Result":
-        """The average prediction if every row had each level of a factor, or the values in `at`."""
-        return margins.means(Asked(self, variables, at, by, scale))
-
-    def contrasts(
-        self, factor: str, against: str = "reference", adjust: str = "none", at: At = None, by: Names = None
-    ) -> "Result":
-        """Each level's adjusted mean against the "reference" level's, the "previous" one's or their "mean"."""
-        return margins.contrasts(Asked(self, factor, at, by, None), against, adjust)
-
-    def pairwise(self, factor: str, adjust: str = "tukey", at: At = None, by: Names = None) -> "Result":
-        """Every pair of a factor's levels, adjusted by "tukey", "sidak", "bonferroni" or "none"."""
-        return margins.contrasts(Asked(self, factor, at, by, None), "each", adjust)
-
-    def standardized(self) -> "Result":
-        """The coefficients in standard deviations of their columns and of the outcome."""
-        return units.standardized(self)
 
     def with_errors(self, errors: str) -> "Result":
         """The same fit under other standard errors, such as `"cluster(firm)"`."""

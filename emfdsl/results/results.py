@@ -1,7 +1,9 @@
 """Several results from one call."""
 
+import functools
 import html
-from collections.abc import Iterable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 import pandas as pd
@@ -86,6 +88,19 @@ class Results(Sequence[Result]):
         from emfdsl.report.plots import plot
 
         return plot(self, kind=kind, labels=labels, title=title)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """Any other method of Result, on every model: as Results, or else in a dictionary by name."""
+        if name.startswith("_") or not inspect.isfunction(method := getattr(Result, name, None)):
+            raise AttributeError(f"Several results have no `{name}`. Take one first: results[0].")
+
+        @functools.wraps(method)
+        def on_each(*arguments: Any, **keywords: Any) -> Any:
+            found = {result.name: method(result, *arguments, **keywords) for result in self}
+            are_results = all(isinstance(each, Result) for each in found.values())
+            return Results(found.values(), self._notes) if are_results else found
+
+        return on_each
 
     def to_dict(self) -> dict[str, Any]:
         """The results as plain JSON values."""

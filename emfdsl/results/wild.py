@@ -63,7 +63,15 @@ class WildReference(Reference):
         if math.isnan(pvalue := self.bootstrap.joint_pvalue(jacobian @ self.combined, values)):
             return replace(wald, statistic=math.nan)
         name = f"wild bootstrap {wald.distribution}"
-        return TabulatedTest(hypothesis, wald.statistic, wald.df, wald.df_denominator, name=name, probability=pvalue)
+        return TabulatedTest(
+            hypothesis,
+            wald.statistic,
+            wald.df,
+            wald.df_denominator,
+            name=name,
+            probability=pvalue,
+            draws=result.covariance.draws,
+        )
 
     @functools.cached_property
     @serial_blas()

@@ -10,6 +10,7 @@ import pytest
 from scipy import linalg
 
 import emfdsl as emf
+from emfdsl.report.printing import as_text
 
 REFERENCE = Path(__file__).parent.parent / "reference" / "iv"
 SETS = json.loads((REFERENCE / "peers.json").read_text(encoding="utf-8"))["sets"]
@@ -177,3 +178,8 @@ def test_several_regressors_must_be_named(markets):
     ]:
         with pytest.raises(emf.EmfError, match=words):
             ask()
+
+
+def test_an_empty_set_says_so(markets):
+    found = emf.fit("sales ~ income | price ~ cost + ads", markets).anderson_rubin()
+    assert found.empty and "set is empty" in str(found) == as_text(found)

@@ -84,3 +84,70 @@ def test_likelihood_ratio(panel):
 def test_likelihood_ratio_refusals(panel, big, words):
     with pytest.raises(emf.EmfError, match=words):
         emf.lrtest(emf.fit("y ~ w", panel), emf.fit(big, panel))
+
+
+def test_a_name_for_several_coefficients_may_stand_anywhere(panel):
+    result = emf.fit("y ~ lag(x, 1:2) + z*industry + C(auditor), panel(firm, year)", panel)
+    for short, spelt in [
+        ("lag(x, 1:2)", "lag(x, 1), lag(x, 2)"),
+        ("lag(x) + lag(x, 2)", "lag(x, 1) + lag(x, 2)"),
+        ("industry = auditor = 0", "industry, auditor"),
+        ("0 = industry:z", "z:industry"),
+    ]:
+        assert result.test(short).statistic == pytest.approx(result.test(spelt).statistic)
+    with pytest.raises(emf.EmfError, match="different levels"):
+        result.test("industry = auditor")
+    system = emf.fit("sur(y ~ industry, w ~ industry + x)", panel)
+    spelt = [f"y::industry[{level}] = w::industry[{level}]" for level in "bcde"]
+    assert system.test("y::industry = w::industry").statistic == pytest.approx(system.test(spelt).statistic)
+
+
+@pytest.mark.parametrize(
+    ("small", "big"),
+    [
+        ("y ~ x | industry", "y ~ x + z | year"),
+        ("y ~ x, offset(w)", "y ~ x + I(x^2) + z"),
+        ("fe(y ~ x), where(firm < 4)", "y ~ x + z | year, where(firm < 4)"),
+    ],
+)
+def test_effects_and_offsets_must_be_nested_too(panel, small, big):
+    with pytest.raises(emf.EmfError, match="special case"):
+        emf.lrtest(
+            *(emf.fit(f"{spec}, panel(firm, year)", panel.assign(z=panel.y + panel.z / 9)) for spec in (small, big))
+        )
+
+
+def test_a_likelihood_ratio_counts_no_level_twice(panel):
+    small = emf.fit("y ~ x | industry", panel)
+    expected = emf.lrtest(small, emf.fit("y ~ x + C(firm)", panel))
+    found = emf.lrtest(small, emf.fit("y ~ x | industry + firm", panel))
+    assert (found.df, found.statistic) == (35, pytest.approx(expected.statistic))
+
+
+@pytest.mark.parametrize(
+    "spec", ["y ~ industry, cluster(industry)", "y ~ C(year), dk(1)", "y ~ industry, wild(industry)"]
+)
+def test_a_variance_that_is_rounding_error_gives_no_test(panel, spec):
+    result = emf.fit(f"{spec}, panel(firm, year)", panel)
+    assert result.tidy().drop(columns="estimate").isna().all(axis=None) and not result.tests()
+    assert "no standard error" in " ".join(result.notes)
+    with pytest.raises(emf.EmfError, match="cannot test"):
+        result.test(result.coef().index[1])
+
+
+@pytest.mark.parametrize("model", ["y ~ poly(x, 3) + z + w", "re(y ~ poly(x, 3) + z + w)"])
+@pytest.mark.parametrize("errors", ["cluster(industry)", "cluster(industry, year)"])
+def test_five_clusters_test_at_most_four_restrictions(panel, model, errors):
+    result = emf.fit(f"{model}, {errors}, panel(firm, year)", panel)
+    assert not {"f", "chi2"} & set(result.tests()) and result.test("z").statistic > 0
+
+
+def test_a_bootstrap_claims_no_more_than_its_draws_can_tell(panel):
+    summary = emf.fit("y ~ x, wild(firm, reps=99)", panel).summary()
+    assert "p < 0.0100" in summary and "<0.010" in summary and "t(39)" not in summary
+
+
+def test_hausman_says_that_instruments_are_the_obstacle(panel):
+    models = [emf.fit(f"{spec}, panel(firm, year)", panel) for spec in ("fe(y ~ 1 | x ~ z)", "re(y ~ x)")]
+    with pytest.raises(emf.EmfError, match="no instruments"):
+        emf.hausman(*models)

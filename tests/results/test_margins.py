@@ -125,3 +125,61 @@ def test_studentised_range(means, df):
 def test_refusals(panel, call, words):
     with pytest.raises(emf.EmfError, match=words):
         call(emf.fit("y ~ sqrt(w) + industry", panel))
+
+
+def test_margins_reach_into_the_offset(panel):
+    table = panel.assign(flag=panel.z > 0)
+    result = emf.fit("y ~ x + flag, offset(2*x + flag*w)", table)
+    assert (result.margins().coef() - result.coef()).dropna().to_dict() == pytest.approx(
+        {"x": 2, "flag": table.w.mean()}
+    )
+    assert result.means(at="w=3").coef().item() == pytest.approx(result.predict(table.assign(w=3)).mean())
+    assert result.elasticities("x").coef().item() == pytest.approx(
+        ((result.coef()["x"] + 2) * table.x / result.fitted()).mean()
+    )
+
+
+def test_a_variable_that_enters_in_steps_has_no_slope(panel):
+    with pytest.raises(emf.EmfError, match="only in steps"):
+        emf.fit("y ~ I(x > 0)", panel).margins("x")
+
+
+def test_a_variable_need_not_be_in_every_equation(panel):
+    result = emf.fit("sur(y ~ x + industry, w ~ z)", panel)
+    assert result.margins("z").coef().to_dict() == pytest.approx({"w::z": result.coef()["w::z"]})
+    assert "Tukey" in " ".join(result.pairwise("industry").notes)
+    assert result.means(at="x=1").coef()["w (x=1)"] == pytest.approx(result.fitted()["w"].mean())
+
+
+def test_means_beside_absorbed_effects_claim_no_errors(panel):
+    found = emf.fit("y ~ x | firm", panel).means(at="x=[1, -1, 0]")
+    np.testing.assert_allclose(found.coef(), emf.fit("y ~ x + C(firm)", panel).means(at="x=[1, -1, 0]").coef())
+    assert list(found.tidy()) == ["estimate"] and "no errors" in found.summary()
+    assert found.charts("margins")[0].series[0].x == [-1, 0, 1]
+
+
+def test_values_and_names_are_read_as_people_write_them(panel):
+    table = panel.assign(kind=np.where(panel.z > 0, "non-profit", "for profit"), flag=panel.w > 1)
+    result = emf.fit("y ~ lag(x)*kind*flag, panel(firm, year)", table)
+    expected = result.margins("lag(x, 1)", at={"kind": {"non-profit"}, "flag": np.True_}).coef()
+    assert result.margins("lag(x)", at="kind=non-profit, flag=True").coef().equals(expected)
+    assert len(result.means(at="kind=[for profit, non-profit]", by="flag^industry").coef()) == 20
+    for wrong in ({"variables": 3}, {"by": True}, {"at": 3}, {"at": {"flag": [[1]]}}):
+        with pytest.raises(emf.EmfError):
+            result.margins(**wrong)
+
+
+def test_a_verb_applies_to_each_of_several_models(panel):
+    results = emf.fit("y ~ x + I(x^2), by(industry)", panel)
+    assert results.margins().coef()["x"].to_dict() == {each.name: each.margins().coef()["x"] for each in results}
+    assert results.test("x = 1") == {each.name: each.test("x = 1") for each in results}
+    assert not hasattr(results, "nobs")
+
+
+@pytest.mark.parametrize(
+    "spec", ["sur(y ~ x, I(1000*w) ~ z)", "sur(y ~ x, across=firm), panel(firm, year), where(firm < 3)"]
+)
+def test_each_equation_has_its_own_residual_plot(panel, spec):
+    result = emf.fit(spec, panel)
+    means = [np.mean(chart.series[0].y) for chart in result.charts("residuals")]
+    assert means == pytest.approx([0, 0], abs=1e-8)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from emfdsl.estimators.iv.moments import all_zero, last_directions, sandwich_of
+from emfdsl.estimators.iv.moments import last_directions, sandwich_of
 from emfdsl.estimators.iv.solvers import k_class
 from emfdsl.estimators.iv.stages import Stages
 from emfdsl.inference.covariance import Covariance, covariance
@@ -17,6 +17,7 @@ from emfdsl.numerics.sums import combination, cross_products, moments
 from emfdsl.results.numbers import significant
 
 Intervals = list[tuple[float, float]]
+EMPTY_NOTE = "The Anderson-Rubin set is empty: no one slope agrees with all of the instruments."
 
 
 def confidence_set(stages: Stages, errors: Errors, level: float) -> Intervals | None:
@@ -37,7 +38,7 @@ def confidence_set(stages: Stages, errors: Errors, level: float) -> Intervals | 
 
     def test(t: float) -> Test:
         mix = np.kron([1.0, t], np.eye(count))
-        return all_zero("", mix @ values, joint.mapped(mix), errors)
+        return joint.mapped(mix).test("", mix @ values)
 
     if math.isnan(test(0.0).statistic):
         return None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from emfdsl.estimators.iv.moments import all_zero, excluded_covariance, last_directions, moment_covariance, sandwich_of
+from emfdsl.estimators.iv.moments import excluded_covariance, last_directions, moment_covariance, sandwich_of
 from emfdsl.estimators.iv.solvers import Structural, surplus_directions, surplus_moments
 from emfdsl.estimators.iv.stages import Stages
 from emfdsl.inference.covariance import covariance
@@ -19,7 +19,7 @@ from emfdsl.numerics.sums import cross_products, moments
 def first_stage_test(stages: Stages, place: int, errors: Errors) -> Test:
     found = excluded_covariance(stages, stages.first[place].residuals, errors)
     hypothesis = f"The instruments do not move {stages.roles.endogenous[place].name} (first stage)"
-    return all_zero(hypothesis, stages.excluded[:, place], found, errors)
+    return found.test(hypothesis, stages.excluded[:, place])
 
 
 def effective_f(stages: Stages, errors: Errors) -> float:
@@ -40,14 +40,14 @@ def kleibergen_paap(stages: Stages, errors: Errors) -> float:
     weakest = np.linalg.eigh(root.T @ unexplained @ root)[1][:, -1]
     free = np.column_stack([rotation[:, :count] @ weakest, rotation[:, count:]])
     found = excluded_covariance(stages, stages.first_residuals(root @ weakest), errors, free)
-    test = all_zero("", free.T @ free[:, 0], found, errors, as_f=False)
+    test = found.test("", free.T @ free[:, 0], as_chi2=True)
     return test.statistic / len(stages.roles.instruments)
 
 
 def anderson_rubin_test(stages: Stages, errors: Errors) -> Test:
     found = excluded_covariance(stages, stages.reduced.residuals, errors)
     zero = f"{stages.roles.endogenous[0].name} has" if len(stages.first) == 1 else "The instrumented regressors have"
-    return all_zero(f"{zero} no effect (Anderson-Rubin)", stages.excluded[:, -1], found, errors)
+    return found.test(f"{zero} no effect (Anderson-Rubin)", stages.excluded[:, -1])
 
 
 def sargan(stages: Stages, fit: Structural) -> Test:
@@ -70,7 +70,7 @@ def sargan_within(stages: Stages, test: Test) -> Test:
 def hansen(stages: Stages, fit: Structural, errors: Errors) -> Test:
     """The least value of GMM's criterion, when it is weighted by this fit's residuals."""
     found = moment_covariance(stages, surplus_directions(stages), fit.residuals(stages), errors)
-    return all_zero("The instruments agree (Hansen's J)", surplus_moments(stages), found, errors, as_f=False)
+    return found.test("The instruments agree (Hansen's J)", surplus_moments(stages), as_chi2=True)
 
 
 def wu_hausman(stages: Stages, errors: Errors) -> Test:
@@ -87,4 +87,4 @@ def wu_hausman(stages: Stages, errors: Errors) -> Test:
         return Test(hypothesis, math.nan, count)
     directions = last_directions(solution, count)
     found = covariance(sandwich_of(workspace, solution, directions, solution.residuals), errors, ())
-    return all_zero(hypothesis, directions.T @ np.linalg.solve(solution.root, solution.coefficients), found, errors)
+    return found.test(hypothesis, directions.T @ np.linalg.solve(solution.root, solution.coefficients))

@@ -5,9 +5,9 @@ import math
 import pandas as pd
 
 from emfdsl.estimators.iv import diagnostics
-from emfdsl.estimators.iv.anderson_rubin import Intervals, confidence_set, describe_set
+from emfdsl.estimators.iv.anderson_rubin import EMPTY_NOTE, Intervals, confidence_set, describe_set
 from emfdsl.estimators.iv.methods import first_stage, reduced_form
-from emfdsl.estimators.iv.model import Instrumented, robust_by_default, unpacked
+from emfdsl.estimators.iv.model import Instrumented, unpacked
 from emfdsl.estimators.iv.stages import Stages
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import label
@@ -107,12 +107,12 @@ def _validity_notes(result: Result, model: Instrumented) -> list[str]:
 
 def _family(errors: Errors) -> Errors:
     """The kinds of robust errors all have one weight matrix."""
-    return Errors("hc0") if robust_by_default(errors).kind.startswith("hc") else errors
+    return Errors("hc0") if errors.kind.startswith("hc") else errors
 
 
 def _set_notes(intervals: Intervals) -> list[str]:
     if not intervals:
-        return ["The Anderson-Rubin set is empty: no one slope agrees with all of the instruments."]
+        return [EMPTY_NOTE]
     if math.isinf(intervals[-1][1]):
         return ["The Anderson-Rubin set is unbounded: the first stage is not significant at this level."]
     return []

@@ -9,7 +9,7 @@ import pandas as pd
 from emfdsl.compiler.design import Equation
 from emfdsl.errors import EmfError
 from emfdsl.estimators.iv import diagnostics, equations
-from emfdsl.estimators.iv.anderson_rubin import confidence_set
+from emfdsl.estimators.iv.anderson_rubin import EMPTY_NOTE, confidence_set
 from emfdsl.estimators.iv.model import unpacked
 from emfdsl.estimators.iv.roles import instrumented_terms
 from emfdsl.estimators.iv.solvers import k_class, liml_excess
@@ -22,6 +22,15 @@ from emfdsl.language.spec import Formula, Option, Spec
 from emfdsl.language.terms import Terms
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
+
+
+class _EmptySet(pd.DataFrame):  # type: ignore[misc]
+    """A table with no rows, which prints as what that means."""
+
+    def __repr__(self) -> str:
+        return EMPTY_NOTE
+
+    _repr_html_ = __repr__
 
 
 def first_stage(result: Result, endogenous: str | None = None) -> Result:
@@ -46,6 +55,10 @@ def anderson_rubin(result: Result, level: float | None = None) -> pd.DataFrame:
         cause = "The Anderson-Rubin set is undefined: the instruments' covariance is singular."
         raise EmfError(cause, mend="It needs more clusters than instruments, and a fit that is not perfect.")
     name = model.stages.roles.endogenous[0].name
+    if not intervals:
+        empty = _EmptySet(columns=["lower", "upper"], dtype=float)
+        empty.attrs["caption"] = EMPTY_NOTE
+        return empty
     return pd.DataFrame(intervals, [name] * len(intervals), ["lower", "upper"], dtype=float)
 
 

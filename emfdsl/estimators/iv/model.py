@@ -1,9 +1,8 @@
 """A fitted equation with instruments, and the errors that its checks are made under."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from emfdsl.errors import EmfError, listed, suggestion
-from emfdsl.estimators.iv.moments import with_chosen_lags
 from emfdsl.estimators.iv.solvers import Structural
 from emfdsl.estimators.iv.stages import Stages
 from emfdsl.language.options import Errors
@@ -28,12 +27,7 @@ class Instrumented:
         return names.index(endogenous) if endogenous else 0
 
 
-def robust_by_default(errors: Errors) -> Errors:
-    """For GMM, which has no option `iid`: there that kind only means that none was chosen."""
-    return Errors("hc1") if errors.kind == "iid" else errors
-
-
 def unpacked(result: Result) -> tuple[Instrumented, Errors]:
     model, errors = result.estimation.details, result.design.settings.errors
     assert isinstance(model, Instrumented)
-    return model, with_chosen_lags(robust_by_default(errors) if model.weighting else errors, result.covariance)
+    return model, replace(errors, lags=result.covariance.lags)  # a lag chosen from the data holds for all the tests

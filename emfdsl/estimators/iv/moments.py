@@ -1,7 +1,5 @@
 """The covariance of the instruments' moments, under any choice of errors."""
 
-import math
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,17 +8,10 @@ from emfdsl.estimators.iv.stages import Stages
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.inference.covariance import Covariance, covariance
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
-from emfdsl.inference.tests import Test, wald
 from emfdsl.language.options import Errors
-from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.jit import Floats, Matrix
 from emfdsl.numerics.least_squares import Solution
 from emfdsl.numerics.sums import moments, product
-
-
-def with_chosen_lags(errors: Errors, found: Covariance) -> Errors:
-    """A lag that was chosen from the data holds for all of a model's tests."""
-    lags = re.search(r"(\d+) lags?$", found.description) if errors.kind in ("nw", "dk") else None
-    return replace(errors, lags=int(lags[1])) if lags else errors
 
 
 def sandwich_of(workspace: Workspace, solution: Solution, directions: Matrix, residuals: Floats) -> Sandwich:
@@ -58,9 +49,3 @@ def moment_covariance(stages: Stages, directions: Matrix, residuals: Floats, err
         return covariance(replace(sandwich, parameters=0), Errors("hc1"), ())
     found = covariance(replace(sandwich, parameters=int(not stages.workspace.effects.span_constant)), errors, ())
     return replace(found, matrix=found.matrix * found.df / (found.df + 1))
-
-
-def all_zero(hypothesis: str, values: Array, found: Covariance, errors: Errors, as_f: bool = True) -> Test:
-    """A Wald test. It is undefined for more values than the clusters or periods can tell apart."""
-    test = wald(hypothesis, values, found.matrix, found.df if as_f else math.inf)
-    return replace(test, statistic=math.nan) if errors.kind in ("cluster", "dk") and len(values) > found.df else test

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emfdsl.errors import EstimationError, counted
-from emfdsl.estimators.iv.moments import all_zero, moment_covariance
+from emfdsl.estimators.iv.moments import moment_covariance
 from emfdsl.estimators.iv.stages import Stages
 from emfdsl.inference.covariance import describe
 from emfdsl.language.options import Errors
@@ -73,8 +73,8 @@ def efficient_gmm(stages: Stages, errors: Errors) -> Structural:
         return start
     count, directions, surplus = len(start.coefficients), _turned(stages), surplus_moments(stages)
     found = moment_covariance(stages, directions, start.residuals(stages), errors)
-    own = found.mapped(np.eye(len(directions))[count:])
-    if math.isnan(all_zero("", surplus, own, errors).statistic) or np.isnan(found.matrix).any():
+    own = found.of(slice(count, None))
+    if math.isnan(own.test("", surplus).statistic) or np.isnan(found.matrix).any():
         restrictions = counted(stages.surplus, "over-identifying restriction")
         cause = f"GMM cannot weight its {restrictions}: their covariance ({describe(errors)}) is singular."
         raise EstimationError(cause, errors.span, "Use fewer instruments or more clusters, or fit 2SLS.")

@@ -47,6 +47,9 @@ def _parts(random: Result) -> tuple[LevelsFit, Components]:
 def _refuse_other_models(fixed: Result, random: Result) -> None:
     if _model(random) != "re" or _model(fixed) not in ("fe", "ols", "pooled"):
         raise EmfError("`hausman` compares fixed and random effects.", mend="Give it fe(y ~ x) and re(y ~ x).")
+    if fixed.design.equation.instruments is not None:
+        mend = "Fit the fixed effects without them. For whether they are needed, see `wu_hausman` in its `tests()`."
+        raise EmfError("Random effects take no instruments, so the two models cannot be compared.", mend=mend)
     entity, settings = entity_and_time(random.design)[0], fixed.design.settings
     if list(fixed.about.effects) != [str(entity)]:
         mend = "For time effects, put `C(year)` among the terms of both models."
@@ -116,7 +119,7 @@ def _regression_form(random: Result, errors: Errors) -> Test:
     )
     found = covariance(sandwich, errors, [""] * len(added))
     hypothesis = f"{_HYPOTHESIS} (Hausman, in Mundlak's regression form; errors {found.description})"
-    test = wald(hypothesis, solution.coefficients[added], found.matrix[np.ix_(added, added)], math.inf)
+    test = found.of(added).test(hypothesis, solution.coefficients[added], as_chi2=True)
     if math.isnan(test.statistic):
         raise EmfError(f"There are too few clusters to test {test.df} coefficients.", mend="Use fewer regressors.")
     return test

@@ -18,7 +18,7 @@ from emfdsl.estimators.pricing.second_pass import SecondPass
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import Sandwich
-from emfdsl.inference.tests import Test, wald
+from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, Node, label
 from emfdsl.language.options import OptionRule, flag, read_expression, standard, whole_number
 from emfdsl.language.spec import Option
@@ -114,10 +114,10 @@ def _lost_cells(design: Design, assets: Assets, second: SecondPass) -> list[str]
 def _hypotheses(premia: _Premia, grs: Test | None, result: Result) -> dict[str, Test]:
     found, tests = result.covariance, {}
     if result.design.equation.terms.intercept:
-        tests["zero_intercept"] = wald("The intercept is zero", premia.coefficients[:1], found.matrix[:1, :1], found.df)
+        tests["zero_intercept"] = found.of(slice(1)).test("The intercept is zero", premia.coefficients[:1])
     of_gaps = covariance(premia.of_gaps, result.design.settings.errors, list(premia.factor_means.index))
     hypothesis = "The premium is the factor's mean" if len(premia.gaps) == 1 else "The premia are the factors' means"
-    tests["premia_are_means"] = wald(hypothesis, premia.gaps, of_gaps.matrix, of_gaps.df)
+    tests["premia_are_means"] = of_gaps.test(hypothesis, premia.gaps)
     return tests | ({"grs": grs} if grs else {})
 
 

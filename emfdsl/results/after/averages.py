@@ -41,20 +41,20 @@ class Averager:
         """Of the predictions. If it `is_compared` with another, a linear model's effects are left out: they cancel."""
         columns = self._supposed(scope)
         if is_compared and self._is_linear:
-            return self._through_origin(columns, ONES)
-        values = self._linear(columns)
+            return self._through_origin(columns, self._offset(scope), ONES)
+        values = self._linear(columns, scope)
         found = self._with_level(self._link.mean(values), columns, self._link.slope(values))
         return found + self._of_link(lambda link: link.mean(values))
 
     def slope(self, scope: Scope, variable: Node, is_elasticity: bool = False) -> Averages:
         """Of the prediction's derivative, or of that times the variable over the prediction."""
-        slopes = self._column_slopes(scope, variable)
+        slopes, of_offset = self._column_slopes(scope, variable), self._offset_slope(scope, variable)
         times = self._rows(scope).numbers(variable) if is_elasticity else ONES
         base = log_base(self._index.outcome) if is_elasticity else 1.0
         if self._is_linear and base:  # the slope does not depend on the level
-            return self._through_origin(slopes, times) * (np.log(base) if is_elasticity else 1.0)
+            return self._through_origin(slopes, of_offset, times) * (np.log(base) if is_elasticity else 1.0)
         columns = self._supposed(scope)
-        values, inner = self._linear(columns), product(self._combined(slopes), times)
+        values, inner = self._linear(columns, scope), product(self._combined(slopes) + of_offset, times)
         rate, change = _rates(self._link, values, is_elasticity)
         found = self._with_level(rate * inner, columns, change * inner) + self._assembled(slopes, product(rate, times))
         return found + self._of_link(lambda link: _rates(link, values, is_elasticity)[0] * inner)
@@ -68,10 +68,12 @@ class Averager:
         found[:, [1 + self._index.first + j for j in columns]] = self._average(list(columns.values()), scale)
         return found
 
-    def _through_origin(self, columns: dict[int, Floats], scale: Floats) -> Averages:
-        """Of what is linear in the coefficients, and so is its gradient times them."""
+    def _through_origin(self, columns: dict[int, Floats], offset: Floats | float, scale: Floats) -> Averages:
+        """Of what is linear in the coefficients, and so is its gradient times them, and the offset's part."""
         found = self._assembled(columns, scale)
         found[:, 0] = found[:, 1:][:, self._index.places] @ self._coefficients
+        if isinstance(offset, np.ndarray):
+            found[:, 0] += self._average([offset], scale)[:, 0]
         return found
 
     def _with_level(self, values: Floats, columns: dict[int, Floats], scale: Floats) -> Averages:
@@ -102,8 +104,16 @@ class Averager:
     def _combined(self, columns: dict[int, Floats]) -> Floats:
         return combination(list(columns.values()), self._coefficients[list(columns)], len(self._index.sample))
 
-    def _linear(self, columns: dict[int, Floats]) -> Floats:
-        return self._rest + self._combined(columns)
+    def _linear(self, columns: dict[int, Floats], scope: Scope) -> Floats:
+        return self._effects + self._offset(scope) + self._combined(columns)
+
+    def _offset(self, scope: Scope) -> Floats | float:
+        return self._rows(scope).numbers(self._index.offset) if self._index.offset else 0.0
+
+    def _offset_slope(self, scope: Scope, variable: Node) -> Floats | float:
+        if not self._index.offset or not scope.depends(self._index.offset, {variable}):
+            return 0.0
+        return self._rows(scope).take(np.zeros(len(scope.table)) + slope(scope, self._index.offset, variable))
 
     def _column_slopes(self, scope: Scope, variable: Node) -> dict[int, Floats]:
         """By the product rule."""
@@ -125,11 +135,8 @@ class Averager:
         return fill(self._index.columns, self._index.sample)
 
     @functools.cached_property
-    def _rest(self) -> Floats:
-        """What the offset and the absorbed effects add to the index."""
-        index, sample = self._index, self._index.sample
-        offset = sample.numbers(index.offset) if index.offset else np.zeros(len(sample))
-        return offset + index.absorbed.values(sample) if index.absorbed else offset
+    def _effects(self) -> Floats | float:
+        return self._index.absorbed.values(self._index.sample) if self._index.absorbed else 0.0
 
     @functools.cached_property
     def _fitted_columns(self) -> Matrix:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from emfdsl.language.options import Errors
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Derivation, Estimate
 
@@ -30,4 +31,6 @@ def derived(
         tests_slopes=False,
         derivation=Derivation(source, jacobian),
     )
-    return replace(result, estimation=replace(estimate, **fields), covariance=result.covariance.mapped(jacobian))
+    estimate = replace(estimate, **fields)
+    found = result.covariance.mapped(jacobian) if estimate.has_errors else estimate.covariance(Errors())
+    return replace(result, estimation=estimate, covariance=found)

@@ -9,6 +9,7 @@ from emfdsl.compiler.scope import Scope
 from emfdsl.compiler.slopes import slope
 from emfdsl.data.table import as_table
 from emfdsl.errors import EmfError, SpecError, suggestion
+from emfdsl.language.multiples import alternatives
 from emfdsl.language.nodes import Name, Node, Number, Operation, Prefixed, call, is_call, unchained
 from emfdsl.language.parser import parse_expression
 from emfdsl.numerics.jit import Array
@@ -26,7 +27,8 @@ class CoefficientSpace:
 
     def quoted(self, text: str) -> str:
         """The text, with backticks around each name that the grammar would not read as one, such as `y::x`."""
-        awkward = [name for name in self._names if name in text and not self._reads_as_written(name)]
+        known = dict.fromkeys([*self._names, *(_stem(name) for name in self._names if "::" in name)])
+        awkward = [name for name in known if name in text and not self._reads_as_written(name)]
         if not awkward:
             return text
         names = "|".join(map(re.escape, sorted(awkward, key=len, reverse=True)))
@@ -34,10 +36,14 @@ class CoefficientSpace:
         return re.sub(pattern, lambda found: f"`{found[1].replace('`', '')}`" if found[1] else found[0], text)
 
     def family(self, node: Node) -> list[Node]:
-        """A factor's or a basis's name stands for all its coefficients; anything else for itself."""
-        text = _text(node.children[0] if is_call(node, "C", "factor", "i") else node)
-        members = [name for name in self._places if re.sub(r"\[[^]]*]", "", name) == text]
-        return [node] if text in self._places or not members else [Name(name, span=node.span) for name in members]
+        """A factor's or a basis's name stands for all its coefficients, as `lag(x, 1:3)` does; all else for itself."""
+        if _text(node) in self._places:
+            return [node]
+        if len(spelt := alternatives(node, ())) > 1:
+            return [member for each in spelt for member in self.family(each)]
+        text = _text(node.rewritten(lambda part: part.children[0] if is_call(part, "C", "factor", "i") else part))
+        members = [name for name in self._places if _factors(_stem(name)) == _factors(text)]
+        return [Name(name, span=node.span) for name in members] or [node]
 
     def evaluate(self, node: Node) -> tuple[float, Array]:
         resolved = self._resolved(node)
@@ -61,8 +67,9 @@ class CoefficientSpace:
         return is_difference or (str(node) == name and not isinstance(node, Number))
 
     def _resolved(self, node: Node) -> Node:
-        text = _text(node)
-        text = self._interactions.get(frozenset(map(_text, unchained(node, ":"))), text)
+        if _text(node) not in self._places and len(spelt := alternatives(node, ())) == 1:
+            (node,) = spelt  # as terms are named: `lag(x)` is `lag(x, 1)`
+        text = self._interactions.get(frozenset(map(_text, unchained(node, ":"))), _text(node))
         if text in self._places and not isinstance(node, Number):
             return Name(text, span=node.span)
         is_arithmetic = isinstance(node, Operation) and node.operators[0] in ("+", "-", "*", "/", "^")
@@ -76,6 +83,16 @@ class CoefficientSpace:
         if isinstance(node, Operation) and node.operators[0] in ("<", "<=", ">", ">=", "!="):
             mend = "A restriction is an equality. For a one-sided test, use `estimate` and halve its p-value."
         raise SpecError(f"The model has no coefficient `{text}`.", node.span, mend)
+
+
+def _stem(name: str) -> str:
+    """A coefficient's name without its levels."""
+    return re.sub(r"\[[^]]*]", "", name)
+
+
+def _factors(term: str) -> tuple[str, list[str]]:
+    equation, _, term = term.rpartition("::")
+    return equation, sorted(term.split(":"))
 
 
 def _text(node: Node) -> str:

@@ -2,12 +2,13 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from emfdsl.errors import EmfError, SpecError
+from emfdsl.errors import EmfError, SpecError, counted
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, Node, Operation, chain
 from emfdsl.language.parser import parse_expression, split_items
@@ -41,8 +42,9 @@ def joint_test(result: "Result", hypothesis: str, values: Array, jacobian: Matri
         raise EmfError(f"The restrictions `{hypothesis}` contradict each other.", mend="Remove one.")
     found = result.reference.test(result, hypothesis, values[kept], jacobian[kept])
     if math.isnan(found.statistic):
-        cause = f"The errors ({result.about.errors}) cannot test {len(kept)} restrictions at once."
-        raise EmfError(cause, mend="Their covariance is singular, as with too few clusters. Test fewer.")
+        amount = counted(len(kept), "restriction") + " at once" * (len(kept) > 1)
+        cause = f"The errors ({result.about.errors}) cannot test {amount}."
+        raise EmfError(cause, mend="Their covariance is singular, as with too few clusters, or a dummy for each.")
     return found
 
 
@@ -53,14 +55,17 @@ def estimate(result: "Result", expressions: Text) -> "Result":
         *name, text = split_items(item, "=")
         if name and (len(name) > 1 or not isinstance(parse_expression(name[0]), Name) or name[0] in result.coef()):
             raise SpecError(f"`{item}` is a restriction.", mend='Use `test`, or name an estimate: "ratio = x1 / x2".')
-        named[[*name, text][0].replace("`", "")] = parse_expression(text)
+        key, node = [*name, text][0].replace("`", ""), parse_expression(text)
+        if named.setdefault(key, node) != node:
+            raise SpecError(f"Two estimates are called `{key}`.", mend="Give each its own name.")
     return derived(result, "Functions of the coefficients", list(named), *_evaluated(space, list(named.values())))
 
 
 def _items(space: CoefficientSpace, text: Text, example: str) -> list[str]:
     pieces = [text] if isinstance(text, str) or not isinstance(text, Sequence) else text
     items = [item for piece in pieces if isinstance(piece, str) for item in split_items(space.quoted(piece))]
-    if not items or any(item.endswith("=") or item.startswith("=") for item in items):
+    is_text = all(isinstance(piece, str) for piece in pieces)
+    if not (items and is_text) or any(item.endswith("=") or item.startswith("=") for item in items):
         raise SpecError(f"{text!r} is no complete expression in the coefficients.", mend=f"Write `{example}`.")
     return items
 
@@ -70,7 +75,21 @@ def _differences(space: CoefficientSpace, item: str) -> list[Node]:
     sides = [parse_expression(side) for side in ([item] if _is_inequality(item) else split_items(item, "="))]
     if len(sides) == 1:
         return space.family(sides[0])
-    return [chain("-", [each, right]) for left, right in itertools.pairwise(sides) for each in space.family(left)]
+    families = [space.family(side) for side in sides]
+    if min(map(len, families)) == 1:
+        return [chain("-", pair) for both in itertools.pairwise(families) for pair in _paired(*both)]
+    if len({tuple(map(_levels, family)) for family in families}) > 1:
+        raise SpecError(f"The sides of `{item}` have different levels.", mend="To test that all are zero, add `= 0`.")
+    return [chain("-", pair) for both in itertools.pairwise(families) for pair in zip(*both, strict=True)]
+
+
+def _levels(coefficient: Node) -> str:
+    return "".join(re.findall(r"\[[^]]*]", str(coefficient)))
+
+
+def _paired(left: list[Node], right: list[Node]) -> list[tuple[Node, Node]]:
+    """Enough pairs to make all equal."""
+    return [(each, right[0]) for each in left] + [(left[0], each) for each in right[1:]]
 
 
 def _is_inequality(item: str) -> bool:

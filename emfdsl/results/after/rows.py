@@ -31,7 +31,7 @@ def _text(conditions: Conditions) -> str:
 def charts_of(rows: list[Row], meaning: str, result: "Result") -> list[Chart]:
     """Along the condition that takes most values. Effects have a chart for each term; means share one."""
     across = max(rows[0].conditions, key=lambda name: len({row.conditions[name] for row in rows}))
-    tidy, is_mean = result.tidy()[["estimate", "lower", "upper"]].to_numpy(), meaning.startswith("Mean")
+    tidy, is_mean = result.tidy().filter(["estimate", "lower", "upper"]).to_numpy(), meaning.startswith("Mean")
     charts: dict[str, dict[str, list[int]]] = {}
     for place, row in enumerate(rows):
         others = row._replace(
@@ -41,6 +41,8 @@ def charts_of(rows: list[Row], meaning: str, result: "Result") -> list[Chart]:
         charts.setdefault("" if is_mean else row.term, {}).setdefault(line, []).append(place)
 
     def series(colour: int, line: str, places: list[int]) -> Series:
+        if not isinstance(rows[places[0]].conditions[across], str):
+            places = sorted(places, key=lambda place: rows[place].conditions[across])
         x = [rows[place].conditions[across] for place in places]
         mark = "line" if len(x) > 2 and not isinstance(x[0], str) else "dots"
         return Series(mark, x, *tidy[places].T, label=line, colour=colour)  # type: ignore[misc]

@@ -13,19 +13,16 @@ from emfdsl.compiler.variables import Variable, variables_of
 from emfdsl.data.labels import level_text
 from emfdsl.errors import EmfError, SpecError, listed, suggestion
 from emfdsl.language import limits
-from emfdsl.language.arguments import constant, elements
-from emfdsl.language.effects import Grouping, read_groupings
-from emfdsl.language.multiples import periods
-from emfdsl.language.nodes import Keyword, Name, Node, Operation, is_call, label
-from emfdsl.language.parser import parse_items, split_items
+from emfdsl.language.effects import Grouping
+from emfdsl.language.multiples import alternatives
+from emfdsl.language.nodes import Name, Node, is_call, label
 from emfdsl.numerics.codes import Codes
+from emfdsl.results.after.arguments import MEANS, At, Names, grouping_of, names_in, node_of, values_in
 from emfdsl.results.index import Index
 
 if TYPE_CHECKING:
     from emfdsl.results.result import Result
 
-Names = str | Sequence[str] | None
-At = str | Mapping[str, object] | None
 Conditions = dict[str, float | str]  # the value of each variable in `at`, and the group of `by`
 
 
@@ -40,14 +37,16 @@ class Scenarios:
     def __init__(self, result: "Result", index: Index, at: At, by: Names) -> None:
         self.index, self.scope, self._weights = index, index.sample.scope, result.design.settings.weights
         self.variables = {each.name: each for each in variables_of(index.factors, index.sample)}
-        self._at = [self._settings(name, values) for name, values in self._read(at)]
+        # In a system, a variable of another equation may be set too, though it changes nothing in this one.
+        self._system = result.estimation.indices
+        self._at = self._read(at)
         count = math.prod(map(len, self._at))
         limits.enforce(count, limits.MODELS, "combinations of values", None, "List fewer values in `at`.")
         rows = len(index.sample)
         self.groups = Codes(np.zeros(rows, np.int32), np.array([rows]))
         self.group_conditions: list[Conditions] = [{}]
         if by:
-            self._group(Grouping(tuple(key for each in read_groupings(*map(Name, _listed(by))) for key in each.keys)))
+            self._group(grouping_of(by, self.scope.table))
 
     def __iter__(self) -> Iterator[Scenario]:
         for chosen in itertools.product(*self._at):
@@ -55,7 +54,9 @@ class Scenarios:
             yield Scenario(conditions, {node: value for each in chosen for node, value in each.values.items()})
 
     def named(self, names: Names) -> list[Variable]:
-        return [self._variable(name) for name in _listed(names)]
+        """Those of this equation, among these of the model."""
+        found = dict.fromkeys(node for name in names_in(names) for node in self._nodes(name))
+        return [self._variable(node) for node in found if self._enters(node, self.index)]
 
     def is_discrete(self, variable: Variable) -> bool:
         """A factor, or a variable that is only ever 0 or 1."""
@@ -77,42 +78,48 @@ class Scenarios:
         dropped = [each for each in index.dropped if any(self.scope.depends(part.node, own) for part in each.parts)]
         return f"{listed(f'`{each.name}`' for each in dropped)} could not be estimated" if dropped else ""
 
+    def has_slope(self, variable: Variable) -> bool:
+        """Not if it enters through conditions alone, as in `I(x > 0)`."""
+        inputs = [*self.index.factors, *filter(None, [self.index.offset])]
+        return any(each.node == variable.node for each in variables_of(inputs, self.index.sample))
+
     def supposing(self, scenario: Scenario, more: Mapping[Node, Value] | None = None) -> Scope:
         return self.scope.supposing({**scenario.values, **(more or {})})
 
-    def _variable(self, name: str) -> Variable:
-        if name not in self.variables:
-            node = Name(name) if name in self.scope.table else parse_items(name)[0]
-            node = node.children[0] if is_call(node, "C", "factor") else node
-            if label(node) in self.variables:
-                return self.variables[label(node)]
-            if isinstance(node, Name) and any(self.scope.depends(each, {node}) for each in self.index.factors):
-                return variables_of([node], self.index.sample)[0]  # it enters through conditions alone
-            cause = f"`{name}` is not a variable of this model."
-            raise SpecError(cause, mend=f"Its variables are {listed((f'`{each}`' for each in self.variables), 30)}.")
-        return self.variables[name]
+    def _nodes(self, name: str) -> list[Node]:
+        """The model's variables that a name stands for, as `lag(x, 1:2)` does for two."""
+        node = node_of(name, self.scope.table)
+        nodes = alternatives(node.children[0] if is_call(node, "C", "factor") else node, self.scope.table.names)
+        if not all(any(self._enters(node, index) for index in self._system) for node in nodes):
+            known = dict.fromkeys(
+                f"`{each.name}`" for index in self._system for each in variables_of(index.factors, index.sample)
+            )
+            raise SpecError(
+                f"`{name}` is not a variable of this model.", mend=f"Its variables are {listed(known, 30)}."
+            )
+        return nodes
 
-    def _read(self, at: At) -> list[tuple[str, Sequence[object]]]:
-        if at is None or isinstance(at, Mapping):
-            return [(str(name), np.ravel(np.array(values, object)).tolist()) for name, values in (at or {}).items()]
-        found: dict[str, Sequence[object]] = {}
-        for item in parse_items(at):
-            if item == Name("means"):
-                continuous = [name for name, each in self.variables.items() if not self.is_discrete(each)]
-                found = {name: ["means"] for name in continuous} | found
-            elif isinstance(item, Keyword):
-                found[item.name] = _values(item.value)
-            elif isinstance(item, Operation) and item.operators == ("=",):
-                found[str(item.operands[0])] = _values(item.operands[1])
-            else:
-                raise SpecError(f"`{item}` gives no value.", item.span, 'Write at="x=[1, 2], g=b", or at="means".')
-        return list(found.items())
+    def _enters(self, node: Node, index: Index) -> bool:
+        """A column may also enter through conditions alone, or through the offset."""
+        if isinstance(node, Name):
+            return any(self.scope.depends(each, {node}) for each in [*index.factors, *filter(None, [index.offset])])
+        return any(each.node == node for each in variables_of(index.factors, index.sample))
 
-    def _settings(self, name: str, values: Sequence[object]) -> list[Scenario]:
-        variable = self._variable(name)
+    def _variable(self, node: Node) -> Variable:
+        return self.variables.get(label(node)) or variables_of([node], self.index.sample)[0]
+
+    def _read(self, at: At) -> list[list[Scenario]]:
+        written, at_means = values_in(at)
+        continuous = [each.node for each in self.variables.values() if at_means and not self.is_discrete(each)]
+        found: dict[Node, Sequence[object]] = dict.fromkeys(continuous, (MEANS,))
+        found |= {node: values for name, values in written.items() for node in self._nodes(name)}
+        return [self._settings(self._variable(node), values) for node, values in found.items()]
+
+    def _settings(self, variable: Variable, values: Sequence[object]) -> list[Scenario]:
         if not len(values):
-            raise SpecError(f"`at` lists no value for `{name}`.")
-        return [self._setting(variable, value) for value in dict.fromkeys(values)]
+            raise SpecError(f"`at` lists no value for `{variable.name}`.")
+        settings = [self._setting(variable, value) for value in values]
+        return list({tuple(each.conditions.values()): each for each in settings}.values())
 
     def _setting(self, variable: Variable, value: object) -> Scenario:
         if variable.levels:
@@ -121,14 +128,14 @@ class Scenarios:
                 raise SpecError(cause, mend=suggestion(level, variable.levels, "levels"))
             return Scenario({variable.name: level}, {variable.node: variable.at_level(self.scope, level)})
         sample = self.index.sample
-        if value in ("mean", "means"):
+        if isinstance(value, str) and value in ("mean", MEANS):
             weights = sample.numbers(self._weights) if self._weights else None
             number = float(np.average(sample.numbers(variable.node), weights=weights))
-        elif isinstance(value, int | float | np.number) and math.isfinite(value):
+        elif isinstance(value, int | float | np.number | np.bool_) and math.isfinite(value):
             number = float(value)
         else:
             raise SpecError(f"`{variable.name}` cannot be set to {value!r}.", mend="Give numbers, or `mean`.")
-        return Scenario({} if value == "means" else {variable.name: number}, {variable.node: number})
+        return Scenario({} if value == MEANS else {variable.name: number}, {variable.node: number})
 
     def _group(self, grouping: Grouping) -> None:
         self.groups = self.index.sample.codes(grouping)
@@ -140,14 +147,3 @@ class Scenarios:
         self.group_conditions = [
             {name: level_text(labels.levels[labels.codes.values[row]]) for name, labels in keys.items()} for row in rows
         ]
-
-
-def _listed(names: Names) -> list[str]:
-    return split_items(names) if isinstance(names, str) else list(map(str, names or ()))
-
-
-def _values(node: Node) -> list[object]:
-    spelt = [
-        periods(each) if isinstance(each, Operation) and ":" in each.operators else [each] for each in elements(node)
-    ]
-    return [str(each) if constant(each) is None else constant(each) for each in itertools.chain(*spelt)]

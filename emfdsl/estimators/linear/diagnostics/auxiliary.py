@@ -12,7 +12,7 @@ import numpy as np
 from emfdsl.errors import EmfError, EstimationError, counted
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import Sandwich, count_parameters
-from emfdsl.inference.tests import Test, wald
+from emfdsl.inference.tests import Test
 from emfdsl.language.options import Errors
 from emfdsl.numerics.jit import ONES, Floats, Matrix
 from emfdsl.numerics.least_squares import Solution, measure, solve
@@ -137,8 +137,8 @@ class Auxiliary:
         )
         found = covariance(sandwich, errors, [""] * len(solution.kept))
         title = f"{hypothesis} ({self.name}{f'; errors {found.description}' * (errors.kind != 'iid')})"
-        test = wald(title, solution.coefficients[tested], found.matrix[tested, tested], found.df)
-        if math.isnan(test.statistic) or (errors.kind in ("cluster", "dk") and test.df > found.df):
+        test = found.of(tested).test(title, solution.coefficients[tested])
+        if math.isnan(test.statistic):
             cause = f"{self.name} cannot test {counted(test.df, 'term')} with errors {found.description}."
             raise EstimationError(cause, mend="It needs more clusters or periods than terms.")
         return test

@@ -1,0 +1,77 @@
+"""The arguments of `margins` and its kin, as they may be written."""
+
+import itertools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+import pandas as pd
+
+from emfdsl.data.table import Table
+from emfdsl.errors import SpecError
+from emfdsl.language.arguments import constant, elements
+from emfdsl.language.effects import Grouping, read_groupings
+from emfdsl.language.multiples import periods
+from emfdsl.language.nodes import Name, Node, Operation
+from emfdsl.language.parser import parse_expression, split_items
+
+Names = str | Sequence[str] | None
+At = str | Mapping[str, object] | None
+
+MEANS = "means"
+_AT = 'Write at="x=[1, 2], g=b", or at="means".'
+_BARE_WORD = re.compile(r"[^\W_][\w ./-]*")  # as the levels `non-profit` and `2020-01-31` are
+
+
+def names_in(names: Names) -> list[str]:
+    if not isinstance(names, Iterable | None):
+        raise SpecError(f"{names!r} names no variable.", mend='Write "x", or ["x", "z"].')
+    found = split_items(names) if isinstance(names, str) else map(str, () if names is None else names)
+    return list(dict.fromkeys(found))
+
+
+def node_of(name: str, table: Table) -> Node:
+    """A column's name needs no backticks."""
+    return Name(name) if name in table else parse_expression(name)
+
+
+def grouping_of(by: Names, table: Table) -> Grouping:
+    groupings = read_groupings(*(node_of(name, table) for name in names_in(by)))
+    return Grouping(tuple(key for grouping in groupings for key in grouping.keys))
+
+
+def values_in(at: At) -> tuple[dict[str, list[object]], bool]:
+    """Each variable's values, and whether the other continuous ones are at their means."""
+    if at is None or isinstance(at, Mapping):
+        return {str(name): _each(values) for name, values in (at or {}).items()}, False
+    if not isinstance(at, str):
+        raise SpecError(f"`at` cannot be {at!r}.", mend=_AT)
+    items, found = split_items(at), dict[str, list[object]]()
+    for item in (item for item in items if item != MEANS):
+        name, *values = split_items(item, "=") or [item]
+        if len(values) != 1:
+            raise SpecError(f"`{item}` gives no value.", mend=_AT)
+        found.setdefault(name, []).extend(_written(values[0]))
+    return found, MEANS in items
+
+
+def _each(values: object) -> list[object]:
+    return list(values) if isinstance(values, Iterable) and pd.api.types.is_list_like(values) else [values]
+
+
+def _written(text: str) -> list[object]:
+    if text.startswith("[") and text.endswith("]"):
+        return [value for item in split_items(text[1:-1]) for value in _written(item)]
+    if text in ("True", "False"):
+        return [text == "True"]
+    try:
+        node = parse_expression(text)
+    except SpecError:
+        if _BARE_WORD.fullmatch(text):
+            return [text]
+        raise
+    if constant(node) is None and _BARE_WORD.fullmatch(text):
+        return [text]
+    spelt = [
+        periods(each) if isinstance(each, Operation) and ":" in each.operators else [each] for each in elements(node)
+    ]
+    return [str(each) if constant(each) is None else constant(each) for each in itertools.chain(*spelt)]

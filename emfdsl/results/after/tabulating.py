@@ -1,0 +1,97 @@
+"""A table of averages over the sample: a row for each equation, variable, scenario and group."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from emfdsl.compiler.variables import Variable
+from emfdsl.errors import EmfError, SpecError, listed
+from emfdsl.numerics.threads import serial_blas
+from emfdsl.results.after.arguments import At, Names
+from emfdsl.results.after.averages import Averager, Averages
+from emfdsl.results.after.derived import derived
+from emfdsl.results.after.prediction import indices_of, link_for
+from emfdsl.results.after.rows import Row, charts_of
+from emfdsl.results.after.scenarios import Scenario, Scenarios
+
+if TYPE_CHECKING:
+    from emfdsl.results.result import Result
+
+
+class Asked(NamedTuple):
+    """What every one of these verbs is given."""
+
+    result: "Result"
+    variables: Names
+    at: At
+    by: Names
+    scale: str | None
+
+
+# For a variable under one scenario: each term, with its averages by group.
+Terms = Callable[[Scenarios, Averager, Scenario, Variable], dict[str, Averages]]
+
+
+def by_level(
+    scenarios: Scenarios, averager: Averager, scenario: Scenario, variable: Variable, is_compared: bool
+) -> dict[str, Averages]:
+    if not scenarios.is_discrete(variable):
+        raise SpecError(
+            f"`{variable.name}` is continuous, and has no levels.", mend=f'Use at="{variable.node}=[1, 2]".'
+        )
+    return {
+        level: averager.mean(scenarios.supposing(scenario, {variable.node: value}), is_compared)
+        for level, value in scenarios.levels(variable)
+    }
+
+
+def equations(asked: Asked, verb: str) -> Iterator[tuple[Scenarios, Averager]]:
+    for index in indices_of(asked.result, verb):
+        scenarios = Scenarios(asked.result, index, asked.at, asked.by)
+        yield scenarios, Averager(asked.result, index, link_for(index, asked.scale), scenarios.groups)
+
+
+@serial_blas()
+def rows_of(asked: Asked, verb: str, terms: Terms) -> tuple[list[Row], list[str]]:
+    rows, notes = [], []
+    for scenarios, averager in equations(asked, verb):
+        for variable in scenarios.named(asked.variables) if asked.variables else scenarios.variables.values():
+            if obstacle := scenarios.obstacle(variable):
+                notes.append(f"The effect of `{variable.name}` is not known: {obstacle}.")
+                continue
+            for scenario in scenarios:
+                with np.errstate(all="ignore"):
+                    rows += by_group(scenarios, scenario, terms(scenarios, averager, scenario, variable))
+    if not rows or (notes and asked.variables):
+        mend = "A factor has `margins`, and no elasticity." * (verb == "elasticities" and not notes)
+        raise EmfError(" ".join(notes) or f"The model has no variable for `{verb}`.", mend=mend)
+    return rows, notes
+
+
+def by_group(scenarios: Scenarios, scenario: Scenario, terms: dict[str, Averages]) -> list[Row]:
+    equation = scenarios.index.equation
+    return [
+        Row("::".join(filter(None, [equation, term])), scenario.conditions | group, average)
+        for term, averages in terms.items()
+        for group, average in zip(scenarios.group_conditions, averages, strict=True)
+    ]
+
+
+def outcome_of(asked: Asked) -> str:
+    return asked.result.about.outcome + f" ({asked.scale})" * bool(asked.scale)
+
+
+def tabulated(asked: Asked, title: str, rows: list[Row], notes: list[str], meaning: str, **fields: Any) -> "Result":
+    table = np.array([row.average for row in rows])
+    if undefined := [f"`{row.name}`" for row, values in zip(rows, table, strict=True) if not np.isfinite(values).all()]:
+        raise EmfError(
+            f"{listed(undefined)} cannot be averaged: undefined in some rows.", mend="Check the values in `at`."
+        )
+    plots = {"margins": functools.partial(charts_of, rows, meaning)} if rows[0].conditions else {}
+    facts = {"Quantity": meaning, "At": asked.at if isinstance(asked.at, str) and "means" in asked.at else ""}
+    names = [row.name for row in rows]
+    return derived(
+        asked.result, title, names, table[:, 0], table[:, 1:], notes=notes, facts=facts, plots=plots, **fields
+    )
