@@ -183,3 +183,9 @@ def test_each_equation_has_its_own_residual_plot(panel, spec):
     result = emf.fit(spec, panel)
     means = [np.mean(chart.series[0].y) for chart in result.charts("residuals")]
     assert means == pytest.approx([0, 0], abs=1e-8)
+
+
+def test_a_probability_curve_beside_absorbed_effects_has_no_band(panel):
+    result = emf.fit("logit(I(y > 1) ~ x | industry)", panel)
+    (chart,) = result.charts(result.plot_kinds[0])
+    assert chart.series and all(series.lower is None for series in chart.series)
