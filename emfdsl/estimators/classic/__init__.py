@@ -1,0 +1,1 @@
+"""Classical tests, and the design of experiments."""

@@ -1,0 +1,1 @@
+"""The size, detectable effect and power of a two-arm experiment."""

@@ -1,0 +1,198 @@
+"""Student's and Welch's t tests."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.design import Design
+from emfdsl.compiler.sample import Sample
+from emfdsl.errors import DataError, EstimationError, SpecError, counted, listed
+from emfdsl.estimators.classic.groups import Groups, dots
+from emfdsl.estimators.classic.pairs import in_pairs, pairing_key
+from emfdsl.estimators.registry import Estimator, register
+from emfdsl.inference.sandwich import RowUnits, Sandwich
+from emfdsl.language.effects import Grouping
+from emfdsl.language.nodes import Node, Number, label
+from emfdsl.language.options import Settings, flag, standard
+from emfdsl.language.spec import Spec
+from emfdsl.numerics.jit import ONES
+from emfdsl.results.charts import Chart
+from emfdsl.results.estimate import Estimate, Findings
+from emfdsl.results.result import Result
+
+# Each kind's title, and what its error comes from.
+_KINDS = {
+    "welch": ("Welch's t test", "unequal variances"),
+    "pooled": ("Two-sample t test", "pooled variance"),
+    "paired": ("Paired t test", "from the pairs' differences"),
+    "one": ("One-sample t test", "iid"),
+}
+_SHAPE = "Write `ttest(y ~ g)` for two groups, or `ttest(y ~ 1)` to test that the mean is zero."
+
+
+@dataclass(frozen=True)
+class Compared:
+    groups: Groups  # as the user knows them
+    tested: Groups  # independent values: those same groups, or the pairs' differences
+    factor: str = ""
+
+
+def fit(design: Design) -> Estimate:
+    """A t test of the first group's mean less the second's; with `y ~ 1`, of the mean itself.
+
+    Variances may differ (Welch) unless `equal=true`. `paired=true` matches rows by the panel's entity.
+    """
+    kind, outcome, factor = _kind(design.spec, design.settings), design.equation.outcome, _factor(design)
+    if factor is None:
+        whole = Groups.lone(label(outcome), design.sample.numbers(outcome))
+        return _estimate(kind, "mean", design.sample, Compared(whole, whole))
+    sample, levels = design.sample, _two_levels(design.sample, factor)
+    facts = {"Difference": f"{levels[0]} less {levels[1]}, by {label(factor)}"}
+    if kind != "paired":
+        groups = Groups.of(sample, outcome, [factor])
+        return replace(_estimate(kind, "difference", sample, Compared(groups, groups, label(factor))), facts=facts)
+    entity = pairing_key(sample, factor)
+    sample = in_pairs(sample, entity, factor)
+    groups = Groups.of(sample, outcome, [factor])
+    differences = Groups.lone(" − ".join(levels), groups.values[::2] - groups.values[1::2])
+    return replace(
+        _estimate(kind, "difference", sample, Compared(groups, differences, label(factor))),
+        observations=len(differences.values),
+        facts=facts | {"Paired by": label(entity) + ", inferred from the data" * sample.scope.panel_was_inferred},
+    )
+
+
+def _kind(spec: Spec, settings: Settings) -> str:
+    equal, paired = settings.own["equal"], settings.own["paired"]
+    if equal and paired:
+        raise SpecError("A paired test has only one variance, that of the differences.", spec.span, "Remove `equal`.")
+    if not isinstance(spec.formulas[0].terms, Number):
+        return "paired" if paired else "pooled" if equal else "welch"
+    if equal or paired:
+        option, mend = (
+            "equal" if equal else "paired",
+            "Remove it. `ttest(after - before ~ 1)` is a paired test as it is.",
+        )
+        raise SpecError(f"`{option}` needs two groups, and `~ 1` has one.", spec.span, mend)
+    return "one"
+
+
+def _factor(design: Design) -> Node | None:
+    terms = design.equation.terms
+    if len(factors := terms.factors()) > 1:
+        mend = f"{_SHAPE} For several factors or covariates, use `anova`."
+        raise SpecError("`ttest` compares the groups of one variable.", factors[1].span, mend)
+    if not terms.intercept or not (factors or isinstance(design.spec.formulas[0].terms, Number)):
+        raise SpecError("This formula is no t test.", design.spec.formulas[0].terms.span, _SHAPE)
+    return factors[0] if factors else None
+
+
+def _two_levels(sample: Sample, factor: Node) -> list[str]:
+    levels = sample.level_names(Grouping((factor,)))
+    if len(levels) != 2:
+        more = "Choose two with `where`, or compare them all with `anova`."
+        raise DataError(
+            f"A t test compares two groups, and `{label(factor)}` has {len(levels):,}: {listed(levels, 5)}.",
+            factor.span,
+            more if len(levels) > 2 else "\n".join([*sample.notes(), _SHAPE]),
+        )
+    return levels
+
+
+def _estimate(kind: str, name: str, sample: Sample, compared: Compared) -> Estimate:
+    sizes, means, spreads = compared.tested.moments().to_numpy().T
+    _require_rows(kind, sizes, compared.tested.names)
+    pooled_df = sizes.sum() - len(sizes)
+    pooled = np.nansum((sizes - 1) * spreads**2) / pooled_df
+    if math.sqrt(pooled) <= 1e-14 * np.abs(compared.groups.values).max():
+        where = {"paired": "from pair to pair in its difference", "one": "in the sample"}.get(
+            kind, "within either group"
+        )
+        raise EstimationError(f"The outcome does not vary {where}, so there is no error to test against.")
+    variances = (spreads**2 if kind == "welch" else pooled) / sizes
+    shares = variances / variances.sum()
+    df = 1 / (shares**2 / (sizes - 1)).sum() if kind == "welch" else pooled_df  # Satterthwaite's
+    value = means[0] - means[1:].sum()
+    d = value / math.sqrt(pooled)
+    classical = np.array([[variances.sum()]])
+    return Estimate(
+        _KINDS[kind][0],
+        [name],
+        np.array([value]),
+        Sandwich(np.eye(1), [], ONES, classical, RowUnits(sample), len(sizes), classical_df=float(df)),
+        sample,
+        {"cohens_d": d, "hedges_g": d * _unbiasing(pooled_df)},
+        {"cohens_d": "Cohen's d", "hedges_g": "Hedges' g"},
+        plots={"means": _charts},
+        error_prefix=_KINDS[kind][1],
+        tests_slopes=False,
+        details=compared,
+        findings=_findings,
+        methods={"groups": _groups, "effect_sizes": _effect_sizes},
+    )
+
+
+def _require_rows(kind: str, sizes: np.ndarray, names: list[str]) -> None:
+    if sizes.sum() == len(sizes):
+        unit = "pair" if kind == "paired" else "row"
+        raise EstimationError(f"A spread cannot be estimated from {counted(len(sizes), unit)}.")
+    if kind == "welch" and sizes.min() < 2:
+        cause = f"The group {names[sizes.argmin()]} has one row, and so no variance of its own."
+        raise EstimationError(cause, mend="`equal=true` takes the other group's for both.")
+
+
+def _unbiasing(df: float) -> float:
+    """Hedges' (1981) exact factor."""
+    return math.exp(math.lgamma(df / 2) - math.lgamma((df - 1) / 2)) / math.sqrt(df / 2) if df > 1 else math.nan
+
+
+def _groups(result: Result) -> pd.DataFrame:
+    return result.estimation.details.groups.table(result.about.level)
+
+
+def _effect_sizes(result: Result) -> pd.DataFrame:
+    return pd.DataFrame(result.estimation.statistics, result.estimation.names)
+
+
+def _findings(result: Result) -> Findings:
+    return Findings(tables={"Means": _groups(result)})
+
+
+def _charts(result: Result) -> list[Chart]:
+    compared, about = result.estimation.details, result.about
+    groups, tested, interval = compared.groups, compared.tested, f"{100 * about.level:g}% interval"
+    of_groups = [dots(_groups(result)), groups.cloud()]
+    if not compared.factor:
+        return [Chart(f"Mean, with its {interval}", "", about.outcome, of_groups, y_rules=[0])]
+    difference = result.coefficients().rename(columns={"estimate": "mean"}).set_axis([" − ".join(groups.names)])
+    of_difference = [dots(difference, colour=1), *[tested.cloud()] * (tested is not groups)]
+    return [
+        Chart(f"Means, with {interval}s", compared.factor, about.outcome, of_groups),
+        Chart(f"Difference, with its {interval}", compared.factor, about.outcome, of_difference, y_rules=[0]),
+    ]
+
+
+def _describe(spec: Spec, settings: Settings) -> dict[str, str]:
+    (formula,), kind = spec.formulas, _kind(spec, settings)
+    hypothesis = "is zero" if kind == "one" else f"is the same in the two groups of {formula.terms}"
+    title, errors = _KINDS[kind]
+    return {"Model": f"the mean of {formula.outcome} {hypothesis}", "Estimator": title, "Standard errors": errors}
+
+
+register(
+    Estimator(
+        name="ttest",
+        title="t test",
+        usage="ttest(y ~ g)",
+        fit=fit,
+        options=(
+            flag("equal", False, "take the groups' variances to be equal, and pool them"),
+            flag("paired", False, "match the groups' rows by the panel's entity"),
+            *standard(),
+        ),
+        plots=("means",),
+        describe=_describe,
+    )
+)
