@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from emfdsl.results.result import Result
 
 _ARIMA = "arima(y ~ 1, order=[1, 1, 1])"
+_DID = "did(y ~ treated)"
 _INSTRUMENTED = "y ~ x | d ~ z"
 _DISCONTINUITY = "rd(y ~ score, cutoff=0)"
 _POWER = "power(effect=0.5, power=0.8)"
@@ -85,6 +86,14 @@ class ParticularMethods:
     def candidates(self) -> pd.DataFrame:
         """The AICc of each model that the automatic choice of orders tried, the best first."""
         return self._own("candidates", "arima(y ~ 1, order=auto)")()
+
+    def aggregate(self, kind: str = "event") -> "Result":
+        """A treatment's effects by "event" time, "group", "calendar" period or in "cells"; or their "simple" mean."""
+        return self._own("aggregate", _DID)(kind)
+
+    def bands(self, level: float | None = None) -> pd.DataFrame:
+        """Intervals that cover all of an aggregation's effects at once; by default the event study's."""
+        return self._own("bands", _DID)(level)
 
     def diagnostics(self) -> pd.DataFrame:
         """Every test of a regression's assumptions that applies to it, in one table."""

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from emfdsl.compiler.functions import bases, categorical, cross_section, elementwise, in_time  # noqa: F401
+from emfdsl.compiler.functions import bases, categorical, cross_section, elementwise, in_time, treatment  # noqa: F401
 from emfdsl.compiler.functions.registry import FUNCTIONS, Invocation
 from emfdsl.compiler.functions.users import call_users_function
 from emfdsl.compiler.values import Value

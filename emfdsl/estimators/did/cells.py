@@ -1,0 +1,142 @@
+"""Effects for each cohort in each period, and their averages.
+
+An average is a row of loadings: its derivatives by each cell's effect, and then by the log of each cohort's size.
+"""
+
+import abc
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from emfdsl.errors import EstimationError, counted, listed
+from emfdsl.estimators.did.grid import CohortGrid
+from emfdsl.estimators.did.influence import PiecewiseEstimate, from_influence
+from emfdsl.estimators.did.study import Aggregation, event_names
+from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.results.estimate import Estimate
+
+KINDS = ("event", "group", "calendar", "simple", "cells")
+_PIECE_VALUES, _PIECE_CELLS = 1 << 21, 128
+_FEW_ENTITIES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Cells(abc.ABC):
+    grid: CohortGrid
+    cohorts: Array
+    periods: Array
+    effects: Array
+    weights: Array  # in averages
+    notes: list[str]
+
+    uses_t = False
+
+    @abc.abstractmethod
+    def influence(self, loadings: Matrix) -> Matrix:
+        """What each entity adds to the error of each average."""
+
+    @abc.abstractmethod
+    def overall(self, kind: str, parts: Matrix) -> Matrix:
+        """The loadings of `ATT` in an aggregation, given those of its parts that follow treatment."""
+
+    @property
+    def reference(self) -> int | None:
+        """The event time that all others are measured from, if they share one."""
+        return None
+
+    @functools.cached_property
+    def events(self) -> Array:
+        return (self.grid.ticks[self.periods] - self.grid.onsets[self.cohorts]).astype(int)
+
+    def averages(self, chosen: Array, keys: Array | None = None, weights: Array | None = None) -> tuple[Array, Matrix]:
+        """The distinct keys of the chosen cells, and for each the average of those that have it."""
+        cells, count = np.flatnonzero(chosen), len(self.effects)
+        distinct, rows = np.unique(np.zeros(len(cells)) if keys is None else keys[cells], return_inverse=True)
+        shares = (self.weights if weights is None else weights)[cells]
+        shares = shares / np.bincount(rows, shares)[rows]
+        excess = self.effects[cells] - np.bincount(rows, shares * self.effects[cells])[rows]
+        loadings = np.zeros((len(distinct), count + len(self.grid.onsets)))
+        loadings[rows, cells] = shares
+        np.add.at(loadings, (rows, count + self.cohorts[cells]), shares * excess)
+        return distinct, loadings
+
+    def simple(self) -> Matrix:
+        return self.averages(self.events >= 0)[1]
+
+    def estimate(self, loadings: Matrix, names: Sequence[str] = ("ATT",)) -> Estimate:
+        values = loadings[:, : len(self.effects)] @ self.effects
+        return from_influence(self.grid, names, values, self.influence(loadings), self.uses_t)
+
+    def aggregate(self, kind: str, window: tuple[float, float]) -> Aggregation:
+        grid, after = self.grid, self.events >= 0
+        if kind == "simple":
+            return Aggregation(self.estimate(self.simple()))
+        if kind == "cells":
+            return self._each()
+        if kind == "event":
+            within = (self.events >= window[0]) & (self.events <= window[1])
+            if not (within & after).any():
+                raise EstimationError("No period after treatment lies in the window.", mend="Widen `window`.")
+            places, parts = self.averages(within, self.events)
+            names, later = event_names(places), parts[places >= 0]
+        elif kind == "group":
+            cohorts, parts = self.averages(after, self.cohorts)
+            places = np.array([grid.cohort_name(cohort) for cohort in cohorts])
+            names, later = [f"g[{name}]" for name in places], parts
+        else:
+            periods, parts = self.averages(after, self.periods)
+            places = grid.period_places(periods)
+            names, later = [f"t[{grid.period_name(period)}]" for period in periods], parts
+        estimate = self.estimate(np.vstack([self.overall(kind, later), parts]), ["ATT", *names])
+        return Aggregation(estimate, places, self.reference if kind == "event" else None)
+
+    def _each(self) -> Aggregation:
+        names = cell_names(self.grid, self.cohorts, self.periods)
+        overall = self.overall("cells", self.simple())
+        alone, (periods, entities) = self.estimate(overall), self.grid.shape
+        alone = replace(alone, names=["ATT", *names], coefficients=np.append(alone.coefficients, self.effects))
+        piece = max(min(periods, _PIECE_CELLS), min(_PIECE_VALUES // entities, _PIECE_CELLS))
+        estimate = PiecewiseEstimate(**vars(alone), combine=functools.partial(self._combined, overall), piece=piece)
+        return Aggregation(estimate, np.array(names))
+
+    def _combined(self, overall: Matrix, jacobian: Matrix) -> Estimate:
+        loadings = jacobian[:, :1] * overall
+        loadings[:, : len(self.effects)] += jacobian[:, 1:]
+        return self.estimate(loadings, [""] * len(loadings))
+
+
+def cell_names(grid: CohortGrid, cohorts: Array, periods: Array) -> list[str]:
+    cohort_name, period_name = functools.cache(grid.cohort_name), functools.cache(grid.period_name)
+    return [f"ATT({cohort_name(g)}, {period_name(t)})" for g, t in zip(cohorts, periods, strict=True)]
+
+
+def left_out(grid: CohortGrid, cohorts: Array, periods: Array, cause: str) -> list[str]:
+    """A note on cells that have no estimate."""
+    names = cell_names(grid, cohorts, periods)
+    return [f"{counted(len(names), 'cell')} left out, as {cause}: {listed(names, 3)}."] * bool(names)
+
+
+def refuse_no_effects(cells: Cells) -> None:
+    if not (cells.events >= 0).any():
+        cause = "No effect can be estimated: no cohort is seen both before and after treatment, beside a control."
+        raise EstimationError(cause, mend="\n".join([*cells.grid.sample.notes(), *cells.notes]))
+
+
+def described(estimate: Estimate, cells: Cells, facts: dict[str, str], notes: list[str]) -> Estimate:
+    """With what is said of any design of cohorts."""
+    grid = cells.grid
+    counts = {"entities": grid.shape[1], "treated_entities": int(grid.starts[-2]), "cohorts": len(grid.onsets)}
+    labels = {"entities": "Entities", "treated_entities": "Treated entities", "cohorts": "Cohorts"}
+    small = [grid.cohort_name(cohort) for cohort in np.flatnonzero(grid.sizes[:-1] < _FEW_ENTITIES).tolist()]
+    note = (
+        f"Errors are too small where a cohort has very few entities. These have under {_FEW_ENTITIES}: {listed(small)}."
+    )
+    return replace(
+        estimate,
+        statistics={**counts},
+        shown=labels,
+        facts=facts | {"Anticipation": counted(grid.anticipation, grid.treatment.panel.step) * bool(grid.anticipation)},
+        notes=[*notes, *grid.timing.notes, *cells.notes, *[note] * bool(small)],
+    )

@@ -1,0 +1,215 @@
+"""Callaway and Sant'Anna (2021): each cohort against its controls, two periods at a time."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from emfdsl.compiler.columns import fill
+from emfdsl.errors import EstimationError, listed
+from emfdsl.estimators.did import cells as averaging
+from emfdsl.estimators.did.cells import Cells
+from emfdsl.estimators.did.comparison import Comparison, NoOverlap
+from emfdsl.estimators.did.grid import FROM_THE_START, CohortGrid
+from emfdsl.estimators.did.study import Aggregation, Study, test_zero
+from emfdsl.estimators.did.treatment import Treatment
+from emfdsl.inference.tests import Test
+from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.results.estimate import Estimate
+from emfdsl.results.result import Result
+
+_CONTROLS = {"never": "never treated", "notyet": "not yet treated"}
+_ADJUSTMENTS = {"dr": "doubly robust", "reg": "by regression", "ipw": "by inverse probability weights"}
+_MOST_TESTED_CELLS = 100
+
+
+class Block(NamedTuple):
+    """Cells of one cohort that share their entities, weights and covariates, and so one `Comparison`."""
+
+    cohort: int
+    first_control: int  # the earliest cohort among the controls
+    periods: Array
+    bases: Array
+    logit: Array | None = None
+
+
+class CallawaySantAnna(Study):
+    title = "Callaway-Sant'Anna"
+    kinds = averaging.KINDS
+
+    def __init__(self, treatment: Treatment) -> None:
+        self.options = treatment.design.settings.own
+        self.grid = grid = _grid(treatment)
+        self.treated = int(grid.starts[-2])
+        self._columns, self._notes = treatment.covariates(grid.sample)
+        self._outcome = grid.outcome()
+        self._covariates = [self._compact(grid.spread(values)) for values in fill(self._columns, grid.sample)]
+        is_weighted = treatment.design.settings.weights is not None
+        self._weights = self._compact(grid.weights()) if is_weighted else np.ones((1, grid.shape[1]))
+        self.entity_weights = self._at_first(self._weights)
+        self.cohort_weights = np.add.reduceat(self.entity_weights, grid.starts[:-1])[:-1]
+        self._after = self._cells(placebos=False)
+        averaging.refuse_no_effects(self._after)
+
+    def estimate(self) -> Estimate:
+        adjusted = f"{listed(column.name for column in self._columns)}; {_ADJUSTMENTS[self.options['adjust']]}"
+        facts = {"Controls": _CONTROLS[self.options["control"]], "Covariates": adjusted * bool(self._columns)}
+        return averaging.described(self._after.estimate(self._after.by_cohort()), self._after, facts, self._notes)
+
+    def aggregate(self, kind: str, result: Result) -> Aggregation:
+        cells = self._all if kind in ("event", "cells") else self._after
+        found = cells.aggregate(kind, self.options["window"])
+        return replace(found, estimate=replace(found.estimate, notes=cells.placebo_notes))
+
+    def pretrend(self, result: Result) -> Test | None:
+        """Of each cell before treatment, if the cohorts are large enough to bear that."""
+        cells = self._all
+        before = np.flatnonzero(cells.events < -self.grid.anticipation)
+        strain = np.sum(np.bincount(cells.cohorts[before], minlength=len(self.grid.onsets)) ** 2 / self.grid.sizes[:-1])
+        if not 0 < len(before) <= min(_MOST_TESTED_CELLS, self.most_restrictions(result)) or strain > 1:
+            return super().pretrend(result)
+        return test_zero("No pre-trend, in any cell", result, self.aggregate("cells", result).estimate, 1 + before)
+
+    def compare(self, block: Block) -> tuple[Array, Matrix, Comparison] | None:
+        """The entities seen in both periods, their changes and their comparison; None if either group has none."""
+        grid, pair = self.grid, [block.periods[0], block.bases[0]]
+        counts = np.arange(grid.shape[1]) >= grid.starts[block.first_control]
+        counts[grid.members(block.cohort)] = False
+        seen = grid.seen[pair[0]] & grid.seen[pair[1]]
+        treated = grid.starts[block.cohort] + np.flatnonzero(seen[grid.members(block.cohort)])
+        entities = np.concatenate([treated, np.flatnonzero(counts & seen)])
+        if not 0 < len(treated) < len(entities):
+            return None
+        weights, *covariates = (
+            each[min(pair) % len(each)].take(entities) for each in (self._weights, *self._covariates)
+        )
+        x = np.reshape(covariates, (-1, len(entities)))
+        comparison = Comparison(len(treated), weights, x, self.options["adjust"], block.logit)
+        changes = np.empty((len(block.periods), len(entities)))
+        for out, period, base in zip(changes, block.periods, block.bases, strict=True):
+            (self._outcome[period] - self._outcome[base]).take(entities, out=out, mode="clip")
+        return entities, changes, comparison
+
+    @functools.cached_property
+    def _all(self) -> "_GroupTime":
+        return self._cells(placebos=True)
+
+    def _cells(self, placebos: bool) -> "_GroupTime":
+        grid, blocks, effects = self.grid, [], []
+        lacking: dict[bool, list[Block]] = {True: [], False: []}  # by whether they follow treatment
+        for block in self._blocks(placebos):
+            follows = grid.ticks[block.periods].max() >= grid.onsets[block.cohort]
+            try:
+                found = self.compare(block)
+            except NoOverlap as fault:
+                if follows:
+                    raise self._no_overlap(block, fault) from None
+                found = None
+            if found is None:
+                lacking[follows].append(block)
+            else:
+                blocks.append(block._replace(logit=found[2].logit))
+                effects.append(found[1] @ found[2].contrast)
+        cohorts, periods = _cells_of(blocks)
+        order = np.lexsort((periods, cohorts))
+        cause = "they lack treated entities or like controls that are seen in both periods"
+        notes, placebo_notes = (averaging.left_out(grid, *_cells_of(lacking[key]), cause) for key in (True, False))
+        places = np.split(np.argsort(order), np.cumsum([len(block.periods) for block in blocks])[:-1])
+        cohorts, values = cohorts[order], np.concatenate([[], *effects])[order]
+        weights = self.cohort_weights[cohorts]
+        return _GroupTime(grid, cohorts, periods[order], values, weights, notes, placebo_notes, self, blocks, places)
+
+    def _blocks(self, placebos: bool) -> Iterator[Block]:
+        grid, patterns = self.grid, dict[bytes, int]()
+        pattern = [patterns.setdefault(np.packbits(seen).tobytes(), len(patterns)) for seen in grid.seen]
+        varies = any(len(each) > 1 for each in (self._weights, *self._covariates))
+        first_untreated = grid.onsets.searchsorted(grid.ticks + grid.anticipation, "right")
+        if self.options["control"] == "never":
+            first_untreated[:] = len(grid.onsets)
+        for cohort in range(len(grid.onsets)):
+            alike = defaultdict(list)
+            for pair in self._pairs(cohort, placebos):
+                seen = frozenset(pattern[period] for period in pair)
+                alike[first_untreated[max(pair)], seen, min(pair) * varies].append(pair)
+            for (first_control, *_), pairs in alike.items():
+                yield Block(cohort, int(first_control), *np.array(pairs).T)
+
+    def _pairs(self, cohort: int, placebos: bool) -> Iterator[tuple[int, int]]:
+        """Each period, with the base that it is compared to."""
+        ticks, onset = self.grid.ticks, self.grid.onsets[cohort]
+        last_before = int(ticks.searchsorted(onset - self.grid.anticipation)) - 1
+        for period in range(0 if placebos else int(ticks.searchsorted(onset)), len(ticks)):
+            base = period - 1 if ticks[period] < onset and self.options["base"] == "varying" else last_before
+            if base not in (-1, period):
+                yield period, base
+
+    def _at_first(self, values: Matrix) -> Array:
+        return values[self.grid.first_seen % len(values), np.arange(values.shape[1])]
+
+    def _compact(self, values: Matrix) -> Matrix:
+        """One row for all the periods, if no entity's value changes."""
+        first = self._at_first(values)
+        return values if ((values != first) & self.grid.seen).any() else first[None]
+
+    def _no_overlap(self, block: Block, fault: NoOverlap) -> EstimationError:
+        cause = f"There is no overlap for the cohort of {self.grid.cohort_name(block.cohort)}: {fault}."
+        mend = "Use fewer covariates or coarser ones, or leave out the entities that have no counterpart."
+        return EstimationError(cause, mend=mend + " `adjust=reg` extrapolates." * (self.options["adjust"] != "reg"))
+
+
+@dataclass(frozen=True, eq=False)
+class _GroupTime(Cells):
+    """The cells' influence functions are never kept: each average makes them again, a block at a time."""
+
+    placebo_notes: list[str]
+    study: CallawaySantAnna
+    blocks: list[Block]
+    places: list[Array]  # of each block's cells
+
+    @property
+    def reference(self) -> int | None:
+        return self.grid.shared_reference() if self.study.options["base"] == "universal" else None
+
+    def by_cohort(self) -> Matrix:
+        """Over time within each cohort, and then across cohorts."""
+        after = self.events >= 0
+        return self.averages(after, weights=self.weights / np.bincount(self.cohorts, after).clip(1)[self.cohorts])[1]
+
+    def overall(self, kind: str, parts: Matrix) -> Matrix:
+        return self.by_cohort() if kind in ("group", "cells") else parts.mean(axis=0, keepdims=True)
+
+    def influence(self, loadings: Matrix) -> Matrix:
+        grid, study, is_used = self.grid, self.study, np.any(loadings, axis=0)
+        influence = np.zeros((len(loadings), grid.shape[1]))
+        for cohort, on_size in enumerate(loadings[:, len(self.effects) :].T / study.cohort_weights[:, None]):
+            influence[:, grid.members(cohort)] = np.outer(on_size, study.entity_weights[grid.members(cohort)])
+        for block, places in zip(self.blocks, self.places, strict=True):
+            if (used := is_used[places]).any():
+                found = study.compare(block._replace(periods=block.periods[used], bases=block.bases[used]))
+                assert found
+                entities, changes, comparison = found
+                own = loadings[:, places[used]]
+                rows = np.flatnonzero(own.any(axis=1))
+                for row, values in zip(rows, comparison.influence(own[rows] @ changes), strict=True):
+                    influence[row][entities] += values
+        return influence
+
+
+def _grid(treatment: Treatment) -> CohortGrid:
+    options = treatment.design.settings.own
+    grid = CohortGrid(treatment, treatment.design.sample, treatment.onsets(), options["anticipation"])
+    grid = grid.without_entities(FROM_THE_START, grid.ticks[grid.first_seen] + grid.anticipation >= grid.entity_onsets)
+    if options["control"] == "never" and not grid.sizes[-1] and len(grid.onsets) > 1:
+        mend = "Add `control=notyet`, to compare each cohort with those treated later."
+        raise EstimationError("There is no control group: no entity is never treated.", mend=mend)
+    return grid.with_controls()
+
+
+def _cells_of(blocks: list[Block]) -> tuple[Array, Array]:
+    """Each cell's cohort and period."""
+    cells = [(block.cohort, period) for block in blocks for period in block.periods]
+    cohorts, periods = np.array(cells, int).reshape(-1, 2).T
+    return cohorts, periods

@@ -1,0 +1,115 @@
+"""De Chaisemartin and D'Haultfœuille (2020): entities that switch, against those that stay as they were."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from emfdsl.errors import EstimationError, SpecError, counted
+from emfdsl.estimators.did import negative_weights
+from emfdsl.estimators.did.grid import Grid
+from emfdsl.estimators.did.influence import from_influence
+from emfdsl.estimators.did.study import Aggregation, Study, event_names
+from emfdsl.estimators.did.treatment import Treatment
+from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.numerics.jit import Array
+from emfdsl.results.estimate import Estimate
+from emfdsl.results.result import Result
+
+_ORIGINS = {"joiners": 0, "leavers": 1}  # the treatment that they switch from
+
+
+class _Effect(NamedTuple):
+    value: float
+    influence: Array
+    switches: int
+
+
+class Switchers(Study):
+    title = "de Chaisemartin-D'Haultfœuille"
+    kinds = ("event", "group", "calendar", "simple")
+
+    def __init__(self, treatment: Treatment) -> None:
+        design = treatment.design
+        if others := [term for term in design.equation.terms.terms if term != treatment.term]:
+            mend = "Remove them, or fit within groups of them: `by(...)`."
+            raise SpecError("`method=dcdh` takes no covariates.", others[0][0].span, mend)
+        self._grid = grid = Grid(treatment, design.sample)
+        self._outcome, self._weights = grid.outcome(), grid.weights()
+        self._status = grid.spread(grid.sample.take(treatment.status).astype(np.int8), absent=-1)
+        switches = self._status[1:] + self._status[:-1] == 1
+        self.treated, self._switches = int(switches.any(axis=0).sum()), int(switches.sum())
+        if not self._switches:
+            mend = "The treatment is 1 only while it is on, as in `treated:post`."
+            raise EstimationError(f"`{treatment.name}` never changes from one period to the next.", mend=mend)
+        if not (overall := self._effect()):
+            cause = "There is no control group: whenever entities switch, none stays as they were."
+            raise EstimationError(cause, mend="Add entities whose treatment does not change in those periods.")
+        self._overall = overall
+
+    def estimate(self) -> Estimate:
+        grid, treatment, placebo = self._grid, self._grid.treatment, self._effect(lag=1)
+        workspace = Workspace.of(treatment.design, negative_weights.two_way(treatment))
+        statistics = {
+            "entities": grid.shape[1],
+            "switchers": self._overall.switches,
+            "placebo": placebo.value if placebo else np.nan,
+            **negative_weights.negative_weights(workspace, treatment.column),
+        }
+        shown = {"entities": "Entities", "switchers": "Switches", "placebo": "Placebo", **negative_weights.LABELS}
+        lost = self._switches - self._overall.switches
+        notes = [f"{counted(lost, 'switch', 'switches')} left out, as no entity stayed as they were."] * bool(lost)
+        return replace(self._with_overall([], []), statistics=statistics, shown=shown, notes=notes)
+
+    def aggregate(self, kind: str, result: Result) -> Aggregation:
+        grid = self._grid
+        if kind == "simple":
+            return Aggregation(self._with_overall([], []))
+        if kind == "event":
+            lags = range(min(result.design.settings.own["placebos"], grid.shape[0]), -1, -1)
+            places, effects = _known({-lag: self._effect(lag) for lag in lags})
+            names = event_names(places)
+        elif kind == "group":
+            places, effects = _known({name: self._effect(origins=[origin]) for name, origin in _ORIGINS.items()})
+            names = places.tolist()
+        else:
+            periods, effects = _known({period: self._effect(periods=[period]) for period in range(1, grid.shape[0])})
+            places, names = grid.period_places(periods), [f"t[{grid.period_name(period)}]" for period in periods]
+        return Aggregation(self._with_overall(names, effects), places)
+
+    def _with_overall(self, names: list[str], effects: list[_Effect]) -> Estimate:
+        values, influence, _ = map(np.array, zip(self._overall, *effects, strict=True))
+        return from_influence(self._grid, ["ATT", *names], values, influence, uses_t=False)
+
+    def _effect(self, lag: int = 0, periods: Sequence[int] = (), origins: Sequence[int] = (0, 1)) -> _Effect | None:
+        """The switchers' mean effect; with a `lag`, the placebo from the change that many periods before."""
+        gains, mass = np.zeros((2, self._grid.shape[1]))
+        switches = 0
+        for period, origin, movers, stayers in self._groups(lag, periods, origins):
+            changes = (self._outcome[period - lag] - self._outcome[period - lag - 1]) * (1 - 2 * origin)
+            moving, staying = self._weights[period][movers], self._weights[period][stayers]
+            changes -= changes[stayers] @ staying / staying.sum()
+            gains[movers] += moving * changes[movers]
+            gains[stayers] -= staying * changes[stayers] * (moving.sum() / staying.sum())
+            mass[movers] += moving
+            switches += len(movers)
+        if not switches:
+            return None
+        value = gains.sum() / mass.sum()
+        return _Effect(value, (gains - value * mass) / mass.sum(), switches)
+
+    def _groups(
+        self, lag: int, periods: Sequence[int], origins: Sequence[int]
+    ) -> Iterator[tuple[int, int, Array, Array]]:
+        """Those that switch and those that stay, among entities whose treatment had held for `lag` changes."""
+        for period in periods or range(lag + 1, self._grid.shape[0]):
+            for origin in origins:
+                steady, now = (self._status[period - lag - 1 : period] == origin).all(axis=0), self._status[period]
+                movers, stayers = np.flatnonzero(steady & (now == 1 - origin)), np.flatnonzero(steady & (now == origin))
+                if len(movers) and len(stayers):
+                    yield period, origin, movers, stayers
+
+
+def _known(effects: dict[int, _Effect | None] | dict[str, _Effect | None]) -> tuple[Array, list[_Effect]]:
+    return np.array([key for key, effect in effects.items() if effect]), list(filter(None, effects.values()))

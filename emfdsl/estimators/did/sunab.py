@@ -1,0 +1,157 @@
+"""Sun and Abraham (2021): a regression with an effect for each cohort in each period.
+
+Entities are nested in cohorts, so the regression falls apart into a small two-way problem for each cohort, the
+controls too. A cell is a cohort's path less the controls', from the reference period. No dummy is ever built.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from emfdsl.compiler.columns import Column, fill
+from emfdsl.errors import EstimationError, listed
+from emfdsl.estimators.did import cells as averaging
+from emfdsl.estimators.did.cells import Cells
+from emfdsl.estimators.did.grid import FROM_THE_START, CohortGrid
+from emfdsl.estimators.did.influence import from_influence
+from emfdsl.estimators.did.study import Aggregation, Study
+from emfdsl.estimators.did.treatment import Treatment
+from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.least_squares import measure, solve
+from emfdsl.results.estimate import Estimate
+from emfdsl.results.result import Result
+
+
+class _TwoWay:
+    """One cohort's effects of entities and periods."""
+
+    def __init__(self, weights: Matrix) -> None:
+        from scipy.sparse.csgraph import connected_components
+
+        self._weights, self._shares = weights, weights / weights.sum(axis=0)
+        self.totals = weights.sum(axis=1)
+        links = self._shares @ weights.T
+        # Periods can be compared only if a chain of entities joins them. One of each such set is pinned at zero.
+        self.chains = connected_components(links > 0, directed=False)[1]
+        free = np.setdiff1d(np.arange(len(links)), np.unique(self.chains, return_index=True)[1])
+        self.rank, self.inverse = len(free), np.zeros_like(links)
+        self.inverse[np.ix_(free, free)] = np.linalg.inv((np.diag(self.totals) - links)[np.ix_(free, free)])
+
+    def absorb(self, values: Matrix) -> Array:
+        """Take both effects out of the values, and return the periods'."""
+        values -= np.einsum("ti,ti->i", values, self._shares)
+        path = self.inverse @ np.einsum("ti,ti->t", values, self._weights)
+        values -= path[:, None] - path @ self._shares
+        return path
+
+
+class _Regression:
+    def __init__(self, grid: CohortGrid, columns: list[Column]) -> None:
+        weights = grid.weights()
+        self.ways = [_TwoWay(weights[:, grid.members(cohort)]) for cohort in range(len(grid.sizes))]
+        written = fill([Column.of(grid.treatment.design.equation.outcome), *columns], grid.sample)
+        values, flat_weights = np.array([grid.spread(each) for each in written]), weights.ravel()
+        flat = values.reshape(len(values), -1)
+        negligible = measure(flat, flat_weights, centre=False).negligible()
+        paths = np.array([[way.absorb(each[:, grid.members(g)]) for g, way in enumerate(self.ways)] for each in values])
+        solution = solve(flat[1:], flat[0], flat_weights, negligible[1:])
+        self.kept, self.slopes = solution.kept, solution.coefficients
+        rows, parameters = len(grid.sample), 1 + len(self.kept) + sum(way.rank for way in self.ways)
+        if rows <= parameters - 1 + grid.shape[1]:
+            mend = "There must be a cohort, or a control group, of more than one entity."
+            raise EstimationError(f"{rows:,} rows cannot identify every cohort's effects and their errors.", mend=mend)
+        self.covariate_paths = paths[1:][self.kept]
+        self.paths = paths[0] - np.tensordot(self.slopes, self.covariate_paths, 1)  # cohorts by periods
+        self.scores = weights * solution.residuals.reshape(grid.shape) * math.sqrt((rows - 1) / (rows - parameters))
+        sums = [np.einsum("ti,ti->i", x.reshape(grid.shape), self.scores) for x in solution.basis]
+        self.slope_influence = solution.bread @ np.reshape(sums, (-1, grid.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class _Interactions(Cells):
+    regression: _Regression
+    bases: Array  # each cohort's reference period
+
+    uses_t = True
+
+    @property
+    def reference(self) -> int | None:
+        return self.grid.shared_reference(self.bases)
+
+    def overall(self, kind: str, parts: Matrix) -> Matrix:
+        return self.simple()
+
+    def influence(self, loadings: Matrix) -> Matrix:
+        """The cells' weights are taken as given, as fixest takes them."""
+        grid, regression = self.grid, self.regression
+        influence = np.empty((len(loadings), grid.shape[1]))
+        on_controls, on_slopes = (
+            np.zeros((len(loadings), grid.shape[0])),
+            np.zeros((len(loadings), len(regression.kept))),
+        )
+        for cohort, way in enumerate(regression.ways):
+            on_path = on_controls
+            if cohort < len(grid.onsets):
+                (cells,), on_path = np.nonzero(self.cohorts == cohort), np.zeros_like(on_controls)
+                on_path[:, self.periods[cells]] = loadings[:, cells]
+                on_path[:, self.bases[cohort]] = -loadings[:, cells].sum(axis=1)
+                on_controls -= on_path
+            influence[:, grid.members(cohort)] = on_path @ way.inverse @ regression.scores[:, grid.members(cohort)]
+            on_slopes += on_path @ regression.covariate_paths[:, cohort].T
+        influence -= on_slopes @ regression.slope_influence
+        return influence
+
+
+class SunAbraham(Study):
+    title = "Sun-Abraham"
+    kinds = averaging.KINDS
+
+    def __init__(self, treatment: Treatment) -> None:
+        grid = _grid(treatment)
+        self.treated = int(grid.starts[-2])
+        self._columns, self._notes = treatment.covariates(grid.sample)
+        self._cells = _interactions(grid, _Regression(grid, self._columns))
+        averaging.refuse_no_effects(self._cells)
+
+    def estimate(self) -> Estimate:
+        cells, regression = self._cells, self._cells.regression
+        grid, att = cells.grid, cells.estimate(cells.simple())
+        names = [self._columns[j].name for j in regression.kept]
+        values = np.append(att.coefficients, regression.slopes)
+        influence = np.vstack([*att.sandwich.columns, regression.slope_influence])
+        estimate = from_influence(grid, ["ATT", *names], values, influence, uses_t=True)
+        dropped = [f"`{column.name}`" for column in self._columns if column.name not in names]
+        notes = [f"{listed(dropped)} dropped: collinear with the effects or earlier terms."] * bool(dropped)
+        effects = {str(grid.treatment.entity): grid.shape[1], str(grid.treatment.time): grid.shape[0]}
+        return averaging.described(replace(estimate, effects=effects), cells, {}, self._notes + notes)
+
+    def aggregate(self, kind: str, result: Result) -> Aggregation:
+        return self._cells.aggregate(kind, result.design.settings.own["window"])
+
+
+def _grid(treatment: Treatment) -> CohortGrid:
+    design, keys = treatment.design, (treatment.entity, treatment.time)
+    sample, anticipation = design.sample.without_singletons(keys), design.settings.own["anticipation"]
+    grid = CohortGrid(treatment, sample, treatment.onsets(), anticipation)
+    seen_before = grid.entity_onsets[grid.ticks[grid.first_seen] + anticipation < grid.entity_onsets]
+    grid = grid.without_entities(FROM_THE_START, ~np.isin(grid.entity_onsets, seen_before)).with_controls()
+    sample = grid.sample.without_singletons(keys)
+    return grid if sample is grid.sample else CohortGrid(treatment, sample, grid.timing, anticipation).with_controls()
+
+
+def _interactions(grid: CohortGrid, regression: _Regression) -> _Interactions:
+    *ways, controls = regression.ways
+    totals = np.reshape([way.totals for way in ways], (-1, grid.shape[0]))
+    chains = np.reshape([way.chains for way in ways], totals.shape)
+    is_before = (totals > 0) & (grid.ticks < grid.onsets[:, None] - grid.anticipation)
+    bases = np.where(is_before, np.arange(grid.shape[0]), -1).max(axis=1)
+    cohorts, periods = np.nonzero((totals > 0) & (np.arange(grid.shape[0]) != bases[:, None]))
+    base = bases[cohorts]
+    known = (chains[cohorts, periods] == chains[cohorts, base]) & (controls.chains[periods] == controls.chains[base])
+    known &= base >= 0
+    cause = "their cohort or the controls cannot be followed from the reference period"
+    notes = averaging.left_out(grid, cohorts[~known], periods[~known], cause)
+    cohorts, periods, gaps = cohorts[known], periods[known], regression.paths[:-1] - regression.paths[-1]
+    effects = gaps[cohorts, periods] - gaps[cohorts, base[known]]
+    return _Interactions(grid, cohorts, periods, effects, totals[cohorts, periods], notes, regression, bases)

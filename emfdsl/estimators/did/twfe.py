@@ -1,0 +1,134 @@
+"""Two-way fixed effects, static and as an event study."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from emfdsl.compiler.columns import MOST_CELLS, Column, Part
+from emfdsl.data.labels import encode
+from emfdsl.errors import EstimationError, counted
+from emfdsl.estimators.did import negative_weights
+from emfdsl.estimators.did.grid import CohortGrid
+from emfdsl.estimators.did.influence import ClusteredEstimate
+from emfdsl.estimators.did.study import Aggregation, Study, event_names
+from emfdsl.estimators.did.treatment import Treatment
+from emfdsl.estimators.linear.regression import linear_fit, regress
+from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.inference.tests import Test
+from emfdsl.language.nodes import Name
+from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.sums import moments
+from emfdsl.results.after.derived import derived
+from emfdsl.results.estimate import Estimate
+from emfdsl.results.result import Result
+
+_EVENT = Name("(event time)")
+_MOST_UNASKED = 1e8  # values in the dummies of an event study that is made only for the summary's test
+
+
+class TwoWayFixedEffects(Study):
+    title = "Two-way fixed effects"
+    kinds = ("event", "simple")
+
+    def __init__(self, treatment: Treatment) -> None:
+        self._treatment, self._effects = treatment, negative_weights.two_way(treatment)
+        self._absorbed = tuple(effect.grouping for effect in self._effects if effect.intercept)
+        self._sample = treatment.design.sample.without_singletons(self._absorbed)
+        self._stays_on = not len(treatment.switches_off())
+
+    @property
+    def plot_kinds(self) -> list[str]:
+        return ["event"] * self._stays_on
+
+    def estimate(self) -> Estimate:
+        treatment = self._treatment
+        workspace = Workspace.of(treatment.design, self._effects, self._sample)
+        (status,) = workspace.prepare([treatment.column])
+        if moments(status.values, workspace.weights)[1] <= status.negligible:
+            cause = f"There is no control group: the absorbed effects explain all of `{treatment.name}`."
+            raise EstimationError(cause, mend="Some entities' treatment must change while others' does not.")
+        covariates, notes = treatment.covariates(workspace.sample)
+        estimate = regress(self.title, workspace, treatment.design.equation.outcome, [treatment.column, *covariates])
+        weights = negative_weights.negative_weights(workspace, treatment.column, linear_fit(estimate).columns[1:])
+        if count := int(weights["negative_weights"]):
+            notes.append(
+                f"The effects of {counted(count, 'treated row')} have negative weights, which sum to "
+                f"{weights['negative_weight_sum']:.3g}. If effects vary, ATT may even have the wrong sign: "
+                f"compare `method={'cs' if self._stays_on else 'dcdh'}`."
+            )
+        estimate = replace(
+            estimate,
+            statistics=estimate.statistics | weights,
+            shown={"within_r2": estimate.shown["within_r2"], **negative_weights.LABELS},
+            notes=notes + estimate.notes,
+            tests_slopes=False,
+        )
+        self._static = ClusteredEstimate(**vars(estimate))
+        return self._static
+
+    def aggregate(self, kind: str, result: Result) -> Aggregation:
+        if kind == "simple":
+            return Aggregation(_combined(result, self._static, ["ATT"], np.eye(len(self._static.names))[:1]))
+        regression, events, sizes, reference = self._event_study
+        chosen = 1.0 * (np.array(event_names(events))[:, None] == np.array(regression.names))
+        kept = chosen.any(axis=1)
+        events, chosen, sizes = events[kept], chosen[kept], (sizes * (events >= 0))[kept]
+        if not sizes.any():
+            raise EstimationError("No effect after treatment can be told from the absorbed effects.")
+        jacobian = np.vstack([sizes / sizes.sum() @ chosen, chosen])
+        estimate = _combined(result, regression, ["ATT", *event_names(events)], jacobian)
+        return Aggregation(replace(estimate, notes=regression.notes), events, reference)
+
+    def pretrend(self, result: Result) -> Test | None:
+        if not self._stays_on:
+            return None
+        try:
+            is_small = len(encode(self._events).levels) * len(self._sample) <= _MOST_UNASKED
+            return super().pretrend(result) if is_small else None
+        except EstimationError:  # the static regression may be identified where the event study is not
+            return None
+
+    @functools.cached_property
+    def _grid(self) -> CohortGrid:
+        grid = CohortGrid(self._treatment, self._sample, self._treatment.onsets(), 0)
+        self.treated = int(np.isfinite(grid.entity_onsets).sum())
+        return grid.without_entities("their entity's treatment began at an unknown time", grid.entity_onsets == -np.inf)
+
+    @property
+    def _events(self) -> Array:
+        """Each row's event time, held within the window; missing for the controls."""
+        grid = self._grid
+        events = grid.ticks[grid.periods.codes.values] - grid.entity_onsets[grid.entities.values]
+        return np.where(np.isinf(events), np.nan, events.clip(*self._treatment.design.settings.own["window"]))
+
+    @functools.cached_property
+    def _event_study(self) -> tuple[Estimate, Array, Array, int]:
+        """The regression; the event times but the reference, and the weight of their rows; and the reference."""
+        design, sample = self._treatment.design, self._grid.sample
+        by_row = np.full(len(design.scope.table), np.nan)
+        by_row[sample.positions] = self._events
+        sample = replace(sample, scope=design.scope.supposing({_EVENT: by_row})).without_singletons(self._absorbed)
+        times = sample.labels(encode(by_row))
+        events = times.levels.to_numpy(int)
+        if not len(events) or events[0] >= 0:
+            raise EstimationError(f"No entity is seen before `{self._treatment.name}` begins.")
+        if len(events) * len(sample) > MOST_CELLS:
+            mend = "Pool the distant ones with `window=[-12, 12]`, or use `method=sunab`."
+            raise EstimationError(f"{len(events):,} event times of {len(sample):,} rows are too many.", mend=mend)
+        weights = None if design.settings.weights is None else sample.numbers(design.settings.weights)
+        sizes = np.bincount(times.codes.values + 1, weights)[1:]
+        reference = int(events[events < 0].max())
+        events, sizes = events[events != reference], sizes[events != reference]
+        # Without controls one more dummy is collinear. The last is dropped, so the earliest lead goes last.
+        dummies = [Column((Part(_EVENT, str(event)),), f"e[{event}]") for event in events[::-1]]
+        workspace = Workspace(sample, self._effects, design.settings.weights, has_constant=True)
+        columns = [*dummies, *self._treatment.covariates(sample)[0]]
+        regression = regress(self.title, workspace, design.equation.outcome, columns)
+        regression = replace(regression, notes=regression.notes + self._grid.timing.notes)
+        return ClusteredEstimate(**vars(regression)), events, sizes, reference
+
+
+def _combined(result: Result, source: Estimate, names: list[str], jacobian: Matrix) -> Estimate:
+    fitted = Result.of(result.design, source, result.rules)
+    return derived(fitted, "", names, jacobian @ source.coefficients, jacobian).estimation
