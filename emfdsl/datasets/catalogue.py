@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from emfdsl.datasets import stocks
+from emfdsl.datasets import loans, stocks
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,22 @@ CATALOGUE = {
         credit="Grunfeld's thesis, as recreated by Kleiber and Zeileis (2008), without its eleventh firm, "
         "American Steel. Public domain; from statsmodels' `grunfeld`.",
         panel=("firm", "year"),
+    ),
+    "loans": Dataset(
+        about=loans.ABOUT,
+        columns={
+            "branch": "the bank's branch",
+            "industry": "the firm's industry",
+            "age": "its age in years when it applied",
+            "score": "its credit score",
+            "loan": "1 if it got a loan",
+            "growth": "its sales growth in the next year, percent",
+            "payroll": "its payroll, thousands",
+            "grant": "the grant that it received, thousands",
+            "investment": "its investment in the next year, thousands",
+        },
+        credit="Simulated by emfdsl from a fixed seed. No firm in it is real.",
+        simulate=loans.simulate,
     ),
     "longley": Dataset(
         about="Nearly collinear US series, 1947-62: the classic test of a least-squares routine's accuracy.",
