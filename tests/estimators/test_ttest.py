@@ -44,6 +44,16 @@ def test_pairs_follow_the_entity_and_unmatched_rows_are_counted(waves, assert_sa
     assert "2 rows dropped: their `subject` has no row in the other group." in result.notes
 
 
+@pytest.mark.parametrize("paired", ["true", "false"])
+def test_a_reference_level_comes_first(paired, waves):
+    plain, turned = (
+        emf.fit(f"ttest(y ~ {term}, paired={paired}), panel(subject, wave)", waves)
+        for term in ("wave", 'C(wave, ref="second")')
+    )
+    assert turned.tstat().item() == pytest.approx(-plain.tstat().item())
+    pd.testing.assert_frame_equal(turned.groups(), plain.groups()[::-1])
+
+
 def test_a_distant_origin_costs_no_digits(waves, assert_same):
     assert_same(emf.fit("ttest(y + 1e8 ~ wave)", waves), emf.fit("ttest(y ~ wave)", waves), rtol=1e-6)
 

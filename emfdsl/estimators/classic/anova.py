@@ -137,7 +137,7 @@ def _charts(result: Result) -> list[Chart]:
     layout, about = result.estimation.details.layout, result.about
     (groups, table), (first, *others) = _cells(result, 2), layout.factors
     title = "Observed means" + f", with {100 * about.level:g}% intervals" * ("lower" in table)
-    series = [dots(table), groups.cloud()]
+    series = [dots(table), *groups.cloud()]
     if others:
         rows = layout.sample.codes(Grouping((first, others[0]))).representatives()
         along, across = (_levels_at(layout, Grouping((node,)), rows) for node in (first, others[0]))

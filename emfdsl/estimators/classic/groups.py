@@ -12,9 +12,8 @@ from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.results.charts import Series
-from emfdsl.results.pictures import spread_over
 
-_MOST_POINTS = 1500
+_MOST_POINTS = 1000
 
 
 @dataclass(frozen=True)
@@ -45,11 +44,17 @@ class Groups:
         reach = errors * [critical_value(level, size - 1) for size in table["n"]]
         return table.assign(se=errors, lower=table["mean"] - reach, upper=table["mean"] + reach)
 
-    def cloud(self) -> Series:
-        shown = np.unique([*spread_over(len(self.values), _MOST_POINTS), self.values.argmin(), self.values.argmax()])
-        return Series("cloud", np.array(self.names)[self.codes[shown]], self.values[shown], colour=-1)
+    def reversed(self) -> "Groups":
+        return Groups(self.names[::-1], len(self.names) - 1 - self.codes, self.values)
+
+    def cloud(self) -> list[Series]:
+        """The values, unless they are so many that their range would dwarf the means' intervals."""
+        if len(self.values) > _MOST_POINTS:
+            return []
+        return [Series("cloud", np.array(self.names)[self.codes], self.values, colour=-1)]
 
 
 def dots(table: pd.DataFrame, label: str = "", colour: int = 0) -> Series:
     """The means in a table of groups, with their intervals if it has them."""
-    return Series("dots", list(table.index), table["mean"], table.get("lower"), table.get("upper"), label, colour)
+    means, lower, upper = table.reindex(columns=["mean", "lower", "upper"]).to_numpy().T
+    return Series("dots", list(table.index), means, lower, upper, label, colour)

@@ -46,7 +46,8 @@ class Layout:
                 )
         interacted = {node for term in self.terms.terms if len(term) > 1 for node in term}
         return notes + [
-            f"Type 3 tests the terms that `{node}` is crossed with at {node} = 0. For its mean, write `center({node})`."
+            f"Type 3 tests the terms that `{node}` is crossed with at {node} = 0. "
+            f"For its mean write `center({node})`; for equally weighted groups, `C({node})`."
             for node in covariates
             if kind == 3 and node in interacted and not is_call(node, "center", "scale", "poly")
         ]

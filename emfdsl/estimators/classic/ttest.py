@@ -8,6 +8,7 @@ import pandas as pd
 
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.values import Factor
 from emfdsl.errors import DataError, EstimationError, SpecError, counted, listed
 from emfdsl.estimators.classic.groups import Groups, dots
 from emfdsl.estimators.classic.pairs import in_pairs, pairing_key
@@ -51,12 +52,12 @@ def fit(design: Design) -> Estimate:
     sample, levels = design.sample, _two_levels(design.sample, factor)
     facts = {"Difference": f"{levels[0]} less {levels[1]}, by {label(factor)}"}
     if kind != "paired":
-        groups = Groups.of(sample, outcome, [factor])
+        groups = _in_order(Groups.of(sample, outcome, [factor]), levels)
         return replace(_estimate(kind, "difference", sample, Compared(groups, groups, label(factor))), facts=facts)
     entity = pairing_key(sample, factor)
     sample = in_pairs(sample, entity, factor)
-    groups = Groups.of(sample, outcome, [factor])
-    differences = Groups.lone(" − ".join(levels), groups.values[::2] - groups.values[1::2])
+    groups = _in_order(Groups.of(sample, outcome, [factor]), levels)
+    differences = Groups.lone(" − ".join(levels), groups.values[groups.codes == 0] - groups.values[groups.codes == 1])
     return replace(
         _estimate(kind, "difference", sample, Compared(groups, differences, label(factor))),
         observations=len(differences.values),
@@ -90,6 +91,7 @@ def _factor(design: Design) -> Node | None:
 
 
 def _two_levels(sample: Sample, factor: Node) -> list[str]:
+    """A reference level comes first."""
     levels = sample.level_names(Grouping((factor,)))
     if len(levels) != 2:
         more = "Choose two with `where`, or compare them all with `anova`."
@@ -98,7 +100,12 @@ def _two_levels(sample: Sample, factor: Node) -> list[str]:
             factor.span,
             more if len(levels) > 2 else "\n".join([*sample.notes(), _SHAPE]),
         )
-    return levels
+    value = sample.scope.value(factor)
+    return levels[::-1] if isinstance(value, Factor) and value.references == (levels[1],) else levels
+
+
+def _in_order(groups: Groups, levels: list[str]) -> Groups:
+    return groups if groups.names == levels else groups.reversed()
 
 
 def _estimate(kind: str, name: str, sample: Sample, compared: Compared) -> Estimate:
@@ -163,11 +170,11 @@ def _findings(result: Result) -> Findings:
 def _charts(result: Result) -> list[Chart]:
     compared, about = result.estimation.details, result.about
     groups, tested, interval = compared.groups, compared.tested, f"{100 * about.level:g}% interval"
-    of_groups = [dots(_groups(result)), groups.cloud()]
+    of_groups = [dots(_groups(result)), *groups.cloud()]
     if not compared.factor:
         return [Chart(f"Mean, with its {interval}", "", about.outcome, of_groups, y_rules=[0])]
     difference = result.coefficients().rename(columns={"estimate": "mean"}).set_axis([" − ".join(groups.names)])
-    of_difference = [dots(difference, colour=1), *[tested.cloud()] * (tested is not groups)]
+    of_difference = [dots(difference, colour=1), *(tested.cloud() if tested is not groups else ())]
     return [
         Chart(f"Means, with {interval}s", compared.factor, about.outcome, of_groups),
         Chart(f"Difference, with its {interval}", compared.factor, about.outcome, of_difference, y_rules=[0]),
