@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from emfdsl.datasets import loans, stocks
+from emfdsl.datasets import loans, reforms, stocks
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,23 @@ CATALOGUE = {
         "compiled by Skipper Seabold. Public domain; from statsmodels' `macrodata`.",
         panel=("quarter",),
         dates=("quarter",),
+    ),
+    "reforms": Dataset(
+        about=reforms.ABOUT,
+        columns={
+            "firm": "the firm's number",
+            "year": "2005 to 2016",
+            "state": "the firm's state",
+            "law": "the year in which its state adopts the law; 0 if never",
+            "covered": "1 once the law applies",
+            "size": "log assets before the sample begins",
+            "investment": "percent of assets",
+            "rated": "1 while the firm has a credit rating",
+            "spread": "its loans' spread, percentage points",
+        },
+        credit="Simulated by emfdsl from a fixed seed. No number in it is real.",
+        panel=("firm", "year"),
+        simulate=reforms.simulate,
     ),
     "stocks": Dataset(
         about=stocks.ABOUT,

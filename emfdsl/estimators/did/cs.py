@@ -182,7 +182,7 @@ class _GroupTime(Cells):
         return self.by_cohort() if kind in ("group", "cells") else parts.mean(axis=0, keepdims=True)
 
     def influence(self, loadings: Matrix) -> Matrix:
-        grid, study, is_used = self.grid, self.study, np.any(loadings, axis=0)
+        grid, study, is_used = self.grid, self.study, np.count_nonzero(loadings, axis=0) > 0
         influence = np.zeros((len(loadings), grid.shape[1]))
         for cohort, on_size in enumerate(loadings[:, len(self.effects) :].T / study.cohort_weights[:, None]):
             influence[:, grid.members(cohort)] = np.outer(on_size, study.entity_weights[grid.members(cohort)])

@@ -8,6 +8,7 @@ from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError, listed
 from emfdsl.estimators.did.cs import CallawaySantAnna
 from emfdsl.estimators.did.dcdh import Switchers
+from emfdsl.estimators.did.influence import BY_ENTITY
 from emfdsl.estimators.did.methods import fitted
 from emfdsl.estimators.did.study import Study
 from emfdsl.estimators.did.sunab import SunAbraham
@@ -38,7 +39,7 @@ _ONLY_FOR = {
     "anticipation": ["cs", "sunab"],
     "window": ["cs", "sunab", "twfe"],
     "placebos": ["dcdh"],
-    "wild": ["twfe"],
+    **{name: ["twfe"] for name in ("iid", "robust", "wild")},
 }
 
 
@@ -60,7 +61,7 @@ def _describe(spec: Spec, settings: Settings) -> dict[str, str]:
     if method != "twfe" and (effects := spec.formulas[0].effects):
         mend = "Entities and periods are allowed for already. Only `method=twfe` absorbs more."
         raise SpecError(f"`method={method}` does not take effects.", effects.span, mend)
-    errors = {} if settings.errors.kind == "cluster" else {"Standard errors": "clustered by entity"}
+    errors = {"Standard errors": "clustered by entity"} if settings.errors == BY_ENTITY else {}
     return {"Model": _MODELS[method], **errors}
 
 
@@ -81,15 +82,13 @@ register(
             choice("method", list(_METHODS), "Callaway-Sant'Anna, switchers, Sun-Abraham or two-way fixed effects"),
             choice("control", ["never", "notyet"], "the controls: entities never treated, or not yet"),
             choice("adjust", ["dr", "reg", "ipw"], "for covariates: doubly robust, regression alone or weights alone"),
-            choice(
-                "base", ["varying", "universal"], "compare early periods with the one before, or the last untreated"
-            ),
+            choice("base", ["varying", "universal"], "placebos start one period back, or at the last untreated one"),
             whole_number("anticipation", 1, 0, "the periods by which effects may precede treatment", 0),
             OptionRule("window", "window=[-5, 5]", "the event study's span", _read_window, (-math.inf, math.inf)),
             whole_number("placebos", 3, 1, "the periods before a switch to test", 1),
             whole_number("reps", 9999, 99, "draws for the simultaneous bands", 9999),
             whole_number("seed", 1, 0, "the seed of those draws", 1),
-            *standard("cluster", "wild", "weights"),
+            *standard("cluster", "iid", "robust", "wild", "weights", errors=BY_ENTITY),
         ),
         parts=("effects",),
         needs=Needs(panel=True),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from emfdsl.errors import EstimationError
 from emfdsl.estimators.did.grid import Grid
 from emfdsl.estimators.panel.be import EntityUnits
 from emfdsl.inference.covariance import Covariance
@@ -16,11 +17,21 @@ from emfdsl.language.options import Errors
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Estimate
 
+BY_ENTITY = Errors("cluster")  # the default names no cluster, as the panel may be known only from the table
+
 
 class ClusteredEstimate(Estimate):
     def covariance(self, errors: Errors) -> Covariance:
-        if errors.kind != "cluster":
+        if errors == BY_ENTITY:
             errors = Errors("cluster", (Grouping(self.sample.scope.panel_keys[:1]),))
+        return super().covariance(errors)
+
+
+class _InfluenceEstimate(ClusteredEstimate):
+    def covariance(self, errors: Errors) -> Covariance:
+        if errors.kind != "cluster" or errors.bootstrap:
+            mend = "Use `cluster(...)`. The other errors belong to `method=twfe`."
+            raise EstimationError("This method's errors cluster, by entity or by groups of them.", errors.span, mend)
         found = super().covariance(errors)
         if self.sandwich.uses_t:
             return found
@@ -31,8 +42,9 @@ class ClusteredEstimate(Estimate):
 def from_influence(grid: Grid, names: Sequence[str], values: Array, influence: Matrix, uses_t: bool) -> Estimate:
     """`influence` is coefficients by the grid's entities."""
     units, identity = EntityUnits(RowUnits(grid.sample), grid.entities), np.eye(len(names))
-    sandwich = Sandwich(identity, list(influence), np.ones(grid.shape[1]), identity * np.nan, units, 1, uses_t=uses_t)
-    return ClusteredEstimate("", list(names), values, sandwich, grid.sample, {}, {}, tests_slopes=False)
+    unclustered = np.diag(np.einsum("ki,ki->k", influence, influence))  # shows up a variance that clusters cancel
+    sandwich = Sandwich(identity, list(influence), np.ones(grid.shape[1]), unclustered, units, 1, uses_t=uses_t)
+    return _InfluenceEstimate("", list(names), values, sandwich, grid.sample, {}, {}, tests_slopes=False)
 
 
 Combine = Callable[[Matrix], Estimate]  # linear combinations of the coefficients, as an estimate of their own
@@ -56,7 +68,8 @@ class _PiecewiseCovariance(Covariance):
         self._estimate, self._chosen = estimate, chosen
         places = np.arange(len(estimate.names))
         self._pieces = np.split(places, places[estimate.piece :: estimate.piece])
-        vars(self).update({name: value for name, value in vars(self._among(places[:1])).items() if name != "matrix"})
+        first = self._among(places[:1])
+        vars(self).update({name: value for name, value in vars(first).items() if name not in ("matrix", "classical")})
 
     def mapped(self, jacobian: Matrix) -> Covariance:
         return self._estimate.combine(jacobian).covariance(self._chosen)

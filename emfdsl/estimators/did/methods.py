@@ -83,7 +83,7 @@ def bands(result: Result, level: float | None) -> pd.DataFrame:
     if count > _MOST_BANDED:
         cause = f"{counted(count, 'coefficient')} are too many for a simultaneous band."
         raise EmfError(cause, mend="Aggregate by event time, group or period, or narrow the `window`.")
-    parts, found = slice(count > 1, None), result.covariance  # ATT is left out, unless it is all there is
+    parts, found = slice(int(count > 1), None), result.covariance  # ATT is left out, unless it is all there is
     multiple = simultaneous_multiple(
         found.matrix[parts, parts], found.df, result.level_of(level), options["reps"], options["seed"]
     )

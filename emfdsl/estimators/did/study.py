@@ -50,7 +50,7 @@ class Study(abc.ABC):
 
     def most_restrictions(self, result: Result) -> int:
         """A Wald test rejects far too often once its restrictions outnumber the root of its observations."""
-        return max(1, math.isqrt(min(self.treated, *result.covariance.clusters.values())))
+        return max(1, math.isqrt(min([self.treated, *result.covariance.clusters.values()])))
 
 
 def test_zero(hypothesis: str, result: Result, estimate: Estimate, places: Array) -> Test:

@@ -24,7 +24,7 @@ from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
 
 _EVENT = Name("(event time)")
-_MOST_UNASKED = 1e8  # values in the dummies of an event study that is made only for the summary's test
+_MOST_UNASKED = 3e7  # values in the dummies of an event study that is made only for the summary's test
 
 
 class TwoWayFixedEffects(Study):
@@ -41,7 +41,15 @@ class TwoWayFixedEffects(Study):
     def plot_kinds(self) -> list[str]:
         return ["event"] * self._stays_on
 
+    @functools.cached_property
+    def treated(self) -> int:
+        return int(np.isfinite(self._grid.entity_onsets).sum())
+
     def estimate(self) -> Estimate:
+        return self._static
+
+    @functools.cached_property
+    def _static(self) -> Estimate:
         treatment = self._treatment
         workspace = Workspace.of(treatment.design, self._effects, self._sample)
         (status,) = workspace.prepare([treatment.column])
@@ -64,8 +72,7 @@ class TwoWayFixedEffects(Study):
             notes=notes + estimate.notes,
             tests_slopes=False,
         )
-        self._static = ClusteredEstimate(**vars(estimate))
-        return self._static
+        return ClusteredEstimate(**vars(estimate))
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
         if kind == "simple":
@@ -92,7 +99,6 @@ class TwoWayFixedEffects(Study):
     @functools.cached_property
     def _grid(self) -> CohortGrid:
         grid = CohortGrid(self._treatment, self._sample, self._treatment.onsets(), 0)
-        self.treated = int(np.isfinite(grid.entity_onsets).sum())
         return grid.without_entities("their entity's treatment began at an unknown time", grid.entity_onsets == -np.inf)
 
     @property
