@@ -11,6 +11,13 @@ df[] <- lapply(df, \(v) if (is.double(v) && !is.object(v) && all(v == round(v)))
 
 x1 <- function(fit) { se(fit); coef(fit)[["x1"]] }
 
+# R's defaults set the time to beat, but stop short of the digits that are compared; the second run goes on to them.
+fully <- function(fit, name) list(
+  default = \() coef(fit())[[name]],
+  converged = \() coef(fit(kappa = 1e9, optim.control = list(reltol = 1e-14)))[[name]]
+)
+airline <- function(period) \(...) arima(df$y, c(0, 1, 1), list(order = c(0, 1, 1), period = period), ...)
+
 peers <- switch(args[1],
   twoway = list(fixest = \() x1(feols(y ~ ..x | firm + year, df, cluster = ~ firm + year))),
   text_ids = list(fixest = \() x1(feols(y ~ ..x | ticker + month, df, cluster = ~ ticker + month))),
@@ -30,6 +37,10 @@ peers <- switch(args[1],
     mean(slopes$V2)
   }),
   re = list(plm = \() x1(plm::plm(xpd(y ~ ..x), df, index = c("firm", "year"), model = "random"))),
+  arima = fully(\(...) arima(df$y, c(2, 1, 1), ...), "ar1"),
+  arima_monthly = fully(airline(12), "ma1"),
+  arima_weekly = fully(airline(52), "ma1"),
+  arima_auto = { loadNamespace("forecast"); fully(\(...) forecast::auto.arima(df$y, ...), "ar1") },
   list()  # a workload with no peer in R
 )
 

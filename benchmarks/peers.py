@@ -54,6 +54,19 @@ def system(df: pd.DataFrame) -> Runs:
     return {"linearmodels": lambda: SUR.from_formula(formulas, df).fit(cov_type="unadjusted").params["y1_x1"]}
 
 
+def arima(name: str, order: tuple[int, ...], period: int, df: pd.DataFrame) -> Runs:
+    from statsforecast.models import ARIMA
+
+    model = ARIMA(order, season_length=period, seasonal_order=(0, 1, 1) if period > 1 else (0, 0, 0))
+    return {"statsforecast": lambda: model.fit(df.y.to_numpy()).model_["coef"][name]}
+
+
+def auto_arima(df: pd.DataFrame) -> Runs:
+    from statsforecast.models import AutoARIMA
+
+    return {"statsforecast": lambda: AutoARIMA().fit(df.y.to_numpy()).model_["coef"]["ar1"]}
+
+
 ABSORBING = ("twoway", "text_ids", "interacted", "movers", "random_matches", "daily", "small", "sweep", "iv")
 PEERS: dict[str, Callable[[pd.DataFrame], Runs]] = {
     **{workload: partial(absorbing, workload) for workload in ABSORBING},
@@ -63,6 +76,9 @@ PEERS: dict[str, Callable[[pd.DataFrame], Runs]] = {
     "fm": partial(on_panel, FamaMacBeth, "month"),
     "re": partial(on_panel, RandomEffects, "year"),
     "sur": system,
+    "arima": partial(arima, "ar1", (2, 1, 1), 1),
+    "arima_monthly": partial(arima, "ma1", (0, 1, 1), 12),
+    "arima_auto": auto_arima,
 }
 
 if __name__ == "__main__":

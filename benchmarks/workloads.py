@@ -6,6 +6,7 @@ To add one, list it in `WORKLOADS`, and give it peers under the same name in pee
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ X = "x1 + x2 + x3 + x4 + x5"
 EQUATIONS = {f"y{j + 1}": " + ".join(f"x{5 * j + k + 1}" for k in range(5)) for j in range(5)}
 SYSTEM = ", ".join(f"{outcome} ~ {terms}" for outcome, terms in EQUATIONS.items())
 CAREER_YEARS = 10
+AIRLINE = "arima(y ~ 1, order=[0, 1, 1], seasonal=[0, 1, 1, {}]), time(t)"
 
 
 def variables(rng: Rng, *groups: Codes, regressors: int = 5) -> pd.DataFrame:
@@ -106,6 +108,21 @@ def system(rng: Rng, rows: int) -> pd.DataFrame:
     return df
 
 
+def integrated(rng: Rng, rows: int) -> pd.DataFrame:
+    """One ARIMA(2,1,1) series."""
+    shock, change = rng.normal(size=rows), np.zeros(rows)
+    for t in range(2, rows):
+        change[t] = 0.6 * change[t - 1] - 0.3 * change[t - 2] + shock[t] + 0.4 * shock[t - 1]
+    return pd.DataFrame({"t": np.arange(rows), "y": change.cumsum()})
+
+
+def airline(period: int, rng: Rng, rows: int) -> pd.DataFrame:
+    """Box and Jenkins's airline model, ARIMA(0,1,1)(0,1,1)."""
+    change = np.convolve(rng.normal(size=rows), np.convolve([1, -0.4], [1, *[0] * (period - 1), -0.6]))[:rows]
+    t = np.arange(rows)
+    return pd.DataFrame({"t": t, "y": pd.Series(change).groupby(t % period).cumsum().cumsum()})
+
+
 @dataclass(frozen=True)
 class Workload:
     table: Callable[[Rng, int], pd.DataFrame]
@@ -130,5 +147,9 @@ WORKLOADS = {
     "logit": Workload(events, 1_000_000, f"logit(event ~ {X}), robust", 3),
     "fm": Workload(monthly, 2_000_000, f"fm(y ~ {X}), nw(6), panel(firm, month)", 3),
     "re": Workload(firms, 1_000_000, f"re(y ~ {X}), panel(firm, year)", 10),
+    "arima": Workload(integrated, 5_000, "arima(y ~ 1, order=[2, 1, 1]), time(t)", 2, "ar1"),
+    "arima_monthly": Workload(partial(airline, 12), 600, AIRLINE.format(12), 1, "ma1"),
+    "arima_weekly": Workload(partial(airline, 52), 520, AIRLINE.format(52), 1, "ma1"),
+    "arima_auto": Workload(integrated, 1_000, "arima(y ~ 1, order=auto), time(t)", 1, "ar1"),
     "sur": Workload(system, 200_000, f"sur({SYSTEM})", 3, coefficient="y1::x1"),
 }
