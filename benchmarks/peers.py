@@ -67,6 +67,12 @@ def auto_arima(df: pd.DataFrame) -> Runs:
     return {"statsforecast": lambda: AutoARIMA().fit(df.y.to_numpy()).model_["coef"]["ar1"]}
 
 
+def discontinuity(df: pd.DataFrame) -> Runs:
+    from rdrobust import rdrobust
+
+    return {"rdrobust": lambda: rdrobust(df.y, df.x1).coef.iloc[0, 0]}
+
+
 ABSORBING = ("twoway", "text_ids", "interacted", "movers", "random_matches", "daily", "small", "sweep", "iv")
 PEERS: dict[str, Callable[[pd.DataFrame], Runs]] = {
     **{workload: partial(absorbing, workload) for workload in ABSORBING},
@@ -75,6 +81,7 @@ PEERS: dict[str, Callable[[pd.DataFrame], Runs]] = {
     "logit": logit,
     "fm": partial(on_panel, FamaMacBeth, "month"),
     "re": partial(on_panel, RandomEffects, "year"),
+    "rd": discontinuity,
     "sur": system,
     "arima": partial(arima, "ar1", (2, 1, 1), 1),
     "arima_monthly": partial(arima, "ma1", (0, 1, 1), 12),

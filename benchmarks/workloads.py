@@ -123,6 +123,12 @@ def airline(period: int, rng: Rng, rows: int) -> pd.DataFrame:
     return pd.DataFrame({"t": t, "y": pd.Series(change).groupby(t % period).cumsum().cumsum()})
 
 
+def scores(rng: Rng, rows: int) -> pd.DataFrame:
+    """A curved outcome that jumps where the score `x1` reaches zero."""
+    x = rng.uniform(-1, 1, rows)
+    return pd.DataFrame({"x1": x, "y": np.sin(2 * x) + x**2 + 0.4 * (x >= 0) + rng.normal(size=rows)})
+
+
 @dataclass(frozen=True)
 class Workload:
     table: Callable[[Rng, int], pd.DataFrame]
@@ -151,5 +157,6 @@ WORKLOADS = {
     "arima_monthly": Workload(partial(airline, 12), 600, AIRLINE.format(12), 1, "ma1"),
     "arima_weekly": Workload(partial(airline, 52), 520, AIRLINE.format(52), 1, "ma1"),
     "arima_auto": Workload(integrated, 1_000, "arima(y ~ 1, order=auto), time(t)", 1, "ar1"),
+    "rd": Workload(scores, 500_000, "rd(y ~ x1)", 3, coefficient="conventional"),
     "sur": Workload(system, 200_000, f"sur({SYSTEM})", 3, coefficient="y1::x1"),
 }

@@ -20,13 +20,13 @@ def simulate() -> pd.DataFrame:
     rng = np.random.RandomState(1)  # unlike Generator's, its stream is the same in every NumPy release
     branch, industry = rng.choice(BRANCHES, FIRMS), rng.choice(len(INDUSTRIES), FIRMS)
     quality, drive = rng.normal(size=(2, FIRMS))
-    score = (CUTOFF + 20 + 60 * quality).round(1)
+    score = (CUTOFF + 20 + 60 * quality).round(2)
     age = rng.poisson(8 * np.exp(0.15 * quality)) + 1
     # Driven firms both borrow more and grow faster, so comparing borrowers with the rest overstates the effect.
     loan = rng.uniform(size=FIRMS) < 0.2 + TAKE_UP_JUMP * (score >= CUTOFF) + 0.15 * np.tanh(drive)
     noise = 2 * drive + rng.normal(0, 1, BRANCHES)[branch] + rng.normal(0, 2, FIRMS)
     growth = 6 + 3 * np.tanh(quality) + LOAN_EFFECT * loan - 0.4 * age + industry + noise
-    payroll = rng.uniform(100, 900, FIRMS).round(1)
+    payroll = rng.uniform(100, 900, FIRMS).round(2)
     grant = GRANT_RATE * np.minimum(payroll, CAP)
     investment = 20 + 0.05 * payroll + 4e-5 * payroll**2 + GRANT_EFFECT * grant + rng.normal(0, 3, FIRMS)
     return pd.DataFrame(

@@ -1,0 +1,147 @@
+"""`rd` and `rk`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from emfdsl.compiler.design import Design
+from emfdsl.errors import EmfError, listed
+from emfdsl.estimators.rd import checks, density, plots
+from emfdsl.estimators.rd.effect import NAMES, Effect
+from emfdsl.estimators.rd.findings import findings
+from emfdsl.estimators.rd.model import Model, model_of
+from emfdsl.estimators.rd.options import OF_JUMPS, OF_KINKS, OF_SELECTION, SELECTORS, Plan
+from emfdsl.estimators.rd.variance import describe_errors
+from emfdsl.estimators.registry import Estimator, register
+from emfdsl.inference.covariance import Covariance
+from emfdsl.inference.sandwich import Sandwich
+from emfdsl.language.nodes import Node, label, unchained
+from emfdsl.language.options import Errors, Settings, read_options
+from emfdsl.language.parser import parse_items
+from emfdsl.language.spec import Spec, as_option
+from emfdsl.results.estimate import Estimate
+from emfdsl.results.result import Result
+
+_PLOTS = {
+    "bins": plots.bins,
+    "density": plots.density,
+    "sensitivity": plots.sensitivity,
+    "placebo_cutoffs": plots.placebo_cutoffs,
+}
+_CHECKS: dict[str, Callable[..., object]] = {
+    "density_test": density.density_test,
+    "densities": density.densities,
+    "sensitivity": checks.sensitivity,
+    "placebo_cutoffs": checks.placebo_cutoffs,
+}
+
+
+@dataclass(frozen=True)
+class _LocalEstimate(Estimate):
+    """No one sandwich serves: the kind of errors decides the residuals, and each side has its own correction."""
+
+    effect: Effect = field(kw_only=True)
+
+    def covariance(self, errors: Errors) -> Covariance:
+        return self.effect.covariance(errors)
+
+
+def discontinuity(design: Design) -> Estimate:
+    """Regression discontinuity: the jump in the outcome where the score reaches the cutoff.
+
+    The first term is the score, and the others are covariates. `conventional` is the difference of two local
+    polynomials; `robust` is corrected for their bias, and its test and interval are the ones to report.
+    """
+    return _estimate(design, "discontinuity")
+
+
+def kink(design: Design) -> Estimate:
+    """Regression kink: the change in the outcome's slope where the score reaches the cutoff.
+
+    It is `rd` for slopes. `slope_change` divides it by the policy's own change of slope, and `fuzzy` by the
+    treatment's.
+    """
+    return _estimate(design, "kink")
+
+
+def _estimate(design: Design, kind: str) -> Estimate:
+    model = Model.of(design)
+    plan, fit, effect = model.plan, model.fit, model.fit.effect()
+    statistics = _widths("bandwidth", fit.bandwidths.main) | _widths("bias_bandwidth", fit.bandwidths.bias)
+    statistics |= {"rows_below": fit.rows[0], "rows_above": fit.rows[1], "cutoff": plan.cutoff, "p": plan.order}
+    widths = {"bandwidth": "Bandwidth"}
+    if "bandwidth" not in statistics:
+        widths = {"bandwidth_below": "Bandwidth below", "bandwidth_above": "Bandwidth above"}
+    return _LocalEstimate(
+        f"{'Sharp' if plan.treatment is None else 'Fuzzy'} regression {kind}",
+        NAMES,
+        effect.coefficients,
+        replace(Sandwich.of_calculation(design.sample), is_calculated=False),  # empty: `effect` gives the errors
+        design.sample,
+        statistics,
+        widths | {"rows_below": "Effective N below", "rows_above": "Effective N above"},
+        model.notes,
+        plots=dict(_PLOTS),
+        facts={
+            "Cutoff": f"{label(model.score)} = {plan.cutoff:.10g}",
+            "Covariates": listed(model.covariates),
+            **_facts(plan),
+        },
+        tests_slopes=False,
+        details=model,
+        findings=findings,
+        methods=_CHECKS | ({"first_stage": first_stage, "reduced_form": reduced_form} if plan.treatment else {}),
+        effect=effect,
+    )
+
+
+def _widths(name: str, pair: tuple[float, float]) -> dict[str, float]:
+    return {name: pair[0]} if pair[0] == pair[1] else {f"{name}_below": pair[0], f"{name}_above": pair[1]}
+
+
+def _facts(plan: Plan) -> dict[str, str]:
+    return {
+        "Treatment": label(plan.treatment) if plan.treatment else "",
+        "Divided by": f"{plan.divisor:g}, the policy's change of slope" * (plan.divisor != 1),
+        "Local fit": plan.fit_text,
+        "Bandwidth": "as given" if plan.given else SELECTORS[plan.selector],
+    }
+
+
+def _describe(spec: Spec, settings: Settings) -> dict[str, str]:
+    plan, (formula,) = Plan.of(spec, settings), spec.formulas
+    score, *covariates = unchained(formula.terms, "+")
+    model = f"the {plan.change} in {formula.outcome} at {score} = {plan.cutoff:.10g}"
+    model += f", given {listed(covariates)}" * bool(covariates)
+    return {"Model": model, "Standard errors": describe_errors(settings.errors), **_facts(plan)}
+
+
+def first_stage(result: Result, endogenous: str | None = None) -> Result:
+    treatment = model_of(result).plan.treatment
+    assert treatment is not None
+    if endogenous not in (None, label(treatment)):
+        raise EmfError(f"`{endogenous}` is not this design's treatment.", mend=f"That is `{label(treatment)}`.")
+    return _sharp(result, treatment)
+
+
+def reduced_form(result: Result) -> Result:
+    return _sharp(result, result.design.equation.outcome)
+
+
+def _sharp(result: Result, outcome: Node) -> Result:
+    """The sharp design for this outcome, on the same rows and at the same bandwidths."""
+    design, bandwidths = result.design, model_of(result).fit.bandwidths
+    kept = [each for each in design.spec.options if each.name not in ("fuzzy", "bw", "bias_bw", *OF_SELECTION)]
+    main, bias = (below if below == above else [below, above] for below, above in (bandwidths.main, bandwidths.bias))
+    spec = replace(design.spec, formulas=(replace(design.spec.formulas[0], outcome=outcome),))
+    spec = spec.with_options([*kept, *map(as_option, parse_items(f"bw={main}, bias_bw={bias}"))])
+    settings = read_options(spec.options, result.rules, str(spec.estimator))
+    design = replace(design, spec=spec, settings=settings, equations=(replace(design.equation, outcome=outcome),))
+    return Result.of(design, (kink if spec.estimator == "rk" else discontinuity)(design), result.rules)
+
+
+for _name, _title, _fit, _options in [
+    ("rd", "Regression discontinuity", discontinuity, OF_JUMPS),
+    ("rk", "Regression kink", kink, OF_KINKS),
+]:
+    _usage = f"{_name}(y ~ score + covariates, cutoff=0)"
+    register(Estimator(_name, _title, _usage, _fit, _options, plots=tuple(_PLOTS), describe=_describe))

@@ -1,0 +1,147 @@
+"""The options of `rd` and `rk`, and the Plan that they add up to."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from emfdsl.errors import SpecError
+from emfdsl.language.arguments import as_integer, as_number, elements
+from emfdsl.language.nodes import Node
+from emfdsl.language.options import (
+    STANDARD_OPTIONS,
+    Errors,
+    OptionRule,
+    Settings,
+    choice,
+    flag,
+    read_expression,
+    standard,
+)
+from emfdsl.language.spec import Option, Spec
+
+Pair = tuple[float, float]  # below the cutoff, and above it
+
+SELECTORS = {
+    "mserd": "MSE-optimal",
+    "msetwo": "MSE-optimal on each side",
+    "cerrd": "coverage-optimal",
+    "certwo": "coverage-optimal on each side",
+}
+OF_SELECTION = ("bwselect", "sharp_bw")  # the options that only a chosen bandwidth uses
+_HIGHEST_ORDER = 8
+
+
+@dataclass(frozen=True)
+class Bandwidths:
+    main: Pair
+    bias: Pair
+
+    def times(self, factor: float) -> "Bandwidths":
+        return Bandwidths(*((below * factor, above * factor) for below, above in (self.main, self.bias)))
+
+
+@dataclass(frozen=True)
+class Plan:
+    derivative: int  # 0 for a jump, 1 for a kink
+    cutoff: float
+    order: int
+    kernel: str
+    treatment: Node | None  # of a fuzzy design
+    divisor: float
+    given: Bandwidths | None
+    selector: str
+    selects_sharply: bool
+    errors: Errors  # those that the bandwidth is chosen under
+
+    @classmethod
+    def of(cls, spec: Spec, settings: Settings) -> "Plan":
+        _refuse_unused(spec)
+        own = settings.own
+        return cls(
+            derivative=int(spec.estimator == "rk"),
+            cutoff=own["cutoff"],
+            order=own["p"],
+            kernel=own["kernel"],
+            treatment=own["fuzzy"],
+            divisor=own.get("slope_change", 1.0),
+            given=Bandwidths(own["bw"], own["bias_bw"] or own["bw"]) if own["bw"] else None,
+            selector=own["bwselect"],
+            selects_sharply=own["sharp_bw"],
+            errors=settings.errors,
+        )
+
+    @property
+    def responses(self) -> int:
+        """The outcome, and in a fuzzy design the treatment."""
+        return 1 if self.treatment is None else 2
+
+    @property
+    def change(self) -> str:
+        return "change of slope" if self.derivative else "jump"
+
+    @property
+    def fit_text(self) -> str:
+        shape = dict(enumerate(["constant", "linear", "quadratic", "cubic"])).get(self.order, f"of order {self.order}")
+        return f"{shape}, {self.kernel} kernel; bias from order {self.order + 1}"
+
+
+def _refuse_unused(spec: Spec) -> None:
+    written = {option.name: option for option in spec.options}
+    for name, needed in (("bias_bw", "bw"), ("sharp_bw", "fuzzy")):
+        if name in written and needed not in written:
+            raise SpecError(f"`{name}` needs `{needed}`.", written[name].span, f"Add `{needed}=...`, or remove it.")
+    for name, other in (*((name, "bw") for name in OF_SELECTION), ("slope_change", "fuzzy")):
+        if name in written and other in written:
+            cause = f"`{written[name]}` has no use beside `{written[other]}`."
+            raise SpecError(cause, written[name].span, "Keep one of them.")
+
+
+def _cutoff(option: Option, rule: OptionRule) -> float:
+    node = rule.argument(option)
+    try:
+        return as_number(node, "The cutoff")
+    except SpecError as error:
+        mend = "For a cutoff that differs by row, subtract it from the score: `y ~ I(score - threshold)`."
+        raise SpecError(error.cause, error.span, mend) from None
+
+
+def _pair(option: Option, rule: OptionRule) -> Pair:
+    widths = [as_number(node, "A bandwidth", 0) for node in elements(rule.argument(option))]
+    if len(widths) not in (1, 2):
+        mend = f"Write `{rule.usage}`, or `{rule.name}=[5, 10]` for below and above the cutoff."
+        raise SpecError(f"`{rule.name}` is one bandwidth, or one for each side.", option.span, mend)
+    return widths[0], widths[-1]
+
+
+def _order(least: int, option: Option, rule: OptionRule) -> int:
+    return as_integer(rule.argument(option), "The order `p`", least, _HIGHEST_ORDER)
+
+
+def _slope_change(option: Option, rule: OptionRule) -> float:
+    if not (change := as_number(rule.argument(option), "`slope_change`")):
+        mend = "Give the policy's slope above the cutoff less its slope below."
+        raise SpecError("A policy whose slope does not change has no kink.", option.span, mend)
+    return change
+
+
+def _rules(derivative: int, *more: OptionRule) -> tuple[OptionRule, ...]:
+    order = derivative + 1
+    return (
+        OptionRule("cutoff", "cutoff=0", "the score from which rows are treated", _cutoff, 0.0),
+        OptionRule("fuzzy", "fuzzy=d", "the treatment, where the score does not fully decide it", read_expression),
+        *more,
+        OptionRule("p", f"p={order}", "the order of the local polynomials", partial(_order, derivative), order),
+        choice("kernel", ("triangular", "uniform", "epanechnikov"), "how weight falls with distance from the cutoff"),
+        OptionRule("bw", "bw=10", "the bandwidth, or [below, above]; by default chosen from the data", _pair),
+        OptionRule("bias_bw", "bias_bw=20", "the bandwidth that estimates the bias; by default `bw`", _pair),
+        choice("bwselect", tuple(SELECTORS), "how the bandwidth is chosen"),
+        flag("sharp_bw", False, "choose a fuzzy design's bandwidth for the outcome alone"),
+        # They take the place of `iid`, as the default.
+        OptionRule("nn", "nn", "nearest-neighbour standard errors", STANDARD_OPTIONS["iid"].read, setting="errors"),
+        *standard("robust", "cluster", "weights"),
+    )
+
+
+OF_JUMPS = _rules(0)
+OF_KINKS = _rules(
+    1, OptionRule("slope_change", "slope_change=-0.5", "the policy's known change of slope", _slope_change, 1.0)
+)
