@@ -4,7 +4,7 @@
 set -euo pipefail
 peers=${EMFDSL_PEERS:-$HOME/.cache/emfdsl-peers}
 [ -x "$peers/r/bin/Rscript" ] || micromamba create -y -q -p "$peers/r" -c conda-forge \
-    r-fixest r-data.table r-nanoparquet r-sandwich r-jsonlite r-marginaleffects r-car r-lmtest r-car r-tseries r-proc r-survival r-lme4 r-geepack r-forecast r-plm r-systemfit r-pwr
+    r-fixest r-data.table r-nanoparquet r-sandwich r-jsonlite r-marginaleffects r-car r-lmtest r-car r-tseries r-proc r-survival r-lme4 r-geepack r-forecast r-did r-plm r-systemfit r-pwr
 [ -x "$peers/py/bin/python" ] || uv venv -q --no-project "$peers/py"
-uv pip install -q -p "$peers/py/bin/python" pyfixest rdrobust rddensity wildboottest linearmodels statsforecast tidyfinance pyarrow
+uv pip install -q -p "$peers/py/bin/python" pyfixest rdrobust rddensity wildboottest diff-diff py-did-multiplegt-dyn linearmodels statsforecast tidyfinance pyarrow
 echo "R: $peers/r/bin/Rscript   Python: $peers/py/bin/python"

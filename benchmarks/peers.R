@@ -41,6 +41,11 @@ peers <- switch(args[1],
   arima_monthly = fully(airline(12), "ma1"),
   arima_weekly = fully(airline(52), "ma1"),
   arima_auto = { loadNamespace("forecast"); fully(\(...) forecast::auto.arima(df$y, ...), "ar1") },
+  did = list(did = \() {
+    df$first <- as.double(df$first)
+    cells <- did::att_gt("y", "year", "firm", "first", ~x1, df, bstrap = FALSE, cband = FALSE)
+    did::aggte(cells, "group", bstrap = FALSE, cband = FALSE)$overall.att
+  }),
   list()  # a workload with no peer in R
 )
 

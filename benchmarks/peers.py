@@ -73,6 +73,18 @@ def discontinuity(df: pd.DataFrame) -> Runs:
     return {"rdrobust": lambda: rdrobust(df.y, df.x1).coef.iloc[0, 0]}
 
 
+def staggered(df: pd.DataFrame) -> Runs:
+    from diff_diff import CallawaySantAnna
+
+    sizes = df.loc[df["first"] > 0, "first"].value_counts(normalize=True)
+
+    def by_cohort() -> float:
+        fit = CallawaySantAnna().fit(df, "y", "firm", "year", "first", ["x1"], aggregate="group")
+        return sum(sizes[cohort] * row["effect"] for cohort, row in fit.group_effects.items())
+
+    return {"diff-diff": by_cohort}
+
+
 ABSORBING = ("twoway", "text_ids", "interacted", "movers", "random_matches", "daily", "small", "sweep", "iv")
 PEERS: dict[str, Callable[[pd.DataFrame], Runs]] = {
     **{workload: partial(absorbing, workload) for workload in ABSORBING},
@@ -83,6 +95,7 @@ PEERS: dict[str, Callable[[pd.DataFrame], Runs]] = {
     "re": partial(on_panel, RandomEffects, "year"),
     "rd": discontinuity,
     "sur": system,
+    "did": staggered,
     "arima": partial(arima, "ar1", (2, 1, 1), 1),
     "arima_monthly": partial(arima, "ma1", (0, 1, 1), 12),
     "arima_auto": auto_arima,

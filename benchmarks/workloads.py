@@ -129,6 +129,16 @@ def scores(rng: Rng, rows: int) -> pd.DataFrame:
     return pd.DataFrame({"x1": x, "y": np.sin(2 * x) + x**2 + 0.4 * (x >= 0) + rng.normal(size=rows)})
 
 
+def adopters(rng: Rng, rows: int) -> pd.DataFrame:
+    """Twelve years of staggered adoption, with trends that depend on `x1`. A `first` of 0 means never."""
+    count = rows // 12
+    firm, age = np.divmod(np.arange(count * 12), 12)
+    first = rng.choice([0, 0, 2003, 2005, 2006, 2008, 2010], count)[firm]
+    x1 = rng.normal(size=count)[firm] + 0.2 * (first > 0)
+    y = rng.normal(size=count)[firm] + 0.1 * age * x1 + ((first > 0) & (2000 + age >= first))
+    return pd.DataFrame({"firm": firm + 1, "year": 2000 + age, "first": first, "x1": x1, "y": rng.normal(y)})
+
+
 @dataclass(frozen=True)
 class Workload:
     table: Callable[[Rng, int], pd.DataFrame]
@@ -158,5 +168,6 @@ WORKLOADS = {
     "arima_weekly": Workload(partial(airline, 52), 520, AIRLINE.format(52), 1, "ma1"),
     "arima_auto": Workload(integrated, 1_000, "arima(y ~ 1, order=auto), time(t)", 1, "ar1"),
     "rd": Workload(scores, 500_000, "rd(y ~ x1)", 3, coefficient="conventional"),
+    "did": Workload(adopters, 1_000_000, "did(y ~ cohort(first) + x1), panel(firm, year)", 3, coefficient="ATT"),
     "sur": Workload(system, 200_000, f"sur({SYSTEM})", 3, coefficient="y1::x1"),
 }
