@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.jit import Array, Floats, FloatsOut, Matrix, MatrixOut, at, kernel
 
 
 @dataclass(frozen=True)
@@ -19,14 +19,14 @@ class Polynomials:
         """By Arnoldi's iteration. More than `order` distinct positions must have weight."""
         basis, powers = np.empty((order + 1, len(positions))), np.zeros((order + 1, order + 1))
         basis[0] = powers[0, 0] = weights.sum() ** -0.5
-        spare = np.empty(len(positions))
+        overlaps = np.array([(weights @ positions) * powers[0, 0] ** 2])
         for k in range(1, order + 1):
-            new = np.multiply(basis[k - 1], positions, out=basis[k])
-            overlaps = basis[:k] @ np.multiply(new, weights, out=spare)
-            new -= np.matmul(overlaps, basis[:k], out=spare)
-            scale = (new @ np.multiply(new, weights, out=spare)) ** -0.5
-            new *= scale
+            sums = np.zeros(k + 2)
+            _extend(positions, weights, overlaps, basis, sums)
+            scale = sums[-1] ** -0.5
+            basis[k] *= scale
             powers[k] = (np.roll(powers[k - 1], 1) - overlaps @ powers[:k]) * scale
+            overlaps = np.append(sums[:k], sums[k] * scale) * scale
         return cls(positions, weights, basis, powers)
 
     @property
@@ -53,3 +53,26 @@ class Polynomials:
 
     def leverage(self) -> Floats:
         return np.einsum("ki,ki->i", self.basis, self.basis) * self.weights
+
+
+@kernel
+def _extend(positions: Floats, weights: Floats, overlaps: Floats, basis: MatrixOut, sums: FloatsOut) -> None:
+    """Write the next polynomial, unscaled. In the same pass, sum the next step's overlaps, and last its own square."""
+    k = len(overlaps)
+    for tile in range(0, len(positions), 512):  # so that the basis stays in cache
+        first, last = at(tile), at(min(tile + 512, len(positions)))
+        for row in range(first, last):
+            basis[k, row] = basis[k - 1, row] * positions[row]
+        for j in range(k):
+            overlap = overlaps[j]
+            for row in range(first, last):
+                basis[k, row] -= overlap * basis[j, row]
+        for j in range(k + 1):
+            total = 0.0
+            for row in range(first, last):
+                total += basis[k, row] * basis[j, row] * weights[row] * positions[row]
+            sums[j] += total
+        total = 0.0
+        for row in range(first, last):
+            total += basis[k, row] * basis[k, row] * weights[row]
+        sums[k + 1] += total

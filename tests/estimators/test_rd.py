@@ -120,6 +120,12 @@ def test_what_was_decided_is_noted(scores, spec, rows, words):
     assert words in " ".join(emf.fit(spec, scores[:rows]).notes)
 
 
+def test_a_fit_through_every_cluster_has_no_error(scores):
+    result = emf.fit("rd(y ~ tenth, bw=[0.35, 1]), cluster(tenth)", scores)  # three scores below, for a quadratic
+    assert list(result.se().isna()) == [False, True]
+    assert "cancel" in " ".join(result.notes)
+
+
 def test_a_hole_at_the_cutoff_widens_the_windows(scores):
     result = emf.fit("rd(y ~ x), where(abs(x) > 0.6)", scores)
     assert result.glance()["bandwidth"] > 0.6
@@ -174,14 +180,16 @@ def test_a_result_survives_json_pickles_and_tables(scores, assert_same):
     pd.testing.assert_frame_equal(scores, before)
 
 
-def test_neighbours_come_with_all_their_ties():
-    positions, values = np.array([0.0, 1, 1, 2, 4, 4, 9]), np.array([3.0, 1, 4, 1, 5, 9, 2])
+@pytest.mark.parametrize("span", [20, 600, 3000, 10**6])
+def test_neighbours_come_with_all_their_ties(span):
+    rng = np.random.default_rng(span)
+    positions, values = np.sort(rng.integers(0, span, 300)) * 1.0, rng.normal(size=300)
     expected = []
     for row, position in enumerate(positions):
         gaps, others = np.abs(np.delete(positions, row) - position), np.delete(values, row)
         near = others[gaps <= np.sort(gaps)[2]]
         expected.append((values[row] - near.mean()) * np.sqrt(len(near) / (len(near) + 1)))
-    np.testing.assert_allclose(neighbour_residuals(positions, values, 3), expected)
+    np.testing.assert_allclose(neighbour_residuals(positions / 10, values), expected)
 
 
 def test_polynomials_stay_exact_at_high_orders():

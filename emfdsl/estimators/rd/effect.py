@@ -59,7 +59,9 @@ class Effect:
             return side_covariance(limit.window, [limit.conventional, limit.robust], values, errors)
 
         below, above = parallel_map(of_side, self.limits, sum(len(limit.window) for limit in self.limits))
-        both = replace(below, matrix=below.matrix + above.matrix, notes=tuple(dict.fromkeys(below.notes + above.notes)))
+        matrix, cancelled = below.matrix + above.matrix, below.cancels | above.cancels
+        matrix[cancelled], matrix[:, cancelled] = np.nan, np.nan  # the other side's variance alone would mislead
+        both = Covariance(matrix, math.inf, below.description, tuple(dict.fromkeys(below.notes + above.notes)))
         if not errors.clusters:
             return both
         samples = [limit.window.sample for limit in self.limits]

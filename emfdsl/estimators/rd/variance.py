@@ -16,8 +16,6 @@ from emfdsl.numerics.neighbours import neighbour_residuals
 from emfdsl.numerics.polynomials import Polynomials
 from emfdsl.numerics.sums import cross_products
 
-_NEIGHBOURS = 3
-
 
 class Smoother(NamedTuple):
     weights: Floats
@@ -30,7 +28,7 @@ def describe_errors(errors: Errors) -> str:
 
 def side_covariance(side: Side, smoothers: Sequence[Smoother], values: Floats, errors: Errors) -> Covariance:
     if errors.kind == "iid":
-        residuals = neighbour_residuals(side.distances, values, _NEIGHBOURS)
+        residuals = neighbour_residuals(side.distances, values)
         scores = [each.weights * residuals for each in smoothers]
     elif any(np.count_nonzero(each.fit.weights) <= each.fit.order + 1 for each in smoothers):
         cause = (
