@@ -14,12 +14,16 @@ from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.did.grid import CohortGrid
 from emfdsl.estimators.did.influence import PiecewiseEstimate, from_influence
 from emfdsl.estimators.did.study import Aggregation, event_names
+from emfdsl.estimators.panel.be import EntityUnits
+from emfdsl.inference.sandwich import RowUnits
 from emfdsl.numerics.jit import Array, Matrix
-from emfdsl.results.estimate import Estimate
+from emfdsl.results.estimate import Estimate, Findings
+from emfdsl.results.result import Result
 
 KINDS = ("event", "group", "calendar", "simple", "cells")
 _PIECE_VALUES, _PIECE_CELLS = 1 << 21, 128
-_FEW_ENTITIES = 5
+_FEW_CLUSTERS = 5
+_MOST_NAMED = 12  # cohorts along a chart; more stand on an axis of time
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +89,8 @@ class Cells(abc.ABC):
             cohorts, parts = self.averages(after, self.cohorts)
             places = np.array([grid.cohort_name(cohort) for cohort in cohorts])
             names, later = [f"g[{name}]" for name in places], parts
+            if len(cohorts) > _MOST_NAMED:
+                places = grid.period_places(grid.ticks.searchsorted(grid.onsets[cohorts]))
         else:
             periods, parts = self.averages(after, self.periods)
             places = grid.period_places(periods)
@@ -129,14 +135,22 @@ def described(estimate: Estimate, cells: Cells, facts: dict[str, str], notes: li
     grid = cells.grid
     counts = {"entities": grid.shape[1], "treated_entities": int(grid.starts[-2]), "cohorts": len(grid.onsets)}
     labels = {"entities": "Entities", "treated_entities": "Treated entities", "cohorts": "Cohorts"}
-    small = [grid.cohort_name(cohort) for cohort in np.flatnonzero(grid.sizes[:-1] < _FEW_ENTITIES).tolist()]
-    note = (
-        f"Errors are too small where a cohort has very few entities. These have under {_FEW_ENTITIES}: {listed(small)}."
-    )
     return replace(
         estimate,
         statistics={**counts},
         shown=labels,
         facts=facts | {"Anticipation": counted(grid.anticipation, grid.treatment.panel.step) * bool(grid.anticipation)},
-        notes=[*notes, *grid.timing.notes, *cells.notes, *[note] * bool(small)],
+        notes=[*notes, *grid.timing.notes, *cells.notes],
+        findings=functools.partial(_thin_cohorts, grid),
     )
+
+
+def _thin_cohorts(grid: CohortGrid, result: Result) -> Findings:
+    """A shock to a whole cohort passes for its effect, unless other clusters of that cohort show the noise."""
+    sizes, cohorts = grid.sizes[:-1], range(len(grid.onsets))
+    for grouping in result.design.settings.errors.clusters:
+        clusters = EntityUnits(RowUnits(grid.sample), grid.entities).clusters(grouping).values
+        sizes = np.minimum(sizes, [len(np.unique(clusters[grid.members(cohort)])) for cohort in cohorts])
+    thin = [grid.cohort_name(cohort) for cohort in cohorts if sizes[cohort] < _FEW_CLUSTERS]
+    note = f"Errors are too small where a cohort has few clusters. These have under {_FEW_CLUSTERS}: {listed(thin)}."
+    return Findings(notes=[note] * bool(thin))

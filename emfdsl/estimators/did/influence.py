@@ -15,6 +15,7 @@ from emfdsl.inference.sandwich import RowUnits, Sandwich
 from emfdsl.language.effects import Grouping
 from emfdsl.language.options import Errors
 from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.estimate import Estimate
 
 BY_ENTITY = Errors("cluster")  # the default names no cluster, as the panel may be known only from the table
@@ -71,6 +72,7 @@ class _PiecewiseCovariance(Covariance):
         first = self._among(places[:1])
         vars(self).update({name: value for name, value in vars(first).items() if name not in ("matrix", "classical")})
 
+    @serial_blas()
     def mapped(self, jacobian: Matrix) -> Covariance:
         return self._estimate.combine(jacobian).covariance(self._chosen)
 

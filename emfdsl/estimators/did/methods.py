@@ -13,6 +13,7 @@ from emfdsl.estimators.did.cells import KINDS
 from emfdsl.estimators.did.study import Study
 from emfdsl.inference.tests import Test
 from emfdsl.numerics.jit import Array
+from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.charts import Chart, Series
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
@@ -52,6 +53,7 @@ def _equipped(estimate: Estimate, details: _Details, plots: list[str], has_test:
     )
 
 
+@serial_blas()
 def aggregate(result: Result, kind: str) -> Result:
     details: _Details = result.estimation.details
     study, fit = details.study, details.fit
@@ -67,6 +69,7 @@ def aggregate(result: Result, kind: str) -> Result:
         title=study.title,
         facts=fit.facts | {"Effects": _MEANINGS[kind]},
         effects=fit.effects,
+        findings=fit.findings,
         statistics=fit.statistics if is_same_fit else {},
         shown=fit.shown if is_same_fit else {},
         notes=fit.notes * is_same_fit + found.estimate.notes,
@@ -76,6 +79,7 @@ def aggregate(result: Result, kind: str) -> Result:
     return Result.of(result.design, estimate, result.rules, result.name)
 
 
+@serial_blas()
 def bands(result: Result, level: float | None) -> pd.DataFrame:
     if result.estimation.details.kind is None:
         result = aggregate(result, "event")
@@ -91,6 +95,7 @@ def bands(result: Result, level: float | None) -> pd.DataFrame:
     return pd.DataFrame({"estimate": centre, "lower": centre - reach, "upper": centre + reach})
 
 
+@serial_blas()
 def _tests(result: Result) -> dict[str, Test]:
     test = result.estimation.details.study.pretrend(result)
     return {"pretrend": test} if test else {}
@@ -108,12 +113,15 @@ def _chart(kind: str, result: Result) -> list[Chart]:
     centre, lowest, highest, lower, upper = values.T
     mark = "dots" if len(x) <= _MOST_DOTS or kind == "group" else "line"
     about = result.about
-    level = f"{100 * about.level:g}%"
     series = [
-        Series(mark, x, centre, lower, upper, label=f"Pointwise {level}"),
-        Series(mark, x, centre * math.nan, lowest, highest, label=f"Simultaneous {level}"),
+        Series(mark, x, centre, lower, upper),
+        Series(mark, x, centre * math.nan, lowest, highest),
     ]
     panel = result.design.scope.panel("the plot")
-    x_label = {"event": f"{panel.step.capitalize()}s since treatment", "group": "", "calendar": panel.time_name}[kind]
-    y_label = f"Effect, with {level} intervals"
+    x_label = {
+        "event": f"{panel.step.capitalize()}s since treatment",
+        "group": "Treated group",
+        "calendar": panel.time_name,
+    }[kind]
+    y_label = f"Effect, with {100 * about.level:g}% intervals\n(the pale ones simultaneous)"
     return [Chart(about.outcome, x_label, y_label, series, y_rules=[0], x_rules=[-0.5] * (kind == "event"))]

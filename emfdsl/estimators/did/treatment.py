@@ -101,13 +101,15 @@ class Treatment:
     def _stated(self, node: Node) -> Onsets:
         sample, entities = self.design.sample, self.design.scope.codes(self.entity)
         first, ticks = first_ticks(sample.scope, node)
-        who, stated = sample.take(entities.values), sample.take(first.by_row(ticks, np.inf))
-        onsets = np.full(entities.count, np.inf)
-        onsets[who] = stated
-        if (differs := onsets[who] != stated).any():
+        distinct, of_level = np.unique(np.append(ticks, np.inf), return_inverse=True)
+        of_level = of_level.astype(np.min_scalar_type(len(distinct)))  # small integers are compared fastest
+        who, stated = sample.take(entities.values).astype(np.intp), of_level.take(sample.take(first.codes.values))
+        cohorts = np.full(entities.count, of_level[-1])
+        cohorts[who] = stated
+        if (differs := cohorts.take(who) != stated).any():
             cause = f"`{label(node)}` changes within {self._entity_text(who[differs.argmax()])}."
             raise DataError(cause, node.span, "Give each of an entity's rows the period when it is first treated.")
-        return Onsets(onsets, dict(zip(ticks, map(level_text, first.levels), strict=True)), [])
+        return Onsets(distinct[cohorts], dict(zip(ticks, map(level_text, first.levels), strict=True)), [])
 
     def _observed(self) -> Onsets:
         """As with lags, rows outside the sample still tell when a treatment began."""
