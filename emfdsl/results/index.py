@@ -16,6 +16,13 @@ from emfdsl.numerics.jit import Array, Floats, Matrix
 class Link:
     """The identity. A subclass gives another mean as a function of the index, with its first two derivatives."""
 
+    note = ""  # what a reader of averages on this scale must know
+
+    @property
+    def groups(self) -> tuple[Node, ...]:
+        """The keys of the groups within which a row's mean depends on others'. Such a link has no derivatives."""
+        return ()
+
     def mean(self, index: Array) -> Array:
         return index
 

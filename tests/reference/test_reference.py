@@ -32,7 +32,7 @@ def test_agrees_with_r(case):
     found = {
         "coef": list(result.coef()),
         "se": list(result.se()),
-        "pvalue": list(result.pvalue()),
+        "pvalue": list(result.pvalue().dropna()),
         "lower": list(result.confint()["lower"]),
         "glance": {name: result.glance()[name] for name in case["glance"]},
     }

@@ -36,6 +36,11 @@ def repeats_note(design: Design, sample: Sample) -> list[str]:
     return [f"{repeats} another's `{entity}` and `{time}`; all were kept."]
 
 
+def rows_per_entity(entities: Codes) -> str:
+    fewest, most = entities.sizes.min(), entities.sizes.max()
+    return f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}, {entities.sizes.mean():.1f} on average"
+
+
 def entity_means(columns: Columns, entities: Codes, weights: Floats = ONES) -> Matrix:
     """Columns by entities."""
     return group_sums(columns, entities, weights) / (
@@ -83,13 +88,11 @@ def with_panel_fit(estimate: Estimate, design: Design, fit: LevelsFit) -> Estima
         "entities": entities.count,
     }
     shown = {"entities": "Entities", "within_r2": "Within R²", "between_r2": "Between R²", "overall_r2": "Overall R²"}
-    fewest, most = entities.sizes.min(), entities.sizes.max()
-    each = f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}, {entities.sizes.mean():.1f} on average"
     return replace(
         estimate,
         statistics=statistics | estimate.statistics,  # a regression on absorbed effects has its own within R²
         shown=shown | {name: text for name, text in estimate.shown.items() if "r2" not in name},
-        facts={**estimate.facts, "Rows per entity": each},
+        facts={**estimate.facts, "Rows per entity": rows_per_entity(entities)},
         notes=estimate.notes + repeats_note(design, sample),
     )
 

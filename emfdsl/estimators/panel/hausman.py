@@ -9,11 +9,12 @@ from emfdsl.errors import EmfError
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time
 from emfdsl.estimators.panel.re import Components, less_means
+from emfdsl.estimators.xtlogit import comparison as logits
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import RowUnits, Sandwich
 from emfdsl.inference.tests import Test, wald
 from emfdsl.language.options import Errors
-from emfdsl.numerics.jit import ONES
+from emfdsl.numerics.jit import ONES, Array
 from emfdsl.numerics.least_squares import solve
 from emfdsl.results.result import Result
 
@@ -25,17 +26,25 @@ def hausman(fixed: Result, random: Result) -> Test:
 
     It is the textbook contrast where that is valid, and otherwise the regression (Mundlak) form.
     """
-    if _model(fixed) == "re":
+    if _model(fixed) in ("re", "xtlogit re"):
         fixed, random = random, fixed
-    _refuse_other_models(fixed, random)
-    _refuse_other_regression(fixed, random)
+    if (_model(fixed), _model(random)) == ("xtlogit fe", "xtlogit re"):
+        logits.refuse_other_logit(fixed, random)
+        correspond, augmented = logits.slopes_correspond, logits.with_means
+    else:
+        _refuse_other_models(fixed, random)
+        _refuse_other_regression(fixed, random)
+        correspond, augmented = _slopes_correspond, _with_deviations
     errors = _errors(fixed, random)
-    contrast = _contrast(fixed, random) if errors.kind == "iid" and _slopes_correspond(fixed, random) else None
-    return contrast or _regression_form(random, errors)
+    contrast = _contrast(fixed, random) if errors.kind == "iid" and correspond(fixed, random) else None
+    return contrast or _regression_form(*augmented(random), errors)
 
 
 def _model(result: object) -> str | None:
-    return (result.spec.estimator or "ols") if isinstance(result, Result) else None
+    if not isinstance(result, Result):
+        return None
+    name = result.spec.estimator or "ols"
+    return f"{name} {result.design.settings.own['model']}" if name == "xtlogit" else name
 
 
 def _parts(random: Result) -> tuple[LevelsFit, Components]:
@@ -46,7 +55,8 @@ def _parts(random: Result) -> tuple[LevelsFit, Components]:
 
 def _refuse_other_models(fixed: Result, random: Result) -> None:
     if _model(random) != "re" or _model(fixed) not in ("fe", "ols", "pooled"):
-        raise EmfError("`hausman` compares fixed and random effects.", mend="Give it fe(y ~ x) and re(y ~ x).")
+        mend = "Give it fe(y ~ x) and re(y ~ x), or xtlogit with model=fe and model=re."
+        raise EmfError("`hausman` compares fixed and random effects.", mend=mend)
     if fixed.design.equation.instruments is not None:
         mend = "Fit the fixed effects without them. For whether they are needed, see `wu_hausman` in its `tests()`."
         raise EmfError("Random effects take no instruments, so the two models cannot be compared.", mend=mend)
@@ -101,8 +111,8 @@ def _contrast(fixed: Result, random: Result) -> Test | None:
     return wald(f"{_HYPOTHESIS} (Hausman)", (fixed.coef() - random.coef()[names]).to_numpy(), spread, math.inf)
 
 
-def _regression_form(random: Result, errors: Errors) -> Test:
-    """Add each regressor's deviation from its entity mean to the quasi-demeaned regression, and test those."""
+def _with_deviations(random: Result) -> tuple[Array, Sandwich, Array]:
+    """The quasi-demeaned regression with each regressor's deviation from its entity mean, and which those are."""
     fitted, components = _parts(random)
     workspace = Workspace(fitted.sample, (), None, INTERCEPT in fitted.columns, components.quasi_demeaned)
     y, *regressors = workspace.prepare([Column.of(fitted.outcome), *fitted.columns])
@@ -110,16 +120,20 @@ def _regression_form(random: Result, errors: Errors) -> Test:
     negligible = np.tile([x.negligible for x in regressors], 2)
     solution = solve([*(x.values for x in regressors), *deviations], y.values, ONES, negligible)
     added, residuals = np.array(solution.kept) >= len(regressors), solution.residuals
-    if not added.any():
-        raise EmfError("No regressor varies both within and between entities, so the two models cannot differ.")
     classical = residuals @ residuals / (len(residuals) - len(added)) * (solution.root @ solution.root.T)
     units = RowUnits(fitted.sample)
     sandwich = Sandwich(
         solution.bread, solution.basis, residuals, classical, units, len(added), leverage=solution.leverage
     )
+    return solution.coefficients, sandwich, added
+
+
+def _regression_form(coefficients: Array, sandwich: Sandwich, added: Array, errors: Errors) -> Test:
+    if not added.any():
+        raise EmfError("No regressor varies both within and between entities, so the two models cannot differ.")
     found = covariance(sandwich, errors, [""] * len(added))
     hypothesis = f"{_HYPOTHESIS} (Hausman, in Mundlak's regression form; errors {found.description})"
-    test = found.of(added).test(hypothesis, solution.coefficients[added], as_chi2=True)
+    test = found.of(added).test(hypothesis, coefficients[added], as_chi2=True)
     if math.isnan(test.statistic):
         raise EmfError(f"There are too few clusters to test {test.df} coefficients.", mend="Use fewer regressors.")
     return test

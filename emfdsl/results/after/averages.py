@@ -29,7 +29,7 @@ class Averager:
     def __init__(self, result: "Result", index: Index, link: Link, groups: Codes) -> None:
         """Rows are weighted as in the fit. Those with no group count for nothing."""
         sample, weights = index.sample, result.design.settings.weights
-        self._index, self._link, self._is_linear = index, link.on(sample), type(link) is Link
+        self._index, self._link, self._is_linear = index, link, type(link) is Link
         self._coefficients, self._count = result.estimation.coefficients[index.places], len(result.estimation.names)
         self._weights = sample.numbers(weights) if weights else ONES
         if groups.missing:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.columns import fill
+from emfdsl.compiler.columns import INTERCEPT, fill
 from emfdsl.compiler.new_rows import new_rows
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import as_table
@@ -46,6 +46,14 @@ def link_for(index: Index, scale: str | None, *others: str) -> Link:
     return scales[scale or next(iter(index.links))]
 
 
+def refuse_joint(index: Index, scale: str | None, what: str) -> None:
+    """Errors and averages take each row's mean to be a function of its own index."""
+    if groups := link_for(index, scale).groups:
+        own = [f'"{name}"' for name, link in {"link": Link(), **index.links}.items() if not link.groups]
+        cause = f"On this scale a prediction depends on the other rows of its `{groups[0]}`, and has no {what}."
+        raise EmfError(cause, mend=f"Ask for scale={' or '.join(own)}.")
+
+
 def predict(
     result: "Result", new: object, interval: str | None, level: float | None, scale: str | None
 ) -> pd.Series | pd.DataFrame:
@@ -54,6 +62,7 @@ def predict(
         raise SpecError(f"There is no interval {interval!r}.", mend=mend)
     indices, weights = indices_of(result, "predict"), result.design.settings.weights
     needed = [node for index in indices for node in index.inputs] + [weights] * (interval == "prediction")
+    needed += link_for(indices[0], scale, "levels").groups if scale != "levels" else ()
     scope = result.design.scope
     table = scope.table if new is None else as_table(_as_columns(new))
     rows = Sample(scope) if new is None else new_rows(scope, table, [node for node in needed if node])
@@ -89,7 +98,9 @@ def _predicted(
         fit = link.on(rows).mean(values)
         if not interval:
             return pd.DataFrame({"fit": fit})
-        variance, link = _variance(result, index, rows), link.on(rows)
+        if link.groups:
+            refuse_joint(index, scale, "interval")
+        variance = _variance(result, index, rows, _shifts(link, values))
         if interval == "prediction":
             variance += _noise(result, index, rows)
             link = _Power(link.base, 1.0) if isinstance(link, _Power) else link  # quantiles need no smearing
@@ -129,22 +140,35 @@ def _keeps_relations(index: Index, rows: Sample) -> Array:
     """Whether each dropped column is the same combination of the kept ones and the effects as in the sample."""
 
     def within(sample: Sample) -> Matrix:
-        matrix = fill(index.written, sample)
-        return matrix - index.absorbed.fitted_columns(sample, index.written) if index.absorbed else matrix
+        matrix = fill(written, sample)
+        return matrix - index.absorbed.fitted_columns(sample, written) if index.absorbed else matrix
 
-    count, before, here = len(index.columns), within(index.sample), within(rows)
+    # A constant may have been conditioned away, and have taken a column with it.
+    kept = [*index.columns, *[INTERCEPT] * (not index.absorbed and INTERCEPT not in index.columns)]
+    count, written = len(kept), [*kept, *index.dropped]
+    before, here = within(index.sample), within(rows)
+    negligible = 1e-20 * np.einsum("ji,ji->j", before[:count], before[:count])
     keeps = np.ones(len(rows), bool)
     for j, column in enumerate(index.dropped, count):
-        relation = solve(before[:count], before[j], ONES, np.zeros(count))
+        relation = solve(before[:count], before[j], ONES, negligible)
         slack = 1e-5 * np.abs(fill([column], index.sample)).max()
         if np.abs(relation.residuals).max() <= slack:  # not so if it was dropped from transformed data
             keeps &= np.abs(here[j] - relation.coefficients @ here[relation.kept]) <= slack + 1e-7 * np.abs(here[j])
     return keeps
 
 
-def _variance(result: "Result", index: Index, rows: Sample) -> Floats:
+def _shifts(link: Link, values: Floats) -> dict[int, Floats]:
+    """By its place: a coefficient that shapes the link moves the mean as this change of the index would."""
+    return {
+        place: np.nan_to_num((above.mean(values) - below.mean(values)) / step / link.slope(values))
+        for place, step, above, below in link.neighbours()
+    }
+
+
+def _variance(result: "Result", index: Index, rows: Sample, shifts: dict[int, Floats]) -> Floats:
     """Of the index. Absorbed effects move against the coefficients, and have errors of their own."""
-    matrix, absorbed = result.covariance.matrix[index.places, index.places], index.absorbed
+    places = [*range(index.places.start, index.places.stop), *shifts]
+    matrix, absorbed = result.covariance.matrix[np.ix_(places, places)], index.absorbed
     if absorbed and result.design.settings.errors.kind != "iid":
         cause = f"The uncertainty of absorbed effects is known only under iid errors; these are {result.about.errors}."
         raise EmfError(cause, mend='Use `with_errors("iid")`, or write the effects as terms, such as `C(firm)`.')
@@ -152,6 +176,7 @@ def _variance(result: "Result", index: Index, rows: Sample) -> Floats:
 
     def quadratic(columns: Matrix, block: slice) -> Array:
         gradient = columns if fitted is None else columns - fitted[:, block]
+        gradient = np.vstack([gradient, *(shift[block] for shift in shifts.values())]) if shifts else gradient
         return np.einsum("ji,ji->i", matrix @ gradient, gradient)
 
     variance = np.maximum(_by_block(index, rows, quadratic), 0)

@@ -12,7 +12,7 @@ from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.after.arguments import At, Names
 from emfdsl.results.after.averages import Averager, Averages
 from emfdsl.results.after.derived import derived
-from emfdsl.results.after.prediction import indices_of, link_for
+from emfdsl.results.after.prediction import indices_of, link_for, refuse_joint
 from emfdsl.results.after.rows import Row, charts_of
 from emfdsl.results.after.scenarios import Scenario, Scenarios
 
@@ -50,7 +50,15 @@ def by_level(
 def equations(asked: Asked, verb: str) -> Iterator[tuple[Scenarios, Averager]]:
     for index in indices_of(asked.result, verb):
         scenarios = Scenarios(asked.result, index, asked.at, asked.by)
-        yield scenarios, Averager(asked.result, index, link_for(index, asked.scale), scenarios.groups)
+        refuse_joint(index, scale := _scale(asked), f"`{verb}`")
+        yield scenarios, Averager(asked.result, index, link_for(index, scale), scenarios.groups)
+
+
+def _scale(asked: Asked) -> str:
+    """By default, the first on which each row has a mean of its own."""
+    return asked.scale or next(
+        name for name, link in asked.result.estimation.indices[0].links.items() if not link.groups
+    )
 
 
 @serial_blas()
@@ -80,7 +88,8 @@ def by_group(scenarios: Scenarios, scenario: Scenario, terms: dict[str, Averages
 
 
 def outcome_of(asked: Asked) -> str:
-    return asked.result.about.outcome + f" ({asked.scale})" * bool(asked.scale)
+    is_choice = bool(asked.scale) or len(asked.result.estimation.indices[0].links) > 1
+    return asked.result.about.outcome + f" ({_scale(asked)})" * is_choice
 
 
 def tabulated(asked: Asked, title: str, rows: list[Row], notes: list[str], meaning: str, **fields: Any) -> "Result":
@@ -92,6 +101,7 @@ def tabulated(asked: Asked, title: str, rows: list[Row], notes: list[str], meani
     plots = {"margins": functools.partial(charts_of, rows, meaning)} if rows[0].conditions else {}
     facts = {"Quantity": meaning, "At": asked.at if isinstance(asked.at, str) and "means" in asked.at else ""}
     names = [row.name for row in rows]
+    notes = [*notes, *filter(None, [link_for(asked.result.estimation.indices[0], _scale(asked)).note])]
     return derived(
         asked.result, title, names, table[:, 0], table[:, 1:], notes=notes, facts=facts, plots=plots, **fields
     )

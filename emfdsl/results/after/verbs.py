@@ -44,14 +44,22 @@ class PostEstimation:
         return margins.means(Asked(self._result, variables, at, by, scale))
 
     def contrasts(
-        self, factor: str, against: str = "reference", adjust: str = "none", at: At = None, by: Names = None
+        self,
+        factor: str,
+        against: str = "reference",
+        adjust: str = "none",
+        at: At = None,
+        by: Names = None,
+        scale: str | None = None,
     ) -> "Result":
         """Each level's adjusted mean against the "reference" level's, the "previous" one's or their "mean"."""
-        return contrasts.contrasts(Asked(self._result, factor, at, by, None), against, adjust)
+        return contrasts.contrasts(Asked(self._result, factor, at, by, scale), against, adjust)
 
-    def pairwise(self, factor: str, adjust: str = "tukey", at: At = None, by: Names = None) -> "Result":
+    def pairwise(
+        self, factor: str, adjust: str = "tukey", at: At = None, by: Names = None, scale: str | None = None
+    ) -> "Result":
         """Every pair of a factor's levels, adjusted by "tukey", "sidak", "bonferroni" or "none"."""
-        return contrasts.contrasts(Asked(self._result, factor, at, by, None), "each", adjust)
+        return contrasts.contrasts(Asked(self._result, factor, at, by, scale), "each", adjust)
 
     def standardized(self) -> "Result":
         """The coefficients in standard deviations of their columns and of the outcome."""

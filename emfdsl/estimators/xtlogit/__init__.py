@@ -1,0 +1,1 @@
+"""Logit models for panels: conditional, random-intercept and population-averaged."""

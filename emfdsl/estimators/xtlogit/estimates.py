@@ -1,0 +1,86 @@
+"""From a solution to the Estimate that all three panel logits share."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.design import Design
+from emfdsl.errors import EmfError
+from emfdsl.estimators.glm import ratios
+from emfdsl.estimators.panel.be import EntityUnits
+from emfdsl.estimators.panel.entities import repeats_note, rows_per_entity
+from emfdsl.estimators.xtlogit.histories import Histories
+from emfdsl.estimators.xtlogit.newton import Point
+from emfdsl.inference.sandwich import RowUnits, Sandwich
+from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.results.estimate import Estimate
+from emfdsl.results.index import Index, Link
+
+
+@dataclass(frozen=True)
+class Probabilities:
+    histories: Histories
+    values: Callable[[], Floats]
+    entity_effects: Array | None = None
+
+    def fitted(self) -> pd.Series:
+        return self.histories.sample.series(self.values(), "fitted")
+
+    def residuals(self) -> pd.Series:
+        return self.histories.sample.series(self.histories.y - self.values(), "resid")
+
+    def effects(self) -> dict[str, pd.Series]:
+        if self.entity_effects is None:
+            raise EmfError("This model estimates no effects.", mend="`model=re` predicts them.")
+        sample, entity = self.histories.sample, self.histories.entity
+        return {str(entity): pd.Series(self.entity_effects, sample.levels(entity), name=str(entity), copy=True)}
+
+
+def sandwich_of(histories: Histories, point: Point) -> Sandwich:
+    """Each entity has one score, so robust errors are clustered by entity. The only correction is G/(G − 1)."""
+    to_written = _to_written(histories, point)
+    bread = to_written @ np.linalg.inv(point.information)
+    units = EntityUnits(RowUnits(histories.sample), histories.entities)
+    scores, ones = list(np.ascontiguousarray(point.scores.T)), np.ones(len(point.scores))
+    return Sandwich(bread, scores, ones, bread @ to_written.T, units, parameters=1, uses_t=False)
+
+
+def as_written(histories: Histories, point: Point) -> Array:
+    return _to_written(histories, point) @ point.parameters
+
+
+def _to_written(histories: Histories, point: Point) -> Matrix:
+    """Parameters beyond the columns' are left as they are."""
+    matrix, count = np.eye(len(point.parameters)), len(histories.x.to_written)
+    matrix[:count, :count] = histories.x.to_written
+    return matrix
+
+
+def as_estimate(
+    title: str,
+    design: Design,
+    rows: Probabilities,
+    point: Point,
+    links: Mapping[str, Link],
+    statistics: dict[str, float],
+    shown: dict[str, str],
+) -> Estimate:
+    histories = rows.histories
+    sample, outcome, columns = histories.sample, histories.outcome, histories.columns
+    return Estimate(
+        title,
+        [column.name for column in columns],
+        as_written(histories, point),
+        sandwich_of(histories, point),
+        sample,
+        {"entities": histories.entities.count, **statistics},
+        {"entities": "Entities", **shown},
+        histories.notes + repeats_note(design, sample),
+        rows=rows,
+        facts={"Success": outcome.success, "Rows per entity": rows_per_entity(histories.entities)},
+        details=histories,
+        methods={"odds_ratios": ratios.odds_ratios},
+        indices=(Index(sample, outcome.written, columns, histories.dropped, 0, design.settings.offset, links=links),),
+    )

@@ -1,0 +1,40 @@
+"""The `xtlogit` estimator."""
+
+from emfdsl.compiler.compile import Needs
+from emfdsl.compiler.design import Design
+from emfdsl.errors import EstimationError
+from emfdsl.estimators.glm import binary
+from emfdsl.estimators.panel.entities import entity_and_time
+from emfdsl.estimators.registry import Estimator, register
+from emfdsl.estimators.xtlogit import conditional, population, random_intercept
+from emfdsl.language.options import choice, standard
+from emfdsl.results.estimate import Estimate
+
+_MODELS = {"re": random_intercept.fit, "fe": conditional.fit, "pa": population.fit}
+
+
+def fit(design: Design) -> Estimate:
+    """Logit for a panel: with random intercepts, conditional on fixed effects, or averaged over the population."""
+    entity, model = entity_and_time(design)[0], design.settings.own["model"]
+    if design.sample.codes(entity).sizes.max() < 2:
+        raise EstimationError(f"Each `{entity}` has one period, so nothing varies within it.", mend="Use `logit(...)`.")
+    estimate = _MODELS[model](design)
+    if estimate.statistics["entities"] < 2:
+        raise EstimationError(f"`xtlogit` needs several entities, and has one `{entity}`.", mend="Use `logit(...)`.")
+    return estimate
+
+
+register(
+    Estimator(
+        name="xtlogit",
+        title="Panel logit",
+        usage="xtlogit(y ~ x + C(year), model=fe), robust",
+        fit=fit,
+        options=(
+            choice("model", tuple(_MODELS), "random-intercept, conditional or population-averaged"),
+            *standard("iid", "robust", "cluster", "offset"),
+        ),
+        needs=Needs(panel=True),
+        plots=tuple(binary.PLOTS),
+    )
+)
