@@ -24,7 +24,7 @@ class Aggregation:
 class Study(abc.ABC):
     title: str
     kinds: tuple[str, ...]  # of aggregation
-    treated: int  # the entities whose treatment is seen to begin or end
+    treated: int  # the entities whose effects are estimated
 
     @abc.abstractmethod
     def estimate(self) -> Estimate:

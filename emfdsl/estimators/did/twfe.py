@@ -35,15 +35,13 @@ class TwoWayFixedEffects(Study):
         self._treatment, self._effects = treatment, negative_weights.two_way(treatment)
         self._absorbed = tuple(effect.grouping for effect in self._effects if effect.intercept)
         self._sample = treatment.design.sample.without_singletons(self._absorbed)
+        entities, status = self._sample.codes(treatment.entity), self._sample.take(treatment.status)
+        self.treated = int(np.count_nonzero(np.bincount(entities.values, status)))
         self._stays_on = not len(treatment.switches_off())
 
     @property
     def plot_kinds(self) -> list[str]:
         return ["event"] * self._stays_on
-
-    @functools.cached_property
-    def treated(self) -> int:
-        return int(np.isfinite(self._grid.entity_onsets).sum())
 
     def estimate(self) -> Estimate:
         return self._static
