@@ -18,7 +18,7 @@ _SLOPE_STEP, _CURVATURE_STEP = 1e-7, 1e-4
 _MOST_ITERATIONS, _MOST_ROUNDS = 500, 25
 _OVERWHELMED = 1e3  # a loss above any that a model can have
 _NEGLIGIBLE = 1e-4  # in the log likelihood
-_SHARP = 0.05  # a standard error below which the data leave no room for a rival maximum
+_SHARP = 0.08  # a standard error below which the data leave no room for a rival maximum
 
 
 class Climb(NamedTuple):
