@@ -1,10 +1,11 @@
 """From a spec and a table to results."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from emfdsl.api.loading import data_named
 from emfdsl.compiler.compile import Compiler
+from emfdsl.compiler.derived import is_partitioned
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.scope import Functions
 from emfdsl.data.table import as_table
@@ -44,11 +45,15 @@ class Request:
     @serial_blas()
     def fit(self, compiler: Compiler) -> Result | Results:
         try:
+            if is_partitioned(compiler.table) and self.estimator.needs.data:
+                from emfdsl.partitioned import fitting  # which imports Dask
+
+                return fitting.fit(self._fit, self.estimator, compiler)
             return self._fit(compiler)
         except SpecError as error:
             raise _offering_backticks(error, compiler.table.names) from None
 
-    def _fit(self, compiler: Compiler) -> Result | Results:
+    def _fit(self, compiler: Compiler, result_of: Callable[[Design], Result] | None = None) -> Result | Results:
         results: list[Result] = []
         skipped: list[tuple[str, EmfError]] = []
         for design in compiler.designs(self.spec, self.settings, self.estimator.needs):
@@ -56,7 +61,7 @@ class Request:
                 skipped.append(design)
                 continue
             try:
-                results.append(Result.of(design, self.estimator.fit(design), self.estimator.options))
+                results.append((result_of or self._result_of)(design))
             except (DataError, EstimationError) as error:
                 if self.settings.by is None:
                     raise
@@ -74,6 +79,9 @@ class Request:
             return results[0]
         notes = (f"No model for {self.settings.by} = {group}: {error.cause}" for group, error in skipped)
         return Results(_named(results), dict.fromkeys(notes))
+
+    def _result_of(self, design: Design) -> Result:
+        return Result.of(design, self.estimator.fit(design), self.estimator.options)
 
 
 def _offering_backticks(error: SpecError, columns: list[str]) -> SpecError:
@@ -125,9 +133,9 @@ def fit(
 ) -> Result | Results:
     """Fit the model that `spec` describes; where it describes several, return them all as `Results`.
 
-    `data` is a pandas, Polars or Arrow table, the path of a file, or the name of an example table. `panel` is
-    (entity, time), or a lone series' time. `define` gives the spec's `@fragments`, and `functions` the functions
-    of your own that it calls. `power` with no formula needs no data.
+    `data` is a pandas, Polars, Arrow or Dask table, the path of a file or of a Parquet folder, or the name of an
+    example table. `panel` is (entity, time), or a lone series' time. `define` gives the spec's `@fragments`, and
+    `functions` the functions of your own that it calls. `power` with no formula needs no data.
     """
     request = Request.of(spec, panel, define)
     compiler = compiler_for({} if data is None and not request.estimator.needs.data else data, functions)

@@ -16,7 +16,7 @@ from emfdsl.language.parser import parse_expression, split_items
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
-_PLUMBING = {"of", "about", "charts", "named", "noting", "level_of", "index", "count"}
+_PLUMBING = {"of", "about", "charts", "named", "noting", "in_memory", "level_of", "index", "count"}
 _TABLES = ("new", "data")  # parameters that take a table, which a line gives by its path
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 _QUOTED = re.compile(r"""(["'])((?!\1).)*\1""", re.DOTALL)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 import emfdsl
+from emfdsl.data.scheduler import connected
 from emfdsl.errors import EmfError
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
@@ -29,7 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows would refuse χ²
     try:
-        status = options.action(options)
+        with connected(getattr(options, "scheduler", None)):
+            status = options.action(options)
         sys.stdout.flush()
     except EmfError as error:
         print(f"emfdsl: {error}", file=sys.stderr)
@@ -53,7 +55,8 @@ def _parser() -> argparse.ArgumentParser:
         return subparser
 
     fit, explain = command("fit", _fit), command("explain", _explain)
-    for subparser in (command("run", _run), command("check", _check)):
+    run, check = command("run", _run), command("check", _check)
+    for subparser in (run, check):
         subparser.add_argument("study", help="a .toml or .yaml file")
     repl = command("repl", _repl)
     for subparser in (fit, explain):
@@ -64,6 +67,8 @@ def _parser() -> argparse.ArgumentParser:
     for subparser in (fit, explain, repl):
         subparser.add_argument("data", nargs="?", help=f"a file, or an example: {', '.join(emfdsl.datasets.NAMES)}")
         subparser.add_argument("--panel", metavar="ENTITY,TIME", help="the panel, or a lone series' time")
+    for subparser in (fit, run, repl):
+        subparser.add_argument("--scheduler", metavar="ADDRESS", help="the Dask cluster for a folder of Parquet files")
     fit.add_argument("--format", choices=_FORMATS, default="text")
     return parser
 

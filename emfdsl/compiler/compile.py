@@ -32,6 +32,7 @@ class Needs:
     """What an estimator asks of the compiler."""
 
     data: bool = True
+    partitions: str = ""  # if it runs on partitioned data, what each part must hold whole: "rows", "entity" or "period"
     panel: bool | None = False  # None: the estimator looks for it itself, if its spec calls for it
     drops_singletons: bool = False
     joint_outcomes: bool = False  # `c(y1, y2)` is one model, and each outcome may have gaps of its own
@@ -53,6 +54,23 @@ class Model:
             for model in models
         ]
 
+    def variables(self, settings: Settings) -> list[Node]:
+        """The expressions that must have a value, other than groups and weights."""
+        written = [node for equation in self.equations for node in equation.variables()]
+        return written + [node for node in (settings.offset, *_own_values(settings)) if isinstance(node, Node)]
+
+    def group_keys(self, settings: Settings) -> list[Node]:
+        groupings = [effect.grouping for equation in self.equations for effect in equation.effects]
+        groupings += [
+            *settings.errors.clusters,
+            *(each for each in _own_values(settings) if isinstance(each, Grouping)),
+        ]
+        return [key for grouping in groupings for key in grouping.keys]
+
+
+def _own_values(settings: Settings) -> list[object]:
+    return [value for each in settings.own.values() for value in (each if isinstance(each, tuple) else (each,))]
+
 
 def _vocabulary(spec: Spec, formula: Formula, columns: list[str] | None, scope: Scope | None) -> Vocabulary:
     if scope is None:
@@ -65,7 +83,7 @@ def _vocabulary(spec: Spec, formula: Formula, columns: list[str] | None, scope: 
 
 
 def _names(nodes: Iterable[Node]) -> Iterator[str]:
-    return (part.name for node in nodes for part in node.walk() if isinstance(part, Name))
+    return (name for node in nodes for name in node.names())
 
 
 def columns_named(spec: Spec, table: Table) -> list[str]:
@@ -80,7 +98,7 @@ class Compiler:
     """Compiles specs on one table. Their models share values, samples and the estimators' work."""
 
     def __init__(self, table: Table, functions: Functions) -> None:
-        self.table, self._functions = table, functions
+        self.table, self.functions = table, functions
         self.shared = Shared()
 
     def designs(self, spec: Spec, settings: Settings, needs: Needs) -> Iterator[Design | tuple[str, DataError]]:
@@ -89,7 +107,7 @@ class Compiler:
             yield Design(spec, settings, (), Sample(Scope(as_table({}))), "", False, self.shared)
             return
         key = ("scope", settings.where, settings.panel)
-        scope = self.shared.get(key, lambda: Scope(self.table, settings.where, settings.panel, self._functions))
+        scope = self.shared.get(key, lambda: Scope(self.table, settings.where, settings.panel, self.functions))
         self.table.load([*columns_named(spec, self.table), *_names(settings.panel)])
         models = Model.all_in(spec, needs, scope)
         self.table.load(
@@ -99,9 +117,8 @@ class Compiler:
             raise DataError("The table has no rows.")
         for column in (part for key in settings.panel for part in key.walk() if isinstance(part, Name)):
             scope.existing(column)  # even where the model turns out not to need the panel
-        needed = [
-            self._requirements(scope, models if settings.common else [model], settings, needs) for model in models
-        ]
+        together = [models if settings.common else [model] for model in models]
+        needed = [(self.losses(scope, each, settings, needs), without_singletons_in(each, needs)) for each in together]
         groups = self.groups(scope, settings.by)
         limits.enforce(len(groups) * len(models), 10 * limits.MODELS, "models", spec.span, "Group by a coarser column.")
         for group, rows in groups:
@@ -120,17 +137,10 @@ class Compiler:
                 else:
                     yield Design(model.spec, settings, model.equations, sample, group, needs.panel, self.shared)
 
-    def _requirements(
-        self, scope: Scope, models: Sequence[Model], settings: Settings, needs: Needs
-    ) -> tuple[dict[str, np.ndarray], tuple[Grouping, ...]]:
-        """The rows that these models cannot use, by cause, and the groupings whose singletons go too."""
-        equations = [equation for model in models for equation in model.equations]
-        effects = [effect for equation in equations for effect in equation.effects]
-        own = [value for each in settings.own.values() for value in (each if isinstance(each, tuple) else (each,))]
-        variables = [node for equation in equations for node in equation.variables()]
-        variables += [node for node in (settings.offset, *own) if isinstance(node, Node)]
-        groupings = [effect.grouping for effect in effects] + list(settings.errors.clusters)
-        keys = [key for grouping in (*groupings, *own) if isinstance(grouping, Grouping) for key in grouping.keys]
+    def losses(self, scope: Scope, models: Sequence[Model], settings: Settings, needs: Needs) -> dict[str, np.ndarray]:
+        """The rows that these models cannot use, by cause."""
+        variables = [node for model in models for node in model.variables(settings)]
+        keys = [key for model in models for key in model.group_keys(settings)]
         if needs.panel or settings.errors.kind in ("nw", "dk"):
             # Newey-West can take a series that has no clock in row order.
             with contextlib.suppress(*[NoClockError] * (not needs.panel and settings.errors.kind == "nw")):
@@ -154,8 +164,7 @@ class Compiler:
         parallel_map(run, plain, len(plain) * len(scope.table))
         for item in checks:
             lost |= run(item)
-        absorbed = (effect.grouping for effect in effects if effect.intercept and needs.drops_singletons)
-        return lost, tuple(dict.fromkeys(absorbed))
+        return lost
 
     @staticmethod
     def groups(scope: Scope, by: Grouping | None) -> list[tuple[str, Sample]]:
@@ -172,6 +181,11 @@ class Compiler:
         if not groups:
             raise DataError(f"No group of `{by}` has any rows to fit.", by.span)
         return groups
+
+
+def without_singletons_in(models: Sequence[Model], needs: Needs) -> tuple[Grouping, ...]:
+    effects = [effect for model in models for equation in model.equations for effect in equation.effects]
+    return tuple(dict.fromkeys(effect.grouping for effect in effects if effect.intercept and needs.drops_singletons))
 
 
 def _sample(rows: Sample, lost: dict[str, np.ndarray], absorbed: tuple[Grouping, ...]) -> Sample:

@@ -1,6 +1,7 @@
 """Columns made from others, in the spec's own expression language."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -15,13 +16,34 @@ from emfdsl.language.parser import parse_expression
 from emfdsl.language.spec import bars_as_or
 
 
+class Definition(NamedTuple):
+    name: str
+    node: Node
+
+
 def with_column(
     table: Table, name: str, expression: str, define: Definitions | None = None, functions: Functions | None = None
 ) -> Table:
     """A table with one column added or replaced. It is computed on all rows, when it is first read."""
     items = expand([parse_expression(expression)], define or {})
     node = bars_as_or(items[0] if len(items) == 1 else List(items))
-    return Table(_Derived(table, name, node, functions or {}), table.declared_panel, like=table)
+    return defined(table, Definition(name, node), functions)
+
+
+def defined(table: Table, definition: Definition, functions: Functions | None = None) -> Table:
+    return Table(_Derived(table, *definition, functions or {}), table.declared_panel, like=table)
+
+
+def definitions_of(table: Table) -> tuple[Any, list[Definition]]:
+    """The source beneath the table's derived columns, and those in order."""
+    if not isinstance(derived := table.source, _Derived):
+        return derived, []
+    source, earlier = definitions_of(derived._table)
+    return source, [*earlier, Definition(derived._name, derived._node)]
+
+
+def is_partitioned(table: Table) -> bool:
+    return getattr(definitions_of(table)[0], "is_partitioned", False)
 
 
 class _Derived:
@@ -30,7 +52,7 @@ class _Derived:
         self.names = list(dict.fromkeys([*table.names, name]))
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
-        inputs = [part.name for part in self._node.walk() if isinstance(part, Name)] * (self._name in names)
+        inputs = self._node.names() * (self._name in names)
         self._table.load([*(name for name in names if name != self._name), *inputs])
         return {name: self._computed() if name == self._name else self._table.column(name) for name in names}
 

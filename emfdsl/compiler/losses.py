@@ -16,7 +16,11 @@ Loss = tuple[str, Array]
 
 
 def failing_where(scope: Scope) -> list[Loss]:
-    return [] if scope.passes_where is None else [(f"outside where({scope.where})", ~scope.passes_where)]
+    return [] if scope.passes_where is None else [(outside(scope.where), ~scope.passes_where)]
+
+
+def outside(where: Node | None) -> str:
+    return f"outside where({where})"
 
 
 def missing_group(scope: Scope, node: Node) -> list[Loss]:

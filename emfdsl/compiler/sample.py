@@ -1,7 +1,10 @@
 """The rows that a model uses, in its working order, and the ledger of those it lost."""
 
 import functools
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,12 +18,17 @@ from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, label
 from emfdsl.numerics.codes import Codes, singletons
 from emfdsl.numerics.jit import Array, Floats, Rows
+from emfdsl.numerics.sums import group_sums
 
+Marks = Callable[["Sample"], Array]  # a value for each row
+_T = TypeVar("_T")
 SINGLETONS = "alone in a group of an absorbed effect (singletons)"
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    is_partitioned: ClassVar[bool] = False
+
     scope: Scope
     rows: Rows | None = None  # None is every row of the table, in its order
     ledger: tuple[tuple[str, int], ...] = ()  # each cause, and the rows that it was the first to drop
@@ -85,24 +93,55 @@ class Sample:
         """The rows at these positions in the sample, with the same ledger."""
         return replace(self, rows=positions if self.rows is None else self.rows[positions])
 
-    def without(self, *losses: tuple[str, Array]) -> "Sample":
-        """The sample less the rows that each mask marks, for the cause beside it."""
+    def less(self, *losses: tuple[str, Array]) -> "Sample":
+        """The sample less the rows that each mask marks, for the cause beside it. None may be left."""
         kept, remaining, ledger = np.ones(len(self), bool), len(self), list(self.ledger)
         for cause, lost in losses:
             kept &= ~lost
             if (left := int(np.count_nonzero(kept))) < remaining:
                 ledger.append((cause, remaining - left))
                 remaining = left
-        if remaining == len(self):
-            return self
-        sample = replace(self.selected(np.flatnonzero(kept)), ledger=tuple(ledger))
-        if not remaining:
-            raise DataError("No rows are left to fit the model on.", mend="\n".join(sample.notes()))
+        return self if remaining == len(self) else replace(self.selected(np.flatnonzero(kept)), ledger=tuple(ledger))
+
+    def without(self, *losses: tuple[str, Array]) -> "Sample":
+        """The same, where some rows must be left."""
+        sample = self.less(*losses) if losses else self
+        sample.refuse_empty()
         return sample
 
-    def without_singletons(self, groupings: tuple[Grouping, ...]) -> "Sample":
+    def refuse_empty(self) -> None:
+        if not len(self):
+            raise DataError("No rows are left to fit the model on.", mend="\n".join(self.notes()))
+
+    def singleton_losses(self, groupings: Sequence[Grouping]) -> list[tuple[str, Array]]:
         alone = singletons([self.codes(grouping) for grouping in groupings])
-        return self if alone is None else self.without((SINGLETONS, alone))
+        return [] if alone is None else [(SINGLETONS, alone)]
+
+    def in_groups_of_one_sign(self, grouping: Grouping, signs: Marks) -> Array:
+        """The rows of the groups whose signs are all 1, or all -1."""
+        codes = self.codes(grouping)
+        return (np.abs(group_sums([signs(self)], codes)[0]) == codes.sizes)[codes.values]
+
+    # An estimator that reaches its rows only through the members from here to `without_groups`, and through a
+    # Workspace, runs on partitioned data too. The functions that it passes must not hold the sample.
+
+    @property
+    def example(self) -> "Sample":
+        """A few of its rows."""
+        return self.selected(np.linspace(0, len(self) - 1, min(len(self), 200)).astype(np.int64))
+
+    def summed(self, function: Callable[["Sample"], _T], combine: Callable[[_T, _T], _T] = operator.add) -> _T:
+        """The function's summaries of the sample's parts, combined. In memory there is one part."""
+        return function(self)
+
+    def excluding(self, cause: str, marks: Marks) -> "Sample":
+        return self.without((cause, marks(self)))
+
+    def without_singletons(self, groupings: tuple[Grouping, ...]) -> "Sample":
+        return self.without(*self.singleton_losses(groupings))
+
+    def without_groups(self, cause: str, grouping: Grouping, signs: Marks) -> "Sample":
+        return self.without((cause, self.in_groups_of_one_sign(grouping, signs)))
 
     def grouped(self, codes: Codes) -> tuple["Sample", Rows]:
         """The sample with each group's rows together, and where each run of them starts."""

@@ -11,6 +11,7 @@ import pandas as pd
 from emfdsl.compiler import operators
 from emfdsl.compiler.functions import FUNCTIONS, evaluate_call
 from emfdsl.compiler.values import Value, as_labels, as_numbers
+from emfdsl.data.clock import Calendar
 from emfdsl.data.labels import Labels
 from emfdsl.data.panel import Panel
 from emfdsl.data.panel_inference import infer_panel, names_a_time, panel_of_index
@@ -35,6 +36,9 @@ class Scope:
     state: dict[Node, Any] = field(default_factory=dict)  # what transforms learnt from the estimation data
     parent: "Scope | None" = None  # the scope that this one departs from, by new rows or by suppositions
     supposed: Mapping[Node, Value] = field(default_factory=dict)
+    # In a partition: the expressions that were computed beforehand, with their columns, and the whole data's clock.
+    stored: Mapping[Node, Name] = field(default_factory=dict)
+    calendar: Calendar | None = None
 
     def __post_init__(self) -> None:
         self._values: dict[Node, Value] = dict(self.supposed)
@@ -48,7 +52,7 @@ class Scope:
             if self.parent and self.supposed and not self.is_supposed(node):
                 return self.parent.value(node)
             with np.errstate(all="ignore"):  # the sample's ledger counts what is undefined
-                value = self._values[node] = self._evaluate(node)
+                value = self._values[node] = self._evaluate(self.stored.get(node, node) if self.stored else node)
         return value
 
     def numbers(self, node: Node) -> Floats:
@@ -147,7 +151,7 @@ class Scope:
                 self.note(
                     time, f"`{entity_name}` was declared as the entity and `{time}` as the time. Are they swapped?"
                 )
-            self._panel = Panel(entities, self.labels(time), entity_name, label(time))
+            self._panel = Panel(entities, self.labels(time), entity_name, label(time), self.calendar)
         return self._panel
 
     def remembered(self, node: Node, learn: Callable[[], _T]) -> _T:

@@ -21,6 +21,18 @@ class Clock:
     step: str
 
 
+@dataclass(frozen=True, eq=False)
+class Calendar:
+    """A clock that was read from more times than a table has, as one partition's is."""
+
+    times: pd.Index
+    ticks: Array
+    step: str
+
+    def clock(self, time: Labels) -> Clock:
+        return Clock(self.ticks[self.times.get_indexer(time.levels)], self.step)
+
+
 def read_clock(time: Labels, entities: Codes | None, name: str) -> Clock | None:
     """None where the times have no order that can be known, as with `wave_a` and `wave_b`."""
     if not len(time.levels):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.clock import Clock, read_clock
+from emfdsl.data.clock import Calendar, Clock, read_clock
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.errors import DataError
 from emfdsl.numerics.codes import Codes
@@ -20,6 +20,7 @@ class Panel:
     time: Labels
     entity_name: str
     time_name: str
+    calendar: Calendar | None = None
 
     @property
     def entity_codes(self) -> Codes | None:
@@ -27,7 +28,11 @@ class Panel:
 
     @functools.cached_property
     def _clock(self) -> Clock | None:
-        return read_clock(self.time, self.entity_codes, self.time_name)
+        return (
+            self.calendar.clock(self.time)
+            if self.calendar
+            else read_clock(self.time, self.entity_codes, self.time_name)
+        )
 
     @property
     def clock(self) -> Clock:
@@ -52,6 +57,10 @@ class Panel:
     def period_ticks(self) -> Array:
         """For each period, the steps since the first."""
         return np.unique(self.clock.ticks)
+
+    def periods_of(self, times: pd.Index) -> Array:
+        """The codes of the periods that these times fall in."""
+        return self.periods.codes.values[self.time.codes.representatives()[self.time.levels.get_indexer(times)]]
 
     @functools.cached_property
     def timeline(self) -> Timeline:

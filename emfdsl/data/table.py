@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from emfdsl.data.dask_frames import DaskSource
 from emfdsl.data.frames import ArrowSource, PandasSource, PolarsSource
 from emfdsl.data.labels import Labels, encode
 from emfdsl.data.source import Column, Source
@@ -20,8 +21,8 @@ class Table:
     def __init__(self, source: Source, panel: Sequence[str] = (), like: "Table | None" = None) -> None:
         """`like` is a table with the same rows, whose index this one shares."""
         self.source, self.declared_panel = source, tuple(panel)
-        self._indexed: PandasSource | None = (
-            source if isinstance(source, PandasSource) else like._indexed if like else None
+        self._indexed: PandasSource | DaskSource | None = (
+            source if isinstance(source, PandasSource | DaskSource) else like._indexed if like else None
         )
         # Specs are normalised too, so an accent matches however the keyboard or the file composed it.
         self._spellings = {unicodedata.normalize("NFC", name): name for name in source.names}
@@ -100,11 +101,13 @@ def as_table(data: object) -> Table:
             return as_table(pd.DataFrame(data))
         except ValueError as error:
             raise DataError(f"These columns do not form a table: {error}") from error
+    if type(data).__module__.startswith("dask") and hasattr(data, "columns"):
+        return Table(DaskSource(data))
     if type(data).__module__.startswith("polars.") and hasattr(data, "lazy"):
         return Table(PolarsSource(data))
     if hasattr(data, "__arrow_c_stream__"):
         import pyarrow as pa
 
         return Table(ArrowSource(pa.table(data)))
-    mend = "Give a pandas, Polars or Arrow table, or the path of a file."
+    mend = "Give a pandas, Polars, Arrow or Dask table, or the path of a file."
     raise DataError("No data was given." if data is None else f"A {type(data).__name__} is not a table.", mend=mend)

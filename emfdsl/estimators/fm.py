@@ -65,7 +65,7 @@ register(
         fit=fit,
         options=standard("iid", "nw", "weights"),
         parts=("effects",),
-        needs=Needs(panel=True),
+        needs=Needs(panel=True, partitions="period"),
         plots=("periods",),
     )
 )

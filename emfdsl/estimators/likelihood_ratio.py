@@ -28,7 +28,7 @@ def lrtest(small: Result, big: Result) -> Test:
             raise EmfError("`lrtest` compares two results.", mend="Write lrtest(small, big).")
         if "loglik" not in each.estimation.statistics:
             raise EmfError(f"This model ({each.about.title}) has no likelihood.", mend="Use its `test` instead.")
-    small, big = sorted((small, big), key=_parameters)
+    small, big = sorted((each.in_memory("`lrtest`") for each in (small, big)), key=_parameters)
     _refuse_unlike(small, big)
     statistic = 2 * (big.estimation.statistics["loglik"] - small.estimation.statistics["loglik"])
     if _parameters(small) == _parameters(big) or statistic < -1e-6 or not _is_nested(small, big):

@@ -33,6 +33,6 @@ register(
         fit=fit,
         options=standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights", "offset"),
         parts=("effects", "instruments"),
-        needs=Needs(drops_singletons=True),
+        needs=Needs(drops_singletons=True, partitions="rows"),
     )
 )

@@ -1,6 +1,5 @@
 """Every covariance, once. The corrections and degrees of freedom are fixest's."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +15,7 @@ from emfdsl.language.effects import Grouping
 from emfdsl.language.options import Bootstrap, Errors
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix
-from emfdsl.numerics.sums import cross_products, group_sums
+from emfdsl.numerics.sums import group_sums
 from emfdsl.numerics.timeline import Timeline
 
 _WILD = "wild bootstrap tests, "
@@ -68,6 +67,7 @@ class Covariance:
 def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Covariance:
     if sandwich.is_calculated:
         return Covariance(np.full((len(names),) * 2, np.nan), math.inf, "")
+    sandwich.summing.check(errors)
     if errors.bootstrap:
         found = _bootstrapped(sandwich, errors, errors.bootstrap)
     elif errors.kind == "cluster":
@@ -125,12 +125,11 @@ def _independent(sandwich: Sandwich, errors: Errors) -> Covariance:
             )
             raise EstimationError(cause, errors.span, "Use `robust`, or drop the levels that have a single row.")
         multiplier = multiplier / (np.sqrt(free) if errors.kind == "hc2" else free)
-    meat = cross_products(sandwich.columns, multiplier) * (sandwich.count / df if errors.kind == "hc1" else 1)
+    meat = sandwich.summing.meat(sandwich.columns, multiplier) * (sandwich.count / df if errors.kind == "hc1" else 1)
     return Covariance(_wrapped(sandwich, meat), df, describe(errors))
 
 
 def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covariance:
-    """Cameron, Gelbach and Miller (2011): add the ways, subtract their pairs, add their triples."""
     ways = {grouping: sandwich.units.clusters(grouping) for grouping in groupings}
     notes = []
     for grouping, codes in reversed(list(ways.items())):
@@ -142,10 +141,7 @@ def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covarianc
                 f"`{grouping}` is nested in `{coarser[0]}`, so clustering by both is clustering by `{coarser[0]}`."
             )
             del ways[grouping]
-    meat = np.zeros((len(sandwich.columns),) * 2)
-    for size in range(1, len(ways) + 1):
-        for together in itertools.combinations(ways.values(), size):
-            meat += (-1) ** (size + 1) * _cluster_meat(sandwich, together)
+    meat = sandwich.summing.meat(sandwich.columns, sandwich.multiplier, list(ways.values()))
     fewest = min(codes.count for codes in ways.values())
     matrix = _wrapped(sandwich, meat * _correction(sandwich, fewest, tuple(ways.values())))
     if len(ways) > 1 and _has_negative_eigenvalue(matrix):
@@ -169,15 +165,6 @@ def _bootstrapped(sandwich: Sandwich, errors: Errors, bootstrap: Bootstrap) -> C
     draws = Draws(bootstrap, *found.clusters.values())
     note = f"P-values and intervals are from the restricted wild cluster bootstrap ({draws}); the errors are clustered."
     return replace(found, description=_WILD + found.description, notes=(*found.notes, note), draws=draws.count)
-
-
-def _cluster_meat(sandwich: Sandwich, together: tuple[Codes, ...]) -> Matrix:
-    cells, *others = together
-    for other in others:
-        if cells.identifies_rows_with(other):
-            return cross_products(sandwich.columns, sandwich.multiplier)
-        cells = cells.crossed(other)
-    return cross_products(group_sums(sandwich.columns, cells, sandwich.multiplier))
 
 
 def _has_negative_eigenvalue(matrix: Matrix) -> bool:

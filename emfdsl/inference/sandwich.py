@@ -1,7 +1,7 @@
 """What an estimator hands over so that any covariance can be computed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.panel_inference import NoClockError
 from emfdsl.errors import DataError
+from emfdsl.inference.summing import Summing
 from emfdsl.language.effects import Grouping
 from emfdsl.numerics.absorb import Absorbed, Absorber
 from emfdsl.numerics.codes import Codes
@@ -87,6 +88,7 @@ class Sandwich:
     adjust: Callable[[Matrix], Matrix] | None = None  # applied to whichever covariance is chosen
     least_squares: LeastSquares | None = None  # only where the coefficients are just that; `wild` needs it
     classical_df: float | None = None  # where it is not the units less the parameters, as Welch's is not
+    summing: Summing = field(default_factory=Summing)
     is_calculated: bool = False  # the coefficients are no estimates, and have no errors
 
     @classmethod
@@ -95,7 +97,7 @@ class Sandwich:
 
     @property
     def count(self) -> int:
-        return len(self.multiplier)
+        return self.summing.count(self.multiplier)
 
 
 def count_parameters(parameters: int, absorbed: tuple[Absorbed, ...], clusters: tuple[Codes, ...] = ()) -> int:

@@ -36,6 +36,10 @@ class Node:
         for child in self.children:
             yield from child.walk()
 
+    def names(self) -> list[str]:
+        """The bare words within it, which as a rule are columns."""
+        return [part.name for part in self.walk() if isinstance(part, Name)]
+
     def rewritten(self, rule: Callable[["Node"], "Node"]) -> "Node":
         """The tree with `rule` applied to each node, from the leaves up."""
         if not self.children:

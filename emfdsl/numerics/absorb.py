@@ -4,7 +4,7 @@ The largest effect is projected out exactly, group by group, from rows that hold
 together. What remains is a small system in the other effects' levels.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -63,28 +63,22 @@ class Absorber:
     def solver(self) -> Solver:
         if self._solver is None:
             nanoseconds = self._rows * (1.0 * len(self._main) + 1.2 * len(self._rest)) + 30_000
-            schur = Schur(self._starts, self._main, self._rest, self._weights)
-            self._solver = Solver(schur, lambda vectors: self._sweep(None, -vectors)[0], nanoseconds)
+            self._solver = Solver(self.schur(), lambda vectors: self.sweep(None, -vectors)[0], nanoseconds)
         return self._solver
 
-    def absorb(self, columns: Columns, negligible: Array) -> Matrix:
-        """Replace the columns by their residuals, and return their coefficients on the smaller effects.
+    def schur(self) -> Schur:
+        return Schur(self._starts, self._main, self._rest, self._weights)
 
-        Convergence is judged on the residuals themselves, whatever the solver claims. A column is
-        also done once its sum of squares is `negligible`: the effects explain it wholly.
-        """
-        sums, squares = self._sweep(columns, None)
-        coefficients = np.zeros_like(sums)
-        active = np.flatnonzero(squares > negligible) if self._rest else np.empty(0, int)
-        for _ in range(_MOST_ROUNDS):
-            if not len(active):
-                return coefficients
-            step = self.solver.solve(sums[active], _TOLERANCE**2 * squares[active])
-            coefficients[active] += step
-            sums[active], squares[active] = self._sweep([columns[j] for j in active.tolist()], step)
-            unsettled = self.solver.error(sums[active]) > _TOLERANCE**2 * squares[active]
-            active = active[unsettled & (squares[active] > negligible[active])]
-        raise not_converged()
+    def absorb(self, columns: Columns, negligible: Array) -> Matrix:
+        """Replace the columns by their residuals, and return their coefficients on the smaller effects."""
+        sums, squares = self.sweep(columns, None)
+        if not self._rest:
+            return sums
+
+        def sweep(active: Array, step: Matrix) -> tuple[Matrix, Array]:
+            return self.sweep([columns[j] for j in active.tolist()], step)
+
+        return settle(self.solver, sweep, sums, squares, negligible)
 
     def decompose(self, total: Floats) -> list[list[Array]]:
         """For a sum of effects, one solution: each effect's coefficients by group, for each of its loadings."""
@@ -123,10 +117,10 @@ class Absorber:
             )
         for coefficients in self.solver.inverse_root() if self._rest else ():
             orthonormal = np.zeros((1, self._rows))
-            self._sweep(orthonormal, coefficients[None])
+            self.sweep(orthonormal, coefficients[None])
             yield orthonormal[0]
 
-    def _sweep(self, columns: Columns | None, step: Matrix | None) -> tuple[Matrix, Array]:
+    def sweep(self, columns: Columns | None, step: Matrix | None) -> tuple[Matrix, Array]:
         """Take `step` times the smaller effects, then the largest effect, out of the columns (None: zeros).
 
         Returns each column's weighted sums over the smaller effects' levels, and its sum of squares.
@@ -155,3 +149,27 @@ class Absorber:
 
         sums, squares = zip(*parallel_map(of_block, self._blocks, self._rows * count), strict=True)
         return sum(sums[1:], sums[0]), sum(squares[1:], squares[0])
+
+
+def settle(
+    solver: Solver,
+    sweep: Callable[[Array, Matrix], tuple[Matrix, Array]],
+    sums: Matrix,
+    squares: Array,
+    negligible: Array,
+) -> Matrix:
+    """Solve for the smaller effects and `sweep` them out of the columns that are still active, until none is.
+
+    Convergence is judged on the residuals themselves, whatever the solver claims. A column is
+    also done once its sum of squares is `negligible`: the effects explain it wholly.
+    """
+    coefficients, active = np.zeros_like(sums), np.flatnonzero(squares > negligible)
+    for _ in range(_MOST_ROUNDS):
+        if not len(active):
+            return coefficients
+        step = solver.solve(sums[active], _TOLERANCE**2 * squares[active])
+        coefficients[active] += step
+        sums[active], squares[active] = sweep(active, step)
+        unsettled = solver.error(sums[active]) > _TOLERANCE**2 * squares[active]
+        active = active[unsettled & (squares[active] > negligible[active])]
+    raise not_converged()

@@ -25,6 +25,13 @@ class Extent:
         """The sum of squares below which what is left of each column is rounding error."""
         return np.maximum(1e-14 * self.spread, 1e-26 * self.size)
 
+    def merged(self, weight: float, other: "Extent", other_weight: float) -> "Extent":
+        """With that of other rows, given the total weights of both."""
+        gap, share = other.mean - self.mean, other_weight / (weight + other_weight)
+        return Extent(
+            self.mean + share * gap, self.spread + other.spread + weight * share * gap**2, self.size + other.size
+        )
+
 
 def measure(columns: Columns, weights: Floats, centre: bool) -> Extent:
     """The columns' extent. With `centre`, their means are taken out in place."""
@@ -99,6 +106,19 @@ def solve(regressors: Columns, outcome: Floats, weights: Floats, negligible: Arr
         return Solution(kept, coefficients, residuals, root, columns, root)
     # Sandwiches square the condition number too, so scores are taken in an orthonormal basis.
     return Solution(kept, coefficients, residuals, root, list(root.T @ np.array(columns)), np.eye(len(kept)))
+
+
+def condensed(columns: Columns, weights: Floats) -> Matrix:
+    """As many rows as there are columns, with the same weighted cross-products. Those of blocks can be stacked."""
+    scale, found = np.sqrt(weights), np.zeros((len(columns),) * 2)
+    gram = cross_products(columns, scale)
+    present = np.flatnonzero(np.diag(gram))
+    if is_well_conditioned(own := gram[np.ix_(present, present)]):
+        lower = np.linalg.cholesky(own)
+    else:
+        lower = _triangular_factor([columns[j] for j in present.tolist()], scale).T
+    found[present, : lower.shape[1]] = lower
+    return found
 
 
 def _inverse(triangle: Matrix) -> Matrix:

@@ -7,6 +7,7 @@ A'WA is diagonal, so S is a sum of one outer product for each row and one for ea
 import functools
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,30 @@ class Schur:
         summary_size = self.size**2 if self._is_dense else levels.shape[1] // 2
         halves = parallel_map(of_block, run_blocks(starts, max(BLOCK_ROWS, summary_size)), levels.size)
         return functools.reduce(operator.iadd, halves)
+
+
+@dataclass(frozen=True)
+class FormedSchur:
+    """The matrix itself. Those of blocks of rows that hold whole runs add up."""
+
+    matrix: Any
+    diagonal: Array
+
+    @classmethod
+    def of(cls, schur: Schur) -> "FormedSchur":
+        return cls(schur.form(), schur.diagonal)
+
+    def __add__(self, other: "FormedSchur") -> "FormedSchur":
+        return FormedSchur(self.matrix + other.matrix, self.diagonal + other.diagonal)
+
+    def nanoseconds_to_form(self) -> float:
+        return 0.0
+
+    def form(self) -> Any:
+        return self.matrix
+
+    def multiply(self, vectors: Matrix) -> Matrix:
+        return (self.matrix @ vectors.T).T
 
 
 def _completed(half: Any, diagonal: Array) -> "Array | scipy.sparse.csr_array":

@@ -14,7 +14,7 @@ import numpy as np
 
 from emfdsl.errors import EstimationError
 from emfdsl.numerics.jit import Array, Matrix
-from emfdsl.numerics.schur import Schur
+from emfdsl.numerics.schur import FormedSchur, Schur
 
 Operator = Callable[[Matrix], Matrix]
 
@@ -33,7 +33,7 @@ def not_converged() -> EstimationError:
 
 
 class Solver:
-    def __init__(self, schur: Schur, on_rows: Operator, nanoseconds_on_rows: float) -> None:
+    def __init__(self, schur: Schur | FormedSchur, on_rows: Operator, nanoseconds_on_rows: float) -> None:
         self._schur = schur
         self._multiply, self._nanoseconds = on_rows, nanoseconds_on_rows  # for each right-hand side
         self._scale = np.where(schur.diagonal > 0, schur.diagonal, 1.0)

@@ -14,6 +14,7 @@ _R = TypeVar("_R")
 
 _WORTH_THREADS = 400_000  # array elements; below this, starting threads costs more than it saves
 BLOCK_ROWS = 1 << 16  # a few columns of this many rows stay in a core's cache
+_task = threading.local()
 
 
 def thread_count() -> int:
@@ -22,10 +23,25 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """For work that is already one task among many."""
+    _task.is_running = True
+    try:
+        with serial_blas():
+            yield
+    finally:
+        _task.is_running = False
+
+
 def parallel_map(function: Callable[[_T], _R], items: Iterable[_T], elements: float) -> list[_R]:
     """`function` of each item, in order. `elements` is about how many array elements all the calls touch."""
     items = list(items)
-    if elements < _WORTH_THREADS or (threads := min(thread_count(), len(items))) < 2:
+    if (
+        elements < _WORTH_THREADS
+        or getattr(_task, "is_running", False)
+        or (threads := min(thread_count(), len(items))) < 2
+    ):
         return [function(item) for item in items]
     pool = ThreadPoolExecutor(threads)
     try:

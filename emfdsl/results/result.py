@@ -99,6 +99,10 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
         """The same result with more notes."""
         return replace(self, estimation=replace(self.estimation, notes=[*self.estimation.notes, *notes]))
 
+    def in_memory(self, what: str = "") -> "Result":
+        """The same model with its rows at hand, which `what` needs."""
+        return self
+
     def tidy(self) -> pd.DataFrame:
         """The main table: as a rule `coefficients()`, and for `anova` a row for each term."""
         return self.estimation.listing(self) if self.estimation.listing else self.coefficients()
@@ -142,7 +146,8 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
             [*(each for each in self.spec.options if setting[each.name] not in replaced), *options]
         )
         settings = read_options(spec.options, self.rules, spec.estimator or "ols")
-        return Result.of(replace(self.design, spec=spec, settings=settings), self.estimation, self.rules, self.name)
+        design = replace(self.design, spec=spec, settings=settings)
+        return replace(self, design=design, covariance=self.estimation.covariance(settings.errors))
 
     @property
     def plot_kinds(self) -> list[str]:

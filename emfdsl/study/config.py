@@ -17,7 +17,19 @@ from emfdsl.language.spec import Option, as_option
 from emfdsl.study.entries import Document, Entry
 from emfdsl.study.formats import read_document
 
-_TOP_KEYS = ("title", "data", "panel", "options", "define", "columns", "labels", "models", "tests", "output")
+_TOP_KEYS = (
+    "title",
+    "data",
+    "scheduler",
+    "panel",
+    "options",
+    "define",
+    "columns",
+    "labels",
+    "models",
+    "tests",
+    "output",
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,7 @@ class Config:
     document: Document
     title: str
     data: tuple[DataFile, ...]
+    scheduler: str  # the address of a Dask cluster
     panel: Entry | None
     options: Entry | None
     define: dict[str, object]
@@ -100,6 +113,7 @@ def read_config(path: Path) -> Config:
         root.document,
         title=top["title"].text() if "title" in top else "",
         data=_data(top.get("data")),
+        scheduler=top["scheduler"].text() if "scheduler" in top else "",
         panel=_panel(top.get("panel")),
         options=_options(top.get("options")),
         define={name: entry.value for name, entry in section("define").items() if _is_fragment(entry)},

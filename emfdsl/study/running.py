@@ -11,7 +11,9 @@ import pandas as pd
 from emfdsl.api.fitting import compiler_for
 from emfdsl.api.verbs import apply_verb
 from emfdsl.compiler.compile import columns_named
+from emfdsl.compiler.derived import is_partitioned
 from emfdsl.compiler.scope import Functions
+from emfdsl.data.scheduler import active_client, connected
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, counted, listed
 from emfdsl.language.nodes import Name
@@ -36,6 +38,11 @@ def run(path: str | os.PathLike[str], *, functions: Functions | None = None) -> 
     if plan.config.document.problems:
         report_models(plan)
         plan.config.document.raise_problems()
+    with connected(None if active_client() else plan.config.scheduler or None):
+        return _carried_out(plan)
+
+
+def _carried_out(plan: Plan) -> StudyResults:
     findings = Findings()
     try:
         for job in _with_progress(plan.jobs):
@@ -68,7 +75,7 @@ def _load(plan: Plan) -> None:
             wanted.setdefault(job.data.table, []).extend(columns_named(job.request.spec, job.data.table))
     for table, names in wanted.items():
         with contextlib.suppress(EmfError):  # the models that it concerns will meet it again
-            table.load(names)
+            table.load(names * (not is_partitioned(table)))
 
 
 def _fit(job: Job, findings: Findings) -> None:

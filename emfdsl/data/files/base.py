@@ -18,7 +18,7 @@ class FileSource(ABC):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._explaining_failures():
+        with self.explaining_failures():
             self._stamps = self._current_stamps()
             if not any(size for _, size, _ in self._stamps):
                 raise DataError(f"{path.name} is empty.", mend="Export or download it again.")
@@ -34,7 +34,7 @@ class FileSource(ABC):
         positions = {name: self._positions[name] for name in names}
         if not positions:
             return {}
-        with self._explaining_failures():
+        with self.explaining_failures():
             self._require_unchanged()
             columns = self._read_columns(list(positions.values()))
             self._require_unchanged()
@@ -58,7 +58,7 @@ class FileSource(ABC):
             raise DataError(f"{self.path.name} has changed on disk since it was opened.", mend="Load it again.")
 
     @contextmanager
-    def _explaining_failures(self) -> Iterator[None]:
+    def explaining_failures(self) -> Iterator[None]:
         try:
             yield
         except (EmfError, MemoryError, ImportError):

@@ -13,6 +13,8 @@ from pyarrow import dataset
 
 from emfdsl.data.files.base import FileSource
 from emfdsl.data.files.typed import to_series
+from emfdsl.data.memory import refuse_too_large
+from emfdsl.data.scheduler import require_dask
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError
 
@@ -58,6 +60,28 @@ class FeatherFile(_ArrowDataset):
 
 class ParquetFile(_ArrowDataset):
     kind, format = "Parquet", "parquet"
+
+    index_name = None
+
+    def __init__(self, path: Path) -> None:
+        self.is_partitioned = path.is_dir()
+        if self.is_partitioned:
+            require_dask("A folder of Parquet files")
+        super().__init__(path)
+
+    def whole(self) -> dataset.FileSystemDataset:
+        with self.explaining_failures():
+            self._require_unchanged()
+            return self._dataset(self._schema)
+
+    def stored_names(self, names: Sequence[str]) -> dict[str, str]:
+        """Each of these by its name in the files."""
+        return {self._schema.names[self._positions[name]]: name for name in names}
+
+    def _read_columns(self, positions: list[int]) -> list[Column]:
+        if self.is_partitioned:
+            refuse_too_large([self.names[at] for at in positions], self.whole().count_rows(), 0)
+        return super()._read_columns(positions)
 
     def _files(self) -> list[Path]:
         if not self.path.is_dir():

@@ -54,6 +54,8 @@ def roc(result: Result) -> pd.DataFrame:
 
 
 def findings(result: Result) -> Findings:
+    if result.estimation.sample.is_partitioned:  # the area needs all the probabilities in order
+        return Findings()
     false, true = roc(result).to_numpy().T
     area, correct = float(np.diff(false) @ (true[1:] + true[:-1]) / 2), classification(result, 0.5)["correct"]["all"]
     line = f"Area under the ROC curve {area:.4f}   Correctly classified at 0.5: {100 * correct:.1f}%"

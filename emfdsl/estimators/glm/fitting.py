@@ -2,24 +2,28 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.columns import Column, fill
+from emfdsl.compiler.columns import INTERCEPT, Column, fill
+from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
+from emfdsl.compiler.sample import Sample
 from emfdsl.estimators.glm import binary, ratios
 from emfdsl.estimators.glm.families import LOGIT, POISSON, PROBIT, Family
 from emfdsl.estimators.glm.outcomes import Outcome
 from emfdsl.estimators.glm.separation import Layout, maximise
-from emfdsl.estimators.glm.solver import Maximum, Problem
+from emfdsl.estimators.glm.solver import Maximum, Problem, Rows
 from emfdsl.estimators.linear.indices import FittedEffects
 from emfdsl.estimators.linear.regression import information_criteria, uncentring
-from emfdsl.estimators.linear.workspace import Effects
+from emfdsl.estimators.linear.workspace import Effects, workspace_on
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
+from emfdsl.language.nodes import Node
 from emfdsl.language.options import standard
-from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
 from emfdsl.numerics.sums import moments
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.index import Index
@@ -44,14 +48,17 @@ def fit_poisson(design: Design) -> Estimate:
 
 
 @dataclass(frozen=True)
-class _Fit:
+class GlmFit:
     family: Family
-    y: Floats
-    offset: Floats
+    rows: Rows
     columns: list[Column]
     coefficients: Array
     absorbed: Effects
     maximum: Maximum
+
+    @property
+    def outcome(self) -> Node:
+        return self.rows.outcome
 
     def mean(self) -> Floats:
         return self.family.mean(self.maximum.point.index)
@@ -60,13 +67,18 @@ class _Fit:
         return self.absorbed.sample.series(self.mean(), "fitted")
 
     def residuals(self) -> pd.Series:
-        return self.absorbed.sample.series(self.y - self.mean(), "resid")
+        return self.absorbed.sample.series(self.absorbed.sample.numbers(self.outcome) - self.mean(), "resid")
 
     def effects(self) -> dict[str, pd.Series]:
         return self.absorbed.values(self.maximum.absorber, self.effects_total)
 
     def effects_total(self) -> Floats:
-        return self.maximum.point.index - self.offset - self.coefficients @ fill(self.columns, self.absorbed.sample)
+        sample, offset = self.absorbed.sample, self.rows.offset
+        return (
+            self.maximum.point.index
+            - (sample.numbers(offset) if offset else 0)
+            - self.coefficients @ fill(self.columns, sample)
+        )
 
     def fitted_effects(self) -> FittedEffects | None:
         if not (absorber := self.maximum.absorber):
@@ -75,7 +87,8 @@ class _Fit:
 
     def correction(self) -> float:
         """fixest's, of iid variances."""
-        return (len(self.y) - 1) / (len(self.y) - count_parameters(len(self.columns), self.absorbed.absorbed))
+        rows = len(self.absorbed.sample)
+        return (rows - 1) / (rows - count_parameters(len(self.columns), self.absorbed.absorbed))
 
     def leverage(self) -> Floats:
         absorber = self.maximum.absorber
@@ -87,7 +100,7 @@ def _fit(design: Design, family: Family) -> Estimate:
     layout, maximum = maximise(design, outcome, family)
     sample, effects, columns = layout.workspace.sample, layout.workspace.effects, layout.columns
     to_written = uncentring(layout.workspace, columns)
-    fit = _Fit(family, layout.y, layout.offset, columns, to_written @ maximum.coefficients, effects, maximum)
+    fit = GlmFit(family, layout.rows, columns, to_written @ maximum.coefficients, effects, maximum)
     absorbed = fit.fitted_effects()
     dropped = [column for column in layout.written if column not in columns]
     return Estimate(
@@ -96,7 +109,7 @@ def _fit(design: Design, family: Family) -> Estimate:
         fit.coefficients,
         _sandwich(fit, to_written),
         sample,
-        _statistics(design, family, layout, maximum.point.loglik),
+        _statistics(family, layout, maximum),
         {"loglik": "Log-likelihood", "pseudo_r2": "Pseudo R² (McFadden)"},
         layout.notes + _bias_notes(effects) * family.is_binary,
         effects.sizes(),
@@ -111,13 +124,14 @@ def _fit(design: Design, family: Family) -> Estimate:
     )
 
 
-def _sandwich(fit: _Fit, to_written: Matrix) -> Sandwich:
-    solution, point, absorbed = fit.maximum.solution, fit.maximum.point, fit.absorbed.absorbed
+def _sandwich(fit: GlmFit, to_written: Matrix) -> Sandwich:
+    solution, absorbed = fit.maximum.solution, fit.absorbed.absorbed
     root = to_written @ solution.root
     return Sandwich(
         bread=to_written @ solution.bread,
         columns=solution.basis,
-        multiplier=point.weights * point.residuals,
+        multiplier=fit.maximum.scores,
+        summing=fit.maximum.summing,
         classical=fit.correction() * (root @ root.T),
         units=RowUnits(fit.absorbed.sample),
         parameters=len(root),
@@ -127,25 +141,29 @@ def _sandwich(fit: _Fit, to_written: Matrix) -> Sandwich:
     )
 
 
-def _statistics(design: Design, family: Family, layout: Layout, loglik: float) -> dict[str, float]:
-    y, weights = layout.y, layout.workspace.weights
+def _statistics(family: Family, layout: Layout, maximum: Maximum) -> dict[str, float]:
+    sample, rows = layout.workspace.sample, layout.rows
     parameters = count_parameters(len(layout.columns), layout.workspace.effects.absorbed)
-    if design.settings.offset:
-        no_effects = Effects((), layout.workspace.sample)
-        null = Problem(family, y, [np.ones(len(y))], no_effects, weights, layout.offset).maximise().point.loglik
+    weight, total, constant = sample.summed(partial(_totals, family, rows))
+    if rows.offset:
+        null = Problem(family, workspace_on(sample, (), rows.weights, True), [INTERCEPT], rows).maximise().point.loglik
     else:  # with one index for all rows, the likelihood is linear in the outcome
-        total = weights.sum() if len(weights) else len(y)
-        mean = moments(y, weights)[0] / total
-        at_zero, at_one = family.local(np.array([0.0, 1.0]), family.index(np.full(2, mean))).loglik
-        null = total * (at_zero + mean * (at_one - at_zero))
-    constant = family.constant(y, weights)
-    loglik, null = loglik + constant, null + constant
+        at_zero, at_one = family.local(np.array([0.0, 1.0]), family.index(np.full(2, total / weight))).loglik
+        null = weight * at_zero + total * (at_one - at_zero)
+    loglik, null = maximum.point.loglik + constant, null + constant
     return {
-        **information_criteria(loglik, parameters, len(y)),
+        **information_criteria(loglik, parameters, len(sample)),
         "null_loglik": null,
         "pseudo_r2": 1 - loglik / null,
-        "df_resid": len(y) - parameters,
+        "df_resid": len(sample) - parameters,
+        **({} if family.is_binary else {"dispersion": maximum.pearson / (len(sample) - parameters)}),
     }
+
+
+def _totals(family: Family, rows: Rows, sample: Sample) -> Array:
+    """Of the weights, the outcomes, and the likelihood's constant."""
+    y, weights = sample.numbers(rows.outcome), sample.numbers(rows.weights) if rows.weights else ONES
+    return np.array([weights.sum() if len(weights) else len(y), moments(y, weights)[0], family.constant(y, weights)])
 
 
 def _bias_notes(effects: Effects) -> list[str]:
@@ -160,17 +178,13 @@ def _bias_notes(effects: Effects) -> list[str]:
 
 
 def _dispersion(result: Result) -> Findings:
-    fit, weights = result.estimation.rows, result.design.settings.weights
-    assert isinstance(fit, _Fit)
-    mean = fit.mean()
-    pearson = (fit.y - mean) ** 2 / np.maximum(mean, 1e-300) * (fit.absorbed.sample.numbers(weights) if weights else 1)
-    dispersion = float(pearson.sum() / result.estimation.statistics["df_resid"])
+    dispersion = result.estimation.statistics["dispersion"]
     note = (
         f"The outcome's variance is {dispersion:.3g} times its mean, where iid errors assume that they are equal. "
         "Use `robust` or `cluster(...)`."
     )
     is_off = result.design.settings.errors.kind == "iid" and abs(math.log(dispersion or 1e-300)) > math.log(1.5)
-    return Findings({"dispersion": dispersion}, notes=[note] * is_off)
+    return Findings(notes=[note] * is_off)
 
 
 for _name, _family, _fit_one in [
@@ -186,6 +200,7 @@ for _name, _family, _fit_one in [
             fit=_fit_one,
             options=standard("iid", "robust", "cluster", "nw", "dk", "weights", "offset"),
             parts=("effects",),
+            needs=Needs(partitions="rows"),
             plots=tuple(binary.PLOTS) if _family.is_binary else (),
         )
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from emfdsl.errors import DataError, counted, listed
 from emfdsl.estimators.glm.families import Family
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, String, call, chain, label
-from emfdsl.numerics.sums import group_sums
+from emfdsl.numerics.jit import Array
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,28 @@ class Outcome:
             return cls(node, node)
         if isinstance(sample.scope.value(node), Labels | Factor):
             return _two_labels(node, sample)
-        values = sample.numbers(node)
+        values = np.unique(sample.summed(partial(_telling_values, node)))
         if (others := values[(values != 0) & (values != 1)]).size:
-            cause = f"`{node}` must be 0 or 1, true or false, or one of two labels; it has {level_text(others[0])}."
+            cause = f"`{node}` must be 0 or 1, true or false, or one of two labels; it has {level_text(others[-1])}."
             mend = f"Say what counts as success: `I({node} == {level_text(values.max())})` or `I({node} > 0)`."
             raise DataError(cause, node.span, mend)
-        if values.min() == values.max():
-            raise DataError(f"`{node}` is {values[0]:.0f} in all {counted(len(values), 'row')}.", node.span)
+        if len(values) == 1:
+            raise DataError(f"`{node}` is {values[0]:.0f} in all {counted(len(sample), 'row')}.", node.span)
         return cls(node, node)
+
+
+def _telling_values(node: Node, sample: Sample) -> list[float]:
+    values = sample.numbers(node)
+    return [values.min(), values.max(), *values[(values != 0) & (values != 1)][:1]]
+
+
+def _count_signs(node: Node, sample: Sample) -> Array:
+    values = sample.numbers(node)
+    return np.array([np.count_nonzero(values < 0), np.count_nonzero(values)])
+
+
+def _bounds(family: Family, node: Node, sample: Sample) -> Array:
+    return family.bound(sample.numbers(node))
 
 
 def _two_labels(node: Node, sample: Sample) -> Outcome:
@@ -50,28 +65,25 @@ def _two_labels(node: Node, sample: Sample) -> Outcome:
 
 
 def _refuse_negative(node: Node, sample: Sample) -> None:
-    values = sample.numbers(node)
-    if negative := np.count_nonzero(values < 0):
+    negative, other_than_zero = sample.summed(partial(_count_signs, node))
+    if negative:
         mend = f"If those are codes for missing values, add `where({node} >= 0)`."
         raise DataError(
             f"`{node}` is negative in {counted(int(negative), 'row')}, and so is no count.", node.span, mend
         )
-    if not values.any():
-        raise DataError(f"`{node}` is 0 in all {counted(len(values), 'row')}.", node.span)
+    if not other_than_zero:
+        raise DataError(f"`{node}` is 0 in all {counted(len(sample), 'row')}.", node.span)
 
 
 def without_constant_groups(sample: Sample, outcome: Outcome, family: Family, groupings: Sequence[Grouping]) -> Sample:
     """A group whose outcomes are all 0 (or all 1) has an infinite effect. Dropping one may leave others so."""
+    state, bounds = "does not vary" if family.is_binary else "is always 0", partial(_bounds, family, outcome.numbers)
     while True:
         before = sample
         for grouping in groupings:
-            codes = sample.codes(grouping)
-            is_constant = np.abs(group_sums([family.bound(sample.numbers(outcome.numbers))], codes)[0]) == codes.sizes
-            if is_constant.any():
-                state = "does not vary" if family.is_binary else "is always 0"
-                sample = sample.without(
-                    (f"`{label(outcome.written)}` {state} in their `{grouping}`", is_constant[codes.values])
-                )
+            sample = sample.without_groups(
+                f"`{label(outcome.written)}` {state} in their `{grouping}`", grouping, bounds
+            )
         sample = sample.without_singletons(tuple(groupings))
         if sample is before:
             return sample

@@ -10,7 +10,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.estimators.glm import culprits
 from emfdsl.estimators.glm.families import Family
 from emfdsl.estimators.glm.outcomes import Outcome, without_constant_groups
-from emfdsl.estimators.glm.solver import Divergence, Maximum, Problem
+from emfdsl.estimators.glm.solver import Divergence, Maximum, Problem, Rows
 from emfdsl.estimators.linear.regression import collinearity_notes, refuse_unidentified
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.numerics.jit import Floats
@@ -22,8 +22,7 @@ class Layout:
     """A model's independent columns on one sample."""
 
     workspace: Workspace
-    y: Floats
-    offset: Floats
+    rows: Rows
     written: list[Column]
     columns: list[Column]
     notes: list[str]
@@ -31,20 +30,21 @@ class Layout:
     @classmethod
     def of(cls, design: Design, outcome: Outcome, sample: Sample) -> "Layout":
         workspace = Workspace.of(design, design.equation.effects, sample)
-        sample, offset = workspace.sample, design.settings.offset
-        written, notes = lay_out(design.equation.terms, sample, workspace.effects.span_constant)
-        y, prepared = sample.numbers(outcome.numbers), workspace.prepare(written) if written else []
+        written, notes = lay_out(design.equation.terms, workspace.sample, workspace.effects.span_constant)
+        y, *prepared = workspace.prepare([Column.of(outcome.numbers), *written])
         negligible = np.array([x.negligible for x in prepared])
-        kept = solve([x.values for x in prepared], y, workspace.weights, negligible).kept
+        kept = solve([x.values for x in prepared], y.values, workspace.weights, negligible).kept
         notes += collinearity_notes(written, kept, workspace)
-        known = sample.numbers(offset) if offset else np.zeros(len(y))
-        return cls(workspace, y, known, written, [written[j] for j in kept], notes)
+        rows = Rows(outcome.numbers, design.settings.weights, design.settings.offset)
+        return cls(workspace, rows, written, [written[j] for j in kept], notes)
+
+    @property
+    def y(self) -> Floats:
+        return self.workspace.sample.numbers(self.rows.outcome)
 
     def problem(self, family: Family) -> Problem:
-        workspace = self.workspace
-        values = [x.values for x in workspace.prepare(self.columns)]
-        refuse_unidentified(workspace, self.written, self.columns, self.notes)
-        return Problem(family, self.y, values, workspace.effects, workspace.weights, self.offset)
+        refuse_unidentified(self.workspace, self.written, self.columns, self.notes)
+        return Problem(family, self.workspace, self.columns, self.rows)
 
 
 def maximise(design: Design, outcome: Outcome, family: Family) -> tuple[Layout, Maximum]:

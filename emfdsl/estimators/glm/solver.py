@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from emfdsl.compiler.columns import Column
 from emfdsl.estimators.glm.families import Family
-from emfdsl.estimators.linear.workspace import Effects
+from emfdsl.estimators.glm.vectors import Regression, Vector, vectors_of
+from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.inference.summing import Summing
+from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorber
 from emfdsl.numerics.jit import Array, Floats
-from emfdsl.numerics.least_squares import Solution, solve
-from emfdsl.numerics.sums import combination, moments, product
-from emfdsl.numerics.threads import parallel_map, row_blocks
+from emfdsl.numerics.least_squares import Solution
+from emfdsl.numerics.sums import moments
 
 _MOST_ITERATIONS, _MOST_HALVINGS = 100, 40
 _TOLERANCE = 3e-8  # of a step in the index: its weighted root mean square
@@ -23,19 +28,22 @@ _STILL = 1e-7  # a row that moves this little, beside the one that moves most, d
 class Point:
     """The likelihood at one index, and the regression that leads on from it."""
 
-    index: Floats
+    index: Vector
     loglik: float
-    weights: Floats
-    residuals: Floats  # times the weights, they are the scores
+    weights: Vector
+    residuals: Vector  # times the weights, they are the scores
 
 
 @dataclass(frozen=True)
 class Maximum:
     coefficients: Array
     point: Point
-    information: Floats  # each row's expected curvature: the weights of the last regression
+    information: Vector  # each row's expected curvature: the weights of the last regression
     solution: Solution
     absorber: Absorber | None
+    scores: Floats
+    summing: Summing
+    pearson: float  # the sum of squares of the standardised residuals
 
 
 class Divergence(Exception):
@@ -46,86 +54,125 @@ class Divergence(Exception):
         self.separated = separated  # the rows that it fits ever better, if it is proved to leave the rest alone
 
 
-def _is_at_rest(index: Floats, step: Floats) -> bool:
-    """Separated rows weigh nothing, but go on moving. An outlier's index is known only to so many digits."""
-    return bool(np.abs(step).max() < 1e-3 or (np.abs(step) < 1e-3 + 1e-6 * np.abs(index)).all())
+class Rows(NamedTuple):
+    """What the likelihood is of."""
+
+    outcome: Node
+    weights: Node | None
+    offset: Node | None
 
 
 class Problem:
-    def __init__(
-        self, family: Family, y: Floats, columns: Sequence[Floats], effects: Effects, weights: Floats, offset: Floats
-    ) -> None:
-        """The columns are independent, and may have lost any sum of effects."""
-        self._family, self._y, self._effects, self._prior, self._offset = family, y, effects, weights, offset
-        self._columns = [column.copy() for column in columns] if effects.absorbed else list(columns)
+    def __init__(self, family: Family, workspace: Workspace, columns: Sequence[Column], rows: Rows) -> None:
+        """The columns are independent."""
+        self._family, self._vectors, self._count = family, vectors_of(workspace, columns), len(columns)
+        self._y, self._prior, self._offset = map(self._vectors.of, rows, (0.0, 1.0, 0.0))
 
     def maximise(self, seeks_separation: bool = True) -> Maximum:
-        start = self._at(self._family.index((self._y + self._y.mean()) / 2))
-        target = start.index + start.residuals - self._offset
-        solution, _, fit = self._regress(target, start.weights)
-        coefficients, point = solution.coefficients, self._at(fit + self._offset)
+        total, rows = np.sum(self._vectors.gathered(_total, self._y), axis=0)
+        start = partial(_start, self._family, total / rows)
+        found = self._regress(*self._vectors.mapped(start, 2, self._y, self._prior, self._offset))
+        coefficients, point = found.solution.coefficients, self._at(self._offset, found.fit())
         for iteration in range(_MOST_ITERATIONS):
-            solution, absorber, step = self._regress(point.residuals, point.weights)
-            size = point.weights.sum() + moments(point.residuals, point.weights)[1]
-            if moments(step, point.weights)[1] <= _TOLERANCE**2 * size and _is_at_rest(point.index, step):
-                return self._finished(coefficients + solution.coefficients, point, step, solution, absorber)
+            found = self._regress(point.residuals, point.weights)
+            direction, step = found.solution.coefficients, found.fit()
+            if self._has_converged(point, step):
+                return self._finished(coefficients + direction, point, step, found)
             if seeks_separation and iteration >= 5:
-                self._refuse_separation(coefficients, point, solution.coefficients, step)
+                self._refuse_separation(coefficients, point, direction, step)
             share, point = self._advanced(point, step)
-            coefficients = coefficients + share * solution.coefficients
-        raise Divergence(solution.coefficients, None)
+            coefficients = coefficients + share * direction
+        raise Divergence(direction, None)
 
-    def _at(self, index: Floats) -> Point:
-        weights, residuals = np.empty((2, len(index)))
+    def _at(self, index: Vector, step: Vector, share: float = 1.0) -> Point:
+        moved = partial(_moved, self._family, share)
+        index, logliks, weights, residuals = self._vectors.mapped(moved, 4, self._y, self._prior, index, step)
+        return Point(index, sum(self._vectors.gathered(np.sum, logliks)), weights, residuals)
 
-        def of_block(rows: slice) -> float:
-            loglik, score, curvature = self._family.local(self._y[rows], index[rows])
-            curvature = np.maximum(curvature, np.abs(score) / _LARGEST_RESIDUAL + 1e-200)
-            np.divide(score, curvature, out=residuals[rows])
-            weights[rows] = product(curvature, self._prior[rows])
-            return moments(loglik, self._prior[rows])[0]
+    def _regress(self, target: Vector, weights: Vector) -> Regression:
+        found = self._vectors.regress(target, weights)
+        if len(found.solution.kept) < self._count:
+            raise Divergence(np.isin(np.arange(self._count), found.solution.kept, invert=True) * 1.0, None)
+        return found
 
-        return Point(
-            index, sum(parallel_map(of_block, row_blocks(len(index), 1 << 14), 8 * len(index))), weights, residuals
-        )
+    def _has_converged(self, point: Point, step: Vector) -> bool:
+        squares, size = np.sum(self._vectors.gathered(_sizes, step, point.weights, point.residuals), axis=0)
+        return squares <= _TOLERANCE**2 * size and all(self._vectors.gathered(_is_at_rest, point.index, step))
 
-    def _regress(self, target: Floats, weights: Floats) -> tuple[Solution, Absorber | None, Floats]:
-        """The solution, and its fitted values. The columns stay absorbed, which is a head start for the next."""
-        absorber, within = self._effects.absorber(weights), target
-        if absorber:
-            within = target.copy()
-            absorber.absorb([within, *self._columns], np.zeros(1 + len(self._columns)))
-        solution = solve(self._columns, within, weights, np.zeros(len(self._columns)))
-        if len(solution.kept) < len(self._columns):
-            raise Divergence(np.isin(np.arange(len(self._columns)), solution.kept, invert=True) * 1.0, None)
-        if absorber:
-            return solution, absorber, target - solution.residuals
-        return solution, None, combination(self._columns, solution.coefficients, len(target))
-
-    def _advanced(self, point: Point, step: Floats) -> tuple[float, Point]:
+    def _advanced(self, point: Point, step: Vector) -> tuple[float, Point]:
         """Newton's step, halved until the likelihood does not fall."""
         share = 1.0
         for _ in range(_MOST_HALVINGS):
-            tried = self._at(point.index + share * step)
+            tried = self._at(point.index, step, share)
             if tried.loglik >= point.loglik - 1e-11 * abs(point.loglik):
                 return share, tried
             share /= 2
         return 0.0, point
 
-    def _refuse_separation(self, coefficients: Array, point: Point, direction: Array, step: Floats) -> None:
+    def _refuse_separation(self, coefficients: Array, point: Point, direction: Array, step: Vector) -> None:
         """A change of the index that helps some rows and harms none proves that no maximum exists."""
-        bound = self._family.bound(self._y)
-        if (bound * (point.index - self._offset) > 0).all():
-            raise Divergence(coefficients, np.ones(len(bound), bool))
-        gain, reach = bound * step, np.abs(step).max()
-        if reach > 0.01 and (np.abs(step) - np.maximum(gain, 0)).max() <= _STILL * reach:
-            raise Divergence(direction, gain > 1e4 * _STILL * reach)
+        signs = self._vectors.gathered(partial(_signs, self._family), self._y, point.index, self._offset, step)
+        worst_miss, reach, harm = np.max(signs, axis=0)
+        if worst_miss < 0:
+            raise Divergence(coefficients, self._vectors.collected(np.isfinite, self._y))
+        if reach > 0.01 and harm <= _STILL * reach:
+            least = 1e4 * _STILL * reach
+            raise Divergence(
+                direction, self._vectors.collected(lambda y, x: self._family.bound(y) * x > least, self._y, step)
+            )
 
-    def _finished(
-        self, coefficients: Array, point: Point, step: Floats, solution: Solution, absorber: Absorber | None
-    ) -> Maximum:
-        information, point = point.weights, self._at(point.index + step)
+    def _finished(self, coefficients: Array, point: Point, step: Vector, found: Regression) -> Maximum:
+        information, point = point.weights, self._at(point.index, step)
         if not self._family.is_canonical:
-            information = product(self._family.information(point.index) + 1e-200, self._prior)
-            solution, absorber, _ = self._regress(np.zeros(len(step)), information)
-        return Maximum(coefficients, point, information, solution, absorber)
+            vectors = self._prior, point.index, point.weights, point.residuals
+            target, information = self._vectors.mapped(partial(_expected, self._family), 2, *vectors)
+            found = self._regress(target, information)
+        pearson = sum(each[1] for each in self._vectors.gathered(moments, point.residuals, point.weights))
+        return Maximum(
+            coefficients, point, information, found.solution, found.absorber, found.scores(), found.summing, pearson
+        )
+
+
+def _total(y: Floats) -> tuple[float, int]:
+    return y.sum(), len(y)
+
+
+def _working(family: Family, y: Floats, prior: Floats, index: Floats) -> tuple[Array, Array, Array]:
+    """Each row's log-likelihood, weight and residual."""
+    loglik, score, curvature = family.local(y, index)
+    curvature = np.maximum(curvature, np.abs(score) / _LARGEST_RESIDUAL + 1e-200)
+    return prior * loglik, prior * curvature, score / curvature
+
+
+def _start(family: Family, mean: float, y: Floats, prior: Floats, offset: Floats) -> tuple[Array, Array]:
+    """The first regression's outcome and weights, from means halfway between each row's outcome and all rows'."""
+    index = family.index((y + mean) / 2)
+    _, weights, residuals = _working(family, y, prior, index)
+    return index + residuals - offset, weights
+
+
+def _moved(family: Family, share: float, y: Floats, prior: Floats, index: Floats, step: Floats) -> tuple[Array, ...]:
+    index = index + share * step
+    return index, *_working(family, y, prior, index)
+
+
+def _expected(family: Family, prior: Floats, index: Floats, weights: Floats, residuals: Floats) -> tuple[Array, Array]:
+    """The same scores, under the expected information."""
+    scores = weights * residuals
+    information = np.maximum(prior * family.information(index), np.abs(scores) / _LARGEST_RESIDUAL + 1e-200)
+    return scores / information, information
+
+
+def _sizes(step: Floats, weights: Floats, residuals: Floats) -> tuple[float, float]:
+    return moments(step, weights)[1], weights.sum() + moments(residuals, weights)[1]
+
+
+def _is_at_rest(index: Floats, step: Floats) -> bool:
+    """Separated rows weigh nothing, but go on moving. An outlier's index is known only to so many digits."""
+    return bool(np.abs(step).max() < 1e-3 or (np.abs(step) < 1e-3 + 1e-6 * np.abs(index)).all())
+
+
+def _signs(family: Family, y: Floats, index: Floats, offset: Floats, step: Floats) -> tuple[float, float, float]:
+    """How far the worst row is on the wrong side, how far any row moves, and how far any moves to no gain."""
+    bound, size = family.bound(y), np.abs(step)
+    return (bound * (offset - index)).max(), size.max(), (size - np.maximum(bound * step, 0)).max()

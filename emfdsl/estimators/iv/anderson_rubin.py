@@ -66,11 +66,9 @@ def _joint_covariance(stages: Stages, pair: list[Floats], errors: Errors) -> Cov
     spread = cross_products(pair, np.sqrt(workspace.weights)) / stages.df_resid
     sandwich = replace(sandwich, classical=np.kron(spread, np.eye(count)))
     if errors.kind != "iid":
-        directions = (combination(sandwich.columns, row, stages.rows) for row in sandwich.bread)
-        scores = [[direction * residuals for residuals in pair] for direction in directions]
-        weights = workspace.weights if len(workspace.weights) else np.ones(stages.rows)
-        columns = [each[side] for side in (0, 1) for each in scores]
-        sandwich = replace(sandwich, bread=np.eye(2 * count), columns=columns, multiplier=weights)
+        directions = [combination(sandwich.columns, row, len(pair[0])) for row in sandwich.bread]
+        columns, multiplier = sandwich.summing.stacked(directions, pair, workspace.weights)
+        sandwich = replace(sandwich, bread=np.eye(2 * count), columns=columns, multiplier=multiplier)
     return covariance(sandwich, errors, ())
 
 

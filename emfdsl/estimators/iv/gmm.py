@@ -34,6 +34,6 @@ register(
         fit=fit,
         options=standard("robust", "cluster", "nw", "dk", "weights", "offset", errors=Errors("hc1")),
         parts=("effects", "instruments"),
-        needs=Needs(drops_singletons=True),
+        needs=Needs(drops_singletons=True, partitions="rows"),
     )
 )

@@ -43,6 +43,6 @@ register(
             *standard("iid", "robust", "cluster", "nw", "dk", "weights", "offset"),
         ),
         parts=("effects", "instruments"),
-        needs=Needs(drops_singletons=True),
+        needs=Needs(drops_singletons=True, partitions="rows"),
     )
 )

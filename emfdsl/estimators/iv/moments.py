@@ -17,7 +17,7 @@ from emfdsl.numerics.sums import moments, product
 def sandwich_of(workspace: Workspace, solution: Solution, directions: Matrix, residuals: Floats) -> Sandwich:
     """For a regression's coordinates on some orthonormal directions, had it left these residuals."""
     weights, absorber, absorbed = workspace.weights, workspace.absorber, workspace.effects.absorbed
-    df = len(residuals) - count_parameters(len(solution.kept), absorbed)
+    df = workspace.rows - count_parameters(len(solution.kept), absorbed)
     return Sandwich(
         bread=(solution.whitener @ directions).T,
         columns=solution.basis,
@@ -26,6 +26,7 @@ def sandwich_of(workspace: Workspace, solution: Solution, directions: Matrix, re
         units=RowUnits(workspace.sample),
         parameters=len(solution.kept),
         absorbed=absorbed,
+        summing=workspace.summing,
         leverage=lambda: product(weights, solution.leverage() + (absorber.leverage() if absorber else 0)),
     )
 

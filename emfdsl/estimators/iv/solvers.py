@@ -28,7 +28,7 @@ class Structural(NamedTuple):
     def residuals(self, stages: Stages) -> Floats:
         regressors = stages.workspace.prepare([*stages.roles.controls, *stages.roles.endogenous])
         columns = [x.values for x in (stages.y, *regressors)]
-        return combination(columns, np.concatenate([[1.0], -self.coefficients]), stages.rows)
+        return combination(columns, np.concatenate([[1.0], -self.coefficients]), len(columns[0]))
 
 
 def k_class(stages: Stages, excess: float = 0.0) -> Structural:

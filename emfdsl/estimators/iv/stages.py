@@ -59,7 +59,7 @@ class Stages:
 
     @property
     def rows(self) -> int:
-        return len(self.y.values)
+        return self.workspace.rows
 
     @property
     def df_resid(self) -> int:
@@ -90,12 +90,12 @@ class Stages:
 
     def first_residuals(self, mix: Array) -> Floats:
         """The first-stage residuals of a combination of the endogenous regressors."""
-        return combination([each.residuals for each in self.first], mix, self.rows)
+        return combination([each.residuals for each in self.first], mix, len(self.y.values))
 
     def reduced_residuals(self, slopes: Array) -> Floats:
         """The reduced-form residuals of the outcome, less the endogenous regressors times these slopes."""
         residuals = [each.residuals for each in (self.reduced, *self.first)]
-        return combination(residuals, np.concatenate([[1.0], -slopes]), self.rows)
+        return combination(residuals, np.concatenate([[1.0], -slopes]), len(self.y.values))
 
     def _unidentified(self) -> list[Column]:
         """The endogenous regressors that the instruments do not move apart from the earlier ones."""

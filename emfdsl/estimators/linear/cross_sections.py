@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,11 +12,12 @@ from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.panel import Panel
 from emfdsl.errors import EmfError, EstimationError, counted, listed
+from emfdsl.estimators.linear.periods import gathered_by_period, in_periods, periods_in
 from emfdsl.language.effects import Effect
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorbed, Absorber
 from emfdsl.numerics.by_run import run_moments, solve_runs
-from emfdsl.numerics.codes import Codes, compacted
+from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut, Rows
 
 
@@ -22,7 +25,7 @@ from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut, Rows
 class CrossSections:
     """The periods that identify their coefficients."""
 
-    sample: Sample  # their rows, by period
+    sample: Sample
     periods: Rows  # their codes in the panel
     sizes: Rows
     outcome: Node
@@ -34,29 +37,58 @@ class CrossSections:
     weights: Node | None
 
     def residuals(self) -> pd.Series:
-        return self.sample.series(self._residuals(), "resid")
+        return self.sample.series(self.sample.numbers(self.outcome) - self.fitted_on(self.sample), "resid")
 
     def fitted(self) -> pd.Series:
-        return self.sample.series(self.sample.numbers(self.outcome) - self._residuals(), "fitted")
+        return self.sample.series(self.fitted_on(self.sample), "fitted")
 
     def effects(self) -> dict[str, pd.Series]:
         raise EmfError("Any effects are absorbed anew in each period, so they have no single value.")
 
-    def _residuals(self) -> Floats:
-        matrix = fill([Column.of(self.outcome), *self.columns], self.sample)
+    def fitted_on(self, part: Sample) -> Floats:
+        """For the sample, or for a part of it that has whole periods."""
+        periods, times = periods_in(part)
+        places = np.searchsorted(self.periods, self.sample.scope.panel("`fm`").periods_of(times))[periods.values]
+        matrix = fill([Column.of(self.outcome), *self.columns], part)
         residuals = matrix[:1]
         for values, coefficients in zip(matrix[1:], self.coefficients.T, strict=True):
-            residuals -= values * np.repeat(coefficients, self.sizes)
+            residuals -= values * coefficients[places]
         if self.absorbed:
-            periods = Codes(np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes), self.sizes)
-            _absorb_within(
-                residuals, self.sample, periods, self.absorbed, _weights(self.sample, self.weights), np.zeros(1)
-            )
-        return residuals[0]
+            _absorb_within(residuals, part, periods, self.absorbed, _weights(part, self.weights), np.zeros(1))
+        return part.numbers(self.outcome) - residuals[0]
 
 
 def _weights(sample: Sample, node: Node | None) -> Floats:
     return ONES if node is None else sample.numbers(node)
+
+
+class _Solved(NamedTuple):
+    """By period. A slope is missing where its column is collinear."""
+
+    times: Array
+    sizes: Rows
+    slopes: Matrix
+    means: Matrix  # the outcome's last
+    r2: Array
+
+
+def _solve(
+    columns: Sequence[Column], effects: tuple[Effect, ...], weights: Node | None, has_constant: bool, sample: Sample
+) -> _Solved:
+    """The last column on the others."""
+    periods, times = periods_in(sample)
+    sample, starts = sample.selected(periods.order()), periods.starts()
+    matrix, row_weights = fill(columns, sample), _weights(sample, weights)
+    raw = within = run_moments(matrix, starts, row_weights, centre=has_constant)
+    negligible = raw.extent.negligible()
+    if effects:
+        in_order = Codes(np.repeat(np.arange(periods.count, dtype=np.int32), periods.sizes), periods.sizes)
+        _absorb_within(matrix, sample, in_order, effects, row_weights, negligible.min(axis=0))
+        within = run_moments(matrix, starts, row_weights, centre=False)
+    slopes, squares = solve_runs(matrix, starts, row_weights, within.grams, negligible, list(range(len(columns) - 1)))
+    total = raw.extent.spread[:, -1]
+    r2 = 1 - squares / np.where(total > negligible[:, -1], total, np.nan)
+    return _Solved(times.to_numpy(), periods.sizes, slopes, raw.extent.mean, r2)
 
 
 def regress_by_period(
@@ -67,64 +99,44 @@ def regress_by_period(
     effects: tuple[Effect, ...] = (),
     weights: Node | None = None,
 ) -> CrossSections:
-    periods, period_codes = compacted(sample.take(panel.periods.codes.values), panel.periods.codes.count)
-    sample, starts = sample.selected(periods.order()), periods.starts()
     regressors = [column for column in columns if column != INTERCEPT]
     has_constant = INTERCEPT in columns or any(effect.intercept for effect in effects)
     if INTERCEPT in columns and effects:
-        raise EstimationError(
-            "Within periods, varying slopes need their intercepts.", mend="Write `g[x]`, not `g[[x]]`."
-        )
-    matrix, row_weights = fill([*regressors, Column.of(outcome)], sample), _weights(sample, weights)
-    raw = within = run_moments(matrix, starts, row_weights, centre=has_constant)
-    negligible = raw.extent.negligible()
-    if effects:
-        in_order = Codes(np.repeat(np.arange(periods.count, dtype=np.int32), periods.sizes), periods.sizes)
-        _absorb_within(matrix, sample, in_order, effects, row_weights, negligible.min(axis=0))
-        within = run_moments(matrix, starts, row_weights, centre=False)
-
-    used = list(range(len(regressors)))
-    slopes, squares = solve_runs(matrix, starts, row_weights, within.grams, negligible, used)
-    notes = []
-    if (never := np.isnan(slopes).all(axis=0)).any():
-        names = listed((f"`{regressors[j].name}`" for j in np.flatnonzero(never)), most=200)
-        notes.append(f"{names} dropped: in every period, constant or collinear with the other terms.")
-        used, slopes = np.flatnonzero(~never).tolist(), slopes[:, ~never]
-    kept = [regressors[j] for j in used]
-    if not kept and (regressors or INTERCEPT not in columns):
-        mend = "A regressor must vary across entities within a period: a beta does, the market return does not."
-        raise EstimationError("No regressor is left to estimate.", mend="\n".join([*notes, mend]))
-
+        mend = "Write `g[x]`, not `g[[x]]`."
+        raise EstimationError("Within periods, varying slopes need their intercepts.", mend=mend)
+    solve = partial(_solve, [*regressors, Column.of(outcome)], effects, weights, has_constant)
+    periods, solved = gathered_by_period(sample, panel, solve)
+    used, notes = _identified_somewhere(regressors, solved.slopes, INTERCEPT in columns)
+    kept, slopes = [regressors[j] for j in used], solved.slopes[:, used]
     identified = ~np.isnan(slopes).any(axis=1)
     if not identified.all():
-        unidentified = np.flatnonzero(np.isnan(slopes).any(axis=0))
-        culprits = listed(f"`{kept[j].name}`" for j in unidentified)
-        cause = (
-            f"in {counted(int((~identified).sum()), 'period')} with too few rows or too little variation for {culprits}"
-        )
-        if any(isinstance(part.choice, str) for j in unidentified for part in kept[j].parts):
-            cause += " (a factor absorbed as an effect, `y ~ x | g`, costs no periods)"
-        sample = sample.without((cause, np.repeat(~identified, periods.sizes)))
+        sample = sample.excluding(_why_skipped(kept, slopes), partial(in_periods, solved.times[~identified]))
     if INTERCEPT in columns:
-        means = raw.extent.mean
-        kept, slopes = (
-            [INTERCEPT, *kept],
-            np.column_stack([means[:, -1] - (means[:, used] * slopes).sum(axis=1), slopes]),
-        )
-    total = raw.extent.spread[:, -1]
-    r2 = 1 - squares / np.where(total > negligible[:, -1], total, np.nan)
+        kept = [INTERCEPT, *kept]
+        slopes = np.column_stack([solved.means[:, -1] - (solved.means[:, used] * slopes).sum(axis=1), slopes])
+    sizes, r2 = solved.sizes[identified], solved.r2[identified]
     return CrossSections(
-        sample,
-        period_codes[identified],
-        periods.sizes[identified],
-        outcome,
-        kept,
-        slopes[identified],
-        r2[identified],
-        notes,
-        effects,
-        weights,
+        sample, periods[identified], sizes, outcome, kept, slopes[identified], r2, notes, effects, weights
     )
+
+
+def _identified_somewhere(regressors: list[Column], slopes: Matrix, has_intercept: bool) -> tuple[Rows, list[str]]:
+    never, notes = np.isnan(slopes).all(axis=0), []
+    if never.any():
+        names = listed((f"`{regressors[j].name}`" for j in np.flatnonzero(never)), most=200)
+        notes.append(f"{names} dropped: in every period, constant or collinear with the other terms.")
+    if never.all() and (regressors or not has_intercept):
+        mend = "A regressor must vary across entities within a period: a beta does, the market return does not."
+        raise EstimationError("No regressor is left to estimate.", mend="\n".join([*notes, mend]))
+    return np.flatnonzero(~never), notes
+
+
+def _why_skipped(columns: list[Column], slopes: Matrix) -> str:
+    culprits = [columns[j] for j in np.flatnonzero(np.isnan(slopes).any(axis=0))]
+    cause = f"in {counted(int(np.isnan(slopes).any(axis=1).sum()), 'period')} with too few rows or too little variation"
+    cause += f" for {listed(f'`{column.name}`' for column in culprits)}"
+    has_factor = any(isinstance(part.choice, str) for column in culprits for part in column.parts)
+    return cause + " (a factor absorbed as an effect, `y ~ x | g`, costs no periods)" * has_factor
 
 
 def _absorb_within(

@@ -44,7 +44,7 @@ class LinearFit:
         return self.absorbed.values(self.absorber, self.effects_total)
 
     def effects_total(self) -> Floats:
-        matrix = fill([_net_outcome(self.outcome, self.offset), *self.columns], self.absorbed.sample)
+        matrix = fill([net_outcome(self.outcome, self.offset), *self.columns], self.absorbed.sample)
         return matrix[0] - self.coefficients @ matrix[1:] - self.solution.residuals
 
     def leverage(self) -> Floats:
@@ -56,7 +56,7 @@ def linear_fit(estimate: Estimate) -> LinearFit:
     return estimate.rows
 
 
-def _net_outcome(outcome: Node, offset: Node | None) -> Column:
+def net_outcome(outcome: Node, offset: Node | None) -> Column:
     return Column.of(outcome if offset is None else chain("-", [outcome, offset]))
 
 
@@ -76,7 +76,7 @@ def prepare_model(
     workspace: Workspace, outcome: Node, columns: Sequence[Column], offset: Node | None
 ) -> list[Prepared]:
     """The outcome less its offset, which must vary, and then the columns."""
-    y, *regressors = workspace.prepare([_net_outcome(outcome, offset), *columns])
+    y, *regressors = workspace.prepare([net_outcome(outcome, offset), *columns])
     if moments(y.values, workspace.weights)[1] <= y.negligible:
         where = " once the effects are absorbed" * bool(workspace.effects.written and y.variation > y.negligible)
         rows = counted(workspace.rows, "row")
@@ -117,6 +117,7 @@ def as_estimate(
         parameters=len(kept),
         absorbed=effects.absorbed,
         leverage=fit.leverage,
+        summing=workspace.summing,
     )
     statistics = _statistics(workspace, rows, squares, y.variation, parameters)
     shown = {"r2": "R²" if workspace.has_constant else "Raw R² (no intercept)", "adj_r2": "Adjusted R²"}
@@ -184,9 +185,8 @@ def collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: Wo
 
 
 def _statistics(workspace: Workspace, rows: int, squares: float, total: float, parameters: int) -> dict[str, float]:
-    weights = workspace.weights
     spread = math.log(2 * math.pi * squares / rows) if squares else -math.inf
-    loglik = (float(np.log(weights).sum()) - rows * (spread + 1)) / 2
+    loglik = (workspace.log_weights - rows * (spread + 1)) / 2
     return {
         "r2": 1 - squares / total,
         "adj_r2": 1 - squares / total * (rows - workspace.has_constant) / (rows - parameters),

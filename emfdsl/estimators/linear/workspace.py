@@ -1,20 +1,24 @@
 """Columns with the effects taken out, shared by all the models that have the same rows, weights and effects."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
-from emfdsl.compiler.design import Design
+from emfdsl.compiler.design import Design, Shared
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EmfError
+from emfdsl.inference.summing import Summing
 from emfdsl.language.effects import Effect
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorbed, Absorber
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import measure
+
+Transform = Callable[[Sample, MatrixOut], Matrix]
 
 
 class Prepared(NamedTuple):
@@ -30,35 +34,42 @@ class Effects:
     def __init__(self, effects: Sequence[Effect], sample: Sample) -> None:
         self.written = effects
         self.by_size = sorted(effects, key=lambda effect: -_on(sample, effect).parameters)
-        self.sample, self._starts = sample, np.empty(0, np.int64)
+        self.sample, self.starts = sample, np.empty(0, np.int64)
         if effects:
-            self.sample, self._starts = sample.grouped(sample.codes(self.by_size[0].grouping))
+            self.sample, self.starts = sample.grouped(sample.codes(self.by_size[0].grouping))
         self.absorbed = tuple(_on(self.sample, effect) for effect in self.by_size)
         self.span_constant = any(effect.intercept for effect in effects)
 
     def absorber(self, weights: Floats) -> Absorber | None:
-        return Absorber(self.absorbed, self._starts, weights) if self.absorbed else None
+        return Absorber(self.absorbed, self.starts, weights) if self.absorbed else None
 
     def sizes(self) -> dict[str, int]:
         return {str(effect): self.sample.codes(effect.grouping).count for effect in self.written}
 
     def values(self, absorber: Absorber | None, total: Callable[[], Floats]) -> dict[str, pd.Series]:
-        """A sum of effects, by effect and level. Each intercept after the first effect's is zero at its first level."""
+        """A sum of effects, by effect and level."""
         if not absorber:
             raise EmfError("This model absorbs no effects.", mend="Effects follow a bar: `y ~ x | firm`.")
         by_effect = dict(zip(self.by_size, absorber.decompose(total()), strict=True))
-        intercepts = [by_effect[effect][0] for effect in self.written if effect.intercept]
-        for later in intercepts[1:]:
-            intercepts[0] += later[0]
-            later -= later[0]
-        values: dict[str, pd.Series] = {}
-        for effect in self.written:
-            names = [str(effect.grouping)] * effect.intercept + [f"{effect.grouping}[{x}]" for x in effect.slopes]
-            index = self.sample.levels(effect.grouping)
-            values |= {
-                name: pd.Series(each, index, name=name) for name, each in zip(names, by_effect[effect], strict=True)
-            }
-        return values
+        return named_effects({each: (by_effect[each], self.sample.levels(each.grouping)) for each in self.written})
+
+
+def named_effects(by_effect: Mapping[Effect, tuple[list[Array], pd.Index]]) -> dict[str, pd.Series]:
+    """From each effect's intercepts and slopes. Each intercept after the first effect's is zero at its first level."""
+    intercepts = [values[0] for effect, (values, _) in by_effect.items() if effect.intercept]
+    for later in intercepts[1:]:
+        intercepts[0] += later[0]
+        later -= later[0]
+    named: dict[str, pd.Series] = {}
+    for effect, (values, index) in by_effect.items():
+        names = [str(effect.grouping)] * effect.intercept + [f"{effect.grouping}[{x}]" for x in effect.slopes]
+        named |= {name: pd.Series(each, index, name=name) for name, each in zip(names, values, strict=True)}
+    return named
+
+
+def rough_origins(columns: Sequence[Column], sample: Sample) -> Array:
+    """A value near each column's centre, which all parts of the sample can subtract alike. The intercept's is zero."""
+    return np.median(fill(columns, sample.example), axis=1) * [column != INTERCEPT for column in columns]
 
 
 def _on(sample: Sample, effect: Effect) -> Absorbed:
@@ -72,7 +83,7 @@ class Workspace:
         effects: Sequence[Effect],
         weights: Node | None,
         has_constant: bool,
-        transform: Callable[[MatrixOut], Matrix] | None = None,
+        transform: Transform | None = None,
         less: Sample | None = None,
     ) -> None:
         """In place of effects, columns may go through a linear `transform`, or lose their values on the rows `less`."""
@@ -89,12 +100,20 @@ class Workspace:
     def of(cls, design: Design, effects: tuple[Effect, ...], sample: Sample | None = None) -> "Workspace":
         has_constant = design.equation.terms.intercept or any(effect.intercept for effect in effects)
         arguments = (sample or design.sample, effects, design.settings.weights, has_constant)
-        return design.shared.get(("workspace", *arguments), lambda: cls(*arguments))
+        return workspace_on(*arguments, shared=design.shared)
 
     @property
     def rows(self) -> int:
         """The observations that are fitted: after a transform, not always the sample's rows."""
         return len(self.prepare([INTERCEPT])[0].values) if self._transform else len(self.sample)
+
+    @property
+    def log_weights(self) -> float:
+        return float(np.log(self.weights).sum())
+
+    @property
+    def summing(self) -> Summing:
+        return Summing()
 
     def prepare(self, columns: Sequence[Column]) -> list[Prepared]:
         if new := [column for column in dict.fromkeys(columns) if column not in self._prepared]:
@@ -109,8 +128,14 @@ class Workspace:
             if self._less is not None:
                 matrix -= fill(new, self._less)
             if self.is_transformed:
-                matrix = self._transform(matrix) if self._transform else matrix
+                matrix = self._transform(self.sample, matrix) if self._transform else matrix
                 extent = measure(matrix, self.weights, centre=False)
             variation = extent.spread if self.has_constant else extent.size
             self._prepared |= zip(new, map(Prepared, matrix, origins, variation, negligible), strict=True)
         return [self._prepared[column] for column in columns]
+
+
+@functools.singledispatch
+def workspace_on(sample: Sample, *arguments: Any, shared: Shared | None = None) -> Workspace:
+    """The kind of workspace that suits the sample, for the arguments of `Workspace`."""
+    return (shared or Shared()).get(("workspace", sample, *arguments), lambda: Workspace(sample, *arguments))

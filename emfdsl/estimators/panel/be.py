@@ -1,6 +1,5 @@
 """The between estimator."""
 
-import functools
 from dataclasses import dataclass, replace
 
 from emfdsl.compiler.columns import lay_out
@@ -43,9 +42,7 @@ def fit(design: Design) -> Estimate:
     if entities.count < 2:
         raise EstimationError(f"`be` compares entities, and there is only one `{entity}`.", mend="Fit `y ~ x`.")
     columns, notes = lay_out(equation.terms, sample)
-    workspace = Workspace(
-        sample, (), None, equation.terms.intercept, functools.partial(entity_means, entities=entities)
-    )
+    workspace = Workspace(sample, (), None, equation.terms.intercept, lambda _, matrix: entity_means(matrix, entities))
     estimate = regress("Between entities", workspace, equation.outcome, columns)
     in_levels = LevelsFit(sample, equation.outcome, linear_fit(estimate).columns, estimate.coefficients)
     estimate = replace(

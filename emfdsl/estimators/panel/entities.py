@@ -1,7 +1,10 @@
 """What the panel estimators share: the entities of a sample, and fit within and between them."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,8 +17,11 @@ from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
-from emfdsl.numerics.sums import Columns, group_sums, moments, product
+from emfdsl.numerics.sums import Columns, cross_products, group_sums, subtract_by_group
 from emfdsl.results.estimate import Estimate
+
+_T = TypeVar("_T")
+_LEVELS = ("within", "between", "overall")
 
 
 def entity_and_time(design: Design) -> tuple[Grouping, Grouping]:
@@ -29,16 +35,24 @@ def entity_and_time(design: Design) -> tuple[Grouping, Grouping]:
 def repeats_note(design: Design, sample: Sample) -> list[str]:
     """These estimators do not need each entity-period once, but a repeat is often a faulty merge."""
     entity, time = entity_and_time(design)
+    repeats = sample.summed(partial(_count_repeats, entity, time))
+    note = f"{counted(repeats, 'row repeats', 'rows repeat')} another's `{entity}` and `{time}`; all were kept."
+    return [note] * bool(repeats)
+
+
+def _count_repeats(entity: Grouping, time: Grouping, sample: Sample) -> int:
     entities, times = sample.codes(entity), sample.codes(time)
-    if entities.identifies_rows_with(times):
-        return []
-    repeats = counted(len(sample) - entities.crossed(times).count, "row repeats", "rows repeat")
-    return [f"{repeats} another's `{entity}` and `{time}`; all were kept."]
+    return 0 if entities.identifies_rows_with(times) else len(sample) - entities.crossed(times).count
 
 
-def rows_per_entity(entities: Codes) -> str:
-    fewest, most = entities.sizes.min(), entities.sizes.max()
-    return f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}, {entities.sizes.mean():.1f} on average"
+def size_tally(entities: Codes) -> Counter[int]:
+    """How many entities have each number of rows."""
+    return Counter({size: count for size, count in enumerate(np.bincount(entities.sizes).tolist()) if count})
+
+
+def rows_per_entity(tally: Counter[int]) -> str:
+    fewest, most, mean = min(tally), max(tally), np.average(list(tally), weights=list(tally.values()))
+    return f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}, {mean:.1f} on average"
 
 
 def entity_means(columns: Columns, entities: Codes, weights: Floats = ONES) -> Matrix:
@@ -56,7 +70,7 @@ class LevelsFit:
     outcome: Node
     columns: Sequence[Column]
     coefficients: Array
-    entity_effects: pd.Series | None = None
+    entity_effects: Callable[["LevelsFit"], pd.Series] | None = None
 
     def index(self) -> Floats:
         return self.coefficients @ fill(self.columns, self.sample)
@@ -65,40 +79,57 @@ class LevelsFit:
         return self.sample.series(self.index(), "fitted")
 
     def residuals(self) -> pd.Series:
-        return self.sample.series(self.sample.numbers(self.outcome) - self.index(), "resid")
+        return self.sample.series(self.errors(), "resid")
 
     def effects(self) -> dict[str, pd.Series]:
         if self.entity_effects is None:
             raise EmfError("This model estimates no effects.", mend="Use `fe(...)` or `re(...)`.")
-        return {str(self.entity_effects.name): self.entity_effects.copy()}
+        effects = self.entity_effects(self)
+        return {str(effects.name): effects}
+
+    def summed(self, function: Callable[["LevelsFit"], _T]) -> _T:
+        """Over the sample's parts, each with this fit."""
+        outcome, columns, coefficients = self.outcome, self.columns, self.coefficients
+        return self.sample.summed(lambda part: function(LevelsFit(part, outcome, columns, coefficients)))
+
+    def errors(self) -> Floats:
+        return self.sample.numbers(self.outcome) - self.index()
 
 
 def with_panel_fit(estimate: Estimate, design: Design, fit: LevelsFit) -> Estimate:
     """Add Stata's three R²: the squared correlations of y and xb within entities, between them, and overall."""
-    sample = fit.sample
-    entities = sample.codes(entity_and_time(design)[0])
-    weights = ONES if design.settings.weights is None else sample.numbers(design.settings.weights)
-    pair = np.array([sample.numbers(fit.outcome), fit.index()])
-    means = entity_means(pair, entities, weights)
-    noise = [1e-24 * moments(values, weights)[1] for values in pair]
-    statistics = {
-        "within_r2": _squared_correlation(pair - np.take(means, entities.values, axis=1), weights, noise),
-        "between_r2": _squared_correlation(means, ONES, noise),
-        "overall_r2": _squared_correlation(pair, weights, noise),
-        "entities": entities.count,
-    }
+    entity, example = entity_and_time(design)[0], replace(fit, sample=fit.sample.example)
+    origins = np.median([example.sample.numbers(fit.outcome), example.index()], axis=1)
+    parts = fit.summed(partial(_moments, entity, design.settings.weights, origins))
+    sums, tally = np.sum([part[0] for part in parts], axis=0), sum((part[1] for part in parts), Counter[int]())
+    noise = 1e-24 * (np.diag(sums[-1])[1:] + sums[-1, 0, 0] * origins**2)
+    statistics = {f"{name}_r2": _squared_correlation(each, noise) for name, each in zip(_LEVELS, sums, strict=True)}
+    statistics["entities"] = tally.total()
     shown = {"entities": "Entities", "within_r2": "Within R²", "between_r2": "Between R²", "overall_r2": "Overall R²"}
     return replace(
         estimate,
         statistics=statistics | estimate.statistics,  # a regression on absorbed effects has its own within R²
         shown=shown | {name: text for name, text in estimate.shown.items() if "r2" not in name},
-        facts={**estimate.facts, "Rows per entity": rows_per_entity(entities)},
-        notes=estimate.notes + repeats_note(design, sample),
+        facts={**estimate.facts, "Rows per entity": rows_per_entity(tally)},
+        notes=estimate.notes + repeats_note(design, fit.sample),
     )
 
 
-def _squared_correlation(pair: Matrix, weights: Floats, noise: list[float]) -> float:
-    total = weights.sum() if len(weights) else pair.shape[1]
-    y, index = (values - moments(values, weights)[0] / total for values in pair)
-    spreads = np.array([moments(values, weights)[1] for values in (y, index)])
-    return float((product(y, weights) @ index) ** 2 / spreads.prod()) if (spreads > noise).all() else np.nan
+def _moments(
+    entity: Grouping, weighted_by: Node | None, origins: Array, fit: LevelsFit
+) -> list[tuple[Array, Counter[int]]]:
+    """At each of the three levels, the cross-products of one, y and xb; and the entities' sizes."""
+    sample, entities = fit.sample, fit.sample.codes(entity)
+    weights = ONES if weighted_by is None else sample.numbers(weighted_by)
+    ones, pair = np.ones(len(sample)), np.array([sample.numbers(fit.outcome), fit.index()]) - origins[:, None]
+    means, overall = entity_means(pair, entities, weights), cross_products([ones, *pair], np.sqrt(weights))
+    for column, of_entities in zip(pair, means, strict=True):
+        subtract_by_group(entities.values, of_entities, ONES, column)
+    within, between = cross_products([ones, *pair], np.sqrt(weights)), cross_products([ones[: entities.count], *means])
+    return [(np.array([within, between, overall]), size_tally(entities))]
+
+
+def _squared_correlation(sums: Matrix, noise: Array) -> float:
+    centred = sums[1:, 1:] - np.outer(sums[0, 1:], sums[0, 1:]) / sums[0, 0]
+    varies = np.diag(centred) > np.maximum(noise, 1e-14 * np.diag(sums)[1:])
+    return float(centred[0, 1] ** 2 / np.diag(centred).prod()) if varies.all() else np.nan

@@ -8,7 +8,7 @@ from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError
 from emfdsl.estimators import ols
 from emfdsl.estimators.linear.regression import linear_fit, regress
-from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.estimators.linear.workspace import workspace_on
 from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, with_panel_fit
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.tests import Test
@@ -23,7 +23,7 @@ def fit(design: Design) -> Estimate:
     entity, time = entity_and_time(design)
     groupings = {"entity": [entity], "time": [time], "both": [entity, time]}[design.settings.own["effects"]]
     for grouping in groupings:
-        if design.sample.codes(grouping).sizes.max() < 2:
+        if design.sample.codes(grouping).count == len(design.sample):
             one = "period" if grouping is entity else "entity"
             raise EstimationError(f"Each `{grouping}` has one {one}, so nothing varies within it.", mend="Fit `y ~ x`.")
     written = design.equation.effects
@@ -44,7 +44,7 @@ def fit(design: Design) -> Estimate:
 
 def _effects_are_zero(result: Result) -> dict[str, Test]:
     within, fitted = result.estimation.statistics, linear_fit(result.estimation)
-    workspace = Workspace(result.estimation.sample, (), result.design.settings.weights, has_constant=True)
+    workspace = workspace_on(result.estimation.sample, (), result.design.settings.weights, True)
     pooled = regress("", workspace, fitted.outcome, [INTERCEPT, *fitted.columns]).statistics
     if not (extra := int(pooled["df_resid"] - within["df_resid"])) or not within["sigma"]:
         return {}
@@ -63,6 +63,6 @@ register(
             *standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights"),
         ),
         parts=("effects", "instruments"),
-        needs=Needs(panel=True),
+        needs=Needs(panel=True, partitions="entity"),
     )
 )

@@ -26,6 +26,7 @@ def hausman(fixed: Result, random: Result) -> Test:
 
     It is the textbook contrast where that is valid, and otherwise the regression (Mundlak) form.
     """
+    fixed, random = (each.in_memory("`hausman`") if isinstance(each, Result) else each for each in (fixed, random))
     if _model(fixed) in ("re", "xtlogit re"):
         fixed, random = random, fixed
     if (_model(fixed), _model(random)) == ("xtlogit fe", "xtlogit re"):
@@ -98,7 +99,8 @@ def _slopes_correspond(fixed: Result, random: Result) -> bool:
         return False
     gaps = np.array([slope - components.within_slopes[name] for name, slope in slopes.items()])
     others = fill([column for column in fitted.columns if column.name not in slopes], fitted.sample)
-    twins = components.entities.representatives()[components.entities.values]
+    entities = fitted.sample.codes(components.entity)
+    twins = entities.representatives()[entities.values]
     return bool((np.abs(gaps) < 1e-4 * fixed.se()).all() and (others == others[:, twins]).all())
 
 
@@ -116,7 +118,7 @@ def _with_deviations(random: Result) -> tuple[Array, Sandwich, Array]:
     fitted, components = _parts(random)
     workspace = Workspace(fitted.sample, (), None, INTERCEPT in fitted.columns, components.quasi_demeaned)
     y, *regressors = workspace.prepare([Column.of(fitted.outcome), *fitted.columns])
-    deviations = less_means(fill(fitted.columns, fitted.sample), components.entities)
+    deviations = less_means(fill(fitted.columns, fitted.sample), fitted.sample.codes(components.entity))
     negligible = np.tile([x.negligible for x in regressors], 2)
     solution = solve([*(x.values for x in regressors), *deviations], y.values, ONES, negligible)
     added, residuals = np.array(solution.kept) >= len(regressors), solution.residuals

@@ -4,18 +4,75 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from emfdsl.compiler.design import Design
 from emfdsl.compiler.operators import truth
+from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EstimationError, listed
+from emfdsl.estimators.linear.periods import periods_in
+from emfdsl.estimators.pricing.factors import by_period
 from emfdsl.language.nodes import Node
+from emfdsl.language.options import Settings
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Ints, Matrix
 from emfdsl.numerics.ranks import bins_of, group_quantiles
 
 _NOWHERE = np.int32(-1)
+
+
+class Totals(NamedTuple):
+    """Periods by portfolios, or by factors."""
+
+    times: Array
+    counts: Matrix
+    sums: Matrix
+    masses: Matrix
+    factors: Matrix
+    has_breaks: Array
+
+
+@dataclass(frozen=True)
+class Sorting:
+    outcome: Node
+    signals: Sequence[Node]
+    shares: list[Array]
+    settings: Settings
+
+    @property
+    def shape(self) -> list[int]:
+        return [len(each) + 1 for each in self.shares]
+
+    def totals(self, sample: Sample) -> Totals:
+        (periods, times), size, own = periods_in(sample), math.prod(self.shape), self.settings.own
+        sets_breaks = None
+        if own["breaks"]:
+            sets_breaks = sample.take(np.broadcast_to(truth(sample.scope, own["breaks"]), len(sample.scope.table))) == 1
+        cells = self._cells(sample, periods, sets_breaks) + 1
+
+        def total(values: Array | None) -> Matrix:
+            return np.bincount(cells, values, periods.count * size + 1)[1:].reshape(periods.count, size)
+
+        counts, returns = total(None), sample.numbers(self.outcome)
+        weights = None if self.settings.weights is None else sample.numbers(self.settings.weights)
+        sums, masses = (total(returns), counts) if weights is None else (total(returns * weights), total(weights))
+        factors = by_period(sample, periods, own["alpha"], "`alpha` lists factors, such as the market's return.")
+        has_breaks = np.full(periods.count, sets_breaks is None or sets_breaks.any())
+        return Totals(times.to_numpy(), counts, sums, masses, factors.T, has_breaks)
+
+    def _cells(self, sample: Sample, periods: Codes, sets_breaks: Array | None) -> Ints:
+        """Each row's period and portfolio as one code; -1 where nothing sets its breakpoints."""
+        cells, cell_count = periods.values, periods.count
+        for signal, at in zip(self.signals, self.shares, strict=True):
+            groups, count = (cells, cell_count) if self.settings.own["dependent"] else (periods.values, periods.count)
+            values, setters = sample.numbers(signal), groups
+            if sets_breaks is not None:
+                setters = np.where(sets_breaks, groups, _NOWHERE)
+            bins = bins_of(values, groups, group_quantiles(values, setters, count, at))
+            cells = np.where((bins < 0) | (cells < 0), _NOWHERE, cells * np.int32(len(at) + 1) + bins)
+            cell_count *= len(at) + 1
+        return cells
 
 
 @dataclass(frozen=True)
@@ -27,20 +84,17 @@ class Portfolios:
     ever_empty: str
 
     @classmethod
-    def of(cls, design: Design, signals: Sequence[Node], shares: list[Array], periods: Codes) -> "Portfolios":
-        shape, sample = [len(each) + 1 for each in shares], design.sample
-        cells, size = _cells(design, signals, shares, periods) + 1, math.prod(shape)
-
-        def totals(values: Array | None) -> Matrix:
-            return np.bincount(cells, values, periods.count * size + 1)[1:].reshape(periods.count, size)
-
-        counts, returns = totals(None), sample.numbers(design.equation.outcome)
-        complete = counts.min(axis=1) > 0
-        ever_empty = listed(itertools.compress(_names(shape), counts.min(axis=0) == 0))
+    def of(cls, sorting: Sorting, totals: Totals) -> "Portfolios":
+        if not totals.has_breaks.any():
+            condition = sorting.settings.own["breaks"]
+            cause = f"`{condition}` holds in no row of the sample, so nothing sets the breakpoints."
+            raise DataError(cause, condition.span, "Widen the condition, or leave `breaks` out.")
+        counts, complete = totals.counts, totals.counts.min(axis=1) > 0
+        ever_empty = listed(itertools.compress(_names(sorting.shape), counts.min(axis=0) == 0))
         _refuse_too_few(complete, ever_empty)
-        weights = None if design.settings.weights is None else sample.numbers(design.settings.weights)
-        sums, masses = (totals(returns), counts) if weights is None else (totals(returns * weights), totals(weights))
-        return cls(shape, complete, counts[complete], sums[complete] / masses[complete], ever_empty)
+        return cls(
+            sorting.shape, complete, counts[complete], totals.sums[complete] / totals.masses[complete], ever_empty
+        )
 
     def with_spreads(self, signals: Sequence[str]) -> dict[str, Array]:
         """Each portfolio's returns; then high less low on each signal and, in a double sort, their average."""
@@ -57,30 +111,6 @@ class Portfolios:
 
 def _names(shape: list[int]) -> list[str]:
     return ["P" + ".".join(map(str, place)) for place in itertools.product(*(range(1, count + 1) for count in shape))]
-
-
-def _cells(design: Design, signals: Sequence[Node], shares: list[Array], periods: Codes) -> Ints:
-    """Each row's period and portfolio as one code; -1 where nothing sets its breakpoints."""
-    sets_breaks, cells, cell_count = _sets_breaks(design), periods.values, periods.count
-    for signal, at in zip(signals, shares, strict=True):
-        groups, count = (cells, cell_count) if design.settings.own["dependent"] else (periods.values, periods.count)
-        values, setters = design.sample.numbers(signal), groups
-        if sets_breaks is not None:
-            setters = np.where(sets_breaks, groups, _NOWHERE)
-        bins = bins_of(values, groups, group_quantiles(values, setters, count, at))
-        cells = np.where((bins < 0) | (cells < 0), _NOWHERE, cells * np.int32(len(at) + 1) + bins)
-        cell_count *= len(at) + 1
-    return cells
-
-
-def _sets_breaks(design: Design) -> Array | None:
-    if (condition := design.settings.own["breaks"]) is None:
-        return None
-    holds = design.sample.take(np.broadcast_to(truth(design.scope, condition), len(design.scope.table))) == 1
-    if not holds.any():
-        cause = f"`{condition}` holds in no row of the sample, so nothing sets the breakpoints."
-        raise DataError(cause, condition.span, "Widen the condition, or leave `breaks` out.")
-    return holds
 
 
 def _refuse_too_few(complete: Array, ever_empty: str) -> None:

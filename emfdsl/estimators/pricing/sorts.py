@@ -10,16 +10,16 @@ from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError, counted, listed
 from emfdsl.estimators.linear.period_means import PeriodUnits, cross_sectional_panel, mean_over_periods
-from emfdsl.estimators.pricing.factors import FactorModel, by_period, plain_terms
+from emfdsl.estimators.linear.periods import gathered_by_period, in_periods
+from emfdsl.estimators.pricing.factors import FactorModel, plain_terms
 from emfdsl.estimators.pricing.plots import sorted_portfolios
-from emfdsl.estimators.pricing.portfolios import Portfolios
+from emfdsl.estimators.pricing.portfolios import Portfolios, Sorting
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.language.arguments import as_integer, as_number
 from emfdsl.language.nodes import List, label
 from emfdsl.language.options import OptionRule, flag, read_expression, read_expressions, standard
 from emfdsl.language.spec import Option
-from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.jit import Array
 from emfdsl.results.estimate import Estimate
 
@@ -32,15 +32,15 @@ def fit(design: Design) -> Estimate:
     factors, sample, panel = design.settings.own["alpha"], design.sample, cross_sectional_panel(design)
     signals = plain_terms(design.equation.terms, "signal")
     signal_names, shares = list(map(label, signals)), _breakpoint_shares(design, len(signals))
-    periods, period_codes = compacted(sample.take(panel.periods.codes.values), panel.periods.codes.count)
-    portfolios = Portfolios.of(design, signals, shares, periods)
+    sorting = Sorting(design.equation.outcome, signals, shares, design.settings)
+    period_codes, totals = gathered_by_period(sample, panel, sorting.totals)
+    portfolios = Portfolios.of(sorting, totals)
     complete, counts = portfolios.complete, portfolios.counts
     units = PeriodUnits(panel, period_codes[complete])
     series = pd.DataFrame(portfolios.with_spreads(signal_names), units.index())
     (means, sandwich), tables = mean_over_periods(series.to_numpy(), units), {"portfolios": series}
     if factors:
-        of_factors = by_period(sample, periods, factors, "`alpha` lists factors, such as the market's return.")
-        model = FactorModel.of(series.to_numpy().T, of_factors[:, complete])
+        model = FactorModel.of(series.to_numpy().T, totals.factors[complete].T)
         means, sandwich = model.alphas, _of_alphas(model, sandwich)
         tables["betas"] = pd.DataFrame(model.betas, series.columns, list(map(label, factors)))
     cause = f"in {counted(int((~complete).sum()), 'period')} with an empty portfolio ({portfolios.ever_empty})"
@@ -50,7 +50,7 @@ def fit(design: Design) -> Estimate:
         list(series),
         means,
         sandwich,
-        sample if complete.all() else sample.without((cause, ~complete[periods.values])),
+        sample if complete.all() else sample.excluding(cause, partial(in_periods, totals.times[~complete])),
         {"periods": len(series), "average_size": counts.mean(), "smallest_size": counts.min()},
         {"periods": "Periods (T)", "average_size": "Average portfolio size", "smallest_size": "Smallest size"},
         tables=tables,
@@ -130,7 +130,7 @@ register(
             ),
             *standard("iid", "nw", "weights"),
         ),
-        needs=Needs(panel=True),
+        needs=Needs(panel=True, partitions="period"),
         plots=("sorts",),
     )
 )

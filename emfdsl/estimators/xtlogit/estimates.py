@@ -10,7 +10,7 @@ from emfdsl.compiler.design import Design
 from emfdsl.errors import EmfError
 from emfdsl.estimators.glm import ratios
 from emfdsl.estimators.panel.be import EntityUnits
-from emfdsl.estimators.panel.entities import repeats_note, rows_per_entity
+from emfdsl.estimators.panel.entities import repeats_note, rows_per_entity, size_tally
 from emfdsl.estimators.xtlogit.histories import Histories
 from emfdsl.estimators.xtlogit.newton import Point
 from emfdsl.inference.sandwich import RowUnits, Sandwich
@@ -79,7 +79,7 @@ def as_estimate(
         {"entities": "Entities", **shown},
         histories.notes + repeats_note(design, sample),
         rows=rows,
-        facts={"Success": outcome.success, "Rows per entity": rows_per_entity(histories.entities)},
+        facts={"Success": outcome.success, "Rows per entity": rows_per_entity(size_tally(histories.entities))},
         details=histories,
         methods={"odds_ratios": ratios.odds_ratios},
         indices=(Index(sample, outcome.written, columns, histories.dropped, 0, design.settings.offset, links=links),),

@@ -57,23 +57,27 @@ def refuse_joint(index: Index, scale: str | None, what: str) -> None:
 def predict(
     result: "Result", new: object, interval: str | None, level: float | None, scale: str | None
 ) -> pd.Series | pd.DataFrame:
-    if interval not in (None, "confidence", "prediction"):
-        mend = 'Ask for "confidence", for the mean, or "prediction", for one outcome.'
-        raise SpecError(f"There is no interval {interval!r}.", mend=mend)
+    check_interval(interval)
     indices, weights = indices_of(result, "predict"), result.design.settings.weights
     needed = [node for index in indices for node in index.inputs] + [weights] * (interval == "prediction")
     needed += link_for(indices[0], scale, "levels").groups if scale != "levels" else ()
     scope = result.design.scope
-    table = scope.table if new is None else as_table(_as_columns(new))
+    table = scope.table if new is None else as_table(as_columns(new))
     rows = Sample(scope) if new is None else new_rows(scope, table, [node for node in needed if node])
-    frames = {index.equation: _predicted(result, index, rows, interval, level, scale) for index in indices}
+    frames = {index.equation: predicted(result, index, rows, interval, level, scale) for index in indices}
     if indices[0].across:
         frames = {"": _each_on_its_own(indices, list(frames.values()), rows, indices[0].across)}
     found = {name: (frame if interval else frame["fit"]).set_axis(table.index) for name, frame in frames.items()}
     return found[""] if "" in found else pd.concat(found, axis=1)
 
 
-def _as_columns(new: object) -> object:
+def check_interval(interval: str | None) -> None:
+    if interval not in (None, "confidence", "prediction"):
+        mend = 'Ask for "confidence", for the mean, or "prediction", for one outcome.'
+        raise SpecError(f"There is no interval {interval!r}.", mend=mend)
+
+
+def as_columns(new: object) -> object:
     """One row may be given by itself, as a dictionary or a table's row."""
     if isinstance(new, pd.Series) and new.index.inferred_type == "string":
         return pd.DataFrame([new.to_dict()], [new.name or 0])
@@ -88,7 +92,7 @@ def _each_on_its_own(
     return pd.concat(own).reindex(range(len(rows)))
 
 
-def _predicted(
+def predicted(
     result: "Result", index: Index, rows: Sample, interval: str | None, level: float | None, scale: str | None
 ) -> pd.DataFrame:
     link = _smeared(result, index) if scale == "levels" else link_for(index, scale, "levels")

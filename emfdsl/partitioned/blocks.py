@@ -1,0 +1,197 @@
+"""Partitions as a Dask bag of Arrow tables: mapping, summing, keeping and shuffling them."""
+
+import contextlib
+import functools
+import operator
+import os
+import shutil
+import sys
+import tempfile
+import uuid
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import dask
+import dask.bag
+import pyarrow as pa
+from dask.delayed import delayed
+
+from emfdsl.data.scheduler import active_client
+from emfdsl.errors import DataError
+from emfdsl.numerics.codes import compacted
+from emfdsl.numerics.jit import Array
+from emfdsl.numerics.threads import one_thread, thread_count
+from emfdsl.partitioned.limits import RowsNeededError
+
+_T = TypeVar("_T")
+Block = Any  # an Arrow table
+
+
+class Blocks:
+    """Bound to the cluster that was active when they were first read, or else to this machine's threads."""
+
+    def __init__(self, bag: Any, client: Any, folders: Sequence[object] = ()) -> None:
+        self._bag, self._client = bag, client
+        self._folders = folders  # the temporary ones that it reads, which go when nothing refers to them
+
+    @classmethod
+    def of(cls, bag: Any) -> "Blocks":
+        return cls(bag, active_client())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Blocks, (None, None)  # a pickled result holds its summaries, and no data
+
+    @property
+    def bag(self) -> Any:
+        if self._bag is None or (self._client and self._client.status != "running"):
+            raise RowsNeededError("With its partitions no longer at hand, this")
+        return self._bag
+
+    def mapped(self, function: Callable[..., Any], *others: "Blocks") -> "Blocks":
+        bag = self.bag.map(functools.partial(_run, function), *(other.bag for other in others))
+        return Blocks(bag, self._client, [folder for each in (self, *others) for folder in each._folders])
+
+    def summed(self, function: Callable[[Block], _T | None], combine: Callable[[_T, _T], _T] = operator.add) -> Any:
+        """The blocks' summaries, combined in a tree and in order. None stands for nothing."""
+        merge = functools.partial(_merged, combine)
+        return self._computed(self.mapped(function).bag.reduction(merge, merge, split_every=4))
+
+    def head(self, rows: int) -> Block:
+        """The first rows of the first block that has any."""
+        for part in self.mapped(operator.itemgetter(slice(rows))).bag.to_delayed():
+            block = next(iter(self._computed(part)), None)
+            if block is not None and len(block):
+                break
+        return block
+
+    def kept(self) -> "Blocks":
+        """Computed once: on the cluster's workers, or in this machine's temporary folder."""
+        if self._client:
+            return Blocks(self._client.persist(self.bag), self._client)
+        with _Folder() as folder:
+            files = self._computed(self.mapped(functools.partial(_written, folder.name)).bag)
+        return Blocks(dask.bag.from_sequence(files, partition_size=1).map(_mapped_file), None, [folder])
+
+    def shuffled(self, buckets: Callable[[Block, int], Array]) -> "Blocks":
+        """With the rows of each bucket in one block. Dask moves whole pieces, which is far quicker than rows."""
+        count = self.bag.npartitions
+        pieces = self.mapped(functools.partial(_pieces, buckets, count))
+        if self._client:
+            groups = pieces.bag.map(dict.items).flatten().groupby(operator.itemgetter(0), shuffle="tasks")
+            return Blocks(groups.map(lambda group: _joined(piece for _, piece in group[1])), self._client)
+        import partd  # Dask's own store for shuffles on one machine
+
+        with _Folder() as folder:
+            store = partd.Pickle(partd.File(folder.name))
+            filled = pieces.summed(functools.partial(_stored, store), operator.or_)
+        blocks = dask.bag.from_sequence(sorted(filled), partition_size=1).map(lambda key: _joined(store.get(key)))
+        return Blocks(blocks, None, [folder])
+
+    def frame(self, function: Callable[[Block], Any], meta: Any) -> Any:
+        """A lazy Dask DataFrame or Series, with one pandas partition for each block."""
+        import dask.dataframe
+
+        parts = self.mapped(function).bag.map_partitions(functools.partial(_one_frame, meta, self._folders))
+        with dask.config.set({"dataframe.convert-string": False}):
+            lazy = [delayed(operator.itemgetter(0))(part) for part in parts.to_delayed()]
+            return dask.dataframe.from_delayed(lazy, meta, verify_meta=False)
+
+    def _computed(self, collection: Any) -> Any:
+        shows_progress = sys.stderr is not None and sys.stderr.isatty()
+        if not self._client:
+            from dask.diagnostics.progress import ProgressBar
+
+            with ProgressBar(minimum=1, out=sys.stderr) if shows_progress else contextlib.nullcontext():
+                return collection.compute(scheduler="threads", num_workers=thread_count())
+        future = self._client.compute(collection)
+        try:
+            if shows_progress:
+                from distributed import progress
+
+                with contextlib.redirect_stdout(sys.stderr):
+                    progress(future)
+            return future.result()
+        finally:
+            future.cancel()  # so that Ctrl-C frees the cluster
+
+
+class _Folder:
+    """A temporary one, which goes when nothing refers to it, or at once if filling it fails or is interrupted."""
+
+    def __init__(self) -> None:
+        self.name = tempfile.mkdtemp(prefix="emfdsl-", dir=dask.config.get("temporary-directory", None))
+        self._remove = weakref.finalize(self, _remove, self.name, os.getpid())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (self.name,)  # a copy must not own it
+
+    def __enter__(self) -> "_Folder":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error:
+            self._remove()
+        if isinstance(error, OSError):
+            mend = "Make room, or name another folder in the environment variable TMPDIR."
+            raise DataError(f"Partitions could not be kept in {Path(self.name).parent}: {error}.", mend=mend) from error
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # and not a forked child
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _run(function: Callable[..., Any], *blocks: Block) -> Any:
+    with one_thread():  # Dask already runs a task on each core
+        return function(*blocks)
+
+
+def _merged(combine: Callable[[_T, _T], _T], summaries: Iterable[_T | None]) -> _T | None:
+    present = [each for each in summaries if each is not None]
+    return functools.reduce(combine, present) if present else None
+
+
+def _written(folder: str, block: Block) -> str:
+    with pa.ipc.new_stream(path := str(Path(folder, uuid.uuid4().hex)), block.schema) as file:
+        file.write_table(block)
+    return path
+
+
+def _mapped_file(path: str) -> Block:
+    return pa.ipc.open_stream(pa.memory_map(path)).read_all()
+
+
+def _pieces(buckets: Callable[[Block, int], Array], count: int, block: Block) -> dict[int, bytes]:
+    """By bucket. An empty block still has a piece, so that its columns' types live on."""
+    codes, present = compacted(buckets(block, count), count)
+    ordered, starts = block.take(codes.order()), codes.starts()
+    pieces = {int(key): ordered[start:end] for key, start, end in zip(present, starts, starts[1:], strict=False)}
+    return {key: _serialised(piece) for key, piece in (pieces or {0: block}).items()}
+
+
+def _serialised(block: Block) -> bytes:
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), block.schema) as stream:
+        stream.write_table(block)
+    return sink.getvalue().to_pybytes()
+
+
+def _stored(store: Any, pieces: dict[int, bytes]) -> set[int]:
+    store.append({key: [piece] for key, piece in pieces.items()})
+    return set(pieces)
+
+
+def _joined(pieces: Iterable[bytes]) -> Block:
+    return stacked([pa.ipc.open_stream(piece).read_all() for piece in pieces])
+
+
+def stacked(blocks: Sequence[Block]) -> Block:
+    """A column that is empty or whole in one block may be wider in another."""
+    return pa.concat_tables([block for block in blocks if len(block)] or blocks[:1], promote_options="permissive")
+
+
+def _one_frame(meta: Any, folders: object, frames: Iterable[Any]) -> list[Any]:
+    import pandas as pd
+
+    return [pd.concat([frame for frame in frames if frame is not None] or [meta])]

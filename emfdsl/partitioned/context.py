@@ -1,0 +1,76 @@
+"""How any block is evaluated, so that a row has the same values whichever rows it is with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from emfdsl.compiler.scope import Scope
+from emfdsl.compiler.values import Factor
+from emfdsl.data.clock import Calendar
+from emfdsl.data.frames import ArrowSource
+from emfdsl.data.labels import Labels
+from emfdsl.data.table import Table
+from emfdsl.language.effects import Grouping
+from emfdsl.language.nodes import Name, Node
+from emfdsl.numerics.jit import Array
+from emfdsl.partitioned.blocks import Block
+
+
+@dataclass(frozen=True)
+class Context:
+    panel_keys: tuple[Node, ...] = ()
+    calendar: Calendar | None = None
+    stored: Mapping[Node, Name] = field(default_factory=dict)  # what looks at other rows, and its column
+    factors: tuple[Node, ...] = ()  # the calls that name a reference level, which a block may lack
+
+    def scope(self, block: Block, where: Node | None = None) -> Scope:
+        table, references = Table(ArrowSource(block)), dict.fromkeys(self.factors, ())
+        return Scope(table, where, self.panel_keys, state=references, stored=self.stored, calendar=self.calendar)
+
+
+@dataclass(frozen=True)
+class Key:
+    """What the rows are partitioned by: a grouping, or the period of a time."""
+
+    grouping: Grouping
+    is_period: bool = False
+
+    def holds(self, grouping: Grouping) -> bool:
+        """Whether each of the grouping's groups lies within one block."""
+        return set(self.grouping.keys) <= set(grouping.keys)
+
+    def buckets(self, context: Context, block: Block, count: int) -> Array:
+        scope, hashes = context.scope(block), np.zeros(len(block), np.uint64)
+        for key in self.grouping.keys:
+            labels = scope.labels(key)
+            if self.is_period and context.calendar:  # periods in turn, which evens the blocks out
+                by_level: Array = np.searchsorted(
+                    np.unique(context.calendar.ticks), context.calendar.clock(labels).ticks
+                )
+            else:
+                by_level = hashed(labels.levels) % np.uint64(count)
+            hashes = hashes * np.uint64(count + 1) + labels.by_row(by_level.astype(np.uint64), np.uint64(0))
+        return (hashes % np.uint64(count) if len(self.grouping.keys) > 1 or self.is_period else hashes).astype(np.int32)
+
+
+def hashed(levels: pd.Index) -> Array:
+    """The same for a level however a block stores it: 7 and 7.0, or a date in seconds and in microseconds."""
+    if levels.dtype.kind in "biuf":
+        return pd.util.hash_array(levels.to_numpy(float) + 0.0)
+    if isinstance(levels, pd.DatetimeIndex):
+        return pd.util.hash_array(levels.as_unit("us").to_numpy().view(np.int64))
+    return pd.util.hash_array(levels.astype(str).to_numpy(object), categorize=False)
+
+
+def with_value(block: Block, name: str, scope: Scope, node: Node) -> Block:
+    """The block with a column added or replaced."""
+    if isinstance(node, Name) and node.name in block.column_names:
+        values = block[node.name]
+    elif isinstance(scope.value(node), str | Labels | Factor):
+        values = pa.array(scope.labels(node).series(), from_pandas=True)
+    else:
+        values = pa.array(scope.numbers(node))
+    return block.drop_columns([name] * (name in block.column_names)).append_column(name, values)

@@ -1,0 +1,46 @@
+"""Fitting a spec on partitions where that is covered, and on the collected columns where it is not."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from emfdsl.compiler.compile import Compiler
+from emfdsl.compiler.design import Design
+from emfdsl.data.memory import TooLargeError
+from emfdsl.estimators.registry import Estimator
+from emfdsl.partitioned import glm, workspace  # noqa: F401  (each registers itself with the estimators)
+from emfdsl.partitioned.compiler import PartitionedCompiler
+from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.partitioned.result import PartitionedResult
+from emfdsl.results.result import Result
+
+
+def fit(fit_models: Callable[..., Any], estimator: Estimator, compiler: Compiler) -> Any:
+    """`fit_models` takes a compiler and, if not the usual one, the way from a design to its result."""
+    partitioned = PartitionedCompiler(compiler.table, compiler.functions)
+    refit = functools.partial(_refit, estimator, compiler)
+
+    def result_of(design: Design) -> Result:
+        estimate = estimator.fit(design)
+        covariance = estimate.covariance(design.settings.errors)
+        return PartitionedResult(
+            design, estimate, covariance, estimator.options, plan=partitioned.plan, refit=refit
+        ).settled()
+
+    try:
+        return fit_models(partitioned, result_of)
+    except RowsNeededError as error:
+        obstacle = error.what
+    finally:
+        partitioned.shared.clear()
+    try:
+        return fit_models(compiler)
+    except TooLargeError as error:
+        raise TooLargeError(f"{obstacle} needs the rows in memory. {error.cause}", mend=error.mend) from None
+
+
+def _refit(estimator: Estimator, compiler: Compiler, result: Result) -> Result:
+    fresh = Compiler(compiler.table, compiler.functions)
+    (design,) = fresh.designs(result.spec, result.design.settings, estimator.needs)
+    assert isinstance(design, Design)
+    return Result.of(design, estimator.fit(design), result.rules, result.name)

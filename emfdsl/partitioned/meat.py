@@ -1,0 +1,99 @@
+"""The sums of a sandwich's scores, over blocks."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.sample import Sample
+from emfdsl.inference.summing import Summing, cell_meat, signed_subsets
+from emfdsl.language.effects import Grouping
+from emfdsl.language.options import Errors
+from emfdsl.numerics.codes import compacted
+from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.sums import cross_products, group_sums, product
+from emfdsl.partitioned.columns import Basis, Preparation
+from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.partitioned.sample import PartitionedSample, global_codes
+
+
+def refuse_uncovered(errors: Errors) -> None:
+    if errors.bootstrap or errors.kind not in ("iid", "hc0", "hc1", "cluster"):
+        raise RowsNeededError(f"`{'wild' if errors.bootstrap else errors.kind}`")
+
+
+@dataclass(frozen=True)
+class PartitionedSumming(Summing):
+    sample: PartitionedSample
+    basis: Basis
+
+    def check(self, errors: Errors) -> None:
+        refuse_uncovered(errors)
+
+    def count(self, multiplier: Floats) -> int:
+        return len(self.sample)
+
+    def stacked(
+        self, columns: Sequence[Floats], residuals: Sequence[Floats], weights: Floats
+    ) -> tuple[list[Floats], Floats]:
+        """Only a block can multiply them, so the multiplier has a row for each regression."""
+        return list(columns), np.array(residuals)
+
+    def meat(self, columns: Sequence[Floats], multiplier: Floats, ways: Sequence[Any] = ()) -> Matrix:
+        levels = {way.grouping: way.levels for way in ways}
+        coordinates = self.basis.coordinates(list(np.atleast_2d(multiplier))), self.basis.coordinates(columns)
+        summary = functools.partial(_of_block, self.basis.preparation, coordinates, levels)
+        meat, spanning = self.sample.summed(summary, _merged)
+        return meat + sum(cells.sign * cross_products(cells.sums) for cells in spanning)
+
+
+class _Cells(NamedTuple):
+    """The scores' sums in groups that may span blocks."""
+
+    sign: int
+    keys: Array
+    sums: Matrix
+
+
+_Sums = tuple[Matrix, list[_Cells]]
+
+
+def _cells(sign: int, keys: Array, columns: Sequence[Floats] | Matrix, *scale: Floats) -> _Cells:
+    codes, present = compacted(keys, int(keys.max()) + 1)
+    return _Cells(sign, present, group_sums(columns, codes, *scale))
+
+
+def _of_block(
+    preparation: Preparation,
+    coordinates: tuple[Matrix, Matrix],
+    levels: dict[Grouping, pd.Index | None],
+    sample: Sample,
+) -> _Sums:
+    """A grouping with no levels lies within blocks, and so does whatever it is crossed with."""
+    sample, weights, _, matrix = preparation.prepared(sample)
+    residuals, columns = (list(each @ matrix) for each in coordinates)
+    multiplier = product(residuals[0], weights)
+    if len(residuals) > 1:
+        columns, multiplier = Summing().stacked(columns, residuals, weights)
+    if not levels:
+        return cross_products(columns, multiplier), []
+    meat, spanning = np.zeros((len(columns),) * 2), []
+    for sign, together in signed_subsets(list(levels)):
+        known = {each: found for each in together if (found := levels[each]) is not None}
+        if len(known) < len(together):
+            meat += sign * cell_meat(columns, multiplier, list(map(sample.codes, together)))
+        else:
+            codes = [global_codes(sample, *each).values for each in known.items()]
+            keys = np.ravel_multi_index(codes, [len(each) for each in known.values()])
+            spanning.append(_cells(sign, np.asarray(keys), columns, multiplier))
+    return meat, spanning
+
+
+def _merged(first: _Sums, second: _Sums) -> _Sums:
+    pairs = zip(first[1], second[1], strict=True)
+    return first[0] + second[0], [
+        _cells(a.sign, np.append(a.keys, b.keys), np.hstack([a.sums, b.sums])) for a, b in pairs
+    ]

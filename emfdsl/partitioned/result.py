@@ -1,0 +1,105 @@
+"""The Result of a fit on partitions."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from emfdsl.data.memory import TooLargeError
+from emfdsl.partitioned import rows
+from emfdsl.partitioned.compiler import Plan
+from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.results import pictures
+from emfdsl.results.after.verbs import PostEstimation
+from emfdsl.results.charts import Chart
+from emfdsl.results.particular import ParticularMethods
+from emfdsl.results.result import Result
+
+# An estimator's own methods that work from its summaries.
+_OF_SUMMARIES = ("first_stage", "reduced_form", "anderson_rubin", "iv_checks", "odds_ratios", "rate_ratios")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PartitionedResult(Result):
+    """What its summaries cannot answer, it answers by fitting again in memory, if the columns fit there."""
+
+    plan: Plan | None = field(default=None, kw_only=True)
+    refit: Callable[[Result], Result] | None = field(default=None, kw_only=True)
+
+    def settled(self) -> "PartitionedResult":
+        """With all that its summary needs, so that it prints after the cluster has gone."""
+        self.findings, self._tests  # noqa: B018
+        return self
+
+    def named(self, name: str) -> Result:
+        return self._like(super().named(name))
+
+    def noting(self, *notes: str) -> Result:
+        return self._like(super().noting(*notes))
+
+    def fitted(self) -> Any:
+        return rows.fitted(self, "fitted")
+
+    def resid(self) -> Any:
+        return rows.fitted(self, "resid")
+
+    def fixef(self) -> dict[str, pd.Series]:
+        return self.effect_values.named() if self.estimation.effects and self.estimation.indices else super().fixef()
+
+    def predict(
+        self, new: object = None, interval: str | None = None, level: float | None = None, scale: str | None = None
+    ) -> Any:
+        return rows.predict(self, new, interval, level, scale)
+
+    @functools.cached_property
+    def effect_values(self) -> Any:
+        return rows.effect_values(self)
+
+    def in_memory(self, what: str = "This") -> Result:
+        try:
+            return self._collected
+        except TooLargeError as error:
+            raise TooLargeError(f"{what} needs the rows in memory. {error.cause}", mend=error.mend) from None
+
+    @functools.cached_property
+    def _collected(self) -> Result:
+        if not self.refit or self.estimation.derivation or self.design.settings.common:
+            raise RowsNeededError("This")
+        return self.refit(self)
+
+    @property
+    def _plots(self) -> dict[str, Callable[[Result], list[Chart]]]:
+        own = {} if self.estimation.indices and not self.estimation.indices[0].is_linear else self.estimation.plots
+        return {**own, "coefficients": pictures.coefficients}
+
+    def _own(self, name: str, example: str) -> Callable[..., Any]:
+        if name in self.estimation.methods and name not in _OF_SUMMARIES:
+            raise RowsNeededError("This")
+        return super()._own(name, example)
+
+    def _like(self, other: Result) -> Result:
+        """A copy under another name or with more notes keeps what has been worked out."""
+        vars(other).update({key: value for key, value in vars(self).items() if key in ("findings", "_tests")})
+        return other
+
+
+def _falling_back(name: str) -> Callable[..., Any]:
+    own = getattr(PartitionedResult, name)
+
+    @functools.wraps(getattr(Result, name))
+    def method(self: PartitionedResult, *args: Any, **kwargs: Any) -> Any:
+        try:
+            found = own(self, *args, **kwargs)
+            return found.settled() if isinstance(found, PartitionedResult) else found
+        except RowsNeededError as error:
+            return getattr(self.in_memory(f"`{name}`" if error.what == "This" else error.what), name)(*args, **kwargs)
+
+    return method
+
+
+for _name in ["fitted", "resid", "fixef", "with_errors", *vars(PostEstimation), *vars(ParticularMethods)]:
+    if _name[0] != "_" and inspect.isfunction(getattr(Result, _name)):
+        setattr(PartitionedResult, _name, _falling_back(_name))

@@ -1,0 +1,151 @@
+"""Fitted values, residuals and predictions, as lazy Dask collections."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.derived import definitions_of, is_partitioned
+from emfdsl.compiler.design import Shared
+from emfdsl.compiler.sample import Sample
+from emfdsl.data.table import as_table
+from emfdsl.errors import DataError, EmfError, listed
+from emfdsl.estimators.glm.fitting import GlmFit
+from emfdsl.estimators.linear.cross_sections import CrossSections
+from emfdsl.estimators.linear.indices import FittedEffects
+from emfdsl.estimators.linear.regression import net_outcome
+from emfdsl.inference.sandwich import Sandwich
+from emfdsl.language.nodes import Node
+from emfdsl.partitioned.blocks import Block, Blocks
+from emfdsl.partitioned.effects import EffectValues
+from emfdsl.partitioned.glm import Vector
+from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.partitioned.reading import INDEX
+from emfdsl.partitioned.sample import PartitionedSample, Selection
+from emfdsl.partitioned.staging import across_rows, staged
+from emfdsl.partitioned.workspace import PartitionedWorkspace
+from emfdsl.results.after import prediction
+from emfdsl.results.estimate import Estimate
+from emfdsl.results.result import Result
+
+if TYPE_CHECKING:
+    from emfdsl.partitioned.result import PartitionedResult
+
+
+def effect_values(result: "PartitionedResult") -> EffectValues:
+    (index,), fit = result.estimation.indices, result.estimation.rows
+    if not isinstance(index.absorbed, FittedEffects):
+        raise RowsNeededError("This")
+    sample, effects, target = _sample(result), index.absorbed.effects, index.outcome
+    if isinstance(fit, GlmFit):
+        sample, target = Vector.attached(sample, [fit.maximum.point.index]), fit.maximum.point.index.node
+    workspace = PartitionedWorkspace(sample, effects.written, result.design.settings.weights, effects.span_constant)
+    columns = [net_outcome(target, index.offset), *index.columns]
+    workspace.origins = {columns[0]: 0.0} if isinstance(fit, GlmFit) else {}
+    return EffectValues.of(workspace, columns, np.append(1.0, -result.estimation.coefficients))
+
+
+def fitted(result: "PartitionedResult", name: str) -> Any:
+    """`name` is "fitted" or "resid"."""
+    fit, sample = result.estimation.rows, _sample(result)
+    if fit is None:
+        raise EmfError(
+            f"This model ({result.estimation.title}) has no {'residuals' if name == 'resid' else 'fitted values'}."
+        )
+    if isinstance(fit, CrossSections):
+        outcome, means = fit.outcome, replace(fit, sample=sample.example).fitted_on
+    else:
+        outcome = fit.outcome if isinstance(fit, GlmFit) else result.estimation.indices[0].outcome
+        means = functools.partial(_means, _light(result))
+    values = functools.partial(_fitted_or_left, means, outcome if name == "resid" else None)
+    return _lazy(result, sample.blocks, sample.selection, values, pd.Series(dtype=float, name=name))
+
+
+def predict(
+    result: "PartitionedResult", new: object, interval: str | None, level: float | None, scale: str | None
+) -> Any:
+    """Lazy for the fitted data and for partitioned new data."""
+    (index,), plan = prediction.indices_of(result, "predict"), result.plan
+    assert plan
+    effects = index.absorbed.effects.written if isinstance(index.absorbed, FittedEffects) else ()
+    if index.dropped or scale == "levels" or any(each.slopes for each in effects) or (interval and effects):
+        raise RowsNeededError("This prediction")
+    light, table = _light(result), plan.table if new is None else as_table(prediction.as_columns(new))
+    if new is not None and any(across_rows(index.inputs)):
+        raise RowsNeededError("A prediction on new data with lags or by-period transforms")
+    if not is_partitioned(table):
+        return light.predict(table, interval, level, scale)
+    function = functools.partial(_predicted, light, interval, level, scale)
+    meta = function(_sample(result).example).iloc[:0]
+    if new is not None:
+        needed = [name for name in plan.table.names if any(name in node.names() for node in index.inputs)]
+        if absent := [f"`{name}`" for name in needed if name not in table]:
+            raise DataError(f"The new data has no {listed(absent)}.", mend=f"It needs {listed(needed, most=30)}.")
+        plan = replace(
+            plan, table=table, names=[each for each in plan.names if each in table], where=None, definitions=[]
+        )
+    stage = staged(plan.start(filters=False)[0], plan.definitions, None, []).testing(plan.where).storing(index.inputs)
+    return _lazy(result, stage.blocks, Selection(stage.context, ()), function, meta)
+
+
+def _sample(result: Result) -> PartitionedSample:
+    sample = result.estimation.sample
+    assert isinstance(sample, PartitionedSample)
+    return sample
+
+
+def _light(result: "PartitionedResult") -> Result:
+    """A result that can be sent to a block: its coefficients, the skeleton, and the effects by level."""
+    (index,), estimate, example = result.estimation.indices, result.estimation, _sample(result).example
+    absorbed = result.effect_values if isinstance(index.absorbed, FittedEffects) else index.absorbed
+    index = replace(index, sample=example, absorbed=absorbed, dropped=())
+    light = Estimate(
+        estimate.title,
+        estimate.names,
+        estimate.coefficients,
+        Sandwich.of_calculation(example),
+        example,
+        {},
+        {},
+        indices=(index,),
+    )
+    return Result(replace(result.design, sample=example, shared=Shared()), light, result.covariance, ())
+
+
+def _means(light: Result, sample: Sample) -> np.ndarray:
+    (index,) = light.estimation.indices
+    return prediction.link_for(index, None).mean(prediction.linear_values(light, index, sample))
+
+
+def _fitted_or_left(means: Callable[[Sample], np.ndarray], outcome: Node | None, sample: Sample) -> pd.Series:
+    return (
+        pd.Series(sample.numbers(outcome) - means(sample), name="resid")
+        if outcome
+        else pd.Series(means(sample), name="fitted")
+    )
+
+
+def _predicted(light: Result, interval: str | None, level: float | None, scale: str | None, sample: Sample) -> Any:
+    prediction.check_interval(interval)
+    frame = prediction.predicted(light, light.estimation.indices[0], sample, interval, level, scale)
+    return frame if interval else frame["fit"]
+
+
+def _lazy(
+    result: "PartitionedResult", blocks: Blocks, selection: Selection, values: Callable[[Sample], Any], meta: Any
+) -> Any:
+    index = _index(
+        _sample(result).census.skeleton[:0], definitions_of(result.plan.table)[0].index_name if result.plan else None
+    )
+    return blocks.frame(functools.partial(_on_block, selection, values, index.name), meta.set_axis(index))
+
+
+def _on_block(selection: Selection, values: Callable[[Sample], Any], index_name: object, block: Block) -> Any:
+    return selection.apply(lambda sample: values(sample).set_axis(_index(block, index_name)[sample.positions]), block)
+
+
+def _index(block: Block, name: object) -> pd.Index:
+    return pd.Index(block[INDEX].to_pandas()).rename(name)

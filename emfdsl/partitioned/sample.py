@@ -1,0 +1,204 @@
+"""A sample whose rows lie in blocks."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NoReturn, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.sample import SINGLETONS, Marks, Sample
+from emfdsl.compiler.scope import Scope
+from emfdsl.data.labels import Labels
+from emfdsl.data.panel import Panel
+from emfdsl.language.effects import Grouping
+from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.jit import Array
+from emfdsl.numerics.sums import group_sums
+from emfdsl.partitioned.blocks import Block, Blocks
+from emfdsl.partitioned.census import Census, Survey, added_by_level
+from emfdsl.partitioned.context import Context
+from emfdsl.partitioned.limits import RowsNeededError
+
+_T = TypeVar("_T")
+Step = Callable[[Sample], Sample]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How a block becomes its part of the sample."""
+
+    context: Context
+    steps: tuple[Step, ...]
+
+    def sample(self, scope: Scope) -> Sample:
+        sample = Sample(scope)
+        for step in self.steps:
+            sample = step(sample) if len(sample) else sample
+        return sample
+
+    def apply(self, function: Callable[[Sample], _T], block: Block) -> _T | None:
+        sample = self.sample(self.context.scope(block))
+        return function(sample) if len(sample) else None
+
+    def census(self, survey: Survey, block: Block) -> Census:
+        return survey.of_block(self.sample(self.context.scope(block)), block)
+
+
+class PartitionedCodes:
+    """What is known of a grouping without its rows."""
+
+    def __init__(self, sample: "PartitionedSample", grouping: Grouping) -> None:
+        self._sample, self.grouping, groups = sample, grouping, sample.census.groups[grouping]
+        self.count, self.missing = groups.count, groups.missing
+        self.levels = None if sample.survey.is_local(grouping) else sample.all_levels(grouping)
+
+    def is_nested_in(self, other: "PartitionedCodes") -> bool:
+        return self._sample.surveyed(other.grouping).census.is_nested(self.grouping, other.grouping)
+
+    @property
+    def values(self) -> NoReturn:
+        raise RowsNeededError("This")
+
+    sizes = values
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PartitionedSample(Sample):
+    """Its scope holds only the skeleton: enough to know the columns' kinds and levels.
+
+    Whatever would take values from that scope raises instead, so that no number is ever computed from it.
+    """
+
+    is_partitioned: ClassVar[bool] = True
+
+    blocks: Blocks
+    selection: Selection
+    survey: Survey
+    census: Census
+    earlier: tuple[tuple[str, int], ...]  # the losses before the blocks were kept
+    shared: dict[Any, Any] = field(default_factory=dict, init=False)  # among the models that have this sample
+    companions: list[Any] = field(default_factory=list)  # those models' equations and offsets
+
+    @classmethod
+    def of(
+        cls, census: Census, survey: Survey, earlier: tuple[tuple[str, int], ...], **fields: Any
+    ) -> "PartitionedSample":
+        scope = survey.context.scope(census.skeleton)
+        scope.state.clear()  # here every level is present, so references can be checked
+        ledger = (*earlier, *census.ledger.items())
+        sample = cls(scope, None, ledger, census=census, survey=survey, earlier=earlier, **fields)
+        sample.refuse_empty()
+        return sample
+
+    def __len__(self) -> int:
+        return self.census.rows
+
+    @property
+    def example(self) -> Sample:
+        return Sample(self.scope)
+
+    def summed(self, function: Callable[[Sample], _T], combine: Callable[[_T, _T], _T] = operator.add) -> _T:
+        return self.blocks.summed(functools.partial(self.selection.apply, function), combine)
+
+    def labels(self, labels: Labels) -> Labels:
+        """Their levels are the sample's, if they are a factor's."""
+        return labels
+
+    def codes(self, grouping: Grouping) -> Any:
+        return PartitionedCodes(self.surveyed(grouping), grouping)
+
+    def all_levels(self, grouping: Grouping) -> pd.Index:
+        if (sizes := self.surveyed(grouping).census.groups[grouping].sizes) is not None:
+            return sizes.index
+        return self.summed(functools.partial(_sums_by_level, grouping, _ones), added_by_level).index
+
+    def surveyed(self, grouping: Grouping) -> "PartitionedSample":
+        """With a census that covers the grouping."""
+        if grouping in self.census.groups:
+            return self
+        if any(name not in self.scope.table for key in grouping.keys for name in key.names()):
+            raise RowsNeededError(f"Grouping by `{grouping}`, which was not read,")
+        latest = self.shared.get("surveyed", self)
+        if grouping not in latest.census.groups:
+            survey = replace(latest.survey, groupings=(*latest.survey.groupings, grouping))
+            latest = self.shared["surveyed"] = self._then(survey=survey)
+        return latest
+
+    def panel(self, needed_by: str) -> Panel:
+        """Valid where the blocks hold whole entities or whole periods, as those of panel estimators do."""
+        self.summed(functools.partial(_refuse_repeats, needed_by))
+        return self.scope.panel(needed_by)
+
+    def excluding(self, cause: str, marks: Marks) -> "PartitionedSample":
+        return self._then(functools.partial(_less, cause, marks))
+
+    def without_singletons(self, groupings: tuple[Grouping, ...]) -> "PartitionedSample":
+        sample = functools.reduce(PartitionedSample.surveyed, groupings, self)
+        local = tuple(filter(self.survey.is_local, groupings))
+        while alone := [each for each in groupings if sample.census.groups[each].has_singletons]:
+            steps: list[Step] = [functools.partial(_less_singletons, local)] * bool(set(alone) & set(local))
+            for grouping in alone:
+                if (sizes := sample.census.groups[grouping].sizes) is not None:
+                    marks = functools.partial(_is_among, grouping, sizes.index[sizes == 1])
+                    steps.insert(0, functools.partial(_less, SINGLETONS, marks))
+            sample = sample._then(*steps)
+        return sample
+
+    def without_groups(self, cause: str, grouping: Grouping, signs: Marks) -> "PartitionedSample":
+        if self.survey.is_local(grouping):
+            marks = functools.partial(Sample.in_groups_of_one_sign, grouping=grouping, signs=signs)
+            return self.excluding(cause, marks) if self.summed(functools.partial(_any, marks)) else self
+        sums = self.summed(functools.partial(_sums_by_level, grouping, signs), added_by_level)
+        lost = sums.index[sums.abs() == self.surveyed(grouping).census.groups[grouping].sizes]
+        return self.excluding(cause, functools.partial(_is_among, grouping, lost)) if len(lost) else self
+
+    def _then(self, *steps: Step, survey: Survey | None = None) -> "PartitionedSample":
+        selection, survey = replace(self.selection, steps=(*self.selection.steps, *steps)), survey or self.survey
+        census = self.blocks.summed(functools.partial(selection.census, survey), survey.merged)
+        return self.of(
+            census, survey, self.earlier, blocks=self.blocks, selection=selection, companions=self.companions
+        )
+
+    def _needs_rows(self, *_: object, **__: object) -> NoReturn:
+        raise RowsNeededError("This")
+
+    take = numbers = selected = less = without = grouped = series = levels = codes_of = has_same_rows = _needs_rows
+    positions = property(_needs_rows)
+
+
+def global_codes(sample: Sample, grouping: Grouping, levels: pd.Index) -> Codes:
+    """A block's groups, numbered as all the blocks number them. Some then have no rows."""
+    values = levels.get_indexer(sample.levels(grouping)).astype(np.int32)[sample.codes(grouping).values]
+    return Codes(values, np.bincount(values, minlength=len(levels)))
+
+
+def _less(cause: str, marks: Marks, sample: Sample) -> Sample:
+    return sample.less((cause, marks(sample)))
+
+
+def _less_singletons(groupings: Sequence[Grouping], sample: Sample) -> Sample:
+    return sample.less(*sample.singleton_losses(groupings))
+
+
+def _is_among(grouping: Grouping, levels: pd.Index, sample: Sample) -> Array:
+    return sample.levels(grouping).isin(levels)[sample.codes(grouping).values]
+
+
+def _any(marks: Marks, sample: Sample) -> bool:
+    return bool(marks(sample).any())
+
+
+def _ones(sample: Sample) -> Array:
+    return np.ones(len(sample))
+
+
+def _sums_by_level(grouping: Grouping, values: Marks, sample: Sample) -> pd.Series:
+    sums = pd.Series(group_sums([values(sample)], sample.codes(grouping))[0], sample.levels(grouping))
+    return sums.sort_index()
+
+
+def _refuse_repeats(needed_by: str, sample: Sample) -> None:
+    sample.panel(needed_by)

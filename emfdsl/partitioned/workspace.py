@@ -1,0 +1,122 @@
+"""The Workspace of a sample whose rows lie in blocks."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from emfdsl.compiler.columns import Column, lay_out
+from emfdsl.estimators.linear.regression import net_outcome
+from emfdsl.estimators.linear.workspace import Effects, Prepared, Transform, Workspace, rough_origins, workspace_on
+from emfdsl.language.effects import Effect
+from emfdsl.language.nodes import Node
+from emfdsl.numerics.absorb import Absorbed
+from emfdsl.numerics.jit import ONES
+from emfdsl.partitioned.columns import Basis
+from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.partitioned.meat import PartitionedSumming
+from emfdsl.partitioned.sample import PartitionedSample
+
+
+class PartitionedEffects(Effects):
+    sample: PartitionedSample
+
+    def __init__(self, effects: Sequence[Effect], sample: PartitionedSample) -> None:
+        self.written, self.sample = effects, sample
+        self.span_constant = any(effect.intercept for effect in effects)
+        counted = {effect: _counted(sample, effect) for effect in effects}
+        self.by_size = sorted(effects, key=lambda effect: -counted[effect].parameters)
+        self.absorbed = tuple(counted[effect] for effect in self.by_size)
+        self.main = next((each for each in self.by_size if sample.survey.is_local(each.grouping)), None)
+        others = [each for each in self.by_size if each is not self.main]
+        if sloped := [each for each in others if each.slopes]:
+            raise RowsNeededError(f"`{sloped[0]}` beside a larger effect")
+        self.rest = {each.grouping: sample.all_levels(each.grouping) for each in others}
+
+
+def _counted(sample: PartitionedSample, effect: Effect) -> Absorbed:
+    """Enough of an effect to count its parameters."""
+    return Absorbed(sample.codes(effect.grouping), [ONES] * effect.intercept + [np.ones(1)] * len(effect.slopes))
+
+
+class _Elsewhere:
+    """Stands for the absorber, which is with the blocks."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("_") else RowsNeededError("This")
+
+
+class PartitionedWorkspace(Workspace):
+    """Its columns are condensed, with the weights already in them. All must be asked for in the first `prepare`."""
+
+    sample: PartitionedSample
+    effects: PartitionedEffects
+
+    def __init__(
+        self,
+        sample: PartitionedSample,
+        effects: Sequence[Effect],
+        weights: Node | None,
+        has_constant: bool,
+        transform: Transform | None = None,
+    ) -> None:
+        self.sample, self.effects, self.has_constant = sample, PartitionedEffects(effects, sample), has_constant
+        self.weights, self.is_transformed = ONES, transform is not None
+        self.absorber = _Elsewhere() if effects else None  # type: ignore[assignment]
+        self._weights, self._transform = weights, transform
+        self.origins: dict[Column, float] = {}  # those that must be as in another workspace
+        self._basis: Basis | None = None
+
+    @property
+    def basis(self) -> Basis:
+        assert self._basis
+        return self._basis
+
+    @property
+    def rows(self) -> int:
+        return len(self.sample)
+
+    @property
+    def log_weights(self) -> float:
+        return self.basis.log_weights
+
+    @property
+    def summing(self) -> PartitionedSumming:
+        return PartitionedSumming(self.sample, self.basis)
+
+    def prepare(self, columns: Sequence[Column]) -> list[Prepared]:
+        self._basis = self._basis or self._basis_with(columns)
+        if not set(columns) <= self.basis.prepared.keys():
+            raise RowsNeededError("A further regression")
+        return [self.basis.prepared[column] for column in columns]
+
+    def _basis_with(self, columns: Sequence[Column]) -> Basis:
+        """The other models on this sample will want their columns too, so one set of passes prepares them all."""
+        effects, settings = self.effects, (self._weights, self.has_constant, self._transform)
+        made = self.sample.shared.setdefault((tuple(effects.written), *settings), [])
+        if found := [each for each in made if set(columns) <= each.prepared.keys()]:
+            return found[0]
+        wanted = list(columns)
+        for equation, offset in self.sample.companions if not made and len(self.sample.companions) > 1 else ():
+            wanted += [
+                net_outcome(equation.outcome, offset),
+                *lay_out(equation.terms, self.sample, effects.span_constant)[0],
+            ]
+        wanted = list(dict.fromkeys(wanted))
+        rough = [column for column in wanted if column not in self.origins]
+        origins = dict(zip(rough, rough_origins(rough, self.sample) * self.has_constant, strict=True)) | self.origins
+        made.append(
+            Basis.of(
+                self.sample,
+                wanted,
+                np.array([origins[each] for each in wanted]),
+                (effects.main, effects.rest),
+                *settings,
+            )
+        )
+        return made[-1]
+
+
+@workspace_on.register
+def _(sample: PartitionedSample, *arguments: Any, shared: object = None) -> Workspace:
+    return PartitionedWorkspace(sample, *arguments)
