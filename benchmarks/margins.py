@@ -18,7 +18,7 @@ if __name__ == "__main__":
     table = firms(np.random.default_rng(1), int(sys.argv[1]) if sys.argv[1:] else 1_000_000)
     table["sector"] = np.array(list("abcd"))[table["firm"] % 4]
     model = emf.fit("y ~ x1*x2 + I(x1^2) + x3*sector + x4 + x5", table)
-    ours = Timing(*best_of(lambda: model.margins().se()["x1"], 3), "emfdsl")
+    ours = Timing(*best_of(lambda: model.margins("x1, x3").se()["x1"], 3), "emfdsl")
     with tempfile.TemporaryDirectory() as folder:
         table.to_parquet(file := Path(folder, "firms.parquet"))
         printed = subprocess.check_output([PEERS / "r/bin/Rscript", HERE / "margins.R", file], text=True)

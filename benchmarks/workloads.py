@@ -99,6 +99,23 @@ def events(rng: Rng, rows: int) -> pd.DataFrame:
     return df.assign(count=rng.poisson(np.exp(0.4 * df.y)), event=(0.5 * df.y + rng.logistic(size=len(df)) > 0) * 1)
 
 
+def untidy(rng: Rng, rows: int) -> pd.DataFrame:
+    """The panel of firms, shuffled, with categorical identifiers, weights, and a tenth of each regressor missing."""
+    df = firms(rng, rows).sample(frac=1, random_state=rng, ignore_index=True)
+    regressors = {name: df[name].mask(rng.random(len(df)) < 0.1) for name in X.split(" + ")}
+    return df.assign(**regressors, firm=("F" + df.firm.astype(str)).astype("category"), w=rng.uniform(0.5, 2, len(df)))
+
+
+def wide(rng: Rng, rows: int) -> pd.DataFrame:
+    firm, year = np.divmod(np.arange(rows), 20)
+    return variables(rng, firm, year, regressors=200).assign(firm=firm, year=year)
+
+
+def grouped(levels: int, rng: Rng, rows: int) -> pd.DataFrame:
+    group = rng.integers(0, levels, rows)
+    return variables(rng, group).assign(group=group)
+
+
 def system(rng: Rng, rows: int) -> pd.DataFrame:
     """An outcome for each of `EQUATIONS`, with five regressors of its own and a shock that all share."""
     df = pd.DataFrame({f"x{j + 1}": rng.normal(size=rows) for j in range(5 * len(EQUATIONS))})
@@ -158,6 +175,10 @@ WORKLOADS = {
     "plain": Workload(firms, 2_000_000, f"y ~ {X}, robust", 3),
     "small": Workload(firms, 2_000, f"y ~ {X} | firm + year, cluster(firm)", 2),
     "sweep": Workload(firms, 1_000_000, "c(y, y2) ~ csw(x1, x2, x3, x4, x5) | firm + year, cluster(firm)", 4),
+    "untidy": Workload(untidy, 2_000_000, f"y ~ {X} | firm + year, weights(w), cluster(firm)", 3),
+    "wide": Workload(wide, 200_000, 'y ~ cols("x*") | firm + year, cluster(firm)', 3),
+    "dummies": Workload(partial(grouped, 500), 200_000, f"y ~ {X} + C(group), robust", 3),
+    "by": Workload(partial(grouped, 5_000), 1_000_000, f"y ~ {X}, by(group)", 2),
     "iv": Workload(instrumented, 2_000_000, "y ~ x1 + x2 | firm + year | d ~ z1 + z2, cluster(firm)", 4),
     "poisson": Workload(events, 1_000_000, f"poisson(count ~ {X} | firm + year), cluster(firm)", 3),
     "logit": Workload(events, 1_000_000, f"logit(event ~ {X}), robust", 3),

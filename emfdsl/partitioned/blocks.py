@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import dask
 import dask.bag
+import numpy as np
 import pyarrow as pa
 from dask.delayed import delayed
 
@@ -60,7 +61,7 @@ class Blocks:
 
     def head(self, rows: int) -> Block:
         """The first rows of the first block that has any."""
-        for part in self.mapped(operator.itemgetter(slice(rows))).bag.to_delayed():
+        for part in self.mapped(lambda block: block.take(np.arange(min(rows, len(block))))).bag.to_delayed():
             block = next(iter(self._computed(part)), None)
             if block is not None and len(block):
                 break

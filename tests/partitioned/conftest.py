@@ -1,3 +1,5 @@
+import itertools
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -50,7 +52,7 @@ def table():
 def parts(table):
     """Entities are scattered, two partitions are empty, and only one has the first industry."""
     edges = [0, 0, 700, 701, 1500, 1500, len(table)]
-    return [table.iloc[start:end] for start, end in zip(edges, edges[1:], strict=False)]
+    return [table.iloc[start:end] for start, end in itertools.pairwise(edges)]
 
 
 @pytest.fixture(scope="session")

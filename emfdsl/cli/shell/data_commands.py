@@ -8,7 +8,7 @@ import pandas as pd
 from emfdsl.cli.shell.lines import assignment, cut, unquoted, words
 from emfdsl.cli.shell.registry import command
 from emfdsl.cli.shell.session import Data, Session, Step
-from emfdsl.compiler.derived import with_column
+from emfdsl.compiler.derived import is_partitioned, with_column
 from emfdsl.compiler.functions import FUNCTIONS
 from emfdsl.compiler.scope import Scope
 from emfdsl.data.table import Table, as_table
@@ -54,6 +54,11 @@ def panel(session: Session, text: str) -> str:
     table = session.data.table.with_panel(keys) if keys else session.data.table
     if len(keys) > 2 or len(set(keys)) < len(keys):
         raise SpecError("A panel is an entity and then a time.", mend="Write `panel firm, year`, or `tsset date`.")
+    if keys and is_partitioned(table):  # its rows are not at hand to be counted
+        session.loaded = replace(
+            session.data, table=table.with_panel([Scope(table).existing(Name(key)) for key in keys])
+        )
+        return f"{' by '.join(keys)}."
     table.load(keys)
     scope = Scope(table)
     found = scope.panel("`panel`")
