@@ -28,13 +28,14 @@ from emfdsl.partitioned.limits import RowsNeededError
 
 _T = TypeVar("_T")
 Block = Any  # an Arrow table
+Buffer = Any  # tables in Arrow's stream format, one after another
 
 
 class Blocks:
     """Bound to the cluster that was active when they were first read, or else to this machine's threads."""
 
-    def __init__(self, bag: Any, client: Any, folders: Sequence[object] = ()) -> None:
-        self._bag, self._client = bag, client
+    def __init__(self, bag: Any, client: Any, folders: Sequence[object] = (), is_kept: bool = False) -> None:
+        self._bag, self._client, self._is_kept = bag, client, is_kept
         self._folders = folders  # the temporary ones that it reads, which go when nothing refers to them
 
     @classmethod
@@ -69,26 +70,29 @@ class Blocks:
 
     def kept(self) -> "Blocks":
         """Computed once: on the cluster's workers, or in this machine's temporary folder."""
+        if self._is_kept:
+            return self
         if self._client:
-            return Blocks(self._client.persist(self.bag), self._client)
+            return Blocks(self._client.persist(self.bag), self._client, is_kept=True)
         with _Folder() as folder:
             files = self._computed(self.mapped(functools.partial(_written, folder.name)).bag)
-        return Blocks(dask.bag.from_sequence(files, partition_size=1).map(_mapped_file), None, [folder])
+        return _in_files(files, folder)
 
-    def shuffled(self, buckets: Callable[[Block, int], Array]) -> "Blocks":
-        """With the rows of each bucket in one block. Dask moves whole pieces, which is far quicker than rows."""
+    def shuffled(self, buckets: Callable[[Block, int], Array], arrange: Callable[[Block], Block]) -> "Blocks":
+        """Each bucket's rows as one block, arranged and kept. Dask moves whole pieces, far quicker than rows."""
         count = self.bag.npartitions
         pieces = self.mapped(functools.partial(_pieces, buckets, count))
         if self._client:
             groups = pieces.bag.map(dict.items).flatten().groupby(operator.itemgetter(0), shuffle="tasks")
-            return Blocks(groups.map(lambda group: _joined(piece for _, piece in group[1])), self._client)
+            joined = Blocks(groups.map(lambda group: _joined(piece for _, piece in group[1])), self._client)
+            return joined.mapped(arrange).kept()
         import partd  # Dask's own store for shuffles on one machine
 
         with _Folder() as folder:
-            store = partd.Pickle(partd.File(folder.name))
-            filled = pieces.summed(functools.partial(_stored, store), operator.or_)
-        blocks = dask.bag.from_sequence(sorted(filled), partition_size=1).map(lambda key: _joined(store.get(key)))
-        return Blocks(blocks, None, [folder])
+            store = partd.File(folder.name)
+            files = list(map(store.filename, sorted(pieces.summed(functools.partial(_stored, store), operator.or_))))
+            Blocks(dask.bag.from_sequence(files, partition_size=1), None).summed(functools.partial(_rewritten, arrange))
+        return _in_files(files, folder)
 
     def frame(self, function: Callable[[Block], Any], meta: Any) -> Any:
         """A lazy Dask DataFrame or Series, with one pandas partition for each block."""
@@ -160,11 +164,22 @@ def _written(folder: str, block: Block) -> str:
     return path
 
 
-def _mapped_file(path: str) -> Block:
-    return pa.ipc.open_stream(pa.memory_map(path)).read_all()
+def _rewritten(arrange: Callable[[Block], Block], path: str) -> None:
+    """In place, which needs no further room on the disk or in its cache."""
+    with pa.OSFile(path) as file:
+        block = arrange(_joined([file.read_buffer()]))
+    with Path(path).open("r+b") as file:
+        with pa.ipc.new_stream(file, block.schema) as stream:
+            stream.write_table(block)
+        file.truncate()
 
 
-def _pieces(buckets: Callable[[Block, int], Array], count: int, block: Block) -> dict[int, bytes]:
+def _in_files(files: list[str], folder: _Folder) -> Blocks:
+    bag = dask.bag.from_sequence(files, partition_size=1)
+    return Blocks(bag.map(lambda file: _joined([pa.memory_map(file).read_buffer()])), None, [folder], is_kept=True)
+
+
+def _pieces(buckets: Callable[[Block, int], Array], count: int, block: Block) -> dict[int, Buffer]:
     """By bucket. An empty block still has a piece, so that its columns' types live on."""
     codes, present = compacted(buckets(block, count), count)
     ordered, starts = block.take(codes.order()), codes.starts()
@@ -172,19 +187,23 @@ def _pieces(buckets: Callable[[Block, int], Array], count: int, block: Block) ->
     return {key: _serialised(piece) for key, piece in (pieces or {0: block}).items()}
 
 
-def _serialised(block: Block) -> bytes:
+def _serialised(block: Block) -> Buffer:
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), block.schema) as stream:
         stream.write_table(block)
-    return sink.getvalue().to_pybytes()
+    return sink.getvalue()
 
 
-def _stored(store: Any, pieces: dict[int, bytes]) -> set[int]:
-    store.append({key: [piece] for key, piece in pieces.items()})
+def _stored(store: Any, pieces: dict[int, Buffer]) -> set[int]:
+    store.append(pieces)
     return set(pieces)
 
 
-def _joined(pieces: Iterable[bytes]) -> Block:
-    return stacked([pa.ipc.open_stream(piece).read_all() for piece in pieces])
+def _joined(buffers: Iterable[Buffer]) -> Block:
+    tables = []
+    for reader in map(pa.BufferReader, buffers):
+        while reader.tell() < reader.size():
+            tables.append(pa.ipc.open_stream(reader).read_all())
+    return stacked(tables)
 
 
 def stacked(blocks: Sequence[Block]) -> Block:

@@ -18,6 +18,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Functions, Scope
 from emfdsl.compiler.values import Factor
 from emfdsl.compiler.variables import arguments_of
+from emfdsl.data.files.columnar import ParquetFile
 from emfdsl.data.frames import ArrowSource
 from emfdsl.data.labels import Labels
 from emfdsl.data.source import Column
@@ -27,7 +28,7 @@ from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Call, Name, Node, Operation, is_call
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Spec
-from emfdsl.partitioned.blocks import Block
+from emfdsl.partitioned.blocks import Block, Blocks
 from emfdsl.partitioned.census import Census, Survey
 from emfdsl.partitioned.context import Context, Key
 from emfdsl.partitioned.limits import RowsNeededError
@@ -56,8 +57,15 @@ class Plan:
         """Row groups are skipped only where no lag, clock or earlier column could miss them."""
         is_safe = filters and not self.definitions and not any(map(uses_clock, self.nodes))
         is_safe &= not any(across_rows([self.where] if self.where else []))
-        reading = read(definitions_of(self.table)[0], self.names, self.where if is_safe else None)
-        return Stage(reading.blocks, self.context), reading
+        source, where = definitions_of(self.table)[0], self.where if is_safe else None
+        as_stored = set(self.names) - {name for name, _ in self.definitions}
+
+        def read_keys(column: Node) -> Blocks | None:
+            is_cheap = isinstance(source, ParquetFile) and isinstance(column, Name) and column.name in as_stored
+            return read(source, column.names(), where).blocks if is_cheap else None
+
+        reading = read(source, self.names, where)
+        return Stage(reading.blocks, self.context, read_keys=read_keys), reading
 
 
 class PartitionedCompiler:
@@ -72,7 +80,10 @@ class PartitionedCompiler:
         stage, reading = plan.start()
         stage = staged(stage, plan.definitions, plan.where, plan.nodes)
         stage = stage.partitioned_by(_key(stage, models, settings, needs))
-        stage = replace(stage, blocks=stage.blocks.kept())
+        # A model of periods takes so few passes that reading the files again is quicker than keeping a copy.
+        is_folder = isinstance(definitions_of(self.table)[0], ParquetFile)
+        if stage.was_shuffled or needs.partitions != "period" or not is_folder:
+            stage = replace(stage, blocks=stage.blocks.kept())
         samples = _samples(stage, reading, models, settings, needs)
         for model, sample in zip(models, samples, strict=True):
             sample.companions.append((model.equations[0], settings.offset))

@@ -5,8 +5,10 @@ kept as a column.
 """
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,27 +39,42 @@ class Stage:
     context: Context
     key: Key | None = None
     where: Node | None = None  # a condition that has been evaluated, and not yet applied
+    was_shuffled: bool = False
+    read_keys: Callable[[Node], Blocks | None] | None = None  # the same blocks, of only a column of the source
 
     def partitioned_by(self, key: Key | None) -> "Stage":
         if key is None or (self.key and self.key.holds(key.grouping) and self.key.is_period >= key.is_period):
             return self
-        blocks = self.blocks.shuffled(functools.partial(key.buckets, self.context))
-        return replace(self, blocks=blocks.mapped(functools.partial(_grouped, self.context, key.grouping)), key=key)
+        if self._lies_by(key):
+            return replace(self, key=key)
+        buckets, arrange = (
+            functools.partial(key.buckets, self.context),
+            functools.partial(_grouped, self.context, key.grouping),
+        )
+        blocks = self.blocks.shuffled(buckets, arrange)
+        return replace(self, blocks=blocks, key=key, was_shuffled=True)
+
+    def _lies_by(self, key: Key) -> bool:
+        """Whether the files already part the rows so: the range of the key in each block overlaps no other's."""
+        column = key.grouping.keys[0]
+        if not self.read_keys or self.was_shuffled or (blocks := self.read_keys(column)) is None:
+            return False
+        ranges = sorted(blocks.summed(functools.partial(_range, self.context, column, key.is_period)))
+        return all(earlier[1] < later[0] for earlier, later in itertools.pairwise(ranges))
 
     def defining(self, name: str, node: Node) -> "Stage":
         """With a column that is computed on all the rows."""
         stage = self.storing([node])
         blocks = stage.blocks.mapped(functools.partial(_with_column, stage.context, None, name, node))
         key = None if stage.key and any(name in each.names() for each in stage.key.grouping.keys) else stage.key
-        return Stage(blocks, self.context, key)
+        return replace(stage, blocks=blocks, context=self.context, key=key)
 
     def testing(self, where: Node | None) -> "Stage":
         if where is None:
             return self
         stage = self.storing([where])
-        return Stage(
-            stage.blocks.mapped(functools.partial(_tested, stage.context, where)), self.context, stage.key, PASSES
-        )
+        blocks = stage.blocks.mapped(functools.partial(_tested, stage.context, where))
+        return replace(stage, blocks=blocks, context=self.context, where=PASSES)
 
     def filtered(self) -> "Stage":
         return replace(self, blocks=self.blocks.mapped(_passing), where=None) if self.where else self
@@ -143,6 +160,14 @@ def _tested(context: Context, where: Node, block: Block) -> Block:
 
 def _passing(block: Block) -> Block:
     return block.filter(block[PASSES.name]).drop_columns([PASSES.name])
+
+
+def _range(context: Context, column: Node, is_period: bool, block: Block) -> list[tuple[Any, Any]]:
+    labels = context.scope(block).labels(column)
+    if not labels.codes.count:
+        return []
+    values = context.calendar.clock(labels).ticks if is_period and context.calendar else labels.levels
+    return [(values.min(), values.max())]
 
 
 def _sketches(context: Context, groupings: Sequence[Grouping], block: Block) -> list[Array]:

@@ -138,3 +138,9 @@ def test_temporary_files_go_with_the_result_or_the_interruption(folder, tmp_path
 def test_without_dask_the_error_gives_the_command(folder, monkeypatch, assert_refused):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert_refused("y ~ x", folder, 'pip install "emfdsl[dask]"')
+
+
+def test_rows_that_already_lie_together_are_not_shuffled(table, tmp_path, monkeypatch, assert_as_in_memory):
+    table.to_parquet(tmp_path, partition_cols=["year"])
+    monkeypatch.delattr(blocks.Blocks, "shuffled")
+    assert_as_in_memory("fm(y ~ winsor(x, by=month))", tmp_path)
