@@ -2,12 +2,13 @@
 
 import functools
 import sys
-import threading
 from collections.abc import Callable
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from emfdsl.numerics.threads import fork_safe_lock, stop_if_abandoned
 
 Array = NDArray[Any]
 
@@ -29,7 +30,7 @@ at = np.uint64  # an unsigned index spares numba's test for negative ones, which
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-_compiling = threading.Lock()
+_compiling = fork_safe_lock()
 
 
 def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -42,6 +43,7 @@ def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
         if compiled is None:
             with _compiling:
                 compiled = compiled or _compile(function)
+        stop_if_abandoned()
         return compiled(*args, **kwargs)
 
     return run
@@ -69,7 +71,7 @@ def _compile(function: Callable[_P, _R]) -> Callable[_P, _R]:
     with event.install_listener("numba:compile", Announcer()):
         try:
             return numba.njit(signature, cache=True, **options)(function)
-        except RuntimeError:  # no folder is writable, so the kernel cannot be kept
+        except (RuntimeError, OSError):  # no folder is writable, or the disk is full, so the kernel cannot be kept
             return numba.njit(signature, **options)(function)
 
 

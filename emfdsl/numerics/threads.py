@@ -4,50 +4,98 @@ import contextlib
 import functools
 import itertools
 import os
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar
+
+from emfdsl.errors import EmfError
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 _WORTH_THREADS = 400_000  # array elements; below this, starting threads costs more than it saves
 BLOCK_ROWS = 1 << 16  # a few columns of this many rows stay in a core's cache
-_task = threading.local()
+
+
+class _Task(threading.local):
+    """What the running thread knows of the larger job that it is part of."""
+
+    threads: int | None = None  # its share, so that work spread within work keeps to the total
+    abandoned: tuple[threading.Event, ...] = ()  # one for each `parallel_map` around it
+
+
+_task = _Task()
 
 
 def thread_count() -> int:
-    if (wanted := os.environ.get("EMFDSL_THREADS", "")).isdigit():
-        return max(1, int(wanted))
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """`EMFDSL_THREADS`, or else the cores that the process may use."""
+    return _threads_asked_for() or _usable_cores()
+
+
+def _threads_asked_for() -> int | None:
+    if not (text := os.environ.get("EMFDSL_THREADS", "").strip()):
+        return None
+    if not re.fullmatch(r"[1-9][0-9]{0,5}", text):
+        raise EmfError(f"EMFDSL_THREADS is `{text}`.", mend="Set it to a number of threads, 1 or more, or unset it.")
+    return int(text)
+
+
+def _usable_cores() -> int:
+    from joblib import cpu_count  # which knows the process's affinity and a container's quota
+
+    return cpu_count()
 
 
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
     """For work that is already one task among many."""
-    _task.is_running = True
+    before, _task.threads = _task.threads, 1
     try:
         with serial_blas():
             yield
     finally:
-        _task.is_running = False
+        _task.threads = before
+
+
+def threads_for(elements: float) -> int:
+    """How many threads to give to work on about this many array elements."""
+    asked = _threads_asked_for()  # even for small work, so that a bad setting shows at once
+    return 1 if elements < _WORTH_THREADS else _task.threads or asked or _usable_cores()
 
 
 def parallel_map(function: Callable[[_T], _R], items: Iterable[_T], elements: float) -> list[_R]:
     """`function` of each item, in order. `elements` is about how many array elements all the calls touch."""
-    items = list(items)
-    if (
-        elements < _WORTH_THREADS
-        or getattr(_task, "is_running", False)
-        or (threads := min(thread_count(), len(items))) < 2
-    ):
+    items, threads = list(items), threads_for(elements)
+    if (workers := min(threads, len(items))) < 2:
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(threads)
+    abandoned = (*_task.abandoned, threading.Event())
+
+    def enlist() -> None:
+        _task.threads, _task.abandoned = threads // workers, abandoned
+
+    pool = ThreadPoolExecutor(workers, initializer=enlist)
     try:
         return list(pool.map(function, items))
     finally:
+        abandoned[-1].set()
         pool.shutdown(cancel_futures=True)
+
+
+def stop_if_abandoned() -> None:
+    """Ctrl-C reaches only the main thread, which would otherwise wait for the others to finish their tasks."""
+    for event in _task.abandoned:
+        if event.is_set():
+            raise CancelledError
+
+
+def fork_safe_lock() -> contextlib.AbstractContextManager[bool]:
+    """A lock that a fork waits for, so that no child inherits it held, or what it guards half done."""
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
 
 
 def row_blocks(rows: int, size: int = BLOCK_ROWS, start: int = 0) -> list[slice]:
@@ -61,7 +109,7 @@ class _SerialBlas:
     """Holds BLAS to one thread while any fit runs: its idle threads spin, and would slow ours by half."""
 
     def __init__(self) -> None:
-        self._lock, self._holders = threading.Lock(), 0
+        self._lock, self._holders = fork_safe_lock(), 0
         self._limits: Any = None
 
     @functools.cached_property

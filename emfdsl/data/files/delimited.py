@@ -24,6 +24,7 @@ from emfdsl.data.files.layout import Row
 from emfdsl.data.files.text import not_text, read_blocks
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError
+from emfdsl.numerics.threads import threads_for
 
 _MOST_THREADS = 8  # about as many as one thread that reads the file can feed
 
@@ -47,7 +48,7 @@ class DelimitedFile(FileSource):
         body = Body(self._layout, self.path.name)
         # The first column is always split: it shows where a block is not plain.
         wanted = [self.names[position] for position in sorted({0, *positions})]
-        threads = min(pa.cpu_count(), _MOST_THREADS)
+        threads = min(threads_for(self.path.stat().st_size), _MOST_THREADS)
         with ThreadPoolExecutor(threads) as pool:
             pieces, line = [], 1
             for block, attempt in self._attempts(wanted, pool, ahead=2 * threads):
