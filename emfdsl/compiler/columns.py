@@ -15,17 +15,16 @@ import pandas as pd
 
 from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Scope
-from emfdsl.compiler.values import Basis, Factor, as_numbers
+from emfdsl.compiler.values import Basis, Factor, as_numbers, refuse_continuous
 from emfdsl.data.labels import Labels, level_text
+from emfdsl.data.memory import shortage
 from emfdsl.errors import DataError, listed
+from emfdsl.language import limits
 from emfdsl.language.nodes import Node, label
 from emfdsl.language.terms import Term, Terms
 from emfdsl.numerics.jit import Array, MatrixOut
 from emfdsl.numerics.sums import gather
 from emfdsl.numerics.threads import parallel_map
-
-MOST_COLUMNS = 10_000
-MOST_CELLS = 2e9  # 16 GB
 
 
 class Part(NamedTuple):
@@ -88,13 +87,16 @@ def lay_out(terms: Terms, sample: Sample, constant_absorbed: bool = False) -> tu
     factors = {node: factor for node in terms.factors() if (factor := _as_factor(sample.scope, node))}
     choices = {node: _choices(sample, node, factors.get(node)) for node in terms.factors()}
     contrasted = {node for node, factor in factors.items() if not factor.always_omits_references}
+    for term in terms.terms:
+        crossed, mend = len(contrasted.intersection(term)), "Cross fewer, or absorb their cells: `y ~ x | a^b^c`."
+        limits.enforce(crossed, limits.CROSSED_FACTORS, "categorical variables in one term", term[0].span, mend)
     codings = _codings(terms.terms, contrasted, terms.intercept or constant_absorbed)
     columns, notes = [INTERCEPT] * (terms.intercept and not constant_absorbed), []
     for term, coding in zip(terms.terms, codings, strict=True):
         before = len(columns)
         for reduced_by_factor in coding:
             options = [choices[node][reduced] for node, reduced in reduced_by_factor.items()]
-            _refuse_too_many(len(columns) + math.prod(map(len, options)), len(sample), term)
+            _refuse_too_many(len(columns) + math.prod(map(len, options)), sample, term)
             for reversed_choice in itertools.product(*reversed(options)):  # the first factor varies fastest, as in R
                 parts, names = zip(*reversed(reversed_choice), strict=True) if options else ((), ("Intercept",))
                 columns.append(Column(parts, ":".join(names)))
@@ -134,8 +136,9 @@ def _choices(sample: Sample, node: Node, factor: Factor | None) -> tuple[_Choice
         count = len(value.columns) if isinstance(value, Basis) else 0
         numeric = [(Part(node, j), f"{node}[{j + 1}]") for j in range(count)] or [(Part(node), label(node))]
         return numeric, numeric
-    present = sample.labels(factor.labels).levels
-    _refuse_too_many(len(present), len(sample), (node,))
+    refuse_continuous(labels := sample.labels(factor.labels), node, "Keep it numeric")
+    present = labels.levels
+    _refuse_too_many(len(present), sample, (node,))
     levels = [level_text(level) for level in present]
     if factor.references and not set(factor.references) & set(levels):
         cause = f"The reference level {listed(factor.references)} of `{factor.name}` is not in the sample."
@@ -171,10 +174,13 @@ def _codings(terms: Sequence[Term], contrasted: set[Node], has_constant: bool) -
     return codings
 
 
-def _refuse_too_many(columns: int, rows: int, term: Term) -> None:
-    if columns > MOST_COLUMNS or columns * rows > MOST_CELLS:
+def _refuse_too_many(columns: int, sample: Sample, term: Term) -> None:
+    held = sample.rows_at_once
+    reason = f"The limit is {limits.COLUMNS:,} columns." if columns > limits.COLUMNS else shortage(columns * held)
+    if reason:
+        subject = f"With `{':'.join(map(str, term))}` the model is too large"
         raise DataError(
-            f"With `{':'.join(map(str, term))}` the model is too large: {columns:,} columns of {rows:,} rows.",
+            f"{subject}: {columns:,} columns of {len(sample):,} rows. {reason}",
             term[0].span,
             "If it is continuous, keep it numeric. If it has many groups, absorb it: `y ~ x | firm`.",
         )

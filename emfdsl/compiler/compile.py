@@ -12,7 +12,7 @@ from emfdsl.compiler.design import Design, Equation, Shared
 from emfdsl.compiler.losses import Loss
 from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Functions, Scope
-from emfdsl.compiler.values import Factor
+from emfdsl.compiler.values import Factor, refuse_continuous
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.panel_inference import NoClockError
 from emfdsl.data.table import Table, as_table
@@ -173,6 +173,9 @@ class Compiler:
             return [("", Sample(scope))]
         codes, passes = scope.codes(by), scope.passes_where
         keys = [scope.labels(key) for key in by.keys]
+        for key, labels in zip(by.keys, keys, strict=True):
+            in_use = labels if passes is None else labels.take(np.flatnonzero(passes))
+            refuse_continuous(in_use, key, "Group by another column")
         groups = []
         for rows in np.split(codes.order(), codes.starts()[1:-1]) if codes.count else ():
             if passes is None or passes[rows].any():

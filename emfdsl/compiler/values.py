@@ -59,3 +59,13 @@ def as_labels(value: Value, node: Node, rows: int) -> Labels:
     if isinstance(value, str):
         return Labels.from_keys(np.zeros(rows, np.int32), pd.Index([value]))
     return encode(np.broadcast_to(as_numbers(value, node), rows))
+
+
+def refuse_continuous(labels: Labels, node: Node, remedy: str) -> None:
+    """For where each level costs a column or a model."""
+    if labels.looks_continuous:
+        raise DataError(
+            f"`{node}` makes a group of each of {len(labels.levels):,} values that look continuous.",
+            node.span,
+            f"{remedy}, or bin it, as in `ceiling(10 * rank(x, pct=true))`. If they are names, store them as text.",
+        )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.errors import DataError
+from emfdsl.language import limits
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Rows
 
@@ -27,6 +28,13 @@ class Labels:
     @property
     def holds_dates(self) -> bool:
         return isinstance(self.levels, pd.DatetimeIndex | pd.PeriodIndex)
+
+    @property
+    def looks_continuous(self) -> bool:
+        """Whether the levels are many, and mostly fractions."""
+        if self.levels.dtype.kind != "f" or len(self.levels) <= limits.FRACTIONAL_LEVELS:
+            return False
+        return bool(np.mean(self.levels.to_numpy(float) % 1 > 0) > 0.5)
 
     def take(self, rows: Rows) -> "Labels":
         """These rows; -1 gives a missing value."""

@@ -7,6 +7,9 @@ NESTING = 60
 NODES = 100_000
 TERMS = 10_000
 MODELS = 10_000
+COLUMNS = 10_000
+CROSSED_FACTORS = 10  # in one term; the work of coding it doubles with each
+FRACTIONAL_LEVELS = 500  # with more, a column of fractions is taken to be continuous
 
 
 def enforce(count: int, limit: int, what: str, span: Span | None, mend: str) -> None:

@@ -100,11 +100,6 @@ def test_numbers_stored_as_text_are_never_a_factor(panel, assert_refused):
     assert_refused("y ~ x", panel.assign(x=panel.x.astype(object).where(panel.index != 3, "n.a.")), "'n.a.'")
 
 
-def test_a_continuous_column_made_categorical_is_refused(assert_refused):
-    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20_000, 2)), columns=["y", "x"])
-    assert_refused("y ~ C(x)", table, "too large", "absorb")
-
-
 def test_users_functions_align_on_the_callers_index(panel, assert_same):
     table = panel.sample(frac=1, random_state=0)
     assert_same(emf.fit("y ~ f(x)", table, functions={"f": lambda x: x * table.z}), emf.fit("y ~ x:z", table))

@@ -5,17 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from emfdsl.compiler.columns import MOST_CELLS, Column, Part
+from emfdsl.compiler.columns import Column, Part
 from emfdsl.data.labels import encode
+from emfdsl.data.memory import shortage
 from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.did import negative_weights
 from emfdsl.estimators.did.grid import CohortGrid
-from emfdsl.estimators.did.influence import ClusteredEstimate
-from emfdsl.estimators.did.study import Aggregation, Study, event_names
+from emfdsl.estimators.did.study import Aggregation, Study, event_names, few_treated
 from emfdsl.estimators.did.treatment import Treatment
 from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.inference.tests import Test
+from emfdsl.language import limits
 from emfdsl.language.nodes import Name
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.sums import moments
@@ -63,14 +64,14 @@ class TwoWayFixedEffects(Study):
                 f"{weights['negative_weight_sum']:.3g}. If effects vary, ATT may even have the wrong sign: "
                 f"compare `method={'cs' if self._stays_on else 'dcdh'}`."
             )
-        estimate = replace(
+        return replace(
             estimate,
             statistics=estimate.statistics | weights,
             shown={"within_r2": estimate.shown["within_r2"], **negative_weights.LABELS},
             notes=notes + estimate.notes,
             tests_slopes=False,
+            findings=functools.partial(few_treated, self._sample, self._sample.take(treatment.status) == 1),
         )
-        return ClusteredEstimate(**vars(estimate))
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
         if kind == "simple":
@@ -117,7 +118,7 @@ class TwoWayFixedEffects(Study):
         events = times.levels.to_numpy(int)
         if not len(events) or events[0] >= 0:
             raise EstimationError(f"No entity is seen before `{self._treatment.name}` begins.")
-        if len(events) * len(sample) > MOST_CELLS:
+        if len(events) > limits.COLUMNS or shortage(len(events) * len(sample)):
             mend = "Pool the distant ones with `window=[-12, 12]`, or use `method=sunab`."
             raise EstimationError(f"{len(events):,} event times of {len(sample):,} rows are too many.", mend=mend)
         weights = None if design.settings.weights is None else sample.numbers(design.settings.weights)
@@ -128,9 +129,12 @@ class TwoWayFixedEffects(Study):
         dummies = [Column((Part(_EVENT, str(event)),), f"e[{event}]") for event in events[::-1]]
         workspace = Workspace(sample, self._effects, design.settings.weights, has_constant=True)
         columns = [*dummies, *self._treatment.covariates(sample)[0]]
-        regression = regress(self.title, workspace, design.equation.outcome, columns)
-        regression = replace(regression, notes=regression.notes + self._grid.timing.notes)
-        return ClusteredEstimate(**vars(regression)), events, sizes, reference
+        try:
+            regression = regress(self.title, workspace, design.equation.outcome, columns)
+        except EstimationError as error:
+            mend = 'Pool event times with `window=[-1, 0]`, or draw the estimate alone: `plot("coefficients")`.'
+            raise EstimationError(f"There is no event study. {error.cause}", error.span, mend) from None
+        return replace(regression, notes=regression.notes + self._grid.timing.notes), events, sizes, reference
 
 
 def _combined(result: Result, source: Estimate, names: list[str], jacobian: Matrix) -> Estimate:
