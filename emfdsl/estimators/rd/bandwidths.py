@@ -77,21 +77,22 @@ class _Selection:
     plan: Plan
     is_fuzzy: bool
     pilot: float
-    least: float  # of the preliminary bandwidths
+    least: Pair  # of the preliminary bandwidths
 
     @classmethod
     def of(cls, sides: Sides, plan: Plan, has_mass_points: bool, is_fuzzy: bool) -> "_Selection":
         scale = min(spread(sides)[1], (_quantile(sides, 0.75) - _quantile(sides, 0.25)) / _NORMAL_IQR)
         pilot = _RULE_OF_THUMB[plan.kernel] * scale * sum(len(side.distinct) for side in sides) ** -0.2
-        least = max(side.covering(_FEWEST_SCORES) for side in sides) * JUST_PAST * has_mass_points
-        pilot = max(min(pilot, max(side.reach for side in sides)), least)
-        return cls(sides, plan, is_fuzzy, max(_usable(sides, plan, (pilot, pilot), plan.order + 2)), least)
+        below, above = (side.covering(_FEWEST_SCORES) * JUST_PAST * has_mass_points for side in sides)
+        pilot = max(min(pilot, max(side.reach for side in sides)), below, above)
+        return cls(sides, plan, is_fuzzy, max(_usable(sides, plan, (pilot, pilot), plan.order + 2)), (below, above))
 
     def bandwidths(self) -> Bandwidths:
         order, (below, above) = self.plan.order, self.sides
         whole = below.reach * JUST_PAST, above.reach * JUST_PAST
         first = self._optimal(_Step(order + 2, order + 2, is_regularised=False), whole)
-        first = _usable(self.sides, self.plan, (max(first[0], self.least), max(first[1], self.least)), order + 2)
+        first = max(first[0], self.least[0]), max(first[1], self.least[1])
+        first = _usable(self.sides, self.plan, first, order + 2)
         bias = _usable(self.sides, self.plan, self._optimal(_Step(order + 1, order + 1), first), order + 1)
         return Bandwidths(self._optimal(_Step(order, self.plan.derivative), bias), bias)
 

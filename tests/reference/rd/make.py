@@ -34,6 +34,7 @@ def simulate():
 
 simulate().to_csv(HERE / "scores.csv", index=False)
 table = pd.read_csv(HERE / "scores.csv")
+table["coarse"] = 2 * np.floor(table["x"] / 2) + 0.5
 covariates = pd.get_dummies(table[["z", "kind"]], drop_first=True, dtype=float)
 firm, w, took = table["firm"], table["w"], table["took"]
 
@@ -74,6 +75,9 @@ cases = {
     **{kind: case(f"rd(y ~ x), robust({kind})", vce=kind) for kind in ("hc0", "hc1", "hc2", "hc3")},
     "mass-points": case("rd(y ~ grade)", "grade"),
     "mass-points-at-the-edge": case("rd(y ~ grade, kernel=uniform, bw=6)", "grade", kernel="uniform", h=6),
+    "mass-points-on-a-short-side": case(
+        "rd(y ~ I(2 * floor(x / 2) + 0.5), bwselect=msetwo)", "coarse", bwselect="msetwo"
+    ),
     "ties": case("rd(y ~ tenth)", "tenth"),
     "fuzzy": case("rd(y ~ x, fuzzy=took)", fuzzy=took),
     "fuzzy-first-stage": case("rd(y ~ x + z + kind, fuzzy=took)", then="first_stage", fuzzy=took, covs=covariates),
