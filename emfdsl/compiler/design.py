@@ -9,9 +9,9 @@ from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Scope
 from emfdsl.errors import SpecError
-from emfdsl.language.effects import Effect, read_effects
+from emfdsl.language.effects import Effect, Grouping, read_effects
 from emfdsl.language.nodes import Call, Name, Node, is_call
-from emfdsl.language.options import Settings
+from emfdsl.language.options import BY_ENTITY, Errors, Settings
 from emfdsl.language.spec import Formula, Spec
 from emfdsl.language.terms import Terms, Vocabulary, expand_terms
 
@@ -87,6 +87,12 @@ class Design:
     @property
     def scope(self) -> Scope:
         return self.sample.scope
+
+    @property
+    def errors(self) -> Errors:
+        """Those of the settings, with the entity named where they cluster by it."""
+        errors = self.settings.errors
+        return Errors("cluster", (Grouping(self.scope.panel_keys[:1]),)) if errors == BY_ENTITY else errors
 
     @functools.cached_property
     def nodes(self) -> list[Node]:

@@ -1,7 +1,7 @@
 """What an estimator hands over so that any covariance can be computed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -92,8 +92,12 @@ class Sandwich:
     is_calculated: bool = False  # the coefficients are no estimates, and have no errors
 
     @classmethod
+    def without_scores(cls, sample: Sample) -> "Sandwich":
+        return cls(np.empty((0, 0)), [], np.empty(0), np.empty((0, 0)), RowUnits(sample), 0)
+
+    @classmethod
     def of_calculation(cls, sample: Sample) -> "Sandwich":
-        return cls(np.empty((0, 0)), [], np.empty(0), np.empty((0, 0)), RowUnits(sample), 0, is_calculated=True)
+        return replace(cls.without_scores(sample), is_calculated=True)
 
     @property
     def count(self) -> int:

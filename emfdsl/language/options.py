@@ -33,6 +33,9 @@ class Errors:
     span: Span | None = field(default=None, compare=False)
 
 
+BY_ENTITY = Errors("cluster")  # a default that names no cluster, as the panel may be known only from the table
+
+
 @dataclass(frozen=True)
 class Settings:
     errors: Errors = field(default_factory=Errors)

@@ -11,6 +11,7 @@ import matplotlib as mpl
 import matplotlib.figure
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -94,8 +95,12 @@ def draw(charts: Sequence[Chart]) -> Figure:
         )
     with mpl.rc_context(_STYLE):
         figure = Figure(figsize=(6.5 if columns == 1 else 4.2 * columns, height * rows), layout="constrained")
+        beneath: dict[str, Artist] = {}
         for place, chart in enumerate(charts, 1):
-            _draw_chart(figure.add_subplot(rows, columns, place), chart)
+            beneath |= _draw_chart(figure.add_subplot(rows, columns, place), chart)
+        if beneath:
+            across = max(1, min(len(beneath), round(11 * figure.get_figwidth()) // (max(map(len, beneath)) + 6)))
+            figure.legend(list(beneath.values()), list(beneath), loc="outside lower center", ncols=across)
     return figure
 
 
@@ -106,7 +111,8 @@ def _names(chart: Chart) -> list[str]:
     )
 
 
-def _draw_chart(axes: Axes, chart: Chart) -> None:
+def _draw_chart(axes: Axes, chart: Chart) -> dict[str, Artist]:
+    """Returns its entries in the legend beneath the figure."""
     names = _names(chart)
     colours = list(
         dict.fromkeys(series.colour for series in chart.series if series.mark == "dots" and series.lower is not None)
@@ -147,12 +153,9 @@ def _draw_chart(axes: Axes, chart: Chart) -> None:
     if handles := [artist for artist in axes.get_children() if artist.get_gid() == "legend"]:
         labels = [str(artist.get_label()) for artist in handles]
         if chart.sideways or len(colours) > 1:  # inside, its markers would read as estimates
-            columns = max(
-                1, min(len(labels), round(11 * axes.figure.bbox.width / axes.figure.dpi) // (max(map(len, labels)) + 6))
-            )
-            axes.figure.legend(handles, labels, loc="outside lower center", ncols=columns)
-        else:
-            axes.legend(handles, labels)
+            return dict(zip(labels, handles, strict=True))
+        axes.legend(handles, labels)
+    return {}
 
 
 def _draw_series(axes: Axes, series: Series, x: np.ndarray, sideways: bool) -> None:

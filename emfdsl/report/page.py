@@ -11,6 +11,7 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from emfdsl.errors import EmfError
 from emfdsl.report.plots import plot
 from emfdsl.report.printing import as_text
 from emfdsl.results.result import Result
@@ -74,8 +75,14 @@ class Report:
     def _model(self, anchor: str, result: Result) -> str:
         parts = [f'<h3 id="{anchor}">{escape(_name(result))}</h3>', _shown(result), *_ledger(result)]
         if len(self.results) <= _MOST_PLOTTED and len(result.coef()):
-            parts.append(_shown(plot(result, labels=self.labels)))
+            parts.append(self._plot(result))
         return "\n".join([*parts, *_headed(self.extras.get(result.name, ()))])
+
+    def _plot(self, result: Result) -> str:
+        try:
+            return _shown(plot(result, labels=self.labels))
+        except EmfError as error:  # nobody asked for this plot, so it must not cost the page
+            return f"<p>There is no plot. {_prose(error.cause)}</p>"
 
 
 def _name(result: Result) -> str:

@@ -14,6 +14,8 @@ from emfdsl.results.result import Result
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure
 
+_COMPARABLE = ("event", "group", "calendar")  # plots that compare several models better than their coefficients do
+
 
 def plot(
     *models: Result | Iterable[Result],
@@ -29,7 +31,7 @@ def plot(
         raise EmfError("A plot needs one or more results.", mend="Write plot(first, second).")
     kinds = [each for each in results[0].plot_kinds if all(each in result.plot_kinds for result in results)]
     if kind is None:
-        kind = kinds[0] if len(results) == 1 or kinds[0] == "event" else "coefficients"
+        kind = kinds[0] if len(results) == 1 or kinds[0] in _COMPARABLE else "coefficients"
     if kind not in kinds:
         raise EmfError(f"There is no plot `{kind}` of this.", mend=suggestion(kind, kinds, "plots"))
     label = Labeller(read_labels(labels))

@@ -75,6 +75,7 @@ class Estimate:
     derivation: Derivation | None = None
     # What `tidy()`, the summary and tables show in place of the coefficients. With no `estimate`, it holds F tests.
     listing: Callable[["Result"], pd.DataFrame] | None = None
+    own_covariance: Callable[[Errors], Covariance] | None = None  # where the sandwich alone does not give it
 
     @property
     def has_errors(self) -> bool:
@@ -83,4 +84,6 @@ class Estimate:
     def covariance(self, errors: Errors) -> Covariance:
         if self.derivation:
             return self.derivation.source.covariance(errors).mapped(self.derivation.jacobian)
+        if self.own_covariance:
+            return self.own_covariance(errors)
         return covariance(self.sandwich, errors, self.names)

@@ -39,7 +39,7 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
 
     @classmethod
     def of(cls, design: Design, estimate: Estimate, rules: tuple[OptionRule, ...], name: str = "") -> "Result":
-        return cls(design, estimate, estimate.covariance(design.settings.errors), rules, name)
+        return cls(design, estimate, estimate.covariance(design.errors), rules, name)
 
     @property
     def spec(self) -> Spec:
@@ -147,7 +147,7 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
         )
         settings = read_options(spec.options, self.rules, spec.estimator or "ols")
         design = replace(self.design, spec=spec, settings=settings)
-        return replace(self, design=design, covariance=self.estimation.covariance(settings.errors))
+        return replace(self, design=design, covariance=self.estimation.covariance(design.errors))
 
     @property
     def plot_kinds(self) -> list[str]:

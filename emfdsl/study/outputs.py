@@ -97,12 +97,12 @@ class Publisher:
 
     def _make(self, output: Output) -> "PublicationTable | Figure | str | None":
         if output.kind == "json":
-            everything = Results(self._findings.results, self._findings.all_notes)
+            everything = Results(self._findings.results, self._findings.all_notes).to_dict()
+            for model, result in zip(everything["models"], self._findings.results, strict=True):
+                if steps := self._findings.extras.get(result.name):
+                    model["then"] = {line: _plain(outcome) for line, outcome in steps}
             tests = {name: _plain(outcome) for name, outcome in self._findings.tests.items()}
-            return (
-                json.dumps(everything.to_dict() | ({"tests": tests} if tests else {}), indent=2, ensure_ascii=False)
-                + "\n"
-            )
+            return json.dumps(everything | ({"tests": tests} if tests else {}), indent=2, ensure_ascii=False) + "\n"
         if output.kind == "report":
             return self._report()
         options = output.options | {"labels": self._config.labels | output.options.get("labels", {})}
@@ -157,6 +157,10 @@ class Publisher:
 
 
 def _plain(outcome: object) -> object:
+    if isinstance(outcome, Result):
+        return outcome.to_dict()
+    if isinstance(outcome, pd.DataFrame | pd.Series):
+        return json.loads(outcome.to_json(orient="split", date_format="iso", double_precision=15, default_handler=str))
     if not isinstance(outcome, Test):
         return str(outcome)
     numbers = {name: getattr(outcome, name) for name in ("statistic", "df", "df_denominator", "pvalue")}

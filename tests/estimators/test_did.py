@@ -199,7 +199,7 @@ def test_the_cells_covariance_does_not_depend_on_its_pieces(monkeypatch):
 
 def test_memory_does_not_grow_as_firms_times_cells():
     df = make(firms=2000, years=range(1950, 2050), firsts=[*range(1960, 2040, 2), *[0] * 10])
-    fit("did(y ~ on)").summary()
+    fit("did(y ~ cohort(first))", df).summary()  # loads the compiled code, which a small table would not
     tracemalloc.start()
     result = fit("did(y ~ cohort(first))", df)
     count, test = len(result.aggregate("cells").se()), result.tests()["pretrend"]
@@ -324,3 +324,75 @@ def test_what_a_method_lacks_is_refused():
         fit("did(y ~ on, method=dcdh)").aggregate("cells")
     with pytest.raises(EmfError, match="errors cluster"):
         fit("did(y ~ on)").with_errors("iid")
+
+
+@pytest.mark.parametrize(
+    ("df", "way", "last_year"),
+    [
+        (make(firsts=(0, 2001, 2003, 2006)), "no untreated period", 2008),
+        (make(firsts=(2003, 2005, 2007)), "no control", 2006),
+        (make(years=range(2001, 2010, 2), firsts=(0, 2003, 2007)), "no reference", 2009),
+    ],
+)
+def test_sunab_finds_the_true_effect_where_fixest_does_not_and_says_so(df, way, last_year):
+    effect = df.on * (1 + df.year - df["first"])
+    result = fit("did(y ~ cohort(first), method=sunab)", df.assign(y=effect + df.x + np.sin(df.year)))
+    assert result.coef()["ATT"] == pytest.approx(
+        effect[(df.on == 1) & (df["first"] > 2001) & (df.year <= last_year)].mean()
+    )
+    (note,) = [note for note in result.notes if "fixest" in note]
+    assert way in note
+    assert not any("fixest" in note for note in fit("did(y ~ cohort(first), method=sunab)").notes)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_lone_treated_firm_is_noted_and_a_constant_outcome_refused(method):
+    spec = f"did(y ~ on, method={method})"
+    assert any("few clusters" in note for note in fit(f"{spec}, where(first == 0 | firm == 1)").notes)
+    assert not any("few clusters" in note for note in fit(spec).notes)
+    assert fit(spec).about.effects == {"firm": 120, "year": 8}
+    with pytest.raises(EstimationError, match="does not vary"):
+        fit(spec, BALANCED.assign(y=1.0))
+
+
+def test_a_lone_control_is_noted():
+    assert "the controls" in fit("did(y ~ on), where(first > 0 | firm == 0)").notes[-1]
+
+
+@pytest.mark.parametrize("method", ["cs", "dcdh"])
+def test_one_firm_against_one_has_an_unknown_error_not_one_of_zero(method):
+    assert fit(f"did(y ~ on, method={method}), where(firm < 2)").tidy()[["se", "pvalue"]].isna().all(axis=None)
+
+
+def test_the_diagnostics_of_twfe_cluster_by_entity_too():
+    spec = "did(y ~ on + flip, method=twfe)"
+    pd.testing.assert_frame_equal(fit(spec).diagnostics(), fit(f"{spec}, cluster(firm)").diagnostics())
+
+
+def test_aggregations_share_a_table_and_a_plot():
+    results = [fit(f"did(y ~ on, method={method})") for method in ("dcdh", "sunab")]
+    lines = str(emf.table(*(result.aggregate("event") for result in results))).splitlines()
+    assert [line.split()[0] for line in lines if line.startswith("e[")] == [f"e[{time}]" for time in range(-5, 6)]
+    (axes,) = emf.plot(*(result.aggregate("calendar") for result in results)).axes
+    assert axes.get_xlabel() == "year"
+    (legend,) = fit("did(c(y, flip) ~ on), by(half)", BALANCED.assign(half=BALANCED.state < 7)).plot().legends
+    assert len(legend.get_texts()) == 4
+
+
+def test_a_report_survives_an_event_study_that_cannot_be_drawn_and_json_has_aggregations(tmp_path):
+    BALANCED.to_csv(tmp_path / "firms.csv", index=False)
+    (tmp_path / "study.toml").write_text("""
+        data = "firms.csv"
+        panel = ["firm", "year"]
+        [models]
+        tiny = "did(y ~ on, method=twfe), where(firm < 2)"
+        cs = { spec = "did(y ~ on)", then = ["aggregate event", "bands"] }
+        [output]
+        report = "report.html"
+        json = "all.json"
+        """)
+    event = emf.run(tmp_path / "study.toml")["cs"].aggregate("event")
+    assert "There is no plot. There is no event study." in (tmp_path / "report.html").read_text(encoding="utf-8")
+    steps = json.loads((tmp_path / "all.json").read_text(encoding="utf-8"))["models"][1]["then"]
+    assert steps["aggregate event"]["coef"] == event.coef().to_dict()
+    np.testing.assert_allclose(steps["bands"]["data"], event.bands())

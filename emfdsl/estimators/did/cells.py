@@ -12,8 +12,8 @@ import numpy as np
 
 from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.did.grid import CohortGrid
-from emfdsl.estimators.did.influence import PiecewiseEstimate, from_influence
-from emfdsl.estimators.did.study import Aggregation, event_names
+from emfdsl.estimators.did.influence import PiecewiseCovariance, from_influence
+from emfdsl.estimators.did.study import FEW_CLUSTERS, Aggregation, event_names
 from emfdsl.estimators.panel.be import EntityUnits
 from emfdsl.inference.sandwich import RowUnits
 from emfdsl.numerics.jit import Array, Matrix
@@ -22,7 +22,6 @@ from emfdsl.results.result import Result
 
 KINDS = ("event", "group", "calendar", "simple", "cells")
 _PIECE_VALUES, _PIECE_CELLS = 1 << 21, 128
-_FEW_CLUSTERS = 5
 _MOST_NAMED = 12  # cohorts along a chart; more stand on an axis of time
 
 
@@ -102,9 +101,10 @@ class Cells(abc.ABC):
         names = cell_names(self.grid, self.cohorts, self.periods)
         overall = self.overall("cells", self.simple())
         alone, (periods, entities) = self.estimate(overall), self.grid.shape
-        alone = replace(alone, names=["ATT", *names], coefficients=np.append(alone.coefficients, self.effects))
         piece = max(min(periods, _PIECE_CELLS), min(_PIECE_VALUES // entities, _PIECE_CELLS))
-        estimate = PiecewiseEstimate(**vars(alone), combine=functools.partial(self._combined, overall), piece=piece)
+        values = np.append(alone.coefficients, self.effects)
+        own = functools.partial(PiecewiseCovariance, functools.partial(self._combined, overall), len(values), piece)
+        estimate = replace(alone, names=["ATT", *names], coefficients=values, own_covariance=own)
         return Aggregation(estimate, np.array(names))
 
     def _combined(self, overall: Matrix, jacobian: Matrix) -> Estimate:
@@ -138,6 +138,7 @@ def described(estimate: Estimate, cells: Cells, facts: dict[str, str], notes: li
     return replace(
         estimate,
         statistics={**counts},
+        effects=grid.effects,
         shown=labels,
         facts=facts | {"Anticipation": counted(grid.anticipation, grid.treatment.panel.step) * bool(grid.anticipation)},
         notes=[*notes, *grid.timing.notes, *cells.notes],
@@ -147,10 +148,11 @@ def described(estimate: Estimate, cells: Cells, facts: dict[str, str], notes: li
 
 def _thin_cohorts(grid: CohortGrid, result: Result) -> Findings:
     """A shock to a whole cohort passes for its effect, unless other clusters of that cohort show the noise."""
-    sizes, cohorts = grid.sizes[:-1], range(len(grid.onsets))
+    sizes, cohorts = grid.sizes, range(len(grid.sizes))
     for grouping in result.design.settings.errors.clusters:
         clusters = EntityUnits(RowUnits(grid.sample), grid.entities).clusters(grouping).values
         sizes = np.minimum(sizes, [len(np.unique(clusters[grid.members(cohort)])) for cohort in cohorts])
-    thin = [grid.cohort_name(cohort) for cohort in cohorts if sizes[cohort] < _FEW_CLUSTERS]
-    note = f"Errors are too small where a cohort has few clusters. These have under {_FEW_CLUSTERS}: {listed(thin)}."
+    names = [*map(grid.cohort_name, cohorts[:-1]), "the controls"]
+    thin = [name for name, size in zip(names, sizes, strict=True) if size < FEW_CLUSTERS]
+    note = f"Errors are too small where a cohort has few clusters. These have under {FEW_CLUSTERS}: {listed(thin)}."
     return Findings(notes=[note] * bool(thin))

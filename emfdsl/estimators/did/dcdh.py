@@ -1,5 +1,6 @@
 """De Chaisemartin and D'Haultfœuille (2020): entities that switch, against those that stay as they were."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from emfdsl.errors import EstimationError, SpecError, counted
 from emfdsl.estimators.did import negative_weights
 from emfdsl.estimators.did.grid import Grid
 from emfdsl.estimators.did.influence import from_influence
-from emfdsl.estimators.did.study import Aggregation, Study, event_names
+from emfdsl.estimators.did.study import Aggregation, Study, event_names, few_treated
 from emfdsl.estimators.did.treatment import Treatment
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.numerics.jit import Array
@@ -39,7 +40,8 @@ class Switchers(Study):
         self._outcome, self._weights = grid.outcome(), grid.weights()
         self._status = grid.spread(grid.sample.take(treatment.status).astype(np.int8), absent=-1)
         switches = self._status[1:] + self._status[:-1] == 1
-        self.treated, self._switches = int(switches.any(axis=0).sum()), int(switches.sum())
+        self._is_switcher = switches.any(axis=0)
+        self.treated, self._switches = int(self._is_switcher.sum()), int(switches.sum())
         if not self._switches:
             mend = "The treatment is 1 only while it is on, as in `treated:post`."
             raise EstimationError(f"`{treatment.name}` never changes from one period to the next.", mend=mend)
@@ -60,7 +62,9 @@ class Switchers(Study):
         shown = {"entities": "Entities", "switchers": "Switches", "placebo": "Placebo", **negative_weights.LABELS}
         lost = self._switches - self._overall.switches
         notes = [f"{counted(lost, 'switch', 'switches')} left out, as no entity stayed as they were."] * bool(lost)
-        return replace(self._with_overall([], []), statistics=statistics, shown=shown, notes=notes)
+        findings = functools.partial(few_treated, grid.sample, self._is_switcher[grid.entities.values])
+        estimate = replace(self._with_overall([], []), effects=grid.effects, findings=findings)
+        return replace(estimate, statistics=statistics, shown=shown, notes=notes)
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
         grid = self._grid

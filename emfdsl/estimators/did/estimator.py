@@ -8,7 +8,6 @@ from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError, listed
 from emfdsl.estimators.did.cs import CallawaySantAnna
 from emfdsl.estimators.did.dcdh import Switchers
-from emfdsl.estimators.did.influence import BY_ENTITY
 from emfdsl.estimators.did.methods import fitted
 from emfdsl.estimators.did.study import Study
 from emfdsl.estimators.did.sunab import SunAbraham
@@ -16,7 +15,7 @@ from emfdsl.estimators.did.treatment import Treatment
 from emfdsl.estimators.did.twfe import TwoWayFixedEffects
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.language.arguments import as_integer
-from emfdsl.language.options import OptionRule, Settings, choice, standard, whole_number
+from emfdsl.language.options import BY_ENTITY, OptionRule, Settings, choice, standard, whole_number
 from emfdsl.language.spec import Option, Spec
 from emfdsl.results.estimate import Estimate
 

@@ -13,6 +13,7 @@ from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix
 
 FROM_THE_START = "their entity is treated from the start, with no earlier period to compare"
+NO_CONTROL_LEFT = "no control is left"
 
 
 class Grid:
@@ -30,6 +31,11 @@ class Grid:
         self.is_balanced = len(sample) == self.shape[0] * self.shape[1]
         self._places = np.multiply(self.periods.codes.values, self.entities.count, dtype=np.int64)
         self._places += self.entities.values
+
+    @property
+    def effects(self) -> dict[str, int]:
+        """Every method removes those of entities and periods, whether by absorbing them or by differences."""
+        return {str(self.treatment.entity): self.shape[1], str(self.treatment.time): self.shape[0]}
 
     def spread(self, values: Array, absent: float = 0) -> Matrix:
         """Values for the sample's rows, as periods by entities."""
@@ -113,5 +119,5 @@ class CohortGrid(Grid):
             cause = f"There is no control group: every entity is first treated in {self.cohort_name(0)}."
             raise EstimationError(cause, mend="Add entities that are treated later, or never.")
         late = self.ticks >= self.onsets[-1] - self.anticipation
-        cause = f"no control is left once the last cohort, {self.cohort_name(len(self.onsets) - 1)}, is treated"
+        cause = f"{NO_CONTROL_LEFT} once the last cohort, {self.cohort_name(len(self.onsets) - 1)}, is treated"
         return self.without_rows(cause, late[self.periods.codes.values])

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from emfdsl.compiler.sample import Sample
 from emfdsl.inference.tests import Test
 from emfdsl.numerics.jit import Array
-from emfdsl.results.estimate import Estimate
+from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result
+
+FEW_CLUSTERS = 5
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,16 @@ def test_zero(hypothesis: str, result: Result, estimate: Estimate, places: Array
     tested = Result.of(result.design, estimate, result.rules)
     chosen = 1.0 * (places[:, None] == np.arange(len(estimate.names)))
     return tested.reference.test(tested, hypothesis, estimate.coefficients[places], chosen)
+
+
+def few_treated(sample: Sample, is_treated: Array, result: Result) -> Findings:
+    """A shock to the treated passes for their effect, unless there are enough of their clusters to show the noise."""
+    counts = [
+        np.count_nonzero(np.bincount(sample.codes(way).values[is_treated])) for way in result.design.errors.clusters
+    ]
+    fewest = min(counts, default=FEW_CLUSTERS)
+    note = f"Errors are unreliable where few clusters are treated. The estimate rests on {fewest}."
+    return Findings(notes=[note] * bool(fewest < FEW_CLUSTERS))
 
 
 def event_names(events: Array) -> list[str]:

@@ -5,7 +5,7 @@ controls too. A cell is a cohort's path less the controls', from the reference p
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from emfdsl.compiler.columns import Column, fill
 from emfdsl.errors import EstimationError, listed
 from emfdsl.estimators.did import cells as averaging
 from emfdsl.estimators.did.cells import Cells
-from emfdsl.estimators.did.grid import FROM_THE_START, CohortGrid
+from emfdsl.estimators.did.grid import FROM_THE_START, NO_CONTROL_LEFT, CohortGrid
 from emfdsl.estimators.did.influence import from_influence
 from emfdsl.estimators.did.study import Aggregation, Study
 from emfdsl.estimators.did.treatment import Treatment
@@ -123,11 +123,26 @@ class SunAbraham(Study):
         estimate = from_influence(grid, ["ATT", *names], values, influence, uses_t=True)
         dropped = [f"`{column.name}`" for column in self._columns if column.name not in names]
         notes = [f"{listed(dropped)} dropped: collinear with the effects or earlier terms."] * bool(dropped)
-        effects = {str(grid.treatment.entity): grid.shape[1], str(grid.treatment.time): grid.shape[0]}
-        return averaging.described(replace(estimate, effects=effects), cells, {}, self._notes + notes)
+        return averaging.described(estimate, cells, {}, self._notes + notes + _departures(cells))
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
         return self._cells.aggregate(kind, result.design.settings.own["window"])
+
+
+def _departures(cells: _Interactions) -> list[str]:
+    """Where fixest's regression is not identified, or takes treated rows for controls."""
+    grid = cells.grid
+    causes = [cause for cause, _ in grid.sample.ledger]
+    ways = {
+        "keeps the entities with no untreated period, and takes their treated rows for controls": FROM_THE_START
+        in causes,
+        "keeps the periods with no control, and compares them with treated rows": any(
+            cause.startswith(NO_CONTROL_LEFT) for cause in causes
+        ),
+        "has no reference for a cohort with no row at e[-1]; here it is the last period before": not grid.anticipation
+        and cells.reference != -1,
+    }
+    return [f"The estimate differs from that of fixest, which {way}." for way, applies in ways.items() if applies]
 
 
 def _grid(treatment: Treatment) -> CohortGrid:

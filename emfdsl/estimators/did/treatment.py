@@ -95,6 +95,11 @@ class Treatment:
             raise DataError(f"The treatment `{self.name}` must be 0 or 1, but holds {strays[0]:g}.", span, _HOW)
         if not status.any():
             raise EstimationError(f"No row of the sample is treated, by `{self.name}`.", span, _HOW)
+        outcome = self.design.equation.outcome
+        if not np.ptp(self.design.sample.numbers(outcome)):
+            raise EstimationError(
+                f"The outcome `{outcome}` does not vary, in {counted(len(status), 'row')}.", outcome.span
+            )
         if status.all():
             raise EstimationError(f"There is no control group: every row is treated, by `{self.name}`.", span, _HOW)
 

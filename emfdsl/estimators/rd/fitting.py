@@ -1,21 +1,20 @@
 """`rd` and `rk`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EmfError, listed
 from emfdsl.estimators.rd import checks, density, plots
-from emfdsl.estimators.rd.effect import NAMES, Effect
+from emfdsl.estimators.rd.effect import NAMES
 from emfdsl.estimators.rd.findings import findings
 from emfdsl.estimators.rd.model import Model, model_of
 from emfdsl.estimators.rd.options import OF_JUMPS, OF_KINKS, OF_SELECTION, SELECTORS, Plan
 from emfdsl.estimators.rd.variance import describe_errors
 from emfdsl.estimators.registry import Estimator, register
-from emfdsl.inference.covariance import Covariance
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.language.nodes import Node, label, unchained
-from emfdsl.language.options import Errors, Settings, read_options
+from emfdsl.language.options import Settings, read_options
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Spec, as_option
 from emfdsl.results.estimate import Estimate
@@ -33,16 +32,6 @@ _CHECKS: dict[str, Callable[..., object]] = {
     "sensitivity": checks.sensitivity,
     "placebo_cutoffs": checks.placebo_cutoffs,
 }
-
-
-@dataclass(frozen=True)
-class _LocalEstimate(Estimate):
-    """No one sandwich serves: the kind of errors decides the residuals, and each side has its own correction."""
-
-    effect: Effect = field(kw_only=True)
-
-    def covariance(self, errors: Errors) -> Covariance:
-        return self.effect.covariance(errors)
 
 
 def discontinuity(design: Design) -> Estimate:
@@ -71,11 +60,11 @@ def _estimate(design: Design, kind: str) -> Estimate:
     widths = {"bandwidth": "Bandwidth"}
     if "bandwidth" not in statistics:
         widths = {"bandwidth_below": "Bandwidth below", "bandwidth_above": "Bandwidth above"}
-    return _LocalEstimate(
+    return Estimate(
         f"{'Sharp' if plan.treatment is None else 'Fuzzy'} regression {kind}",
         NAMES,
         effect.coefficients,
-        replace(Sandwich.of_calculation(design.sample), is_calculated=False),  # empty: `effect` gives the errors
+        Sandwich.without_scores(design.sample),
         design.sample,
         statistics,
         widths | {"rows_below": "Effective N below", "rows_above": "Effective N above"},
@@ -90,7 +79,7 @@ def _estimate(design: Design, kind: str) -> Estimate:
         details=model,
         findings=findings,
         methods=_CHECKS | ({"first_stage": first_stage, "reduced_form": reduced_form} if plan.treatment else {}),
-        effect=effect,
+        own_covariance=effect.covariance,  # the kind of errors decides the residuals, and each side has its correction
     )
 
 

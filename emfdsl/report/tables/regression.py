@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -47,7 +48,7 @@ def table(
     named = _renamed(list(_flattened(models)), names)
     results = [result for _, result in named]
     abouts, tidies = [result.about for result in results], [result.tidy() for result in results]
-    shown = _chosen(list(dict.fromkeys(name for tidy in tidies for name in tidy.index)), keep, drop, order)
+    shown = _chosen(_terms(tidies), keep, drop, order)
     sections = [
         style.rows(tidies, shown, label),
         [*footer.design_rows(abouts, label), *footer.statistic_rows(results, statistics, label)],
@@ -92,6 +93,14 @@ def _renamed(named: list[tuple[str, Result]], names: Names) -> list[tuple[str, R
         cause = f"`names` has {counted(len(given), 'name')} for {counted(len(named), 'model')}."
         raise EmfError(cause, mend="Give a list with one name for each column.")
     return [(name, result) for name, (_, result) in zip(given, named, strict=True)]
+
+
+def _terms(tidies: list[pd.DataFrame]) -> list[str]:
+    """In order of appearance, but event times in their own order, whichever model has them."""
+    names = list(dict.fromkeys(name for tidy in tidies for name in tidy.index))
+    times = {name: int(found[1]) for name in names if (found := re.fullmatch(r"e\[(-?\d+)\]", name))}
+    in_order = iter(sorted(times, key=times.__getitem__))
+    return [next(in_order) if name in times else name for name in names]
 
 
 def _chosen(names: list[str], keep: Names, drop: Names, order: Names) -> list[str]:

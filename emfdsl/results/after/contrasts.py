@@ -49,7 +49,7 @@ def _all_zero(result: "Result") -> dict[str, Test]:
     estimate = result.estimation
     assert estimate.derivation
     source = replace(result, estimation=estimate.derivation.source)
-    source = replace(source, covariance=source.estimation.covariance(result.design.settings.errors))
+    source = replace(source, covariance=source.estimation.covariance(result.design.errors))
     try:
         return {"joint": joint_test(source, "All are zero", estimate.coefficients, estimate.derivation.jacobian)}
     except EmfError:  # too few clusters for so many levels

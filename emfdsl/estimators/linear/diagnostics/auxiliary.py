@@ -30,7 +30,7 @@ class Fitted:
 
     @property
     def errors(self) -> Errors:
-        return replace(self.result.design.settings.errors, bootstrap=None)
+        return replace(self.result.design.errors, bootstrap=None)
 
     @property
     def sandwich(self) -> Sandwich:
