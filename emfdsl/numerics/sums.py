@@ -15,6 +15,7 @@ from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map, row_blocks
 Columns = Sequence[Floats] | Array
 
 _FEW_COLUMNS = 12  # up to here, plain loops beat BLAS, by five times on a typical regression
+_MANY_COLUMNS, _MOSTLY = 80, 0.93  # beyond both, a sparse product beats BLAS
 
 
 def product(*factors: Floats) -> Floats:
@@ -43,6 +44,8 @@ def cross_products(columns: Columns, scale: Floats = ONES) -> Matrix:
     """X'X for the columns, each multiplied by `scale`."""
     if not len(columns):
         return np.empty((0, 0))
+    if len(columns) >= _MANY_COLUMNS and (usual := _usual_values(columns)) is not None:
+        return _sparse_cross_products(columns, scale, usual)
 
     def of_block(block: slice) -> Matrix:
         gram = np.zeros((1, len(columns), len(columns)))
@@ -54,6 +57,31 @@ def cross_products(columns: Columns, scale: Floats = ONES) -> Matrix:
         return gram[0]
 
     return functools.reduce(np.add, parallel_map(of_block, coarse_blocks(columns), len(columns[0]) * len(columns)))
+
+
+def _usual_values(columns: Columns) -> Array | None:
+    """Each column's, if nearly all entries have them, as dummies do even once they are centred."""
+    rows = np.linspace(0, len(columns[0]) - 1, 101).astype(np.int64)
+    example = np.array([column[rows] for column in columns])
+    usual = np.median(example, axis=1)
+    is_usual = example == usual[:, None]
+    return np.where(is_usual.mean(axis=1) > 0.5, usual, 0.0) if is_usual.mean() > _MOSTLY else None
+
+
+def _sparse_cross_products(columns: Columns, scale: Floats, usual: Array) -> Matrix:
+    """Each column is its usual value plus a few departures."""
+    from scipy import sparse
+
+    def departures(j: int) -> tuple[Rows, Floats]:
+        rows = np.flatnonzero(columns[j] != usual[j])
+        return rows, (columns[j][rows] - usual[j]) * scale[rows]
+
+    scale = scale if len(scale) else np.ones(len(columns[0]))
+    rows, values = zip(*parallel_map(departures, range(len(columns)), len(scale) * len(columns)), strict=True)
+    starts = np.cumsum([0, *map(len, rows)])
+    matrix = sparse.csr_array((np.concatenate(values), np.concatenate(rows), starts), (len(columns), len(scale)))
+    mixed = np.outer(matrix @ scale, usual)
+    return (matrix @ matrix.T).toarray() + (mixed + mixed.T) + (scale @ scale) * np.outer(usual, usual)
 
 
 def group_sums(columns: Columns, codes: Codes, scale: Floats = ONES) -> Matrix:

@@ -39,13 +39,13 @@ class Vectors:
 
     def mapped(self, function: Callable[..., tuple[Array, ...]], count: int, *vectors: Vector) -> tuple[Vector, ...]:
         """The `count` vectors that a function of each row alone makes."""
-        made = np.empty((count, self._workspace.rows))
+        made = [np.empty(self._workspace.rows) for _ in range(count)]
 
         def of_block(rows: slice) -> None:
             for out, values in zip(made, function(*(each[rows] for each in vectors)), strict=True):
                 out[rows] = values
 
-        parallel_map(of_block, self._blocks, 4 * made.size)
+        parallel_map(of_block, self._blocks, 4 * count * self._workspace.rows)
         return tuple(made)
 
     def gathered(self, function: Callable[..., Any], *vectors: Vector) -> list[Any]:
