@@ -10,6 +10,7 @@ from emfdsl.compiler.functions import check_call
 from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Functions
 from emfdsl.errors import listed
+from emfdsl.estimators.equations import Written
 from emfdsl.estimators.iv.roles import assign_roles, instrumented_terms
 from emfdsl.inference.covariance import describe
 from emfdsl.language.fragments import Definitions
@@ -100,11 +101,10 @@ def _term_name(term: Term) -> str:
 
 def _equation(equation: Equation, request: Request, named: _Names) -> str:
     constant_absorbed = any(effect.intercept for effect in equation.effects)
-    names = [*named.endogenous, *named.controls]
-    terms = ["β0"] * (equation.terms.intercept and not constant_absorbed)
-    terms += [f"β{j}·{name}" for j, name in enumerate(names[:_MOST_TERMS], 1)]
-    terms += [f"… ({len(names) - _MOST_TERMS:,} more)"] * (len(names) > _MOST_TERMS)
+    others: list[str] = []
     for effect in equation.effects:
-        terms += [f"α[{effect.grouping}]"] * effect.intercept + [f"γ[{effect.grouping}]·{x}" for x in effect.slopes]
-    terms += [str(request.settings.offset)] * bool(request.settings.offset)
-    return f"{listed(equation.outcomes)} = {' + '.join([*terms, 'ε'])}"
+        others += [f"α[{effect.grouping}]"] * effect.intercept + [f"γ[{effect.grouping}]·{x}" for x in effect.slopes]
+    others += [str(request.settings.offset)] * bool(request.settings.offset)
+    has_intercept = equation.terms.intercept and not constant_absorbed
+    written = Written(listed(equation.outcomes), has_intercept, [*named.endogenous, *named.controls], others)
+    return request.estimator.equation(written, request.settings)

@@ -7,11 +7,12 @@ from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError, counted
+from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.cross_sections import regress_by_period
 from emfdsl.estimators.linear.indices import UnknownEffects
 from emfdsl.estimators.linear.period_means import PeriodUnits, cross_sectional_panel, mean_over_periods, over_time
 from emfdsl.estimators.registry import Estimator, register
-from emfdsl.language.options import standard
+from emfdsl.language.options import Settings, standard
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.index import Index
 
@@ -57,6 +58,11 @@ def fit(design: Design) -> Estimate:
     )
 
 
+def _equation(written: Written, settings: Settings) -> str:
+    index = written.index("ε", intercept="β0[t]", term="β{j}[t]·{name}")
+    return f"{written.outcome} = {index}, in each period t"
+
+
 register(
     Estimator(
         name="fm",
@@ -67,5 +73,6 @@ register(
         parts=("effects",),
         needs=Needs(panel=True, partitions="period"),
         plots=("periods",),
+        equation=_equation,
     )
 )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError, suggestion
+from emfdsl.estimators.equations import Written, linear
 from emfdsl.language.options import STANDARD_OPTIONS, OptionRule, Settings, read_options
 from emfdsl.language.spec import Spec
 from emfdsl.results.estimate import Estimate
@@ -24,6 +25,7 @@ class Estimator:
     needs: Needs = field(default_factory=Needs)
     formulas: range = range(1, 2)
     plots: tuple[str, ...] = ()  # the kinds that are its own, so that a study's can be checked before it runs
+    equation: Callable[[Written, Settings], str] = linear  # the model, as `explain` states it
     # The lines of `explain` that are not a regression's. It also refuses options that cannot hold together.
     describe: Callable[[Spec, Settings], dict[str, str]] | None = None
 

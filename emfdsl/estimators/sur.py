@@ -13,6 +13,7 @@ from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design, Equation
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError, counted
+from emfdsl.estimators.equations import Written, linear
 from emfdsl.estimators.linear.period_means import PeriodUnits
 from emfdsl.estimators.linear.regression import LinearFit, linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
@@ -21,7 +22,7 @@ from emfdsl.inference.sandwich import RowUnits, Sandwich, Units
 from emfdsl.inference.tests import Test
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import label
-from emfdsl.language.options import OptionRule, read_grouping, standard
+from emfdsl.language.options import OptionRule, Settings, read_grouping, standard
 from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import combination, cross_products, product
@@ -247,6 +248,11 @@ def _independence(result: Result) -> dict[str, Test]:
     return {"breusch_pagan": Test("The equations' errors are uncorrelated (Breusch-Pagan)", statistic, len(pairs))}
 
 
+def _equation(written: Written, settings: Settings) -> str:
+    across = settings.own["across"]
+    return linear(written, settings) + f", with its own coefficients for each {across}" * bool(across)
+
+
 register(
     Estimator(
         name="sur",
@@ -259,5 +265,6 @@ register(
         ),
         needs=Needs(panel=None),
         formulas=range(1, 1001),
+        equation=_equation,
     )
 )

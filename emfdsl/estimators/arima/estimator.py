@@ -16,11 +16,13 @@ from emfdsl.estimators.arima.orders import OPTIONS, Orders
 from emfdsl.estimators.arima.points import largest_roots
 from emfdsl.estimators.arima.problem import Candidate, Problem, criteria
 from emfdsl.estimators.arima.search import Search
+from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.indices import UnknownEffects
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.sandwich import RowUnits, Sandwich
 from emfdsl.inference.tests import Test
-from emfdsl.language.options import standard
+from emfdsl.language.options import Settings, standard
+from emfdsl.language.spec import Spec
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.index import Index
 from emfdsl.results.result import Result
@@ -41,10 +43,6 @@ def fit(design: Design) -> Estimate:
     own, problem = design.settings.own, Problem.of(design)
     ordinary, (seasonal, period), drift = own["order"], own["seasonal"], own["drift"]
     period = period or problem.series.season()
-    if drift and sum(each.differences for each in (ordinary, seasonal) if each) > 1:
-        raise SpecError(
-            "Two differences remove a drift.", design.spec.span, "Take one difference, or leave `drift` out."
-        )
     if ordinary and seasonal:
         candidate = Candidate(Orders(ordinary, seasonal, period), bool(drift))
         return _as_estimate(design, problem, candidate, maximise(*problem.prepared(candidate)))
@@ -81,7 +79,7 @@ def _as_estimate(design: Design, problem: Problem, candidate: Candidate, summit:
         plots={"forecast": plots.forecast, "acf": plots.correlograms, "fit": plots.one_step},
         error_prefix="observed information",
         observations=regression.count,
-        tests=lambda result: {"ljung_box": _ljung_box(result, None)},
+        tests=_tests,
         tests_slopes=False,
         details=model,
         methods={"forecast": forecast, "ljung_box": _ljung_box},
@@ -110,6 +108,10 @@ def _cautions(summit: Summit) -> list[str]:
     return notes
 
 
+def _tests(result: Result) -> dict[str, Test]:
+    return {"ljung_box": _ljung_box(result, None)}
+
+
 def _ljung_box(result: Result, lags: int | None) -> Test:
     model: Model = result.estimation.details
     terms = len(model.point)
@@ -117,6 +119,26 @@ def _ljung_box(result: Result, lags: int | None) -> Test:
         return ljung_box(model.shocks, usual_lags(result.nobs, model.orders.period, terms), terms)
     what = f"With {counted(terms, 'ARMA term')} and {counted(result.nobs, 'observation')}, the number of lags"
     return ljung_box(model.shocks, whole_number(lags, what, terms + 1, result.nobs - 1), terms)
+
+
+def _equation(written: Written, settings: Settings) -> str:
+    ordinary, (seasonal, period) = settings.own["order"], settings.own["seasonal"]
+    is_differenced = any(each.differences for each in (ordinary, seasonal) if each)
+    index = written.index(*["drift·t"] * bool(settings.own["drift"]), "u", intercept="" if is_differenced else "β0")
+    process = f"ARIMA{ordinary or '(p,d,q)'}"
+    if seasonal is None or any(seasonal):
+        process += f"{seasonal or '(P,D,Q)'}[{period or 's'}]"
+    lines = [f"{written.outcome} = {index}, where u is {process}"]
+    if not (ordinary and seasonal):
+        lines.append("The data choose the orders" + "; a difference would remove β0" * index.startswith("β0") + ".")
+    return "\n".join(lines)
+
+
+def _describe(spec: Spec, settings: Settings) -> dict[str, str]:
+    own = settings.own
+    if own["drift"] and sum(each.differences for each in (own["order"], own["seasonal"].order) if each) > 1:
+        raise SpecError("Two differences remove a drift.", spec.span, "Take one difference, or leave `drift` out.")
+    return {"Standard errors": "observed information"}
 
 
 register(
@@ -128,5 +150,7 @@ register(
         options=(*OPTIONS, *standard("iid")),
         needs=Needs(panel=None),
         plots=("forecast", "acf"),
+        equation=_equation,
+        describe=_describe,
     )
 )

@@ -23,8 +23,12 @@ class Local(NamedTuple):
 
 class Family(Link):
     title: str
+    mean_name: str  # of the function that turns the index into the mean
     is_binary = True
     is_canonical = True  # then the curvature is the expected information
+
+    def equation(self, outcome: str, index: str) -> str:
+        return f"{'P' if self.is_binary else 'E'}({outcome}) = {self.mean_name}({index})"
 
     def index(self, mean: Array) -> Array:
         raise NotImplementedError
@@ -46,6 +50,7 @@ class Family(Link):
 
 class Logit(Family):
     title = "Logit"
+    mean_name = "logistic"
 
     def mean(self, index: Array) -> Array:
         return 1 / (1 + _exp(-index))
@@ -70,6 +75,7 @@ class Logit(Family):
 
 class Probit(Family):
     title = "Probit"
+    mean_name = "Φ"
     is_canonical = False
 
     def mean(self, index: Array) -> Array:
@@ -98,6 +104,7 @@ class Probit(Family):
 
 class Poisson(Family):
     title = "Poisson"
+    mean_name = "exp"
     is_binary = False
 
     def mean(self, index: Array) -> Array:

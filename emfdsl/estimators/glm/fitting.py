@@ -11,6 +11,7 @@ from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
+from emfdsl.estimators.equations import Written
 from emfdsl.estimators.glm import binary, ratios
 from emfdsl.estimators.glm.families import LOGIT, POISSON, PROBIT, Family
 from emfdsl.estimators.glm.outcomes import Outcome
@@ -22,7 +23,7 @@ from emfdsl.estimators.linear.workspace import Effects, workspace_on
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
 from emfdsl.language.nodes import Node
-from emfdsl.language.options import standard
+from emfdsl.language.options import Settings, standard
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
 from emfdsl.numerics.sums import moments
 from emfdsl.results.estimate import Estimate, Findings
@@ -187,6 +188,10 @@ def _dispersion(result: Result) -> Findings:
     return Findings(notes=[note] * is_off)
 
 
+def _equation(family: Family, written: Written, settings: Settings) -> str:
+    return family.equation(written.outcome, written.index())
+
+
 for _name, _family, _fit_one in [
     ("logit", LOGIT, fit_logit),
     ("probit", PROBIT, fit_probit),
@@ -202,5 +207,6 @@ for _name, _family, _fit_one in [
             parts=("effects",),
             needs=Needs(partitions="rows"),
             plots=tuple(binary.PLOTS) if _family.is_binary else (),
+            equation=partial(_equation, _family),
         )
     )

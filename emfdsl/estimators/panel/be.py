@@ -6,13 +6,14 @@ from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError
+from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, entity_means, with_panel_fit
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.sandwich import RowUnits, Times
 from emfdsl.language.effects import Grouping
-from emfdsl.language.options import standard
+from emfdsl.language.options import Settings, standard
 from emfdsl.numerics.codes import Codes
 from emfdsl.results.estimate import Estimate
 
@@ -55,6 +56,10 @@ def fit(design: Design) -> Estimate:
     return with_panel_fit(estimate, design, in_levels)
 
 
+def _equation(written: Written, settings: Settings) -> str:
+    return f"mean({written.outcome}) = {written.index('ε', term='β{j}·mean({name})')}, with a row for each entity"
+
+
 register(
     Estimator(
         name="be",
@@ -63,5 +68,6 @@ register(
         fit=fit,
         options=standard("iid", "robust", "cluster"),
         needs=Needs(panel=True),
+        equation=_equation,
     )
 )

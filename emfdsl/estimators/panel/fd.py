@@ -10,12 +10,13 @@ from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EmfError
+from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.indices import UnknownEffects
 from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, with_panel_fit
 from emfdsl.estimators.registry import Estimator, register
-from emfdsl.language.options import standard
+from emfdsl.language.options import Settings, standard
 from emfdsl.numerics.jit import Floats
 from emfdsl.numerics.timeline import Timeline
 from emfdsl.results.estimate import Estimate
@@ -61,6 +62,10 @@ def fit(design: Design) -> Estimate:
     return replace(estimate, shown={"r2": "Raw R² of changes", **estimate.shown})
 
 
+def _equation(written: Written, settings: Settings) -> str:
+    return f"Δ{written.outcome} = {written.index('Δε', intercept='', term='β{j}·Δ{name}')}"
+
+
 register(
     Estimator(
         name="fd",
@@ -69,5 +74,6 @@ register(
         fit=fit,
         options=standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights"),
         needs=Needs(panel=True),
+        equation=_equation,
     )
 )

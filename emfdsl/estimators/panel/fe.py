@@ -7,13 +7,14 @@ from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError
 from emfdsl.estimators import ols
+from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import workspace_on
 from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, with_panel_fit
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.tests import Test
 from emfdsl.language.effects import Effect
-from emfdsl.language.options import choice, standard
+from emfdsl.language.options import Settings, choice, standard
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
 
@@ -52,6 +53,11 @@ def _effects_are_zero(result: Result) -> dict[str, Test]:
     return {"effects_f": Test("All effects are zero (under iid errors)", gain / extra, extra, within["df_resid"])}
 
 
+def _equation(written: Written, settings: Settings) -> str:
+    effects = [f"α[{each}]" for each in ("entity", "time") if settings.own["effects"] in (each, "both")]
+    return f"{written.outcome} = {written.index(*effects, 'ε', intercept='')}"
+
+
 register(
     Estimator(
         name="fe",
@@ -64,5 +70,6 @@ register(
         ),
         parts=("effects", "instruments"),
         needs=Needs(panel=True, partitions="entity"),
+        equation=_equation,
     )
 )

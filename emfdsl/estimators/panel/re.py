@@ -15,6 +15,7 @@ from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EstimationError, counted
+from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace, rough_origins, workspace_on
 from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, entity_means, size_tally, with_panel_fit
@@ -22,7 +23,7 @@ from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.tests import Test
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
-from emfdsl.language.options import standard
+from emfdsl.language.options import Settings, standard
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import Extent, condensed, solve
@@ -176,6 +177,10 @@ def _squared_sums(entity: Grouping, fit: LevelsFit) -> float:
     return float(np.square(group_sums([fit.errors()], fit.sample.codes(entity))).sum())
 
 
+def _equation(written: Written, settings: Settings) -> str:
+    return f"{written.outcome} = {written.index('u[entity]', 'ε')}, with u unrelated to the regressors"
+
+
 register(
     Estimator(
         name="re",
@@ -184,5 +189,6 @@ register(
         fit=fit,
         options=standard("iid", "robust", "cluster", "nw", "dk"),
         needs=Needs(panel=True, partitions="entity"),
+        equation=_equation,
     )
 )

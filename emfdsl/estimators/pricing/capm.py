@@ -9,6 +9,7 @@ import pandas as pd
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError, SpecError, counted
+from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.period_means import PeriodUnits, mean_over_periods, over_time
 from emfdsl.estimators.pricing.assets import Assets
 from emfdsl.estimators.pricing.factors import plain_terms, refuse_collinear
@@ -20,7 +21,7 @@ from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, Node, label
-from emfdsl.language.options import OptionRule, flag, read_expression, standard, whole_number
+from emfdsl.language.options import OptionRule, Settings, flag, read_expression, standard, whole_number
 from emfdsl.language.spec import Option
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Estimate
@@ -125,6 +126,15 @@ def _read_extras(option: Option, rule: OptionRule) -> tuple[str | Node, ...]:
     return tuple(label(node) if node in (Name("beta2"), Name("idio")) else node for node in rule.expressions(option))
 
 
+def _equation(written: Written, settings: Settings) -> str:
+    returns = written.outcome + f" − {settings.own['rf']}" * bool(settings.own["rf"])
+    first = written.index("ε", intercept="α[i]", term="β{j}[i]·{name}")
+    second = written.index(
+        *["(extra terms)"] * bool(settings.own["extra"]), "η", intercept="λ0[t]", term="λ{j}[t]·β{j}[i]"
+    )
+    return f"{returns} = {first}, for each asset i\n{returns} = {second}, in each period t"
+
+
 register(
     Estimator(
         name="capm",
@@ -133,7 +143,7 @@ register(
         fit=fit,
         options=(
             OptionRule("rf", "rf=RF", "the riskless rate, to subtract from the assets' returns", read_expression),
-            flag("shanken", True, "correct the errors for the betas being estimated"),
+            flag("shanken", True, "leave out the errors' correction for estimated betas"),
             OptionRule("extra", "extra=[beta2, idio, size]", "further terms of the second pass", _read_extras, ()),
             whole_number("window", 60, 3, "roll the betas over this many earlier periods"),
             whole_number("min", 24, 3, "the fewest periods that give a beta"),
@@ -141,5 +151,6 @@ register(
         ),
         needs=Needs(panel=None, joint_outcomes=True),
         plots=("sml", "periods"),
+        equation=_equation,
     )
 )

@@ -9,6 +9,7 @@ import pandas as pd
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError, counted, listed
+from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.period_means import PeriodUnits, cross_sectional_panel, mean_over_periods
 from emfdsl.estimators.linear.periods import gathered_by_period, in_periods
 from emfdsl.estimators.pricing.factors import FactorModel, plain_terms
@@ -18,7 +19,7 @@ from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.language.arguments import as_integer, as_number
 from emfdsl.language.nodes import List, label
-from emfdsl.language.options import OptionRule, flag, read_expression, read_expressions, standard
+from emfdsl.language.options import OptionRule, Settings, flag, read_expression, read_expressions, standard
 from emfdsl.language.spec import Option
 from emfdsl.numerics.jit import Array
 from emfdsl.results.estimate import Estimate
@@ -112,6 +113,11 @@ def _read_shares(option: Option, rule: OptionRule) -> tuple[tuple[float, ...], .
     )
 
 
+def _equation(written: Written, settings: Settings) -> str:
+    measure = f"alpha on {listed(settings.own['alpha'])}" if settings.own["alpha"] else "mean"
+    return f"{written.outcome} in portfolios sorted each period on {listed(written.regressors)}: each one's {measure}"
+
+
 register(
     Estimator(
         name="sorts",
@@ -132,5 +138,6 @@ register(
         ),
         needs=Needs(panel=True, partitions="period"),
         plots=("sorts",),
+        equation=_equation,
     )
 )

@@ -3,14 +3,22 @@
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError
+from emfdsl.estimators.equations import Written
 from emfdsl.estimators.glm import binary
+from emfdsl.estimators.glm.families import LOGIT
 from emfdsl.estimators.panel.entities import entity_and_time
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.estimators.xtlogit import conditional, population, random_intercept
-from emfdsl.language.options import choice, standard
+from emfdsl.language.options import Settings, choice, standard
+from emfdsl.language.spec import Spec
 from emfdsl.results.estimate import Estimate
 
 _MODELS = {"re": random_intercept.fit, "fe": conditional.fit, "pa": population.fit}
+_ASSUMPTIONS = {
+    "re": ", with u normal",
+    "fe": ", with α conditioned out",
+    "pa": ", with one correlation within entities",
+}
 
 
 def fit(design: Design) -> Estimate:
@@ -22,6 +30,19 @@ def fit(design: Design) -> Estimate:
     if estimate.statistics["entities"] < 2:
         raise EstimationError(f"`xtlogit` needs several entities, and has one `{entity}`.", mend="Use `logit(...)`.")
     return estimate
+
+
+def _equation(written: Written, settings: Settings) -> str:
+    index = {
+        "re": written.index("u[entity]"),
+        "fe": written.index("α[entity]", intercept=""),
+        "pa": written.index(),
+    }[model := settings.own["model"]]
+    return LOGIT.equation(written.outcome, index) + _ASSUMPTIONS[model]
+
+
+def _describe(spec: Spec, settings: Settings) -> dict[str, str]:
+    return {"Standard errors": "clustered by entity"} if settings.errors.kind.startswith("hc") else {}
 
 
 register(
@@ -36,5 +57,7 @@ register(
         ),
         needs=Needs(panel=True),
         plots=tuple(binary.PLOTS),
+        equation=_equation,
+        describe=_describe,
     )
 )
