@@ -267,3 +267,25 @@ def test_the_probability_curve_is_the_average_prediction(firms):
     assert np.asarray(line.y)[5] == pytest.approx(result.predict(firms.assign(debt=line.x[5])).mean())
     assert list(levels.series[0].x) == ["A", "B", "C"]
     assert all(result.plot(kind).axes for kind in result.plot_kinds)
+
+
+@pytest.mark.parametrize("family", ["logit", "probit"])
+@pytest.mark.parametrize("far", [1e3, 1e5, 1e8])
+@pytest.mark.parametrize("terms", ["flag", "step", "step | g"])
+def test_an_outlier_neither_hides_separation_nor_is_taken_for_it(family, far, terms):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": random.normal(size=400), "g": np.arange(400) % 4})
+    table["y"] = table["x"] + random.logistic(size=400) > 0
+    successes = np.flatnonzero(table["y"])
+    table.loc[successes[0], "x"] = far
+    table["flag"] = table.index.isin(successes[5:15]) * 1.0
+    table["step"] = table["flag"] * random.uniform(0.2, 1, 400)
+    result = emf.fit(f"{family}(y ~ x + {terms})", table)
+    assert result.notes[0] == f"10 rows dropped: `y` is perfectly predicted by `{terms.split()[0]}`."
+    expected = emf.fit(f"{family}(y ~ x + {terms})", table[table["flag"] == 0].drop(successes[0]))
+    np.testing.assert_allclose(result.coef(), expected.coef(), rtol=1e-6)
+
+
+def test_complete_separation_names_every_column_that_it_takes(assert_refused):
+    table = pd.DataFrame({"y": [0, 0, 1, 1, 1, 1], "x": [3, 4, 1, 2, 5, 6], "flag": [0, 0, 0, 0, 1, 1]})
+    assert_refused("logit(y ~ x + flag)", table, "by `x` and `flag`")

@@ -45,7 +45,8 @@ def no_estimate(outcome: Node, culprits: Sequence[Column]) -> EstimationError:
 
 
 def no_convergence(culprits: Sequence[Column]) -> EstimationError:
-    cause = f"The likelihood reached no maximum: the effect of {named(culprits)} keeps growing."
+    growing = f"the effect of {named(culprits)}" if culprits else "an absorbed effect"
+    cause = f"The likelihood reached no maximum: {growing} keeps growing."
     return EstimationError(cause, mend="It predicts the outcome all but perfectly. Remove it, or merge rare levels.")
 
 
@@ -54,6 +55,6 @@ def separating_alone(columns: Sequence[Column], sample: Sample, y: Array) -> lis
 
     def separates(x: Array) -> bool:
         low, high = sorted([x[y == 0], x[y != 0]], key=np.mean)
-        return bool(low.max() <= high.min() and np.ptp(x))
+        return bool(low.max() < high.min())
 
     return [column for column in columns if separates(fill([column], sample)[0])]
