@@ -8,7 +8,7 @@ import pandas as pd
 from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Scope
-from emfdsl.data.conforming import Conformed
+from emfdsl.data.conforming import Conformed, extends_order
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, listed
@@ -58,4 +58,6 @@ class _WithHistory:
         new = self._new.column(name).values if name in self._new else old.reindex(self._twins)
         if isinstance(old.dtype, pd.DatetimeTZDtype):  # levels have no zone, and so nor have conformed dates
             old, new = (pd.to_datetime(each).dt.tz_localize(None) for each in (old, new))
+        if extends_order(new, old):
+            old = old.astype(new.dtype)
         return pd.concat([new, old.take(self._history)], ignore_index=True)

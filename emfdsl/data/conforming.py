@@ -28,7 +28,7 @@ class Conformed:
         if name not in self._fitted:
             return column
         old, new = self._fitted.column(name).values, column.values
-        if _is_same_type(old, new):
+        if _is_same_type(old, new) or extends_order(new, old):
             return column
         labels = encode(new)
         if (levels := _converted(_plain(labels.levels), _plain(self._fitted.labels(name).levels), name)) is None:
@@ -37,6 +37,14 @@ class Conformed:
         if _is_ordered(old) and levels.isin(old.cat.categories).all():
             values = values.astype(old.dtype)
         return replace(column, values=values, fault="")
+
+
+def extends_order(new: pd.Series, old: pd.Series) -> bool:
+    """Whether both are ordered, and the new levels hold the old values in their order, as a clock's future does."""
+    if not (_is_ordered(new) and _is_ordered(old)):
+        return False
+    used, levels = old.cat.remove_unused_categories().cat.categories, new.cat.categories
+    return list(levels[levels.isin(used)]) == list(used)
 
 
 def _is_same_type(old: pd.Series, new: pd.Series) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from emfdsl.compiler.columns import INTERCEPT, Column
 from emfdsl.errors import EmfError, SpecError, listed
+from emfdsl.estimators.arima.model import Model as Arima
 from emfdsl.estimators.linear.indices import FittedEffects
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.inference.tests import Test
@@ -55,9 +56,15 @@ def _islands(first: Codes, second: Codes) -> int:
     return int(csgraph.connected_components(links, directed=False)[0])
 
 
+def _kind(result: Result) -> object:
+    """Likelihoods of one kind can be compared. An ARIMA model's is that of the differenced series."""
+    if isinstance(model := result.estimation.details, Arima):
+        return model.orders.difference_lags
+    return None if result.spec.estimator in _LEAST_SQUARES else result.about.title
+
+
 def _refuse_unlike(small: Result, big: Result) -> None:
-    kinds = {"" if each.spec.estimator in _LEAST_SQUARES else each.about.title for each in (small, big)}
-    if len(kinds) > 1:
+    if _kind(small) != _kind(big):
         raise EmfError(f"The likelihoods of {small.about.title} and {big.about.title} cannot be compared.")
     outcome, weights = small.design.equation.outcome, small.design.settings.weights
     if outcome != big.design.equation.outcome or weights != big.design.settings.weights:
@@ -69,6 +76,8 @@ def _refuse_unlike(small: Result, big: Result) -> None:
 
 def _is_nested(small: Result, big: Result) -> bool:
     """Whether the larger model spans the smaller one's columns, as `poly(x, 2)` does `x`, its effects and offset."""
+    if isinstance(model := small.estimation.details, Arima) and not model.is_within(big.estimation.details):
+        return False
     for inner, outer in zip(small.estimation.indices, big.estimation.indices, strict=False):
         effects = _effects(outer)
         extra = [x for x in inner.columns if x not in outer.written and (x.parts or not outer.absorbed)]

@@ -257,3 +257,50 @@ def test_refusals_after_the_fit(series, terms, call, words):
     result = emf.fit(f"arima(y ~ {terms}, order=[1, 0, 0])", series)
     with pytest.raises(emf.EmfError, match=words):
         call(result)
+
+
+@pytest.mark.parametrize(
+    ("small", "big", "df"),
+    [
+        ("y ~ 1, order=[1, 0, 0]", "y ~ x, order=[2, 0, 1]", 3),
+        ("y ~ x, order=[0, 1, 1]", "y ~ x, order=[0, 1, 1], seasonal=[1, 0, 0], drift", 2),
+    ],
+)
+def test_nested_orders_have_a_likelihood_ratio(series, small, big, df):
+    small, big = (emf.fit(f"arima({each})", series) for each in (small, big))
+    test = emf.lrtest(big, small)
+    assert (test.statistic, test.df) == pytest.approx((2 * (big.glance()["loglik"] - small.glance()["loglik"]), df))
+
+
+@pytest.mark.parametrize(
+    ("small", "big", "cause"),
+    [
+        ("y ~ 1, order=[0, 0, 1]", "y ~ x, order=[3, 0, 0]", "special case"),
+        ("y ~ 1, order=[0, 0, 0]", "y ~ 0 + x, order=[2, 0, 1]", "special case"),
+        ("y ~ 1, order=[0, 1, 0], drift", "y ~ x, order=[1, 1, 1]", "special case"),
+        ("y ~ 1, order=[0, 0, 0], seasonal=[1, 0, 0, 4]", "y ~ x, order=[1, 0, 0], seasonal=[1, 0, 0]", "special case"),
+        ("y ~ 1, order=[1, 0, 0]", "y ~ x, order=[1, 1, 1]", "cannot be compared"),
+    ],
+)
+def test_other_orders_have_no_likelihood_ratio(series, small, big, cause):
+    with pytest.raises(emf.EmfError, match=cause):
+        emf.lrtest(*(emf.fit(f"arima({each})", series) for each in (small, big)))
+
+
+@pytest.mark.parametrize("rows", [ROWS, ROWS - 1, ROWS - 5])
+def test_lagged_regressors_are_forecast_on_a_clock_of_ordered_labels(series, rows):
+    labels = [f"wave {j}" for j in range(ROWS)]
+    series = series.assign(wave=pd.Categorical(labels, labels, ordered=True))
+    spec, new = "arima(y ~ lag(x), order=[1, 0, 0]), time({})", {"x": [1.0, 2.0, 3.0]}
+    found, expected = (emf.fit(spec.format(time), series.head(rows)).forecast(3, new) for time in ("wave", "date"))
+    np.testing.assert_allclose(found, expected)
+
+
+def test_cutting_climbs_short_saves_work_and_keeps_the_maximum(series, monkeypatch):
+    evaluate, calls = maximum.Likelihood.evaluate, []
+    monkeypatch.setattr(maximum.Likelihood, "evaluate", lambda *given: calls.append(1) or evaluate(*given))
+    spec = "arima(y ~ x, order=[3, 0, 2])"
+    short, work = emf.fit(spec, series), len(calls)
+    monkeypatch.setattr(maximum, "_SAME_TRAIL", 0)
+    assert short.glance()["loglik"] == pytest.approx(emf.fit(spec, series).glance()["loglik"], abs=1e-3)
+    assert work < len(calls) - work

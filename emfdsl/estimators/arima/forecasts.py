@@ -9,7 +9,6 @@ import pandas as pd
 from emfdsl.compiler.columns import Column, fill
 from emfdsl.compiler.new_rows import new_rows
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.scope import Scope
 from emfdsl.data.future import places_among
 from emfdsl.data.labels import level_text
 from emfdsl.data.table import Table, as_table
@@ -81,7 +80,7 @@ def _future_table(series: TimeSeries, nodes: Sequence[Node], times: pd.Index, ne
     columns = {}
     for name in (name for name in names if name in scope.table):
         if Name(name) in keys[-1:]:
-            columns[name] = _like_the_column(times, scope, name, own)
+            columns[name] = _like_the_column(times, series, name, own)
         elif Name(name) in keys:
             columns[name] = _taken(scope.table, name, np.full(len(times), series.sample.positions[0]))
         else:
@@ -116,11 +115,15 @@ def _taken(table: Table, name: str, rows: Rows) -> pd.Series:
     return table.column(name).values.reset_index(drop=True).reindex(rows).reset_index(drop=True)
 
 
-def _like_the_column(times: pd.Index, scope: Scope, name: str, own: Rows) -> pd.Series:
+def _like_the_column(times: pd.Index, series: TimeSeries, name: str, own: Rows) -> pd.Series:
     """The times as the table holds them, so that lags can reach back into it."""
+    scope = series.sample.scope
     dtype, values = scope.table.column(name).values.dtype, pd.Series(times)
     if isinstance(dtype, pd.DatetimeTZDtype):
         values = values.dt.tz_localize(dtype.tz, ambiguous=np.zeros(len(times), bool), nonexistent="shift_forward")
+    elif series.panel and series.panel.clock.step == "level":
+        levels = list(scope.labels(Name(name)).levels)
+        return values.astype(pd.CategoricalDtype(list(dict.fromkeys([*levels, *times])), ordered=True))
     elif isinstance(times, pd.DatetimeIndex) and not scope.labels(Name(name)).holds_dates:
         levels = scope.labels(Name(name)).levels
         values = values.dt.strftime("%Y%m%d").str[: len(levels[0])] if levels[0].isdigit() else values.astype(str)

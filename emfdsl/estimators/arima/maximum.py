@@ -1,8 +1,9 @@
 """Finding the likelihood's maximum, and proving that it is one."""
 
 import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,10 @@ _SLOPE_STEP, _CURVATURE_STEP = 1e-7, 1e-4
 _MOST_ITERATIONS, _MOST_ROUNDS = 500, 25
 _OVERWHELMED = 1e3  # a loss above any that a model can have
 _NEGLIGIBLE = 1e-4  # in the log likelihood
+_SAME_TRAIL = 0.2  # in every coordinate; from 0.3 on, climbs that were cut short begin to hide higher maxima
 _SHARP = 0.08  # a standard error below which the data leave no room for a rival maximum
+
+_Watch = Callable[[Any], None]
 
 
 class Climb(NamedTuple):
@@ -26,8 +30,8 @@ class Climb(NamedTuple):
     point: Floats
 
 
-def climb(likelihood: Likelihood, start: Floats, tolerance: float = 1e-4) -> Climb:
-    """By L-BFGS-B, to a gradient of about `tolerance` standard errors."""
+def climb(likelihood: Likelihood, start: Floats, tolerance: float = 1e-4, watch: _Watch | None = None) -> Climb:
+    """By L-BFGS-B, to a gradient of about `tolerance` standard errors, or until `watch` raises StopIteration."""
     from scipy.optimize import Bounds, minimize
 
     steps = np.eye(len(start) + 1, len(start), -1) * _SLOPE_STEP
@@ -43,8 +47,9 @@ def climb(likelihood: Likelihood, start: Floats, tolerance: float = 1e-4) -> Cli
     reach = _reach(likelihood)
     gradient = tolerance / math.sqrt(likelihood.regression.count)
     options = {"gtol": gradient, "ftol": gradient**2 / 100, "maxiter": _MOST_ITERATIONS, "maxcor": 20}
+    bounds = Bounds(-reach, reach)
     found = minimize(
-        loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=Bounds(-reach, reach), options=options
+        loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options, callback=watch
     )
     return Climb(float(found.fun), invertible(likelihood.orders, found.x))
 
@@ -143,7 +148,7 @@ def maximise(likelihood: Likelihood, regressions: Regressions) -> Summit:
     first = climb(likelihood, regressions.start(orders))
     summit = _converged(likelihood, first)
     if summit is None or not _is_beyond_doubt(summit):
-        rivals = [climb(likelihood, start, 1e-2) for start in other_starts(orders, regressions, first.point)]
+        rivals = _rivals(likelihood, first, other_starts(orders, regressions, first.point))
         rival = min([first, *rivals], key=lambda each: each.loss)
         if summit is None or rival.loss < summit.loss - _NEGLIGIBLE / regression.count:
             summit = _converged(likelihood, climb(likelihood, rival.point))
@@ -152,6 +157,20 @@ def maximise(likelihood: Likelihood, regressions: Regressions) -> Summit:
         mend = "Difference a series that trends, or use lower orders. One that its past predicts exactly has no fit."
         raise EstimationError(cause, mend=mend)
     return summit
+
+
+def _rivals(likelihood: Likelihood, first: Climb, starts: Iterable[Floats]) -> Iterator[Climb]:
+    """A climb that comes upon an earlier one's trail, at a place no higher, would only follow it, and so stops."""
+    steps = [np.append(first.loss, first.point)]
+
+    def watch(intermediate_result: Any) -> None:  # SciPy knows it by this name
+        steps.append(step := np.append(intermediate_result.fun, intermediate_result.x))
+        if ((np.abs(trails - step)[:, 1:].max(axis=1) < _SAME_TRAIL) & (trails[:, 0] <= step[0])).any():
+            raise StopIteration
+
+    for start in starts:
+        trails = np.array(steps)
+        yield climb(likelihood, start, 1e-2, watch)
 
 
 def _converged(likelihood: Likelihood, found: Climb) -> Summit | None:

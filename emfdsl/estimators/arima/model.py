@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.columns import Column
+from emfdsl.compiler.columns import INTERCEPT, Column
 from emfdsl.errors import EmfError
 from emfdsl.estimators.arima.likelihood import Filtered, filtered
 from emfdsl.estimators.arima.orders import Orders
@@ -37,6 +37,15 @@ class Model:
     def shocks(self) -> Floats:
         """Those errors at one variance. Unscaled, they are larger at the start and after a gap."""
         return self.surprises / np.sqrt(self._past.variances)
+
+    def is_within(self, other: "Model") -> bool:
+        """Whether the other has all its ARMA terms, its mean and its drift."""
+        own, others = self.orders, other.orders
+        return (
+            all(mine <= theirs for mine, theirs in zip(own.degrees, others.degrees, strict=True))
+            and (own.period == others.period or not any(own.seasonal))
+            and all(column in other.columns for column in (INTERCEPT, None) if column in self.columns)
+        )
 
     def ahead(self, regressors: Matrix) -> tuple[Floats, Floats]:
         """The forecasts for as many periods as there are regressors, and their standard errors."""
