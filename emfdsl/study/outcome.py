@@ -40,6 +40,8 @@ def _text(output: object) -> str:
     """A pair is a heading and its output."""
     if isinstance(output, tuple) and len(output) == 2:
         return f"{output[0]}\n{_text(output[1])}"
+    if hasattr(output, "savefig"):
+        return "A figure, which the `report` shows. For a file of its own, add a `figure` to `[output]`."
     if isinstance(output, Results):
         return output.summary()
     return as_text(output, _WIDTH, "For all, name it in `then` and write it as a table.")

@@ -278,3 +278,9 @@ def test_hausman_needs_the_same_model(firms, random, words):
     assert emf.hausman(fixed, emf.fit("xtlogit(default ~ debt + sector)", firms)).df == 1
     with pytest.raises(emf.EmfError, match=words):
         emf.hausman(fixed, emf.fit(random, firms))
+
+
+@each_model
+def test_every_plot_on_offer_can_be_drawn_with_one_regressor(firms, model):
+    result = emf.fit(f"xtlogit(default ~ debt, model={model})", firms)
+    assert all(result.charts(kind) for kind in result.plot_kinds)

@@ -67,3 +67,8 @@ def test_a_table_that_a_verb_reads_is_beside_the_config_and_is_an_input(config, 
     assert emf.run(config(text)).printed().endswith("rows_in new.csv\n7")
     with pytest.raises(emf.EmfError, match="over the input new"):
         emf.run(config(text + 'output.table = "new.csv"'))
+
+
+def test_a_plot_after_a_fit_says_where_it_is(config):
+    results = emf.run(config('data = "grunfeld"\n[models]\nm = { spec = "inv ~ value", then = ["plot residuals"] }'))
+    assert "m: plot residuals\nA figure, which the `report` shows." in results.printed()

@@ -7,6 +7,7 @@ import numpy as np
 from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.variables import variables_of
 from emfdsl.language.nodes import Name, Node, label
+from emfdsl.results.after.prediction import link_for
 from emfdsl.results.charts import Chart, Series
 from emfdsl.results.pictures import cloud
 
@@ -21,6 +22,8 @@ def lone_regressor(result: "Result") -> Node | None:
     (index,) = result.estimation.indices
     names = {part for node in index.inputs for part in node.walk() if isinstance(part, Name)}
     if len(names) != 1 or index.absorbed or any(map(uses_clock, index.inputs)):
+        return None
+    if link_for(index, None).groups:  # it depends on other rows too
         return None
     variables = variables_of(index.factors, index.sample)
     return variables[0].node if variables and variables[0].node in names and not variables[0].levels else None
