@@ -11,12 +11,7 @@ df[] <- lapply(df, \(v) if (is.double(v) && !is.object(v) && all(v == round(v)))
 
 x1 <- function(fit) { se(fit); coef(fit)[["x1"]] }
 
-# R's defaults set the time to beat, but stop short of the digits that are compared; the second run goes on to them.
-fully <- function(fit, name) list(
-  default = \() coef(fit())[[name]],
-  converged = \() coef(fit(kappa = 1e9, optim.control = list(reltol = 1e-14)))[[name]]
-)
-airline <- function(period) \(...) arima(df$y, c(0, 1, 1), list(order = c(0, 1, 1), period = period), ...)
+airline <- function(period) arima(df$y, c(0, 1, 1), list(order = c(0, 1, 1), period = period))
 
 peers <- switch(args[1],
   twoway = list(fixest = \() x1(feols(y ~ ..x | firm + year, df, cluster = ~ firm + year))),
@@ -41,10 +36,10 @@ peers <- switch(args[1],
     mean(slopes$V2)
   }),
   re = list(plm = \() x1(plm::plm(xpd(y ~ ..x), df, index = c("firm", "year"), model = "random"))),
-  arima = fully(\(...) arima(df$y, c(2, 1, 1), ...), "ar1"),
-  arima_monthly = fully(airline(12), "ma1"),
-  arima_weekly = fully(airline(52), "ma1"),
-  arima_auto = { loadNamespace("forecast"); fully(\(...) forecast::auto.arima(df$y, ...), "ar1") },
+  arima = list(arima = \() coef(arima(df$y, c(2, 1, 1)))[["ar1"]]),
+  arima_monthly = list(arima = \() coef(airline(12))[["ma1"]]),
+  arima_weekly = list(arima = \() coef(airline(52))[["ma1"]]),
+  arima_auto = { loadNamespace("forecast"); list(forecast = \() coef(forecast::auto.arima(df$y))[["ar1"]]) },
   did = list(did = \() {
     df$first <- as.double(df$first)
     cells <- did::att_gt("y", "year", "firm", "first", ~x1, df, bstrap = FALSE, cband = FALSE)

@@ -74,7 +74,7 @@ def race(name: str, args: argparse.Namespace) -> str | None:
     ours = time_emfdsl(job, df, repeats)
     lead = min(peers).seconds / ours.seconds
     print(f"{ours}   {lead:.1f}x, wanted {job.lead}x")
-    if not any(math.isclose(ours.coefficient, peer.coefficient, rel_tol=1e-5) for peer in peers):
+    if not any(math.isclose(ours.coefficient, peer.coefficient, rel_tol=job.tolerance) for peer in peers):
         return f"{name} disagrees"
     return f"{name} {lead:.1f}x of {job.lead}x" if lead < job.lead else None
 

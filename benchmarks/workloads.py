@@ -163,6 +163,7 @@ class Workload:
     spec: str
     lead: float
     coefficient: str = "x1"  # contestants that agree on it did the same work
+    tolerance: float = 1e-5  # relative; wider where the peers' optimisers stop sooner
 
 
 WORKLOADS = {
@@ -184,10 +185,10 @@ WORKLOADS = {
     "logit": Workload(events, 1_000_000, f"logit(event ~ {X}), robust", 3),
     "fm": Workload(monthly, 2_000_000, f"fm(y ~ {X}), nw(6), panel(firm, month)", 3),
     "re": Workload(firms, 1_000_000, f"re(y ~ {X}), panel(firm, year)", 10),
-    "arima": Workload(integrated, 5_000, "arima(y ~ 1, order=[2, 1, 1]), time(t)", 2, "ar1"),
-    "arima_monthly": Workload(partial(airline, 12), 600, AIRLINE.format(12), 1, "ma1"),
-    "arima_weekly": Workload(partial(airline, 52), 520, AIRLINE.format(52), 1, "ma1"),
-    "arima_auto": Workload(integrated, 1_000, "arima(y ~ 1, order=auto), time(t)", 1, "ar1"),
+    "arima": Workload(integrated, 5_000, "arima(y ~ 1, order=[2, 1, 1]), time(t)", 2, "ar1", 1e-3),
+    "arima_monthly": Workload(partial(airline, 12), 600, AIRLINE.format(12), 1, "ma1", 1e-3),
+    "arima_weekly": Workload(partial(airline, 52), 520, AIRLINE.format(52), 1, "ma1", 1e-3),
+    "arima_auto": Workload(integrated, 1_000, "arima(y ~ 1, order=auto), time(t)", 1, "ar1", 1e-3),
     "rd": Workload(scores, 500_000, "rd(y ~ x1)", 3, coefficient="conventional"),
     "did": Workload(adopters, 1_000_000, "did(y ~ cohort(first) + x1), panel(firm, year)", 3, coefficient="ATT"),
     "sur": Workload(system, 200_000, f"sur({SYSTEM})", 3, coefficient="y1::x1"),
