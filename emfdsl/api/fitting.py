@@ -48,7 +48,7 @@ class Request:
             if is_partitioned(compiler.table) and self.estimator.needs.data:
                 from emfdsl.partitioned import fitting  # which imports Dask
 
-                return fitting.fit(self._fit, self.estimator, compiler)
+                return fitting.fit(self._fit, self.estimator, self.spec, compiler)
             return self._fit(compiler)
         except SpecError as error:
             raise _offering_backticks(error, compiler.table.names) from None

@@ -126,6 +126,11 @@ class Sample:
     # Workspace, runs on partitioned data too. The functions that it passes must not hold the sample.
 
     @property
+    def rows_at_once(self) -> int:
+        """The most that are held in one place."""
+        return len(self)
+
+    @property
     def example(self) -> "Sample":
         """A few of its rows."""
         return self.selected(np.linspace(0, len(self) - 1, min(len(self), 200)).astype(np.int64))

@@ -37,7 +37,7 @@ class Scope:
     parent: "Scope | None" = None  # the scope that this one departs from, by new rows or by suppositions
     supposed: Mapping[Node, Value] = field(default_factory=dict)
     # In a partition: the expressions that were computed beforehand, with their columns, and the whole data's clock.
-    stored: Mapping[Node, Name] = field(default_factory=dict)
+    stored: Mapping[Node, Node] = field(default_factory=dict)
     calendar: Calendar | None = None
 
     def __post_init__(self) -> None:

@@ -18,7 +18,7 @@ class DaskSource:
     def __init__(self, frame: Any) -> None:
         require_dask("A Dask DataFrame")
         self._frame, empty = frame, PandasSource(frame._meta)
-        self.names, self.index_names, self.index_name = empty.names, empty.index_names, frame.index.name
+        self.names, self.index_names, self.empty_index = empty.names, empty.index_names, empty.index
         self._index: pd.Index | None = None
 
     def __getstate__(self) -> dict[str, object]:

@@ -32,9 +32,9 @@ class PandasSource:
         self.names = self.columns + [name for name in self._levels if name not in self.columns]
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
-        return {name: _column(self._series(name), name) for name in names}
+        return {name: _column(self.series(name), name) for name in names}
 
-    def _series(self, name: str) -> pd.Series:
+    def series(self, name: str) -> pd.Series:
         if name not in self.columns:
             return pd.Series(self.index.get_level_values(self._levels[name]))
         _refuse_repeated(name, self.columns)

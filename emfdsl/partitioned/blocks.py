@@ -1,6 +1,5 @@
 """Partitions as a Dask bag of Arrow tables: mapping, summing, keeping and shuffling them."""
 
-import contextlib
 import functools
 import operator
 import os
@@ -23,7 +22,8 @@ from emfdsl.data.scheduler import active_client
 from emfdsl.errors import DataError
 from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.jit import Array
-from emfdsl.numerics.threads import one_thread, thread_count
+from emfdsl.numerics.threads import one_thread
+from emfdsl.partitioned.computing import on_cluster, on_threads
 from emfdsl.partitioned.limits import RowsNeededError
 
 _T = TypeVar("_T")
@@ -73,7 +73,7 @@ class Blocks:
         if self._is_kept:
             return self
         if self._client:
-            return Blocks(self._client.persist(self.bag), self._client, is_kept=True)
+            return self._persisted()
         with _Folder() as folder:
             files = self._computed(self.mapped(functools.partial(_written, folder.name)).bag)
         return _in_files(files, folder)
@@ -103,23 +103,20 @@ class Blocks:
             lazy = [delayed(operator.itemgetter(0))(part) for part in parts.to_delayed()]
             return dask.dataframe.from_delayed(lazy, meta, verify_meta=False)
 
+    def _persisted(self) -> "Blocks":
+        kept = Blocks(self._client.persist(self.bag), self._client, is_kept=True)
+        try:
+            kept.summed(len)
+        except BaseException:  # Ctrl-C too, whose traceback would keep the work alive
+            self._client.cancel(kept.bag)
+            raise
+        return kept
+
     def _computed(self, collection: Any) -> Any:
         shows_progress = sys.stderr is not None and sys.stderr.isatty()
-        if not self._client:
-            from dask.diagnostics.progress import ProgressBar
-
-            with ProgressBar(minimum=1, out=sys.stderr) if shows_progress else contextlib.nullcontext():
-                return collection.compute(scheduler="threads", num_workers=thread_count())
-        future = self._client.compute(collection)
-        try:
-            if shows_progress:
-                from distributed import progress
-
-                with contextlib.redirect_stdout(sys.stderr):
-                    progress(future)
-            return future.result()
-        finally:
-            future.cancel()  # so that Ctrl-C frees the cluster
+        if self._client:
+            return on_cluster(self._client, collection, shows_progress)
+        return on_threads(collection, shows_progress)
 
 
 class _Folder:

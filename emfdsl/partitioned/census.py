@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.values import Factor
+from emfdsl.data.labels import Labels
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
 from emfdsl.partitioned.blocks import Block, stacked
@@ -52,6 +54,7 @@ def added_by_level(first: pd.Series, second: pd.Series) -> pd.Series:
 @dataclass(frozen=True)
 class Census:
     rows: int
+    largest: int  # the most that any block has
     ledger: Mapping[str, int]
     groups: Mapping[Grouping, Groups]
     # For each pair that is nested within every block: their distinct pairs of levels, unless that settles it.
@@ -72,27 +75,28 @@ class Survey:
     context: Context
     key: Key | None
     groupings: tuple[Grouping, ...]
-    shown: tuple[Node, ...]  # the skeleton has a row for each of their levels
+    terms: tuple[Node, ...]  # the skeleton has a row for each level of those that are factors
+    times: tuple[Node, ...]  # and for each level of these
 
     def is_local(self, grouping: Grouping) -> bool:
         return bool(self.key and self.key.holds(grouping))
 
     def of_block(self, sample: Sample, block: Block) -> Census:
         if not len(sample):
-            return Census(0, _totals(sample.ledger), {}, {}, block[:0])
+            return Census(0, 0, _totals(sample.ledger), {}, {}, block[:0])
         groups = {each: Groups.of(sample, each, self.is_local(each)) for each in self.groupings}
         nested = {
             (inner, outer): None if self.is_local(inner) else sample.levels(Grouping((*inner.keys, *outer.keys)))
             for inner, outer in itertools.permutations(self.groupings, 2)
             if sample.codes(inner).is_nested_in(sample.codes(outer))
         }
-        return Census(len(sample), _totals(sample.ledger), groups, nested, self._skeleton(sample, block))
+        return Census(len(sample), len(sample), _totals(sample.ledger), groups, nested, self._skeleton(sample, block))
 
     def merged(self, first: Census, second: Census) -> Census:
         ledger = _totals([*first.ledger.items(), *second.ledger.items()], _interleaved(first.ledger, second.ledger))
         if not (first.rows and second.rows):
             whole = first if first.rows else second
-            return Census(whole.rows, ledger, whole.groups, whole.nested, whole.skeleton)
+            return replace(whole, ledger=ledger)
         nested = {
             pair: None if pairs is None else pairs.append(second.nested[pair]).unique()
             for pair, pairs in first.nested.items()
@@ -100,13 +104,13 @@ class Survey:
         }
         groups = {each: first.groups[each] + second.groups[each] for each in first.groups}
         both = stacked([first.skeleton, second.skeleton])
-        return Census(
-            first.rows + second.rows, ledger, groups, nested, self._skeleton(Sample(self.context.scope(both)), both)
-        )
+        skeleton = self._skeleton(Sample(self.context.scope(both)), both)
+        return Census(first.rows + second.rows, max(first.largest, second.largest), ledger, groups, nested, skeleton)
 
     def _skeleton(self, sample: Sample, block: Block) -> Block:
         rows = [np.linspace(0, len(sample) - 1, _EXAMPLE_ROWS).astype(int)]
-        rows += [sample.labels(sample.scope.labels(node)).codes.representatives() for node in self.shown]
+        factors = [node for node in self.terms if isinstance(sample.scope.value(node), Labels | Factor)]
+        rows += [sample.labels(sample.scope.labels(node)).codes.representatives() for node in (*factors, *self.times)]
         return block.take(sample.positions[np.unique(np.concatenate(rows))])
 
 

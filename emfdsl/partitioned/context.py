@@ -23,12 +23,17 @@ from emfdsl.partitioned.blocks import Block
 class Context:
     panel_keys: tuple[Node, ...] = ()
     calendar: Calendar | None = None
-    stored: Mapping[Node, Name] = field(default_factory=dict)  # what looks at other rows, and its column
+    stored: Mapping[Node, Node] = field(default_factory=dict)  # what one block cannot evaluate, and its stand-in
     factors: tuple[Node, ...] = ()  # the calls that name a reference level, which a block may lack
+    learnt: Mapping[Node, Array] = field(default_factory=dict)  # what transforms took from whole columns
+    unmatched: Mapping[Node, str] = field(default_factory=dict)  # the notes on texts that no row has
 
     def scope(self, block: Block, where: Node | None = None) -> Scope:
-        table, references = Table(ArrowSource(block)), dict.fromkeys(self.factors, ())
-        return Scope(table, where, self.panel_keys, state=references, stored=self.stored, calendar=self.calendar)
+        return self.scope_of(Table(ArrowSource(block)), where)
+
+    def scope_of(self, table: Table, where: Node | None = None) -> Scope:
+        state = {**dict.fromkeys(self.factors, ()), **self.learnt}
+        return Scope(table, where, self.panel_keys, state=state, stored=self.stored, calendar=self.calendar)
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,8 @@ def with_value(block: Block, name: str, scope: Scope, node: Node) -> Block:
     if isinstance(node, Name) and node.name in block.column_names:
         values = block[node.name]
     elif isinstance(scope.value(node), str | Labels | Factor):
-        values = pa.array(scope.labels(node).series(), from_pandas=True)
+        labels = scope.labels(node)
+        values = pa.array(labels.series(), from_pandas=True) if labels.codes.count else pa.nulls(len(block))
     else:
         values = pa.array(scope.numbers(node))
     return block.drop_columns([name] * (name in block.column_names)).append_column(name, values)

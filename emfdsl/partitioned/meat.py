@@ -16,13 +16,8 @@ from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import cross_products, group_sums, product
 from emfdsl.partitioned.columns import Basis, Preparation
-from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.partitioned.coverage import refuse_errors
 from emfdsl.partitioned.sample import PartitionedSample, global_codes
-
-
-def refuse_uncovered(errors: Errors) -> None:
-    if errors.bootstrap or errors.kind not in ("iid", "hc0", "hc1", "cluster"):
-        raise RowsNeededError(f"`{'wild' if errors.bootstrap else errors.kind}`")
 
 
 @dataclass(frozen=True)
@@ -31,7 +26,7 @@ class PartitionedSumming(Summing):
     basis: Basis
 
     def check(self, errors: Errors) -> None:
-        refuse_uncovered(errors)
+        refuse_errors(errors)
 
     def count(self, multiplier: Floats) -> int:
         return len(self.sample)

@@ -14,6 +14,7 @@ from dask.delayed import delayed
 
 from emfdsl.data.dask_frames import DaskSource
 from emfdsl.data.files.columnar import ParquetFile
+from emfdsl.data.frames import PandasSource
 from emfdsl.errors import DataError
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Name, Node, Operation, unchained
@@ -117,19 +118,25 @@ def _from_parquet(source: ParquetFile, schema: Any, stored: dict[str, str], bund
 
 
 def _from_pandas(frame: pd.DataFrame, names: Sequence[str]) -> list[Block]:
-    by_name = {str(name): values for name, values in frame.items()}
-    columns = {name: by_name.get(name, frame.index) for name in names} | {INDEX: frame.index}
-    converted = {}
-    for name, values in columns.items():
-        try:
-            converted[name] = _decoded(pa.chunked_array([*_chunks(pa.array(values, from_pandas=True))]))
-        except pa.ArrowException as error:
-            raise DataError(f"`{name}` mixes kinds of values: {error}", mend="Give it one type.") from error
-    return [pa.table(converted)]
+    source = PandasSource(frame)
+    columns = {name: _in_arrow(source.series(name), name) for name in names}
+    levels = {str(at): _in_arrow(frame.index.get_level_values(at), "index") for at in range(frame.index.nlevels)}
+    index = levels["0"] if len(levels) == 1 else pa.StructArray.from_arrays(list(levels.values()), list(levels))
+    return [pa.table(columns | {INDEX: index})]
 
 
-def _chunks(values: Any) -> list[Any]:
-    return [values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values]
+def index_of(block: Block, names: list[Any]) -> pd.Index:
+    if len(names) > 1:
+        return pd.MultiIndex.from_arrays([level.to_pandas() for level in block[INDEX].flatten()], names=names)
+    return pd.Index(block[INDEX].to_pandas()).set_names(names)
+
+
+def _in_arrow(values: pd.Series | pd.Index, name: str) -> Any:
+    try:
+        converted = pa.array(values, from_pandas=True)
+    except pa.ArrowException as error:
+        raise DataError(f"`{name}` mixes kinds of values: {error}", mend="Give it one type.") from error
+    return _decoded(converted.combine_chunks() if isinstance(converted, pa.ChunkedArray) else converted)
 
 
 def _is_text(values: Any) -> bool:

@@ -3,15 +3,16 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import methodcaller
 from typing import Any
 
 import pandas as pd
 
 from emfdsl.data.memory import TooLargeError
 from emfdsl.partitioned import rows
-from emfdsl.partitioned.compiler import Plan
 from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.partitioned.planning import Plan
 from emfdsl.results import pictures
 from emfdsl.results.after.verbs import PostEstimation
 from emfdsl.results.charts import Chart
@@ -24,10 +25,10 @@ _OF_SUMMARIES = ("first_stage", "reduced_form", "anderson_rubin", "iv_checks", "
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PartitionedResult(Result):
-    """What its summaries cannot answer, it answers by fitting again in memory, if the columns fit there."""
+    """What its summaries cannot answer is asked of its twin: the same result from the collected columns."""
 
-    plan: Plan | None = field(default=None, kw_only=True)
-    refit: Callable[[Result], Result] | None = field(default=None, kw_only=True)
+    plan: Plan = field(kw_only=True)
+    twin: Callable[[], Result] = field(kw_only=True)
 
     def settled(self) -> "PartitionedResult":
         """With all that its summary needs, so that it prints after the cluster has gone."""
@@ -35,10 +36,10 @@ class PartitionedResult(Result):
         return self
 
     def named(self, name: str) -> Result:
-        return self._like(super().named(name))
+        return self._like(super().named(name), methodcaller("named", name))
 
     def noting(self, *notes: str) -> Result:
-        return self._like(super().noting(*notes))
+        return self._like(super().noting(*notes), methodcaller("noting", *notes))
 
     def fitted(self) -> Any:
         return rows.fitted(self, "fitted")
@@ -66,9 +67,7 @@ class PartitionedResult(Result):
 
     @functools.cached_property
     def _collected(self) -> Result:
-        if not self.refit or self.estimation.derivation or self.design.settings.common:
-            raise RowsNeededError("This")
-        return self.refit(self)
+        return self.twin()
 
     @property
     def _plots(self) -> dict[str, Callable[[Result], list[Chart]]]:
@@ -80,10 +79,20 @@ class PartitionedResult(Result):
             raise RowsNeededError("This")
         return super()._own(name, example)
 
-    def _like(self, other: Result) -> Result:
+    def _descendant(self, other: Result, step: Callable[[Result], Result]) -> "PartitionedResult":
+        """The result that `step` made of this one. As a plain Result it would take the skeleton for its rows."""
+        parts = {each.name: getattr(other, each.name) for each in fields(Result)}
+        return PartitionedResult(**parts, plan=self.plan, twin=functools.partial(_after, self, step))
+
+    def _like(self, other: Result, step: Callable[[Result], Result]) -> Result:
         """A copy under another name or with more notes keeps what has been worked out."""
-        vars(other).update({key: value for key, value in vars(self).items() if key in ("findings", "_tests")})
-        return other
+        copy = self._descendant(other, step)
+        vars(copy).update({key: value for key, value in vars(self).items() if key in ("findings", "_tests")})
+        return copy
+
+
+def _after(result: PartitionedResult, step: Callable[[Result], Result]) -> Result:
+    return step(result._collected)
 
 
 def _falling_back(name: str) -> Callable[..., Any]:
@@ -91,11 +100,13 @@ def _falling_back(name: str) -> Callable[..., Any]:
 
     @functools.wraps(getattr(Result, name))
     def method(self: PartitionedResult, *args: Any, **kwargs: Any) -> Any:
+        step = methodcaller(name, *args, **kwargs)
         try:
             found = own(self, *args, **kwargs)
-            return found.settled() if isinstance(found, PartitionedResult) else found
+            return self._descendant(found, step).settled() if isinstance(found, Result) else found
         except RowsNeededError as error:
-            return getattr(self.in_memory(f"`{name}`" if error.what == "This" else error.what), name)(*args, **kwargs)
+            obstacle = f"`{name}`" if error.what == "This" else error.what
+        return step(self.in_memory(obstacle))
 
     return method
 

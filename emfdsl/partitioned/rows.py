@@ -1,17 +1,17 @@
 """Fitted values, residuals and predictions, as lazy Dask collections."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.derived import definitions_of, is_partitioned
+from emfdsl.compiler.derived import is_partitioned
 from emfdsl.compiler.design import Shared
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.table import as_table
+from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, listed
 from emfdsl.estimators.glm.fitting import GlmFit
 from emfdsl.estimators.linear.cross_sections import CrossSections
@@ -23,7 +23,8 @@ from emfdsl.partitioned.blocks import Block, Blocks
 from emfdsl.partitioned.effects import EffectValues
 from emfdsl.partitioned.glm import Vector
 from emfdsl.partitioned.limits import RowsNeededError
-from emfdsl.partitioned.reading import INDEX
+from emfdsl.partitioned.planning import Plan
+from emfdsl.partitioned.reading import index_of
 from emfdsl.partitioned.sample import PartitionedSample, Selection
 from emfdsl.partitioned.staging import across_rows, staged
 from emfdsl.partitioned.workspace import PartitionedWorkspace
@@ -60,8 +61,8 @@ def fitted(result: "PartitionedResult", name: str) -> Any:
     else:
         outcome = fit.outcome if isinstance(fit, GlmFit) else result.estimation.indices[0].outcome
         means = functools.partial(_means, _light(result))
-    values = functools.partial(_fitted_or_left, means, outcome if name == "resid" else None)
-    return _lazy(result, sample.blocks, sample.selection, values, pd.Series(dtype=float, name=name))
+    values = functools.partial(_fitted_or_left, name, means, outcome)
+    return _lazy(result.plan, sample.blocks, sample.selection, values, pd.Series(dtype=float, name=name))
 
 
 def predict(
@@ -69,7 +70,6 @@ def predict(
 ) -> Any:
     """Lazy for the fitted data and for partitioned new data."""
     (index,), plan = prediction.indices_of(result, "predict"), result.plan
-    assert plan
     effects = index.absorbed.effects.written if isinstance(index.absorbed, FittedEffects) else ()
     if index.dropped or scale == "levels" or any(each.slopes for each in effects) or (interval and effects):
         raise RowsNeededError("This prediction")
@@ -80,15 +80,17 @@ def predict(
         return light.predict(table, interval, level, scale)
     function = functools.partial(_predicted, light, interval, level, scale)
     meta = function(_sample(result).example).iloc[:0]
-    if new is not None:
-        needed = [name for name in plan.table.names if any(name in node.names() for node in index.inputs)]
-        if absent := [f"`{name}`" for name in needed if name not in table]:
-            raise DataError(f"The new data has no {listed(absent)}.", mend=f"It needs {listed(needed, most=30)}.")
-        plan = replace(
-            plan, table=table, names=[each for each in plan.names if each in table], where=None, definitions=[]
-        )
+    plan = plan if new is None else _on_new_data(plan, table, index.inputs)
     stage = staged(plan.start(filters=False)[0], plan.definitions, None, []).testing(plan.where).storing(index.inputs)
-    return _lazy(result, stage.blocks, Selection(stage.context, ()), function, meta)
+    return _lazy(plan, stage.blocks, Selection(stage.context, ()), function, meta)
+
+
+def _on_new_data(plan: Plan, table: Table, inputs: Sequence[Node]) -> Plan:
+    needed = [name for name in plan.table.names if any(name in node.names() for node in inputs)]
+    if absent := [f"`{name}`" for name in needed if name not in table]:
+        raise DataError(f"The new data has no {listed(absent)}.", mend=f"It needs {listed(needed, most=30)}.")
+    names = [name for name in dict.fromkeys([*plan.names, *needed]) if name in table]
+    return replace(plan, table=table, names=names, where=None, definitions=[])
 
 
 def _sample(result: Result) -> PartitionedSample:
@@ -120,12 +122,8 @@ def _means(light: Result, sample: Sample) -> np.ndarray:
     return prediction.link_for(index, None).mean(prediction.linear_values(light, index, sample))
 
 
-def _fitted_or_left(means: Callable[[Sample], np.ndarray], outcome: Node | None, sample: Sample) -> pd.Series:
-    return (
-        pd.Series(sample.numbers(outcome) - means(sample), name="resid")
-        if outcome
-        else pd.Series(means(sample), name="fitted")
-    )
+def _fitted_or_left(name: str, means: Callable[[Sample], np.ndarray], outcome: Node, sample: Sample) -> pd.Series:
+    return pd.Series(sample.numbers(outcome) - means(sample) if name == "resid" else means(sample), name=name)
 
 
 def _predicted(light: Result, interval: str | None, level: float | None, scale: str | None, sample: Sample) -> Any:
@@ -134,18 +132,12 @@ def _predicted(light: Result, interval: str | None, level: float | None, scale: 
     return frame if interval else frame["fit"]
 
 
-def _lazy(
-    result: "PartitionedResult", blocks: Blocks, selection: Selection, values: Callable[[Sample], Any], meta: Any
-) -> Any:
-    index = _index(
-        _sample(result).census.skeleton[:0], definitions_of(result.plan.table)[0].index_name if result.plan else None
+def _lazy(plan: Plan, blocks: Blocks, selection: Selection, values: Callable[[Sample], Any], meta: Any) -> Any:
+    empty = plan.source.empty_index
+    return blocks.frame(functools.partial(_on_block, selection, values, list(empty.names)), meta.set_axis(empty))
+
+
+def _on_block(selection: Selection, values: Callable[[Sample], Any], index_names: list[Any], block: Block) -> Any:
+    return selection.apply(
+        lambda sample: values(sample).set_axis(index_of(block, index_names)[sample.positions]), block
     )
-    return blocks.frame(functools.partial(_on_block, selection, values, index.name), meta.set_axis(index))
-
-
-def _on_block(selection: Selection, values: Callable[[Sample], Any], index_name: object, block: Block) -> Any:
-    return selection.apply(lambda sample: values(sample).set_axis(_index(block, index_name)[sample.positions]), block)
-
-
-def _index(block: Block, name: object) -> pd.Index:
-    return pd.Index(block[INDEX].to_pandas()).rename(name)

@@ -11,9 +11,12 @@ import pandas as pd
 
 from emfdsl.compiler.sample import SINGLETONS, Marks, Sample
 from emfdsl.compiler.scope import Scope
+from emfdsl.data.frames import ArrowSource
 from emfdsl.data.labels import Labels
 from emfdsl.data.panel import Panel
+from emfdsl.data.table import Table
 from emfdsl.language.effects import Grouping
+from emfdsl.language.nodes import Node
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array
 from emfdsl.numerics.sums import group_sums
@@ -45,6 +48,22 @@ class Selection:
 
     def census(self, survey: Survey, block: Block) -> Census:
         return survey.of_block(self.sample(self.context.scope(block)), block)
+
+
+class _SkeletonScope(Scope):
+    """It has every level of the factors, so references can be checked. Other text may be in rows that it lacks."""
+
+    @classmethod
+    def of(cls, context: Context, skeleton: Block) -> Scope:
+        table = Table(ArrowSource(skeleton))
+        scope = cls(table, None, context.panel_keys, stored=context.stored, calendar=context.calendar)
+        for text, note in context.unmatched.items():
+            Scope.note(scope, text, note)
+        return scope
+
+    def note(self, node: Node, text: str) -> None:
+        if node in self.panel_keys:
+            super().note(node, text)
 
 
 class PartitionedCodes:
@@ -86,8 +105,7 @@ class PartitionedSample(Sample):
     def of(
         cls, census: Census, survey: Survey, earlier: tuple[tuple[str, int], ...], **fields: Any
     ) -> "PartitionedSample":
-        scope = survey.context.scope(census.skeleton)
-        scope.state.clear()  # here every level is present, so references can be checked
+        scope = _SkeletonScope.of(survey.context, census.skeleton)
         ledger = (*earlier, *census.ledger.items())
         sample = cls(scope, None, ledger, census=census, survey=survey, earlier=earlier, **fields)
         sample.refuse_empty()
@@ -95,6 +113,10 @@ class PartitionedSample(Sample):
 
     def __len__(self) -> int:
         return self.census.rows
+
+    @property
+    def rows_at_once(self) -> int:
+        return self.census.largest
 
     @property
     def example(self) -> Sample:

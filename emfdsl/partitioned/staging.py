@@ -8,29 +8,26 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from emfdsl.compiler.derived import Definition
 from emfdsl.compiler.functions import FUNCTIONS
+from emfdsl.compiler.functions.registry import Invocation
 from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.operators import truth
 from emfdsl.compiler.variables import arguments_of
-from emfdsl.data.clock import Calendar, read_clock
-from emfdsl.data.labels import encode
 from emfdsl.language.effects import Grouping, read_groupings
-from emfdsl.language.nodes import Call, Name, Node, is_call, label
-from emfdsl.numerics.jit import Array
+from emfdsl.language.nodes import Call, Name, Node, is_call
+from emfdsl.numerics.jit import ONES
+from emfdsl.numerics.least_squares import Extent, measure
 from emfdsl.partitioned.blocks import Block, Blocks
-from emfdsl.partitioned.context import Context, Key, hashed, with_value
+from emfdsl.partitioned.context import Context, Key, with_value
 from emfdsl.partitioned.limits import RowsNeededError
 
 PASSES = Name("\0where")
-_SKETCH = 1024  # a count of levels from this many hashes is good to 3%
-_SAMPLED_ENTITIES = 256
 
 
 @dataclass(frozen=True)
@@ -88,31 +85,26 @@ class Stage:
             key = stage.key if stage.key in keys else keys[0]
             stage = stage.partitioned_by(key)
             for node in (node for node, own in zip(ready, keys, strict=True) if own == key):
-                name = Name(f"\0{node}")
+                name, stage = Name(f"\0{node}"), stage if key else stage._learning(node)
                 step = functools.partial(_with_column, stage.context, stage.where, name.name, node)
                 context = replace(stage.context, stored={**stage.context.stored, node: name})
                 stage = replace(stage, blocks=stage.blocks.mapped(step), context=context)
                 pending.remove(node)
         return stage
 
-    def count_levels(self, groupings: Sequence[Grouping]) -> list[float]:
-        """Roughly, from the smallest of their hashes."""
-        sketches = self.blocks.summed(functools.partial(_sketches, self.context, groupings), _merged_sketches)
-        return [len(each) if len(each) < _SKETCH else _SKETCH * 2.0**64 / float(each[-1]) for each in sketches]
+    def _learning(self, node: Call) -> "Stage":
+        """With the mean and standard deviation that `center` or `scale` takes from the whole column."""
+        found = self.blocks.summed(functools.partial(_moments, self.context, self.where, node), _merged_moments)
+        learnt = np.full((2, 2), np.nan)  # the statistics by group: all the rows, and none
+        if found:
+            deviation = np.sqrt(found.extent.spread[0] / (found.rows - 1)) if found.rows > 1 else np.nan
+            learnt[:, 0] = found.extent.mean[0], deviation
+        return replace(self, context=replace(self.context, learnt={**self.context.learnt, node: learnt}))
 
-    def with_calendar(self) -> "Stage":
-        """The panel's clock, read from all the distinct times and from some entities' own."""
-        *entity, time = keys = self.context.panel_keys
-        levels, rows = self.blocks.summed(functools.partial(_times, self.context), _merged_times)
-        times = encode(pd.concat([levels.to_series(), rows["time"]], ignore_index=True))
-        owners = encode(np.concatenate([np.full(len(levels), np.nan), pd.factorize(rows["hash"])[0]])).codes
-        clock = read_clock(times, owners if entity else None, label(keys[-1]))
-        if clock is None:
-            raise RowsNeededError(f"A time, `{time}`, that is neither a date nor a number")
-        return replace(self, context=replace(self.context, calendar=Calendar(times.levels, clock.ticks, clock.step)))
-
-    def _key_for(self, node: Call) -> Key:
+    def _key_for(self, node: Call) -> Key | None:
         if not FUNCTIONS[node.name].uses_clock:
+            if "by" not in arguments_of(node):
+                return None
             by = read_groupings(arguments_of(node)["by"])
             grouping = Grouping(tuple(key for each in by for key in each.keys))
             return Key(
@@ -170,38 +162,23 @@ def _range(context: Context, column: Node, is_period: bool, block: Block) -> lis
     return [(values.min(), values.max())]
 
 
-def _sketches(context: Context, groupings: Sequence[Grouping], block: Block) -> list[Array]:
-    scope, sketches = context.scope(block), []
-    for grouping in groupings:
-        rows = scope.codes(grouping).representatives() if len(block) else np.empty(0, int)
-        hashes = np.zeros(len(rows), np.uint64)
-        for labels in map(scope.labels, grouping.keys) if len(block) else ():
-            hashes = pd.util.hash_array(hashes + hashed(labels.levels)[labels.codes.values[rows]])
-        sketches.append(np.sort(hashes)[:_SKETCH])
-    return sketches
+class _Moments(NamedTuple):
+    rows: int
+    extent: Extent
 
 
-def _merged_sketches(first: list[Array], second: list[Array]) -> list[Array]:
-    return [np.union1d(a, b)[:_SKETCH] for a, b in zip(first, second, strict=True)]
-
-
-def _times(context: Context, block: Block) -> tuple[pd.Index, pd.DataFrame] | None:
-    """The distinct times, and the rows of the entities whose hashes are smallest."""
+def _moments(context: Context, where: Node | None, call: Call, block: Block) -> _Moments | None:
     if not len(block):
         return None
-    scope = context.scope(block)
-    *entity, time = map(scope.labels, context.panel_keys)
-    hashes = hashed(entity[0].levels) if entity else np.empty(0, np.uint64)
-    is_sampled = hashes <= np.sort(hashes)[:_SAMPLED_ENTITIES].max(initial=0)
-    rows = (
-        np.flatnonzero(entity[0].by_row(is_sampled, False) & (time.codes.values >= 0)) if entity else np.empty(0, int)
-    )
-    owners = hashes[entity[0].codes.values[rows]] if entity else hashes
-    return time.levels, pd.DataFrame({"hash": owners, "time": time.levels[time.codes.values[rows]]}).drop_duplicates()
+    invocation = Invocation(context.scope(block, where), call, arguments_of(call))
+    values = invocation.numbers()
+    values = values[invocation.informative(values)]
+    if not len(values):
+        return None
+    # From the first value, so that a constant has no spread at all.
+    extent = measure([values - values[0]], ONES, centre=True)
+    return _Moments(len(values), replace(extent, mean=extent.mean + values[0]))
 
 
-def _merged_times(
-    first: tuple[pd.Index, pd.DataFrame], second: tuple[pd.Index, pd.DataFrame]
-) -> tuple[pd.Index, pd.DataFrame]:
-    rows = pd.concat([first[1], second[1]]).drop_duplicates()
-    return first[0].union(second[0]), rows[rows["hash"].isin(np.unique(rows["hash"])[:_SAMPLED_ENTITIES])]
+def _merged_moments(first: _Moments, second: _Moments) -> _Moments:
+    return _Moments(first.rows + second.rows, first.extent.merged(first.rows, second.extent, second.rows))

@@ -1,6 +1,6 @@
 """The Workspace of a sample whose rows lie in blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,7 +11,7 @@ from emfdsl.estimators.linear.workspace import Effects, Prepared, Transform, Wor
 from emfdsl.language.effects import Effect
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorbed
-from emfdsl.numerics.jit import ONES
+from emfdsl.numerics.jit import ONES, Array
 from emfdsl.partitioned.columns import Basis
 from emfdsl.partitioned.limits import RowsNeededError
 from emfdsl.partitioned.meat import PartitionedSumming
@@ -91,30 +91,26 @@ class PartitionedWorkspace(Workspace):
         return [self.basis.prepared[column] for column in columns]
 
     def _basis_with(self, columns: Sequence[Column]) -> Basis:
-        """The other models on this sample will want their columns too, so one set of passes prepares them all."""
+        """The other models on this sample will want their columns too, so the first passes prepare them all."""
         effects, settings = self.effects, (self._weights, self.has_constant, self._transform)
         made = self.sample.shared.setdefault((tuple(effects.written), *settings), [])
         if found := [each for each in made if set(columns) <= each.prepared.keys()]:
             return found[0]
-        wanted = list(columns)
-        for equation, offset in self.sample.companions if not made and len(self.sample.companions) > 1 else ():
-            wanted += [
-                net_outcome(equation.outcome, offset),
-                *lay_out(equation.terms, self.sample, effects.span_constant)[0],
-            ]
-        wanted = list(dict.fromkeys(wanted))
-        rough = [column for column in wanted if column not in self.origins]
+        wanted = list(dict.fromkeys([*columns, *([] if made else self._companions_columns())]))
+        basis = Basis.of(self.sample, wanted, self._origins_of(wanted), (effects.main, effects.rest), *settings)
+        made.append(basis)
+        return basis
+
+    def _companions_columns(self) -> Iterator[Column]:
+        if len(self.sample.companions) > 1:
+            for equation, offset in self.sample.companions:
+                yield net_outcome(equation.outcome, offset)
+                yield from lay_out(equation.terms, self.sample, self.effects.span_constant)[0]
+
+    def _origins_of(self, columns: Sequence[Column]) -> Array:
+        rough = [column for column in columns if column not in self.origins]
         origins = dict(zip(rough, rough_origins(rough, self.sample) * self.has_constant, strict=True)) | self.origins
-        made.append(
-            Basis.of(
-                self.sample,
-                wanted,
-                np.array([origins[each] for each in wanted]),
-                (effects.main, effects.rest),
-                *settings,
-            )
-        )
-        return made[-1]
+        return np.array([origins[column] for column in columns])
 
 
 @workspace_on.register

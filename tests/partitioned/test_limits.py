@@ -12,7 +12,14 @@ from emfdsl.data import memory
 from emfdsl.partitioned import blocks, reading
 from emfdsl.partitioned.result import PartitionedResult
 
-UNCOVERED = ["y ~ scale(x)", "y ~ x, dk(2)", "y ~ z, by(year)", "fd(y ~ x)", "ttest(y ~ event)"]
+UNCOVERED = [
+    "y ~ rank(x)",
+    "y ~ poly(x, 2, raw=false)",
+    "y ~ x, dk(2)",
+    "y ~ z, by(year)",
+    "fd(y ~ x)",
+    "ttest(y ~ event)",
+]
 
 
 @pytest.fixture

@@ -12,29 +12,32 @@ import pyarrow as pa
 from pyarrow import dataset
 
 from emfdsl.data.files.base import FileSource
+from emfdsl.data.files.folders import hive_keys, parquet_files, unified
 from emfdsl.data.files.typed import to_series
 from emfdsl.data.memory import refuse_too_large
 from emfdsl.data.scheduler import require_dask
 from emfdsl.data.source import Column
-from emfdsl.errors import DataError
+from emfdsl.errors import DataError, listed
 
 
 class _ArrowDataset(FileSource):
     format: ClassVar[str]
 
     def _read_header(self) -> Sequence[str]:
-        parts = self._dataset(schema=None)
-        # A column that is empty or whole in one part may be wider in another.
-        schemas = [parts.schema, *(part.physical_schema for part in parts.get_fragments())]
-        self._schema = pa.unify_schemas(schemas, promote_options="permissive")
+        files = self._files()
+        parts = dataset.dataset(list(map(str, files)), format=self.format).get_fragments()
+        schemas = [part.physical_schema for part in parts]
+        stored, self._clashes = unified(schemas)
+        self._hive = hive_keys([file.relative_to(self.path) for file in files], stored) if self.path.is_dir() else None
+        self._schema = pa.schema([*stored, *(self._hive.schema if self._hive else ())], schemas[0].metadata)
         # pandas stores an index of consecutive integers, such as years, as a range in the metadata.
-        indexes = (self._schema.pandas_metadata or {}).get("index_columns", []) if len(parts.files) == 1 else []
+        indexes = (self._schema.pandas_metadata or {}).get("index_columns", []) if len(files) == 1 else []
         self._ranges = [index for index in indexes if isinstance(index, dict) and index["name"]]
         return [*map(_name_of, self._schema), *(str(index["name"]) for index in self._ranges)]
 
     def _read_columns(self, positions: list[int]) -> list[Column]:
         stored = self._schema.names
-        table = self._dataset(self._schema).to_table([stored[at] for at in positions if at < len(stored)])
+        table = self._dataset().to_table(self._readable([stored[at] for at in positions if at < len(stored)]))
         return [
             Column(to_series(table[stored[at]], self.names[at]) if at < len(stored) else self._range(at - len(stored)))
             for at in positions
@@ -44,13 +47,17 @@ class _ArrowDataset(FileSource):
         index = self._ranges[which]
         return pd.Series(np.arange(index["start"], index["stop"], index["step"], dtype=np.int64))
 
-    def _dataset(self, schema: pa.Schema | None) -> dataset.FileSystemDataset:
+    def _readable(self, stored: list[str]) -> list[str]:
+        for name in stored:
+            if kinds := self._clashes.get(name):
+                cause = f"`{name}` is stored as {listed(map(str, kinds))} in different files of {self.path.name}."
+                raise DataError(cause, mend="Write it with one type in all of them.")
+        return stored
+
+    def _dataset(self) -> dataset.FileSystemDataset:
+        files = list(map(str, self._files()))
         return dataset.dataset(
-            [str(file) for file in self._files()],
-            schema,
-            format=self.format,
-            partitioning="hive" if self.path.is_dir() else None,
-            partition_base_dir=str(self.path),
+            files, self._schema, self.format, partitioning=self._hive, partition_base_dir=str(self.path)
         )
 
 
@@ -61,7 +68,7 @@ class FeatherFile(_ArrowDataset):
 class ParquetFile(_ArrowDataset):
     kind, format = "Parquet", "parquet"
 
-    index_name = None
+    empty_index = pd.Index([], np.int64)  # rows are known by their numbers
 
     def __init__(self, path: Path) -> None:
         self.is_partitioned = path.is_dir()
@@ -72,11 +79,12 @@ class ParquetFile(_ArrowDataset):
     def whole(self) -> dataset.FileSystemDataset:
         with self.explaining_failures():
             self._require_unchanged()
-            return self._dataset(self._schema)
+            return self._dataset()
 
     def stored_names(self, names: Sequence[str]) -> dict[str, str]:
         """Each of these by its name in the files."""
-        return {self._schema.names[self._positions[name]]: name for name in names}
+        stored = self._readable([self._schema.names[self._positions[name]] for name in names])
+        return dict(zip(stored, names, strict=True))
 
     def _read_columns(self, positions: list[int]) -> list[Column]:
         if self.is_partitioned:
@@ -84,22 +92,10 @@ class ParquetFile(_ArrowDataset):
         return super()._read_columns(positions)
 
     def _files(self) -> list[Path]:
-        if not self.path.is_dir():
-            return [self.path]
-        parts = [
-            file
-            for file in self.path.rglob("*")
-            if file.suffix.lower() in (".parquet", ".pq")
-            and not any(name.startswith((".", "_")) for name in file.relative_to(self.path).parts)
-            and file.is_file()
-        ]
-        if not parts:
-            raise DataError(f"{self.path} is a folder with no Parquet files.", mend="Give the path of one data file.")
-        # part.2 comes before part.10
-        return sorted(parts, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+        return parquet_files(self.path) if self.path.is_dir() else [self.path]
 
 
 def _name_of(field: pa.Field) -> str:
-    if not re.fullmatch(r"__index_level_\d+__", field.name):
+    if not re.fullmatch(r"__index_level_\d+__|__null_dask_index__", field.name):
         return field.name
     return "date" if pa.types.is_temporal(field.type) or "period" in str(field.type) else "index"

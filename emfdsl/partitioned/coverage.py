@@ -1,0 +1,65 @@
+"""The specs that cannot be fitted partition by partition. Each refusal makes the fit collect its columns."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from emfdsl.compiler.compile import Needs
+from emfdsl.compiler.functions import FUNCTIONS, check_call
+from emfdsl.compiler.scope import Functions, Scope
+from emfdsl.compiler.variables import arguments_of
+from emfdsl.data.labels import Labels
+from emfdsl.errors import DataError
+from emfdsl.language.arguments import as_flag
+from emfdsl.language.nodes import Call, Node, Operation, is_call
+from emfdsl.language.options import Errors, Settings
+from emfdsl.language.spec import Spec
+from emfdsl.partitioned.limits import RowsNeededError
+
+
+def refuse_model(spec: Spec, settings: Settings, needs: Needs) -> None:
+    if not needs.partitions:
+        raise RowsNeededError(f"`{spec.estimator}`")
+    if settings.by:
+        raise RowsNeededError("`by`")
+    if needs.partitions != "period":  # whose errors come from the periods' estimates
+        refuse_errors(settings.errors)
+
+
+def refuse_errors(errors: Errors) -> None:
+    if errors.bootstrap or errors.kind not in ("iid", "hc0", "hc1", "cluster"):
+        raise RowsNeededError(f"`{'wild' if errors.bootstrap else errors.kind}`")
+
+
+def refuse_functions(nodes: Sequence[Node], functions: Functions) -> None:
+    """A transform of a whole column whose summary does not add up, or a function of the user's, which may be one."""
+    for part in (part for node in nodes for part in node.walk() if isinstance(part, Call)):
+        if part.name in functions:
+            raise RowsNeededError(f"Your function `{part.name}`")
+        check_call(part, list(functions))
+        if _learns_from_all_rows(part):
+            raise RowsNeededError(f"`{part}`, which learns from a whole column,")
+
+
+def _learns_from_all_rows(call: Call) -> bool:
+    if call.name == "poly":
+        raw = arguments_of(call).get("raw")
+        return raw is None or not as_flag(raw, "`raw`")
+    if call.name in FUNCTIONS and "by" in FUNCTIONS[call.name].parameters:
+        return "by" not in arguments_of(call) and call.name not in ("center", "scale")
+    return call.name == "bs"
+
+
+def refuse_orders(nodes: Sequence[Node], sketch: Scope) -> None:
+    """A block knows the order of only the categories that it has."""
+    for user, node in _using_order(nodes):
+        with contextlib.suppress(DataError):
+            if isinstance(value := sketch.value(node), Labels) and value.ordered:
+                raise RowsNeededError(f"`{user}`, which needs the order of all the categories,")
+
+
+def _using_order(nodes: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
+    for part in (part for node in nodes for part in node.walk()):
+        if isinstance(part, Operation) and {"<", "<=", ">", ">="} & set(part.operators):
+            yield from ((part, operand) for operand in part.operands)
+        elif isinstance(part, Call) and is_call(part, "lag", "lead"):
+            yield part, arguments_of(part)["x"]

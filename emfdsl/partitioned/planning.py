@@ -1,0 +1,137 @@
+"""What is read and computed for a spec. It is tried on a few rows first, so that a mistake costs no pass."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from emfdsl.compiler.compile import Compiler, Model, Needs
+from emfdsl.compiler.derived import Definition, defined, definitions_of
+from emfdsl.compiler.losses import uses_clock
+from emfdsl.compiler.scope import Functions, Scope
+from emfdsl.data.files.columnar import ParquetFile
+from emfdsl.data.frames import ArrowSource
+from emfdsl.data.source import Column
+from emfdsl.data.table import Table
+from emfdsl.errors import DataError
+from emfdsl.language.nodes import Name, Node, is_call
+from emfdsl.language.options import Settings
+from emfdsl.language.spec import Spec
+from emfdsl.partitioned import comparisons, coverage
+from emfdsl.partitioned.blocks import Blocks
+from emfdsl.partitioned.calendar import calendar_of
+from emfdsl.partitioned.context import Context
+from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.partitioned.reading import Reading, read
+from emfdsl.partitioned.staging import Stage, across_rows, staged
+
+_HEAD_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """It is kept with the result, so that it can be done again for predictions."""
+
+    table: Table
+    names: list[str]
+    definitions: list[Definition]
+    context: Context
+    where: Node | None
+    nodes: list[Node]
+
+    @property
+    def source(self) -> Any:
+        return definitions_of(self.table)[0]
+
+    @property
+    def is_of_files(self) -> bool:
+        return isinstance(self.source, ParquetFile)
+
+    def start(self, filters: bool = True) -> tuple[Stage, Reading]:
+        """Row groups are skipped only where no lag, clock or earlier column could miss them."""
+        is_safe = filters and not self.definitions and not any(map(uses_clock, self.nodes))
+        is_safe &= not any(across_rows([self.where] if self.where else []))
+        source, where = self.source, self.where if is_safe else None
+        as_stored = set(self.names) - {name for name, _ in self.definitions}
+
+        def read_keys(column: Node) -> Blocks | None:
+            is_cheap = self.is_of_files and isinstance(column, Name) and column.name in as_stored
+            return read(source, column.names(), where).blocks if is_cheap else None
+
+        reading = read(source, self.names, where)
+        return Stage(reading.blocks, self.context, read_keys=read_keys), reading
+
+    def only(self, nodes: Sequence[Node]) -> Stage:
+        """Every row, with just what these expressions need."""
+        definitions = _needed(self.definitions, nodes)
+        written = [*nodes, *(node for _, node in definitions)]
+        names = _among(self.names, [*written, *self.context.panel_keys * any(map(uses_clock, written))])
+        return staged(Stage(read(self.source, names).blocks, self.context), definitions, None, nodes)
+
+    def knowing(self, **facts: Any) -> "Plan":
+        return replace(self, context=replace(self.context, **facts))
+
+
+def planned(
+    table: Table, functions: Functions, spec: Spec, settings: Settings, needs: Needs
+) -> tuple[Plan, list[Model]]:
+    coverage.refuse_model(spec, settings, needs)
+    source, definitions = definitions_of(table)
+    head = functools.reduce(defined, definitions, Table(_Head(source), table.declared_panel))
+    keys = settings.panel or tuple(map(Name, table.declared_panel))
+    models = Model.all_in(spec, needs, Scope(head, None, keys, functions))
+    nodes = [node for model in models for node in (*model.variables(settings), *model.group_keys(settings))]
+    nodes += filter(None, [settings.weights])
+    in_spec = [*nodes, *filter(None, [settings.where])]
+    definitions = _needed(definitions, [*in_spec, *keys])
+    written = [*in_spec, *(node for _, node in definitions)]
+    coverage.refuse_functions(written, functions)
+    if needs.panel and not keys:
+        raise RowsNeededError(f"`{spec.estimator}` without a declared `panel(entity, time)`")
+    is_timed = needs.panel or any(map(uses_clock, written))
+    keys = keys if is_timed or needs.panel is None or spec.estimator == "pooled" else ()
+    names = _among(source.names, [*written, *keys])
+    factors = tuple(part for node in written for part in node.walk() if is_call(part, "C", "factor", "i"))
+    head.load(names)
+    context = Context(keys, stored=comparisons.bare_words(written, head), factors=factors)
+    plan, sketch = Plan(table, names, definitions, context, settings.where, nodes), context.scope_of(head)
+    _refuse_mistakes(sketch, models, settings, needs)
+    coverage.refuse_orders(written, sketch)
+    if keys and is_timed:
+        plan = plan.knowing(calendar=calendar_of(plan.only(keys)))
+    return plan.knowing(unmatched=comparisons.unmatched(written, sketch, plan.only)), models
+
+
+def _refuse_mistakes(sketch: Scope, models: list[Model], settings: Settings, needs: Needs) -> None:
+    for key in sketch.panel_keys:
+        sketch.labels(key)
+    with contextlib.suppress(DataError):  # which a few rows may cause, and all of them may not
+        Compiler(sketch.table, {}).losses(sketch, models, settings, needs)
+    with contextlib.suppress(DataError):
+        if settings.where:
+            sketch.value(settings.where)
+
+
+class _Head:
+    """A source's first rows."""
+
+    def __init__(self, source: Any) -> None:
+        self._source, self.names = source, source.names
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        return ArrowSource(read(self._source, names).blocks.head(_HEAD_ROWS)).read(names)
+
+
+def _among(names: Iterable[str], nodes: Sequence[Node]) -> list[str]:
+    used = {name for node in nodes for name in node.names()}
+    return [name for name in names if name in used]
+
+
+def _needed(definitions: list[Definition], nodes: Sequence[Node]) -> list[Definition]:
+    names, needed = {name for node in nodes for name in node.names()}, list[Definition]()
+    for name, node in reversed(definitions):
+        if name in names:
+            names |= set(node.names())
+            needed.insert(0, Definition(name, node))
+    return needed
