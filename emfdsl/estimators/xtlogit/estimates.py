@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,10 @@ class Probabilities:
     values: Callable[[], Floats]
     entity_effects: Array | None = None
 
+    @classmethod
+    def through(cls, link: Link, histories: Histories, slopes: Array, effects: Array | None = None) -> "Probabilities":
+        return cls(histories, partial(_means, link, histories, slopes), effects)
+
     def fitted(self) -> pd.Series:
         return self.histories.sample.series(self.values(), "fitted")
 
@@ -36,6 +41,10 @@ class Probabilities:
             raise EmfError("This model estimates no effects.", mend="`model=re` predicts them.")
         sample, entity = self.histories.sample, self.histories.entity
         return {str(entity): pd.Series(self.entity_effects, sample.levels(entity), name=str(entity), copy=True)}
+
+
+def _means(link: Link, histories: Histories, slopes: Array) -> Floats:
+    return link.mean(histories.index(slopes))
 
 
 def sandwich_of(histories: Histories, point: Point) -> Sandwich:

@@ -24,7 +24,7 @@ def fit(design: Design) -> Estimate:
     estimate = as_estimate(
         "Population-averaged logit",
         design,
-        Probabilities(histories, lambda: LOGIT.mean(histories.index(point.parameters))),
+        Probabilities.through(LOGIT, histories, point.parameters),
         point,
         {"averaged": LOGIT},
         {"correlation": correlation},

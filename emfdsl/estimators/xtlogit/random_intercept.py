@@ -52,7 +52,7 @@ def fit(design: Design) -> Estimate:
     estimate = as_estimate(
         "Random-intercept logit",
         design,
-        Probabilities(histories, lambda: averaged.mean(histories.index(point.parameters[:count])), effects),
+        Probabilities.through(averaged, histories, point.parameters[:count], effects),
         point,
         {"averaged": averaged, "zero_effect": LOGIT},
         information_criteria(point.loglik, count + 1, len(histories.y)) | {SIGMA: sigma, "rho": _rho(sigma)},
