@@ -355,8 +355,9 @@ def test_a_lone_treated_firm_is_noted_and_a_constant_outcome_refused(method):
         fit(spec, BALANCED.assign(y=1.0))
 
 
-def test_a_lone_control_is_noted():
-    assert "the controls" in fit("did(y ~ on), where(first > 0 | firm == 0)").notes[-1]
+@pytest.mark.parametrize("method", METHODS)
+def test_a_lone_control_is_noted(method):
+    assert "the controls" in fit(f"did(y ~ on, method={method}), where(first == 2005 | firm == 0)").notes[-1]
 
 
 @pytest.mark.parametrize("method", ["cs", "dcdh"])

@@ -1,6 +1,5 @@
 """De Chaisemartin and D'Haultfœuille (2020): entities that switch, against those that stay as they were."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,11 +10,11 @@ from emfdsl.errors import EstimationError, SpecError, counted
 from emfdsl.estimators.did import negative_weights
 from emfdsl.estimators.did.grid import Grid
 from emfdsl.estimators.did.influence import from_influence
-from emfdsl.estimators.did.study import Aggregation, Study, event_names, few_treated
+from emfdsl.estimators.did.study import Aggregation, Study, event_names, few_clusters
 from emfdsl.estimators.did.treatment import Treatment
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.numerics.jit import Array
-from emfdsl.results.estimate import Estimate
+from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result
 
 _ORIGINS = {"joiners": 0, "leavers": 1}  # the treatment that they switch from
@@ -40,8 +39,7 @@ class Switchers(Study):
         self._outcome, self._weights = grid.outcome(), grid.weights()
         self._status = grid.spread(grid.sample.take(treatment.status).astype(np.int8), absent=-1)
         switches = self._status[1:] + self._status[:-1] == 1
-        self._is_switcher = switches.any(axis=0)
-        self.treated, self._switches = int(self._is_switcher.sum()), int(switches.sum())
+        self.treated, self._switches = int(switches.any(axis=0).sum()), int(switches.sum())
         if not self._switches:
             mend = "The treatment is 1 only while it is on, as in `treated:post`."
             raise EstimationError(f"`{treatment.name}` never changes from one period to the next.", mend=mend)
@@ -62,8 +60,7 @@ class Switchers(Study):
         shown = {"entities": "Entities", "switchers": "Switches", "placebo": "Placebo", **negative_weights.LABELS}
         lost = self._switches - self._overall.switches
         notes = [f"{counted(lost, 'switch', 'switches')} left out, as no entity stayed as they were."] * bool(lost)
-        findings = functools.partial(few_treated, grid.sample, self._is_switcher[grid.entities.values])
-        estimate = replace(self._with_overall([], []), effects=grid.effects, findings=findings)
+        estimate = replace(self._with_overall([], []), effects=grid.effects, findings=self._few_clusters)
         return replace(estimate, statistics=statistics, shown=shown, notes=notes)
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
@@ -81,6 +78,13 @@ class Switchers(Study):
             periods, effects = _known({period: self._effect(periods=[period]) for period in range(1, grid.shape[0])})
             places, names = grid.period_places(periods), [f"t[{grid.period_name(period)}]" for period in periods]
         return Aggregation(self._with_overall(names, effects), places)
+
+    def _few_clusters(self, result: Result) -> Findings:
+        moves, stays = np.zeros((2, self._grid.shape[1]), bool)
+        for *_, movers, stayers in self._groups(0, (), (0, 1)):
+            moves[movers], stays[stayers] = True, True
+        entities = self._grid.entities.values
+        return few_clusters(self._grid.sample, moves[entities], stays[entities], result)
 
     def _with_overall(self, names: list[str], effects: list[_Effect]) -> Estimate:
         values, influence, _ = map(np.array, zip(self._overall, *effects, strict=True))

@@ -63,14 +63,14 @@ def test_zero(hypothesis: str, result: Result, estimate: Estimate, places: Array
     return tested.reference.test(tested, hypothesis, estimate.coefficients[places], chosen)
 
 
-def few_treated(sample: Sample, is_treated: Array, result: Result) -> Findings:
-    """A shock to the treated passes for their effect, unless there are enough of their clusters to show the noise."""
-    counts = [
-        np.count_nonzero(np.bincount(sample.codes(way).values[is_treated])) for way in result.design.errors.clusters
-    ]
-    fewest = min(counts, default=FEW_CLUSTERS)
-    note = f"Errors are unreliable where few clusters are treated. The estimate rests on {fewest}."
-    return Findings(notes=[note] * bool(fewest < FEW_CLUSTERS))
+def few_clusters(sample: Sample, treated: Array, controls: Array, result: Result) -> Findings:
+    """A shock to the treated rows or their controls passes for the effect, unless enough clusters show the noise."""
+    ways, notes = [sample.codes(way).values for way in result.design.errors.clusters], []
+    for group, rows in (("treated", treated), ("controls", controls)):
+        fewest = min((np.count_nonzero(np.bincount(way[rows])) for way in ways), default=FEW_CLUSTERS)
+        if fewest < FEW_CLUSTERS:
+            notes.append(f"Errors are unreliable where the {group} have few clusters. They have {fewest}.")
+    return Findings(notes=notes)
 
 
 def event_names(events: Array) -> list[str]:

@@ -11,7 +11,7 @@ from emfdsl.data.memory import shortage
 from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.did import negative_weights
 from emfdsl.estimators.did.grid import CohortGrid
-from emfdsl.estimators.did.study import Aggregation, Study, event_names, few_treated
+from emfdsl.estimators.did.study import Aggregation, Study, event_names, few_clusters
 from emfdsl.estimators.did.treatment import Treatment
 from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
@@ -21,7 +21,7 @@ from emfdsl.language.nodes import Name
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.sums import moments
 from emfdsl.results.after.derived import derived
-from emfdsl.results.estimate import Estimate
+from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result
 
 _EVENT = Name("(event time)")
@@ -70,8 +70,14 @@ class TwoWayFixedEffects(Study):
             shown={"within_r2": estimate.shown["within_r2"], **negative_weights.LABELS},
             notes=notes + estimate.notes,
             tests_slopes=False,
-            findings=functools.partial(few_treated, self._sample, self._sample.take(treatment.status) == 1),
+            findings=self._few_clusters,
         )
+
+    def _few_clusters(self, result: Result) -> Findings:
+        """The controls are the rows that are untreated while others are treated."""
+        sample, treatment = self._sample, self._treatment
+        treated, periods = sample.take(treatment.status) == 1, sample.codes(treatment.time).values
+        return few_clusters(sample, treated, ~treated & (np.bincount(periods, treated) > 0)[periods], result)
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
         if kind == "simple":
