@@ -32,8 +32,8 @@ def verbs(kind: type[Result] | type[Results] = Result) -> dict[str, str]:
 
 
 def verb_of(line: str) -> tuple[str, str]:
-    """The verb that a line starts with, and the text of its arguments, with or without parentheses."""
-    match = re.fullmatch(r"\s*(\w+)(?:\((.*)\)|\s+(.*?))?\s*", line, re.DOTALL)
+    """The verb that a line starts with, and the text of its arguments: in parentheses, or after a space or a comma."""
+    match = re.fullmatch(r"\s*(\w+)(?:\((.*)\)|(?:\s*,\s*|\s+)(.*?))?\s*", line, re.DOTALL)
     if not match:
         raise SpecError(f"`{line.strip()}` is no command.", mend="Write a verb and then its arguments: `confint 0.9`.")
     name, known = match[1], verbs() | verbs(Results)

@@ -73,5 +73,7 @@ def _mend(previous: str, follows_value: bool, word: str, in_brackets: bool) -> s
         return "A subsample is an option: `y ~ x, where(year >= 2000)`."
     if word == ",":
         return "A list goes in square brackets: `[1, 2]`."
+    if previous == ")" and not in_brackets and word.isidentifier():
+        return f"Put `,` before `{word}` if it is an option, or `+` if it is a term."
     separator = "`,` or an operator" if in_brackets else "`+`, `~` or `,`"
     return f"Put {separator} between `{previous}` and `{word}`. {_BACKTICKS}"

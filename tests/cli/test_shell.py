@@ -152,7 +152,8 @@ def test_saved_files_reproduce_every_model(session, script, files):
 def test_the_magic(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     interactiveshell = pytest.importorskip("IPython.core.interactiveshell")
-    ipython = interactiveshell.InteractiveShell(user_ns={"df": GRUNFELD})
+    no_history = pytest.importorskip("traitlets.config").Config(HistoryManager={"enabled": False})
+    ipython = interactiveshell.InteractiveShell(user_ns={"df": GRUNFELD}, config=no_history)
     emf.load_ipython_extension(ipython)
     ipython.run_line_magic("emf", "use df")
     result = ipython.run_cell_magic("emf", "", "gen z = value\nm1 = inv ~\n  z\n\n")

@@ -1,4 +1,4 @@
-"""Help, drawn from the registries, so that it lists whatever exists."""
+"""Help, drawn from the registries, so that it lists whatever exists. The docs' reference is made from the same."""
 
 import inspect
 import textwrap
@@ -11,7 +11,7 @@ from emfdsl.cli.shell.session import Session
 from emfdsl.compiler.functions import FUNCTIONS
 from emfdsl.errors import EmfError, nearest
 from emfdsl.estimators import ESTIMATORS
-from emfdsl.language.options import OptionRule
+from emfdsl.language.options import STANDARD_OPTIONS, OptionRule
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
@@ -30,7 +30,7 @@ def show_help(session: Session, text: str) -> str:
     if not text:
         commands = {name: each.summary for name, each in sorted(COMMANDS.items())}
         commands |= {name: first_line(function) for name, function in comparisons().items()}
-        return "\n\n".join([_columns(_SPECS), _columns(commands), _wrapped("More: help", _lists(), " | ")])
+        return "\n\n".join([_columns(_SPECS), _columns(commands), _wrapped("More: help", lists(), " | ")])
     topic = text.removesuffix("()")
     if pages := list(_pages(topic)):
         return "\n\n".join(pages)
@@ -48,16 +48,34 @@ def option_rules() -> dict[str, OptionRule]:
     return {rule.name: rule for estimator in ESTIMATORS.values() for rule in estimator.options}
 
 
+def takers(option: OptionRule) -> list[str]:
+    """The estimators that have this option in this sense: the `n` of `sorts` is not that of `power`."""
+    return sorted(
+        name
+        for name, each in ESTIMATORS.items()
+        if any((rule.name, rule.summary) == (option.name, option.summary) for rule in each.options)
+    )
+
+
+def verb_member(name: str) -> object:
+    return getattr(Result, name, None) or getattr(Results, name)
+
+
+def paragraphs(*texts: str | None) -> list[str]:
+    """Each on one line."""
+    return [" ".join(paragraph.split()) for text in texts if text for paragraph in text.split("\n\n")]
+
+
 def topics() -> list[str]:
-    groups = (_lists(), COMMANDS, ESTIMATORS, FUNCTIONS, option_rules(), all_verbs(), comparisons(), datasets.NAMES)
+    groups = (lists(), COMMANDS, ESTIMATORS, FUNCTIONS, option_rules(), all_verbs(), comparisons(), datasets.NAMES)
     return list(dict.fromkeys(name for group in groups for name in group))
 
 
-def _lists() -> dict[str, dict[str, str]]:
+def lists() -> dict[str, dict[str, str]]:
     return {
-        "estimators": {name: each.title for name, each in ESTIMATORS.items()},
+        "estimators": {name: each.title for name, each in sorted(ESTIMATORS.items())},
         "functions": {each.usage: each.summary for each in FUNCTIONS.values()},
-        "options": {rule.usage: rule.summary for rule in option_rules().values()},
+        "options": {rule.usage: rule.summary for rule in STANDARD_OPTIONS.values()},
         "verbs": all_verbs(),
         "examples": {name: " ".join(datasets.describe(name).partition("\n\n")[0].split()) for name in datasets.NAMES},
     }
@@ -65,8 +83,8 @@ def _lists() -> dict[str, dict[str, str]]:
 
 def _pages(topic: str) -> Iterator[str]:
     """One for each thing of that name: `panel` is both a command and an option."""
-    if topic in (lists := _lists()):
-        yield _columns(lists[topic])
+    if topic in (listed := lists()):
+        yield _columns(listed[topic])
     if found := command_named(topic):
         extras = {"Options:": found.options, "Also typed as:": found.aliases}
         yield _page(found.usage, inspect.getdoc(found.action), *(_wrapped(*each) for each in extras.items() if each[1]))
@@ -75,11 +93,11 @@ def _pages(topic: str) -> Iterator[str]:
         yield f"{_page(estimator.usage, inspect.getdoc(estimator.fit))}\n\n{options}"
     if function := FUNCTIONS.get(topic):
         yield _page(function.usage, function.summary)
-    if rule := option_rules().get(topic):
-        takers = [name for name, each in ESTIMATORS.items() if any(own.name == topic for own in each.options)]
-        yield _page(rule.usage, rule.summary, _wrapped("An option of:", takers))
+    meanings = {rule.summary: rule for each in ESTIMATORS.values() for rule in each.options if rule.name == topic}
+    for rule in meanings.values():
+        yield _page(rule.usage, rule.summary, _wrapped("An option of:", takers(rule)))
     if topic in all_verbs() and not found:
-        member = getattr(Result, topic, None) or getattr(Results, topic)
+        member = verb_member(topic)
         parameters = list(inspect.signature(member).parameters.values())[1:] if callable(member) else []
         usage = ", ".join(
             each.name.upper() if each.default is each.empty else f"[{each.name}=…]" for each in parameters
@@ -94,8 +112,7 @@ def _pages(topic: str) -> Iterator[str]:
 
 
 def _page(usage: str, *texts: str | None) -> str:
-    paragraphs = [" ".join(paragraph.split()) for text in texts if text for paragraph in text.split("\n\n")]
-    filled = (textwrap.fill(each, _WIDTH, initial_indent="  ", subsequent_indent="  ") for each in paragraphs)
+    filled = (textwrap.fill(each, _WIDTH, initial_indent="  ", subsequent_indent="  ") for each in paragraphs(*texts))
     return "\n\n".join([usage, *filled])
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from emfdsl.api.comparisons import Comparison, comparisons
 from emfdsl.api.verbs import apply_verb, tables_in, verb_of
 from emfdsl.cli.shell import data_commands, helping, looking, model_commands, saving  # noqa: F401
-from emfdsl.cli.shell.lines import cut, has_formula, is_unfinished, unquoted, without_comments, words
+from emfdsl.cli.shell.habits import refuse_stata
+from emfdsl.cli.shell.lines import cut, has_formula, is_unfinished, unquoted, without_comments
 from emfdsl.cli.shell.registry import COMMANDS, Command, all_verbs, command_named
 from emfdsl.cli.shell.session import Model, Session, Tested
 from emfdsl.errors import SpecError, nearest
@@ -109,9 +110,8 @@ def _evaluate(session: Session, text: str) -> object:
         return _apply(session, session.last_name, text)
     if not dot and not is_spec and word in comparisons():
         return _compare(session, Comparison.of(text))
-    if word in ("reg", "regress", "reghdfe", "areg", "xtreg") and not has_formula(text) and len(words(rest)) > 1:
-        outcome, *terms = words(cut(rest, ",")[0])
-        raise SpecError("A model is typed as a spec.", mend=f"Write `{outcome} ~ {' + '.join(terms) or 1}`.")
+    if not dot and not is_spec:
+        refuse_stata(word, rest)
     if is_spec or has_formula(text) or text.startswith("@"):
         return session.fit(text)
     meant = nearest(word, [*COMMANDS, *all_verbs(), *comparisons(), *session.models])

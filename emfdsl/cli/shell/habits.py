@@ -1,0 +1,48 @@
+"""What to type in place of a Stata command that the shell does not have."""
+
+from emfdsl.cli.shell.lines import cut, has_formula, words
+from emfdsl.errors import SpecError
+
+_MODELS = {
+    "reg regress": "{}",
+    "reghdfe areg": "{} | EFFECTS",
+    "xtreg": "fe({})",
+    "xtfmb": "fm({})",
+    "newey": "{}, nw(LAGS)",
+    "logit logistic": "logit({})",
+    "probit": "probit({})",
+    "poisson": "poisson({})",
+    "ppmlhdfe": "poisson({} | EFFECTS)",
+}
+_OTHERS = {
+    "drop keep": "Rows and columns are never removed. Give each model its sample: `y ~ x, where(year >= 1990)`.",
+    "egen bysort bys": "Write `generate z = center(x, by=g)`; `scale`, `rank` and `winsor` take `by` too.",
+    "count": "Write `summarize x if CONDITION`, or `tabulate g`.",
+    "winsor2": "Write `generate z = winsor(x, 0.01, by=month)`.",
+    "sort gsort": "The order of the rows never matters: lags follow `panel firm, year`.",
+    "merge": "Files are joined in a config file, by listing them in its `data`.",
+    "import insheet": "Write `use FILE`, whatever the file's format.",
+    "eststo estimates est": "Name a model as you fit it: `m1 = y ~ x`.",
+    "outreg2 estout": "Write `table m1 m2 > table.tex`.",
+    "lincom nlcom": "Write `estimate a + b`.",
+    "testparm testnl": "Write `test a = 0, b = 0`.",
+    "boottest": "Write `with_errors wild(firm)`.",
+    "estat": "Write `diagnostics`, or see `help verbs`.",
+    "ivregress ivreg2 ivreghdfe": "Instruments follow a bar: `y ~ x | endogenous ~ instrument`.",
+}
+
+
+def refuse_stata(command: str, rest: str) -> None:
+    """Raise, with the way to say it here, if the line is one of Stata's."""
+    variables, qualifiers = cut(rest, r",|\sif\s")
+    if (template := _found(command, _MODELS)) and not has_formula(rest) and len(words(variables)) > 1:
+        outcome, *terms = words(variables)
+        spec = template.format(f"{outcome} ~ {' + '.join(terms)}")
+        options = " Options follow commas: `, cluster(firm), where(year >= 1990)`." * bool(qualifiers)
+        raise SpecError("A model is typed as a spec.", mend=f"Write `{spec}`.{options}")
+    if mend := _found(command, _OTHERS):
+        raise SpecError(f"`{command}` is no command here.", mend=mend)
+
+
+def _found(command: str, advice: dict[str, str]) -> str | None:
+    return next((text for commands, text in advice.items() if command in commands.split()), None)
