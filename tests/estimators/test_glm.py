@@ -9,6 +9,8 @@ from scipy.optimize import linprog
 from scipy.special import expit
 
 import emfdsl as emf
+from emfdsl.estimators.glm import culprits
+from emfdsl.estimators.glm.families import PROBIT
 
 MODELS = ["logit(default", "probit(default", "poisson(claims"]
 each_model = pytest.mark.parametrize("model", MODELS)
@@ -289,3 +291,13 @@ def test_an_outlier_neither_hides_separation_nor_is_taken_for_it(family, far, te
 def test_complete_separation_names_every_column_that_it_takes(assert_refused):
     table = pd.DataFrame({"y": [0, 0, 1, 1, 1, 1], "x": [3, 4, 1, 2, 5, 6], "flag": [0, 0, 0, 0, 1, 1]})
     assert_refused("logit(y ~ x + flag)", table, "by `x` and `flag`")
+
+
+def test_a_likelihood_with_no_maximum_names_what_keeps_growing():
+    assert "no maximum: an absorbed effect keeps growing" in str(culprits.no_convergence([]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_probit_keeps_its_score_far_in_the_tails():
+    index = np.array([-1e17, -1e9, -1e5, 1e9])
+    np.testing.assert_allclose(PROBIT.local(np.ones(4), index).score, np.maximum(-index, 0))
