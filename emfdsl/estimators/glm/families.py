@@ -94,7 +94,7 @@ class Probit(Family):
         sign = self.bound(y)
         margin = sign * index
         loglik = scipy.special.log_ndtr(margin)
-        ratio = np.exp(-(margin**2) / 2 - loglik) / math.sqrt(2 * math.pi)
+        ratio = math.sqrt(2 / math.pi) / scipy.special.erfcx(-margin / math.sqrt(2))  # φ/Φ, at any distance
         return Local(loglik, sign * ratio, ratio * (ratio + margin))
 
     def information(self, index: Floats) -> Array:
