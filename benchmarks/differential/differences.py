@@ -65,6 +65,10 @@ def _longest_lag(d: Dispute) -> bool:
     return bool(lags) and int(lags[1]) >= d.case.table.loc[d.ours.rows, "year"].nunique() - 1
 
 
+def _nested_beside_cluster(d: Dispute) -> bool:
+    return d.case.errors == "cluster(industry)" and d.case.effects == "firm + industry"
+
+
 def _null_model(d: Dispute) -> bool:
     return d.differs_in("pseudo_r2") and d.has("weights", "offset")
 
@@ -81,6 +85,7 @@ FIXEST = [
     Known("null_model", "the null model of the pseudo-R²", _null_model),
     Known("calendar", "lags count across gaps", lambda d: d.spans_gap),
     Known("calendar", "a lag as long as the sample is cut short", _longest_lag),
+    Known("renamed_cluster", "a nested effect is counted beside the cluster's own", _nested_beside_cluster),
     Known("floor", "a variance of zero is 1e-16", lambda d: "no variance" in d.ours.notes),
 ]
 PLM = [

@@ -18,6 +18,10 @@ fixest_model <- function(case, df) {
     df$y <- df$y - df$off
     case$offset <- NULL
   }
+  if (amends(case, "renamed_cluster")) {
+    df$copy <- df[[case$arguments]]
+    case$arguments <- "copy"
+  }
   # fixest's own lags are used unless rows have gone, or it needs a leverage, for which it cannot lag.
   keeps_lags <- is.null(case$where) && !amends(case, "rows") && !any(case$arguments %in% c("hc2", "hc3"))
   arguments <- Filter(Negate(is.null), list(
