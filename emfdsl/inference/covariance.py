@@ -15,7 +15,6 @@ from emfdsl.language.effects import Grouping
 from emfdsl.language.options import Bootstrap, Errors
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix
-from emfdsl.numerics.sums import group_sums
 from emfdsl.numerics.timeline import Timeline
 
 _WILD = "wild bootstrap tests, "
@@ -181,7 +180,7 @@ def _autocorrelated(sandwich: Sandwich, errors: Errors, names: Sequence[str]) ->
         raise EstimationError(f"`{errors.kind}` needs at least two periods.", errors.span, "Use `robust`.")
     if errors.kind == "dk":
         timeline = Timeline(times.ticks)
-        scores = list(group_sums(sandwich.columns, times.periods, sandwich.multiplier))
+        scores = list(sandwich.summing.by_period(sandwich.columns, sandwich.multiplier, times.periods))
     else:
         timeline = Timeline(times.ticks[times.periods.values], times.entities)
         scores = [timeline.ordered(column * sandwich.multiplier) for column in sandwich.columns]

@@ -37,6 +37,9 @@ class Summing:
         terms = [sign * cell_meat(columns, multiplier, together) for sign, together in signed_subsets(ways)]
         return np.sum(terms, axis=0)
 
+    def by_period(self, columns: Sequence[Floats], multiplier: Floats, periods: Codes) -> Matrix:
+        return group_sums(columns, periods, multiplier)
+
 
 def signed_subsets(ways: Sequence[_T]) -> Iterator[tuple[int, tuple[_T, ...]]]:
     """Cameron, Gelbach and Miller (2011): add the ways, subtract their pairs, add their triples."""

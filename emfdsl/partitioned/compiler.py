@@ -58,7 +58,7 @@ def _samples(
     groupings = [effect.grouping for model in models for effect in model.equations[0].effects]
     groupings += [*settings.errors.clusters, *(Grouping((key,)) for key in context.panel_keys)]
     terms = [node for model in models for node in model.variables(settings)]
-    times = context.panel_keys[-1:] * (needs.partitions == "period")
+    times = context.panel_keys[-1:] * (needs.partitions == "period" or settings.errors.kind == "dk")
     survey = Survey(context, stage.key, tuple(dict.fromkeys(groupings)), tuple(dict.fromkeys(terms)), times)
     selections = [Selection(context, (functools.partial(_usable, each, settings, needs),)) for each in groups]
     rows, censuses = stage.blocks.summed(

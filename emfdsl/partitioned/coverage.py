@@ -22,11 +22,12 @@ def refuse_model(spec: Spec, settings: Settings, needs: Needs) -> None:
     if settings.by:
         raise RowsNeededError("`by`")
     if needs.partitions != "period":  # whose errors come from the periods' estimates
-        refuse_errors(settings.errors)
+        refuse_errors(settings.errors, knows_times=True)
 
 
-def refuse_errors(errors: Errors) -> None:
-    if errors.bootstrap or errors.kind not in ("iid", "hc0", "hc1", "cluster"):
+def refuse_errors(errors: Errors, knows_times: bool) -> None:
+    is_covered = errors.kind in ("iid", "hc0", "hc1", "cluster") or (errors.kind == "dk" and knows_times)
+    if errors.bootstrap or not is_covered:
         raise RowsNeededError(f"`{'wild' if errors.bootstrap else errors.kind}`")
 
 

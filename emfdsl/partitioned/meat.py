@@ -12,7 +12,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.inference.summing import Summing, cell_meat, signed_subsets
 from emfdsl.language.effects import Grouping
 from emfdsl.language.options import Errors
-from emfdsl.numerics.codes import compacted
+from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import cross_products, group_sums, product
 from emfdsl.partitioned.columns import Basis, Preparation
@@ -26,7 +26,7 @@ class PartitionedSumming(Summing):
     basis: Basis
 
     def check(self, errors: Errors) -> None:
-        refuse_errors(errors)
+        refuse_errors(errors, knows_times=bool(self.sample.survey.times))
 
     def count(self, multiplier: Floats) -> int:
         return len(self.sample)
@@ -38,11 +38,20 @@ class PartitionedSumming(Summing):
         return list(columns), np.array(residuals)
 
     def meat(self, columns: Sequence[Floats], multiplier: Floats, ways: Sequence[Any] = ()) -> Matrix:
-        levels = {way.grouping: way.levels for way in ways}
-        coordinates = self.basis.coordinates(list(np.atleast_2d(multiplier))), self.basis.coordinates(columns)
-        summary = functools.partial(_of_block, self.basis.preparation, coordinates, levels)
-        meat, spanning = self.sample.summed(summary, _merged)
+        meat, spanning = self._summed(columns, multiplier, {way.grouping: way.levels for way in ways})
         return meat + sum(cells.sign * cross_products(cells.sums) for cells in spanning)
+
+    def by_period(self, columns: Sequence[Floats], multiplier: Floats, periods: Codes) -> Matrix:
+        """`periods` are the skeleton's, which has every time. Several times may fall in one period."""
+        grouping, panel = Grouping(self.sample.survey.times), self.sample.scope.panel("`dk`")
+        _, (cells,) = self._summed(columns, multiplier, {grouping: panel.time.levels})
+        return group_sums(cells.sums, compacted(panel.periods_of(panel.time.levels[cells.keys]), periods.count)[0])
+
+    def _summed(
+        self, columns: Sequence[Floats], multiplier: Floats, levels: dict[Grouping, pd.Index | None]
+    ) -> "_Sums":
+        coordinates = self.basis.coordinates(list(np.atleast_2d(multiplier))), self.basis.coordinates(columns)
+        return self.sample.summed(functools.partial(_of_block, self.basis.preparation, coordinates, levels), _merged)
 
 
 class _Cells(NamedTuple):

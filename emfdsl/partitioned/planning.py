@@ -87,9 +87,10 @@ def planned(
     definitions = _needed(definitions, [*in_spec, *keys])
     written = [*in_spec, *(node for _, node in definitions)]
     coverage.refuse_functions(written, functions)
-    if needs.panel and not keys:
-        raise RowsNeededError(f"`{spec.estimator}` without a declared `panel(entity, time)`")
-    is_timed = needs.panel or any(map(uses_clock, written))
+    in_time = spec.estimator if needs.panel else "dk" if settings.errors.kind == "dk" else None
+    if in_time and not keys:
+        raise RowsNeededError(f"`{in_time}` without a declared `panel(entity, time)`")
+    is_timed = in_time or any(map(uses_clock, written))
     keys = keys if is_timed or needs.panel is None or spec.estimator == "pooled" else ()
     names = _among(source.names, [*written, *keys])
     factors = tuple(part for node in written for part in node.walk() if is_call(part, "C", "factor", "i"))

@@ -15,6 +15,7 @@ from emfdsl.data.frames import ArrowSource
 from emfdsl.data.labels import Labels
 from emfdsl.data.panel import Panel
 from emfdsl.data.table import Table
+from emfdsl.errors import DataError
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.codes import Codes
@@ -121,6 +122,14 @@ class PartitionedSample(Sample):
     @property
     def example(self) -> Sample:
         return Sample(self.scope)
+
+    def refuse_empty(self) -> None:
+        try:
+            super().refuse_empty()
+        except DataError as error:
+            raise DataError(
+                error.cause, mend="\n".join([error.mend, *self.survey.context.unmatched.values()])
+            ) from None
 
     def summed(self, function: Callable[[Sample], _T], combine: Callable[[_T, _T], _T] = operator.add) -> _T:
         return self.blocks.summed(functools.partial(self.selection.apply, function), combine)

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import signal
+import time
 
 import pytest
 from distributed import Client, LocalCluster
@@ -11,6 +12,7 @@ from distributed import Client, LocalCluster
 import emfdsl as emf
 from emfdsl.cli import main
 from emfdsl.partitioned import columns
+from emfdsl.partitioned.blocks import Blocks
 
 TWO_WAY = "y ~ lag(x) + industry | firm + month, cluster(firm, month)"
 
@@ -65,6 +67,22 @@ def test_a_killed_worker_changes_nothing(client, folder, assert_as_in_memory, mo
     assert_as_in_memory(TWO_WAY, folder)
     client.wait_for_workers(2)
     assert len(killed) == 1 and killed[0] not in client.run(os.getpid).values()
+
+
+def test_an_interruption_frees_the_cluster(client, cluster, folder, monkeypatch):
+    def interrupted(self, function, *rest):
+        if function is len:  # the wait for the kept blocks
+            raise KeyboardInterrupt
+        return summed(self, function, *rest)
+
+    summed, before = Blocks.summed, set(cluster.scheduler.tasks)
+    monkeypatch.setattr(Blocks, "summed", interrupted)
+    with pytest.raises(KeyboardInterrupt) as held:  # its traceback refers to the blocks, as a notebook's does
+        emf.fit(TWO_WAY, folder, panel=("firm", "month"))
+    deadline = time.monotonic() + 30
+    while (left := set(cluster.scheduler.tasks) - before) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert held.traceback and not left
 
 
 def test_a_result_outlives_its_cluster(cluster, folder, table):

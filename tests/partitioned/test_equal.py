@@ -36,6 +36,9 @@ SPECS = [
     "logit(event ~ x + industry), weights(w), robust",
     "probit(event ~ x | firm + year), cluster(firm)",
     "poisson(count ~ x + far | firm + auditor), offset(log(w)), cluster(firm, month)",
+    "y ~ x | firm + month, weights(w), where(year != 2002), dk(2)",
+    "gmm(y ~ x | d + w ~ z + z2 + mkt), dk",
+    "poisson(count ~ x | firm), dk(3)",
 ]
 
 

@@ -15,7 +15,7 @@ from emfdsl.partitioned.result import PartitionedResult
 UNCOVERED = [
     "y ~ rank(x)",
     "y ~ poly(x, 2, raw=false)",
-    "y ~ x, dk(2)",
+    "y ~ x, nw(2)",
     "y ~ z, by(year)",
     "fd(y ~ x)",
     "ttest(y ~ event)",
@@ -106,6 +106,7 @@ def test_separation_names_its_cause(table, tmp_path, monkeypatch, assert_same, a
         ("y ~ xx", "Did you mean `x`"),
         ("y ~ C(industry, ref=q)", "no level q"),
         ("y ~ x, where(year > 3000)", "No rows are left"),
+        ("y ~ x, where(industry == 'airline')", 'the nearest is "airlines"'),
         ("y ~ x, weights(z)", "negative"),
         ("y ~ lag(x), panel(industry, month)", "more than one row"),
         ("fm(y ~ x), panel(industry, month)", "more than one row"),
