@@ -30,7 +30,7 @@ def table(panel):
         lambda table: table.assign(w=table.w.map(Decimal)),
         lambda table: table.assign(industry=pd.Categorical(table.industry, list("zedcba"))),
         lambda table: table.set_index(["auditor", "industry", "w"]),
-        lambda table: table.to_dict("list"),
+        lambda table: {name: list(column) for name, column in table.items()},
     ],
 )
 def test_every_kind_of_table_gives_one_result(table, assert_same, convert):
