@@ -1,4 +1,4 @@
-"""What must change nothing: row order, units, origin, and how identifiers are stored."""
+"""What must change nothing: units, origin, and the values of identifiers. For column types, see test_contract.py."""
 
 import numpy as np
 import pytest
@@ -19,22 +19,19 @@ specs = st.sampled_from(
 )
 seeds = st.integers(0, 1000)
 PANEL = ("firm", "year")
-ID_TYPES = [
-    lambda ids: ids.astype("uint8"),
+RELABELLINGS = [
     lambda ids: ids.astype(float) / 7,
     lambda ids: ids + 2**60,
     lambda ids: -ids * 10**9,
     lambda ids: "id" + ids.astype(str),
-    lambda ids: ids.astype("category"),
-    lambda ids: ids.astype("Int64"),
 ]
 
 
-@settings(max_examples=40)
-@given(specs, seeds, st.sampled_from(ID_TYPES))
-def test_row_order_and_id_types(panel_maker, assert_same, spec, seed, retype):
+@settings(max_examples=24)
+@given(specs, seeds, st.sampled_from(RELABELLINGS))
+def test_identifiers_are_only_labels(panel_maker, assert_same, spec, seed, relabel):
     table = panel_maker(seed)
-    changed = table.assign(firm=retype(table.firm), auditor=retype(table.auditor)).sample(frac=1, random_state=seed)
+    changed = table.assign(firm=relabel(table.firm), auditor=relabel(table.auditor)).sample(frac=1, random_state=seed)
     result, expected = emf.fit(spec, changed, panel=PANEL), emf.fit(spec, table, panel=PANEL)
     assert_same(result, expected)
     np.testing.assert_allclose(result.resid().sort_index(), expected.resid(), atol=1e-8)
