@@ -24,6 +24,8 @@ class Table:
         self._indexed: PandasSource | DaskSource | None = (
             source if isinstance(source, PandasSource | DaskSource) else like._indexed if like else None
         )
+        # The index levels, which can be used as columns.
+        self.index_names: list[str] = getattr(source, "index_names", like.index_names if like else [])
         # Specs are normalised too, so an accent matches however the keyboard or the file composed it.
         self._spellings = {unicodedata.normalize("NFC", name): name for name in source.names}
         self.names = list(self._spellings)
@@ -45,11 +47,6 @@ class Table:
     @property
     def index(self) -> pd.Index:
         return self._indexed.index if self._indexed else pd.RangeIndex(len(self))
-
-    @property
-    def index_names(self) -> list[str]:
-        """The index levels, which can be used as columns."""
-        return self._indexed.index_names if self._indexed else []
 
     def with_panel(self, panel: Sequence[str]) -> "Table":
         """The same columns, read or not, under another declared panel."""

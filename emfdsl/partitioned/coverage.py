@@ -1,6 +1,7 @@
 """The specs that cannot be fitted partition by partition. Each refusal makes the fit collect its columns."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 
 from emfdsl.compiler.compile import Needs
@@ -46,7 +47,7 @@ def _learns_from_all_rows(call: Call) -> bool:
         raw = arguments_of(call).get("raw")
         return raw is None or not as_flag(raw, "`raw`")
     if call.name in FUNCTIONS and "by" in FUNCTIONS[call.name].parameters:
-        return "by" not in arguments_of(call) and call.name not in ("center", "scale")
+        return "by" not in arguments_of(call) and call.name not in ("mean", "center", "scale")
     return call.name == "bs"
 
 
@@ -56,6 +57,13 @@ def refuse_orders(nodes: Sequence[Node], sketch: Scope) -> None:
         with contextlib.suppress(DataError):
             if isinstance(value := sketch.value(node), Labels) and value.ordered:
                 raise RowsNeededError(f"`{user}`, which needs the order of all the categories,")
+            if isinstance(value, Labels) and _could_be_misread(value) and not is_call(user, "lag", "lead"):
+                raise RowsNeededError(f"`{user}`, whose dates are text that does not start with the year,")
+
+
+def _could_be_misread(labels: Labels) -> bool:
+    """Whether the day or the month comes first is told from all the dates together."""
+    return any(isinstance(text, str) and re.match(r"\d\d?[/.-]", text) for text in labels.levels[:1])
 
 
 def _using_order(nodes: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
@@ -64,3 +72,5 @@ def _using_order(nodes: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
             yield from ((part, operand) for operand in part.operands)
         elif isinstance(part, Call) and is_call(part, "lag", "lead"):
             yield part, arguments_of(part)["x"]
+        elif is_call(part, "year", "quarter", "month", "day"):
+            yield from ((part, date) for date in part.children)

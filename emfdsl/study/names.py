@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from emfdsl.compiler.functions import FUNCTIONS, check_call
 from emfdsl.compiler.scope import Scope
-from emfdsl.errors import EmfError
+from emfdsl.errors import EmfError, nearest
 from emfdsl.language.arguments import bind
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Call, Keyword, Name, Node, Operation
@@ -38,13 +38,22 @@ def references(nodes: Iterable[Node]) -> Iterator[Name | Call]:
 
 def unknown_names(nodes: Iterable[Node], scope: Scope | None, functions: list[str]) -> Iterator[EmfError]:
     """Without a scope, only the functions can be checked."""
+    nodes = list(nodes)
+    levels = _possible_levels(nodes, scope.table.names if scope else [])
     for node in dict.fromkeys(references(nodes)):
         try:
             if isinstance(node, Call):
                 check_call(node, functions)
                 if node.name not in functions and (known := FUNCTIONS.get(node.name)):
                     bind(node, known.parameters, known.required, known.usage)
-            elif scope:
+            elif scope and node not in levels:
                 scope.existing(node)
         except EmfError as error:
             yield error
+
+
+def _possible_levels(nodes: list[Node], columns: list[str]) -> set[Node]:
+    """In `industry == banks` only the rows can tell a level from a mistake, unless it misspells a column."""
+    tests = (part for node in nodes for part in node.walk() if isinstance(part, Operation))
+    words = (test.operands[1] for test in tests if test.operators in (("==",), ("!=",)))
+    return {word for word in words if isinstance(word, Name) and not nearest(word.name, columns)}

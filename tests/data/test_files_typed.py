@@ -12,6 +12,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
+import emfdsl as emf
 from emfdsl.data.files import SUFFIXES, open_file
 from emfdsl.errors import DataError
 
@@ -192,3 +193,8 @@ def test_a_sheet_is_chosen_by_name(tmp_path):
     assert table(tmp_path / "no#1.xlsx#sheet #2")["a"] == [1]
     with pytest.raises(DataError, match=r"(?s)no sheet `Frist`.*`First`"):
         open_file(tmp_path / "no#1.xlsx#Frist")
+
+
+def test_a_stored_index_is_not_among_all_other_columns(panel, tmp_path):
+    panel.query("x > 0")[["y", "x"]].to_parquet(tmp_path / "some.parquet")
+    assert list(emf.fit("y ~ .", tmp_path / "some.parquet").coef().index) == ["Intercept", "x"]

@@ -152,3 +152,10 @@ def test_rows_that_already_lie_together_are_not_shuffled(table, tmp_path, monkey
     table.to_parquet(tmp_path, partition_cols=["year"])
     monkeypatch.delattr(blocks.Blocks, "shuffled")
     assert_as_in_memory("fm(y ~ winsor(x, by=month))", tmp_path)
+
+
+def test_dates_that_one_partition_could_misread_are_read_together(table, tmp_path, assert_same):
+    days = pd.Timestamp("2001-01-01") + pd.to_timedelta(table.index // 100, "D")
+    dated = table.assign(day=days.strftime("%m/%d/%Y"), late=days.day > 5)
+    dated.to_parquet(tmp_path, partition_cols=["late"])
+    assert_same(*(emf.fit("y ~ day(day)", data) for data in (tmp_path, dated.assign(day=days))))

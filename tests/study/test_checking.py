@@ -127,3 +127,13 @@ def test_options_columns_plots_and_arguments_are_checked_together(config):
     faults = ["`valu`", "`robst`", "`frim`", "`wieghts`", "`fmm`", "`captal`", "cannot take `3`", "takes 2 models"]
     faults += ["`hausmann`", "called `d`", "no plot `period`", "11 errors"]
     assert [fault for fault in faults if fault not in str(caught.value)] == []
+
+
+def test_a_level_needs_no_quotes(config):
+    path = config("""
+        data = "stocks"
+        [models]
+        a = "ret ~ mkt, where(industry == energy)"
+        b = "ret ~ mkt, where(ret == mktt)"
+    """)
+    assert [text for _, text in errors(path)] == ["There is no column `mktt`."]

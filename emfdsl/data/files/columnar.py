@@ -31,8 +31,10 @@ class _ArrowDataset(FileSource):
         self._hive = hive_keys([file.relative_to(self.path) for file in files], stored) if self.path.is_dir() else None
         self._schema = pa.schema([*stored, *(self._hive.schema if self._hive else ())], schemas[0].metadata)
         # pandas stores an index of consecutive integers, such as years, as a range in the metadata.
-        indexes = (self._schema.pandas_metadata or {}).get("index_columns", []) if len(files) == 1 else []
-        self._ranges = [index for index in indexes if isinstance(index, dict) and index["name"]]
+        indexes = (self._schema.pandas_metadata or {}).get("index_columns", [])
+        self._ranges = [index for index in indexes if isinstance(index, dict) and index["name"] and len(files) == 1]
+        self.index_names = [_name_of(field) for field in self._schema if field.name in indexes]
+        self.index_names += [str(index["name"]) for index in self._ranges]
         return [*map(_name_of, self._schema), *(str(index["name"]) for index in self._ranges)]
 
     def _read_columns(self, positions: list[int]) -> list[Column]:
