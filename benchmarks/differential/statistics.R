@@ -45,5 +45,5 @@ sargan <- function(case, model, used) {
   used$residual <- model$residuals
   terms <- paste(c(lags_as_columns(case$terms), sub(".*~", "", case$formula)), collapse = " + ")
   formula <- as.formula(paste("residual ~", terms, if (nzchar(case$effects)) "|", case$effects))
-  nobs(model) * r2(feols(formula, used, weights = row_weights(model), fixef.tol = 1e-11), "r2")
+  nobs(model) * r2(feols(formula, used, weights = row_weights(model), fixef.tol = 1e-11), "r2")[[1]]
 }
