@@ -20,7 +20,8 @@ from emfdsl.results.index import Index
 def fit(design: Design) -> Estimate:
     """Fama-MacBeth: one regression in each period, then the mean of their coefficients.
 
-    Errors come from how the coefficients vary over time. Weights act, and effects are absorbed, within each period.
+    Errors come from how the coefficients vary over time. The default, `iid`, takes the periods as independent: these
+    are the errors that a summary calls "Fama-MacBeth". Weights act, and effects are absorbed, within each period.
     """
     equation, sample = design.equation, design.sample
     panel = cross_sectional_panel(design)
@@ -41,20 +42,24 @@ def fit(design: Design) -> Estimate:
     dropped = [column for column in columns if column not in sections.columns]
     absorbed = UnknownEffects("Each period has its own effects", "Write them as terms.") if equation.effects else None
     return Estimate(
-        "Fama-MacBeth",
-        names,
-        mean,
-        sandwich,
-        sections.sample,
-        {"r2": r2.mean() if len(r2) else np.nan, "periods": count, "average_n": sections.sizes.mean()},
-        {"periods": "Periods (T)", "average_n": "Average N", "r2": "Average R²" if has_constant else "Average raw R²"},
-        notes + sections.notes,
-        {str(effect): sections.sample.codes(effect.grouping).count for effect in equation.effects},
-        sections,
-        {"periods": pd.DataFrame(sections.coefficients, units.index(), names)},
+        title="Fama-MacBeth",
+        names=names,
+        coefficients=mean,
+        sandwich=sandwich,
+        sample=sections.sample,
+        statistics={"r2": r2.mean() if len(r2) else np.nan, "periods": count, "average_n": sections.sizes.mean()},
+        shown={
+            "periods": "Periods (T)",
+            "average_n": "Average N",
+            "r2": "Average R²" if has_constant else "Average raw R²",
+        },
+        notes=notes + sections.notes,
+        effects={str(effect): sections.sample.codes(effect.grouping).count for effect in equation.effects},
+        rows=sections,
+        tables={"periods": pd.DataFrame(sections.coefficients, units.index(), names)},
         plots={"periods": over_time},
         error_prefix="Fama-MacBeth",
-        indices=(Index(sections.sample, equation.outcome, sections.columns, dropped, absorbed=absorbed),),
+        indices=(Index(sections.sample, equation.outcome, sections.columns, dropped=dropped, absorbed=absorbed),),
     )
 
 

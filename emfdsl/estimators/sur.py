@@ -130,14 +130,14 @@ def fit(design: Design) -> Estimate:
     solved = system.solve(units)
     statistics, shown = _statistics(alone, solved)
     return Estimate(
-        "Seemingly unrelated regressions",
-        names,
-        solved.coefficients,
-        solved.sandwich,
-        sample,
-        statistics,
-        shown,
-        [f"In {name}: {note}" for name, each in alone.items() for note in each.notes],
+        title="Seemingly unrelated regressions",
+        names=names,
+        coefficients=solved.coefficients,
+        sandwich=solved.sandwich,
+        sample=sample,
+        statistics=statistics,
+        shown=shown,
+        notes=[f"In {name}: {note}" for name, each in alone.items() for note in each.notes],
         rows=_SystemFit(members, solved.errors, bool(across)),
         tables={"correlations": pd.DataFrame(_correlations(system.spread), list(alone), list(alone))},
         tests=_independence,

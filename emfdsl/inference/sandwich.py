@@ -13,7 +13,7 @@ from emfdsl.inference.summing import Summing
 from emfdsl.language.effects import Grouping
 from emfdsl.numerics.absorb import Absorbed, Absorber
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
 from emfdsl.numerics.least_squares import Solution
 
 
@@ -72,7 +72,7 @@ class LeastSquares(NamedTuple):
     absorber: Absorber | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Sandwich:
     """A unit's score is its `columns` times its `multiplier`; `bread` carries scores to coefficients."""
 
@@ -92,8 +92,32 @@ class Sandwich:
     is_calculated: bool = False  # the coefficients are no estimates, and have no errors
 
     @classmethod
-    def without_scores(cls, sample: Sample) -> "Sandwich":
-        return cls(np.empty((0, 0)), [], np.empty(0), np.empty((0, 0)), RowUnits(sample), 0)
+    def of_scores(
+        cls, bread: Matrix, scores: Matrix | list[Floats], classical: Matrix, units: Units, *, count: int, uses_t: bool
+    ) -> "Sandwich":
+        """From the whole scores of `count` units. One parameter is counted, so the only correction is G/(G − 1)."""
+        return cls(
+            bread=bread,
+            columns=list(scores),
+            multiplier=np.ones(count),
+            classical=classical,
+            units=units,
+            parameters=1,
+            uses_t=uses_t,
+        )
+
+    @classmethod
+    def without_scores(cls, sample: Sample, classical: Matrix | None = None, parameters: int = 0) -> "Sandwich":
+        """It gives iid errors alone or, without `classical`, none."""
+        classical = np.empty((0, 0)) if classical is None else classical
+        return cls(
+            bread=np.eye(len(classical)),
+            columns=[],
+            multiplier=ONES,
+            classical=classical,
+            units=RowUnits(sample),
+            parameters=parameters,
+        )
 
     @classmethod
     def of_calculation(cls, sample: Sample) -> "Sandwich":

@@ -1,7 +1,7 @@
 """Plots as plain values. An estimator says what to show; `report` draws it in the house style."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from numpy.typing import ArrayLike
 
@@ -15,6 +15,7 @@ class Series:
     y: ArrayLike
     lower: ArrayLike | None = None
     upper: ArrayLike | None = None
+    _: KW_ONLY
     label: str = ""  # for the legend
     colour: int = 0  # a place in the palette; -1 is grey
     texts: Sequence[str] = ()  # beside each point

@@ -49,33 +49,45 @@ class Derivation(NamedTuple):
 
 @dataclass(frozen=True)
 class Estimate:
+    """One fit, before its errors are chosen. Each function of a `Result` is called only when it is needed."""
+
     title: str
     names: list[str]
     coefficients: Array
     sandwich: Sandwich
     sample: Sample  # the rows that were used in the end
-    statistics: dict[str, float]  # for `glance()`
-    shown: dict[str, str]  # the label of each statistic that summaries and tables print, by its name in `glance()`
+
+    # What is said of the fit.
+    statistics: dict[str, float] = field(default_factory=dict)  # for `glance()`
+    shown: dict[str, str] = field(default_factory=dict)  # the labels of those that summaries and tables print
     notes: list[str] = field(default_factory=list)
-    effects: dict[str, int] = field(default_factory=dict)  # each absorbed effect's number of groups
-    rows: RowFit | None = None
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by the method of Result that gives them
-    # Its own plots by kind, the one that suits it first.
-    plots: dict[str, Callable[["Result"], list[Chart]]] = field(default_factory=dict)
-    error_prefix: str = ""  # what the errors are errors of, where they are not a regression's
     facts: dict[str, str] = field(default_factory=dict)  # lines for the head of the summary
+    effects: dict[str, int] = field(default_factory=dict)  # each absorbed effect's number of groups
     observations: int | None = None  # where they are not the sample's rows
-    tests: Callable[["Result"], dict[str, Test]] | None = None  # its own, made only when asked for
-    tests_slopes: bool = True  # whether "all slopes are zero" means anything
-    details: Any = None  # whatever its own tests and plots need
-    findings: Callable[["Result"], Findings] | None = None  # made only when asked for
-    methods: dict[str, Callable[..., Any]] = field(default_factory=dict)  # those of `ParticularMethods` that it has
-    indices: tuple[Index, ...] = ()  # how each equation predicts its outcome
-    reference: Reference = field(default_factory=Reference)
+    error_prefix: str = ""  # what the errors are errors of, where they are not a regression's
+
+    # Inference, where it is not the sandwich's with a t or normal distribution.
+    own_covariance: Callable[[Errors], Covariance] | None = None
     derivation: Derivation | None = None
+    reference: Reference = field(default_factory=Reference)
+
+    # What it says of rows.
+    rows: RowFit | None = None
+    indices: tuple[Index, ...] = ()  # how each equation predicts its outcome
+
+    # What depends on the errors, and so is worked out anew after `with_errors`.
+    tests: Callable[["Result"], dict[str, Test]] | None = None
+    tests_slopes: bool = True  # whether "all slopes are zero" means anything
+    findings: Callable[["Result"], Findings] | None = None
     # What `tidy()`, the summary and tables show in place of the coefficients. With no `estimate`, it holds F tests.
     listing: Callable[["Result"], pd.DataFrame] | None = None
-    own_covariance: Callable[[Errors], Covariance] | None = None  # where the sandwich alone does not give it
+
+    # Those of `ParticularMethods` that it has, by name. A table is ready, so on partitions it never needs the rows.
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    methods: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    # Its own plots by kind, the one that suits it first.
+    plots: dict[str, Callable[["Result"], list[Chart]]] = field(default_factory=dict)
+    details: Any = None  # whatever its own functions need
 
     @property
     def has_errors(self) -> bool:

@@ -1,7 +1,7 @@
 """How a model predicts: a linear index of its columns, and a link from the index to the outcome's mean."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -63,6 +63,7 @@ class Index:
     sample: Sample  # the rows that it was fitted on
     outcome: Node
     columns: Sequence[Column]
+    _: KW_ONLY
     dropped: Sequence[Column] = ()
     first: int = 0  # the place of its first column among the coefficients
     offset: Node | None = None

@@ -23,7 +23,9 @@ def coefficients(*results: "Result", labels: Mapping[str, str] | None = None) ->
         tidy = slopes if len(slopes) else tidy
         names = [(labels or {}).get(name, name) for name in tidy.index]
         label = (result.name or f"({number + 1})") * (len(results) > 1)
-        series.append(Series("dots", names, tidy["estimate"], tidy.get("lower"), tidy.get("upper"), label, number))
+        series.append(
+            Series("dots", names, tidy["estimate"], tidy.get("lower"), tidy.get("upper"), label=label, colour=number)
+        )
     outcomes = dict.fromkeys(result.about.outcome for result in results)
     levels = " or ".join(dict.fromkeys(f"{100 * result.about.level:g}%" for result in results))
     title = ", ".join((labels or {}).get(outcome, outcome) for outcome in outcomes)

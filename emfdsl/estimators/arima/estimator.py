@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError, counted, listed
@@ -19,7 +17,7 @@ from emfdsl.estimators.arima.search import Search
 from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.indices import UnknownEffects
 from emfdsl.estimators.registry import Estimator, register
-from emfdsl.inference.sandwich import RowUnits, Sandwich
+from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test
 from emfdsl.language.options import Settings, standard
 from emfdsl.language.spec import Spec
@@ -65,16 +63,15 @@ def _as_estimate(design: Design, problem: Problem, candidate: Candidate, summit:
     dropped = [f"`{column.name if column else 'drift'}`" for column in offered if column not in columns]
     cause = "collinear with earlier terms" + ", or removed by differencing" * bool(orders.differences)
     written = [column for column in columns if column]
-    no_scores = np.empty(0)
     return Estimate(
-        str(candidate),
-        names,
-        coefficients,
-        Sandwich(np.eye(len(names)), [], no_scores, summit.covariance(), RowUnits(sample), len(names), uses_t=False),
-        sample,
-        {"sigma": summit.sigma, **criteria(summit.likelihood, summit.loss), **_orders_by_name(orders)},
-        _SHOWN,
-        [*problem.notes, *[f"{listed(dropped, most=200)} dropped: {cause}."] * bool(dropped), *_cautions(summit)],
+        title=str(candidate),
+        names=names,
+        coefficients=coefficients,
+        sandwich=replace(Sandwich.without_scores(sample, summit.covariance(), len(names)), uses_t=False),
+        sample=sample,
+        statistics={"sigma": summit.sigma, **criteria(summit.likelihood, summit.loss), **_orders_by_name(orders)},
+        shown=_SHOWN,
+        notes=[*problem.notes, *[f"{listed(dropped, most=200)} dropped: {cause}."] * bool(dropped), *_cautions(summit)],
         rows=model,
         plots={"forecast": plots.forecast, "acf": plots.correlograms, "fit": plots.one_step},
         error_prefix="observed information",

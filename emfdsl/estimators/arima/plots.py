@@ -35,7 +35,7 @@ def forecast(result: Result) -> list[Chart]:
     label = f"Forecast, with its {100 * result.about.level:g}% interval"
     lines = [
         Series("line", times[:-steps], past, label="Observed"),
-        Series("line", times[-steps - 1 :], fit, lower, upper, label, 1),
+        Series("line", times[-steps - 1 :], fit, lower, upper, label=label, colour=1),
     ]
     return [Chart(result.about.title, series.time_name, result.about.outcome, lines)]
 

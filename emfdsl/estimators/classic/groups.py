@@ -57,4 +57,4 @@ class Groups:
 def dots(table: pd.DataFrame, label: str = "", colour: int = 0) -> Series:
     """The means in a table of groups, with their intervals if it has them."""
     means, lower, upper = table.reindex(columns=["mean", "lower", "upper"]).to_numpy().T
-    return Series("dots", list(table.index), means, lower, upper, label, colour)
+    return Series("dots", list(table.index), means, lower, upper, label=label, colour=colour)

@@ -13,12 +13,11 @@ from emfdsl.errors import DataError, EstimationError, SpecError, counted, listed
 from emfdsl.estimators.classic.groups import Groups, dots
 from emfdsl.estimators.classic.pairs import in_pairs, pairing_key
 from emfdsl.estimators.registry import Estimator, register
-from emfdsl.inference.sandwich import RowUnits, Sandwich
+from emfdsl.inference.sandwich import Sandwich
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, Number, label
 from emfdsl.language.options import Settings, flag, standard
 from emfdsl.language.spec import Spec
-from emfdsl.numerics.jit import ONES
 from emfdsl.results.charts import Chart
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result
@@ -125,13 +124,13 @@ def _estimate(kind: str, name: str, sample: Sample, compared: Compared) -> Estim
     d = value / math.sqrt(pooled)
     classical = np.array([[variances.sum()]])
     return Estimate(
-        _KINDS[kind][0],
-        [name],
-        np.array([value]),
-        Sandwich(np.eye(1), [], ONES, classical, RowUnits(sample), len(sizes), classical_df=float(df)),
-        sample,
-        {"cohens_d": d, "hedges_g": d * _unbiasing(pooled_df)},
-        {"cohens_d": "Cohen's d", "hedges_g": "Hedges' g"},
+        title=_KINDS[kind][0],
+        names=[name],
+        coefficients=np.array([value]),
+        sandwich=replace(Sandwich.without_scores(sample, classical, len(sizes)), classical_df=float(df)),
+        sample=sample,
+        statistics={"cohens_d": d, "hedges_g": d * _unbiasing(pooled_df)},
+        shown={"cohens_d": "Cohen's d", "hedges_g": "Hedges' g"},
         plots={"means": _charts},
         error_prefix=_KINDS[kind][1],
         tests_slopes=False,

@@ -27,9 +27,17 @@ def from_influence(grid: Grid, names: Sequence[str], values: Array, influence: M
     units, identity = EntityUnits(RowUnits(grid.sample), grid.entities), np.eye(len(names))
     # This shows up a variance that clusters cancel, or that groups of one entity cannot show.
     unclustered = np.diag(np.einsum("ki,ki->k", influence, influence) + _ROUNDING * values**2)
-    sandwich = Sandwich(identity, list(influence), np.ones(grid.shape[1]), unclustered, units, 1, uses_t=uses_t)
+    sandwich = Sandwich.of_scores(identity, influence, unclustered, units, count=grid.shape[1], uses_t=uses_t)
     own = functools.partial(_clustered, sandwich, names)
-    return Estimate("", list(names), values, sandwich, grid.sample, {}, {}, tests_slopes=False, own_covariance=own)
+    return Estimate(
+        title="",
+        names=list(names),
+        coefficients=values,
+        sandwich=sandwich,
+        sample=grid.sample,
+        tests_slopes=False,
+        own_covariance=own,
+    )
 
 
 def _clustered(sandwich: Sandwich, names: Sequence[str], errors: Errors) -> Covariance:

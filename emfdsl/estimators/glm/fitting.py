@@ -105,22 +105,30 @@ def _fit(design: Design, family: Family) -> Estimate:
     absorbed = fit.fitted_effects()
     dropped = [column for column in layout.written if column not in columns]
     return Estimate(
-        family.title,
-        [column.name for column in columns],
-        fit.coefficients,
-        _sandwich(fit, to_written),
-        sample,
-        _statistics(family, layout, maximum),
-        {"loglik": "Log-likelihood", "pseudo_r2": "Pseudo R² (McFadden)"},
-        layout.notes + _bias_notes(effects) * family.is_binary,
-        effects.sizes(),
-        fit,
+        title=family.title,
+        names=[column.name for column in columns],
+        coefficients=fit.coefficients,
+        sandwich=_sandwich(fit, to_written),
+        sample=sample,
+        statistics=_statistics(family, layout, maximum),
+        shown={"loglik": "Log-likelihood", "pseudo_r2": "Pseudo R² (McFadden)"},
+        notes=layout.notes + _bias_notes(effects) * family.is_binary,
+        effects=effects.sizes(),
+        rows=fit,
         plots=binary.PLOTS if family.is_binary else {},
         facts={"Success": outcome.success},
         findings=binary.findings if family.is_binary else _dispersion,
         methods={**ratios.METHODS.get(family.title, {}), **(binary.METHODS if family.is_binary else {})},
         indices=(
-            Index(sample, outcome.written, columns, dropped, 0, design.settings.offset, absorbed, {"response": family}),
+            Index(
+                sample,
+                outcome.written,
+                columns,
+                dropped=dropped,
+                offset=design.settings.offset,
+                absorbed=absorbed,
+                links={"response": family},
+            ),
         ),
     )
 

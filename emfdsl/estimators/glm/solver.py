@@ -129,7 +129,14 @@ class Problem:
             found = self._regress(target, information)
         pearson = sum(each[1] for each in self._vectors.gathered(moments, point.residuals, point.weights))
         return Maximum(
-            coefficients, point, information, found.solution, found.absorber, found.scores(), found.summing, pearson
+            coefficients=coefficients,
+            point=point,
+            information=information,
+            solution=found.solution,
+            absorber=found.absorber,
+            scores=found.scores(),
+            summing=found.summing,
+            pearson=pearson,
         )
 
 

@@ -20,7 +20,12 @@ def structural_equation(title: str, stages: Stages, fit: Structural, written: Se
     solved, reduced = [*controls, *endogenous], stages.reduced
     # The scores are the instruments' own, which the bread combines: no fitted regressor is ever formed.
     solution = Solution(
-        [], fit.coefficients, fit.residuals(stages), fit.root, reduced.basis, reduced.whitener @ fit.loadings
+        kept=[],
+        coefficients=fit.coefficients,
+        residuals=fit.residuals(stages),
+        root=fit.root,
+        basis=reduced.basis,
+        whitener=reduced.whitener @ fit.loadings,
     )
     columns = written or in_printed_order(controls, endogenous)
     solution = _reordered(solution, solved, columns)

@@ -116,7 +116,16 @@ def regress_by_period(
         slopes = np.column_stack([solved.means[:, -1] - (solved.means[:, used] * slopes).sum(axis=1), slopes])
     sizes, r2 = solved.sizes[identified], solved.r2[identified]
     return CrossSections(
-        sample, periods[identified], sizes, outcome, kept, slopes[identified], r2, notes, effects, weights
+        sample=sample,
+        periods=periods[identified],
+        sizes=sizes,
+        outcome=outcome,
+        columns=kept,
+        coefficients=slopes[identified],
+        r2=r2,
+        notes=notes,
+        absorbed=effects,
+        weights=weights,
     )
 
 

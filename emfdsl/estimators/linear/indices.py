@@ -26,7 +26,15 @@ def linear_index(fit: "LinearFit", written: Sequence[Column], noise: float | Non
     absorbed = FittedEffects(fit.absorbed, fit.absorber, fit.columns, fit.effects_total) if fit.absorber else None
     kept = set(fit.columns)
     dropped = [column for column in written if column not in kept]
-    return Index(fit.absorbed.sample, fit.outcome, fit.columns, dropped, 0, fit.offset, absorbed, noise=noise)
+    return Index(
+        fit.absorbed.sample,
+        fit.outcome,
+        fit.columns,
+        dropped=dropped,
+        offset=fit.offset,
+        absorbed=absorbed,
+        noise=noise,
+    )
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def mean_over_periods(estimates: Matrix, units: PeriodUnits) -> tuple[Array, San
     count, mean = len(estimates), estimates.mean(axis=0)
     deviations = np.ascontiguousarray((estimates - mean).T)
     classical = deviations @ deviations.T / (count * (count - 1))
-    return mean, Sandwich(np.eye(len(mean)) / count, list(deviations), np.ones(count), classical, units, parameters=1)
+    return mean, Sandwich.of_scores(np.eye(len(mean)) / count, deviations, classical, units, count=count, uses_t=True)
 
 
 def over_time(result: Result) -> list[Chart]:

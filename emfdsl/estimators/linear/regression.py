@@ -129,16 +129,16 @@ def as_estimate(
     names = [column.name for column in kept]
     index = linear_index(fit, columns, None if workspace.is_transformed else statistics["sigma"] ** 2)
     return Estimate(
-        title,
-        names,
-        coefficients,
-        sandwich,
-        workspace.sample,
-        statistics,
-        shown,
-        notes,
-        effects.sizes(),
-        fit,
+        title=title,
+        names=names,
+        coefficients=coefficients,
+        sandwich=sandwich,
+        sample=workspace.sample,
+        statistics=statistics,
+        shown=shown,
+        notes=notes,
+        effects=effects.sizes(),
+        rows=fit,
         indices=(index,),
     )
 

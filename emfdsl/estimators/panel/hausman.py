@@ -125,7 +125,13 @@ def _with_deviations(random: Result) -> tuple[Array, Sandwich, Array]:
     classical = residuals @ residuals / (len(residuals) - len(added)) * (solution.root @ solution.root.T)
     units = RowUnits(fitted.sample)
     sandwich = Sandwich(
-        solution.bread, solution.basis, residuals, classical, units, len(added), leverage=solution.leverage
+        bread=solution.bread,
+        columns=solution.basis,
+        multiplier=residuals,
+        classical=classical,
+        units=units,
+        parameters=len(added),
+        leverage=solution.leverage,
     )
     return solution.coefficients, sandwich, added
 

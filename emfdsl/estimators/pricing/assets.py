@@ -53,7 +53,18 @@ class Assets:
             entity = Grouping(design.scope.panel_keys[:1])
             assets, names = sample.codes(entity), sample.levels(entity)
         cells = returns[columns, rows]
-        return cls(sample, rows, assets, names, periods.values[rows], period_codes, panel, cells, series, is_wide)
+        return cls(
+            sample=sample,
+            rows=rows,
+            assets=assets,
+            names=names,
+            periods=periods.values[rows],
+            period_codes=period_codes,
+            panel=panel,
+            returns=cells,
+            factors=series,
+            is_wide=is_wide,
+        )
 
     def columns(self) -> Matrix:
         """The factors and then the return, for each cell."""

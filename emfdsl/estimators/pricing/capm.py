@@ -53,14 +53,14 @@ def fit(design: Design) -> Estimate:
     grs, grs_notes = first.grs(assets)
     r2_label = "Average R²" if design.equation.terms.intercept else "Average raw R²"
     return Estimate(
-        "Two-pass factor model",
-        second.names,
-        premia.coefficients,
-        premia.sandwich,
-        assets.sample if assets.is_wide else assets.sample.without(*second.losses),
-        {"periods": len(second.periods), "assets": len(second.return_means), "r2": second.r2},
-        {"periods": "Periods (T)", "assets": "Assets", "r2": r2_label},
-        [*_lost_cells(design, assets, second), *grs_notes],
+        title="Two-pass factor model",
+        names=second.names,
+        coefficients=premia.coefficients,
+        sandwich=premia.sandwich,
+        sample=assets.sample if assets.is_wide else assets.sample.without(*second.losses),
+        statistics={"periods": len(second.periods), "assets": len(second.return_means), "r2": second.r2},
+        shown={"periods": "Periods (T)", "assets": "Assets", "r2": r2_label},
+        notes=[*_lost_cells(design, assets, second), *grs_notes],
         tables={
             "periods": pd.DataFrame(second.slopes, units.index(), second.names),
             "betas": first.betas,

@@ -47,7 +47,7 @@ def sorted_portfolios(signals: Sequence[str], shape: Sequence[int], measure: str
     dots = []
     for row, legend in enumerate(legends):
         part = tidy.iloc[row * width : (row + 1) * width]
-        dots.append(Series("dots", names, part["estimate"], part["lower"], part["upper"], legend, row))
+        dots.append(Series("dots", names, part["estimate"], part["lower"], part["upper"], label=legend, colour=row))
     running = [Series("line", spread.index, spread.cumsum())]
     return [
         Chart(result.about.title, signals[-1], measure, dots, y_rules=[0]),

@@ -52,7 +52,14 @@ class SecondPass:
         regressor_means, return_means = _means_by_asset(assets, regressors, used)
         r2 = float(np.nanmean(fits.r2()[identified]))
         return cls(
-            names, slopes[identified], present[identified], r2, losses, int(used.sum()), regressor_means, return_means
+            names=names,
+            slopes=slopes[identified],
+            periods=present[identified],
+            r2=r2,
+            losses=losses,
+            observations=int(used.sum()),
+            regressor_means=regressor_means,
+            return_means=return_means,
         )
 
 

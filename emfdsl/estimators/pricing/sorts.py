@@ -47,13 +47,13 @@ def fit(design: Design) -> Estimate:
     cause = f"in {counted(int((~complete).sum()), 'period')} with an empty portfolio ({portfolios.ever_empty})"
     measure = "Alpha" if factors else "Mean return"
     return Estimate(
-        "Portfolio alphas" if factors else "Portfolio means",
-        list(series),
-        means,
-        sandwich,
-        sample if complete.all() else sample.excluding(cause, partial(in_periods, totals.times[~complete])),
-        {"periods": len(series), "average_size": counts.mean(), "smallest_size": counts.min()},
-        {"periods": "Periods (T)", "average_size": "Average portfolio size", "smallest_size": "Smallest size"},
+        title="Portfolio alphas" if factors else "Portfolio means",
+        names=list(series),
+        coefficients=means,
+        sandwich=sandwich,
+        sample=sample if complete.all() else sample.excluding(cause, partial(in_periods, totals.times[~complete])),
+        statistics={"periods": len(series), "average_size": counts.mean(), "smallest_size": counts.min()},
+        shown={"periods": "Periods (T)", "average_size": "Average portfolio size", "smallest_size": "Smallest size"},
         tables=tables,
         plots={"sorts": partial(sorted_portfolios, signal_names, portfolios.shape, measure)},
         error_prefix="from the portfolios' time series",

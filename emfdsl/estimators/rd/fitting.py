@@ -61,14 +61,14 @@ def _estimate(design: Design, kind: str) -> Estimate:
     if "bandwidth" not in statistics:
         widths = {"bandwidth_below": "Bandwidth below", "bandwidth_above": "Bandwidth above"}
     return Estimate(
-        f"{'Sharp' if plan.treatment is None else 'Fuzzy'} regression {kind}",
-        NAMES,
-        effect.coefficients,
-        Sandwich.without_scores(design.sample),
-        design.sample,
-        statistics,
-        widths | {"rows_below": "Effective N below", "rows_above": "Effective N above"},
-        model.notes,
+        title=f"{'Sharp' if plan.treatment is None else 'Fuzzy'} regression {kind}",
+        names=NAMES,
+        coefficients=effect.coefficients,
+        sandwich=Sandwich.without_scores(design.sample),
+        sample=design.sample,
+        statistics=statistics,
+        shown=widths | {"rows_below": "Effective N below", "rows_above": "Effective N above"},
+        notes=model.notes,
         plots=dict(_PLOTS),
         facts={
             "Cutoff": f"{label(model.score)} = {plan.cutoff:.10g}",

@@ -46,7 +46,8 @@ def side_covariance(side: Side, smoothers: Sequence[Smoother], values: Floats, e
             raise EstimationError(cause, grouping.span, "Cluster by a finer group, or set a wider `bw`.")
     # The residuals carry each fit's own (n - 1) / (n - k); with one parameter, the sandwich adds G / (G - 1) alone.
     bread, units = np.eye(len(scores)), RowUnits(side.sample)
-    return covariance(Sandwich(bread, scores, np.ones(len(side)), unclustered, units, 1, uses_t=False), errors, ())
+    sandwich = Sandwich.of_scores(bread, scores, unclustered, units, count=len(side), uses_t=False)
+    return covariance(sandwich, errors, ())
 
 
 def _corrected_residuals(fit: Polynomials, values: Floats, errors: Errors) -> Floats:

@@ -31,9 +31,9 @@ def fit(design: Design) -> Estimate:
         design,
         Probabilities(histories, functools.partial(_given_totals, histories, point.parameters)),
         point,
-        {"one_success": OneSuccess(histories.entity), "zero_effect": WithoutIntercept()},
-        statistics | {"null_loglik": null, "pseudo_r2": 1 - point.loglik / null},
-        {"loglik": "Log-likelihood", "pseudo_r2": "Pseudo R² (McFadden)"},
+        links={"one_success": OneSuccess(histories.entity), "zero_effect": WithoutIntercept()},
+        statistics=statistics | {"null_loglik": null, "pseudo_r2": 1 - point.loglik / null},
+        shown={"loglik": "Log-likelihood", "pseudo_r2": "Pseudo R² (McFadden)"},
     )
 
 

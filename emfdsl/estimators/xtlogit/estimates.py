@@ -48,12 +48,12 @@ def _means(link: Link, histories: Histories, slopes: Array) -> Floats:
 
 
 def sandwich_of(histories: Histories, point: Point) -> Sandwich:
-    """Each entity has one score, so robust errors are clustered by entity. The only correction is G/(G − 1)."""
+    """Each entity has one score, so robust errors are clustered by entity."""
     to_written = _to_written(histories, point)
     bread = to_written @ np.linalg.inv(point.information)
     units = EntityUnits(RowUnits(histories.sample), histories.entities)
-    scores, ones = list(np.ascontiguousarray(point.scores.T)), np.ones(len(point.scores))
-    return Sandwich(bread, scores, ones, bread @ to_written.T, units, parameters=1, uses_t=False)
+    scores = np.ascontiguousarray(point.scores.T)
+    return Sandwich.of_scores(bread, scores, bread @ to_written.T, units, count=len(point.scores), uses_t=False)
 
 
 def as_written(histories: Histories, point: Point) -> Array:
@@ -72,24 +72,28 @@ def as_estimate(
     design: Design,
     rows: Probabilities,
     point: Point,
+    *,
     links: Mapping[str, Link],
     statistics: dict[str, float],
     shown: dict[str, str],
 ) -> Estimate:
     histories = rows.histories
     sample, outcome, columns = histories.sample, histories.outcome, histories.columns
+    index = Index(
+        sample, outcome.written, columns, dropped=histories.dropped, offset=design.settings.offset, links=links
+    )
     return Estimate(
-        title,
-        [column.name for column in columns],
-        as_written(histories, point),
-        sandwich_of(histories, point),
-        sample,
-        {"entities": histories.entities.count, **statistics},
-        {"entities": "Entities", **shown},
-        histories.notes + repeats_note(design, sample),
+        title=title,
+        names=[column.name for column in columns],
+        coefficients=as_written(histories, point),
+        sandwich=sandwich_of(histories, point),
+        sample=sample,
+        statistics={"entities": histories.entities.count, **statistics},
+        shown={"entities": "Entities", **shown},
+        notes=histories.notes + repeats_note(design, sample),
         rows=rows,
         facts={"Success": outcome.success, "Rows per entity": rows_per_entity(size_tally(histories.entities))},
         details=histories,
         methods={"odds_ratios": ratios.odds_ratios},
-        indices=(Index(sample, outcome.written, columns, histories.dropped, 0, design.settings.offset, links=links),),
+        indices=(index,),
     )

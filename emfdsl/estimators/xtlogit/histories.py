@@ -74,18 +74,18 @@ class Histories:
         if within:
             matrix -= entity_means(matrix, entities, weights)[:, entities.values]
         return cls(
-            sample,
-            entity,
-            outcome,
-            columns,
-            [column for column in layout.written if column not in columns],
-            layout.notes,
-            sample.numbers(outcome.numbers),
-            sample.numbers(offset) if offset else np.zeros(len(sample)),
-            Regressors.of(matrix, weights, INTERCEPT in columns),
-            weights,
-            uncentring(layout.workspace, columns) @ maximum.coefficients,
-            maximum.point.loglik,
+            sample=sample,
+            entity=entity,
+            outcome=outcome,
+            columns=columns,
+            dropped=[column for column in layout.written if column not in columns],
+            notes=layout.notes,
+            y=sample.numbers(outcome.numbers),
+            offset=sample.numbers(offset) if offset else np.zeros(len(sample)),
+            x=Regressors.of(matrix, weights, INTERCEPT in columns),
+            weights=weights,
+            ordinary=uncentring(layout.workspace, columns) @ maximum.coefficients,
+            ordinary_loglik=maximum.point.loglik,
         )
 
     @property

@@ -26,9 +26,9 @@ def fit(design: Design) -> Estimate:
         design,
         Probabilities.through(LOGIT, histories, point.parameters),
         point,
-        {"averaged": LOGIT},
-        {"correlation": correlation},
-        {"correlation": "Correlation within entities"},
+        links={"averaged": LOGIT},
+        statistics={"correlation": correlation},
+        shown={"correlation": "Correlation within entities"},
     )
     return replace(estimate, methods=estimate.methods | binary.METHODS, plots=binary.PLOTS, findings=binary.findings)
 

@@ -54,9 +54,9 @@ def fit(design: Design) -> Estimate:
         design,
         Probabilities.through(averaged, histories, point.parameters[:count], effects),
         point,
-        {"averaged": averaged, "zero_effect": LOGIT},
-        information_criteria(point.loglik, count + 1, len(histories.y)) | {SIGMA: sigma, "rho": _rho(sigma)},
-        {"loglik": "Log-likelihood", "rho": "ρ"},
+        links={"averaged": averaged, "zero_effect": LOGIT},
+        statistics=information_criteria(point.loglik, count + 1, len(histories.y)) | {SIGMA: sigma, "rho": _rho(sigma)},
+        shown={"loglik": "Log-likelihood", "rho": "ρ"},
     )
     methods = estimate.methods | binary.METHODS
     estimate = replace(estimate, tests=_tests, tests_slopes=False, methods=methods, plots=binary.PLOTS)

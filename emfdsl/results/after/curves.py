@@ -40,9 +40,10 @@ def curve(result: "Result") -> list[Chart]:
     observed = (
         result.fitted() + result.resid() if result.estimation.rows else sample.series(sample.numbers(index.outcome), "")
     )
+    legend = f"Mean, with its {percent} interval"
     series = [
         *cloud(sample.series(x, name).to_numpy(), observed.to_numpy(), trend=False),
-        Series("line", grid, mean["fit"], mean["lower"], mean["upper"], f"Mean, with its {percent} interval", 1),
+        Series("line", grid, mean["fit"], mean["lower"], mean["upper"], label=legend, colour=1),
     ]
     if index.noise is not None and not result.about.weights:
         one = result.predict({name: grid}, "prediction")

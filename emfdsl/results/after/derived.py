@@ -18,13 +18,11 @@ def derived(
     """With delta-method errors, which `with_errors` can change. `fields` are further ones of its Estimate."""
     source = result.estimation
     estimate = Estimate(
-        title,
-        list(names),
-        values,
-        source.sandwich,
-        source.sample,
-        statistics={},
-        shown={},
+        title=title,
+        names=list(names),
+        coefficients=values,
+        sandwich=source.sandwich,
+        sample=source.sample,
         effects=source.effects,
         error_prefix=source.error_prefix,
         observations=source.observations,

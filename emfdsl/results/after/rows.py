@@ -45,7 +45,7 @@ def charts_of(rows: list[Row], meaning: str, result: "Result") -> list[Chart]:
             places = sorted(places, key=lambda place: rows[place].conditions[across])
         x = [rows[place].conditions[across] for place in places]
         mark = "line" if len(x) > 2 and not isinstance(x[0], str) else "dots"
-        return Series(mark, x, *tidy[places].T, label=line, colour=colour)  # type: ignore[misc]
+        return Series(mark, x, *tidy[places].T, label=line, colour=colour)
 
     return [
         Chart(term, across, meaning, [series(j, *each) for j, each in enumerate(lines.items())], [0] * (not is_mean))

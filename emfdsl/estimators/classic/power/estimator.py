@@ -54,14 +54,14 @@ def fit(design: Design) -> Estimate:
         measured["design_effect"] = experiments[0].design_effect
     drawn = {"answers": partial(plots.answers, question)} if question.varied else {}
     return Estimate(
-        "Power analysis",
-        [f"{unknown} ({question.conditions(case)})" if question.varied else unknown for case in cases],
-        np.array([getattr(each, unknown) for each in experiments]),
-        Sandwich.of_calculation(design.sample),
-        design.sample,
-        measured,
-        {name: _MEASURED[name] for name in measured},
-        pilot.notes + _notes(question, experiments),
+        title="Power analysis",
+        names=[f"{unknown} ({question.conditions(case)})" if question.varied else unknown for case in cases],
+        coefficients=np.array([getattr(each, unknown) for each in experiments]),
+        sandwich=Sandwich.of_calculation(design.sample),
+        sample=design.sample,
+        statistics=measured,
+        shown={name: _MEASURED[name] for name in measured},
+        notes=pilot.notes + _notes(question, experiments),
         plots={"power": partial(plots.curves, question, experiments), **drawn},
         facts=_facts(question, design.spec),
         tests_slopes=False,
