@@ -55,9 +55,10 @@ def _months_ahead(dates: pd.DatetimeIndex, months: Rows) -> pd.DatetimeIndex:
 
 def _days_in(months: Array, day: int) -> Array:
     """Each month's last day, its given day, and its last and first weekdays."""
-    first, last = months.astype("datetime64[D]"), (months + 1).astype("datetime64[D]") - 1
+    first = months.astype("datetime64[D]")
+    last = (months + np.timedelta64(1, "M")).astype("datetime64[D]") - np.timedelta64(1, "D")
     weekdays = np.busday_offset(last, 0, "backward"), np.busday_offset(first, 0, "forward")
-    return np.array([last, np.minimum(first + (day - 1), last), *weekdays])
+    return np.array([last, np.minimum(first + np.timedelta64(int(day) - 1, "D"), last), *weekdays])
 
 
 def _steps_ahead(dates: pd.DatetimeIndex, steps: Rows, step: str) -> pd.DatetimeIndex:

@@ -198,7 +198,7 @@ def test_the_cells_covariance_does_not_depend_on_its_pieces(monkeypatch):
 
 
 def test_memory_does_not_grow_as_firms_times_cells():
-    df = make(firms=2000, years=range(1950, 2050), firsts=[*range(1960, 2040, 2), *[0] * 10])
+    df = make(firms=2000, years=range(1950, 2050), firsts=[*range(1960, 2040), *[0] * 20])
     fit("did(y ~ cohort(first))", df).summary()  # loads the compiled code, which a small table would not
     tracemalloc.start()
     result = fit("did(y ~ cohort(first))", df)
