@@ -9,7 +9,7 @@ from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.cross_sections import regress_by_period
-from emfdsl.estimators.linear.indices import UnknownEffects
+from emfdsl.estimators.linear.indices import UnknownEffects, dropped_columns
 from emfdsl.estimators.linear.period_means import PeriodUnits, cross_sectional_panel, mean_over_periods, over_time
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.language.options import Settings, standard
@@ -39,7 +39,7 @@ def fit(design: Design) -> Estimate:
     names = [column.name for column in sections.columns]
     r2 = sections.r2[~np.isnan(sections.r2)]
     has_constant = constant_absorbed or equation.terms.intercept
-    dropped = [column for column in columns if column not in sections.columns]
+    dropped = dropped_columns(columns, sections.columns)
     absorbed = UnknownEffects("Each period has its own effects", "Write them as terms.") if equation.effects else None
     return Estimate(
         title="Fama-MacBeth",

@@ -15,6 +15,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError, counted
 from emfdsl.estimators.equations import Written, linear
 from emfdsl.estimators.linear.period_means import PeriodUnits
+from emfdsl.estimators.linear.periods import present_periods
 from emfdsl.estimators.linear.regression import LinearFit, linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.registry import Estimator, register
@@ -23,7 +24,6 @@ from emfdsl.inference.tests import Test
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import label
 from emfdsl.language.options import OptionRule, Settings, read_grouping, standard
-from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import combination, cross_products, product
 from emfdsl.results.estimate import Estimate
@@ -192,14 +192,14 @@ def _by_level(design: Design, across: Grouping) -> tuple[Sample, list[_Member], 
     if len(design.equations) > 1:
         raise SpecError("With `across`, `sur` takes one formula.", across.span, "Remove the others, or `across`.")
     panel = design.scope.panel("`sur(..., across=)`")
-    all_periods = panel.periods.codes
-    sample = design.sample.without((f"`{panel.time_name}` is missing", design.sample.take(all_periods.values) < 0))
-    groups, periods = sample.codes(across), compacted(sample.take(all_periods.values), all_periods.count)[0]
+    is_undated = design.sample.take(panel.periods.codes.values) < 0
+    sample = design.sample.without((f"`{panel.time_name}` is missing", is_undated))
+    groups, periods = sample.codes(across), present_periods(sample, panel)[0]
     if groups.count < 2 or not groups.identifies_rows_with(periods):
         cause = f"`{across}` must have several levels, each with one row for each `{panel.time_name}`."
         raise DataError(cause, across.span, "Name the panel's entity, and drop or combine repeated rows.")
     sample = sample.without((f"in a period that some `{across}` lacks", (periods.sizes < groups.count)[periods.values]))
-    periods, period_codes = compacted(sample.take(all_periods.values), all_periods.count)
+    periods, period_codes = present_periods(sample, panel)
     order = sample.codes(across).crossed(periods).order().reshape(groups.count, periods.count)
     names = _distinct(sample.level_names(across))
     members = [_Member(name, design.equation, sample.selected(rows)) for name, rows in zip(names, order, strict=True)]

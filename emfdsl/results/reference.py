@@ -34,3 +34,7 @@ class Reference:
     def test(self, result: "Coefficients", hypothesis: str, values: Array, jacobian: Matrix) -> Test:
         """That some functions of the coefficients, which have these values and derivatives, are all zero."""
         return result.covariance.mapped(jacobian).test(hypothesis, values)
+
+    def test_of_slopes(self, result: "Coefficients", places: list[int]) -> Test:
+        coefficients = result.estimation.coefficients
+        return self.test(result, "All slopes are zero", coefficients[places], np.eye(len(coefficients))[places])

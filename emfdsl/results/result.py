@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.design import Design
@@ -203,8 +202,7 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
         slopes = [j for j, name in enumerate(estimate.names) if name.rpartition("::")[2] != "Intercept"]
         if not slopes or not estimate.tests_slopes:
             return own
-        chosen = np.eye(len(estimate.names))[slopes]
-        joint = self.reference.test(self, "All slopes are zero", estimate.coefficients[slopes], chosen)
+        joint = self.reference.test_of_slopes(self, slopes)
         return {"chi2" if math.isinf(found.df) else "f": joint, **own}
 
     @property

@@ -17,7 +17,7 @@ from emfdsl.estimators.glm.families import LOGIT, POISSON, PROBIT, Family
 from emfdsl.estimators.glm.outcomes import Outcome
 from emfdsl.estimators.glm.separation import Layout, maximise
 from emfdsl.estimators.glm.solver import Maximum, Problem, Rows
-from emfdsl.estimators.linear.indices import FittedEffects
+from emfdsl.estimators.linear.indices import FittedEffects, dropped_columns
 from emfdsl.estimators.linear.regression import information_criteria, uncentring
 from emfdsl.estimators.linear.workspace import Effects, workspace_on
 from emfdsl.estimators.registry import Estimator, register
@@ -102,8 +102,15 @@ def _fit(design: Design, family: Family) -> Estimate:
     sample, effects, columns = layout.workspace.sample, layout.workspace.effects, layout.columns
     to_written = uncentring(layout.workspace, columns)
     fit = GlmFit(family, layout.rows, columns, to_written @ maximum.coefficients, effects, maximum)
-    absorbed = fit.fitted_effects()
-    dropped = [column for column in layout.written if column not in columns]
+    index = Index(
+        sample,
+        outcome.written,
+        columns,
+        dropped=dropped_columns(layout.written, columns),
+        offset=design.settings.offset,
+        absorbed=fit.fitted_effects(),
+        links={"response": family},
+    )
     return Estimate(
         title=family.title,
         names=[column.name for column in columns],
@@ -119,17 +126,7 @@ def _fit(design: Design, family: Family) -> Estimate:
         facts={"Success": outcome.success},
         findings=binary.findings if family.is_binary else _dispersion,
         methods={**ratios.METHODS.get(family.title, {}), **(binary.METHODS if family.is_binary else {})},
-        indices=(
-            Index(
-                sample,
-                outcome.written,
-                columns,
-                dropped=dropped,
-                offset=design.settings.offset,
-                absorbed=absorbed,
-                links={"response": family},
-            ),
-        ),
+        indices=(index,),
     )
 
 

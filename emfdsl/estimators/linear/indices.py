@@ -24,17 +24,13 @@ if TYPE_CHECKING:
 def linear_index(fit: "LinearFit", written: Sequence[Column], noise: float | None) -> Index:
     """`written` has the dropped columns too."""
     absorbed = FittedEffects(fit.absorbed, fit.absorber, fit.columns, fit.effects_total) if fit.absorber else None
-    kept = set(fit.columns)
-    dropped = [column for column in written if column not in kept]
-    return Index(
-        fit.absorbed.sample,
-        fit.outcome,
-        fit.columns,
-        dropped=dropped,
-        offset=fit.offset,
-        absorbed=absorbed,
-        noise=noise,
-    )
+    sample, dropped = fit.absorbed.sample, dropped_columns(written, fit.columns)
+    return Index(sample, fit.outcome, fit.columns, dropped=dropped, offset=fit.offset, absorbed=absorbed, noise=noise)
+
+
+def dropped_columns(written: Sequence[Column], kept: Sequence[Column]) -> list[Column]:
+    present = set(kept)
+    return [column for column in written if column not in present]
 
 
 @dataclass(frozen=True)

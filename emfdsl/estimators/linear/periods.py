@@ -14,10 +14,15 @@ from emfdsl.numerics.jit import Array, Rows
 _ByPeriod = TypeVar("_ByPeriod", bound=Any)
 
 
+def present_periods(sample: Sample, panel: Panel) -> tuple[Codes, Rows]:
+    """The rows' periods, numbered among those that the sample has; and those periods' codes in the panel."""
+    return compacted(sample.take(panel.periods.codes.values), panel.periods.codes.count)
+
+
 def periods_in(sample: Sample) -> tuple[Codes, pd.Index]:
     """The rows' periods, and a time in each, by which any part of the sample knows it."""
     panel = sample.scope.panel("A model of periods")
-    periods = compacted(sample.take(panel.periods.codes.values), panel.periods.codes.count)[0]
+    periods = present_periods(sample, panel)[0]
     rows = periods.representatives()
     return periods, panel.time.levels[panel.time.codes.values[rows if sample.rows is None else sample.rows[rows]]]
 

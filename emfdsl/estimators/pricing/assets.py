@@ -10,6 +10,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.data.labels import encode
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError
+from emfdsl.estimators.linear.periods import present_periods
 from emfdsl.estimators.pricing.factors import by_period, refuse_collinear
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, label
@@ -39,7 +40,7 @@ class Assets:
         is_wide = len(outcomes) > 1
         panel = _clock_of_wide(design) if is_wide else _panel_of_long(design)
         sample = _placed(design.sample, panel)
-        periods, period_codes = compacted(sample.take(panel.periods.codes.values), panel.periods.codes.count)
+        periods, period_codes = present_periods(sample, panel)
         series = by_period(sample, periods, factors, "A characteristic goes in `extra=[...]`, or in `fm(...)`.")
         refuse_collinear(series)
         returns = np.array([sample.numbers(outcome) for outcome in outcomes])

@@ -11,6 +11,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.estimators.glm.families import LOGIT
 from emfdsl.estimators.glm.outcomes import Outcome
 from emfdsl.estimators.glm.separation import maximise
+from emfdsl.estimators.linear.indices import dropped_columns
 from emfdsl.estimators.linear.regression import uncentring
 from emfdsl.estimators.panel.entities import entity_and_time, entity_means
 from emfdsl.language.effects import Effect, Grouping
@@ -78,7 +79,7 @@ class Histories:
             entity=entity,
             outcome=outcome,
             columns=columns,
-            dropped=[column for column in layout.written if column not in columns],
+            dropped=dropped_columns(layout.written, columns),
             notes=layout.notes,
             y=sample.numbers(outcome.numbers),
             offset=sample.numbers(offset) if offset else np.zeros(len(sample)),

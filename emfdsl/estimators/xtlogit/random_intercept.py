@@ -96,5 +96,4 @@ def _tests(result: Result) -> dict[str, Test]:
     tests: dict[str, Test] = {"lr_rho": TabulatedTest(hypothesis, ratio, 1, name="χ̄²(01)", probability=pvalue)}
     if not (slopes := [j for j, column in enumerate(histories.columns) if column.parts]):
         return tests
-    chosen = np.eye(len(estimate.names))[slopes]
-    return {"chi2": result.reference.test(result, "All slopes are zero", estimate.coefficients[slopes], chosen)} | tests
+    return {"chi2": result.reference.test_of_slopes(result, slopes)} | tests
