@@ -1,12 +1,12 @@
 """TOML and YAML, as people save them, to entries."""
 
-import codecs
 import functools
 import re
 import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from emfdsl.data.decoding import as_utf8, not_text
 from emfdsl.errors import EmfError, Span
 from emfdsl.study.entries import BACKSLASHES, Document, Entry, Keys
 
@@ -25,25 +25,17 @@ def read_document(path: Path) -> Entry:
     if reader is None:
         raise EmfError(f"{path} is not a config file.", mend="Its name ends in .toml, .yaml or .yml.")
     try:
-        return reader(path, _decoded(path.read_bytes()))
+        return reader(path, _text_of(path))
     except OSError as error:
         raise EmfError(f"{path} cannot be read: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise EmfError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.", mend="Save it as UTF-8.") from error
     except RecursionError:
         raise EmfError(f"{path} is nested too deeply.") from None
 
 
-def _decoded(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16")
-    else:
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = content.decode("windows-1252")
+def _text_of(path: Path) -> str:
+    text = as_utf8(path.read_bytes(), path).decode()
     if "\0" in text:
-        raise UnicodeError
+        raise not_text(path)
     return re.sub(r"\r+\n?", "\n", text)
 
 

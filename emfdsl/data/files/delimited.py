@@ -15,13 +15,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from emfdsl.data.decoding import not_text
 from emfdsl.data.files.base import FileSource
 from emfdsl.data.files.body import Body
 from emfdsl.data.files.cells import parse_column
 from emfdsl.data.files.dialect import sniff
 from emfdsl.data.files.header import no_header
 from emfdsl.data.files.layout import Row
-from emfdsl.data.files.text import not_text, read_blocks
+from emfdsl.data.files.text import read_blocks
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError
 from emfdsl.numerics.threads import threads_for

@@ -12,6 +12,7 @@ from typing import IO, cast
 
 import pyarrow as pa
 
+from emfdsl.data.decoding import as_utf8, can_be_cut
 from emfdsl.data.files import TEXT_SUFFIXES
 from emfdsl.errors import DataError, listed
 
@@ -25,10 +26,10 @@ def read_blocks(path: Path) -> Generator[bytes, None, None]:
     """The file's text. The first block, its head, is small."""
     with _open(path) as stream:
         block = stream.read(_HEAD_BYTES) + b"".join(islice(stream, _HEAD_EXTRA_LINES))
-        if b"\0\n" in block or b"\n\0" in block:  # UTF-16, which cannot be cut at a byte
+        if not can_be_cut(block):
             block += stream.read()
         while block:
-            yield _as_utf8(block + _rest_of_quoted_cell(block, stream), path)
+            yield as_utf8(block + _rest_of_quoted_cell(block, stream), path)
             block = stream.read(_BLOCK_BYTES) + stream.readline()
 
 
@@ -70,22 +71,3 @@ def _rest_of_quoted_cell(block: bytes, stream: IO[bytes]) -> bytes:
             if line.count(b'"') % 2:
                 break
     return b"".join(lines)
-
-
-def _as_utf8(block: bytes, path: Path) -> bytes:
-    if block.isascii():
-        return block
-    from bs4.dammit import UnicodeDammit
-
-    # It goes by the byte-order mark, then tries these in order; statistical detectors misread tables of numbers.
-    decoded = UnicodeDammit(block, user_encodings=["utf-8", "windows-1252"])
-    if decoded.unicode_markup is None or decoded.contains_replacement_characters:
-        raise not_text(path)
-    return decoded.unicode_markup.encode()
-
-
-def not_text(path: Path) -> DataError:
-    return DataError(
-        f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252.",
-        mend="Save it as UTF-8. If it is a workbook or another kind of file, unpack it and give it its own ending.",
-    )
