@@ -93,7 +93,7 @@ class Stage:
         return stage
 
     def _learning(self, node: Call) -> "Stage":
-        """With the mean and standard deviation that `center` or `scale` takes from the whole column."""
+        """With the mean and standard deviation that `mean`, `center` or `scale` takes from the whole column."""
         found = self.blocks.summed(functools.partial(_moments, self.context, self.where, node), _merged_moments)
         learnt = np.full((2, 2), np.nan)  # the statistics by group: all the rows, and none
         if found:

@@ -42,6 +42,7 @@ def test_a_derived_result_is_collected_as_it_was_derived(folder, assert_as_in_me
         "y ~ z, where(industry != airlines)",
         "y ~ scale(far) + center(lag(x)):z + I(scale(center(w))^2), where(year > 2001)",
         "y ~ z + center(0.1 + 0*w), where(scale(z) > -1)",
+        "y ~ x + mean(x, by=firm) + I(z * mean(w)) + mean(z, by=year), where(year > 2001)",
     ],
 )
 def test_what_depends_on_every_block(spec, folder, assert_as_in_memory):

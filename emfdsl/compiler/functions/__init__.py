@@ -19,7 +19,7 @@ __all__ = ["FUNCTIONS", "check_call", "evaluate_call"]
 
 SEVERAL = ("c", "cols", *STEPWISE)  # these are expanded before anything is evaluated
 _ELSEWHERE = {"ln": "log", "l": "lag", "L": "lag", "shift": "lag", "f": "lead", "F": "lead", "d": "diff", "D": "diff"}
-_ELSEWHERE |= {"as.factor": "C", "is.na": "missing", "isna": "missing", "min": "pmin", "max": "pmax", "mean": "center"}
+_ELSEWHERE |= {"as.factor": "C", "is.na": "missing", "isna": "missing", "min": "pmin", "max": "pmax"}
 
 
 def evaluate_call(scope: "Scope", node: Call) -> Value:

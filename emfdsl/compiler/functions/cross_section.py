@@ -29,6 +29,12 @@ def _winsor(call: Invocation) -> Value:
     return np.where(np.isinf(values), values, np.clip(values, low, high))
 
 
+@function("mean(x, by=group)", "the mean of x, also in the rows where x is missing")
+def _mean(call: Invocation) -> Value:
+    mean, _ = _by_row(call, _moments)
+    return np.full(len(call.scope.table), mean)
+
+
 @function("center(x, by=group)", "x less its mean")
 def _center(call: Invocation) -> Value:
     mean, _ = _by_row(call, _moments)
