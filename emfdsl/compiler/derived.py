@@ -25,9 +25,12 @@ def with_column(
     table: Table, name: str, expression: str, define: Definitions | None = None, functions: Functions | None = None
 ) -> Table:
     """A table with one column added or replaced. It is computed on all rows, when it is first read."""
-    items = expand([parse_expression(expression)], define or {})
-    node = bars_as_or(items[0] if len(items) == 1 else List(items))
-    return defined(table, Definition(name, node), functions)
+    return defined(table, Definition(name, read_expression(expression, define)), functions)
+
+
+def read_expression(text: str, define: Definitions | None) -> Node:
+    items = expand([parse_expression(text)], define or {})
+    return bars_as_or(items[0] if len(items) == 1 else List(items))
 
 
 def defined(table: Table, definition: Definition, functions: Functions | None = None) -> Table:

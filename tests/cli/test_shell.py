@@ -185,3 +185,8 @@ def test_a_workbook_read_by_sheet_is_saved_so_and_not_written_over(session):
 
 def test_head_expands_lags(session):
     assert list(run(session, "head lag(inv, 1:2) lag(value)")) == ["lag(inv, 1)", "lag(inv, 2)", "lag(value)"]
+
+
+def test_piped_input_may_start_with_a_byte_order_mark(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("use grunfeld\r\n".encode("utf-8-sig"))))
+    assert main(["repl"]) == 0

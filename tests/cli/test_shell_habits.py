@@ -1,7 +1,9 @@
 """What a user of Stata types is answered with the way to say it here."""
 
+import numpy as np
 import pytest
 
+import emfdsl as emf
 from emfdsl import SpecError
 from emfdsl.cli.shell.interpreter import execute
 from emfdsl.cli.shell.session import Session
@@ -46,3 +48,105 @@ def test_help_gives_each_meaning_of_an_option():
     page = execute(Session(), "help n")
     assert "An option of: power\n" in page
     assert page.endswith("An option of: sorts")
+
+
+GRUNFELD = emf.datasets.load("grunfeld")
+
+
+def after(script):
+    """The session, and what its last line gave."""
+    session = Session()
+    return session, [execute(session, line) for line in ["use grunfeld", *script.split(";")]][-1]
+
+
+def kept(script, name):
+    return after(script)[0].data.table.numbers(name)
+
+
+def test_predict_keeps_columns_that_add_up_to_the_outcome():
+    script = "m = inv ~ lag(value) | firm, where(year < 1950); inv ~ 1; m.predict yhat; m.predict e, resid"
+    fitted, errors = kept(script, "yhat"), kept(script, "e")
+    assert np.array_equal(np.isfinite(fitted), GRUNFELD.year > 1935)
+    used = np.isfinite(errors)
+    assert np.array_equal(used, GRUNFELD.year.between(1936, 1949))
+    np.testing.assert_allclose((fitted + errors)[used], GRUNFELD.inv[used])
+
+
+def test_predict_reads_the_columns_as_they_now_stand():
+    found = kept("inv ~ value; replace value = 2 * value; predict yhat if year > 1950", "yhat")
+    line = np.polyval(np.polyfit(GRUNFELD.value, GRUNFELD.inv, 1), 2 * GRUNFELD.value)
+    np.testing.assert_allclose(found, np.where(GRUNFELD.year > 1950, line, np.nan))
+
+
+def test_residuals_find_their_rows_in_any_order_and_under_a_repeated_index():
+    shuffled = GRUNFELD.sample(frac=1, random_state=1)
+    session = Session(variables={"df": shuffled.set_axis([0] * 200)})
+    for line in ("use df", "inv ~ 1 | firm", "predict e, residuals"):
+        execute(session, line)
+    expected = shuffled.inv - shuffled.groupby("firm").inv.transform("mean")
+    np.testing.assert_allclose(session.data.table.numbers("e"), expected, atol=1e-9)
+
+
+def test_predict_still_takes_a_table():
+    session, found = after("inv ~ value; predict grunfeld")
+    assert len(found) == 200 and "grunfeld" not in session.columns
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("inv ~ value; predict inv", "already a column"),
+        ("inv ~ value; predict s, stdp", "cannot take `stdp`"),
+        ("inv ~ value, by(firm); predict yhat", "several models"),
+        ("sur(inv ~ value, capital ~ value); predict yhat", "several outcomes"),
+        ("sur(inv ~ value, capital ~ value); predict e, residuals", "no single residual"),
+        ("inv ~ value; use grunfeld; predict e, residuals", "before this table"),
+        ("correlate inv", "two or more"),
+        ("correlate inv log(-value)", "Fewer than two rows"),
+    ],
+)
+def test_refusal(script, message):
+    with pytest.raises(emf.EmfError, match=message):
+        after(script)
+
+
+def test_save_refuses_only_the_models_that_use_a_prediction(tmp_path):
+    session, _ = after("a = inv ~ value; predict e, r; generate e2 = e^2; m = a.margins; b = e2 ~ value")
+    with pytest.raises(emf.EmfError, match="`b`: it rests on the column `e`"):
+        execute(session, f'save "{tmp_path}/s.toml"')
+    assert not list(tmp_path.iterdir())
+    execute(session, f'save "{tmp_path}/s.toml" a m')
+    assert emf.run(tmp_path / "s.toml")["a"].coef().equals(session.models["a"].fitted.coef())
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("value log(capital)", "value = 0, log(capital) = 0"),
+        ("(value = 0.1) (log(capital) = 1)", "value = 0.1, log(capital) = 1"),
+        ("value -log(capital)", "value = log(capital)"),
+        ("book value", "`book value` = 0"),
+    ],
+)
+def test_restrictions_may_be_listed_with_spaces(typed, meant):
+    session, result = after("generate `book value` = year; inv ~ value + log(capital) + `book value`")
+    assert execute(session, f"test {typed}").statistic == pytest.approx(result.test(meant).statistic)
+
+
+def test_summarize_in_detail():
+    row = after("sum inv, detail")[1].to_frame().loc["inv"]
+    assert row["p99"] == pytest.approx(GRUNFELD.inv.quantile(0.99)) and "kurtosis" in row
+
+
+def test_correlate_uses_the_complete_rows():
+    found = after("corr inv value lag(capital) if year < 1950")[1]
+    rows = GRUNFELD[GRUNFELD.year.between(1936, 1949)]
+    assert found.loc["inv", "value"] == pytest.approx(np.corrcoef(rows.inv, rows.value)[0, 1])
+    assert found.attrs["caption"] == "On 140 of 150 rows."
+
+
+def test_a_mean_reaches_the_rows_that_lack_a_value():
+    script = "generate x = inv if year > 1940; generate own = mean(x, by=firm); generate all = mean(x)"
+    x = GRUNFELD.inv.where(GRUNFELD.year > 1940)
+    np.testing.assert_allclose(kept(script, "own"), x.groupby(GRUNFELD.firm).transform("mean"))
+    np.testing.assert_allclose(kept(script, "all"), np.full(200, x.mean()))

@@ -8,20 +8,26 @@ import pandas as pd
 from emfdsl.cli.shell.lines import assignment, cut, unquoted, words
 from emfdsl.cli.shell.registry import command
 from emfdsl.cli.shell.session import Data, Session, Step
-from emfdsl.compiler.derived import is_partitioned, with_column
+from emfdsl.compiler.derived import is_partitioned, read_expression, with_column
 from emfdsl.compiler.functions import FUNCTIONS
 from emfdsl.compiler.scope import Scope
 from emfdsl.data.table import Table, as_table
-from emfdsl.errors import EmfError, SpecError, counted, suggestion
-from emfdsl.language.fragments import expand
-from emfdsl.language.nodes import Call, List, Name, Node
-from emfdsl.language.parser import parse_expression, parse_items
-from emfdsl.language.spec import bars_as_or
+from emfdsl.errors import DataError, EmfError, SpecError, counted, suggestion
+from emfdsl.language.nodes import Call, Name, Node
+from emfdsl.language.parser import parse_items
+from emfdsl.numerics.jit import Rows
 
 
 def expression(session: Session, text: str) -> Node:
-    items = expand([parse_expression(text)], session.define)
-    return bars_as_or(items[0] if len(items) == 1 else List(items))
+    return read_expression(text, session.define)
+
+
+def rows_meeting(session: Session, where: str | None) -> Rows:
+    passes = Scope(session.data.table, None if where is None else expression(session, where)).passes_where
+    rows = np.arange(len(session.data.table)) if passes is None else np.flatnonzero(passes)
+    if not len(rows):
+        raise DataError(f"No row meets `{where}`." if where else "The table has no rows.")
+    return rows
 
 
 @command("use FILE", "data", "u load")
@@ -80,7 +86,7 @@ def generate(session: Session, text: str) -> str:
     name, value = assignment(text, "generate size = log(assets)")
     if name in session.data.table:
         raise SpecError(f"There is already a column `{name}`.", mend=f"Write `replace {Name(name)} = {value}`.")
-    return f"{name}: {_missing(_compute(session, name, value), name)}."
+    return missing_rows(_compute(session, name, value), name)
 
 
 @command("replace NAME = EXPRESSION [if CONDITION]", "columns")
@@ -125,6 +131,10 @@ def _comparable(table: Table, name: str) -> pd.Series:
 def count_missing(table: Table, name: str) -> int:
     is_missing = ~np.isfinite(table.numbers(name)) if table.is_numeric(name) else table.labels(name).codes.values < 0
     return int(is_missing.sum())
+
+
+def missing_rows(table: Table, name: str) -> str:
+    return f"{name}: {_missing(table, name)}."
 
 
 def _missing(table: Table, name: str) -> str:

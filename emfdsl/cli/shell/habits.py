@@ -1,4 +1,7 @@
-"""What to type in place of a Stata command that the shell does not have."""
+"""Stata's habits: those that the shell reads as meant, and what to type in place of the others."""
+
+import re
+from collections.abc import Iterable
 
 from emfdsl.cli.shell.lines import cut, has_formula, words
 from emfdsl.errors import SpecError
@@ -16,8 +19,9 @@ _MODELS = {
 }
 _OTHERS = {
     "drop keep": "Rows and columns are never removed. Give each model its sample: `y ~ x, where(year >= 1990)`.",
-    "egen bysort bys": "Write `generate z = center(x, by=g)`; `scale`, `rank` and `winsor` take `by` too.",
+    "egen bysort bys": "Write `generate z = mean(x, by=g)`; `center`, `scale`, `rank` and `winsor` take `by` too.",
     "count": "Write `summarize x if CONDITION`, or `tabulate g`.",
+    "pwcorr": "Write `correlate x y`, which uses the rows that have every value.",
     "winsor2": "Write `generate z = winsor(x, 0.01, by=month)`.",
     "sort gsort": "The order of the rows never matters: lags follow `panel firm, year`.",
     "merge": "Files are joined in a config file, by listing them in its `data`.",
@@ -42,6 +46,18 @@ def refuse_stata(command: str, rest: str) -> None:
         raise SpecError("A model is typed as a spec.", mend=f"Write `{spec}`.{options}")
     if mend := _found(command, _OTHERS):
         raise SpecError(f"`{command}` is no command here.", mend=mend)
+
+
+def with_commas(verb_line: str, coefficients: Iterable[str]) -> str:
+    """Stata's `test a b` and `test (a = b) (c = 0)` as `test a, b` and `test a = b, c = 0`."""
+    verb, text = cut(verb_line, r"\s")
+    names = (name.replace("`", "") for name in coefficients)
+    if verb != "test" or not text or any(name in text and len(words(name)) > 1 for name in names):
+        return verb_line
+    if len(items := words(text)) > 1 and all(re.fullmatch(r"\(.*=.*\)", item) for item in items):
+        return f"test {', '.join(item[1:-1] for item in items)}"
+    is_list = all(re.fullmatch(r"[\w`](.*[\w`)\]])?", item) for item in items)
+    return f"test {', '.join(items)}" if is_list else verb_line
 
 
 def _found(command: str, advice: dict[str, str]) -> str | None:

@@ -8,8 +8,9 @@ from pathlib import Path
 from emfdsl.api.comparisons import Comparison, comparisons
 from emfdsl.api.verbs import apply_verb, tables_in, verb_of
 from emfdsl.cli.shell import data_commands, helping, looking, model_commands, saving  # noqa: F401
-from emfdsl.cli.shell.habits import refuse_stata
+from emfdsl.cli.shell.habits import refuse_stata, with_commas
 from emfdsl.cli.shell.lines import cut, has_formula, is_unfinished, unquoted, without_comments
+from emfdsl.cli.shell.predicting import keep_prediction, names_a_column
 from emfdsl.cli.shell.registry import COMMANDS, Command, all_verbs, command_named
 from emfdsl.cli.shell.session import Model, Session, Tested
 from emfdsl.errors import SpecError, nearest
@@ -62,7 +63,7 @@ def statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Each statement, with the number of its first line."""
     pending: list[str] = []
     for number, line in enumerate(lines, 1):
-        pending.append(line.rstrip("\r\n").removeprefix("\ufeff"))
+        pending.append(line.rstrip("\r\n"))
         if not needs_more("\n".join(pending)):
             yield number - len(pending) + 1, "\n".join(pending)
             pending = []
@@ -121,6 +122,9 @@ def _evaluate(session: Session, text: str) -> object:
 
 def _apply(session: Session, name: str, verb_line: str) -> object:
     model = session.model(name)
+    if names_a_column(verb_line):
+        return keep_prediction(session, model, verb_line)
+    verb_line = with_commas(verb_line, (term for result in model.results for term in result.estimation.names))
     for table in tables_in(verb_line):
         session.protect(Path(table))
     value = apply_verb(model.fitted, verb_line)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.api.describing import expanded, summarize
-from emfdsl.cli.shell.data_commands import count_missing, expression
+from emfdsl.cli.shell.data_commands import count_missing, expression, rows_meeting
 from emfdsl.cli.shell.lines import Arguments
 from emfdsl.cli.shell.model_commands import option_values
 from emfdsl.cli.shell.registry import command
@@ -17,7 +17,8 @@ from emfdsl.errors import DataError, SpecError, counted
 from emfdsl.language.nodes import Name, Node, label
 from emfdsl.numerics.jit import Rows
 
-_SUMMARY_OPTIONS = ("where", "by", "statistics", "digits", "title")
+_SUMMARY_OPTIONS = ("where", "by", "statistics", "digits", "title", "detail")
+_DETAIL = "n mean sd skewness kurtosis min p1 p5 p25 median p75 p95 p99 max"
 _MOST_CELLS = 10_000
 
 
@@ -46,10 +47,15 @@ def _kind_and_range(table: Table, name: str) -> tuple[str, object, object]:
 
 @command("summarize [EXPRESSIONS] [if CONDITION] [, by(GROUP)]", "columns", "su[mmarize] summarise", _SUMMARY_OPTIONS)
 def summarize_columns(session: Session, text: str) -> object:
-    """Summary statistics: sum ret log(size) if year > 2000."""
+    """Summary statistics: sum ret log(size) if year > 2000.
+
+    `, detail` adds skewness, kurtosis and the tails' percentiles; `, statistics(mean p99)` chooses.
+    """
     arguments = Arguments.of(text, _SUMMARY_OPTIONS)
     options = dict(arguments.options)
     where, by = options.pop("where", None), options.pop("by", None)
+    if options.pop("detail", None) is not None:
+        options.setdefault("statistics", _DETAIL)
     return summarize(
         session.data.table,
         [str(node) for node in _nodes(session, arguments)] if arguments.operands else None,
@@ -61,13 +67,30 @@ def summarize_columns(session: Session, text: str) -> object:
     )
 
 
+@command("correlate [EXPRESSIONS] [if CONDITION]", "columns", "cor[relate]", ("where",))
+def correlate(session: Session, text: str) -> pd.DataFrame:
+    """Pearson correlations, on the rows that have every value."""
+    arguments, scope = Arguments.of(text, ["where"]), Scope(session.data.table)
+    nodes = [node for node in _nodes(session, arguments) if arguments.operands or scope.table.is_numeric(label(node))]
+    rows = rows_meeting(session, arguments.options.get("where"))
+    values = pd.DataFrame({label(node): scope.numbers(node)[rows] for node in nodes})
+    if len(values.columns) < 2:
+        raise SpecError("`correlate` takes two or more numeric columns.", mend="Write `correlate ret log(size)`.")
+    complete = values[np.isfinite(values).all(axis=1)]
+    if len(complete) < 2:
+        raise DataError("Fewer than two rows have every value.", mend="Name fewer columns; `describe` counts the gaps.")
+    frame = complete.corr()
+    frame.attrs["caption"] = f"On {len(complete):,} of {counted(len(rows), 'row')}."
+    return frame
+
+
 @command("head [ROWS] [EXPRESSIONS] [if CONDITION]", "columns", "l[ist]", ("where",))
 def head(session: Session, text: str) -> pd.DataFrame:
     """Show the first rows, ten unless a number is given."""
     arguments = Arguments.of(text, ["where"])
     count = next((int(word) for word in arguments.operands if word.isdecimal()), 10)
     nodes = _nodes(session, Arguments([word for word in arguments.operands if not word.isdecimal()], {}))
-    rows = _rows(session, arguments)
+    rows = rows_meeting(session, arguments.options.get("where"))
     columns = {label(node): _values(session, node).iloc[rows[:count]].array for node in nodes}
     frame = pd.DataFrame(columns, rows[:count] + 1)
     frame.attrs["caption"] = f"{len(frame):,} of {counted(len(rows), 'row')}."
@@ -80,7 +103,7 @@ def tabulate(session: Session, text: str) -> pd.DataFrame:
     arguments = Arguments.of(text, ["where"])
     if not arguments.operands or len(nodes := _nodes(session, arguments)) > 2:
         raise SpecError("`tabulate` takes one or two columns.", mend="Write `tabulate industry year`.")
-    rows, scope = _rows(session, arguments), Scope(session.data.table)
+    rows, scope = rows_meeting(session, arguments.options.get("where")), Scope(session.data.table)
     groups = [_groups(scope.labels(node), rows, label(node)) for node in nodes]
     if (cells := np.prod([len(names) for names, _ in groups])) > _MOST_CELLS:
         raise DataError(f"That table would have {cells:,} cells.", mend="Group the values first, or use `summarize`.")
@@ -121,12 +144,3 @@ def _nodes(session: Session, arguments: Arguments) -> list[Node]:
 
 def _values(session: Session, node: Node) -> pd.Series:
     return with_column(session.data.table, "value", str(node)).column("value").values
-
-
-def _rows(session: Session, arguments: Arguments) -> Rows:
-    where = arguments.options.get("where")
-    passes = Scope(session.data.table, None if where is None else expression(session, where)).passes_where
-    rows = np.arange(len(session.data.table)) if passes is None else np.flatnonzero(passes)
-    if not len(rows):
-        raise DataError(f"No row meets `{where}`." if where else "The table has no rows.")
-    return rows

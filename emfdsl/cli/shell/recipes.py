@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from emfdsl.cli.shell.session import Model, Step
+from emfdsl.cli.shell.session import PREDICTED, Model, Step
 from emfdsl.errors import EmfError
 from emfdsl.language.nodes import Dot, Name, Node, is_call, label
 from emfdsl.language.spec import parse
@@ -65,6 +65,7 @@ def recipes_for(models: dict[str, Model]) -> list[Recipe]:
     """One, unless a column meant different things to different models."""
     recipes: list[Recipe] = []
     for name, model in models.items():
+        _refuse_predictions(name, model)
         for position, recipe in enumerate([*recipes, Recipe({}, ())]):
             if (larger := recipe.with_model(name, model)).is_faithful:
                 recipes[position : position + 1] = [larger]
@@ -76,6 +77,14 @@ def recipes_for(models: dict[str, Model]) -> list[Recipe]:
                 mend="Make each column in one step under one panel, or name the other models: `save FILE m1 m2`.",
             )
     return recipes
+
+
+def _refuse_predictions(name: str, model: Model) -> None:
+    if column := next((step.name for step in _own_steps(model) if step.expression == PREDICTED), None):
+        raise EmfError(
+            f"A config file cannot reproduce `{name}`: it rests on the column `{column}`, which `predict` made.",
+            mend="Name the other models: `save FILE m1 m2`. To repeat it all, pipe the lines to `emfdsl repl`.",
+        )
 
 
 def panel_of(model: Model) -> tuple[str, ...]:
@@ -99,9 +108,10 @@ def _own_steps(model: Model) -> list[Step]:
 
 def _steps_behind(model: Model, steps: Sequence[Step]) -> list[Step]:
     """Of `steps`, those that decide what the model reads."""
-    if _has_wildcard(model) or model.verbs:  # a verb may read any column
+    if _has_wildcard(model):
         return list(steps)
     wanted = {node.name for node in _nodes(model) if isinstance(node, Name)} | set(panel_of(model))
+    wanted |= {step.name for step in steps for verb in model.verbs if step.name in verb}  # a verb may name any column
     needed: list[Step] = []
     for step in reversed(steps):
         if step.name in wanted:

@@ -24,7 +24,7 @@ def run_shell(data: str | None, panel: str | None) -> int:
         Terminal(session).run(list(map(str, greeting)))
         return 0
     if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(encoding="utf-8", errors="replace")
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace")
     return run_lines(session, sys.stdin)
 
 

@@ -10,16 +10,17 @@ from emfdsl.api.loading import data_named
 from emfdsl.data.files import file_and_sheet
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, suggestion
-from emfdsl.language.nodes import Node
+from emfdsl.language.nodes import Node, call
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
 Fitted = Result | Results
+PREDICTED = call("predict")  # the expression of a column that `predict` made, which no config file can compute
 
 
 @dataclass(frozen=True)
 class Step:
-    """One `generate` or `replace`."""
+    """One `generate`, `replace` or `predict`."""
 
     name: str
     expression: Node  # with its fragments expanded
