@@ -114,29 +114,46 @@ def _names(chart: Chart) -> list[str]:
 def _draw_chart(axes: Axes, chart: Chart) -> dict[str, Artist]:
     """Returns its entries in the legend beneath the figure."""
     names = _names(chart)
-    colours = list(
-        dict.fromkeys(series.colour for series in chart.series if series.mark == "dots" and series.lower is not None)
-    )
+    whiskered = (series for series in chart.series if series.mark == "dots" and series.lower is not None)
+    colours = list(dict.fromkeys(series.colour for series in whiskered))
     for series in chart.series:
-        x = pd.Index(np.asarray(series.x))
-        positions = (
-            pd.Index(names).get_indexer(x)
-            if names
-            else np.asarray(x.to_timestamp() if isinstance(x, pd.PeriodIndex) else x)
-        )
-        if len(colours) > 1 and series.colour in colours and positions.dtype.kind in "if":  # whiskers side by side
-            positions = positions + (colours.index(series.colour) - (len(colours) - 1) / 2) * min(
-                0.18, 0.7 / len(colours)
-            )
-        if names and series.mark == "cloud":  # beside its name's whisker, and spread so that equal values show
-            positions = positions + np.random.default_rng(0).uniform(0.06, 0.26, len(positions))
-        _draw_series(axes, series, positions, chart.sideways)
-    along, across = (axes.yaxis, axes.xaxis) if chart.sideways else (axes.xaxis, axes.yaxis)
+        _draw_series(axes, series, _positions(series, names, colours), chart.sideways)
+    _draw_rules(axes, chart)
+    _label_axes(axes, chart, names)
+    # Handles are given outright, as matplotlib would hide a label that starts with an underscore.
+    if handles := [artist for artist in axes.get_children() if artist.get_gid() == "legend"]:
+        labels = [str(artist.get_label()) for artist in handles]
+        if chart.sideways or len(colours) > 1:  # inside, its markers would read as estimates
+            return dict(zip(labels, handles, strict=True))
+        axes.legend(handles, labels)
+    return {}
+
+
+def _positions(series: Series, names: list[str], colours: list[int]) -> np.ndarray:
+    """Where its points lie along the axis. `colours` are those of the series with whiskers, which go side by side."""
+    x = pd.Index(np.asarray(series.x))
+    if names:
+        positions = pd.Index(names).get_indexer(x)
+    else:
+        positions = np.asarray(x.to_timestamp() if isinstance(x, pd.PeriodIndex) else x)
+    if len(colours) > 1 and series.colour in colours and positions.dtype.kind in "if":
+        gap = min(0.18, 0.7 / len(colours))
+        positions = positions + (colours.index(series.colour) - (len(colours) - 1) / 2) * gap
+    if names and series.mark == "cloud":  # beside its name's whisker, and spread so that equal values show
+        positions = positions + np.random.default_rng(0).uniform(0.06, 0.26, len(positions))
+    return positions
+
+
+def _draw_rules(axes: Axes, chart: Chart) -> None:
     rule = {"color": _GREY, "linewidth": 0.8, "zorder": 1}
     for value in chart.y_rules:
         (axes.axvline if chart.sideways else axes.axhline)(value, **rule)  # type: ignore[arg-type]
     for value in chart.x_rules:
         axes.axvline(value, linestyle=":", **rule)  # type: ignore[arg-type]
+
+
+def _label_axes(axes: Axes, chart: Chart, names: list[str]) -> None:
+    along, across = (axes.yaxis, axes.xaxis) if chart.sideways else (axes.xaxis, axes.yaxis)
     if names:
         is_crowded = not chart.sideways and sum(map(len, names)) > 50
         along.set_ticks(
@@ -149,13 +166,6 @@ def _draw_chart(axes: Axes, chart: Chart) -> dict[str, Artist]:
     across.set_label_text(chart.y_label)
     across.grid(True)
     axes.set_title(chart.title)
-    # Handles are given outright, as matplotlib would hide a label that starts with an underscore.
-    if handles := [artist for artist in axes.get_children() if artist.get_gid() == "legend"]:
-        labels = [str(artist.get_label()) for artist in handles]
-        if chart.sideways or len(colours) > 1:  # inside, its markers would read as estimates
-            return dict(zip(labels, handles, strict=True))
-        axes.legend(handles, labels)
-    return {}
 
 
 def _draw_series(axes: Axes, series: Series, x: np.ndarray, sideways: bool) -> None:
@@ -179,16 +189,19 @@ def _draw_series(axes: Axes, series: Series, x: np.ndarray, sideways: bool) -> N
             *((y, x) if sideways else (x, y)), color=colour, zorder=3 - (series.mark == "cloud"), **looks[series.mark]
         )
     if series.lower is not None and series.upper is not None:
-        lower, upper = np.asarray(series.lower, float), np.asarray(series.upper, float)
-        if series.mark in ("line", "dashes"):
-            band = axes.fill_between(x, lower, upper, color=colour, alpha=0.16, linewidth=0)
-            artist = band if np.isnan(y).all() else artist
-        else:
-            whiskers = (axes.hlines if sideways else axes.vlines)(x, lower, upper, color=colour, linewidth=1.3)
-            if np.isnan(y).all():  # an outer interval, beneath another series' own
-                whiskers.set(linewidth=5, alpha=0.2)
-                artist = whiskers
+        interval = _draw_interval(axes, series, x, colour, sideways)
+        artist = interval if np.isnan(y).all() else artist
     if series.label:
         artist.set(gid="legend", label=series.label)
     for text, *point in zip(series.texts, x, y, strict=False):
         axes.annotate(text, (point[0], point[1]), (4, 3), textcoords="offset points", fontsize=7, color=_GREY)
+
+
+def _draw_interval(axes: Axes, series: Series, x: np.ndarray, colour: str, sideways: bool) -> Artist:
+    lower, upper = np.asarray(series.lower, float), np.asarray(series.upper, float)
+    if series.mark in ("line", "dashes"):
+        return axes.fill_between(x, lower, upper, color=colour, alpha=0.16, linewidth=0)
+    whiskers = (axes.hlines if sideways else axes.vlines)(x, lower, upper, color=colour, linewidth=1.3)
+    if np.isnan(np.asarray(series.y, float)).all():  # an outer interval, beneath another series' own
+        whiskers.set(linewidth=5, alpha=0.2)
+    return whiskers

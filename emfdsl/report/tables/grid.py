@@ -1,5 +1,6 @@
 """What a table holds, in no particular format."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -70,6 +71,11 @@ class Grid:
     @property
     def rows(self) -> list[Row]:
         return [*self.header, *(row for section in self.sections for row in section)]
+
+    @property
+    def section_ends(self) -> list[int]:
+        """The rows, counted from 1, that have a rule beneath them."""
+        return list(itertools.accumulate(map(len, [self.header, *self.sections])))
 
     @property
     def width(self) -> int:

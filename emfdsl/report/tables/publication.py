@@ -8,8 +8,15 @@ import pandas as pd
 
 from emfdsl.errors import EmfError, listed, suggestion
 from emfdsl.report.saving import write_atomically
-from emfdsl.report.tables.formats import excel, html, latex, plain, word
+from emfdsl.report.tables.formats import excel, html, latex, plain
 from emfdsl.report.tables.grid import Grid
+
+
+def _as_word(grid: Grid) -> bytes:
+    from emfdsl.report.tables.formats import word  # python-docx is slow to import
+
+    return word.render(grid)
+
 
 _RENDERERS: dict[str, Callable[[Grid], str]] = {
     "text": plain.text,
@@ -24,7 +31,7 @@ _WRITERS: dict[str, Callable[[Grid], str | bytes]] = {
     ".tex": latex.render,
     ".html": html.page,
     ".csv": lambda grid: plain.comma_separated(grid).encode("utf-8-sig"),  # Excel needs the mark to read R²
-    ".docx": word.render,
+    ".docx": _as_word,
     ".xlsx": excel.render,
 }
 SUFFIXES = tuple(_WRITERS)

@@ -2,7 +2,6 @@
 
 import functools
 import io
-import itertools
 import math
 import operator
 import re
@@ -53,7 +52,7 @@ def render(grid: Grid) -> bytes:
 
 
 def _styled(grid: Grid) -> list[tuple[int, int, Cell, dict[str, Any]]]:
-    ends = list(itertools.accumulate(map(len, [grid.header, *grid.sections])))
+    ends = grid.section_ends
     widest = [_widest(grid.numbers_in(column)) for column in range(grid.width)]
     styled = []
     for number, row in enumerate(grid.rows, 1):

@@ -1,8 +1,15 @@
 """A Word document with one table."""
 
 import io
-import itertools
 from typing import Any
+
+import docx
+from docx.enum.section import WD_ORIENT
+from docx.enum.table import WD_TABLE_ALIGNMENT
+from docx.enum.text import WD_ALIGN_PARAGRAPH
+from docx.oxml import OxmlElement, parse_xml
+from docx.oxml.ns import nsdecls
+from docx.shared import Pt
 
 from emfdsl.errors import EmfError
 from emfdsl.report.tables.grid import Cell, Grid, Ruler, ems, placed
@@ -15,9 +22,6 @@ _MOST_COLUMNS = 63
 
 
 def render(grid: Grid) -> bytes:
-    import docx
-    from docx.enum.text import WD_ALIGN_PARAGRAPH
-    from docx.shared import Pt
 
     if grid.width > _MOST_COLUMNS:
         raise EmfError(f"A Word table has at most {_MOST_COLUMNS} columns.", mend="Split the table, or save as .xlsx.")
@@ -26,22 +30,12 @@ def render(grid: Grid) -> bytes:
     widths = [_SLACK * width + _GAP for width in ruler.widths(_GAP)]
     room = _lay_out_page(document.sections[0], sum(widths) * _POINTS)
     size = max(6, min(_POINTS, int(room / sum(widths))))
-    style = document.styles["Normal"]
-    style.font.name, style.font.size = "Times New Roman", Pt(size)
-    style.paragraph_format.space_before = style.paragraph_format.space_after = Pt(1)
-    style.paragraph_format.line_spacing = 1
+    _set_type(document.styles["Normal"], size)
     if grid.title:
-        title = document.add_paragraph()
-        title.add_run(grid.title).bold = True
-        title.alignment, title.paragraph_format.space_after = WD_ALIGN_PARAGRAPH.CENTER, Pt(6)
-        title.paragraph_format.keep_with_next = True
+        _add_title(document.add_paragraph(), grid.title)
     _add_table(document, grid, ruler, [width * size for width in widths], size)
     for note in grid.footnotes:
-        paragraph = document.add_paragraph()
-        paragraph.add_run(note).font.size = Pt(size - 1)
-        layout = paragraph.paragraph_format
-        layout.left_indent = layout.right_indent = Pt(max(0, room - sum(widths) * size) / 2)
-        layout.space_before = Pt(4)
+        _add_note(document.add_paragraph(), note, size - 1, indent=max(0, room - sum(widths) * size) / 2)
     content = io.BytesIO()
     document.save(content)
     return content.getvalue()
@@ -49,8 +43,6 @@ def render(grid: Grid) -> bytes:
 
 def _lay_out_page(page: Any, needed: float) -> float:
     """Turn the page if the table is much too wide, and return the width of the text in points."""
-    from docx.enum.section import WD_ORIENT
-    from docx.shared import Pt
 
     page.left_margin = page.right_margin = Pt(_MARGIN)
     if 0.8 * needed > page.page_width.pt - 2 * _MARGIN:
@@ -58,16 +50,32 @@ def _lay_out_page(page: Any, needed: float) -> float:
     return page.page_width.pt - 2 * _MARGIN
 
 
+def _set_type(style: Any, size: int) -> None:
+    style.font.name, style.font.size = "Times New Roman", Pt(size)
+    style.paragraph_format.space_before = style.paragraph_format.space_after = Pt(1)
+    style.paragraph_format.line_spacing = 1
+
+
+def _add_title(paragraph: Any, text: str) -> None:
+    paragraph.add_run(text).bold = True
+    paragraph.alignment, paragraph.paragraph_format.space_after = WD_ALIGN_PARAGRAPH.CENTER, Pt(6)
+    paragraph.paragraph_format.keep_with_next = True
+
+
+def _add_note(paragraph: Any, text: str, size: int, indent: float) -> None:
+    paragraph.add_run(text).font.size = Pt(size)
+    layout = paragraph.paragraph_format
+    layout.left_indent = layout.right_indent = Pt(indent)
+    layout.space_before = Pt(4)
+
+
 def _add_table(document: Any, grid: Grid, ruler: Ruler, widths: list[float], size: int) -> None:
-    from docx.enum.table import WD_TABLE_ALIGNMENT
-    from docx.oxml import OxmlElement
-    from docx.shared import Pt
 
     table = document.add_table(0, grid.width)
     table.alignment, table.autofit = WD_TABLE_ALIGNMENT.CENTER, False
     for column, width in zip(table.columns, widths, strict=True):
         column.width = Pt(width)
-    ends = list(itertools.accumulate(map(len, [grid.header, *grid.sections])))
+    ends = grid.section_ends
     for number, row in enumerate(grid.rows, 1):
         added, in_header = table.add_row(), number <= len(grid.header)
         if in_header:  # repeated on each page
@@ -81,8 +89,6 @@ def _add_table(document: Any, grid: Grid, ruler: Ruler, widths: list[float], siz
 
 
 def _write(paragraph: Any, cell: Cell, padding: list[float]) -> None:
-    from docx.enum.text import WD_ALIGN_PARAGRAPH
-    from docx.shared import Pt
 
     paragraph.alignment = WD_ALIGN_PARAGRAPH.LEFT if cell.align == "left" else WD_ALIGN_PARAGRAPH.CENTER
     # Indents align the points in every locale; a decimal tab looks for the reader's own decimal sign.
@@ -94,8 +100,6 @@ def _write(paragraph: Any, cell: Cell, padding: list[float]) -> None:
 
 
 def _rule(box: Any, **eighths_of_a_point: int) -> None:
-    from docx.oxml import parse_xml
-    from docx.oxml.ns import nsdecls
 
     if sides := "".join(
         f'<w:{side} w:val="single" w:sz="{size}"/>' for side, size in eighths_of_a_point.items() if size
