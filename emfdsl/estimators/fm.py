@@ -8,7 +8,7 @@ from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.equations import Written
-from emfdsl.estimators.linear.cross_sections import regress_by_period
+from emfdsl.estimators.linear.cross_sections import CrossSections, regress_by_period
 from emfdsl.estimators.linear.indices import UnknownEffects, dropped_columns
 from emfdsl.estimators.linear.period_means import PeriodUnits, cross_sectional_panel, mean_over_periods, over_time
 from emfdsl.estimators.registry import Estimator, register
@@ -28,17 +28,11 @@ def fit(design: Design) -> Estimate:
     constant_absorbed = any(effect.intercept for effect in equation.effects)
     columns, notes = lay_out(equation.terms, sample, constant_absorbed)
     sections = regress_by_period(sample, panel, equation.outcome, columns, equation.effects, design.settings.weights)
-    count = len(sections.periods)
-    if count < 2:
-        cause = (
-            f"Fama-MacBeth needs at least two periods of `{panel.time_name}`, and has {counted(count, 'usable one')}."
-        )
-        raise EstimationError(cause, mend="\n".join(sections.sample.notes()) or "For one cross-section, fit `y ~ x`.")
+    _refuse_too_few(sections, panel.time_name)
     units = PeriodUnits(panel, sections.periods)
     mean, sandwich = mean_over_periods(sections.coefficients, units)
     names = [column.name for column in sections.columns]
-    r2 = sections.r2[~np.isnan(sections.r2)]
-    has_constant = constant_absorbed or equation.terms.intercept
+    r2_label = "Average R²" if constant_absorbed or equation.terms.intercept else "Average raw R²"
     dropped = dropped_columns(columns, sections.columns)
     absorbed = UnknownEffects("Each period has its own effects", "Write them as terms.") if equation.effects else None
     return Estimate(
@@ -47,12 +41,8 @@ def fit(design: Design) -> Estimate:
         coefficients=mean,
         sandwich=sandwich,
         sample=sections.sample,
-        statistics={"r2": r2.mean() if len(r2) else np.nan, "periods": count, "average_n": sections.sizes.mean()},
-        shown={
-            "periods": "Periods (T)",
-            "average_n": "Average N",
-            "r2": "Average R²" if has_constant else "Average raw R²",
-        },
+        statistics=_statistics(sections),
+        shown={"periods": "Periods (T)", "average_n": "Average N", "r2": r2_label},
         notes=notes + sections.notes,
         effects={str(effect): sections.sample.codes(effect.grouping).count for effect in equation.effects},
         rows=sections,
@@ -61,6 +51,21 @@ def fit(design: Design) -> Estimate:
         error_prefix="Fama-MacBeth",
         indices=(Index(sections.sample, equation.outcome, sections.columns, dropped=dropped, absorbed=absorbed),),
     )
+
+
+def _refuse_too_few(sections: CrossSections, time: str) -> None:
+    if (count := len(sections.periods)) < 2:
+        cause = f"Fama-MacBeth needs at least two periods of `{time}`, and has {counted(count, 'usable one')}."
+        raise EstimationError(cause, mend="\n".join(sections.sample.notes()) or "For one cross-section, fit `y ~ x`.")
+
+
+def _statistics(sections: CrossSections) -> dict[str, float]:
+    r2 = sections.r2[~np.isnan(sections.r2)]
+    return {
+        "r2": r2.mean() if len(r2) else np.nan,
+        "periods": len(sections.periods),
+        "average_n": sections.sizes.mean(),
+    }
 
 
 def _equation(written: Written, settings: Settings) -> str:

@@ -94,52 +94,31 @@ def as_estimate(
     offset: Node | None = None,
 ) -> Estimate:
     """A solution for the workspace's columns, by least squares or with instruments, in the user's terms."""
-    regressors = workspace.prepare(columns)
-    weights, effects, rows = workspace.weights, workspace.effects, workspace.rows
+    weights, effects = workspace.weights, workspace.effects
     kept = [columns[j] for j in solution.kept]
     notes = collinearity_notes(columns, solution.kept, workspace)
     parameters = refuse_unidentified(workspace, columns, kept, notes)
     to_written = uncentring(workspace, kept)
-    coefficients = to_written @ solution.coefficients
+    coefficients, root = to_written @ solution.coefficients, to_written @ solution.root
     if INTERCEPT in kept:
         coefficients[0] += y.origin
+    fit = LinearFit(outcome, offset, kept, coefficients, root, solution, effects, workspace.absorber, weights)
     squares = moments(solution.residuals, weights)[1]
     if squares <= 1e-22 * y.variation:
         notes.append("The fit is perfect, so its standard errors are rounding error.")
-    root = to_written @ solution.root
-    fit = LinearFit(outcome, offset, kept, coefficients, root, solution, effects, workspace.absorber, weights)
-    sandwich = Sandwich(
-        bread=to_written @ solution.bread,
-        columns=solution.basis,
-        multiplier=product(weights, solution.residuals),
-        classical=squares / (rows - parameters) * (root @ root.T),
-        units=RowUnits(workspace.sample),
-        parameters=len(kept),
-        absorbed=effects.absorbed,
-        leverage=fit.leverage,
-        summing=workspace.summing,
-    )
-    statistics = _statistics(workspace, rows, squares, y.variation, parameters)
-    shown = {"r2": "R²" if workspace.has_constant else "Raw R² (no intercept)", "adj_r2": "Adjusted R²"}
-    if effects.written:
-        # Slopes alone do not absorb the outcome's origin.
-        within = moments(y.values + y.origin * regressors[0].values if INTERCEPT in kept else y.values, weights)[1]
-        statistics["within_r2"], shown["within_r2"] = 1 - squares / within, "Within R²"
-    shown["sigma"] = "Root MSE"
-    names = [column.name for column in kept]
-    index = linear_index(fit, columns, None if workspace.is_transformed else statistics["sigma"] ** 2)
+    statistics = _statistics(workspace, y, kept, squares, parameters)
     return Estimate(
         title=title,
-        names=names,
+        names=[column.name for column in kept],
         coefficients=coefficients,
-        sandwich=sandwich,
+        sandwich=_sandwich(workspace, fit, to_written, squares / (workspace.rows - parameters)),
         sample=workspace.sample,
         statistics=statistics,
-        shown=shown,
+        shown=_shown(workspace),
         notes=notes,
         effects=effects.sizes(),
         rows=fit,
-        indices=(index,),
+        indices=(linear_index(fit, columns, None if workspace.is_transformed else statistics["sigma"] ** 2),),
     )
 
 
@@ -184,13 +163,47 @@ def collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: Wo
     return [f"{listed(names, most=200)} dropped: {cause}." for cause, names in by_cause.items()]
 
 
-def _statistics(workspace: Workspace, rows: int, squares: float, total: float, parameters: int) -> dict[str, float]:
+def _sandwich(workspace: Workspace, fit: LinearFit, to_written: Matrix, variance: float) -> Sandwich:
+    return Sandwich(
+        bread=to_written @ fit.solution.bread,
+        columns=fit.solution.basis,
+        multiplier=product(fit.weights, fit.solution.residuals),
+        classical=variance * (fit.root @ fit.root.T),
+        units=RowUnits(workspace.sample),
+        parameters=len(fit.columns),
+        absorbed=workspace.effects.absorbed,
+        leverage=fit.leverage,
+        summing=workspace.summing,
+    )
+
+
+def _statistics(
+    workspace: Workspace, y: Prepared, kept: Sequence[Column], squares: float, parameters: int
+) -> dict[str, float]:
+    rows, unexplained = workspace.rows, squares / y.variation
     spread = math.log(2 * math.pi * squares / rows) if squares else -math.inf
     loglik = (workspace.log_weights - rows * (spread + 1)) / 2
     return {
-        "r2": 1 - squares / total,
-        "adj_r2": 1 - squares / total * (rows - workspace.has_constant) / (rows - parameters),
+        "r2": 1 - unexplained,
+        "adj_r2": 1 - unexplained * (rows - workspace.has_constant) / (rows - parameters),
         "sigma": math.sqrt(squares / (rows - parameters)),
         **information_criteria(loglik, parameters, rows),
         "df_resid": rows - parameters,
+        **({"within_r2": 1 - squares / _variation_within(workspace, y, kept)} if workspace.effects.written else {}),
+    }
+
+
+def _variation_within(workspace: Workspace, y: Prepared, kept: Sequence[Column]) -> float:
+    values = y.values
+    if INTERCEPT in kept:  # slopes alone do not absorb the outcome's origin
+        values = values + y.origin * workspace.prepare([INTERCEPT])[0].values
+    return moments(values, workspace.weights)[1]
+
+
+def _shown(workspace: Workspace) -> dict[str, str]:
+    return {
+        "r2": "R²" if workspace.has_constant else "Raw R² (no intercept)",
+        "adj_r2": "Adjusted R²",
+        **({"within_r2": "Within R²"} if workspace.effects.written else {}),
+        "sigma": "Root MSE",
     }

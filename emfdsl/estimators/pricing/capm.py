@@ -71,10 +71,7 @@ def fit(design: Design) -> Estimate:
             "periods": over_time,
         },
         error_prefix="Fama-MacBeth" + " with Shanken's correction" * own["shanken"],
-        facts={
-            "Betas": f"rolling, over the {own['window']} periods before" if own["window"] else "from the full sample",
-            "Factor means": ", ".join(f"{name} {mean:.5g}" for name, mean in premia.factor_means.items()),
-        },
+        facts=_facts(own["window"], premia.factor_means),
         observations=second.observations,
         tests=partial(_hypotheses, premia, grs),
         tests_slopes=False,
@@ -101,6 +98,13 @@ def _shanken(inflation: float, of_factors: Matrix | float, matrix: Matrix) -> Ma
         cause = "Shanken's correction gives a negative variance: a premium varies far less than its factor."
         raise EstimationError(cause, mend="Write `shanken=false`, or leave out `nw`.")
     return corrected
+
+
+def _facts(window: int | None, factor_means: pd.Series) -> dict[str, str]:
+    return {
+        "Betas": f"rolling, over the {window} periods before" if window else "from the full sample",
+        "Factor means": ", ".join(f"{name} {mean:.5g}" for name, mean in factor_means.items()),
+    }
 
 
 def _lost_cells(design: Design, assets: Assets, second: SecondPass) -> list[str]:
