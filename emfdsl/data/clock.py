@@ -53,15 +53,19 @@ def as_dates(levels: pd.Index, name: str) -> pd.DatetimeIndex | None:
     """The dates that the levels are or spell, as text or as yyyymmdd, yyyymm or yyyyq numbers."""
     if isinstance(levels, pd.DatetimeIndex | pd.PeriodIndex):
         return levels.to_timestamp() if isinstance(levels, pd.PeriodIndex) else levels
-    if levels.dtype.kind not in "iuf":
-        if pd.api.types.infer_dtype(levels) != "string":
-            return None
-        if levels.str.fullmatch(r"\d{4,8}").all():
-            digits = levels.astype("int64")
-            return as_dates(digits * 100 + 1 if _are_years(digits.to_numpy()) else digits, name)
-        from emfdsl.data.dates import parse_dates
+    if levels.dtype.kind in "iuf":
+        return _numbered_dates(levels, name)
+    if pd.api.types.infer_dtype(levels) != "string":
+        return None
+    if levels.str.fullmatch(r"\d{4,8}").all():
+        digits = levels.astype("int64")
+        return _numbered_dates(digits * 100 + 1 if _are_years(digits.to_numpy()) else digits, name)
+    from emfdsl.data.dates import parse_dates
 
-        return parse_dates(levels, name)
+    return parse_dates(levels, name)
+
+
+def _numbered_dates(levels: pd.Index, name: str) -> pd.DatetimeIndex | None:
     numbers = levels.to_numpy(float)
     if (numbers % 1).any() or not len(numbers):
         return None

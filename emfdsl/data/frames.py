@@ -100,9 +100,13 @@ def _column(series: pd.Series, name: str) -> Column:
         return Column(series / pd.Timedelta(days=1), (f"`{name}` is a duration, counted in days.",))
     if series.dtype.kind == "c":
         raise DataError(f"`{name}` holds complex numbers.", mend="Use their real part or their size.")
-    if series.dtype == object and len(series) and pd.api.types.is_list_like(series.iloc[0]):
+    return _of_objects(series, name) if series.dtype == object else Column(series)
+
+
+def _of_objects(series: pd.Series, name: str) -> Column:
+    if len(series) and pd.api.types.is_list_like(series.iloc[0]):
         raise DataError(f"`{name}` holds lists or records.", mend="Give each row one number or one word.")
-    if series.dtype != object or (inferred := pd.api.types.infer_dtype(series)) == "string":
+    if (inferred := pd.api.types.infer_dtype(series)) == "string":
         return Column(series)
     if inferred in ("date", "datetime", "datetime64"):
         return Column(pd.to_datetime(series, utc=inferred != "date", errors="coerce"))
