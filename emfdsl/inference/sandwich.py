@@ -8,7 +8,7 @@ import numpy as np
 
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.panel_inference import NoClockError
-from emfdsl.errors import DataError
+from emfdsl.errors import DataError, EstimationError
 from emfdsl.inference.summing import Summing
 from emfdsl.language.effects import Grouping
 from emfdsl.numerics.absorb import Absorbed, Absorber
@@ -54,6 +54,24 @@ class RowUnits:
         ticks = panel.period_ticks[panel.periods.levels.get_indexer(periods.levels)]
         entities = _complete(sample.labels(panel.entity).codes, panel.entity_name) if panel.entity else None
         return Times(_complete(periods.codes, panel.time_name), ticks - ticks[0], entities)
+
+
+@dataclass(frozen=True)
+class EntityUnits:
+    """One score for each entity."""
+
+    rows: RowUnits
+    entities: Codes
+
+    def clusters(self, grouping: Grouping) -> Codes:
+        clusters = self.rows.clusters(grouping)
+        if not self.entities.is_nested_in(clusters):
+            mend = "Cluster by the entity, or by something that holds whole entities."
+            raise EstimationError(f"`{grouping}` changes within an entity.", grouping.span, mend)
+        return clusters.take(self.entities.representatives())
+
+    def times(self, kind: str) -> Times:
+        raise EstimationError(f"Entities have no order in time, which `{kind}` needs.", mend="Use `cluster(...)`.")
 
 
 def _complete(codes: Codes, name: str) -> Codes:

@@ -14,8 +14,7 @@ from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.did.grid import CohortGrid
 from emfdsl.estimators.did.influence import PiecewiseCovariance, from_influence
 from emfdsl.estimators.did.study import FEW_CLUSTERS, Aggregation, event_names
-from emfdsl.estimators.panel.be import EntityUnits
-from emfdsl.inference.sandwich import RowUnits
+from emfdsl.inference.sandwich import EntityUnits, RowUnits
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result

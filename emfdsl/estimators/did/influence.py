@@ -9,9 +9,8 @@ import numpy as np
 
 from emfdsl.errors import EstimationError
 from emfdsl.estimators.did.grid import Grid
-from emfdsl.estimators.panel.be import EntityUnits
 from emfdsl.inference.covariance import Covariance, covariance
-from emfdsl.inference.sandwich import RowUnits, Sandwich
+from emfdsl.inference.sandwich import EntityUnits, RowUnits, Sandwich
 from emfdsl.language.options import Errors
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.threads import serial_blas

@@ -13,6 +13,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.data.panel import Panel
 from emfdsl.errors import EmfError, EstimationError, counted, listed
 from emfdsl.estimators.linear.periods import gathered_by_period, in_periods, periods_in
+from emfdsl.estimators.linear.workspace import loadings_of
 from emfdsl.language.effects import Effect
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorbed, Absorber
@@ -152,13 +153,7 @@ def _absorb_within(
     matrix: MatrixOut, sample: Sample, periods: Codes, effects: Sequence[Effect], weights: Floats, negligible: Array
 ) -> None:
     """Absorb each effect crossed with the period, which solves all the periods at once."""
-    crossed = [
-        Absorbed(
-            periods.crossed(sample.codes(effect.grouping)),
-            [ONES] * effect.intercept + list(map(sample.numbers, effect.slopes)),
-        )
-        for effect in effects
-    ]
+    crossed = [Absorbed(periods.crossed(sample.codes(each.grouping)), loadings_of(each, sample)) for each in effects]
     crossed.sort(key=lambda effect: -effect.parameters)
     order, starts = crossed[0].codes.order(), crossed[0].codes.starts()
 

@@ -9,7 +9,7 @@ import numpy as np
 from emfdsl.compiler.columns import Column, fill
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EmfError
-from emfdsl.estimators.linear.workspace import Effects
+from emfdsl.estimators.linear.workspace import Effects, loadings_of
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorber
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
@@ -76,7 +76,7 @@ class FittedEffects:
         loadings = []
         for effect in self.effects.by_size:
             codes = self.effects.sample.codes_of(rows, effect.grouping)
-            loadings += [(codes, each) for each in [ONES] * effect.intercept + list(map(rows.numbers, effect.slopes))]
+            loadings += [(codes, each) for each in loadings_of(effect, rows)]
         return loadings
 
     def _carried(self, total: Floats, loadings: list[tuple[Array, Floats]]) -> Floats:

@@ -72,8 +72,13 @@ def rough_origins(columns: Sequence[Column], sample: Sample) -> Array:
     return np.median(fill(columns, sample.example), axis=1) * [column != INTERCEPT for column in columns]
 
 
+def loadings_of(effect: Effect, sample: Sample) -> list[Floats]:
+    """What each of an effect's values multiplies: one for its intercept, and then its slopes' variables."""
+    return [ONES] * effect.intercept + list(map(sample.numbers, effect.slopes))
+
+
 def _on(sample: Sample, effect: Effect) -> Absorbed:
-    return Absorbed(sample.codes(effect.grouping), [ONES] * effect.intercept + list(map(sample.numbers, effect.slopes)))
+    return Absorbed(sample.codes(effect.grouping), loadings_of(effect, sample))
 
 
 class Workspace:

@@ -1,6 +1,6 @@
 """The between estimator."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.compile import Needs
@@ -11,29 +11,9 @@ from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, entity_means, with_panel_fit
 from emfdsl.estimators.registry import Estimator, register
-from emfdsl.inference.sandwich import RowUnits, Times
-from emfdsl.language.effects import Grouping
+from emfdsl.inference.sandwich import EntityUnits, RowUnits
 from emfdsl.language.options import Settings, standard
-from emfdsl.numerics.codes import Codes
 from emfdsl.results.estimate import Estimate
-
-
-@dataclass(frozen=True)
-class EntityUnits:
-    """One score for each entity."""
-
-    rows: RowUnits
-    entities: Codes
-
-    def clusters(self, grouping: Grouping) -> Codes:
-        clusters = self.rows.clusters(grouping)
-        if not self.entities.is_nested_in(clusters):
-            mend = "Cluster by the entity, or by something that holds whole entities."
-            raise EstimationError(f"`{grouping}` changes within an entity.", grouping.span, mend)
-        return clusters.take(self.entities.representatives())
-
-    def times(self, kind: str) -> Times:
-        raise EstimationError(f"Entities have no order in time, which `{kind}` needs.", mend="Use `cluster(...)`.")
 
 
 def fit(design: Design) -> Estimate:

@@ -10,11 +10,10 @@ import pandas as pd
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EmfError
 from emfdsl.estimators.glm import ratios
-from emfdsl.estimators.panel.be import EntityUnits
 from emfdsl.estimators.panel.entities import repeats_note, rows_per_entity, size_tally
 from emfdsl.estimators.xtlogit.histories import Histories
 from emfdsl.estimators.xtlogit.newton import Point
-from emfdsl.inference.sandwich import RowUnits, Sandwich
+from emfdsl.inference.sandwich import EntityUnits, RowUnits, Sandwich
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.index import Index, Link
