@@ -12,6 +12,7 @@ from emfdsl.estimators.arima.likelihood import Likelihood, Regression
 from emfdsl.estimators.arima.orders import Orders
 from emfdsl.estimators.arima.series import TimeSeries
 from emfdsl.estimators.arima.starts import Regressions
+from emfdsl.inference.criteria import information_criteria
 from emfdsl.numerics.jit import Floats, Matrix
 
 
@@ -71,6 +72,6 @@ def criteria(likelihood: Likelihood, loss: float) -> dict[str, float]:
     """The variance counts as a parameter."""
     count, loglik = likelihood.regression.count, likelihood.loglik(loss)
     parameters = sum(likelihood.orders.degrees) + len(likelihood.regression.kept) + 1
-    aic, spare = 2 * parameters - 2 * loglik, count - parameters - 1
-    aicc = aic + 2 * parameters * (parameters + 1) / spare if spare > 0 else math.inf
-    return {"loglik": loglik, "aic": aic, "aicc": aicc, "bic": math.log(count) * parameters - 2 * loglik}
+    usual, spare = information_criteria(loglik, parameters, count), count - parameters - 1
+    aicc = usual["aic"] + 2 * parameters * (parameters + 1) / spare if spare > 0 else math.inf
+    return {"loglik": loglik, "aic": usual["aic"], "aicc": aicc, "bic": usual["bic"]}

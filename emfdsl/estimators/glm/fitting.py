@@ -18,9 +18,10 @@ from emfdsl.estimators.glm.outcomes import Outcome
 from emfdsl.estimators.glm.separation import Layout, maximise
 from emfdsl.estimators.glm.solver import Maximum, Problem, Rows
 from emfdsl.estimators.linear.indices import FittedEffects, dropped_columns
-from emfdsl.estimators.linear.regression import information_criteria, uncentring
+from emfdsl.estimators.linear.regression import uncentring
 from emfdsl.estimators.linear.workspace import Effects, workspace_on
 from emfdsl.estimators.registry import Estimator, register
+from emfdsl.inference.criteria import information_criteria
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
 from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, standard

@@ -12,6 +12,7 @@ from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.linear.diagnostics import diagnostic_methods
 from emfdsl.estimators.linear.indices import linear_index
 from emfdsl.estimators.linear.workspace import Effects, Prepared, Workspace
+from emfdsl.inference.criteria import information_criteria
 from emfdsl.inference.sandwich import LeastSquares, RowUnits, Sandwich, count_parameters
 from emfdsl.language.nodes import Node, chain
 from emfdsl.numerics.absorb import Absorber
@@ -141,10 +142,6 @@ def uncentring(workspace: Workspace, kept: Sequence[Column]) -> Matrix:
     if INTERCEPT in kept:
         matrix[0] -= [x.origin for x in workspace.prepare(kept)]
     return matrix
-
-
-def information_criteria(loglik: float, parameters: int, rows: int) -> dict[str, float]:
-    return {"loglik": loglik, "aic": 2 * parameters - 2 * loglik, "bic": math.log(rows) * parameters - 2 * loglik}
 
 
 def collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: Workspace) -> list[str]:

@@ -11,11 +11,11 @@ from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError, SpecError
 from emfdsl.estimators.glm import binary
 from emfdsl.estimators.glm.families import LOGIT
-from emfdsl.estimators.linear.regression import information_criteria
 from emfdsl.estimators.xtlogit.estimates import Probabilities, as_estimate
 from emfdsl.estimators.xtlogit.histories import Histories
 from emfdsl.estimators.xtlogit.links import Averaged
 from emfdsl.estimators.xtlogit.quadrature import maximise
+from emfdsl.inference.criteria import information_criteria
 from emfdsl.inference.tests import TabulatedTest, Test
 from emfdsl.numerics.jit import Array
 from emfdsl.numerics.sums import group_sums
