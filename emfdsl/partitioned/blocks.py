@@ -83,7 +83,7 @@ class Blocks:
         count = self.bag.npartitions
         pieces = self.mapped(functools.partial(_pieces, buckets, count))
         if self._client:
-            groups = pieces.bag.map(dict.items).flatten().groupby(operator.itemgetter(0), shuffle="tasks")
+            groups = pieces.bag.map_partitions(_items).groupby(operator.itemgetter(0), shuffle="tasks")
             joined = Blocks(groups.map(lambda group: _joined(piece for _, piece in group[1])), self._client)
             return joined.mapped(arrange).kept()
         import partd  # Dask's own store for shuffles on one machine
@@ -193,6 +193,11 @@ def _serialised(block: Block) -> Buffer:
 def _stored(store: Any, pieces: dict[int, Buffer]) -> set[int]:
     store.append(pieces)
     return set(pieces)
+
+
+def _items(dicts: Iterable[dict[int, Any]]) -> list[tuple[int, Any]]:
+    """As a list: `Bag.flatten` would leave an `itertools.chain`, which Python 3.14 and later cannot pickle."""
+    return [item for each in dicts for item in each.items()]
 
 
 def _joined(buffers: Iterable[Buffer]) -> Block:
