@@ -29,6 +29,7 @@ from emfdsl.partitioned.sample import PartitionedSample, Selection
 from emfdsl.partitioned.staging import across_rows, staged
 from emfdsl.partitioned.workspace import PartitionedWorkspace
 from emfdsl.results.after import prediction
+from emfdsl.results.after.scales import indices_of, link_for
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
 
@@ -69,7 +70,7 @@ def predict(
     result: "PartitionedResult", new: object, interval: str | None, level: float | None, scale: str | None
 ) -> Any:
     """Lazy for the fitted data and for partitioned new data."""
-    (index,), plan = prediction.indices_of(result, "predict"), result.plan
+    (index,), plan = indices_of(result, "predict"), result.plan
     effects = index.absorbed.effects.written if isinstance(index.absorbed, FittedEffects) else ()
     if index.dropped or scale == "levels" or any(each.slopes for each in effects) or (interval and effects):
         raise RowsNeededError("This prediction")
@@ -105,13 +106,11 @@ def _light(result: "PartitionedResult") -> Result:
     absorbed = result.effect_values if isinstance(index.absorbed, FittedEffects) else index.absorbed
     index = replace(index, sample=example, absorbed=absorbed, dropped=())
     light = Estimate(
-        estimate.title,
-        estimate.names,
-        estimate.coefficients,
-        Sandwich.of_calculation(example),
-        example,
-        {},
-        {},
+        title=estimate.title,
+        names=estimate.names,
+        coefficients=estimate.coefficients,
+        sandwich=Sandwich.of_calculation(example),
+        sample=example,
         indices=(index,),
     )
     return Result(replace(result.design, sample=example, shared=Shared()), light, result.covariance, ())
@@ -119,7 +118,7 @@ def _light(result: "PartitionedResult") -> Result:
 
 def _means(light: Result, sample: Sample) -> np.ndarray:
     (index,) = light.estimation.indices
-    return prediction.link_for(index, None).mean(prediction.linear_values(light, index, sample))
+    return link_for(index, None).mean(prediction.linear_values(light, index, sample))
 
 
 def _fitted_or_left(name: str, means: Callable[[Sample], np.ndarray], outcome: Node, sample: Sample) -> pd.Series:

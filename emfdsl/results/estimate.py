@@ -47,7 +47,7 @@ class Derivation(NamedTuple):
     jacobian: Matrix
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Estimate:
     """One fit, before its errors are chosen. Each function of a `Result` is called only when it is needed."""
 

@@ -15,7 +15,7 @@ from emfdsl.language.nodes import Node
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
 from emfdsl.numerics.sums import Columns, combination, group_sums, product
-from emfdsl.results.after.prediction import log_base
+from emfdsl.results.after.scales import log_base
 from emfdsl.results.index import Index, Link
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import numpy as np
 from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.variables import variables_of
 from emfdsl.language.nodes import Name, Node, label
-from emfdsl.results.after.prediction import link_for
+from emfdsl.results.after.scales import link_for
 from emfdsl.results.charts import Chart, Series
 from emfdsl.results.pictures import cloud
 

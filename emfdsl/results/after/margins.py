@@ -6,7 +6,7 @@ from emfdsl.compiler.variables import Variable
 from emfdsl.errors import SpecError, listed
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.results.after.averages import Averager, Averages
-from emfdsl.results.after.prediction import log_base
+from emfdsl.results.after.scales import log_base
 from emfdsl.results.after.scenarios import Scenario, Scenarios
 from emfdsl.results.after.tabulating import Asked, by_group, by_level, equations, outcome_of, rows_of, tabulated
 

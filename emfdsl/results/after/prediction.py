@@ -11,47 +11,18 @@ from emfdsl.compiler.columns import INTERCEPT, fill
 from emfdsl.compiler.new_rows import new_rows
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import as_table
-from emfdsl.errors import EmfError, SpecError, listed, suggestion
+from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.inference.tests import critical_value
 from emfdsl.language.effects import Grouping
-from emfdsl.language.nodes import Node, is_call
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
 from emfdsl.numerics.least_squares import solve
+from emfdsl.results.after.scales import LOG_BASES, indices_of, link_for, log_base, refuse_joint
 from emfdsl.results.index import Index, Link
 
 if TYPE_CHECKING:
     from emfdsl.results.result import Result
 
 _BLOCK_CELLS = 1 << 22
-LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
-
-
-def indices_of(result: "Result", verb: str) -> tuple[Index, ...]:
-    if not result.estimation.indices:
-        cause = f"This model ({result.estimation.title}) gives no outcome as a function of regressors, so no `{verb}`."
-        raise EmfError(cause, mend="Its coefficients can still be used in `test` and `estimate`.")
-    return result.estimation.indices
-
-
-def log_base(outcome: Node) -> float | None:
-    """For an outcome written `log(y)`."""
-    is_log = is_call(outcome, *LOG_BASES) and len(outcome.children) == 1
-    return LOG_BASES[getattr(outcome, "name", "")] if is_log else None
-
-
-def link_for(index: Index, scale: str | None, *others: str) -> Link:
-    scales = {"link": Link(), **index.links}
-    if scale is not None and scale not in scales:
-        raise SpecError(f"This model has no scale `{scale}`.", mend=suggestion(scale, [*scales, *others], "scales"))
-    return scales[scale or next(iter(index.links))]
-
-
-def refuse_joint(index: Index, scale: str | None, what: str) -> None:
-    """Errors and averages take each row's mean to be a function of its own index."""
-    if groups := link_for(index, scale).groups:
-        own = [f'"{name}"' for name, link in {"link": Link(), **index.links}.items() if not link.groups]
-        cause = f"On this scale a prediction depends on the other rows of its `{groups[0]}`, and has no {what}."
-        raise EmfError(cause, mend=f"Ask for scale={' or '.join(own)}.")
 
 
 def predict(

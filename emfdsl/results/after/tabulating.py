@@ -12,8 +12,8 @@ from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.after.arguments import At, Names
 from emfdsl.results.after.averages import Averager, Averages
 from emfdsl.results.after.derived import derived
-from emfdsl.results.after.prediction import indices_of, link_for, refuse_joint
 from emfdsl.results.after.rows import Row, charts_of
+from emfdsl.results.after.scales import indices_of, link_for, refuse_joint
 from emfdsl.results.after.scenarios import Scenario, Scenarios
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from emfdsl.errors import EmfError
 from emfdsl.numerics.jit import ONES
 from emfdsl.numerics.least_squares import measure
 from emfdsl.results.after.derived import derived
-from emfdsl.results.after.prediction import indices_of
+from emfdsl.results.after.scales import indices_of
 
 if TYPE_CHECKING:
     from emfdsl.results.result import Result
