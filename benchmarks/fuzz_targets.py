@@ -258,7 +258,9 @@ class Files:
         for suffix in (".parquet", ".feather", ".dta", ".xpt", ".xlsx"):
             writers[suffix](df, path := Path(f"sample{suffix}"))
             self.samples[suffix] = path.read_bytes()
-        self.texts = [df.round(3).to_csv(index=False, sep=mark, decimal=".,"[mark == ";"]) for mark in ",;\t| "]
+        self.texts = [
+            df.to_csv(index=False, float_format="%.3f", sep=mark, decimal=".,"[mark == ";"]) for mark in ",;\t| "
+        ]
         self.texts.append(f"Missing data are indicated by -99.99\n\n{self.texts[0]}\n Annual\n{self.texts[0]}")
 
     def make(self, rng: Random) -> Case:

@@ -1,5 +1,6 @@
 """Data by name, as the command line, config files and the shell give it."""
 
+import os
 from pathlib import Path
 
 from emfdsl import datasets
@@ -11,7 +12,7 @@ def data_named(name: str, folder: Path = Path()) -> object:
     path = folder / Path(name).expanduser()
     if name in datasets.NAMES and not path.is_file():
         return datasets.load(name)
-    if name.isidentifier() and not path.exists():
+    if name.isidentifier() and not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name)
         mend = suggestion(name, datasets.NAMES, "example tables")
         raise DataError(f"`{name}` is neither a file nor an example table.", mend=mend)
     return path

@@ -12,6 +12,7 @@ _LARGEST_EXACT_FLOAT = 2**53
 
 def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
     """float64, int64, bool (boolean with gaps), datetime64 in local time, or categorical text."""
+    values.validate(full=True)  # Arrow trusts a Feather file's offsets, and damaged ones would crash the process
     kind = values.type
     if isinstance(kind, pa.ExtensionType) and kind.extension_name == "pandas.period":
         return values.to_pandas().dt.to_timestamp()

@@ -26,7 +26,7 @@ from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, standard
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Matrix, MatrixOut
-from emfdsl.numerics.least_squares import Extent, condensed, solve
+from emfdsl.numerics.least_squares import Extent, condensed, measure, solve
 from emfdsl.numerics.sums import group_sums, subtract_by_group
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
@@ -125,6 +125,7 @@ class _Split(NamedTuple):
     @classmethod
     def of(cls, entity: Grouping, columns: Sequence[Column], origins: Array, sample: Sample) -> "_Split":
         matrix, entities = fill(columns, sample), sample.codes(entity)
+        measure(list(matrix), ONES, centre=False)  # refuses values whose squares overflow
         matrix -= origins[:, None]
         means, sizes = entity_means(matrix, entities), entities.sizes.astype(float)
         for column, of_entities in zip(matrix, means, strict=True):

@@ -1,0 +1,23 @@
+"""Input of the kinds that benchmarks/fuzz.py makes, from which only an EmfError may come."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from pyarrow import feather
+
+
+@pytest.mark.parametrize("spec", ["re(y ~ x + huge)", "rd(huge ~ x)"])
+def test_values_whose_squares_overflow(spec, panel, assert_refused):
+    assert_refused(spec, panel.assign(huge=panel.z * 1e200), "too large", "Rescale", panel=("firm", "year"))
+
+
+def test_a_name_too_long_for_a_file(assert_refused):
+    assert_refused("y ~ x", "x" * 300, "neither a file nor an example")
+
+
+def test_a_feather_file_whose_text_lies_outside_it(tmp_path, assert_refused):
+    path = tmp_path / "damaged.feather"
+    feather.write_feather(pa.table({"y": [1.0, 2.0, 4.0], "g": ["aa", "bbb", "aa"]}), path, compression="uncompressed")
+    sound, damaged = (np.array([0, 2, offset, 7], "<i4").tobytes() for offset in (5, 1 << 30))
+    path.write_bytes(path.read_bytes().replace(sound, damaged))
+    assert_refused("y ~ g", path, "cannot be read as a Feather file")
