@@ -140,7 +140,10 @@ class Scope:
 
     def panel(self, needed_by: str) -> Panel:
         if self._panel is None:
-            *entity, time = self.find_panel_keys(needed_by)
+            *entity, time = keys = self.find_panel_keys(needed_by)
+            for part in (part for key in keys for part in key.walk()):
+                if isinstance(part, Call) and part.name in FUNCTIONS and FUNCTIONS[part.name].uses_clock:
+                    raise SpecError(f"`{part}` needs the panel, and so cannot define it.", part.span, "Name columns.")
             entities, entity_name = (self.labels(entity[0]), label(entity[0])) if entity else (None, "")
             if (
                 entity

@@ -108,3 +108,7 @@ def test_users_functions_align_on_the_callers_index(panel, assert_same):
 def test_an_identifier_is_the_same_as_a_number_or_as_text(panel, assert_same):
     mixed = panel.firm.astype(object).where(panel.year < 2006, panel.firm.astype(str))
     assert_same(emf.fit("y ~ x | firm", panel.assign(firm=mixed)), emf.fit("y ~ x | firm", panel))
+
+
+def test_the_panel_cannot_depend_on_itself(panel, assert_refused):
+    assert_refused("y ~ lag(x), panel(firm, lag(year))", panel, "cannot define it")

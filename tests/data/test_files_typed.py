@@ -198,3 +198,12 @@ def test_a_sheet_is_chosen_by_name(tmp_path):
 def test_a_stored_index_is_not_among_all_other_columns(panel, tmp_path):
     panel.query("x > 0")[["y", "x"]].to_parquet(tmp_path / "some.parquet")
     assert list(emf.fit("y ~ .", tmp_path / "some.parquet").coef().index) == ["Intercept", "x"]
+
+
+def test_a_file_that_claims_all_the_memory(panel, tmp_path, monkeypatch, assert_refused):
+    def exhausted(*_):
+        raise MemoryError
+
+    panel.to_feather(tmp_path / "panel.feather")
+    monkeypatch.setattr("emfdsl.data.files.columnar.to_series", exhausted)
+    assert_refused("y ~ x", tmp_path / "panel.feather", "too large", "damaged")

@@ -61,8 +61,13 @@ class FileSource(ABC):
     def explaining_failures(self) -> Iterator[None]:
         try:
             yield
-        except (EmfError, MemoryError, ImportError):
+        except (EmfError, ImportError):
             raise
+        except MemoryError as error:
+            cause = f"{self.path.name} is too large for this machine's memory, or is damaged and claims to be."
+            raise DataError(
+                cause, mend="Check that it is complete. Large data can be a folder of Parquet files."
+            ) from error
         except PermissionError as error:
             raise DataError(
                 f"{self.path} cannot be opened: permission is denied.",
