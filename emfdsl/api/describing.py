@@ -14,7 +14,7 @@ from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, counted, listed, nearest
 from emfdsl.language.arguments import elements
-from emfdsl.language.effects import Grouping, read_groupings
+from emfdsl.language.effects import Grouping, read_crossed
 from emfdsl.language.fragments import Definitions, expand
 from emfdsl.language.multiples import alternatives, is_multiple
 from emfdsl.language.nodes import Name, Node, chain, label, unchained
@@ -68,7 +68,7 @@ def summarize(
     digits, title = options.read_digits(digits), options.read_title(title)
     table = compiler_for(data, functions).table
     conditions, keys = _parsed("where", where, table, define), _parsed("by", by, table, define)
-    grouping = Grouping(tuple(key for each in read_groupings(*keys) for key in each.keys)) if keys else None
+    grouping = read_crossed(*keys) if keys else None
     condition = chain("and", conditions, conditions[0].span) if len(conditions) > 1 else next(iter(conditions), None)
     scope = Scope(table, condition, tuple(map(Name, panel_names(panel))) if panel else (), functions or {})
     asked = _variables(_parsed("columns", columns, table, define), table.names)

@@ -17,7 +17,7 @@ from emfdsl.errors import DataError, counted
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, label
 from emfdsl.numerics.codes import Codes, singletons
-from emfdsl.numerics.jit import Array, Floats, Rows
+from emfdsl.numerics.jit import ONES, Array, Floats, Rows
 from emfdsl.numerics.sums import group_sums
 
 Marks = Callable[["Sample"], Array]  # a value for each row
@@ -47,6 +47,10 @@ class Sample:
 
     def numbers(self, node: Node) -> Floats:
         return self.take(self.scope.numbers(node))
+
+    def weights(self, node: Node | None) -> Floats:
+        """The rows' weights, which are `ONES` where the model has none."""
+        return ONES if node is None else self.numbers(node)
 
     def labels(self, labels: Labels) -> Labels:
         return labels if self.rows is None else Labels.from_keys(labels.codes.values[self.rows], labels.levels)

@@ -37,6 +37,11 @@ def read_groupings(*nodes: Node) -> tuple[Grouping, ...]:
     return tuple(dict.fromkeys(_grouping(unchained(part, "^", ":")) for part in _summands(*nodes)))
 
 
+def read_crossed(*nodes: Node) -> Grouping:
+    """Those groupings as one, with a group for each combination of theirs."""
+    return Grouping(tuple(key for grouping in read_groupings(*nodes) for key in grouping.keys))
+
+
 def read_effects(node: Node | None) -> tuple[Effect, ...]:
     """The effects part of a formula. Effects on one grouping are merged: `firm + firm[t]` is `firm[t]`."""
     merged: dict[frozenset[Node], Effect] = {}

@@ -7,7 +7,7 @@ from typing import Any
 
 from emfdsl.errors import Span, SpecError, nearest, suggestion
 from emfdsl.language.arguments import as_choice, as_flag, as_integer, as_name, as_number, bind, constant, elements
-from emfdsl.language.effects import Grouping, read_groupings
+from emfdsl.language.effects import Grouping, read_crossed, read_groupings
 from emfdsl.language.multiples import alternatives
 from emfdsl.language.nodes import Keyword, Name, Node, Number, String, chain, unchained
 from emfdsl.language.spec import Option
@@ -103,7 +103,7 @@ def _read_integer(least: int, option: Option, rule: OptionRule) -> int:
 
 
 def read_grouping(option: Option, rule: OptionRule) -> Grouping:
-    return Grouping(tuple(key for grouping in read_groupings(*rule.arguments(option)) for key in grouping.keys))
+    return read_crossed(*rule.arguments(option))
 
 
 def read_expressions(option: Option, rule: OptionRule) -> tuple[Node, ...]:

@@ -49,7 +49,7 @@ class Preparation:
     def raw(self, sample: Sample) -> Part:
         effects = Effects([self.main] if self.main else [], sample)
         sample, absorbed, starts = effects.sample, list(effects.absorbed), effects.starts
-        weights = ONES if self.weights is None else sample.numbers(self.weights)
+        weights = sample.weights(self.weights)
         if self.rest and not self.main:  # an effect that takes out nothing stands first
             absorbed, starts = [_nothing(len(sample))], np.array([0, len(sample)])
         absorbed += [Absorbed(global_codes(sample, *each), [ONES]) for each in self.rest.items()]

@@ -19,7 +19,7 @@ from emfdsl.compiler.functions.registry import Invocation
 from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.operators import truth
 from emfdsl.compiler.variables import arguments_of
-from emfdsl.language.effects import Grouping, read_groupings
+from emfdsl.language.effects import Grouping, read_crossed
 from emfdsl.language.nodes import Call, Name, Node, is_call
 from emfdsl.numerics.jit import ONES
 from emfdsl.numerics.least_squares import Extent, measure
@@ -105,8 +105,7 @@ class Stage:
         if not FUNCTIONS[node.name].uses_clock:
             if "by" not in arguments_of(node):
                 return None
-            by = read_groupings(arguments_of(node)["by"])
-            grouping = Grouping(tuple(key for each in by for key in each.keys))
+            grouping = read_crossed(arguments_of(node)["by"])
             return Key(
                 grouping, is_period=bool(self.context.calendar) and grouping.keys == self.context.panel_keys[-1:]
             )

@@ -10,7 +10,7 @@ from emfdsl.compiler.functions.registry import Invocation, function
 from emfdsl.compiler.values import Value
 from emfdsl.errors import SpecError
 from emfdsl.language.arguments import as_flag, as_number
-from emfdsl.language.effects import Grouping, read_groupings
+from emfdsl.language.effects import Grouping, read_crossed
 from emfdsl.language.nodes import Number
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Ints, Matrix
@@ -80,7 +80,7 @@ def _as_fitted(call: Invocation) -> tuple[Invocation, Array]:
 
 def _grouping(call: Invocation) -> Grouping | None:
     by = call.arguments.get("by")
-    return Grouping(tuple(key for each in read_groupings(by) for key in each.keys)) if by else None
+    return read_crossed(by) if by else None
 
 
 def _groups(call: Invocation) -> Codes:

@@ -25,7 +25,7 @@ from emfdsl.inference.criteria import information_criteria
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
 from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, standard
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
+from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import moments
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.index import Index
@@ -169,7 +169,7 @@ def _statistics(family: Family, layout: Layout, maximum: Maximum) -> dict[str, f
 
 def _totals(family: Family, rows: Rows, sample: Sample) -> Array:
     """Of the weights, the outcomes, and the likelihood's constant."""
-    y, weights = sample.numbers(rows.outcome), sample.numbers(rows.weights) if rows.weights else ONES
+    y, weights = sample.numbers(rows.outcome), sample.weights(rows.weights)
     return np.array([weights.sum() if len(weights) else len(y), moments(y, weights)[0], family.constant(y, weights)])
 
 

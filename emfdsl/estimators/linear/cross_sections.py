@@ -19,7 +19,7 @@ from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorbed, Absorber
 from emfdsl.numerics.by_run import run_moments, solve_runs
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut, Rows
+from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,8 @@ class CrossSections:
         for values, coefficients in zip(matrix[1:], self.coefficients.T, strict=True):
             residuals -= values * coefficients[places]
         if self.absorbed:
-            _absorb_within(residuals, part, periods, self.absorbed, _weights(part, self.weights), np.zeros(1))
+            _absorb_within(residuals, part, periods, self.absorbed, part.weights(self.weights), np.zeros(1))
         return part.numbers(self.outcome) - residuals[0]
-
-
-def _weights(sample: Sample, node: Node | None) -> Floats:
-    return ONES if node is None else sample.numbers(node)
 
 
 class _Solved(NamedTuple):
@@ -79,7 +75,7 @@ def _solve(
     """The last column on the others."""
     periods, times = periods_in(sample)
     sample, starts = sample.selected(periods.order()), periods.starts()
-    matrix, row_weights = fill(columns, sample), _weights(sample, weights)
+    matrix, row_weights = fill(columns, sample), sample.weights(weights)
     raw = within = run_moments(matrix, starts, row_weights, centre=has_constant)
     negligible = raw.extent.negligible()
     if effects:

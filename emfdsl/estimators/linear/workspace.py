@@ -96,7 +96,7 @@ class Workspace:
         self.is_transformed = transform is not None or less is not None
         self.effects = Effects(effects, sample)
         self.sample = self.effects.sample
-        self.weights = ONES if weights is None else self.sample.numbers(weights)
+        self.weights = self.sample.weights(weights)
         self.absorber = self.effects.absorber(self.weights)
         self.has_constant = has_constant  # then columns are centred, which keeps a distant origin from costing digits
         self._prepared: dict[Column, Prepared] = {}

@@ -120,7 +120,7 @@ def _moments(
 ) -> list[tuple[Array, Counter[int]]]:
     """At each of the three levels, the cross-products of one, y and xb; and the entities' sizes."""
     sample, entities = fit.sample, fit.sample.codes(entity)
-    weights = ONES if weighted_by is None else sample.numbers(weighted_by)
+    weights = sample.weights(weighted_by)
     ones, pair = np.ones(len(sample)), np.array([sample.numbers(fit.outcome), fit.index()]) - origins[:, None]
     means, overall = entity_means(pair, entities, weights), cross_products([ones, *pair], np.sqrt(weights))
     for column, of_entities in zip(pair, means, strict=True):

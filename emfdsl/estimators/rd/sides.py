@@ -11,7 +11,7 @@ from emfdsl.compiler.columns import Column, fill
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EstimationError, counted
 from emfdsl.language.nodes import Node, label
-from emfdsl.numerics.jit import ONES, Floats, Matrix
+from emfdsl.numerics.jit import Floats, Matrix
 from emfdsl.numerics.polynomials import Polynomials
 from emfdsl.numerics.sums import product
 from emfdsl.numerics.threads import parallel_map
@@ -112,7 +112,7 @@ def split(sample: Sample, score: Node, cutoff: float, columns: Sequence[Column],
         return sample.selected(rows[order]), distances[order]
 
     below, above = (
-        Side(sign, score, rows, distances, fill(columns, rows), rows.numbers(weights) if weights else ONES)
+        Side(sign, score, rows, distances, fill(columns, rows), rows.weights(weights))
         for sign, (rows, distances) in zip((-1, 1), parallel_map(ordered, (-1, 1), len(sample)), strict=True)
     )
     return below, above

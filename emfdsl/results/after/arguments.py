@@ -9,7 +9,7 @@ import pandas as pd
 from emfdsl.data.table import Table
 from emfdsl.errors import SpecError
 from emfdsl.language.arguments import constant, elements
-from emfdsl.language.effects import Grouping, read_groupings
+from emfdsl.language.effects import Grouping, read_crossed
 from emfdsl.language.multiples import periods
 from emfdsl.language.nodes import Name, Node, Operation
 from emfdsl.language.parser import parse_expression, split_items
@@ -35,8 +35,7 @@ def node_of(name: str, table: Table) -> Node:
 
 
 def grouping_of(by: Names, table: Table) -> Grouping:
-    groupings = read_groupings(*(node_of(name, table) for name in names_in(by)))
-    return Grouping(tuple(key for grouping in groupings for key in grouping.keys))
+    return read_crossed(*(node_of(name, table) for name in names_in(by)))
 
 
 def values_in(at: At) -> tuple[dict[str, list[object]], bool]:

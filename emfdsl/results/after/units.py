@@ -6,7 +6,6 @@ import numpy as np
 
 from emfdsl.compiler.columns import Column, fill
 from emfdsl.errors import EmfError
-from emfdsl.numerics.jit import ONES
 from emfdsl.numerics.least_squares import measure
 from emfdsl.results.after.derived import derived
 from emfdsl.results.after.scales import indices_of
@@ -21,7 +20,7 @@ def standardized(result: "Result") -> "Result":
     indices, factors = indices_of(result, "standardized"), np.zeros(len(estimate.names))
     for index in indices:
         sample = index.sample
-        own = sample.numbers(weights) if weights else ONES
+        own = sample.weights(weights)
         outcome = [Column.of(index.outcome)] * index.is_linear
         spreads = measure(fill([*index.columns, *outcome], sample), own, centre=True).spread
         unit = spreads[-1] if outcome else (own.mean() if weights else 1) * (len(sample) - 1)
