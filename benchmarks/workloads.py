@@ -178,7 +178,7 @@ WORKLOADS = {
     "sweep": Workload(firms, 1_000_000, "c(y, y2) ~ csw(x1, x2, x3, x4, x5) | firm + year, cluster(firm)", 4),
     "untidy": Workload(untidy, 2_000_000, f"y ~ {X} | firm + year, weights(w), cluster(firm)", 3),
     "wide": Workload(wide, 200_000, 'y ~ cols("x*") | firm + year, cluster(firm)', 3),
-    "dummies": Workload(partial(grouped, 500), 200_000, f"y ~ {X} + C(group), robust", 3),
+    "dummies": Workload(partial(grouped, 500), 50_000, f"y ~ {X} + C(group), robust", 3),
     "by": Workload(partial(grouped, 5_000), 1_000_000, f"y ~ {X}, by(group)", 2),
     "iv": Workload(instrumented, 2_000_000, "y ~ x1 + x2 | firm + year | d ~ z1 + z2, cluster(firm)", 4),
     "poisson": Workload(events, 1_000_000, f"poisson(count ~ {X} | firm + year), cluster(firm)", 3),

@@ -52,7 +52,10 @@ def read_clock(time: Labels, entities: Codes | None, name: str) -> Clock | None:
 def as_dates(levels: pd.Index, name: str) -> pd.DatetimeIndex | None:
     """The dates that the levels are or spell, as text or as yyyymmdd, yyyymm or yyyyq numbers."""
     if isinstance(levels, pd.DatetimeIndex | pd.PeriodIndex):
-        return levels.to_timestamp() if isinstance(levels, pd.PeriodIndex) else levels
+        dates = levels.to_timestamp() if isinstance(levels, pd.PeriodIndex) else levels
+        if (np.abs(dates.to_numpy().astype("datetime64[Y]").astype(np.int64)) > 8000).any():
+            raise DataError(f"`{name}` holds dates that are thousands of years away.", mend="Check their unit.")
+        return dates
     if levels.dtype.kind in "iuf":
         return _numbered_dates(levels, name)
     if pd.api.types.infer_dtype(levels) != "string":

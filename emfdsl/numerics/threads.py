@@ -31,7 +31,7 @@ _task = _Task()
 
 def thread_count() -> int:
     """`EMFDSL_THREADS`, or else the cores that the process may use."""
-    return _threads_asked_for() or _usable_cores()
+    return _threads_asked_for() or _usable_cores(os.getpid())
 
 
 def _threads_asked_for() -> int | None:
@@ -42,7 +42,9 @@ def _threads_asked_for() -> int | None:
     return int(text)
 
 
-def _usable_cores() -> int:
+@functools.cache
+def _usable_cores(process: int) -> int:
+    """Asked once by each process, as it takes some reading."""
     from joblib import cpu_count  # which knows the process's affinity and a container's quota
 
     return cpu_count()
@@ -62,7 +64,7 @@ def one_thread() -> Iterator[None]:
 def threads_for(elements: float) -> int:
     """How many threads to give to work on about this many array elements."""
     asked = _threads_asked_for()  # even for small work, so that a bad setting shows at once
-    return 1 if elements < _WORTH_THREADS else _task.threads or asked or _usable_cores()
+    return 1 if elements < _WORTH_THREADS else _task.threads or asked or _usable_cores(os.getpid())
 
 
 def parallel_map(function: Callable[[_T], _R], items: Iterable[_T], elements: float) -> list[_R]:

@@ -113,3 +113,8 @@ def test_lags_that_reach_no_period_are_refused(panel, assert_refused):
 def test_a_panel_in_doubtful_order_is_questioned(panel, assert_refused):
     assert "swapped" in str(emf.fit("fm(y ~ x), panel(year, firm)", panel).notes)
     assert_refused("y ~ lag(x)", panel, "entity and then the time", panel={"firm", "year"})
+
+
+def test_dates_in_the_wrong_unit_are_refused(panel, assert_refused):
+    table = panel.assign(date=(panel.year.to_numpy() * 10**12).astype("datetime64[s]"))
+    assert_refused("y ~ year(date)", table, "`date`", "unit")

@@ -41,6 +41,7 @@ def test_a_containers_quota_is_kept(files, count, monkeypatch):
     texts = {f"/sys/fs/cgroup/{name}": text for name, text in files.items()}
     with monkeypatch.context() as patch:
         patch.setattr(os, "cpu_count", lambda: 64)
+        patch.setattr(os, "getpid", object)  # a new process, as each asks only once
         patch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
         patch.setattr(os.path, "exists", texts.__contains__)
         patch.setattr(builtins, "open", lambda path: io.StringIO(texts[path]))

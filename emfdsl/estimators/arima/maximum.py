@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ _OVERWHELMED = 1e3  # a loss above any that a model can have
 _NEGLIGIBLE = 1e-4  # in the log likelihood
 _SAME_TRAIL = 0.2  # in every coordinate; from 0.3 on, climbs that were cut short begin to hide higher maxima
 _SHARP = 0.08  # a standard error below which the data leave no room for a rival maximum
+_MANY_TERMS = 20  # beyond this, climbing from every start would take minutes
 
 _Watch = Callable[[Any], None]
 
@@ -148,7 +150,8 @@ def maximise(likelihood: Likelihood, regressions: Regressions) -> Summit:
     first = climb(likelihood, regressions.start(orders))
     summit = _converged(likelihood, first)
     if summit is None or not _is_beyond_doubt(summit):
-        rivals = _rivals(likelihood, first, other_starts(orders, regressions, first.point))
+        starts = other_starts(orders, regressions, first.point)
+        rivals = _rivals(likelihood, first, islice(starts, 1) if len(first.point) > _MANY_TERMS else starts)
         rival = min([first, *rivals], key=lambda each: each.loss)
         if summit is None or rival.loss < summit.loss - _NEGLIGIBLE / regression.count:
             summit = _converged(likelihood, climb(likelihood, rival.point))

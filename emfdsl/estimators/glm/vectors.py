@@ -17,7 +17,6 @@ from emfdsl.numerics.sums import combination
 from emfdsl.numerics.threads import parallel_map, row_blocks
 
 Vector = Any
-_CACHED_ROWS = 1 << 14
 
 
 class Regression(NamedTuple):
@@ -32,7 +31,7 @@ class Vectors:
     def __init__(self, workspace: Workspace, columns: Sequence[Column]) -> None:
         self._workspace, prepared = workspace, [x.values for x in workspace.prepare(columns)]
         self._columns = [each.copy() for each in prepared] if workspace.absorber else prepared
-        self._blocks = row_blocks(workspace.rows, _CACHED_ROWS)
+        self._blocks = row_blocks(workspace.rows)
 
     def of(self, node: Node | None, default: float) -> Vector:
         return self._workspace.sample.numbers(node) if node else np.full(self._workspace.rows, default)
@@ -50,8 +49,9 @@ class Vectors:
 
     def gathered(self, function: Callable[..., Any], *vectors: Vector) -> list[Any]:
         """The function's summary of each block of rows."""
-        blocks = row_blocks(self._workspace.rows)
-        return parallel_map(lambda rows: function(*(each[rows] for each in vectors)), blocks, self._workspace.rows)
+        return parallel_map(
+            lambda rows: function(*(each[rows] for each in vectors)), self._blocks, self._workspace.rows
+        )
 
     def collected(self, function: Callable[..., Array], *vectors: Vector) -> Array:
         return function(*vectors)
