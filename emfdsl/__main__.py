@@ -1,5 +1,5 @@
 import sys
 
-from emfdsl.cli import main
+from emfdsl.cli import program
 
-sys.exit(main())
+sys.exit(program())
