@@ -189,3 +189,8 @@ def test_a_probability_curve_beside_absorbed_effects_has_no_band(panel):
     result = emf.fit("logit(I(y > 1) ~ x | industry)", panel)
     (chart,) = result.charts(result.plot_kinds[0])
     assert chart.series and all(series.lower is None for series in chart.series)
+
+
+def test_too_many_estimates_for_their_covariance_are_refused(panel):
+    with pytest.raises(emf.EmfError, match="10,000 estimates"):
+        emf.fit("y ~ x*z", panel).margins("x", at="z=1:300", by="firm")

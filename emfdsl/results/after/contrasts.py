@@ -65,7 +65,7 @@ def _contrasts(
         mean = np.mean(list(named.values()), axis=0)
         return {f"{name} - mean": each - mean for name, each in named.items()}
     pairs = list(_CONTRASTS[against](list(named), variable.term(variable.reference or "0")))
-    limits.enforce(len(pairs), 10 * limits.MODELS, "comparisons", None, "Compare with the reference level instead.")
+    limits.enforce(len(pairs), limits.TERMS, "comparisons", None, "Compare with the reference level instead.")
     return {f"{later} - {earlier}": named[later] - named[earlier] for earlier, later in pairs}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from emfdsl.language import limits
 from emfdsl.language.options import Errors
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Derivation, Estimate
@@ -16,6 +17,7 @@ def derived(
     result: "Result", title: str, names: Sequence[str], values: Array, jacobian: Matrix, **fields: Any
 ) -> "Result":
     """With delta-method errors, which `with_errors` can change. `fields` are further ones of its Estimate."""
+    limits.enforce(len(names), limits.TERMS, "estimates", None, "Ask for fewer values, groups or comparisons at once.")
     source = result.estimation
     estimate = Estimate(
         title=title,
