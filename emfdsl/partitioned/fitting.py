@@ -7,13 +7,12 @@ from typing import Any
 
 from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.design import Design
-from emfdsl.data.memory import TooLargeError
 from emfdsl.estimators.registry import Estimator
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Spec
 from emfdsl.partitioned import glm, workspace  # noqa: F401  (each registers itself with the estimators)
 from emfdsl.partitioned.compiler import PartitionedCompiler
-from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.partitioned.limits import RowsNeededError, collecting
 from emfdsl.partitioned.result import PartitionedResult
 from emfdsl.results.result import Result
 
@@ -38,10 +37,8 @@ def fit(fit_models: Callable[..., Any], estimator: Estimator, spec: Spec, compil
         obstacle = error.what
     finally:
         partitioned.shared.clear()
-    try:
+    with collecting(obstacle):
         return fit_models(compiler)
-    except TooLargeError as error:
-        raise TooLargeError(f"{obstacle} needs the rows in memory. {error.cause}", mend=error.mend) from None
 
 
 def _refit(estimator: Estimator, compiler: Compiler, spec: Spec, settings: Settings, place: int) -> Result:

@@ -1,5 +1,9 @@
 """What cannot be done partition by partition."""
 
+import contextlib
+from collections.abc import Iterator
+
+from emfdsl.data.memory import TooLargeError
 from emfdsl.errors import EstimationError
 
 
@@ -9,3 +13,12 @@ class RowsNeededError(EstimationError):
     def __init__(self, what: str, *_: object) -> None:
         super().__init__(f"{what} needs the rows in memory.", mend="Fit the model on a table in memory.")
         self.what, self.args = what, (what,)
+
+
+@contextlib.contextmanager
+def collecting(what: str) -> Iterator[None]:
+    """If the columns are too large to collect, the error says what needed them."""
+    try:
+        yield
+    except TooLargeError as error:
+        raise TooLargeError(f"{what} needs the rows in memory. {error.cause}", mend=error.mend) from None

@@ -9,9 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from emfdsl.data.memory import TooLargeError
 from emfdsl.partitioned import rows
-from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.partitioned.limits import RowsNeededError, collecting
 from emfdsl.partitioned.planning import Plan
 from emfdsl.results import pictures
 from emfdsl.results.after.verbs import PostEstimation
@@ -60,10 +59,8 @@ class PartitionedResult(Result):
         return rows.effect_values(self)
 
     def in_memory(self, what: str = "This") -> Result:
-        try:
+        with collecting(what):
             return self._collected
-        except TooLargeError as error:
-            raise TooLargeError(f"{what} needs the rows in memory. {error.cause}", mend=error.mend) from None
 
     @functools.cached_property
     def _collected(self) -> Result:
