@@ -11,8 +11,9 @@ from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array
 
 # Coarsest first: a step, and how few and how many days it can take (holidays move period ends).
-_CALENDARS = (("year", 330, 400), ("quarter", 80, 100), ("month", 20, 40), ("week", 4, 10))
+_CALENDARS = {"year": (330, 400), "quarter": (80, 100), "month": (20, 40), "week": (4, 10)}
 _PLAUSIBLE_YEARS = (1500, 2300)
+MONTHS_IN = {"year": 12, "quarter": 3, "month": 1}
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ def as_dates(levels: pd.Index, name: str) -> pd.DatetimeIndex | None:
     """The dates that the levels are or spell, as text or as yyyymmdd, yyyymm or yyyyq numbers."""
     if isinstance(levels, pd.DatetimeIndex | pd.PeriodIndex):
         dates = levels.to_timestamp() if isinstance(levels, pd.PeriodIndex) else levels
-        if (np.abs(dates.to_numpy().astype("datetime64[Y]").astype(np.int64)) > 8000).any():
+        # Databases write "no end" as 9999-12-31, which must pass.
+        if (np.abs(dates.to_numpy().astype("datetime64[Y]").astype(np.int64) + 1970) > 9999).any():
             raise DataError(f"`{name}` holds dates that are thousands of years away.", mend="Check their unit.")
         return dates
     if levels.dtype.kind in "iuf":
@@ -102,48 +104,89 @@ def _counted(numbers: Array, name: str) -> tuple[Array, str]:
     raise DataError(f"The times in `{name}` are not whole steps apart.", mend="Use dates, or number the periods.")
 
 
+def day_numbers(dates: pd.DatetimeIndex) -> Array:
+    return dates.to_numpy().astype("datetime64[D]").astype(np.int64)
+
+
+def period_numbers(days: Array, step: str) -> Array:
+    """The year, quarter, month, week or day that holds each day, counted from 1970. A week begins on Monday."""
+    if step in MONTHS_IN:
+        return days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) // MONTHS_IN[step]
+    return (days + 3) // 7 if step == "week" else days
+
+
 def _calendar(dates: pd.DatetimeIndex, times: Codes, entities: Codes | None) -> tuple[Array, str]:
-    days = dates.to_numpy().astype("datetime64[D]").astype(np.int64)
-    months = _months(days)
-    # A fiscal year of 52 or 53 weeks may end a few days into the next month.
-    fiscal = _months(days - 7) if np.mean(dates.day >= 24) >= 0.5 else months
-    periods = {"year": fiscal // 12, "quarter": fiscal // 3, "month": months, "week": (days + 3) // 7}
-    is_intraday = len(np.unique(days)) < len(days) / 2
-    shared_gaps, own_gaps = np.diff(np.sort(days)), _own_gaps(days, times, entities)
-    for step, fewest, most in () if is_intraday else _CALENDARS:
-        all_keep_to_it = len(np.unique(periods[step])) == len(days) and shared_gaps.min(initial=most) >= fewest
-        # Entities may date a period differently, and a stray row must not change everyone's clock.
-        too_close, regular = np.sum(own_gaps < fewest), np.sum((own_gaps >= fewest) & (own_gaps <= most))
-        if all_keep_to_it or (regular > 0.5 * len(own_gaps) and too_close <= 0.15 * len(own_gaps)):
-            return periods[step], step
-    if len(np.unique(days)) < len(days):
+    days = day_numbers(dates)
+    distinct = len(np.unique(days))
+    is_intraday = distinct < len(days) / 2
+    if not is_intraday:
+        # A fiscal year of 52 or 53 weeks may end a few days into the next month.
+        spill = 7 * int(np.mean(dates.day >= 24) >= 0.5)
+        spacing = _Spacing(days, *_successive_days(days, times, entities), spill)
+        if step := spacing.regular_step() or spacing.sparse_step():
+            return spacing.periods(days, step), step
+    if distinct < len(days):
         return np.unique(dates.to_numpy(), return_inverse=True)[1], "observed time"
     if np.mean((days + 3) % 7 >= 5) > 0.22:  # nearly two days in seven are weekends
         return days, "day"
-    return _trading_days(days, months), "trading day"
+    return _trading_days(days), "trading day"
 
 
-def _months(days: Array) -> Array:
-    return days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+@dataclass(frozen=True, eq=False)
+class _Spacing:
+    """How a table's days are spread over the calendar."""
+
+    days: Array  # of each level of the time column
+    own: Array  # of a sample of entities, each one's in order
+    follows: Array  # for each of those but the first, whether it is the same entity's as the one before
+    spill: int  # the days by which a year or quarter may end late
+
+    def periods(self, days: Array, step: str) -> Array:
+        return period_numbers(days - self.spill * (step in ("year", "quarter")), step)
+
+    def regular_step(self) -> str | None:
+        """The coarsest period that all the dates keep to, or most of the entities' own."""
+        shared, gaps = np.diff(np.sort(self.days)), np.diff(self.own)[self.follows]
+        for step, (fewest, most) in _CALENDARS.items():
+            if shared.min(initial=most) >= fewest and len(np.unique(self.periods(self.days, step))) == len(self.days):
+                return step
+            # Entities may date a period differently, and a stray row must not change everyone's clock.
+            too_close, regular = np.sum(gaps < fewest), np.sum((gaps >= fewest) & (gaps <= most))
+            if regular > 0.5 * len(gaps) and too_close <= 0.15 * len(gaps):
+                return step
+        return None
+
+    def sparse_step(self) -> str | None:
+        """For half-years, or a survey's waves, dated by entity: the period in which hardly any is seen twice."""
+        gaps = np.diff(self.own)[self.follows]
+        if 3 * len(gaps) <= len(self.own):  # most entities are seen once
+            return None
+        for step in ("year", "quarter"):
+            repeats = np.diff(self.periods(self.own, step))[self.follows] == 0
+            if np.median(gaps) >= _CALENDARS[step][0] and repeats.mean() <= 0.01:
+                return step
+        return None
 
 
-def _own_gaps(days: Array, times: Codes, entities: Codes | None) -> Array:
-    """The days between each row and the same entity's next, for enough entities to show what is usual."""
+def _successive_days(days: Array, times: Codes, entities: Codes | None) -> tuple[Array, Array]:
+    """`_Spacing.own` and `follows`, for enough entities to show what is usual."""
     if entities is None:
-        return np.diff(np.sort(days))
+        return np.sort(days), np.ones(len(days) - 1, bool)
     every = 1 << int(min(len(entities.values) // 20_000, entities.count // 64) // 2).bit_length()
     rows = np.flatnonzero(entities.values & (every - 1) == 0)
     rows = rows[(times.values[rows] >= 0) & (entities.values[rows] >= 0)]
-    stride = 2 * (int(np.ptp(days)) + 1)
-    gaps = np.diff(np.unique(entities.values[rows].astype(np.int64) * stride + days[times.values[rows]]))
-    return gaps[gaps < stride // 2]
+    first, span = days.min(), int(np.ptp(days)) + 1
+    keys = entities.values[rows].astype(np.int64) * span + (days - first)[times.values[rows]]
+    owners, offsets = np.divmod(np.unique(keys), span)
+    return first + offsets, np.diff(owners) == 0
 
 
-def _trading_days(days: Array, months: Array) -> Array:
+def _trading_days(days: Array) -> Array:
     """One step from each day that appears to the next, unless a whole month lies between them."""
     order = np.argsort(days)
     ordered = days[order].astype("datetime64[D]")
-    steps = np.where(np.diff(months[order]) > 1, np.busday_count(ordered[:-1], ordered[1:]), 1)
+    skips_a_month = np.diff(period_numbers(days[order], "month")) > 1
+    steps = np.where(skips_a_month, np.busday_count(ordered[:-1], ordered[1:]), 1)
     ticks = np.empty(len(days), np.int64)
     ticks[order] = np.concatenate([[0], np.cumsum(steps)])
     return ticks

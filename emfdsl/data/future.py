@@ -3,12 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.clock import as_dates
+from emfdsl.data.clock import MONTHS_IN, as_dates
 from emfdsl.data.labels import level_text
 from emfdsl.data.panel import Panel
 from emfdsl.numerics.jit import Array, Rows
 
-_MONTHS = {"year": 12, "quarter": 3, "month": 1}
 _FREQUENCIES = {"year": "Y", "quarter": "Q", "month": "M", "week": "W", "day": "D", "trading day": "D"}
 _PARTS_OF_A_YEAR = {"quarter": 4, "month": 12}
 
@@ -25,15 +24,15 @@ def times_at(panel: Panel, rows: Rows, ticks: Rows) -> pd.Index:
     if (dates := as_dates(levels, panel.time_name)) is None:
         parts = _PARTS_OF_A_YEAR.get(clock.step)
         return pd.Index(levels[own[-1]] + (ahead / parts if parts else ahead))
-    if clock.step in _MONTHS:
-        found = _months_ahead(dates[own], ahead * _MONTHS[clock.step])
+    if clock.step in MONTHS_IN:
+        found = _months_ahead(dates[own], ahead * MONTHS_IN[clock.step])
     elif clock.step == "week":
         weekday = _commonest(dates[own].day_of_week) - dates[own[-1]].day_of_week
         found = dates[own[-1]] + pd.to_timedelta(7 * ahead + weekday, "D")
     else:
         found = _steps_ahead(dates, ticks - clock.ticks.max(), clock.step)
     # A period that the series has, or on a clock of days any that the table has, keeps its own date.
-    known = own if clock.step in (*_MONTHS, "week") else np.unique(clock.ticks, return_index=True)[1]
+    known = own if clock.step in (*MONTHS_IN, "week") else np.unique(clock.ticks, return_index=True)[1]
     place = pd.Index(clock.ticks[known]).get_indexer(pd.Index(ticks))
     found = pd.DatetimeIndex(np.where(place < 0, found, dates[known][place])).as_unit(dates.unit)
     return _written_like(levels, found)

@@ -93,9 +93,16 @@ class Panel:
     def step(self) -> str:
         return self._clock.step if self._clock and self._clock.step not in ("unit", "level") else "period"
 
+    @property
+    def stride(self) -> int:
+        """The steps of which every two periods are a multiple apart: 2 for half-years, on their clock of quarters."""
+        return int(np.gcd.reduce(self.calendar.ticks if self.calendar else self.clock.ticks)) or 1
+
     def __str__(self) -> str:
         keys = f"{self.entity_name} by {self.time_name}" if self.entity else self.time_name
-        return keys + (f", in steps of one {self._clock.step}" if self._clock else "")
+        if not self._clock:
+            return keys
+        return f"{keys}, in steps of one {self._clock.step}" + f" (rows are {self.stride:,} apart)" * (self.stride > 1)
 
 
 def identify_rows(entities: Codes | None, times: Codes) -> bool:

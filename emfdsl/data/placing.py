@@ -3,13 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.clock import as_dates
+from emfdsl.data.clock import MONTHS_IN, as_dates, day_numbers, period_numbers
 from emfdsl.data.labels import level_text
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, listed
 from emfdsl.numerics.jit import Array
-
-_MONTHS_IN = {"year": 12, "quarter": 3, "month": 1}
 
 
 def place(moments: pd.Index, panel: Panel, name: str) -> Array:
@@ -46,21 +44,15 @@ def _unseen(moments: pd.Index, panel: Panel, name: str) -> Array | None:
         numbers = moments.to_numpy(float)
     else:
         return None
-    steps = (numbers - float(times.min())) * (12 / _MONTHS_IN.get(clock.step, 12))
+    steps = (numbers - float(times.min())) * (12 / MONTHS_IN.get(clock.step, 12))
     return np.floor(steps + 0.02)  # fractions of a year are written rounded
 
 
 def _on_calendar(dates: pd.DatetimeIndex, own: pd.DatetimeIndex, ticks: Array, step: str) -> Array:
-    if step in (*_MONTHS_IN, "week", "day"):
+    if step in (*MONTHS_IN, "week", "day"):
         # The median, as a fiscal period may end a few days into the next.
-        return _periods(dates, step) + np.floor(np.median(ticks - _periods(own, step)))
+        start = np.floor(np.median(ticks - period_numbers(day_numbers(own), step)))
+        return period_numbers(day_numbers(dates), step) + start
     order = own.argsort()
     following = np.append(ticks[order], np.inf)[np.searchsorted(own.to_numpy()[order], dates.to_numpy())]
     return np.where(dates < own.min(), -np.inf, following)
-
-
-def _periods(dates: pd.DatetimeIndex, step: str) -> Array:
-    if step in _MONTHS_IN:
-        return dates.to_numpy().astype("datetime64[M]").astype(np.int64) // _MONTHS_IN[step]
-    days = dates.to_numpy().astype("datetime64[D]").astype(np.int64)
-    return (days + 3) // 7 if step == "week" else days

@@ -118,3 +118,33 @@ def test_a_panel_in_doubtful_order_is_questioned(panel, assert_refused):
 def test_dates_in_the_wrong_unit_are_refused(panel, assert_refused):
     table = panel.assign(date=(panel.year.to_numpy() * 10**12).astype("datetime64[s]"))
     assert_refused("y ~ year(date)", table, "`date`", "unit")
+
+
+@pytest.mark.parametrize(
+    ("months", "jitter", "step"), [(6, 1, "quarter"), (6, 5, "quarter"), (24, 1, "year"), (24, 120, "year")]
+)
+def test_half_years_and_waves_are_two_steps_apart(panel, assert_same, assert_refused, months, jitter, step):
+    early = pd.to_timedelta(np.random.default_rng(0).integers(0, jitter, len(panel)), "D")
+    dated = panel.assign(year=pd.date_range("2000-06-30", periods=12, freq=f"{months}ME")[panel.year - 2000] - early)
+    keys = {"panel": ("firm", "year")}
+    assert_refused("y ~ lag(x)", dated, f"a step is one {step}", **keys)
+    assert_refused("y ~ x, dk(1)", dated, "closer than 2 steps", **keys)
+    assert_same(emf.fit("y ~ lag(x, 2)", dated, **keys), emf.fit("y ~ lag(x)", panel, **keys))
+    assert_same(means := emf.fit("fm(y ~ x)", dated, **keys), emf.fit("fm(y ~ x)", panel, **keys))
+    assert f"one {step} (rows are 2 apart)" in means.summary()
+
+
+def test_yearly_interviews_on_any_day_of_a_season(panel, assert_same):
+    late = pd.to_timedelta(np.random.default_rng(0).integers(0, 200, len(panel)), "D")
+    dates = pd.date_range("2000-03-01", periods=12, freq="12MS")[panel.year - 2000] + late
+    assert_same(emf.fit(LAGGED, panel.assign(year=dates)), emf.fit(LAGGED, panel))
+
+
+def test_scattered_events_keep_a_clock_of_days(panel):
+    days = pd.Timestamp("2000-01-01") + pd.to_timedelta(np.random.default_rng(0).permutation(9000)[: len(panel)], "D")
+    assert "steps of one day" in emf.fit("y ~ x, dk(5), panel(firm, year)", panel.assign(year=days)).summary()
+
+
+def test_the_date_that_stands_for_no_end(panel):
+    ends = np.where(panel.firm > 10, "9999-12-31", "2003-01-01").astype("datetime64[s]")
+    assert emf.fit('y ~ x, where(end > "2005-01-01")', panel.assign(end=ends)).nobs == (panel.firm > 10).sum()
