@@ -11,6 +11,7 @@ from emfdsl.numerics.threads import parallel_map, row_blocks
 
 # The normal equations lose the square of the condition number; above this eigenvalue ten digits remain.
 _WELL_CONDITIONED = 1e-5
+_SUSPECT = 1e-9  # of a column's sum of squares: if earlier columns leave less, they may leave nothing
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,11 @@ def solve(regressors: Columns, outcome: Floats, weights: Floats, negligible: Arr
     scale = np.sqrt(weights)
     gram = cross_products([*regressors, outcome], scale)
     kept = [j for j, threshold in enumerate(negligible) if gram[j, j] > threshold]
-    if benign := is_well_conditioned(own := gram[kept][:, kept]):
-        root = _inverse(np.linalg.cholesky(own).T)
+    benign = bool(is_well_conditioned(gram[kept][:, kept]))
+    if not benign and (basis := _spanning(regressors, scale, gram, kept, negligible)):
+        kept, benign = basis, True
+    if benign:
+        root = _inverse(np.linalg.cholesky(gram[kept][:, kept]).T)
         coefficients = root @ (root.T @ gram[kept, -1])
     else:
         triangle = _triangular_factor([*(regressors[j] for j in kept), outcome], scale)
@@ -99,13 +103,35 @@ def solve(regressors: Columns, outcome: Floats, weights: Floats, negligible: Arr
         triangle = _triangle(triangle[:, [*independent, -1]])[: len(kept)]
         root = _inverse(triangle[:, :-1])
         coefficients = root @ triangle[:, -1]
-        benign = is_well_conditioned(gram[kept][:, kept])
+        benign = bool(is_well_conditioned(gram[kept][:, kept]))
     columns, rows = [regressors[j] for j in kept], len(outcome)
     residuals = combination([outcome, *columns], np.concatenate([[1.0], -coefficients]), rows)
     if benign:
         return Solution(kept, coefficients, residuals, root, columns, root)
     # Sandwiches square the condition number too, so scores are taken in an orthonormal basis.
     return Solution(kept, coefficients, residuals, root, list(root.T @ np.array(columns)), np.eye(len(kept)))
+
+
+def _spanning(columns: Columns, scale: Floats, gram: Matrix, among: list[int], negligible: Array) -> list[int] | None:
+    """Well-conditioned columns such that each of the others is a combination of the earlier ones, if there are such.
+
+    That is the usual kind of collinearity. The cross-products can only suspect it, so the rows must confirm it.
+    """
+    lengths = np.sqrt(np.diag(gram)[among])
+    eigenvalues, vectors = np.linalg.eigh(gram[among][:, among] / lengths / lengths[:, None])
+    condensed_columns = (vectors * np.sqrt(np.maximum(eigenvalues, 0))).T
+    basis = [among[j] for j in independent_columns(condensed_columns, np.full(len(among), _SUSPECT))]
+    if not is_well_conditioned(own := gram[basis][:, basis]):
+        return None
+    suspects, root = sorted(set(among) - set(basis)), _inverse(np.linalg.cholesky(own).T)
+    shares = root @ (root.T @ gram[basis][:, suspects] * np.less.outer(basis, suspects))
+    mixtures, ordered = np.hstack([-shares.T, np.eye(len(suspects))]), [columns[j] for j in basis + suspects]
+
+    def left_over(block: slice) -> Array:
+        return np.sum([np.square(mixtures @ tile).sum(axis=1) for tile in scaled_tiles(ordered, scale, block)], axis=0)
+
+    squares = np.sum(parallel_map(left_over, coarse_blocks(ordered), len(ordered) * len(ordered[0])), axis=0)
+    return basis if (squares <= negligible[suspects]).all() else None
 
 
 def condensed(columns: Columns, weights: Floats) -> Matrix:
