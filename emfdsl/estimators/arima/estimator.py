@@ -7,7 +7,7 @@ from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError, counted, listed
 from emfdsl.estimators.arima import plots
 from emfdsl.estimators.arima.correlations import ljung_box, usual_lags
-from emfdsl.estimators.arima.forecasts import forecast, whole_number
+from emfdsl.estimators.arima.forecasts import forecast
 from emfdsl.estimators.arima.maximum import Summit, maximise
 from emfdsl.estimators.arima.model import Model
 from emfdsl.estimators.arima.orders import OPTIONS, Orders
@@ -21,6 +21,7 @@ from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test
 from emfdsl.language.options import Settings, standard
 from emfdsl.language.spec import Spec
+from emfdsl.results.after.arguments import whole_number
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.index import Index
 from emfdsl.results.result import Result

@@ -1,6 +1,5 @@
 """Forecasts, and the future regressors that they need."""
 
-import numbers
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,15 +17,10 @@ from emfdsl.estimators.arima.series import TimeSeries
 from emfdsl.inference.tests import critical_value
 from emfdsl.language.nodes import Name, Node
 from emfdsl.numerics.jit import Matrix, Rows
+from emfdsl.results.after.arguments import whole_number
 from emfdsl.results.result import Result
 
 _FURTHEST = 10_000
-
-
-def whole_number(value: object, what: str, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        raise SpecError(f"{what} must be a whole number from {least:,} to {most:,}, not {value!r}.")
-    return int(value)
 
 
 def forecast(result: Result, steps: int, new: object, level: float | None) -> pd.DataFrame:

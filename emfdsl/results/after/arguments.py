@@ -1,6 +1,7 @@
-"""The arguments of `margins` and its kin, as they may be written."""
+"""The arguments of a result's methods, as they may be written."""
 
 import itertools
+import numbers
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -20,6 +21,12 @@ At = str | Mapping[str, object] | None
 MEANS = "means"
 _AT = 'Write at="x=[1, 2], g=b", or at="means".'
 _BARE_WORD = re.compile(r"[^\W_][\w ./-]*")  # as the levels `non-profit` and `2020-01-31` are
+
+
+def whole_number(value: object, what: str, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise SpecError(f"{what} must be a whole number from {least:,} to {most:,}, not {value!r}.")
+    return int(value)
 
 
 def names_in(names: Names) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from emfdsl.errors import EmfError, EstimationError, counted
+from emfdsl.errors import EstimationError, counted
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import Sandwich, count_parameters
 from emfdsl.inference.tests import Test
@@ -149,9 +149,3 @@ class Auxiliary:
         if self.like.absorbed and model and model.absorber:
             return added + product(self.weights, model.absorber.leverage())
         return added
-
-
-def whole_number(value: object, name: str, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise EmfError(f"`{name}` must be a whole number from {least} to {most:,}, not {value!r}.")
-    return int(value)

@@ -5,15 +5,16 @@ import pandas as pd
 
 from emfdsl.compiler.columns import INTERCEPT, fill
 from emfdsl.errors import EstimationError
-from emfdsl.estimators.linear.diagnostics.auxiliary import Fitted, whole_number
+from emfdsl.estimators.linear.diagnostics.auxiliary import Fitted
 from emfdsl.inference.tests import Test
 from emfdsl.numerics.jit import Floats
 from emfdsl.numerics.sums import combination
+from emfdsl.results.after.arguments import whole_number
 
 
 def reset(fitted: Fitted, power: int = 3) -> Test:
     """Ramsey (1969), under the result's own errors."""
-    powers, fit = range(2, whole_number(power, "power", 2, 6) + 1), fitted.fit
+    powers, fit = range(2, whole_number(power, "`power`", 2, 6) + 1), fitted.fit
     if all(column == INTERCEPT for column in fit.columns):
         raise EstimationError("The model has no regressor whose form could be tested.")
     index = _index(fitted)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emfdsl.errors import DataError, EmfError, EstimationError, counted, listed
-from emfdsl.estimators.linear.diagnostics.auxiliary import Fitted, whole_number
+from emfdsl.estimators.linear.diagnostics.auxiliary import Fitted
 from emfdsl.inference.durbin_watson import durbin_watson_tails
 from emfdsl.inference.tests import TabulatedTest, Test, wald
 from emfdsl.language.nodes import Name, is_call
@@ -14,6 +14,7 @@ from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Floats, Rows
 from emfdsl.numerics.sums import group_sums, product
 from emfdsl.numerics.timeline import Timeline
+from emfdsl.results.after.arguments import whole_number
 
 _FEWEST_ENTITIES = 10
 _MOST_LAGS = 1000
@@ -29,7 +30,7 @@ class _Clock(NamedTuple):
 
 def breusch_godfrey(fitted: Fitted, lags: int = 1) -> Test:
     """Breusch (1978) and Godfrey (1978), with zero for a lagged residual that does not exist."""
-    lags = whole_number(lags, "lags", 1, min(_MOST_LAGS, fitted.sandwich.count))
+    lags = whole_number(lags, "`lags`", 1, min(_MOST_LAGS, fitted.sandwich.count))
     clock = _clock(fitted, "`breusch_godfrey()`", lags)
     hypothesis = f"No serial correlation to lag {lags} in {clock.text}"
     if fitted.fit.absorber:
