@@ -106,36 +106,37 @@ class Compiler:
         if not needs.data:
             yield Design(spec, settings, (), Sample(Scope(as_table({}))), "", False, self.shared)
             return
-        key = ("scope", settings.where, settings.panel)
-        scope = self.shared.get(key, lambda: Scope(self.table, settings.where, settings.panel, self.functions))
-        self.table.load([*columns_named(spec, self.table), *_names(settings.panel)])
-        models = Model.all_in(spec, needs, scope)
-        self.table.load(
-            _names(node for model in models for each in model.equations for node in (each.outcome, *each.variables()))
-        )
-        if not len(self.table):
-            raise DataError("The table has no rows.")
-        for column in (part for key in settings.panel for part in key.walk() if isinstance(part, Name)):
-            scope.existing(column)  # even where the model turns out not to need the panel
+        scope, models = self._read(spec, settings, needs)
         together = [models if settings.common else [model] for model in models]
         needed = [(self.losses(scope, each, settings, needs), without_singletons_in(each, needs)) for each in together]
         groups = self.groups(scope, settings.by)
         limits.enforce(len(groups) * len(models), 10 * limits.MODELS, "models", spec.span, "Group by a coarser column.")
         for group, rows in groups:
             for model, (lost, absorbed) in zip(models, needed, strict=True):
+                key = ("sample", scope, settings.by, group, tuple(lost), absorbed)
                 try:
-                    sample = self.shared.get(
-                        ("sample", scope, settings.by, group, tuple(lost), absorbed),
-                        partial(_sample, rows, lost, absorbed),
-                    )
+                    sample = self.shared.get(key, partial(_sample, rows, lost, absorbed))
                 except DataError as error:
                     if settings.by is None:
-                        raise DataError(
-                            error.cause, mend="\n".join([error.mend, *scope.notes_on(spec.nodes())])
-                        ) from None
+                        mend = "\n".join([error.mend, *scope.notes_on(spec.nodes())])
+                        raise DataError(error.cause, mend=mend) from None
                     yield group, error
                 else:
                     yield Design(model.spec, settings, model.equations, sample, group, needs.panel, self.shared)
+
+    def _read(self, spec: Spec, settings: Settings, needs: Needs) -> tuple[Scope, list[Model]]:
+        """The spec's models, with the columns that they use loaded together, as a file is quickest read."""
+        key = ("scope", settings.where, settings.panel)
+        scope = self.shared.get(key, lambda: Scope(self.table, settings.where, settings.panel, self.functions))
+        self.table.load([*columns_named(spec, self.table), *_names(settings.panel)])
+        models = Model.all_in(spec, needs, scope)
+        equations = [equation for model in models for equation in model.equations]
+        self.table.load(_names(node for each in equations for node in (each.outcome, *each.variables())))
+        if not len(self.table):
+            raise DataError("The table has no rows.")
+        for column in (part for key in settings.panel for part in key.walk() if isinstance(part, Name)):
+            scope.existing(column)  # even where the model turns out not to need the panel
+        return scope, models
 
     def losses(self, scope: Scope, models: Sequence[Model], settings: Settings, needs: Needs) -> dict[str, np.ndarray]:
         """The rows that these models cannot use, by cause."""

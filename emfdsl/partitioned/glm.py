@@ -57,12 +57,11 @@ class PartitionedVectors(Vectors):
 
     def regress(self, target: Any, weights: Any) -> Regression:
         sample, column = Vector.attached(self._sample, [target, weights]), Column.of(target.node)
+        base = self._workspace
+        origins = {each: x.origin for each, x in zip(self._written, base.prepare(self._written), strict=True)}
         workspace = PartitionedWorkspace(
-            sample, self._workspace.effects.written, weights.node, self._workspace.has_constant
+            sample, base.effects.written, weights.node, base.has_constant, origins={column: 0.0} | origins
         )
-        workspace.origins = {column: 0.0} | {
-            each: x.origin for each, x in zip(self._written, self._workspace.prepare(self._written), strict=True)
-        }
         y, *columns = (x.values for x in workspace.prepare([column, *self._written]))
         solution = solve(columns, y, ONES, np.zeros(len(columns)))
         fit = functools.partial(_fit, workspace.basis.preparation, target.node, solution.coefficients)

@@ -44,9 +44,9 @@ def effect_values(result: "PartitionedResult") -> EffectValues:
     sample, effects, target = _sample(result), index.absorbed.effects, index.outcome
     if isinstance(fit, GlmFit):
         sample, target = Vector.attached(sample, [fit.maximum.point.index]), fit.maximum.point.index.node
-    workspace = PartitionedWorkspace(sample, effects.written, result.design.settings.weights, effects.span_constant)
-    columns = [net_outcome(target, index.offset), *index.columns]
-    workspace.origins = {columns[0]: 0.0} if isinstance(fit, GlmFit) else {}
+    columns, weights = [net_outcome(target, index.offset), *index.columns], result.design.settings.weights
+    origins = {columns[0]: 0.0} if isinstance(fit, GlmFit) else {}
+    workspace = PartitionedWorkspace(sample, effects.written, weights, effects.span_constant, origins=origins)
     return EffectValues.of(workspace, columns, np.append(1.0, -result.estimation.coefficients))
 
 

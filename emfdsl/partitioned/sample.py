@@ -22,7 +22,7 @@ from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array
 from emfdsl.numerics.sums import group_sums
 from emfdsl.partitioned.blocks import Block, Blocks
-from emfdsl.partitioned.census import Census, Survey, added_by_level
+from emfdsl.partitioned.census import Census, Groups, Survey, added_by_level
 from emfdsl.partitioned.context import Context
 from emfdsl.partitioned.limits import RowsNeededError
 
@@ -142,9 +142,11 @@ class PartitionedSample(Sample):
         return PartitionedCodes(self.surveyed(grouping), grouping)
 
     def all_levels(self, grouping: Grouping) -> pd.Index:
-        if (sizes := self.surveyed(grouping).census.groups[grouping].sizes) is not None:
-            return sizes.index
-        return self.summed(functools.partial(_sums_by_level, grouping, _ones), added_by_level).index
+        groups = self.surveyed(grouping).census.groups[grouping]
+        if groups.sizes is None:
+            groups = self.summed(functools.partial(Groups.of, grouping=grouping, is_local=False))
+        assert groups.sizes is not None
+        return groups.sizes.index
 
     def surveyed(self, grouping: Grouping) -> "PartitionedSample":
         """With a census that covers the grouping."""
@@ -220,10 +222,6 @@ def _is_among(grouping: Grouping, levels: pd.Index, sample: Sample) -> Array:
 
 def _any(marks: Marks, sample: Sample) -> bool:
     return bool(marks(sample).any())
-
-
-def _ones(sample: Sample) -> Array:
-    return np.ones(len(sample))
 
 
 def _sums_by_level(grouping: Grouping, values: Marks, sample: Sample) -> pd.Series:

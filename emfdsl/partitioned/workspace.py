@@ -1,6 +1,6 @@
 """The Workspace of a sample whose rows lie in blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -59,12 +59,13 @@ class PartitionedWorkspace(Workspace):
         weights: Node | None,
         has_constant: bool,
         transform: Transform | None = None,
+        origins: Mapping[Column, float] | None = None,
     ) -> None:
+        """`origins` are those that must be as in another workspace."""
         self.sample, self.effects, self.has_constant = sample, PartitionedEffects(effects, sample), has_constant
         self.weights, self.is_transformed = ONES, transform is not None
         self.absorber = _Elsewhere() if effects else None  # type: ignore[assignment]
-        self._weights, self._transform = weights, transform
-        self.origins: dict[Column, float] = {}  # those that must be as in another workspace
+        self._weights, self._transform, self._origins = weights, transform, dict(origins or {})
         self._basis: Basis | None = None
 
     @property
@@ -108,8 +109,8 @@ class PartitionedWorkspace(Workspace):
                 yield from lay_out(equation.terms, self.sample, self.effects.span_constant)[0]
 
     def _origins_of(self, columns: Sequence[Column]) -> Array:
-        rough = [column for column in columns if column not in self.origins]
-        origins = dict(zip(rough, rough_origins(rough, self.sample) * self.has_constant, strict=True)) | self.origins
+        rough = [column for column in columns if column not in self._origins]
+        origins = dict(zip(rough, rough_origins(rough, self.sample) * self.has_constant, strict=True)) | self._origins
         return np.array([origins[column] for column in columns])
 
 
