@@ -1,5 +1,6 @@
 """`@name`: splicing named fragments into a tree."""
 
+import contextlib
 import datetime
 import math
 import numbers
@@ -65,8 +66,9 @@ def _parsed(value: object, fragment: Fragment) -> tuple[Node, ...]:
         return parse_items(value)
     if isinstance(value, bool):
         return (Boolean(value),)
-    if isinstance(value, numbers.Real) and math.isfinite(value):
-        return (number(float(value)),)
+    with contextlib.suppress(OverflowError):  # an integer beyond any float
+        if isinstance(value, numbers.Real) and math.isfinite(value):
+            return (number(float(value)),)
     if isinstance(value, Iterable) and not isinstance(value, Mapping):
         elements = sorted(value, key=str) if isinstance(value, Set) else value
         return (List(tuple(item for element in elements for item in _listed(element, fragment)), span=fragment.span),)

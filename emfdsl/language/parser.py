@@ -97,23 +97,32 @@ def _operands(tree: _Tree, text: str, depth: int) -> tuple[Node, ...]:
 def _node(tree: _Tree, text: str, depth: int) -> Node:
     span = _span(text, tree, tree)
     limits.enforce(depth, limits.NESTING, "levels of nesting", span, "Compute part of it as a column first.")
-    operands = _operands(tree, text, depth)
+    rule, operands = str(tree.data), _operands(tree, text, depth)
     tokens = [str(child) for child in tree.children if isinstance(child, lark.Token)]
-    match str(tree.data):
+    return (
+        _branch(rule, tokens, operands, span) if operands or rule in ("call", "list") else _leaf(rule, tokens[0], span)
+    )
+
+
+def _leaf(rule: str, token: str, span: Span) -> Node:
+    match rule:
         case "name":
-            return Name(tokens[0].strip("`"), span=span)
+            return Name(token.strip("`"), span=span)
+        case "number" if math.isinf(float(token)):
+            raise SpecError("This number is too large.", span)
         case "number":
-            if math.isinf(value := float(tokens[0])):
-                raise SpecError("This number is too large.", span)
-            return Number(value, span=span)
+            return Number(float(token), span=span)
         case "string":
-            return String(tokens[0][1:-1], span=span)
+            return String(token[1:-1], span=span)
         case "boolean":
-            return Boolean(tokens[0] == "true", span=span)
+            return Boolean(token == "true", span=span)
         case "fragment":
-            return Fragment(tokens[0][1:], span=span)
-        case "dot":
-            return Dot(span=span)
+            return Fragment(token[1:], span=span)
+    return Dot(span=span)
+
+
+def _branch(rule: str, tokens: list[str], operands: tuple[Node, ...], span: Span) -> Node:
+    match rule:
         case "group":
             return operands[0]
         case "call":
@@ -128,5 +137,6 @@ def _node(tree: _Tree, text: str, depth: int) -> Node:
             return Prefixed(operands, "negate" if tokens[0] == "-" else "not", span=span)
         case "item" if isinstance(operands[0], Name):
             return Keyword(operands[1:], operands[0].name, span=span)
-    operators = " ".join(_CANONICAL_OPERATORS.get(token, token) for token in tokens).replace("not in", "not_in")
-    return Operation(operands, tuple(operator.replace("_", " ") for operator in operators.split()), span=span)
+    # `not in` is one operator in two tokens.
+    operators = re.findall(r"not in|\S+", " ".join(_CANONICAL_OPERATORS.get(token, token) for token in tokens))
+    return Operation(operands, tuple(operators), span=span)

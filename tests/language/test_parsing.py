@@ -128,13 +128,14 @@ def test_fragments(text, define, expanded):
     ("text", "define", "words"),
     [
         ("y ~ @contrls", {"controls": "x"}, "Did you mean `@controls`"),
+        ("y ~ I(x * @a)", {"a": 10**400}, "is defined as"),
         ("y ~ @a", {"a": "x + @b", "b": "@a"}, "itself"),
         ("y ~ @f0", {f"f{j}": f"@f{j + 1} + @f{j + 1}" for j in range(25)} | {"f25": "x"}, "more than"),
         ("y ~ " + "log(" * 500 + "x" + ")" * 500, {}, "nesting"),
         ("y ~ " + "*".join(f"x{j}" for j in range(40)), {}, "terms"),
         ("y ~ " + " + ".join(f"sw0(x{j})" for j in range(40)), {}, "models"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_runaway_specs_are_refused(text, define, words):
     with pytest.raises(emf.SpecError, match=words):
