@@ -169,8 +169,8 @@ def _comparable(left: Labels, right: Labels, names: tuple[str, str]) -> tuple[pd
         "dates" if each.holds_dates else "numbers" if each.levels.dtype.kind in "biuf" else "text"
         for each in (left, right)
     ]
-    # Numbers of one length, or text that matches as it is, may be identifiers that only look like dates.
-    if "dates" in kinds or not left.levels.isin(right.levels).any():
+    # Keys that match as they are may be identifiers that only look like dates, unless all of them end a month.
+    if "dates" in kinds or not left.levels.isin(right.levels).any() or all(map(_spell_month_ends, levels)):
         first, second = (as_dates(each, name.split("`")[1]) for each, name in zip(levels, names, strict=True))
         if first is not None and second is not None:
             return _comparable_dates(first, second, names)
@@ -205,6 +205,14 @@ def _comparable_dates(
             mend="Join files of one frequency, or give the file of days a column of months, such as 200101.",
         )
     return left.as_unit("us"), right.as_unit("us"), ""
+
+
+def _spell_month_ends(levels: pd.Index) -> bool:
+    try:
+        dates = as_dates(levels, "")
+    except DataError:
+        return False
+    return dates is not None and _are_month_ends(dates)
 
 
 def _are_month_ends(dates: pd.DatetimeIndex) -> bool:
