@@ -1,6 +1,7 @@
 """Input of the kinds that benchmarks/fuzz.py makes, from which only an EmfError may come."""
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pytest
 from pyarrow import feather
@@ -21,3 +22,12 @@ def test_a_feather_file_whose_text_lies_outside_it(tmp_path, assert_refused):
     sound, damaged = (np.array([0, 2, offset, 7], "<i4").tobytes() for offset in (5, 1 << 30))
     path.write_bytes(path.read_bytes().replace(sound, damaged))
     assert_refused("y ~ g", path, "cannot be read as a Feather file")
+
+
+def test_a_workbook_that_makes_its_parser_panic(tmp_path, assert_refused):
+    book = openpyxl.Workbook()
+    for row in (["y", "x"], [1, -1e300]):
+        book.active.append(row)
+    book.active["B2"].number_format = "yyyy-mm-dd"
+    book.save(path := tmp_path / "damaged.xlsx")
+    assert_refused("y ~ x", path, "cannot be read as a workbook")

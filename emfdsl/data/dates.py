@@ -49,7 +49,8 @@ _Parts = dict[str, np.ndarray]
 def parse_dates(texts: pd.Index, column: str) -> pd.DatetimeIndex | None:
     """The dates that distinct, non-missing `texts` spell, or None if any is not a date.
 
-    A month or quarter is its first day. Raises DataError if day and month cannot be told apart.
+    A month or quarter is its first day. Raises DataError if day and month cannot be told apart, or if a few of the
+    dates are not in the calendar.
     """
     strings = pa.array(texts.to_numpy(dtype=object), pa.string())
     # Most text is not dates, and its first value shows it.
@@ -62,6 +63,8 @@ def parse_dates(texts: pd.Index, column: str) -> pd.DatetimeIndex | None:
     day_first = _assemble(parts, day=parts["left"], month=parts["right"])
     month_first = _assemble(parts, day=parts["right"], month=parts["left"])
     readings = [dates for dates in (day_first, month_first) if not dates.hasnans]
+    if not readings:
+        _refuse_strays(texts, min(day_first.isna(), month_first.isna(), key=np.sum), column)
     if len(readings) < 2 or day_first.equals(month_first):
         return readings[0] if readings else None
     for dates in readings:
@@ -72,6 +75,15 @@ def parse_dates(texts: pd.Index, column: str) -> pd.DatetimeIndex | None:
         f"Day and month cannot be told apart in `{column}`: {listed(doubtful, most=3)} could be read either way.",
         mend="Write the dates year first, as in 2001-01-31.",
     )
+
+
+def _refuse_strays(texts: pd.Index, impossible: np.ndarray, column: str) -> None:
+    """A few impossible days are slips. Many, or the fiscal year 2012-13, are labels of another kind."""
+    if impossible.mean() < 0.1 and texts[impossible].str.len().min() > len("2012-13"):
+        strays = listed((f"`{text}`" for text in texts[impossible]), most=3)
+        raise DataError(
+            f"`{column}` holds dates, but the calendar has no {strays}.", mend="Correct or empty those cells."
+        )
 
 
 def spelt_as_dates(texts: pa.Array) -> np.ndarray:

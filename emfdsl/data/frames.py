@@ -32,7 +32,7 @@ class PandasSource:
         self.names = self.columns + [name for name in self._levels if name not in self.columns]
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
-        return {name: _column(self.series(name), name) for name in names}
+        return {name: as_column(self.series(name), name) for name in names}
 
     def series(self, name: str) -> pd.Series:
         if name not in self.columns:
@@ -51,7 +51,7 @@ class ArrowSource:
     def read(self, names: Sequence[str]) -> dict[str, Column]:
         for name in names:
             _refuse_repeated(name, self.names)
-        return {name: _column(_from_arrow(self._table[name]), name) for name in names}
+        return {name: as_column(_from_arrow(self._table[name]), name) for name in names}
 
 
 class PolarsSource:
@@ -88,7 +88,7 @@ def _from_arrow(values: Any) -> pd.Series:
     return values.to_pandas(date_as_object=False, types_mapper=nullable.get if values.null_count else None)
 
 
-def _column(series: pd.Series, name: str) -> Column:
+def as_column(series: pd.Series, name: str) -> Column:
     """The series with a dtype that says what it holds."""
     if isinstance(series.dtype, pd.ArrowDtype):
         series = _from_arrow(series.array.__arrow_array__())
@@ -109,7 +109,9 @@ def _of_objects(series: pd.Series, name: str) -> Column:
     if (inferred := pd.api.types.infer_dtype(series)) == "string":
         return Column(series)
     if inferred in ("date", "datetime", "datetime64"):
-        return Column(pd.to_datetime(series, utc=inferred != "date", errors="coerce"))
+        if inferred == "datetime":  # times stay local: in UTC, midnight in Europe is the day before
+            series = series.map(lambda moment: moment.replace(tzinfo=None), na_action="ignore")
+        return Column(pd.to_datetime(series, errors="coerce"))
     if inferred == "period":
         return Column(series.infer_objects())
     present = series.dropna()

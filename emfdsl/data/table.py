@@ -92,7 +92,7 @@ def as_table(data: object) -> Table:
     if isinstance(data, str | os.PathLike):
         from emfdsl.data.files import open_file
 
-        return Table(open_file(Path(data).expanduser()))
+        return Table(open_file(Path(data)))
     if isinstance(data, pd.Series | Mapping):
         try:
             return as_table(pd.DataFrame(data))

@@ -35,6 +35,6 @@ def describe(name: str) -> str:
 
 
 def _find(name: str) -> Dataset:
-    if name not in CATALOGUE:
-        raise DataError(f"There is no example table `{name}`.", mend=suggestion(name, NAMES, "example tables"))
+    if name not in NAMES:
+        raise DataError(f"There is no example table `{name}`.", mend=suggestion(str(name), NAMES, "example tables"))
     return CATALOGUE[name]

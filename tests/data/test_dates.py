@@ -1,7 +1,10 @@
+import datetime
+
 import pandas as pd
 import pytest
 
 from emfdsl.data.dates import parse_dates
+from emfdsl.data.table import as_table
 from emfdsl.errors import DataError
 
 
@@ -70,3 +73,9 @@ def test_years_of_month_starts_are_not_in_doubt(layout, step):
 def test_two_digit_years_stay_in_one_span():
     years = range(1935, 2021)
     assert [date.year for date in parsed(*(f"31-Dec-{year % 100:02}" for year in years))] == list(years)
+
+
+def test_times_with_changing_offsets_stay_local():
+    moments = [datetime.datetime.fromisoformat(text) for text in ("2001-03-01T00:00+01:00", "2001-04-01T00:00+02:00")]
+    levels = as_table({"t": [*moments, None]}).labels("t").levels
+    assert list(levels) == [pd.Timestamp("2001-03-01"), pd.Timestamp("2001-04-01")]

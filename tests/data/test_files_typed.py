@@ -5,6 +5,7 @@ import decimal
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -16,6 +17,7 @@ import emfdsl as emf
 from emfdsl.data.files import SUFFIXES, open_file
 from emfdsl.errors import DataError
 
+FORMATS = Path(__file__).parent / "formats"
 FRAME = pd.DataFrame(
     {
         "firm": [1, 2, 3],
@@ -56,6 +58,32 @@ def test_every_format_gives_the_same_table(saved):
         "ret": [0, None, -1.234],
         "tic": ["NA", None, "F"],
     }
+
+
+@pytest.mark.parametrize("ending", ["sas7bdat", "xls", "xlsb", "ods"])
+def test_formats_that_other_programs_wrote(ending):
+    assert table(FORMATS / f"table.{ending}") == {
+        "firm": [1, 2, 3],
+        "day": [pd.Timestamp("2001-01-31"), pd.Timestamp("2001-02-28"), None],
+        "ret": [0, None, -1.234],
+        "tic": ["NA", None, "Nestlé"],
+    }
+
+
+def test_a_sas_data_set_in_the_encoding_that_it_declares(tmp_path):
+    content = bytearray(
+        (FORMATS / "table.sas7bdat").read_bytes().replace("Nestlé".encode(), "Nestlé ".encode("cp1252"))
+    )
+    content[70] = 62  # the header's code for Windows-1252
+    (path := tmp_path / "table.sas7bdat").write_bytes(content)
+    assert table(path)["tic"] == ["NA", None, "Nestlé"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_transport_file_declares_no_encoding(tmp_path, encoding):
+    pyreadstat.write_xport(pd.DataFrame({"name": ["????????", "BP"]}), str(path := tmp_path / "table.xpt"))
+    path.write_bytes(path.read_bytes().replace(b"????????", "€ à".encode(encoding).ljust(8)))
+    assert table(path) == {"name": ["€ à", "BP"]}
 
 
 def test_a_pickled_source_reads_any_subset(saved):
@@ -140,6 +168,22 @@ def test_parquet_types(tmp_path):
     assert list(open_file(path).read(["grade"])["grade"].values.cat.categories) == ["low", "high"]
 
 
+def test_a_duration_is_counted_in_days(tmp_path):
+    pd.DataFrame({"wait": pd.to_timedelta(["36h", None])}).to_parquet(path := tmp_path / "table.parquet")
+    assert table(path) == {"wait": [1.5, None]}
+
+
+@pytest.mark.parametrize("shown_as", ["DATE9.", "YYMMDDN8.", "MONYY7.", "YYQ6.", "YYMMN6.", "WORDDATE18."])
+def test_sas_dates_in_any_format(tmp_path, shown_as):
+    days = pd.DataFrame({"day": [15006, np.nan]})
+    pyreadstat.write_xport(days, str(path := tmp_path / "table.xpt"), variable_format={"day": shown_as})
+    assert table(path) == {"day": [pd.Timestamp("2001-01-31"), None]}
+
+
+def test_the_home_of_an_unknown_user(assert_refused):
+    assert_refused("y ~ x", Path("~no_such_user/table.csv"), "table.csv")
+
+
 def test_parquet_folders(tmp_path):
     pd.DataFrame({"year": [2001, 2002], "x": [1, 2]}).to_parquet(tmp_path / "by_year", partition_cols=["year"])
     assert table(tmp_path / "by_year") == {"x": [1, 2], "year": [2001, 2002]}
@@ -183,6 +227,15 @@ def test_a_workbook_with_a_cover_sheet_title_and_footnote(tmp_path):
         "cusip": ["001234", "001235"],
     }
     assert "only `Data` is read" in open_file(path).read(["ret"])["ret"].notes[-1]
+
+
+def test_a_stray_cell_adds_no_empty_columns(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["a", "b"], [1, 2], [3, 4]):
+        book.active.append(row)
+    book.active["XFD3"] = "checked"
+    book.save(path := tmp_path / "table.xlsx")
+    assert table(path) == {"a": [1, 3], "b": [2, 4], "column3": [None, "checked"]}
 
 
 def test_a_sheet_is_chosen_by_name(tmp_path):

@@ -61,7 +61,7 @@ class FileSource(ABC):
     def explaining_failures(self) -> Iterator[None]:
         try:
             yield
-        except (EmfError, ImportError):
+        except (EmfError, ImportError, KeyboardInterrupt, SystemExit):
             raise
         except MemoryError as error:
             cause = f"{self.path.name} is too large for this machine's memory, or is damaged and claims to be."
@@ -73,7 +73,7 @@ class FileSource(ABC):
                 f"{self.path} cannot be opened: permission is denied.",
                 mend="Check its permissions, and close any program that has it open.",
             ) from error
-        except Exception as error:  # on a damaged file, parsers raise anything from KeyError to struct.error
+        except BaseException as error:  # parsers raise anything on a damaged file; a panic in Rust is no Exception
             raise DataError(
                 f"{self.path.name} cannot be read as {self.kind}: {str(error).rstrip('.')}.",
                 mend="Check that the file is complete, and that its ending matches its format.",

@@ -14,6 +14,7 @@ from pyarrow import dataset
 from emfdsl.data.files.base import FileSource
 from emfdsl.data.files.folders import hive_keys, parquet_files, unified
 from emfdsl.data.files.typed import to_series
+from emfdsl.data.frames import as_column
 from emfdsl.data.memory import refuse_too_large
 from emfdsl.data.scheduler import require_dask
 from emfdsl.data.source import Column
@@ -40,10 +41,11 @@ class _ArrowDataset(FileSource):
     def _read_columns(self, positions: list[int]) -> list[Column]:
         stored = self._schema.names
         table = self._dataset().to_table(self._readable([stored[at] for at in positions if at < len(stored)]))
-        return [
-            Column(to_series(table[stored[at]], self.names[at]) if at < len(stored) else self._range(at - len(stored)))
+        columns = (
+            to_series(table[stored[at]], self.names[at]) if at < len(stored) else self._range(at - len(stored))
             for at in positions
-        ]
+        )
+        return [as_column(values, self.names[at]) for values, at in zip(columns, positions, strict=True)]
 
     def _range(self, which: int) -> pd.Series:
         index = self._ranges[which]

@@ -57,7 +57,7 @@ def sniff(head: bytes) -> tuple[Dialect, Layout, Spelling] | None:
     dialects = [Dialect(mark, padded=mark == " " or f'{mark} "'.encode() in head) for mark in _SEPARATORS]
     rows_by_dialect = {dialect: list(dialect.rows(dialect.unpadded(head))) for dialect in dialects}
     dialect = max(dialects, key=lambda dialect: _merit(dialect, rows_by_dialect[dialect]))
-    if _is_lone_column(rows_by_dialect[dialects[0]], rows_by_dialect[dialect]):
+    if _is_lone_column(rows_by_dialect[dialects[0]], rows_by_dialect[dialect], dialect.separator):
         dialect = dialects[0]
     rows = rows_by_dialect[dialect]
     written_by_r = all(row.text.startswith('"') for row in rows)
@@ -80,11 +80,14 @@ def _merit(dialect: Dialect, rows: Sequence[Row]) -> float:
     return agreeing / 3 if any(is_value(cell) for row in rows for cell in row.cells) else 0
 
 
-def _is_lone_column(whole: Sequence[Row], split: Sequence[Row]) -> bool:
+def _is_lone_column(whole: Sequence[Row], split: Sequence[Row], separator: str) -> bool:
     """Whether the lines are single values, which only their decimal commas or spaces would split."""
-    lines = [row.filled for row in whole if row.filled]
-    if any(len(cells) > 1 for cells in lines):
+    lines = [row for row in whole if row.filled]
+    if any(len(row.filled) > 1 for row in lines):
         return False
-    first = next((row for row in split if row.filled), None)
-    one_name = first is not None and (len(first.cells) == 1 or " " in first.text.strip())
-    return one_name and 2 * sum(is_value(cells[0]) for cells in lines) >= len(lines)
+    values = [row for row in lines if is_value(row.filled[0])]
+    if not values or 2 * len(values) < len(lines):
+        return False
+    above = [row for row in split if row.filled and row.line < values[0].line]
+    # The comma in `Price, in euros` is punctuation, as the space after it shows.
+    return bool(above) and (len(above[-1].cells) == 1 or f"{separator.strip()} " in above[-1].text.strip())

@@ -75,10 +75,9 @@ def _holds_data(layout: Layout) -> bool:
 
 
 def _rows(grid: _Grid, mark: str) -> list[Row]:
-    """The sheet's rows as text, without the empty columns to the left of its table."""
-    width = len(grid[0]) if grid else 0
-    margin = next((column for column in range(width) if any(row[column] != "" for row in grid[:HEAD_ROWS])), 0)
-    return [Row(line, [_as_text(cell, mark) for cell in row[margin:]]) for line, row in enumerate(grid, 1)]
+    """The sheet's rows as text, without its empty columns: a margin, or thousands on the way to a stray cell."""
+    used = [at for at, cells in enumerate(zip(*grid[:HEAD_ROWS], strict=True)) if cells.count("") < len(cells)]
+    return [Row(line, [_as_text(row[at], mark) for at in used]) for line, row in enumerate(grid, 1)]
 
 
 def _as_text(cell: object, mark: str) -> str:

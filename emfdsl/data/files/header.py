@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain, groupby, islice, takewhile
 from statistics import median_high
 
@@ -23,34 +24,51 @@ def find_layout(head: Sequence[Row], *, row_labels: bool = False) -> Layout | No
     rows = _first_table(head)
     if not rows:
         return None
-    with_values = list(islice(filter(has_values, rows), _ROWS_COMPARED)) or rows
-    width = median_high(len(row.cells) for row in with_values)
-    usually_filled = max(median_high(len(row.filled) for row in with_values), min(width, 2))
-
-    def coverage(row: Row) -> int:
-        unnamed_first = not row.cells[0].strip() or (row_labels and len(row.cells) == width - 1)
-        return len(row.filled) + unnamed_first
-
-    def could_be_header(row: Row) -> bool:
-        names_most_columns = len(row.cells) == width and coverage(row) > max(1, width // 2) and not has_values(row)
-        return names_most_columns or coverage(row) >= usually_filled
-
-    def fits(row: Row) -> bool:
-        return len(row.cells) == width or (row_labels and len(row.cells) == width - 1)
-
-    def gives_way(row: Row, following: Row) -> bool:
-        fits_better = (fits(following) and not fits(row)) or coverage(row) < coverage(following)
-        return fits_better and could_be_header(following) and not has_values(following) and any(map(has_values, rows))
-
+    shape = _Shape.of(rows, row_labels)
     for at, header in enumerate(rows):
         below = rows[at + 1 : at + 1 + _ROWS_COMPARED]
-        if not could_be_header(header) or (below and gives_way(header, below[0])):
+        if not shape.could_be_header(header) or (below and shape.gives_way(header, below[0])):
             continue
         if below and _is_like(header, below[0]):
             return None
-        preamble = [row for row in head if row.line < header.line]
-        return _layout_under(header, below, preamble, width, row_labels)
+        return _layout_under(header, below, [row for row in head if row.line < header.line], shape)
     return None
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """What a table's rows of data look like, by which its header is known."""
+
+    width: int
+    usually_filled: int
+    has_values: bool
+    row_labels: bool
+
+    @classmethod
+    def of(cls, rows: list[Row], row_labels: bool) -> "_Shape":
+        with_values = list(islice(filter(has_values, rows), _ROWS_COMPARED))
+        width = median_high(len(row.cells) for row in with_values or rows)
+        filled = median_high(len(row.filled) for row in with_values or rows)
+        return cls(width, max(filled, min(width, 2)), bool(with_values), row_labels)
+
+    def could_be_header(self, row: Row) -> bool:
+        names_most_columns = len(row.cells) == self.width and self._coverage(row) > max(1, self.width // 2)
+        return (names_most_columns and not has_values(row)) or self._coverage(row) >= self.usually_filled
+
+    def gives_way(self, row: Row, following: Row) -> bool:
+        """Whether the next row makes a better header."""
+        is_better = (self._fits(following) and not self._fits(row)) or self._coverage(row) < self._coverage(following)
+        return is_better and self.has_values and self.could_be_header(following) and not has_values(following)
+
+    def lacks_first_cell(self, row: Row) -> bool:
+        return self.row_labels and len(row.cells) == self.width - 1
+
+    def _fits(self, row: Row) -> bool:
+        return len(row.cells) == self.width or self.lacks_first_cell(row)
+
+    def _coverage(self, row: Row) -> int:
+        """The columns that the row would name. The first may go without."""
+        return len(row.filled) + (not row.cells[0].strip() or self.lacks_first_cell(row))
 
 
 def _first_table(head: Sequence[Row]) -> list[Row]:
@@ -94,17 +112,9 @@ def _is_like(row: Row, following: Row) -> bool:
     return not any(is_value(under) and is_word(cell) for cell, under in pairs)
 
 
-def _layout_under(header: Row, below: list[Row], above: list[Row], width: int, row_labels: bool) -> Layout:
-    names = [cell.strip() for cell in header.cells]
-    sample = [row for row in below if len(row.cells) == width]
-    if (
-        sample
-        and not any(names[width:])
-        and not any(cell.strip() for row in sample for cell in row.cells[len(names) :])
-    ):
-        names = (names + [""] * width)[:width]  # a closing separator on the header alone, or on the rows alone
-    elif row_labels and len(names) == width - 1:
-        names.insert(0, "")
+def _layout_under(header: Row, below: list[Row], above: list[Row], shape: _Shape) -> Layout:
+    sample = [row for row in below if len(row.cells) == shape.width]
+    names = _names(header, sample, shape)
     sample = [row for row in sample if has_values(row)] or sample
     columns = [[cell.strip() for cell in column] for column in zip(*(row.cells for row in sample), strict=True)]
     if columns and not names[0] and _are_dates(columns[0]) and "date" not in names:
@@ -113,6 +123,16 @@ def _layout_under(header: Row, below: list[Row], above: list[Row], width: int, r
         position for position, cells in enumerate(columns) if 2 * sum(map(is_value, cells)) > sum(map(bool, cells))
     )
     return Layout(header, names, sample, value_columns, _declared_missing(above))
+
+
+def _names(header: Row, sample: list[Row], shape: _Shape) -> list[str]:
+    names = [cell.strip() for cell in header.cells]
+    if names[0] == "#" and names[-1] and len(names) == shape.width + 1:  # NumPy writes the header as a comment
+        del names[0]
+    surplus = [*names[shape.width :], *(cell.strip() for row in sample for cell in row.cells[len(names) :])]
+    if sample and not any(surplus):  # a closing separator on the header alone, or on the rows alone
+        return (names + [""] * shape.width)[: shape.width]
+    return ["", *names] if shape.lacks_first_cell(header) else names
 
 
 def _are_dates(cells: list[str]) -> bool:

@@ -11,7 +11,7 @@ _LARGEST_EXACT_FLOAT = 2**53
 
 
 def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
-    """float64, int64, bool (boolean with gaps), datetime64 in local time, or categorical text."""
+    """float64, int64, bool (boolean with gaps), datetime64 in local time, timedelta64, or categorical text."""
     values.validate(full=True)  # Arrow trusts a Feather file's offsets, and damaged ones would crash the process
     kind = values.type
     if isinstance(kind, pa.ExtensionType) and kind.extension_name == "pandas.period":
@@ -28,7 +28,9 @@ def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
         return _as_numpy(values.cast(pa.timestamp("us")))
     if pa.types.is_timestamp(kind):
         return values.to_pandas().dt.tz_localize(None)
-    if pa.types.is_nested(kind) or pa.types.is_duration(kind):
+    if pa.types.is_duration(kind):
+        return _as_numpy(values)
+    if pa.types.is_nested(kind):
         raise DataError(f"`{name}` holds values of type {kind}.", mend="Save it as numbers, text or dates.")
     return as_text(values)
 
@@ -46,7 +48,10 @@ def encode(texts: pa.ChunkedArray | pa.Array) -> tuple[pa.Array, np.ndarray]:
     encoded = pc.dictionary_encode(texts, null_encoding="encode")
     if isinstance(encoded, pa.ChunkedArray):
         encoded = encoded.combine_chunks()
-    return pc.utf8_trim_whitespace(encoded.dictionary.fill_null("")), encoded.indices.to_numpy()
+    distinct = pc.utf8_trim_whitespace(encoded.dictionary.fill_null(""))
+    if not pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
+        distinct = pc.utf8_normalize(distinct, "NFC")  # as specs are, or an accent from a Mac would not match
+    return distinct, encoded.indices.to_numpy()
 
 
 def _whole_numbers(values: pa.ChunkedArray | pa.Array) -> pd.Series:
