@@ -10,12 +10,14 @@ import pickle
 import re
 import zipfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyreadstat
 import tomlkit
 import yaml
@@ -116,6 +118,17 @@ VERB_LINES = [
 SPECS = ESTIMATORS + FORMULAS + [f"y ~ x2 + {term}" for term in TERMS]
 CELLS = ["", "NA", ".", "1,234.5", "(12)", "2.5%", "001", "2001-02-30", "31jan2001", "2001Q5", "9999-12-31", "Total"]
 CELLS += ["inf", "true", "0000-00-00", "2001-01-31T25:00+99", "13/13/01", ";", "\r", "\ufeff", *NUMBERS, *SIGNS]
+FIXTURES = Path(__file__).resolve().parents[1] / "tests/data/formats"  # formats that no dependency writes
+
+
+def zipped(content: bytes) -> bytes:
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("table.csv"), content, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+PACKERS = {".csv.gz": partial(gzip.compress, mtime=0), ".csv.bz2": bz2.compress, ".csv.xz": lzma.compress}
+PACKERS |= {".csv.zst": partial(pa.compress, codec="zstd", asbytes=True), ".zip": zipped}
 
 
 class Case(NamedTuple):
@@ -254,7 +267,7 @@ class Files:
     def __init__(self) -> None:
         df = tiny_table()[["y", "x1", "sector", "firm", "month", "gaps"]].iloc[::20]
         writers = WRITERS | {".xpt": lambda df, path: pyreadstat.write_xport(df, str(path))}
-        self.samples = {}
+        self.samples = {path.suffix: path.read_bytes() for path in sorted(FIXTURES.glob("table.*"))}
         for suffix in (".parquet", ".feather", ".dta", ".xpt", ".xlsx"):
             writers[suffix](df, path := Path(f"sample{suffix}"))
             self.samples[suffix] = path.read_bytes()
@@ -267,12 +280,12 @@ class Files:
         if rng.random() < 0.5:
             text = mutated(rng, rng.choice(self.texts), CELLS, rng.choice([1, 3, 10, 40]))
             content = text.encode(rng.choice(["utf-8"] * 4 + ["utf-16", "cp1252"]), "replace")
-            packers = {".csv.gz": gzip.compress, ".csv.bz2": bz2.compress, ".csv.xz": lzma.compress}
-            suffix = rng.choice([*packers, *[".csv", ".txt"] * 8])
-            content = packers.get(suffix, bytes)(content)
+            suffix = rng.choice([*PACKERS, *[".csv", ".txt"] * 8])
+            content = PACKERS.get(suffix, bytes)(content)
             return Case(suffix, self.damaged(rng, content) if rng.random() < 0.2 else content)
         suffix, content = rng.choice(list(self.samples.items()))
-        return Case(suffix, self.rewritten(rng, content) if suffix == ".xlsx" else self.damaged(rng, content))
+        damage = self.rewritten if suffix in (".xlsx", ".xlsb", ".ods") else self.damaged
+        return Case(suffix, damage(rng, content))
 
     def damaged(self, rng: Random, content: bytes) -> bytes:
         edited = bytearray(content)
@@ -285,8 +298,12 @@ class Files:
     def rewritten(self, rng: Random, workbook: bytes) -> bytes:
         with zipfile.ZipFile(io.BytesIO(workbook)) as old, zipfile.ZipFile(buffer := io.BytesIO(), "w") as new:
             for name in old.namelist():
-                times = rng.randint(1, 3) if "sheet1" in name else rng.random() < 0.1
-                new.writestr(name, mutated(rng, old.read(name).decode(), CELLS, times))
+                member = old.read(name)
+                times = rng.randint(1, 3) if "sheet1" in name or name == "content.xml" else rng.random() < 0.1
+                if name.endswith(".bin"):
+                    new.writestr(name, self.damaged(rng, member) if times else member)
+                else:
+                    new.writestr(name, mutated(rng, member.decode(), CELLS, times))
         return buffer.getvalue()
 
     def run(self, path: Path) -> None:
