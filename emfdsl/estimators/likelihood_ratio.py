@@ -8,18 +8,22 @@ from emfdsl.compiler.columns import INTERCEPT, Column
 from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.estimators.arima.model import Model as Arima
 from emfdsl.estimators.linear.indices import FittedEffects
-from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.estimators.linear.workspace import Effects, Workspace
+from emfdsl.inference.sandwich import count_parameters
 from emfdsl.inference.tests import Test
 from emfdsl.language.effects import Effect
-from emfdsl.language.nodes import Number, chain
+from emfdsl.language.nodes import Node, Number, chain
+from emfdsl.numerics.absorb import Absorbed
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import Floats
+from emfdsl.numerics.directions import orthogonal_directions
+from emfdsl.numerics.jit import ONES, Floats
 from emfdsl.numerics.least_squares import solve
 from emfdsl.results.index import Index
 from emfdsl.results.result import Result
 
-_LEAST_SQUARES = (None, "ols", "pooled", "fe")
+_LEAST_SQUARES = (None, "ols", "pooled", "fe", "anova")
 _NEGLIGIBLE = 1e-10  # of a probe's mean square
+_MOST_RANKED = 4000  # levels and slopes beside the largest effect's, whose matrix is decomposed
 
 
 def lrtest(small: Result, big: Result) -> Test:
@@ -29,22 +33,53 @@ def lrtest(small: Result, big: Result) -> Test:
             raise EmfError("`lrtest` compares two results.", mend="Write lrtest(small, big).")
         if "loglik" not in each.estimation.statistics:
             raise EmfError(f"This model ({each.about.title}) has no likelihood.", mend="Use its `test` instead.")
-    small, big = sorted((each.in_memory("`lrtest`") for each in (small, big)), key=_parameters)
+    small, big = (each.in_memory("`lrtest`") for each in (small, big))
     _refuse_unlike(small, big)
+    if (df := _extra_parameters(small, big)) < 0:
+        small, big, df = big, small, -df
     statistic = 2 * (big.estimation.statistics["loglik"] - small.estimation.statistics["loglik"])
-    if _parameters(small) == _parameters(big) or statistic < -1e-6 or not _is_nested(small, big):
+    if not df or statistic < -1e-6 or not _is_nested(small, big):
         raise EmfError("Neither model is a special case of the other.", mend="Compare their `aic` or `bic` instead.")
     is_iid = all(each.design.settings.errors.kind == "iid" for each in (small, big))
     hypothesis = "The smaller model holds (likelihood ratio" + ", which assumes iid errors" * (not is_iid) + ")"
-    return Test(hypothesis, max(0.0, statistic), _parameters(big) - _parameters(small))
+    return Test(hypothesis, max(0.0, statistic), df)
 
 
-def _parameters(result: Result) -> int:
-    """Those that the information criteria count, less the effects' levels that other effects imply."""
-    counted = round(result.estimation.statistics["aic"] / 2 + result.estimation.statistics["loglik"])
-    effects = [each.codes for each in result.estimation.sandwich.absorbed if each.has_intercept]
-    effects.sort(key=lambda codes: -codes.count)
-    return counted - sum(max(_islands(x, own) for x in effects[:j]) - 1 for j, own in enumerate(effects) if j)
+def _extra_parameters(first: Result, second: Result) -> int:
+    """How many more the second model has."""
+    effects = [{own for index in x.estimation.indices for own in _written_effects(index)} for x in (first, second)]
+    extra = _counted(second) - _counted(first)
+    return extra if effects[0] == effects[1] else extra - _redundant(second) + _redundant(first)
+
+
+def _counted(result: Result) -> int:
+    """The parameters that the information criteria count."""
+    return round(result.estimation.statistics["aic"] / 2 + result.estimation.statistics["loglik"])
+
+
+def _redundant(result: Result) -> int:
+    """Those of them that belong to absorbed effects, and that the rows cannot tell from others."""
+    absorbed = filter(None, map(_effects, result.estimation.indices))
+    return sum(count_parameters(0, effects.absorbed) - _rank(effects) for effects in absorbed)
+
+
+def _rank(effects: Effects) -> int:
+    """The number of their intercepts and slopes that the others do not imply."""
+    main, *rest = effects.absorbed
+    is_plain_pair = len(rest) == 1 and not any(effect.slopes for effect in effects.written)
+    if rest and not is_plain_pair and sum(each.parameters for each in rest) <= _MOST_RANKED:
+        absorber = effects.absorber(ONES)
+        assert absorber
+        return _identified(main) + len(absorber.solver.inverse_root())
+    # Exact for one effect, and for two without slopes. Otherwise it misses what only several together imply.
+    groups = [each.codes for each in effects.absorbed if each.has_intercept]
+    implied = sum(max(_islands(earlier, own) for earlier in groups[:j]) for j, own in enumerate(groups) if j)
+    return sum(map(_identified, effects.absorbed)) - implied
+
+
+def _identified(effect: Absorbed) -> int:
+    """A group in which a variable is constant has no slope on it."""
+    return sum(int(np.count_nonzero(each.squares)) for each in orthogonal_directions(*effect, ONES))
 
 
 def _islands(first: Codes, second: Codes) -> int:
@@ -63,9 +98,15 @@ def _kind(result: Result) -> object:
     return None if result.spec.estimator in _LEAST_SQUARES else result.about.title
 
 
+def _entity(result: Result) -> Node:
+    return result.design.scope.panel_keys[0]
+
+
 def _refuse_unlike(small: Result, big: Result) -> None:
     if _kind(small) != _kind(big):
         raise EmfError(f"The likelihoods of {small.about.title} and {big.about.title} cannot be compared.")
+    if _kind(small) and small.design.needs_panel and _entity(small) != _entity(big):
+        raise EmfError("The two models differ in their entity.", mend="Give both the same `panel(...)`.")
     outcome, weights = small.design.equation.outcome, small.design.settings.weights
     if outcome != big.design.equation.outcome or weights != big.design.settings.weights:
         raise EmfError("The two models differ in their outcome or weights.", mend="Change only the regressors.")
@@ -79,11 +120,12 @@ def _is_nested(small: Result, big: Result) -> bool:
     if isinstance(model := small.estimation.details, Arima) and not model.is_within(big.estimation.details):
         return False
     for inner, outer in zip(small.estimation.indices, big.estimation.indices, strict=False):
-        effects = _effects(outer)
-        extra = [x for x in inner.columns if x not in outer.written and (x.parts or not outer.absorbed)]
+        effects = _written_effects(outer)
+        spanned = outer.written + [INTERCEPT] * any(effect.intercept for effect in effects)
+        extra = [x for x in inner.columns if x not in spanned]
         if inner.offset != outer.offset:
             extra.append(Column.of(chain("-", [inner.offset or Number(0.0), outer.offset or Number(0.0)])))
-        unshared = [effect for effect in _effects(inner) if effect not in effects]
+        unshared = [effect for effect in _written_effects(inner) if effect not in effects]
         if not extra and not unshared:
             continue
         workspace = Workspace(outer.sample, effects, None, INTERCEPT in outer.columns)
@@ -99,8 +141,12 @@ def _is_nested(small: Result, big: Result) -> bool:
     return True
 
 
-def _effects(index: Index) -> Sequence[Effect]:
-    return index.absorbed.effects.written if isinstance(index.absorbed, FittedEffects) else ()
+def _effects(index: Index) -> Effects | None:
+    return index.absorbed.effects if isinstance(index.absorbed, FittedEffects) else None
+
+
+def _written_effects(index: Index) -> Sequence[Effect]:
+    return effects.written if (effects := _effects(index)) else ()
 
 
 def _probe(workspace: Workspace, effect: Effect) -> Floats:
@@ -111,4 +157,4 @@ def _probe(workspace: Workspace, effect: Effect) -> Floats:
     probe = np.sum([random.normal(size=codes.count)[codes.values] * x / (np.abs(x).max() or 1) for x in loadings], 0)
     if workspace.absorber:
         workspace.absorber.absorb(probe[None], np.array([_NEGLIGIBLE * len(sample)]))
-    return probe - probe.mean() * workspace.has_constant
+    return probe
