@@ -183,3 +183,16 @@ def test_hausman_refuses_models_that_it_cannot_compare(panel, fixed, random, wor
     models = emf.fit(fixed, panel), emf.fit(random, panel)
     with pytest.raises(emf.EmfError, match=words):
         emf.hausman(*models)
+
+
+@pytest.mark.parametrize("derive", [lambda result: result.margins(), lambda result: result.estimate("2 * x")])
+def test_hausman_refuses_what_is_derived_from_a_fit(panel, derive):
+    fixed, random = (emf.fit(f"{model}(y ~ x)", panel) for model in ("fe", "re"))
+    for pair in ((derive(fixed), random), (fixed, derive(random))):
+        with pytest.raises(emf.EmfError, match="as they were fitted"):
+            emf.hausman(*pair)
+
+
+def test_a_row_without_a_time_repeats_no_other(panel):
+    table = pd.concat([panel.assign(year=panel.year.mask(panel.index % 50 == 7)), panel[:2]])
+    assert emf.fit("pooled(y ~ x), panel(firm, year)", table).notes[0].startswith("2 rows repeat")

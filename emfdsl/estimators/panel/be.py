@@ -7,7 +7,7 @@ from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError
 from emfdsl.estimators.equations import Written
-from emfdsl.estimators.linear.regression import linear_fit, regress
+from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, entity_means, with_panel_fit
 from emfdsl.estimators.registry import Estimator, register
@@ -25,7 +25,7 @@ def fit(design: Design) -> Estimate:
     columns, notes = lay_out(equation.terms, sample)
     workspace = Workspace(sample, (), None, equation.terms.intercept, lambda _, matrix: entity_means(matrix, entities))
     estimate = regress("Between entities", workspace, equation.outcome, columns)
-    in_levels = LevelsFit(sample, equation.outcome, linear_fit(estimate).columns, estimate.coefficients)
+    in_levels = LevelsFit.of(estimate, sample)
     estimate = replace(
         estimate,
         sandwich=replace(estimate.sandwich, units=EntityUnits(RowUnits(sample), entities)),

@@ -13,10 +13,11 @@ from emfdsl.compiler.columns import Column, fill
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EmfError, counted
+from emfdsl.estimators.linear.regression import linear_fit
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
+from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.sums import Columns, cross_products, group_sums, subtract_by_group
 from emfdsl.results.estimate import Estimate
 
@@ -42,7 +43,7 @@ def repeats_note(design: Design, sample: Sample) -> list[str]:
 
 def _count_repeats(entity: Grouping, time: Grouping, sample: Sample) -> int:
     entities, times = sample.codes(entity), sample.codes(time)
-    return 0 if entities.identifies_rows_with(times) else len(sample) - entities.crossed(times).count
+    return 0 if entities.identifies_rows_with(times) else int((entities.crossed(times).sizes - 1).sum())
 
 
 def size_tally(entities: Codes) -> Counter[int]:
@@ -62,6 +63,20 @@ def entity_means(columns: Columns, entities: Codes, weights: Floats = ONES) -> M
     )
 
 
+def take_out_means(matrix: MatrixOut, entities: Codes, weights: Floats = ONES, share: Array | float = 1.0) -> Matrix:
+    """Subtract a share of each entity's means from the columns, in place, and return those means."""
+    means = entity_means(matrix, entities, weights)
+    for column, of_entities in zip(matrix, means, strict=True):
+        subtract_by_group(entities.values, share * of_entities, ONES, column)
+    return means
+
+
+def are_constant(columns: Sequence[Column], sample: Sample, entity: Grouping) -> bool:
+    """Whether none of them changes within an entity."""
+    matrix, entities = fill(columns, sample), sample.codes(entity)
+    return bool((matrix == matrix[:, entities.representatives()[entities.values]]).all())
+
+
 @dataclass(frozen=True)
 class LevelsFit:
     """The coefficients applied to the data as it stands, whatever it was fitted on."""
@@ -71,6 +86,11 @@ class LevelsFit:
     columns: Sequence[Column]
     coefficients: Array
     entity_effects: Callable[["LevelsFit"], pd.Series] | None = None
+
+    @classmethod
+    def of(cls, estimate: Estimate, sample: Sample) -> "LevelsFit":
+        fitted = linear_fit(estimate)
+        return cls(sample, fitted.outcome, fitted.columns, fitted.coefficients)
 
     def index(self) -> Floats:
         return self.coefficients @ fill(self.columns, self.sample)
@@ -122,9 +142,8 @@ def _moments(
     sample, entities = fit.sample, fit.sample.codes(entity)
     weights = sample.weights(weighted_by)
     ones, pair = np.ones(len(sample)), np.array([sample.numbers(fit.outcome), fit.index()]) - origins[:, None]
-    means, overall = entity_means(pair, entities, weights), cross_products([ones, *pair], np.sqrt(weights))
-    for column, of_entities in zip(pair, means, strict=True):
-        subtract_by_group(entities.values, of_entities, ONES, column)
+    overall = cross_products([ones, *pair], np.sqrt(weights))
+    means = take_out_means(pair, entities, weights)
     within, between = cross_products([ones, *pair], np.sqrt(weights)), cross_products([ones[: entities.count], *means])
     return [(np.array([within, between, overall]), size_tally(entities))]
 

@@ -21,6 +21,8 @@ from emfdsl.numerics.jit import Floats
 from emfdsl.numerics.timeline import Timeline
 from emfdsl.results.estimate import Estimate
 
+_REMOVED = UnknownEffects("First differences remove the effects", "Use `fitted()` for the changes, or fit `fe(...)`.")
+
 
 @dataclass(frozen=True)
 class _DifferencesFit:
@@ -49,16 +51,12 @@ def fit(design: Design) -> Estimate:
         sample, (), design.settings.weights, has_constant=False, less=levels.selected(previous[previous >= 0])
     )
     estimate = regress("First differences", workspace, equation.outcome, columns)
-    fitted, outcome = linear_fit(estimate), levels.numbers(equation.outcome)
-    rows = _DifferencesFit(sample, np.compress(previous >= 0, outcome - outcome[previous]), fitted.solution.residuals)
-    removed = UnknownEffects(
-        "First differences remove the effects", "Use `fitted()` for the changes, or fit `fe(...)`."
-    )
-    index = replace(estimate.indices[0], sample=levels, absorbed=removed)
+    in_levels, outcome = LevelsFit.of(estimate, levels), levels.numbers(equation.outcome)
+    changes = np.compress(previous >= 0, outcome - outcome[previous])
+    rows = _DifferencesFit(sample, changes, linear_fit(estimate).solution.residuals)
+    index = replace(estimate.indices[0], sample=levels, absorbed=_REMOVED)
     estimate = replace(estimate, notes=notes + estimate.notes, rows=rows, indices=(index,))
-    estimate = with_panel_fit(
-        estimate, design, LevelsFit(levels, equation.outcome, fitted.columns, fitted.coefficients)
-    )
+    estimate = with_panel_fit(estimate, design, in_levels)
     return replace(estimate, shown={"r2": "Raw R² of changes", **estimate.shown})
 
 

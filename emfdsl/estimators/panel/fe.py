@@ -33,14 +33,11 @@ def fit(design: Design) -> Estimate:
     absorbed = tuple(effect.grouping for effect in effects if effect.intercept)
     sample = design.shared.get(("within", design.sample, absorbed), lambda: design.sample.without_singletons(absorbed))
     estimate = ols.fit(replace(design, equations=(replace(design.equation, effects=effects),), sample=sample))
-    fitted = linear_fit(estimate)
     if design.equation.instruments:
         estimate = replace(estimate, title="Fixed-effects 2SLS")
     else:
         estimate = replace(estimate, title="Fixed effects", tests=_effects_are_zero)
-    return with_panel_fit(
-        estimate, design, LevelsFit(estimate.sample, fitted.outcome, fitted.columns, fitted.coefficients)
-    )
+    return with_panel_fit(estimate, design, LevelsFit.of(estimate, estimate.sample))
 
 
 def _effects_are_zero(result: Result) -> dict[str, Test]:

@@ -7,8 +7,8 @@ import numpy as np
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.errors import EmfError
 from emfdsl.estimators.linear.workspace import Workspace
-from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time
-from emfdsl.estimators.panel.re import Components, less_means
+from emfdsl.estimators.panel.entities import LevelsFit, are_constant, entity_and_time, take_out_means
+from emfdsl.estimators.panel.re import Components
 from emfdsl.estimators.xtlogit import comparison as logits
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import RowUnits, Sandwich
@@ -19,6 +19,7 @@ from emfdsl.numerics.least_squares import solve
 from emfdsl.results.result import Result
 
 _HYPOTHESIS = "The effects are unrelated to the regressors"
+_USAGE = "Give it fe(y ~ x) and re(y ~ x), or xtlogit with model=fe and model=re."
 
 
 def hausman(fixed: Result, random: Result) -> Test:
@@ -26,7 +27,10 @@ def hausman(fixed: Result, random: Result) -> Test:
 
     It is the textbook contrast where that is valid, and otherwise the regression (Mundlak) form.
     """
-    fixed, random = (each.in_memory("`hausman`") if isinstance(each, Result) else each for each in (fixed, random))
+    for each in (fixed, random):
+        if not isinstance(each, Result) or each.estimation.derivation:
+            raise EmfError("`hausman` compares fixed and random effects, as they were fitted.", mend=_USAGE)
+    fixed, random = (each.in_memory("`hausman`") for each in (fixed, random))
     if _model(fixed) in ("re", "xtlogit re"):
         fixed, random = random, fixed
     if (_model(fixed), _model(random)) == ("xtlogit fe", "xtlogit re"):
@@ -41,9 +45,7 @@ def hausman(fixed: Result, random: Result) -> Test:
     return contrast or _regression_form(*augmented(random), errors)
 
 
-def _model(result: object) -> str | None:
-    if not isinstance(result, Result):
-        return None
+def _model(result: Result) -> str:
     name = result.spec.estimator or "ols"
     return f"{name} {result.design.settings.own['model']}" if name == "xtlogit" else name
 
@@ -56,8 +58,7 @@ def _parts(random: Result) -> tuple[LevelsFit, Components]:
 
 def _refuse_other_models(fixed: Result, random: Result) -> None:
     if _model(random) != "re" or _model(fixed) not in ("fe", "ols", "pooled"):
-        mend = "Give it fe(y ~ x) and re(y ~ x), or xtlogit with model=fe and model=re."
-        raise EmfError("`hausman` compares fixed and random effects.", mend=mend)
+        raise EmfError("`hausman` compares fixed and random effects.", mend=_USAGE)
     if fixed.design.equation.instruments is not None:
         mend = "Fit the fixed effects without them. For whether they are needed, see `wu_hausman` in its `tests()`."
         raise EmfError("Random effects take no instruments, so the two models cannot be compared.", mend=mend)
@@ -98,10 +99,8 @@ def _slopes_correspond(fixed: Result, random: Result) -> bool:
     if not slopes or slopes.keys() != components.within_slopes.keys():
         return False
     gaps = np.array([slope - components.within_slopes[name] for name, slope in slopes.items()])
-    others = fill([column for column in fitted.columns if column.name not in slopes], fitted.sample)
-    entities = fitted.sample.codes(components.entity)
-    twins = entities.representatives()[entities.values]
-    return bool((np.abs(gaps) < 1e-4 * fixed.se()).all() and (others == others[:, twins]).all())
+    others = [column for column in fitted.columns if column.name not in slopes]
+    return bool((np.abs(gaps) < 1e-4 * fixed.se()).all()) and are_constant(others, fitted.sample, components.entity)
 
 
 def _contrast(fixed: Result, random: Result) -> Test | None:
@@ -118,7 +117,8 @@ def _with_deviations(random: Result) -> tuple[Array, Sandwich, Array]:
     fitted, components = _parts(random)
     workspace = Workspace(fitted.sample, (), None, INTERCEPT in fitted.columns, components.quasi_demeaned)
     y, *regressors = workspace.prepare([Column.of(fitted.outcome), *fitted.columns])
-    deviations = less_means(fill(fitted.columns, fitted.sample), fitted.sample.codes(components.entity))
+    deviations = fill(fitted.columns, fitted.sample)
+    take_out_means(deviations, fitted.sample.codes(components.entity))
     negligible = np.tile([x.negligible for x in regressors], 2)
     solution = solve([*(x.values for x in regressors), *deviations], y.values, ONES, negligible)
     added, residuals = np.array(solution.kept) >= len(regressors), solution.residuals

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from emfdsl.compiler.design import Design
 from emfdsl.estimators import ols
-from emfdsl.estimators.linear.regression import linear_fit
 from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, with_panel_fit
 from emfdsl.estimators.registry import ESTIMATORS, register
 from emfdsl.results.estimate import Estimate
@@ -18,10 +17,7 @@ def fit(design: Design) -> Estimate:
         return estimate
     if estimate.sample.codes(entity_and_time(design)[0]).missing:
         return estimate
-    fitted = linear_fit(estimate)
-    return with_panel_fit(
-        estimate, design, LevelsFit(estimate.sample, fitted.outcome, fitted.columns, fitted.coefficients)
-    )
+    return with_panel_fit(estimate, design, LevelsFit.of(estimate, estimate.sample))
 
 
 register(replace(ESTIMATORS["ols"], name="pooled", title="Pooled least squares", usage="pooled(y ~ x)", fit=fit))

@@ -18,16 +18,23 @@ from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace, rough_origins, workspace_on
-from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, entity_means, size_tally, with_panel_fit
+from emfdsl.estimators.magnitudes import refuse_extreme
+from emfdsl.estimators.panel.entities import (
+    LevelsFit,
+    entity_and_time,
+    entity_means,
+    size_tally,
+    take_out_means,
+    with_panel_fit,
+)
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.tests import Test
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, standard
-from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Matrix, MatrixOut
-from emfdsl.numerics.least_squares import Extent, condensed, measure, solve
-from emfdsl.numerics.sums import group_sums, subtract_by_group
+from emfdsl.numerics.least_squares import Extent, condensed, solve
+from emfdsl.numerics.sums import group_sums
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
 
@@ -48,7 +55,8 @@ class Components:
 
     def quasi_demeaned(self, sample: Sample, matrix: MatrixOut) -> Matrix:
         entities = sample.codes(self.entity)
-        return less_means(matrix, entities, self.theta(entities.sizes))
+        take_out_means(matrix, entities, share=self.theta(entities.sizes))
+        return matrix
 
     def predicted(self, fit: LevelsFit) -> pd.Series:
         """The best linear predictor of each effect."""
@@ -71,13 +79,6 @@ class Components:
         }
 
 
-def less_means(matrix: MatrixOut, entities: Codes, share: Array | float = 1.0) -> Matrix:
-    """Take a share of each entity's means out of the columns, in place."""
-    for column, means in zip(matrix, entity_means(matrix, entities), strict=True):
-        subtract_by_group(entities.values, share * means, ONES, column)
-    return matrix
-
-
 def fit(design: Design) -> Estimate:
     """Random entity effects, by feasible GLS. Regressors may be constant over time. Tests use z."""
     equation, sample, entity = design.equation, design.sample, entity_and_time(design)[0]
@@ -87,8 +88,7 @@ def fit(design: Design) -> Estimate:
         notes.append("The estimated variance of the entity effects was negative and is set to zero: this is pooled.")
     workspace = workspace_on(sample, (), None, equation.terms.intercept, components.quasi_demeaned)
     estimate = regress("Random effects", workspace, equation.outcome, columns)
-    fitted = linear_fit(estimate)
-    in_levels = LevelsFit(sample, equation.outcome, fitted.columns, fitted.coefficients, components.predicted)
+    in_levels = replace(LevelsFit.of(estimate, sample), entity_effects=components.predicted)
     theta = "Mean θ" if len(components.tally) > 1 and components.between else "θ"
     estimate = replace(
         estimate,
@@ -125,11 +125,9 @@ class _Split(NamedTuple):
     @classmethod
     def of(cls, entity: Grouping, columns: Sequence[Column], origins: Array, sample: Sample) -> "_Split":
         matrix, entities = fill(columns, sample), sample.codes(entity)
-        measure(list(matrix), ONES, centre=False)  # refuses values whose squares overflow
+        refuse_extreme(*matrix)
         matrix -= origins[:, None]
-        means, sizes = entity_means(matrix, entities), entities.sizes.astype(float)
-        for column, of_entities in zip(matrix, means, strict=True):
-            subtract_by_group(entities.values, of_entities, ONES, column)
+        means, sizes = take_out_means(matrix, entities), entities.sizes.astype(float)
         parts = condensed(matrix, ONES), condensed(means, sizes), condensed(means, sizes**2)
         return cls(*parts, np.square(means + origins[:, None]) @ sizes, size_tally(entities))
 

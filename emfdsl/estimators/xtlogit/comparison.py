@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from emfdsl.compiler.columns import INTERCEPT, Column, fill
+from emfdsl.compiler.columns import INTERCEPT, fill
 from emfdsl.errors import EmfError, EstimationError
-from emfdsl.estimators.panel.entities import entity_means
+from emfdsl.estimators.panel.entities import are_constant, entity_means
 from emfdsl.estimators.xtlogit.estimates import as_written, sandwich_of
 from emfdsl.estimators.xtlogit.histories import Histories, Regressors
 from emfdsl.estimators.xtlogit.quadrature import maximise
@@ -28,7 +28,7 @@ def refuse_other_logit(fixed: Result, random: Result) -> None:
         raise EmfError("The two models were fitted on different rows.", mend="Give them the same data and `where`.")
     terms = [set(each.design.equation.terms.terms) for each in (fixed, random)]
     left_out = [x for x in mixed.columns if {part.node for part in x.parts} in map(set, terms[1] - terms[0])]
-    if not terms[0] <= terms[1] or not _are_constant(left_out, mixed):
+    if not terms[0] <= terms[1] or not are_constant(left_out, mixed.sample, mixed.entity):
         raise EmfError("The two models differ in their regressors.", mend=mend)
 
 
@@ -36,12 +36,8 @@ def slopes_correspond(fixed: Result, random: Result) -> bool:
     """Whether a name means one slope in both. It does not where the conditional logit lost a varying column."""
     within, mixed = fixed.estimation.details, random.estimation.details
     others = [column for column in mixed.columns if column not in within.columns]
-    return bool(within.columns) and set(within.columns) <= set(mixed.columns) and _are_constant(others, mixed)
-
-
-def _are_constant(columns: list[Column], histories: Histories) -> bool:
-    matrix, entities = fill(columns, histories.sample), histories.entities
-    return bool((matrix == matrix[:, entities.representatives()[entities.values]]).all())
+    is_subset = bool(within.columns) and set(within.columns) <= set(mixed.columns)
+    return is_subset and are_constant(others, mixed.sample, mixed.entity)
 
 
 def with_means(random: Result) -> tuple[Array, Sandwich, Array]:

@@ -13,7 +13,7 @@ from emfdsl.estimators.glm.outcomes import Outcome
 from emfdsl.estimators.glm.separation import maximise
 from emfdsl.estimators.linear.indices import dropped_columns
 from emfdsl.estimators.linear.regression import uncentring
-from emfdsl.estimators.panel.entities import entity_and_time, entity_means
+from emfdsl.estimators.panel.entities import entity_and_time, take_out_means
 from emfdsl.language.effects import Effect, Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows
@@ -73,7 +73,7 @@ class Histories:
         sample, weights = sample.selected(order), maximum.information[order]
         matrix, entities = fill(columns, sample), sample.codes(entity)
         if within:
-            matrix -= entity_means(matrix, entities, weights)[:, entities.values]
+            take_out_means(matrix, entities, weights)
         return cls(
             sample=sample,
             entity=entity,
