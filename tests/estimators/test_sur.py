@@ -81,3 +81,9 @@ def test_bad_input_names_its_cause(panel, assert_refused, spec, words):
 def test_more_equations_than_periods_are_refused(assert_refused):
     spec = "sur(inv ~ value, across=firm), where(year < 1940)"
     assert_refused(spec, emf.datasets.load("grunfeld"), "10 equations", "5 observations")
+
+
+def test_more_equations_than_periods_are_refused_before_any_is_fitted(assert_refused):
+    table = pd.MultiIndex.from_product([range(20_000), range(4)], names=["firm", "year"]).to_frame(index=False)
+    table["x"], table["y"] = np.random.default_rng(0).normal(size=(2, len(table)))
+    assert_refused("sur(y ~ x, across=firm), panel(firm, year)", table, "20,000 equations", "4 observations", "by(...)")

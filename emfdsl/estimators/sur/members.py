@@ -9,11 +9,11 @@ import pandas as pd
 from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.design import Design, Equation
 from emfdsl.compiler.sample import Sample
-from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
+from emfdsl.errors import DataError, EmfError, EstimationError, SpecError, counted
 from emfdsl.estimators.linear.period_means import PeriodUnits
 from emfdsl.estimators.linear.periods import present_periods
 from emfdsl.estimators.linear.regression import regress
-from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.estimators.linear.workspace import workspace_on
 from emfdsl.inference.sandwich import RowUnits, Units
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import label
@@ -37,9 +37,8 @@ class SystemFit:
     is_stacked: bool  # each equation has rows of its own
 
     def fitted(self) -> pd.Series | pd.DataFrame:
-        return self._indexed(
-            np.array([m.sample.numbers(m.equation.outcome) for m in self.members]) - self.errors, "fitted"
-        )
+        outcomes = np.array([member.sample.numbers(member.equation.outcome) for member in self.members])
+        return self._indexed(outcomes - self.errors, "fitted")
 
     def residuals(self) -> pd.Series | pd.DataFrame:
         return self._indexed(self.errors, "resid")
@@ -84,6 +83,10 @@ def by_level(design: Design, across: Grouping) -> tuple[Sample, list[Member], Un
         raise DataError(cause, across.span, "Name the panel's entity, and drop or combine repeated rows.")
     sample = sample.without((f"in a period that some `{across}` lacks", (periods.sizes < groups.count)[periods.values]))
     periods, period_codes = present_periods(sample, panel)
+    if groups.count > periods.count:  # before each is fitted, and their errors' singular covariance is formed
+        cause = f"`{across}` gives {groups.count:,} equations, with {counted(periods.count, 'observation')} each."
+        mend = "A system needs more observations than equations. To fit each alone, use `by(...)`."
+        raise EstimationError(cause, across.span, mend)
     order = sample.codes(across).crossed(periods).order().reshape(groups.count, periods.count)
     names = _distinct(sample.level_names(across))
     members = [Member(name, design.equation, sample.selected(rows)) for name, rows in zip(names, order, strict=True)]
@@ -92,8 +95,7 @@ def by_level(design: Design, across: Grouping) -> tuple[Sample, list[Member], Un
 
 def fit_alone(design: Design, member: Member) -> Estimate:
     terms = member.equation.terms
-    arguments = (member.sample, (), design.settings.weights, terms.intercept)
-    workspace = design.shared.get(("workspace", *arguments), lambda: Workspace(*arguments))
+    workspace = workspace_on(member.sample, (), design.settings.weights, terms.intercept, shared=design.shared)
     columns, notes = lay_out(terms, member.sample)
     try:
         estimate = regress("", workspace, member.equation.outcome, columns)
