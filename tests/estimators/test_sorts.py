@@ -39,6 +39,7 @@ def slowly(table, first, second=None, subset=False, dependent=False, weighted=Fa
             {"first": [0.3, 0.7], "subset": True, "weighted": True},
         ),
         ("sorts(y ~ x + z, at=[[0.5], [0.3, 0.7]])", {"first": [0.5], "second": [0.3, 0.7]}),
+        ("sorts(y ~ x + z, at=[0.5, c(0.3, 0.7)])", {"first": [0.5], "second": [0.3, 0.7]}),
         (
             "sorts(y ~ x + z, n=[2, 4], dependent=true, breaks=big), weights(w)",
             {"first": [0.5], "second": [0.25, 0.5, 0.75], "subset": True, "dependent": True, "weighted": True},
@@ -109,6 +110,10 @@ def test_the_plot_shows_the_means_and_the_running_spread(table):
         ("sorts(y ~ x, n=3, at=0.5)", "Keep one"),
         ("sorts(y ~ x, n=[2, 3])", "the formula has 1"),
         ("sorts(y ~ x, at=[30, 70])", "below 1"),
+        ("sorts(y ~ x, at=-0.3)", "above 0"),
+        ("sorts(y ~ x, at=0.9 - 0.2)", "must be a number"),
+        ("sorts(y ~ x, at=sqrt(0.25))", "must be a number"),
+        ("sorts(y ~ x, at=[])", "must be a number"),
         ("sorts(y ~ mkt)", "tied signals"),
         ("sorts(y ~ x + z, n=100)", "fewer portfolios"),
         ("sorts(y ~ x), where(year == 2001)", "longer sample"),

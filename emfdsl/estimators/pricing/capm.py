@@ -1,40 +1,27 @@
 """The two-pass test of a factor model (Fama and MacBeth, 1973; Shanken, 1992)."""
 
-from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
-from emfdsl.errors import EstimationError, SpecError, counted
+from emfdsl.errors import SpecError, counted
 from emfdsl.estimators.equations import Written
-from emfdsl.estimators.linear.period_means import PeriodUnits, mean_over_periods, over_time
+from emfdsl.estimators.linear.period_means import PeriodUnits, over_time
 from emfdsl.estimators.pricing.assets import Assets
-from emfdsl.estimators.pricing.factors import plain_terms, refuse_collinear
+from emfdsl.estimators.pricing.factors import plain_terms
 from emfdsl.estimators.pricing.first_pass import FirstPass
 from emfdsl.estimators.pricing.plots import security_market_line
+from emfdsl.estimators.pricing.premia import Premia
 from emfdsl.estimators.pricing.second_pass import SecondPass
 from emfdsl.estimators.registry import Estimator, register
-from emfdsl.inference.covariance import covariance
-from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, Node, label
 from emfdsl.language.options import OptionRule, Settings, flag, read_expression, standard, whole_number
 from emfdsl.language.spec import Option
-from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
-
-
-@dataclass(frozen=True)
-class _Premia:
-    coefficients: Array
-    sandwich: Sandwich
-    factor_means: pd.Series
-    gaps: Array  # each premium less its factor's mean
-    of_gaps: Sandwich
 
 
 def fit(design: Design) -> Estimate:
@@ -42,15 +29,15 @@ def fit(design: Design) -> Estimate:
 
     Data is long, with a panel, or wide, with a column for each asset: `capm(cols("S?V?") ~ mkt, rf=rf)`.
     """
-    own, factors = design.settings.own, plain_terms(design.equation.terms, "factor")
-    if not factors:
-        raise SpecError("`capm` needs at least one factor.", design.spec.span, "Write `capm(ret ~ mkt)`.")
+    own, factors = design.settings.own, _factors(design)
     factor_names, assets = list(map(label, factors)), Assets.of(design, factors)
     first = FirstPass.of(assets, factor_names, None if own["window"] else own["min"])
     second = SecondPass.of(design, assets, first)
     units = PeriodUnits(assets.panel, assets.period_codes[second.periods])
-    premia = _premia(second, assets.factors[:, second.periods], factor_names, units, own["shanken"])
+    premia = Premia.of(second, assets.factors[:, second.periods], factor_names, units, own["shanken"])
     grs, grs_notes = first.grs(assets)
+    slopes = pd.DataFrame(second.slopes, units.index(), second.names)
+    market_line = partial(security_market_line, second.regressor_means, second.return_means, premia.factor_means)
     r2_label = "Average R²" if design.equation.terms.intercept else "Average raw R²"
     return Estimate(
         title="Two-pass factor model",
@@ -61,43 +48,20 @@ def fit(design: Design) -> Estimate:
         statistics={"periods": len(second.periods), "assets": len(second.return_means), "r2": second.r2},
         shown={"periods": "Periods (T)", "assets": "Assets", "r2": r2_label},
         notes=[*_lost_cells(design, assets, second), *grs_notes],
-        tables={
-            "periods": pd.DataFrame(second.slopes, units.index(), second.names),
-            "betas": first.betas,
-            "alphas": first.alphas,
-        },
-        plots={
-            "sml": partial(security_market_line, second.regressor_means, second.return_means, premia.factor_means),
-            "periods": over_time,
-        },
+        tables={"periods": slopes, "betas": first.betas, "alphas": first.alphas},
+        plots={"sml": market_line, "periods": over_time},
         error_prefix="Fama-MacBeth" + " with Shanken's correction" * own["shanken"],
         facts=_facts(own["window"], premia.factor_means),
         observations=second.observations,
-        tests=partial(_hypotheses, premia, grs),
+        tests=partial(_tests, premia, grs),
         tests_slopes=False,
     )
 
 
-def _premia(second: SecondPass, factors: Matrix, names: list[str], units: PeriodUnits, shanken: bool) -> _Premia:
-    priced = [second.names.index(name) for name in names]
-    means, sandwich = mean_over_periods(second.slopes, units)
-    gaps, of_gaps = mean_over_periods(second.slopes[:, priced] - factors.T, units)
-    if shanken:
-        refuse_collinear(factors)
-        spread, of_factors = np.atleast_2d(np.cov(factors)), np.zeros((len(means), len(means)))
-        of_factors[np.ix_(priced, priced)] = spread / len(second.periods)
-        inflation = float(means[priced] @ np.linalg.solve(spread, means[priced]))
-        sandwich = replace(sandwich, adjust=partial(_shanken, inflation, of_factors))
-        of_gaps = replace(of_gaps, adjust=partial(_shanken, inflation, 0.0))  # the factors' own noise has cancelled
-    return _Premia(means, sandwich, pd.Series(factors.mean(axis=1), names), gaps, of_gaps)
-
-
-def _shanken(inflation: float, of_factors: Matrix | float, matrix: Matrix) -> Matrix:
-    corrected = (1 + inflation) * (matrix - of_factors) + of_factors
-    if (np.diag(corrected) < 0).any():
-        cause = "Shanken's correction gives a negative variance: a premium varies far less than its factor."
-        raise EstimationError(cause, mend="Write `shanken=false`, or leave out `nw`.")
-    return corrected
+def _factors(design: Design) -> list[Node]:
+    if not (factors := plain_terms(design.equation.terms, "factor")):
+        raise SpecError("`capm` needs at least one factor.", design.spec.span, "Write `capm(ret ~ mkt)`.")
+    return factors
 
 
 def _facts(window: int | None, factor_means: pd.Series) -> dict[str, str]:
@@ -116,14 +80,8 @@ def _lost_cells(design: Design, assets: Assets, second: SecondPass) -> list[str]
     return [f"{counted(count, 'asset-period')} dropped: {cause}." for cause, count in counts if count]
 
 
-def _hypotheses(premia: _Premia, grs: Test | None, result: Result) -> dict[str, Test]:
-    found, tests = result.covariance, {}
-    if result.design.equation.terms.intercept:
-        tests["zero_intercept"] = found.of(slice(1)).test("The intercept is zero", premia.coefficients[:1])
-    of_gaps = covariance(premia.of_gaps, result.design.settings.errors, list(premia.factor_means.index))
-    hypothesis = "The premium is the factor's mean" if len(premia.gaps) == 1 else "The premia are the factors' means"
-    tests["premia_are_means"] = of_gaps.test(hypothesis, premia.gaps)
-    return tests | ({"grs": grs} if grs else {})
+def _tests(premia: Premia, grs: Test | None, result: Result) -> dict[str, Test]:
+    return premia.tests(result) | ({"grs": grs} if grs else {})
 
 
 def _read_extras(option: Option, rule: OptionRule) -> tuple[str | Node, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EstimationError, SpecError, counted
+from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.language.nodes import Node, label
 from emfdsl.language.terms import Terms
 from emfdsl.numerics.codes import Codes
@@ -38,6 +39,7 @@ def by_period(sample: Sample, periods: Codes, factors: Sequence[Node], mend: str
                 f"`{label(factor)}` differs across assets within a period, so it is no factor.", factor.span, mend
             )
         series.append(values[rows])
+        refuse_extreme(series[-1])
     return np.array(series).reshape(len(factors), periods.count)
 
 

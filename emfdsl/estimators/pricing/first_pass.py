@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.pricing.assets import Assets
 from emfdsl.estimators.pricing.factors import FactorModel, are_collinear
 from emfdsl.inference.tests import Test, wald
@@ -26,7 +27,10 @@ class FirstPass:
     def of(cls, assets: Assets, factor_names: list[str], fewest: int | None) -> "FirstPass":
         sizes, parameters = assets.assets.sizes, len(factor_names) + 1
         fewest = periods_for(len(factor_names), fewest)
-        fits = regress_runs(np.take(assets.columns(), assets.assets.order(), axis=1), assets.assets.starts())
+        with np.errstate(over="ignore", invalid="ignore"):
+            fits = regress_runs(np.take(assets.columns(), assets.assets.order(), axis=1), assets.assets.starts())
+        means = fits.moments.extent.mean[:, -1].copy()
+        refuse_extreme(means)
         usable = np.where((sizes < fewest) | np.isnan(fits.intercepts), np.nan, 1.0)
         variance, r2 = fits.residual_squares / (usable * (sizes - parameters)), fits.r2() * usable
         error = np.sqrt(variance * fits.intercept_multipliers())
@@ -36,7 +40,7 @@ class FirstPass:
             "statistic": fits.intercepts / np.where(r2 < 1 - _PERFECT_FIT, error, np.nan),  # an asset may be a factor
             "r2": r2,
             "idio": variance,
-            "mean": fits.moments.extent.mean[:, -1],
+            "mean": means,
             "periods": sizes,
         }
         betas = pd.DataFrame(fits.slopes * usable[:, None], assets.names, factor_names)

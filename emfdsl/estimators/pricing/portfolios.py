@@ -12,8 +12,9 @@ from emfdsl.compiler.operators import truth
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EstimationError, listed
 from emfdsl.estimators.linear.periods import periods_in
+from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.pricing.factors import by_period
-from emfdsl.language.nodes import Node
+from emfdsl.language.nodes import Node, label
 from emfdsl.language.options import Settings
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Ints, Matrix
@@ -39,6 +40,10 @@ class Sorting:
     signals: Sequence[Node]
     shares: list[Array]
     settings: Settings
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(label, self.signals))
 
     @property
     def shape(self) -> list[int]:
@@ -92,9 +97,9 @@ class Portfolios:
         counts, complete = totals.counts, totals.counts.min(axis=1) > 0
         ever_empty = listed(itertools.compress(_names(sorting.shape), counts.min(axis=0) == 0))
         _refuse_too_few(complete, ever_empty)
-        return cls(
-            sorting.shape, complete, counts[complete], totals.sums[complete] / totals.masses[complete], ever_empty
-        )
+        returns = totals.sums[complete] / totals.masses[complete]
+        refuse_extreme(returns.ravel())
+        return cls(sorting.shape, complete, counts[complete], returns, ever_empty)
 
     def with_spreads(self, signals: Sequence[str]) -> dict[str, Array]:
         """Each portfolio's returns; then high less low on each signal and, in a double sort, their average."""

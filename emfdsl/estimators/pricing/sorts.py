@@ -1,5 +1,6 @@
 """Portfolio sorts."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
+from emfdsl.compiler.sample import Sample
 from emfdsl.errors import SpecError, counted, listed
 from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.period_means import PeriodUnits, cross_sectional_panel, mean_over_periods
@@ -17,11 +19,11 @@ from emfdsl.estimators.pricing.plots import sorted_portfolios
 from emfdsl.estimators.pricing.portfolios import Portfolios, Sorting
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.sandwich import Sandwich
-from emfdsl.language.arguments import as_integer, as_number
-from emfdsl.language.nodes import List, label
+from emfdsl.language.arguments import as_integer, as_number, elements
+from emfdsl.language.nodes import List, Node, is_call, label
 from emfdsl.language.options import OptionRule, Settings, flag, read_expression, read_expressions, standard
 from emfdsl.language.spec import Option
-from emfdsl.numerics.jit import Array
+from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Estimate
 
 
@@ -32,34 +34,46 @@ def fit(design: Design) -> Estimate:
     """
     factors, sample, panel = design.settings.own["alpha"], design.sample, cross_sectional_panel(design)
     signals = plain_terms(design.equation.terms, "signal")
-    signal_names, shares = list(map(label, signals)), _breakpoint_shares(design, len(signals))
-    sorting = Sorting(design.equation.outcome, signals, shares, design.settings)
+    sorting = Sorting(design.equation.outcome, signals, _breakpoint_shares(design, len(signals)), design.settings)
     period_codes, totals = gathered_by_period(sample, panel, sorting.totals)
     portfolios = Portfolios.of(sorting, totals)
-    complete, counts = portfolios.complete, portfolios.counts
-    units = PeriodUnits(panel, period_codes[complete])
-    series = pd.DataFrame(portfolios.with_spreads(signal_names), units.index())
-    (means, sandwich), tables = mean_over_periods(series.to_numpy(), units), {"portfolios": series}
-    if factors:
-        model = FactorModel.of(series.to_numpy().T, totals.factors[complete].T)
-        means, sandwich = model.alphas, _of_alphas(model, sandwich)
-        tables["betas"] = pd.DataFrame(model.betas, series.columns, list(map(label, factors)))
-    cause = f"in {counted(int((~complete).sum()), 'period')} with an empty portfolio ({portfolios.ever_empty})"
+    units, counts = PeriodUnits(panel, period_codes[portfolios.complete]), portfolios.counts
+    series = pd.DataFrame(portfolios.with_spreads(sorting.names), units.index())
+    values, sandwich, tables = _measured(series, units, factors, totals.factors[portfolios.complete].T)
     measure = "Alpha" if factors else "Mean return"
     return Estimate(
         title="Portfolio alphas" if factors else "Portfolio means",
         names=list(series),
-        coefficients=means,
+        coefficients=values,
         sandwich=sandwich,
-        sample=sample if complete.all() else sample.excluding(cause, partial(in_periods, totals.times[~complete])),
+        sample=_in_complete_periods(sample, portfolios, totals.times),
         statistics={"periods": len(series), "average_size": counts.mean(), "smallest_size": counts.min()},
         shown={"periods": "Periods (T)", "average_size": "Average portfolio size", "smallest_size": "Smallest size"},
-        tables=tables,
-        plots={"sorts": partial(sorted_portfolios, signal_names, portfolios.shape, measure)},
+        tables={"portfolios": series, **tables},
+        plots={"sorts": partial(sorted_portfolios, sorting.names, portfolios.shape, measure)},
         error_prefix="from the portfolios' time series",
-        facts=_facts(design, signal_names, shares),
+        facts=_facts(sorting),
         tests_slopes=False,
     )
+
+
+def _measured(
+    series: pd.DataFrame, units: PeriodUnits, factors: Sequence[Node], factor_values: Matrix
+) -> tuple[Array, Sandwich, dict[str, pd.DataFrame]]:
+    """The series' means or, with factors, their alphas and a table of their betas."""
+    means, of_means = mean_over_periods(series.to_numpy(), units)
+    if not factors:
+        return means, of_means, {}
+    model = FactorModel.of(series.to_numpy().T, factor_values)
+    betas = pd.DataFrame(model.betas, series.columns, list(map(label, factors)))
+    return model.alphas, _of_alphas(model, of_means), {"betas": betas}
+
+
+def _in_complete_periods(sample: Sample, portfolios: Portfolios, times: Array) -> Sample:
+    if not len(lost := times[~portfolios.complete]):
+        return sample
+    cause = f"in {counted(len(lost), 'period')} with an empty portfolio ({portfolios.ever_empty})"
+    return sample.excluding(cause, partial(in_periods, lost))
 
 
 def _breakpoint_shares(design: Design, signals: int) -> list[Array]:
@@ -77,11 +91,11 @@ def _breakpoint_shares(design: Design, signals: int) -> list[Array]:
     return shares * (signals // len(shares))
 
 
-def _facts(design: Design, signals: list[str], shares: list[Array]) -> dict[str, str]:
-    own, weights = design.settings.own, design.settings.weights
+def _facts(sorting: Sorting) -> dict[str, str]:
+    own, weights = sorting.settings.own, sorting.settings.weights
     cuts = [
         f"{signal} at {listed(f'{100 * share:g}%' for share in at)}" if own["at"] else f"{signal} into {len(at) + 1}"
-        for signal, at in zip(signals, shares, strict=True)
+        for signal, at in zip(sorting.names, sorting.shares, strict=True)
     ]
     return {
         "Sorted on": (", then within each on " if own["dependent"] else " and, independently, ").join(cuts),
@@ -105,12 +119,17 @@ def _read_counts(option: Option, rule: OptionRule) -> tuple[int, ...]:
 
 
 def _read_shares(option: Option, rule: OptionRule) -> tuple[tuple[float, ...], ...]:
+    """One list for all the signals, or a list of lists with one for each."""
     written = rule.argument(option)
-    is_nested = bool(written.children) and all(isinstance(each, List) for each in written.children)
-    lists = written.children if is_nested else [written]
+    is_nested = _is_list(written) and any(map(_is_list, written.children))
     return tuple(
-        tuple(sorted({as_number(node, "A breakpoint", 0, 1) for node in each.children or [each]})) for each in lists
+        tuple(sorted({as_number(node, "A breakpoint", 0, 1) for node in elements(each) or [each]}))
+        for each in (written.children if is_nested else [written])
     )
+
+
+def _is_list(node: Node) -> bool:
+    return isinstance(node, List) or is_call(node, "c")
 
 
 def _equation(written: Written, settings: Settings) -> str:
