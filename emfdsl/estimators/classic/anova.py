@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.columns import INTERCEPT
+from emfdsl.compiler.columns import INTERCEPT, Column
 from emfdsl.compiler.design import Design
 from emfdsl.errors import DataError, SpecError
 from emfdsl.estimators.classic.groups import Groups, dots
@@ -20,6 +20,7 @@ from emfdsl.language.arguments import as_integer
 from emfdsl.language.effects import Grouping
 from emfdsl.language.options import OptionRule, standard
 from emfdsl.language.spec import Option
+from emfdsl.language.terms import Term
 from emfdsl.numerics.jit import Matrix
 from emfdsl.results.charts import Chart, Series
 from emfdsl.results.estimate import Estimate, Findings
@@ -40,6 +41,22 @@ class Analysis:
     residual: float  # sums of squares
     total: float
 
+    @classmethod
+    def of(cls, layout: Layout, by_term: dict[Term, list[Column]], regression: Estimate, kind: int) -> "Analysis":
+        fitted, sample = linear_fit(regression), layout.sample
+        slopes = fitted.columns[1:]
+        if kind == 3:
+            layout.require_type_3([f"`{x.name}`" for x in itertools.chain(*by_term.values()) if x not in slopes])
+        # No hypothesis involves the intercept, which is the first coefficient.
+        matrices = [np.pad(each, [(0, 0), (1, 0)]) for each in hypotheses(by_term, slopes, sample, kind)]
+        residual = regression.statistics["sigma"] ** 2 * regression.statistics["df_resid"]
+        total = float(np.var(sample.numbers(fitted.outcome))) * len(sample)
+        return cls(layout, list(zip(map(layout.term_name, by_term), matrices, strict=True)), residual, total)
+
+    def notes(self) -> list[str]:
+        idle = [name for name, matrix in self.hypotheses if not len(matrix)]
+        return [f"`{name}` adds nothing to the terms that it follows, and has no test." for name in idle]
+
 
 def fit(design: Design) -> Estimate:
     """Analysis of variance: an F test of each term of a least-squares regression.
@@ -56,24 +73,15 @@ def fit(design: Design) -> Estimate:
     if not columns:
         raise DataError(f"`{equation.terms.factors()[0]}` has one level in the sample, and so nothing to compare.")
     estimate = regress("Analysis of variance", workspace, equation.outcome, [INTERCEPT, *columns])
-    slopes = linear_fit(estimate).columns[1:]
-    if kind == 3:
-        layout.require_type_3([f"`{column.name}`" for column in columns if column not in slopes])
-    matrices = [np.pad(each, [(0, 0), (1, 0)]) for each in hypotheses(by_term, slopes, workspace.sample, kind)]
-    named = list(zip(map(layout.term_name, by_term), matrices, strict=True))
-    idle = [
-        f"`{name}` adds nothing to the terms that it follows, and has no test." for name, each in named if not len(each)
-    ]
-    residual = estimate.statistics["sigma"] ** 2 * estimate.statistics["df_resid"]
-    total = float(np.var(workspace.sample.numbers(equation.outcome))) * len(workspace.sample)
+    analysis = Analysis.of(layout, by_term, estimate, kind)
     return replace(
         estimate,
-        statistics=estimate.statistics | {"residual_sum_sq": residual},
+        statistics=estimate.statistics | {"residual_sum_sq": analysis.residual},
         shown={"residual_sum_sq": "Residual sum of squares", "df_resid": "Residual df", **estimate.shown},
-        notes=[*layout.notes(kind), *estimate.notes, *idle],
+        notes=[*layout.notes(kind), *estimate.notes, *analysis.notes()],
         plots={"means": _charts} if layout.factors else {},
         facts={"Sums of squares": f"type {kind}: {_TYPES[kind]}"},
-        details=Analysis(layout, named, residual, total),
+        details=analysis,
         findings=_findings,
         methods=estimate.methods | {"groups": _groups, "effect_sizes": _effect_sizes},
         listing=_tests,

@@ -12,6 +12,7 @@ from emfdsl.compiler.values import Factor
 from emfdsl.errors import DataError, EstimationError, SpecError, counted, listed
 from emfdsl.estimators.classic.groups import Groups, dots
 from emfdsl.estimators.classic.pairs import in_pairs, pairing_key
+from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.language.effects import Grouping
@@ -29,6 +30,7 @@ _KINDS = {
     "paired": ("Paired t test", "from the pairs' differences"),
     "one": ("One-sample t test", "iid"),
 }
+_WHERE_CONSTANT = {"paired": "from pair to pair in its difference", "one": "in the sample"}
 _SHAPE = "Write `ttest(y ~ g)` for two groups, or `ttest(y ~ 1)` to test that the mean is zero."
 
 
@@ -71,10 +73,8 @@ def _kind(spec: Spec, settings: Settings) -> str:
     if not isinstance(spec.formulas[0].terms, Number):
         return "paired" if paired else "pooled" if equal else "welch"
     if equal or paired:
-        option, mend = (
-            "equal" if equal else "paired",
-            "Remove it. `ttest(after - before ~ 1)` is a paired test as it is.",
-        )
+        option = "equal" if equal else "paired"
+        mend = "Remove it. `ttest(after - before ~ 1)` is a paired test as it is."
         raise SpecError(f"`{option}` needs two groups, and `~ 1` has one.", spec.span, mend)
     return "one"
 
@@ -108,14 +108,14 @@ def _in_order(groups: Groups, levels: list[str]) -> Groups:
 
 
 def _estimate(kind: str, name: str, sample: Sample, compared: Compared) -> Estimate:
+    largest = np.abs(compared.groups.values).max(keepdims=True)
+    refuse_extreme(largest)
     sizes, means, spreads = compared.tested.moments().to_numpy().T
     _require_rows(kind, sizes, compared.tested.names)
     pooled_df = sizes.sum() - len(sizes)
     pooled = np.nansum((sizes - 1) * spreads**2) / pooled_df
-    if math.sqrt(pooled) <= 1e-14 * np.abs(compared.groups.values).max():
-        where = {"paired": "from pair to pair in its difference", "one": "in the sample"}.get(
-            kind, "within either group"
-        )
+    if math.sqrt(pooled) <= 1e-14 * largest[0]:
+        where = _WHERE_CONSTANT.get(kind, "within either group")
         raise EstimationError(f"The outcome does not vary {where}, so there is no error to test against.")
     variances = (spreads**2 if kind == "welch" else pooled) / sizes
     shares = variances / variances.sum()

@@ -132,7 +132,7 @@ def refuse_no_effects(cells: Cells) -> None:
 def described(estimate: Estimate, cells: Cells, facts: dict[str, str], notes: list[str]) -> Estimate:
     """With what is said of any design of cohorts."""
     grid = cells.grid
-    counts = {"entities": grid.shape[1], "treated_entities": int(grid.starts[-2]), "cohorts": len(grid.onsets)}
+    counts = {"entities": grid.shape[1], "treated_entities": grid.treated, "cohorts": len(grid.onsets)}
     labels = {"entities": "Entities", "treated_entities": "Treated entities", "cohorts": "Cohorts"}
     return replace(
         estimate,

@@ -6,6 +6,7 @@ factored regression serve every pair of periods that has the same entities and c
 
 import numpy as np
 
+from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.numerics.jit import Array, Floats, Matrix
 
 _SURE = 0.999  # a propensity score from here up leaves an entity with no counterpart
@@ -79,8 +80,11 @@ def _orthonormal(covariates: Matrix, weights: Floats) -> Matrix:
     """A constant, and a basis of what the covariates add to it among these entities."""
     x = covariates - covariates[:, :1]  # so that a constant one is exactly zero
     x -= (x @ weights)[:, None]
-    gram = (x * weights) @ x.T
+    with np.errstate(over="ignore", invalid="ignore"):
+        gram = (x * weights) @ x.T
     scale = np.sqrt(np.diag(gram))
+    if len(scale):
+        refuse_extreme(scale)
     scale[scale == 0] = 1
     eigenvalues, vectors = np.linalg.eigh(gram / scale / scale[:, None])
     kept = eigenvalues > _SINGULAR
@@ -99,7 +103,10 @@ def _inverse_information(x: Matrix, scores: Floats, weights: Floats) -> Matrix:
 
 
 def _fit_logit(x: Matrix, is_treated: Array, weights: Floats) -> Array:
-    """Newton's method on orthonormal columns, halving any step that lowers the likelihood."""
+    """Newton's method on orthonormal columns, halving any step that lowers the likelihood.
+
+    Unlike the logit estimators' solvers, it lets coefficients run off: only the scores need to settle.
+    """
     target = x @ (weights * is_treated)
     coefficients, step, best = np.zeros(len(x)), np.zeros(len(x)), -np.inf
     step[0] = np.log(target[0] / (1 - target[0]))

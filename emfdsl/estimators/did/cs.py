@@ -43,7 +43,7 @@ class CallawaySantAnna(Study):
     def __init__(self, treatment: Treatment) -> None:
         self.options = treatment.design.settings.own
         self.grid = grid = _grid(treatment)
-        self.treated = int(grid.starts[-2])
+        self.treated = grid.treated
         self._columns, self._notes = treatment.covariates(grid.sample)
         self._outcome = grid.outcome()
         self._covariates = [self._compact(grid.spread(values)) for values in fill(self._columns, grid.sample)]

@@ -85,6 +85,7 @@ class CohortGrid(Grid):
         self.onsets = distinct[distinct - anticipation <= self.ticks[-1]]
         self.starts = np.append(self.entity_onsets.searchsorted([*self.onsets, np.inf]), len(own))
         self.sizes = np.diff(self.starts)
+        self.treated = int(self.sizes[:-1].sum())  # entities
 
     def members(self, cohort: int) -> slice:
         return slice(self.starts[cohort], self.starts[cohort + 1])

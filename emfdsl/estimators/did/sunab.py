@@ -86,10 +86,9 @@ class _Interactions(Cells):
         """The cells' weights are taken as given, as fixest takes them."""
         grid, regression = self.grid, self.regression
         influence = np.empty((len(loadings), grid.shape[1]))
-        on_controls, on_slopes = (
-            np.zeros((len(loadings), grid.shape[0])),
-            np.zeros((len(loadings), len(regression.kept))),
-        )
+        on_controls = np.zeros((len(loadings), grid.shape[0]))
+        on_slopes = np.zeros((len(loadings), len(regression.kept)))
+        # The controls come last, by when they have gathered the opposite of every cohort's loadings.
         for cohort, way in enumerate(regression.ways):
             on_path = on_controls
             if cohort < len(grid.onsets):
@@ -109,7 +108,7 @@ class SunAbraham(Study):
 
     def __init__(self, treatment: Treatment) -> None:
         grid = _grid(treatment)
-        self.treated = int(grid.starts[-2])
+        self.treated = grid.treated
         self._columns, self._notes = treatment.covariates(grid.sample)
         self._cells = _interactions(grid, _Regression(grid, self._columns))
         averaging.refuse_no_effects(self._cells)
@@ -131,18 +130,14 @@ class SunAbraham(Study):
 
 def _departures(cells: _Interactions) -> list[str]:
     """Where fixest's regression is not identified, or takes treated rows for controls."""
-    grid = cells.grid
-    causes = [cause for cause, _ in grid.sample.ledger]
-    ways = {
-        "keeps the entities with no untreated period, and takes their treated rows for controls": FROM_THE_START
-        in causes,
-        "keeps the periods with no control, and compares them with treated rows": any(
-            cause.startswith(NO_CONTROL_LEFT) for cause in causes
-        ),
-        "has no reference for a cohort with no row at e[-1]; here it is the last period before": not grid.anticipation
-        and cells.reference != -1,
-    }
-    return [f"The estimate differs from that of fixest, which {way}." for way, applies in ways.items() if applies]
+    causes, ways = [cause for cause, _ in cells.grid.sample.ledger], []
+    if FROM_THE_START in causes:
+        ways.append("keeps the entities with no untreated period, and takes their treated rows for controls")
+    if any(cause.startswith(NO_CONTROL_LEFT) for cause in causes):
+        ways.append("keeps the periods with no control, and compares them with treated rows")
+    if not cells.grid.anticipation and cells.reference != -1:
+        ways.append("has no reference for a cohort with no row at e[-1]; here it is the last period before")
+    return [f"The estimate differs from that of fixest, which {way}." for way in ways]
 
 
 def _grid(treatment: Treatment) -> CohortGrid:

@@ -13,6 +13,7 @@ from emfdsl.compiler.variables import arguments_of
 from emfdsl.data.labels import level_text
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, EstimationError, SpecError, counted
+from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.panel.entities import entity_and_time
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Call, Node, is_call, label
@@ -71,7 +72,10 @@ class Treatment:
         """Their columns, without a constant, and notes on the terms that have none."""
         terms = self.design.equation.terms
         others = replace(terms, terms=tuple(term for term in terms.terms if term != self.term))
-        return lay_out(others, sample, constant_absorbed=True)
+        columns, notes = lay_out(others, sample, constant_absorbed=True)
+        if any(column.name == self.column.name for column in columns):
+            raise SpecError("`ATT` is the name of the treatment's effect.", mend="Write the covariate as `I(ATT)`.")
+        return columns, notes
 
     def onsets(self) -> Onsets:
         return self._stated(self._first) if self._first else self._observed()
@@ -95,11 +99,7 @@ class Treatment:
             raise DataError(f"The treatment `{self.name}` must be 0 or 1, but holds {strays[0]:g}.", span, _HOW)
         if not status.any():
             raise EstimationError(f"No row of the sample is treated, by `{self.name}`.", span, _HOW)
-        outcome = self.design.equation.outcome
-        if not np.ptp(self.design.sample.numbers(outcome)):
-            raise EstimationError(
-                f"The outcome `{outcome}` does not vary, in {counted(len(status), 'row')}.", outcome.span
-            )
+        _refuse_outcome(self.design.equation.outcome, self.design.sample)
         if status.all():
             raise EstimationError(f"There is no control group: every row is treated, by `{self.name}`.", span, _HOW)
 
@@ -154,3 +154,11 @@ class Treatment:
     def _entity_text(self, code: int) -> str:
         assert self.panel.entity
         return f"{self.panel.entity_name} {level_text(self.panel.entity.levels[code])}"
+
+
+def _refuse_outcome(outcome: Node, sample: Sample) -> None:
+    values = sample.numbers(outcome)
+    lowest, highest = values.min(), values.max()
+    if lowest == highest:
+        raise EstimationError(f"The outcome `{outcome}` does not vary, in {counted(len(values), 'row')}.", outcome.span)
+    refuse_extreme(np.array([lowest, highest]))

@@ -1,6 +1,5 @@
 """The same estimate at other bandwidths, and at cutoffs where nothing happens."""
 
-import contextlib
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -59,9 +58,12 @@ def _table(
     """A value that was asked for must work. One of the usual ones that cannot is a row of missing values."""
     rows, values = {}, list(dict.fromkeys(asked or usual))
     for value in values:
-        with contextlib.suppress(*[EmfError] * (asked is None)):
+        try:
             fit = fit_at(value)
             rows[value] = summary_row(result, fit, fit.effect())
+        except EmfError:
+            if asked:
+                raise
     if not rows:
         raise EmfError("The rows are too few for any of the usual values.", mend="Give some of your own.")
     return pd.DataFrame.from_dict(rows, orient="index").reindex(values).astype({"rows": "Int64"})

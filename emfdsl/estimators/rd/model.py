@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from emfdsl.compiler.columns import Column, fill, lay_out
 from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError
+from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.rd.bandwidths import choose
 from emfdsl.estimators.rd.effect import LocalFit
 from emfdsl.estimators.rd.options import Plan
 from emfdsl.estimators.rd.sides import Sides, split
 from emfdsl.language.nodes import Node
-from emfdsl.numerics.jit import ONES
-from emfdsl.numerics.least_squares import measure
 from emfdsl.results.result import Result
 
 
@@ -31,7 +30,7 @@ class Model:
         terms, notes = lay_out(equation.terms, design.sample, constant_absorbed=True)
         responses = [Column.of(node) for node in (equation.outcome, plan.treatment) if node is not None]
         columns = [*responses, *(column for column in terms if column != Column.of(score))]
-        measure(list(fill(columns, design.sample)), ONES, centre=False)  # refuses values whose squares overflow
+        refuse_extreme(*fill(columns, design.sample))
         sides = split(design.sample, score, plan.cutoff, columns, design.settings.weights)
         return cls.on(sides, plan, columns, *notes)
 

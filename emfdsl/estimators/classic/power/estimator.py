@@ -47,11 +47,7 @@ def fit(design: Design) -> Estimate:
     pilot = Pilot.of(design) if design.equations else Pilot({}, {}, [])
     unknown, cases = question.unknown, question.cases()
     experiments = [_experiment(pilot.values | case).solved(unknown.replace("p2", "effect")) for case in cases]
-    measured = {name: value for name, value in pilot.values.items() if name in _MEASURED}
-    if "size" in measured:
-        measured["design_effect"] = Experiment(**pilot.values).design_effect
-    elif "size" in question.given and len({each.design_effect for each in experiments}) == 1:
-        measured["design_effect"] = experiments[0].design_effect
+    measured = _measured(question, pilot, experiments)
     drawn = {"answers": partial(plots.answers, question)} if question.varied else {}
     return Estimate(
         title="Power analysis",
@@ -70,6 +66,16 @@ def fit(design: Design) -> Estimate:
         methods={"designs": _designs, "savings": _savings},
         listing=_listing,
     )
+
+
+def _measured(question: Question, pilot: Pilot, experiments: list[Experiment]) -> dict[str, float]:
+    """What the pilot data says; and the design effect, which is the pilot's own or else one that all designs share."""
+    measured = {name: value for name, value in pilot.values.items() if name in _MEASURED}
+    if "size" in measured:
+        measured["design_effect"] = Experiment(**pilot.values).design_effect
+    elif "size" in question.given and len({each.design_effect for each in experiments}) == 1:
+        measured["design_effect"] = experiments[0].design_effect
+    return measured
 
 
 def _experiment(given: Given) -> Experiment:
