@@ -16,19 +16,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from emfdsl.errors import EmfError, listed
-from emfdsl.report.saving import write_atomically
+from emfdsl.report.saving import FIGURE_SUFFIXES, as_path, write_atomically
 from emfdsl.results.charts import Chart, Series
 
-FORMATS = ("png", "pdf", "svg", "eps", "jpg")
-_PALETTE = (
-    "#0b5394",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#222222",
-)  # told apart by the colour-blind
+# Told apart by the colour-blind,
+_PALETTE = ("#0b5394", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222")
 _MARKERS = "osD^vPX"  # and in print
 _GREY = "#777777"
 _STYLE: Any = {
@@ -59,11 +51,9 @@ class Figure(matplotlib.figure.Figure):
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write it in the format that the file's ending names."""
-        if (ending := Path(path).suffix.lower().lstrip(".")) not in FORMATS:
-            raise EmfError(
-                f"A figure cannot be saved as {Path(path).name}.", mend=f"The endings are {listed(FORMATS)}."
-            )
-        return write_atomically(path, self.as_bytes(ending))
+        if (suffix := as_path(path).suffix.lower()) not in FIGURE_SUFFIXES:
+            raise EmfError(f"A figure cannot be saved as `{path}`.", mend=f"The endings are {listed(FIGURE_SUFFIXES)}.")
+        return write_atomically(path, self.as_bytes(suffix[1:]))
 
     def as_bytes(self, file_format: str, dpi: int = 200) -> bytes:
         buffer = io.BytesIO()
@@ -106,9 +96,8 @@ def draw(charts: Sequence[Chart]) -> Figure:
 
 def _names(chart: Chart) -> list[str]:
     """The chart's x values, if they are names."""
-    return list(
-        dict.fromkeys(x for series in chart.series for x in np.asarray(series.x).tolist()[:500] if isinstance(x, str))
-    )
+    xs = (np.asarray(series.x) for series in chart.series)
+    return list(dict.fromkeys(name for x in xs if len(x) and isinstance(x[0], str) for name in x.tolist()))
 
 
 def _draw_chart(axes: Axes, chart: Chart) -> dict[str, Artist]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from emfdsl.errors import EmfError
 from emfdsl.report.plots import plot
-from emfdsl.report.printing import as_text
+from emfdsl.report.printing import as_text, is_figure
 from emfdsl.results.result import Result
 
 if TYPE_CHECKING:
@@ -107,9 +107,9 @@ def _headed(outputs: _Headed) -> list[str]:
 
 
 def _shown(output: object) -> str:
-    if hasattr(output, "as_bytes"):
+    if is_figure(output):
         picture = base64.b64encode(output.as_bytes("png", dpi=150)).decode()
-        width = round(96 * output.get_figwidth())  # type: ignore[attr-defined]
+        width = round(96 * output.get_figwidth())
         return f'<figure><img alt="Plot" width="{width}" src="data:image/png;base64,{picture}"></figure>'
     return f"<pre>{escape(as_text(output, _WIDTH))}</pre>"
 

@@ -26,25 +26,32 @@ def plot(
     """Plot one model, or several together. `kind` is one of `result.plot_kinds`; `labels` renames terms."""
     from emfdsl.report.drawing import draw  # matplotlib is slow to import
 
-    results = [result for each in models for result in ([each] if isinstance(each, Result) else each)]
+    results = [result for each in models for result in (each if isinstance(each, Iterable) else [each])]
     if not results or not all(isinstance(result, Result) for result in results):
         raise EmfError("A plot needs one or more results.", mend="Write plot(first, second).")
-    kinds = [each for each in results[0].plot_kinds if all(each in result.plot_kinds for result in results)]
-    if kind is None:
-        kind = kinds[0] if len(results) == 1 or kinds[0] in _COMPARABLE else "coefficients"
-    if kind not in kinds:
-        raise EmfError(f"There is no plot `{kind}` of this.", mend=suggestion(kind, kinds, "plots"))
-    label = Labeller(read_labels(labels))
-    if kind == "coefficients":
-        names = [name for result in results for name in (*result.coef().index, result.about.outcome)]
-        charts = pictures.coefficients(*results, labels={name: label(name) for name in names})
-    else:
-        charts = results[0].charts(kind) if len(results) == 1 else _overlaid(results, kind)
-    charts = [_relabelled(chart, label) for chart in charts]
+    charts = _charts(results, _chosen_kind(results, kind), Labeller(read_labels(labels)))
     figure = draw([replace(charts[0], title=title)] if title is not None and len(charts) == 1 else charts)
     if title and len(charts) > 1:
         figure.suptitle(title, parse_math=False, fontweight="bold")
     return figure
+
+
+def _chosen_kind(results: list[Result], kind: str | None) -> str:
+    kinds = [each for each in results[0].plot_kinds if all(each in result.plot_kinds for result in results)]
+    if kind is None:
+        return kinds[0] if len(results) == 1 or kinds[0] in _COMPARABLE else "coefficients"
+    if kind not in kinds:
+        raise EmfError(f"There is no plot `{kind}` of this.", mend=suggestion(str(kind), kinds, "plots"))
+    return kind
+
+
+def _charts(results: list[Result], kind: str, label: Labeller) -> list[Chart]:
+    if kind == "coefficients":
+        labels = {name: label(name) for result in results for name in result.coef().index}
+        labels |= {result.about.outcome: label.whole(result.about.outcome) for result in results}
+        return pictures.coefficients(*results, labels=labels)
+    charts = results[0].charts(kind) if len(results) == 1 else _overlaid(results, kind)
+    return [_relabelled(chart, label) for chart in charts]
 
 
 def _relabelled(chart: Chart, label: Labeller) -> Chart:

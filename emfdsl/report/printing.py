@@ -2,12 +2,21 @@
 
 import numbers
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypeGuard
 
 import pandas as pd
 
 from emfdsl.data.labels import level_text
 
+if TYPE_CHECKING:
+    from emfdsl.report.drawing import Figure
+
 _MOST_ROWS = 200
+
+
+def is_figure(value: object) -> TypeGuard["Figure"]:
+    """Without importing matplotlib."""
+    return hasattr(value, "as_bytes")
 
 
 def as_text(value: object, width: int | None = None, for_all: str = "") -> str:

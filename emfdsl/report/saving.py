@@ -1,16 +1,53 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all, and never over an input."""
 
 import os
 import secrets
 import shutil
+import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
 from emfdsl.errors import EmfError
 
+FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg")  # here, so that knowing them does not import matplotlib
+
+
+def as_path(given: object) -> Path:
+    """A user's path, with `~` expanded."""
+    if not isinstance(given, str | os.PathLike) or "\0" in str(given):
+        raise EmfError(f"{given!r} is not a path.", mend="Give a file's name as text.")
+    try:
+        return Path(given).expanduser()
+    except RuntimeError:
+        raise EmfError(f"{given} names a home folder that does not exist.", mend="Check the path.") from None
+
+
+def real_path(given: object) -> Path:
+    """With its links followed. `Path.resolve` would raise on a loop of them."""
+    return Path(os.path.realpath(as_path(given)))
+
+
+def same_file(first: Path, second: Path) -> bool:
+    """Names that differ only in case count as one, as they are on Windows and macOS."""
+    if len({unicodedata.normalize("NFC", os.path.realpath(path)).casefold() for path in (first, second)}) == 1:
+        return True
+    try:
+        return first.samefile(second)
+    except OSError:
+        return False
+
+
+def input_at(path: Path, inputs: Iterable[Path]) -> Path | None:
+    """The input that a write to `path` would change: the same file, or a folder that holds it."""
+    real = real_path(path)
+    return next((each for each in inputs for place in (real, *real.parents) if same_file(place, each)), None)
+
 
 def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> Path:
     """Make any missing folders and replace the file in one step, so that a failure leaves the old one."""
-    target = Path(path).expanduser().resolve()
+    target = real_path(path)
+    if os.path.lexists(target) and not os.access(target, os.W_OK):  # renaming asks only for the folder's permission
+        raise EmfError(f"{path} is read-only.", mend="Choose another name, or allow the file to be written.")
     draft = target.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,13 +1,21 @@
 """Checks on a study's tests and outputs: their endings, their models, and that nothing is written over."""
 
 import os
-import unicodedata
-from collections.abc import Collection
 from pathlib import Path
 
 from emfdsl.errors import listed, suggestion
+from emfdsl.report.saving import FIGURE_SUFFIXES, input_at, same_file
+from emfdsl.report.tables import SUFFIXES
 from emfdsl.study.config import Config
 from emfdsl.study.entries import Entry
+
+_ENDINGS = {
+    "table": SUFFIXES,
+    "summary": SUFFIXES,
+    "figure": FIGURE_SUFFIXES,
+    "report": (".html", ".htm"),
+    "json": (".json",),
+}
 
 
 def check_outputs(config: Config) -> None:
@@ -37,34 +45,11 @@ def _check_model(entry: Entry, wanted: str, names: list[str]) -> None:
 
 
 def _check_file(entry: Entry, path: Path, kind: str, inputs: list[Path], written: list[Path]) -> None:
-    real = Path(os.path.realpath(path))
-    if source := next((each for each in inputs for place in (real, *real.parents) if _same(place, each)), None):
+    if source := input_at(path, inputs):
         entry.refuse(f"{entry.value} would be written over the input {source.name}.", "Choose another name.")
-    elif any(_same(path, each) for each in written):
+    elif any(same_file(path, each) for each in written):
         entry.refuse(f"{entry.value} is written twice.", "Give each output its own file.")
-    elif path.suffix.lower() not in (endings := _endings(kind)):
+    elif path.suffix.lower() not in (endings := _ENDINGS[kind]):
         entry.refuse(f"A {kind} cannot be saved as {path.name}.", f"The endings are {listed(endings, most=20)}.")
-    elif os.path.isdir(real):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+    elif os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         entry.refuse(f"{entry.value} is a folder.", "Name a file.")
-
-
-def _same(first: Path, second: Path) -> bool:
-    """Names that differ only in case count as one, as they are on Windows and macOS."""
-    if len({unicodedata.normalize("NFC", os.path.realpath(path)).casefold() for path in (first, second)}) == 1:
-        return True
-    try:
-        return first.samefile(second)
-    except OSError:
-        return False
-
-
-def _endings(kind: str) -> Collection[str]:
-    if kind == "figure":
-        from emfdsl.report.drawing import FORMATS
-
-        return [f".{ending}" for ending in FORMATS]
-    if kind in ("table", "summary"):
-        from emfdsl.report.tables import SUFFIXES
-
-        return SUFFIXES
-    return (".html", ".htm") if kind == "report" else (".json",)

@@ -4,6 +4,8 @@ import pytest
 
 import emfdsl as emf
 from emfdsl.estimators.registry import ESTIMATORS
+from emfdsl.report.drawing import draw
+from emfdsl.results.charts import Chart, Series
 
 
 def test_coefficients_of_several_models(panel):
@@ -68,3 +70,18 @@ def test_labels_apply_as_they_do_in_tables():
     wanted = ["β", "B/M", "β × B/M"]
     assert [axes.get_title("left") for axes in result.plot(labels=labels).axes] == wanted
     assert [tick.get_text() for tick in result.plot("coefficients", labels).axes[0].get_yticklabels()] == wanted
+
+
+def test_each_of_many_names_has_its_own_place():
+    (axes,) = draw([Chart("", "", "", [Series("dots", [f"x{j}" for j in range(510)], np.ones(510))])]).axes
+    np.testing.assert_array_equal(axes.lines[0].get_xdata(), range(510))
+
+
+def test_a_label_is_applied_once(panel):
+    assert emf.fit("y ~ x", panel).plot("coefficients", {"y": "At 9:30"}).axes[0].get_title("left") == "At 9:30"
+
+
+def test_arguments_of_the_wrong_type_are_refused(panel):
+    for models, kind in [(5, None), (emf.fit("y ~ x", panel), ["fit"])]:
+        with pytest.raises(emf.EmfError):
+            emf.plot(models, kind=kind)

@@ -114,4 +114,26 @@ def test_only_results_make_a_table(models):
 
 def test_any_frame_makes_a_table():
     frame = pd.DataFrame({"year": [2004, 2005], "r": [-0.25, np.nan], "who": ["a", None]})
-    assert from_frame(frame).render("csv") == "year,r,who\n2004,-0.250,a\n2005,,\n"
+    assert from_frame(frame).render("csv") == "year,r,who\n2004,-0.25,a\n2005,,\n"
+
+
+def test_a_frame_is_rounded_for_print_but_not_in_csv():
+    made = from_frame(pd.DataFrame({"x": [1234.56789, 1 / 3e9]}))
+    assert "1,234.6" in repr(made)
+    assert list(map(float, made.render("csv").split()[1:])) == [1234.56789, 1 / 3e9]
+
+
+def test_a_heading_with_a_colon_is_no_interaction(panel):
+    result = emf.fit("`Q1:ret` ~ x", panel.rename(columns={"y": "Q1:ret"}))
+    lines = rows(emf.table(result, result, names=["1963:07-1990:12", "x"], labels={"x": "Size"}))
+    assert ["Q1:ret"] in lines and ["1963:07-1990:12", "Size"] in lines
+
+
+def test_a_large_statistic_does_not_round_its_neighbour_to_zero(panel):
+    large, small = (emf.fit("y ~ x", panel.assign(y=scale * panel.y)) for scale in (1000, 0.01))
+    assert float(row(emf.table(large, small), "Root MSE")[1]) == pytest.approx(small.glance()["sigma"], abs=5e-4)
+
+
+def test_a_tiny_variable_is_not_summarized_as_zeros():
+    made = emf.summarize(pd.DataFrame({"illiquidity": [1e-9, 3e-9]}), statistics=["n", "mean", "max"])
+    assert row(made, "illiquidity") == ["2", "2.0e-09", "3.0e-09"]

@@ -5,10 +5,11 @@ import subprocess
 import bs4
 import docx
 import openpyxl
+import pandas as pd
 import pytest
 
 import emfdsl as emf
-from emfdsl.report.tables import SUFFIXES
+from emfdsl.report.tables import SUFFIXES, from_frame
 
 AWKWARD = ["R&D 100%", "<b>", "a|b", "*x*", "=SUM(A1)", "[é] χ² Δ_{ł} $\\ 中"]
 
@@ -75,3 +76,24 @@ def test_endings(table, tmp_path):
         table.save(tmp_path / "t.pdf")
     with pytest.raises(emf.EmfError, match="save"):
         table.render("docx")
+
+
+def test_what_a_sheet_cannot_hold_is_refused_and_not_cut(tmp_path):
+    with pytest.raises(emf.EmfError, match="16,384 columns"):
+        from_frame(pd.DataFrame([range(16_385)])).save(tmp_path / "wide.xlsx")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["~no-such-user/t", "a\0b"])
+def test_an_impossible_path_is_a_users_mistake(result, name):
+    for write, ending in [(emf.table(result).save, ".tex"), (result.plot().save, ".png"), (emf.run, ".toml")]:
+        with pytest.raises(emf.EmfError, match=r"home folder|not a path"):
+            write(name + ending)
+
+
+def test_a_read_only_file_is_not_replaced(table, tmp_path, monkeypatch):
+    (path := tmp_path / "kept.md").write_text("mine")
+    monkeypatch.setattr("os.access", lambda *_: False)  # a file's mode does not bind root
+    with pytest.raises(emf.EmfError, match="read-only"):
+        table.save(path)
+    assert path.read_text() == "mine"

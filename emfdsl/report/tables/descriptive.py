@@ -34,14 +34,14 @@ def descriptive_table(
     notes: Sequence[str],
 ) -> PublicationTable:
     """A row for each variable, and a panel for each group of `by`."""
-    sizes: dict[str, list[float]] = {}
-    for each in described:
-        sizes.setdefault(each.name, []).extend(each.values.get(name, math.nan) for name in ("mean", "sd"))
-    decimals = {name: decimals_for([_typical(values)]) if digits is None else digits for name, values in sizes.items()}
+    sizes = _sizes(described)
 
     def row(each: Described) -> Row:
+        decimals = decimals_for([sizes[each.name]]) if digits is None else digits
+        # Only a variable that is tiny throughout gets exponents: a centred one's mean of 1e-17 reads best as 0.
+        is_tiny = digits is None and not round(sizes[each.name], decimals)
         cells = (
-            figure(each.values.get(name, math.nan), 0 if name in _COUNTS else decimals[each.name])
+            figure(each.values.get(name, math.nan), 0 if name in _COUNTS else decimals, never_zero=is_tiny)
             for name in statistics
         )
         return [stub(label(each.name)), *cells]
@@ -56,5 +56,10 @@ def descriptive_table(
     return PublicationTable(Grid([header], sections, title, notes=list(map(one_line, notes))), numbers)
 
 
-def _typical(values: list[float]) -> float:
-    return max((abs(value) for value in values if math.isfinite(value)), default=0)
+def _sizes(described: Sequence[Described]) -> dict[str, float]:
+    """Each variable's largest mean or standard deviation, over the groups."""
+    sizes = dict.fromkeys((each.name for each in described), 0.0)
+    for each in described:
+        values = (abs(each.values.get(name, math.nan)) for name in ("mean", "sd"))
+        sizes[each.name] = max([sizes[each.name], *filter(math.isfinite, values)])
+    return sizes

@@ -94,6 +94,6 @@ def _cells(found: list[Statistic]) -> list[Cell]:
     is_fraction = any("r2" in each.name or "pvalue" in each.name for each in found)
     if are_whole(values) and not is_fraction:
         return [replace(figure(value, 0), align="centre") for value in values]
-    if any(abs(value) >= 100 for value in values):
-        return [replace(figure(value, 1), align="centre") for value in values]
-    return [figure(value, 3, never_zero=not is_fraction) for value in values]
+    cells = [figure(value, 1 if abs(value) >= 100 else 3, never_zero=not is_fraction) for value in values]
+    # A long number would push the column's estimates aside if their points were in line.
+    return [replace(cell, align="centre") for cell in cells] if any(abs(value) >= 100 for value in values) else cells

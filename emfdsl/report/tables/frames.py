@@ -1,7 +1,9 @@
 """Any DataFrame as a table."""
 
 import numbers
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +17,7 @@ from emfdsl.report.tables.publication import PublicationTable
 
 
 def from_frame(frame: pd.DataFrame | pd.Series, title: str | None = None) -> PublicationTable:
-    """The frame as it stands. Its index is shown, unless that only counts the rows."""
+    """The frame as it stands. Its index is shown, unless that only counts the rows. Its CSV is not rounded."""
     if isinstance(frame, pd.Series):
         frame = frame.to_frame("" if frame.name is None else frame.name)
     if not isinstance(frame, pd.DataFrame):
@@ -31,7 +33,24 @@ def from_frame(frame: pd.DataFrame | pd.Series, title: str | None = None) -> Pub
         names += map(_text, frame.columns.get_level_values(depth))
         are_words = (any(cell.align == "left" for cell in column) for column in columns)
         header.append([stub(name) if left else Cell(name) for name, left in zip(names, are_words, strict=True)])
-    return PublicationTable(Grid(header, [list(zip(*columns, strict=True))], read_title(title)), frame.copy())
+    grid = Grid(header, [list(zip(*columns, strict=True))], read_title(title), is_data=True)
+    return PublicationTable(grid, frame.copy())
+
+
+def as_one_frame(output: object) -> pd.DataFrame | pd.Series | None:
+    """What a method gave, if it is a table or tables by name. Those are stacked, each beside its name."""
+    if not isinstance(output, Mapping):
+        return output if isinstance(output, pd.DataFrame | pd.Series) else None
+    parts: dict[object, Any] = {name: as_one_frame(each) for name, each in output.items()}
+    if not parts or any(part is None for part in parts.values()):
+        return None
+    if len({part.index.nlevels for part in parts.values()}) > 1:
+        parts = {name: part.set_axis(list(map(_joined, part.index))) for name, part in parts.items()}
+    return pd.concat(parts)
+
+
+def _joined(key: object) -> str:
+    return ", ".join(map(_text, key)) if isinstance(key, tuple) else _text(key)
 
 
 def _text(value: object) -> str:

@@ -67,6 +67,7 @@ class Grid:
     title: str = ""
     legend: str = ""  # how to read the numbers
     notes: Sequence[str] = ()
+    is_data: bool = False  # for further use and not for print, so its CSV keeps every digit
 
     @property
     def rows(self) -> list[Row]:

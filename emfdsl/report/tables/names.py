@@ -92,6 +92,11 @@ class Labeller:
             return f"{self(factor)}: {self._exact.get(level, level)}"
         return name
 
+    def whole(self, name: str) -> str:
+        """Of an outcome or a model, whose name has no parts: `1963:07` is no interaction."""
+        text = self._given(name) if name else None
+        return name if text is None else text
+
     def grouping(self, name: str) -> str:
         """Of an effect or a cluster: `industry^year`, or `firm[trend]`."""
         if (text := self._given(name)) is not None:

@@ -7,6 +7,8 @@ from emfdsl.errors import EmfError
 from emfdsl.language.parser import split_items
 from emfdsl.report.tables.grid import one_line
 
+BELOW = ("se", "t", "p", "ci", "none")  # what can stand under an estimate
+
 
 def read_texts(option: str, given: object) -> list[str]:
     """A list of texts, or a lone one."""

@@ -21,7 +21,6 @@ from emfdsl.results.result import Result
 
 Models = Result | Iterable["Models"] | Mapping[str, "Models"]
 Names = str | Sequence[str] | None
-_BELOW = ("se", "t", "p", "ci", "none")
 
 
 def table(
@@ -60,12 +59,12 @@ def table(
         style.legend(abouts, tidies),
         [*footer.errors_note(abouts), *map(one_line, [] if notes is None else options.read_texts("notes", notes))],
     )
-    stacked = pd.concat(
-        [tidy.loc[[name for name in shown if name in tidy.index]] for tidy in tidies],
-        keys=range(1, len(tidies) + 1),
-        names=["model", "term"],
-    )
-    return PublicationTable(grid, stacked)
+    return PublicationTable(grid, _unrounded(tidies, shown))
+
+
+def _unrounded(tidies: list[pd.DataFrame], shown: list[str]) -> pd.DataFrame:
+    kept = [tidy.loc[[name for name in shown if name in tidy.index]] for tidy in tidies]
+    return pd.concat(kept, keys=range(1, len(tidies) + 1), names=["model", "term"])
 
 
 def _flattened(models: object) -> Iterator[tuple[str, Result]]:
@@ -115,10 +114,10 @@ def _chosen(names: list[str], keep: Names, drop: Names, order: Names) -> list[st
 
 
 def _header(names: list[str], abouts: list[About], label: Labeller) -> list[Row]:
-    runs = itertools.groupby(about.outcome and label(about.outcome) for about in abouts)
+    runs = itertools.groupby(label.whole(about.outcome) for about in abouts)
     rows = [
         [Cell(outcome, span=len(list(run)), is_heading=bool(outcome)) for outcome, run in runs],
-        [Cell(name and label(name)) for name in names],
+        [Cell(label.whole(name)) for name in names],
         [Cell(f"({number})") for number in range(1, len(names) + 1)],
     ]
     return [[stub(), *row] for row in rows if any(cell.text for cell in row)]
@@ -133,8 +132,9 @@ class _Style:
     digits: int | None
 
     def __post_init__(self) -> None:
-        if self.below not in _BELOW:
-            raise EmfError(f"`below` cannot be {self.below!r}.", mend=suggestion(str(self.below), _BELOW, "choices"))
+        if self.below not in options.BELOW:
+            mend = suggestion(str(self.below), options.BELOW, "choices")
+            raise EmfError(f"`below` cannot be {self.below!r}.", mend=mend)
         if not isinstance(self.stars, bool):
             raise EmfError(f"`stars` is true or false, not {self.stars!r}.", mend=f"They mark {numbers.STAR_LEGEND}.")
 

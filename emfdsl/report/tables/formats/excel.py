@@ -8,47 +8,57 @@ import re
 from collections import Counter
 from typing import Any
 
+from emfdsl.errors import EmfError
 from emfdsl.report.tables.grid import Cell, Grid, Ruler, ems, placed
 
 _FONT = {"font_name": "Times New Roman", "font_size": 11}
 _DIGITS_IN_AN_EM = 2  # Excel measures columns in digits
+_MOST_ROWS, _MOST_COLUMNS = 1_048_576, 16_384  # XlsxWriter drops what lies beyond them, and raises nothing
 
 
 def render(grid: Grid) -> bytes:
     import xlsxwriter
 
+    start = int(bool(grid.title))
+    end = start + len(grid.rows)
+    if end + len(grid.footnotes) > _MOST_ROWS or grid.width > _MOST_COLUMNS:
+        cause = f"An Excel sheet has at most {_MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns."
+        raise EmfError(cause, mend="Save as .csv.")
     content = io.BytesIO()
     with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
-        sheet = book.add_worksheet("Table")
-        sheet.hide_gridlines(2)
-        sheet.fit_to_pages(1, 0)
-        widths = [_DIGITS_IN_AN_EM * width + 3 for width in Ruler(grid, ems).widths(1)]
-        for column, width in enumerate(widths):
-            sheet.set_column(column, column, width)
-
-        def write(row: int, column: int, cell: Cell, **looks: Any) -> None:
-            style = book.add_format(_FONT | {"align": "left" if cell.align == "left" else "center"} | looks)
-            if cell.span > 1:
-                sheet.merge_range(row, column, row, column + cell.span - 1, "", style)
-            if cell.value is not None:
-                sheet.write_number(row, column, cell.value, style)
-            elif cell.text:
-                sheet.write_string(row, column, cell.typeset + cell.stars, style)  # never a formula or a link
-            else:
-                sheet.write_blank(row, column, None, style)
-
-        def write_across(row: int, words: str, **looks: Any) -> None:
-            write(row, 0, Cell(words, "left", span=grid.width), text_wrap=True, valign="top", **looks)
-            sheet.set_row(row, 15 * math.ceil(_DIGITS_IN_AN_EM * ems(words) / sum(widths)) + 3)
-
+        sheet = _Sheet(book, [_DIGITS_IN_AN_EM * width + 3 for width in Ruler(grid, ems).widths(1)])
         if grid.title:
-            write_across(0, grid.title, bold=True)
-        start = int(bool(grid.title))
+            sheet.write_across(0, grid.title, bold=True)
         for row, column, cell, looks in _styled(grid):
-            write(start + row, column, cell, **looks)
-        for row, note in enumerate(grid.footnotes, start + len(grid.rows)):
-            write_across(row, note, font_size=10)
+            sheet.write(start + row, column, cell, **looks)
+        for row, note in enumerate(grid.footnotes, end):
+            sheet.write_across(row, note, font_size=10)
     return content.getvalue()
+
+
+class _Sheet:
+    def __init__(self, book: Any, widths: list[float]) -> None:
+        self._book, self._sheet, self._widths = book, book.add_worksheet("Table"), widths
+        self._sheet.hide_gridlines(2)
+        self._sheet.fit_to_pages(1, 0)
+        for column, width in enumerate(widths):
+            self._sheet.set_column(column, column, width)
+
+    def write(self, row: int, column: int, cell: Cell, **looks: Any) -> None:
+        style = self._book.add_format(_FONT | {"align": "left" if cell.align == "left" else "center"} | looks)
+        if cell.span > 1:
+            self._sheet.merge_range(row, column, row, column + cell.span - 1, "", style)
+        if cell.value is not None:
+            self._sheet.write_number(row, column, cell.value, style)
+        elif cell.text:
+            self._sheet.write_string(row, column, cell.typeset + cell.stars, style)  # never a formula or a link
+        else:
+            self._sheet.write_blank(row, column, None, style)
+
+    def write_across(self, row: int, words: str, **looks: Any) -> None:
+        """Excel does not fit a merged row's height to its text, so the lines are counted here."""
+        self.write(row, 0, Cell(words, "left", span=len(self._widths)), text_wrap=True, valign="top", **looks)
+        self._sheet.set_row(row, 15 * math.ceil(_DIGITS_IN_AN_EM * ems(words) / sum(self._widths)) + 3)
 
 
 def _styled(grid: Grid) -> list[tuple[int, int, Cell, dict[str, Any]]]:

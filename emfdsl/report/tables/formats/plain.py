@@ -7,6 +7,7 @@ import re
 import textwrap
 import unicodedata
 
+from emfdsl.data.labels import level_text
 from emfdsl.report.tables.grid import Cell, Grid, Row, Ruler, placed
 
 _GAP = 3
@@ -78,10 +79,10 @@ def markdown(grid: Grid) -> str:
     return "\n\n".join([*title, body, *map(_paragraph, grid.footnotes)]) + "\n"
 
 
-def _field(cell: Cell) -> str:
+def _field(cell: Cell, is_unrounded: bool) -> str:
     words = cell.text + cell.stars
     if cell.value is not None:
-        words = words.replace(",", "")
+        words = level_text(cell.value) if is_unrounded else words.replace(",", "")
     if re.fullmatch(r"\([-+\d.,e]+\)", words):  # a spreadsheet would read (0.12) as minus 0.12
         return f"[{words[1:-1]}]"
     starts_formula = words.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-\d+(\.\d+)?", words)
@@ -90,7 +91,7 @@ def _field(cell: Cell) -> str:
 
 def comma_separated(grid: Grid) -> str:
     def fields(row: Row) -> list[str]:
-        texts = [_field(cell) * (not j or cell.align != "left") for cell in row for j in range(cell.span)]
+        texts = [_field(cell, grid.is_data) * (not j or cell.align != "left") for cell in row for j in range(cell.span)]
         return texts + [""] * (grid.width - len(texts))
 
     above, beneath = [grid.title], [grid.legend.replace("parentheses", "brackets"), *grid.notes]

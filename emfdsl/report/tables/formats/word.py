@@ -22,7 +22,6 @@ _MOST_COLUMNS = 63
 
 
 def render(grid: Grid) -> bytes:
-
     if grid.width > _MOST_COLUMNS:
         raise EmfError(f"A Word table has at most {_MOST_COLUMNS} columns.", mend="Split the table, or save as .xlsx.")
     document, ruler = docx.Document(), Ruler(grid, ems)
@@ -43,7 +42,6 @@ def render(grid: Grid) -> bytes:
 
 def _lay_out_page(page: Any, needed: float) -> float:
     """Turn the page if the table is much too wide, and return the width of the text in points."""
-
     page.left_margin = page.right_margin = Pt(_MARGIN)
     if 0.8 * needed > page.page_width.pt - 2 * _MARGIN:
         page.orientation, page.page_width, page.page_height = WD_ORIENT.LANDSCAPE, page.page_height, page.page_width
@@ -70,7 +68,6 @@ def _add_note(paragraph: Any, text: str, size: int, indent: float) -> None:
 
 
 def _add_table(document: Any, grid: Grid, ruler: Ruler, widths: list[float], size: int) -> None:
-
     table = document.add_table(0, grid.width)
     table.alignment, table.autofit = WD_TABLE_ALIGNMENT.CENTER, False
     for column, width in zip(table.columns, widths, strict=True):
@@ -89,7 +86,6 @@ def _add_table(document: Any, grid: Grid, ruler: Ruler, widths: list[float], siz
 
 
 def _write(paragraph: Any, cell: Cell, padding: list[float]) -> None:
-
     paragraph.alignment = WD_ALIGN_PARAGRAPH.LEFT if cell.align == "left" else WD_ALIGN_PARAGRAPH.CENTER
     # Indents align the points in every locale; a decimal tab looks for the reader's own decimal sign.
     layout = paragraph.paragraph_format
@@ -100,7 +96,6 @@ def _write(paragraph: Any, cell: Cell, padding: list[float]) -> None:
 
 
 def _rule(box: Any, **eighths_of_a_point: int) -> None:
-
     if sides := "".join(
         f'<w:{side} w:val="single" w:sz="{size}"/>' for side, size in eighths_of_a_point.items() if size
     ):
