@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 from emfdsl.compiler.compile import Model
 from emfdsl.compiler.scope import Functions, Scope
@@ -11,6 +10,7 @@ from emfdsl.estimators import ESTIMATORS
 from emfdsl.language.nodes import Name, Node
 from emfdsl.language.options import Settings, read_options
 from emfdsl.language.spec import Option, Spec
+from emfdsl.report.saving import as_path
 from emfdsl.study.entries import Entry
 from emfdsl.study.names import expressions_in, unknown_names
 from emfdsl.study.plan import Job, Plan
@@ -18,7 +18,7 @@ from emfdsl.study.plan import Job, Plan
 
 def check(path: str | os.PathLike[str], *, functions: Functions | None = None) -> None:
     """Raise one EmfError that lists each of the config file's errors with its line."""
-    plan = Plan(Path(path).expanduser(), functions or {})
+    plan = Plan(as_path(path), functions or {})
     report_models(plan)
     plan.config.document.raise_problems()
 

@@ -1,11 +1,8 @@
 """What a config file says, once its keys and types are checked."""
 
 import os
-import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from emfdsl.api.comparisons import Comparison
 from emfdsl.api.fitting import panel_names
@@ -14,6 +11,8 @@ from emfdsl.data.files import file_and_sheet
 from emfdsl.language.fragments import expand
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Option, as_option
+from emfdsl.report.saving import as_path
+from emfdsl.study.config_outputs import Output, read_outputs
 from emfdsl.study.entries import Document, Entry
 from emfdsl.study.formats import read_document
 
@@ -48,7 +47,7 @@ class Step:
     entry: Entry
     line: str
     name: str
-    tables: list[str]  # those that it reads
+    tables: list[Path]  # those that it reads
 
 
 @dataclass(frozen=True)
@@ -59,15 +58,6 @@ class Model:
     panel: Entry | None
     options: Entry | None
     then: list[Step]
-
-
-@dataclass(frozen=True)
-class Output:
-    entry: Entry
-    kind: str
-    files: list[tuple[Entry, Path]]
-    models: list[Entry]
-    options: dict[str, Any]  # keywords of the call that makes it
 
 
 @dataclass(frozen=True)
@@ -88,9 +78,10 @@ class Config:
     @property
     def inputs(self) -> list[Path]:
         """The data files that it names, be they there or not."""
-        names = [file.name for data in (self.data, *(model.data for model in self.models)) for file in data]
-        names += [table for model in self.models for step in model.then for table in step.tables]
-        paths = (file_and_sheet(self.document.path.parent / Path(name).expanduser())[0] for name in names if name)
+        files = [file for data in (self.data, *(model.data for model in self.models)) for file in data]
+        named = [as_path(file.name) for file in files if file.name]
+        named += [table for model in self.models for step in model.then for table in step.tables]
+        paths = (file_and_sheet(self.document.path.parent / each)[0] for each in named)
         return [path for path in dict.fromkeys(paths) if path.suffix or os.path.lexists(path)]  # not the examples
 
     def options_in(self, entry: Entry | None) -> list[Option]:
@@ -118,10 +109,10 @@ def read_config(path: Path) -> Config:
         options=_options(top.get("options")),
         define={name: entry.value for name, entry in section("define").items() if _is_fragment(entry)},
         columns={name: entry for name, entry in section("columns").items() if entry.text()},
-        labels=_labels(top["labels"]) if section("labels") else {},
+        labels=top["labels"].labels() if section("labels") else {},
         models=[_model(name, entry) for name, entry in section("models").items()],
         tests=_tests(section("tests")),
-        outputs=_outputs(top["output"]) if "output" in top and top["output"].value is not None else [],
+        outputs=read_outputs(top["output"]) if "output" in top and top["output"].value is not None else [],
     )
 
 
@@ -144,16 +135,6 @@ def _options(entry: Entry | None) -> Entry | None:
 
 def _is_fragment(entry: Entry) -> bool:
     return not (entry.value is None or isinstance(entry.value, dict)) or entry.holds(str, float, list)
-
-
-def _labels(entry: Entry) -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for name, label in entry.table().items():
-        if isinstance(label.value, dict):  # TOML reads the key `Sepal.Length` as a table within a table
-            labels |= {f"{name}.{rest}": text for rest, text in _labels(label).items()}
-        else:
-            labels[name] = label.text()
-    return labels
 
 
 def _data(entry: Entry | None) -> tuple[DataFile, ...]:
@@ -211,7 +192,7 @@ def _step(entry: Entry, name: str) -> Step:
     tables = []
     if line := entry.text():
         with entry.reporting():
-            tables = tables_in(line)
+            tables = list(map(as_path, tables_in(line)))
     return Step(entry, line, name, tables)
 
 
@@ -222,51 +203,3 @@ def _tests(section: dict[str, Entry]) -> dict[str, tuple[Entry, Comparison]]:
             with entry.reporting():
                 tests[name] = entry, Comparison.of(line)
     return tests
-
-
-def _digits(entry: Entry) -> object:
-    if entry.holds(int) and not 0 <= entry.value <= 15:
-        entry.refuse("`digits` should be from 0 to 15.")
-    return entry.value
-
-
-def _stars(entry: Entry) -> object:
-    if entry.value in ("yes", "no", "on", "off"):
-        return entry.value in ("yes", "on")
-    return entry.holds(bool) and entry.value
-
-
-def _below(entry: Entry) -> object:
-    return entry.choice("se", "t", "p", "ci", "none")
-
-
-_Readers = dict[str, Callable[[Entry], object]]
-_HEADINGS: _Readers = {"title": Entry.text, "labels": _labels}
-_NUMBERS: _Readers = {"statistics": Entry.texts, "digits": _digits}
-_OPTIONS: dict[str, _Readers] = {
-    "table": dict.fromkeys(("names", "keep", "drop", "order", "notes"), Entry.texts)
-    | {"below": _below, "stars": _stars, **_NUMBERS, **_HEADINGS},
-    "figure": {"kind": Entry.text, **_HEADINGS},
-    "summary": {"columns": Entry.texts, "where": Entry.text, "by": Entry.texts, **_NUMBERS, **_HEADINGS},
-    "report": {},
-    "json": {},
-}
-
-
-def _outputs(section: Entry) -> list[Output]:
-    return [_output(kind, item) for kind, entry in section.table(_OPTIONS).items() for item in entry.items()]
-
-
-def _output(kind: str, entry: Entry) -> Output:
-    readers, given = _OPTIONS[kind], {"file": entry}
-    if isinstance(entry.value, dict):
-        given = entry.table(["file", *["models"] * (kind in ("table", "figure")), *readers], ["file"])
-    files = []
-    for item in given["file"].items() if "file" in given else ():
-        if re.match("[A-Za-z]:/", name := item.file()) and not Path(name).is_absolute():
-            item.refuse(f"{name} is on a Windows drive.", "Write a path relative to this file.")
-        elif name:
-            files.append((item, entry.document.path.parent / Path(name).expanduser()))
-    models = given["models"].items() if "models" in given else []
-    options = {key: read(given[key]) for key, read in readers.items() if key in given}
-    return Output(entry, kind, files, [model for model in models if model.holds(str, int)], options)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from emfdsl.errors import EmfError, counted, listed, suggestion
+from emfdsl.report.saving import as_path
 
 Keys = tuple[str | int, ...]  # the way from the top of the file to a value
 
@@ -69,27 +70,30 @@ class Entry:
         self.refuse(f"`{self.name}` should be {wanted}, but is {found}.", mend * (kinds == (str,)))
         return False
 
-    def text(self) -> str:
+    def prose(self) -> str:
+        """Text for readers, which may be blank: a column can go without a heading."""
         if not self.holds(str):
             return ""
-        if not self.value.strip():
-            self.refuse(f"`{self.name}` is empty.")
-        elif (spelt := self.value.translate(_ESCAPES)) != self.value:
+        if (spelt := self.value.translate(_ESCAPES)) != self.value:
             self.refuse(f"`{spelt}` holds a control character.", BACKSLASHES)
             return ""
         return self.value.strip()
+
+    def text(self) -> str:
+        if isinstance(self.value, str) and not self.value.strip():
+            self.refuse(f"`{self.name}` is empty.")
+            return ""
+        return self.prose()
 
     def file(self) -> str:
         """A path, which Windows users write with backslashes."""
         if (text := self.text()).translate(dict.fromkeys(range(32))) != text:
             self.refuse(f"The path {text!r} holds a control character.", BACKSLASHES)
             return ""
-        try:
-            Path(text.replace("\\", "/")).expanduser()
-        except RuntimeError:
-            self.refuse(f"{text} names a home folder that does not exist.")
-            return ""
-        return text.replace("\\", "/")
+        with self.reporting():
+            as_path(text := text.replace("\\", "/"))
+            return text
+        return ""
 
     def choice(self, *choices: str) -> str:
         if (text := self.text()) and text not in choices:
@@ -104,6 +108,15 @@ class Entry:
 
     def texts(self) -> list[str]:
         return [text for item in self.items() if (text := item.text())]
+
+    def labels(self) -> dict[str, str]:
+        labels: dict[str, str] = {}
+        for name, label in self.table().items():
+            if isinstance(label.value, dict):  # TOML reads the key `Sepal.Length` as a table within a table
+                labels |= {f"{name}.{rest}": text for rest, text in label.labels().items()}
+            else:
+                labels[name] = label.prose()
+        return labels
 
     def table(self, known: Collection[str] | None = None, required: Collection[str] = ()) -> dict[str, "Entry"]:
         if not self.holds(dict):

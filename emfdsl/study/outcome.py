@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from emfdsl.errors import EmfError
-from emfdsl.report.printing import as_text
+from emfdsl.report.printing import as_text, is_figure
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
@@ -40,7 +40,7 @@ def _text(output: object) -> str:
     """A pair is a heading and its output."""
     if isinstance(output, tuple) and len(output) == 2:
         return f"{output[0]}\n{_text(output[1])}"
-    if hasattr(output, "savefig"):
+    if is_figure(output):
         return "A figure, which the `report` shows. For a file of its own, add a `figure` to `[output]`."
     if isinstance(output, Results):
         return output.summary()

@@ -1,57 +1,24 @@
 """A study's tables, figures, report and JSON."""
 
 import json
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from emfdsl.api.describing import summarize
-from emfdsl.errors import EmfError
-from emfdsl.inference.tests import Test
+from emfdsl.errors import EmfError, listed
 from emfdsl.report.plots import plot
 from emfdsl.report.saving import write_atomically
 from emfdsl.report.tables import PublicationTable, from_frame, table
 from emfdsl.results.result import Result
-from emfdsl.results.results import Results
-from emfdsl.study.config import Output
+from emfdsl.study.config_outputs import Output
 from emfdsl.study.entries import Entry
+from emfdsl.study.findings import Findings
 from emfdsl.study.plan import Plan
 
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure
-
-
-@dataclass
-class Findings:
-    results: list[Result] = field(default_factory=list)
-    by_name: dict[str, list[Result]] = field(default_factory=dict)  # of models, and of named outputs of `then`
-    extras: dict[str, list[tuple[str, object]]] = field(default_factory=dict)  # each result's `then` lines
-    frames: dict[str, pd.DataFrame | pd.Series] = field(default_factory=dict)  # named outputs of `then`
-    tests: dict[str, object] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    missing: dict[str, str] = field(default_factory=dict)  # each model that failed, and why
-    missing_steps: dict[str, str] = field(default_factory=dict)
-    failures: list[str] = field(default_factory=list)
-
-    @property
-    def all_notes(self) -> list[str]:
-        return [*self.notes, *(f"Model {name} is missing: {cause}" for name, cause in self.missing.items())]
-
-    def called(self, name: str) -> list[Result]:
-        """Empty if it failed."""
-        if self.by_name.get(name) == []:
-            raise EmfError(f"`{name}` is not a model, so it cannot stand beside models, in a figure or in a test.")
-        failed = [*self.missing, *self.missing_steps]
-        if name not in self.by_name and any(
-            name == each or name.startswith((f"{each}: ", f"{each}.")) for each in failed
-        ):
-            return []
-        return self.by_name.get(name) or [Results(one for each in self.by_name.values() for one in each)[name]]
 
 
 class Publisher:
@@ -97,12 +64,7 @@ class Publisher:
 
     def _make(self, output: Output) -> "PublicationTable | Figure | str | None":
         if output.kind == "json":
-            everything = Results(self._findings.results, self._findings.all_notes).to_dict()
-            for model, result in zip(everything["models"], self._findings.results, strict=True):
-                if steps := self._findings.extras.get(result.name):
-                    model["then"] = {line: _plain(outcome) for line, outcome in steps}
-            tests = {name: _plain(outcome) for name, outcome in self._findings.tests.items()}
-            return json.dumps(everything | ({"tests": tests} if tests else {}), indent=2, ensure_ascii=False) + "\n"
+            return json.dumps(self._findings.to_dict(), indent=2, ensure_ascii=False) + "\n"
         if output.kind == "report":
             return self._report()
         options = output.options | {"labels": self._config.labels | output.options.get("labels", {})}
@@ -110,7 +72,7 @@ class Publisher:
             return self._summary(options)
         names = [str(entry.value) for entry in output.models] or [model.name for model in self._config.models]
         if output.kind == "table" and len(names) == 1 and names[0] in self._findings.frames:
-            return from_frame(self._findings.frames[names[0]], options.get("title"))
+            return self._frame(names[0], output.options)
         chosen = [(name, self._findings.called(name)) for name in names]
         if not (results := [result for _, each in chosen for result in each]):
             return None
@@ -129,6 +91,12 @@ class Publisher:
         self._tables.append(table(*(result for _, results in chosen for result in results), **options))
         self._has_model_table = True
         return self._tables[-1]
+
+    def _frame(self, name: str, options: dict[str, Any]) -> PublicationTable:
+        if unused := [f"`{key}`" for key in options if key != "title"]:
+            cause = f"`{name}` is a table of numbers, which takes only a `title`."
+            raise EmfError(cause, mend=f"Remove {listed(unused)}.")
+        return from_frame(self._findings.frames[name], options.get("title"))
 
     def _summary(self, options: dict[str, Any]) -> PublicationTable:
         data = self._plan.main and self._plan.main.table
@@ -154,14 +122,3 @@ class Publisher:
             inputs=[path for path in self._config.inputs if path.exists()],
             config_text=document.text,
         ).page()
-
-
-def _plain(outcome: object) -> object:
-    if isinstance(outcome, Result):
-        return outcome.to_dict()
-    if isinstance(outcome, pd.DataFrame | pd.Series):
-        return json.loads(outcome.to_json(orient="split", date_format="iso", double_precision=15, default_handler=str))
-    if not isinstance(outcome, Test):
-        return str(outcome)
-    numbers = {name: getattr(outcome, name) for name in ("statistic", "df", "df_denominator", "pvalue")}
-    return {"hypothesis": outcome.hypothesis} | {key: x if math.isfinite(x) else None for key, x in numbers.items()}

@@ -14,7 +14,8 @@ from emfdsl.language.nodes import Name, Node
 from emfdsl.language.options import read_options
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Option, Spec, parse
-from emfdsl.study.config import Config, Model, Output, panel_keys, read_config
+from emfdsl.study.config import Config, Model, panel_keys, read_config
+from emfdsl.study.config_outputs import Output
 from emfdsl.study.destinations import check_outputs
 from emfdsl.study.names import unknown_names
 from emfdsl.study.tables import Data, Fault, Tables

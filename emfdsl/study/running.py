@@ -4,9 +4,6 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-
-import pandas as pd
 
 from emfdsl.api.fitting import compiler_for
 from emfdsl.api.verbs import apply_verb
@@ -17,12 +14,15 @@ from emfdsl.data.scheduler import active_client, connected
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, counted, listed
 from emfdsl.language.nodes import Name
+from emfdsl.report.saving import as_path
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 from emfdsl.study.checking import report_models
+from emfdsl.study.config import Model
+from emfdsl.study.findings import Findings
 from emfdsl.study.names import references
 from emfdsl.study.outcome import StudyError, StudyResults
-from emfdsl.study.outputs import Findings, Publisher
+from emfdsl.study.outputs import Publisher
 from emfdsl.study.plan import Job, Plan
 
 
@@ -34,7 +34,7 @@ def run(path: str | os.PathLike[str], *, functions: Functions | None = None) -> 
     functions = functions or {}
     if functions:
         compiler_for({}, functions)  # refuses what is not a table of functions
-    plan = Plan(Path(path).expanduser(), functions)
+    plan = Plan(as_path(path), functions)
     if plan.config.document.problems:
         report_models(plan)
         plan.config.document.raise_problems()
@@ -99,29 +99,19 @@ def _record(job: Job, fitted: Result | Results, findings: Findings) -> None:
     findings.by_name[model.name] = results
     if isinstance(fitted, Results):
         findings.notes += [f"{model.name}: {note}" for note in fitted.notes]
-    subject = results[0] if isinstance(fitted, Result) else Results(results)
+    _follow(model, results[0] if isinstance(fitted, Result) else Results(results), findings)
+
+
+def _follow(model: Model, fitted: Result | Results, findings: Findings) -> None:
     for step in model.then:
-        name = f"{model.name}.{step.name}"
+        name = step.name and f"{model.name}.{step.name}"
         try:
-            output = apply_verb(subject, step.line, model.spec.document.path.parent)
+            output = apply_verb(fitted, step.line, model.spec.document.path.parent)
         except EmfError as error:
             findings.failures.append(step.entry.locating(error))
-            findings.missing_steps[name] = error.cause
-            continue
-        # A verb that Results lacks is applied to each model; any other output follows the last.
-        is_by_model = isinstance(output, dict) and list(output) == [result.name for result in results]
-        outputs = output if isinstance(output, dict) and is_by_model else {results[-1].name: output}
-        for owner, each in outputs.items():
-            findings.extras.setdefault(owner, []).append((step.line, each))
-        if step.name and isinstance(output, pd.DataFrame | pd.Series):
-            findings.frames[name] = output
-        if step.name:
-            made = output if isinstance(output, Results) else outputs.values()
-            findings.by_name[name] = [
-                each.named(name + source.name.removeprefix(model.name))
-                for source, each in zip(results, made, strict=False)
-                if isinstance(each, Result)
-            ]
+            findings.missing_steps += filter(None, [name])
+        else:
+            findings.add_step(model.name, step.line, name, output)
 
 
 def _test(plan: Plan, findings: Findings) -> None:

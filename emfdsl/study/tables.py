@@ -16,6 +16,7 @@ from emfdsl.errors import EmfError, SpecError
 from emfdsl.language.fragments import expand
 from emfdsl.language.nodes import Name, Node
 from emfdsl.language.parser import parse_expression
+from emfdsl.report.saving import as_path, real_path
 from emfdsl.study.config import Config, DataFile, panel_keys
 from emfdsl.study.entries import Entry
 from emfdsl.study.names import references, unknown_names
@@ -95,7 +96,7 @@ class Tables:
         if not file.name:  # reported when it was read
             return None
         folder = self._config.document.path.parent
-        path = (folder / Path(file.name).expanduser()).resolve()
+        path = real_path(folder / as_path(file.name))
         try:
             if path not in self._files:
                 self._files[path] = as_table(data_named(file.name, folder))
@@ -109,8 +110,10 @@ class Tables:
     def _derived(self, table: Table) -> Table:
         for name, nodes in self._expressions.items():
             errors = list(unknown_names(nodes, Scope(table), list(self._functions)))
-            self._lacking[name] = errors and self._lacking.get(name, errors)
-            if not errors:
+            if errors:
+                self._lacking.setdefault(name, errors)
+            else:
+                self._lacking[name] = []
                 table = with_column(table, name, self._config.columns[name].value, self._config.define, self._functions)
         return table
 

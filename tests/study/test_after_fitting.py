@@ -43,7 +43,7 @@ def test_outputs_of_then_are_printed_plainly_and_can_be_written(config, tmp_path
     results = emf.run(path)
     assert "dtype" not in results.printed() and "['" not in results.printed()
     assert pd.read_csv(tmp_path / "e.csv")["resid"].to_numpy() == pytest.approx(
-        results["m"].resid().to_numpy(), abs=1e-3
+        results["m"].resid().to_numpy(), rel=1e-12
     )
 
 
@@ -72,3 +72,27 @@ def test_a_table_that_a_verb_reads_is_beside_the_config_and_is_an_input(config, 
 def test_a_plot_after_a_fit_says_where_it_is(config):
     results = emf.run(config('data = "grunfeld"\n[models]\nm = { spec = "inv ~ value", then = ["plot residuals"] }'))
     assert "m: plot residuals\nA figure, which the `report` shows." in results.printed()
+
+
+def test_outputs_of_then_are_values_in_json_and_effects_make_a_table(config, tmp_path):
+    path = config("""
+        data = "grunfeld"
+        models.m = { spec = "inv ~ value | firm", then = { f = "fixef", n = "nobs", t = "tests", c = "tidy" } }
+        output = { json = "all.json", table = { file = "f.csv", models = "m.f" } }
+        """)
+    result = emf.run(path)["m"]
+    steps, effects = json.loads((tmp_path / "all.json").read_bytes())["models"][0]["then"], result.fixef()["firm"]
+    assert steps["nobs"] == 200 and steps["tests"]["f"]["pvalue"] == result.tests()["f"].pvalue
+    assert steps["fixef"]["firm"]["data"] == effects.tolist()
+    assert steps["tidy"]["data"] == result.tidy().to_numpy().tolist()
+    assert pd.read_csv(tmp_path / "f.csv").iloc[:, -1].tolist() == pytest.approx(effects.tolist(), 1e-12)
+
+
+def test_an_option_that_a_table_of_numbers_cannot_take_is_not_ignored(config):
+    path = config("""
+        data = "grunfeld"
+        models.m = { spec = "inv ~ value", then = { c = "tidy" } }
+        output.table = { file = "c.tex", models = "m.c", digits = 1 }
+        """)
+    with pytest.raises(emf.StudyError, match="Remove `digits`"):
+        emf.run(path)
