@@ -10,15 +10,22 @@ from collections.abc import Callable, Sequence
 import emfdsl
 from emfdsl.data.scheduler import connected
 from emfdsl.errors import EmfError
+from emfdsl.report.tables import from_frame
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
 USERS_MISTAKE, INTERRUPTED = 2, 130
 
+
+def _as_csv(fitted: Result | Results) -> str:
+    tidy = fitted.tidy()
+    return from_frame(tidy if isinstance(fitted, Results) else tidy.rename_axis("term")).render("csv")
+
+
 _FORMATS: dict[str, Callable[[Result | Results], str]] = {
     "text": lambda fitted: fitted.summary(),
     "json": lambda fitted: json.dumps(fitted.to_dict(), indent=2),
-    "csv": lambda fitted: fitted.tidy().to_csv(index_label=None if isinstance(fitted, Results) else "term"),
+    "csv": _as_csv,
     "md": lambda fitted: emfdsl.table(fitted).render("md"),
     "tex": lambda fitted: emfdsl.table(fitted).render("tex"),
     "html": lambda fitted: emfdsl.table(fitted).render("html"),

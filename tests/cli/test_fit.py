@@ -44,3 +44,9 @@ def test_it_runs_as_a_program(tmp_path):
     done = subprocess.run(command, capture_output=True, encoding="utf-8", cwd=tmp_path, check=True)
     assert "Within R²" in done.stdout
     assert not done.stderr
+
+
+def test_a_level_in_csv_starts_no_formula(panel, tmp_path, capsys):
+    panel.assign(g="=1+1").to_csv(path := tmp_path / "panel.csv", index=False)
+    assert main(["fit", "y ~ x, by(g)", str(path), "--format", "csv"]) == 0
+    assert capsys.readouterr().out.splitlines()[1].startswith("'=1+1,Intercept,")

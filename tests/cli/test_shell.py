@@ -114,6 +114,13 @@ def test_every_topic_has_help(session):
         ("confint", "No model has been fitted"),
         ("m = inv ~ value; plot residual", "Did you mean `residuals`"),
         ("use my data.csv; head > 'my data.csv'", "not overwritten"),
+        ("use my data.csv; head > 'My Data.CSV'", "not overwritten"),
+        ("inv ~ value; tidy > '~no-such-user/t.csv'", "home folder"),
+        (f"inv ~ value; save {'long' * 99}.toml", "cannot be written"),
+        (
+            "xtset firm year; replace year = -year; gen z = lag(value); replace year = -year; inv ~ z; save s.toml",
+            "two panels",
+        ),
         ("inv ~ value; save s.toml; save s.toml", "already exists"),
     ],
 )
@@ -190,3 +197,34 @@ def test_head_expands_lags(session):
 def test_piped_input_may_start_with_a_byte_order_mark(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("use grunfeld\r\n".encode("utf-8-sig"))))
     assert main(["repl"]) == 0
+
+
+def test_a_comparison_with_text_names_no_file(session):
+    GRUNFELD.assign(date=pd.to_datetime(GRUNFELD.year.astype(str))).to_parquet("dated.parquet")
+    run(session, 'use dated.parquet; gen late = date > "1950-06-30"; head 999 late if date > "1949-06-30" > "a b.CSV"')
+    assert pd.read_csv("a b.CSV")["late"].value_counts().to_dict() == {1: 40, 0: 10}
+
+
+def test_several_tables_or_models_go_to_one_file(session):
+    effects = run(session, "inv ~ value | firm + year").fixef()
+    run(session, "fixef > effects.csv; inv ~ sw(value, capital) > models.txt")
+    assert pd.read_csv("effects.csv").iloc[:, -1].tolist() == pytest.approx([*effects["firm"], *effects["year"]], 1e-12)
+    assert "(2)" in Path("models.txt").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "gen g = year if year > 1940; inv ~ value, cluster(g); a = with_errors robust",  # the clusters lost it rows
+        "gen g = year - 1900; inv ~ .; a = with_errors cluster(g)",  # in a spec, a cluster leaves the `.`
+        "inv ~ value; with_errors cluster(firm); with_errors level(0.9); a = margins value",
+        "inv ~ value; a = margins value; label inv ''",
+    ],
+)
+@pytest.mark.parametrize("options", ["below(ci)", "names('') title('')"])
+def test_a_saved_study_writes_the_table_of_a_derived_model(session, script, options):
+    run(session, f"{script}; table a, {options} > t.txt; save study.toml")
+    table = Path("t.txt").read_text(encoding="utf-8")
+    Path("t.txt").unlink()
+    emf.run("study.toml")
+    assert Path("t.txt").read_text(encoding="utf-8") == table

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from emfdsl.api.comparisons import Comparison, comparisons
-from emfdsl.api.verbs import apply_verb, tables_in, verb_of
+from emfdsl.api.verbs import apply_verb, tables_in
 from emfdsl.cli.shell import data_commands, helping, looking, model_commands, saving  # noqa: F401
+from emfdsl.cli.shell.folding import changes_errors
 from emfdsl.cli.shell.habits import refuse_stata, with_commas
 from emfdsl.cli.shell.lines import cut, has_formula, is_unfinished, unquoted, without_comments
 from emfdsl.cli.shell.predicting import keep_prediction, names_a_column
@@ -15,13 +15,16 @@ from emfdsl.cli.shell.registry import COMMANDS, Command, all_verbs, command_name
 from emfdsl.cli.shell.session import Model, Session, Tested
 from emfdsl.errors import SpecError, nearest
 from emfdsl.estimators import ESTIMATORS
-from emfdsl.language.spec import parse
+from emfdsl.report.saving import FIGURE_SUFFIXES
+from emfdsl.report.tables import SUFFIXES
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
 NAMING = re.compile(r"\s*([^\W\d]\w*)\s*=(?!=)\s*")
 _FIRST_WORD = re.compile(r"\s*(\?|\w+(?![\w.]))\s*(.*)", re.DOTALL)
-_TO_FILE = r"""(?<!\S)>\s*(?=(["'].*["']|\S+\.(?:csv|docx|html|md|pdf|png|svg|tex|txt|xlsx))$)"""
+# Only a file's ending tells `> "my table.csv"` from the comparison in `if date > "2001-01-01"`.
+_ENDING = f"(?i:{'|'.join(map(re.escape, SUFFIXES + FIGURE_SUFFIXES))})"
+_TO_FILE = re.compile(rf"""(.*)\s>\s*("[^"]*{_ENDING}"|'[^']*{_ENDING}'|[^\s"']+{_ENDING})""", re.DOTALL)
 
 
 def execute(session: Session, line: str) -> object:
@@ -33,13 +36,19 @@ def execute(session: Session, line: str) -> object:
     command, rest = command_of(line)
     if command and command.takes != "columns":
         return command.action(session, rest)
-    text, file = cut(rest if command else line, _TO_FILE)
+    text, file = _text_and_file(line)
+    text = command_of(text)[1] if command else text
     value = command.action(session, text) if command else _evaluate(session, text)
     if isinstance(value, Model):  # what a verb derives, such as margins, does not displace its model unless named
-        value = value.fitted if value.verbs else session.keep(value)
+        value = value.fitted if value.verbs and not changes_errors(value.verbs[-1]) else session.keep(value)
     elif isinstance(value, Tested):
         value = session.keep_test(value)
-    return model_commands.write(session, value, unquoted(file)) if file else value
+    return model_commands.write(session, value, file) if file else value
+
+
+def _text_and_file(line: str) -> tuple[str, str]:
+    found = _TO_FILE.fullmatch(line)
+    return (found[1].strip(), unquoted(found[2])) if found else (line, "")
 
 
 def command_of(line: str) -> tuple[Command | None, str]:
@@ -126,14 +135,11 @@ def _apply(session: Session, name: str, verb_line: str) -> object:
         return keep_prediction(session, model, verb_line)
     verb_line = with_commas(verb_line, (term for result in model.results for term in result.estimation.names))
     for table in tables_in(verb_line):
-        session.protect(Path(table))
+        session.protect(table)
     value = apply_verb(model.fitted, verb_line)
     if not isinstance(value, Result | Results):
         return value
-    made = replace(model, fitted=value)
-    if verb_of(verb_line)[0] == "with_errors" and not model.verbs:  # the spec alone can say this
-        return replace(made, spec=str(parse(model.spec, model.define).with_options(made.results[0].spec.options)))
-    return replace(made, verbs=(*model.verbs, verb_line))
+    return replace(model, fitted=value, verbs=(*model.verbs, verb_line))
 
 
 def _compare(session: Session, comparison: Comparison) -> Tested:

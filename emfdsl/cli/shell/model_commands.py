@@ -7,11 +7,13 @@ import pandas as pd
 from emfdsl.api.explaining import explain
 from emfdsl.cli.shell.lines import Arguments, cut, unquoted, words
 from emfdsl.cli.shell.registry import command
-from emfdsl.cli.shell.session import Model, Output, Session
+from emfdsl.cli.shell.session import Output, Session, results_of
 from emfdsl.errors import EmfError, SpecError, suggestion
 from emfdsl.language.parser import split_items
 from emfdsl.report.plots import plot
+from emfdsl.report.tables import as_one_frame, from_frame, table
 from emfdsl.results.result import Result
+from emfdsl.results.results import Results
 
 _TABLE_OPTIONS = ("names", "keep", "drop", "order", "below", "stars", "digits", "statistics", "title", "notes")
 _LISTS = ("names", "keep", "drop", "order", "statistics")
@@ -44,14 +46,12 @@ def tabulate_models(session: Session, text: str) -> object:
 
     Without names it takes the models that you named, or else all. The file's ending chooses the format.
     """
-    from emfdsl.report.tables import table
-
     text, file = cut(text, ">")
     arguments = Arguments.of(text, _TABLE_OPTIONS)
     named = [name for name, model in session.models.items() if model.is_named]
     chosen = {name: session.model(name) for name in arguments.operands or named or [*session.models, session.last_name]}
     options = option_values(arguments.options)
-    made = table(*_results(chosen), labels=session.labels, **options)
+    made = table(*results_of(chosen), labels=session.labels, **options)
     return made if file is None else write(session, made, unquoted(file), Output("table", chosen, options))
 
 
@@ -65,13 +65,13 @@ def plot_models(session: Session, text: str) -> object:
     arguments = Arguments.of(text, ["title", "kind"])
     names, options = list(arguments.operands), option_values(arguments.options)
     if names and names[-1] not in session.models and session.models:
-        kinds = {kind: None for result in _results(session.models) for kind in result.plot_kinds}
+        kinds = {kind: None for result in results_of(session.models) for kind in result.plot_kinds}
         if names[-1] not in kinds:
             mend = suggestion(names[-1], [*session.models, *kinds], "choices")
             raise EmfError(f"There is no model or plot `{names[-1]}`.", mend=mend)
         options["kind"] = names.pop()
     chosen = {name: session.model(name) for name in names or [session.last_name]}
-    figure = plot(*_results(chosen), labels=session.labels, **options)
+    figure = plot(*results_of(chosen), labels=session.labels, **options)
     return figure if file is None else write(session, figure, unquoted(file), Output("figure", chosen, options))
 
 
@@ -85,12 +85,10 @@ def explain_spec(session: Session, text: str) -> str:
 
 def write(session: Session, value: object, file: str, output: Output | None = None) -> str:
     """Save a table or figure, in the format that the file's ending names."""
-    from emfdsl.report.tables import from_frame, table
-
     path = session.writable(file)
-    if isinstance(value, pd.Series | pd.DataFrame):
-        value = from_frame(pd.DataFrame(value))
-    elif isinstance(value, Result):
+    if (frame := as_one_frame(value)) is not None:
+        value = from_frame(frame)
+    elif isinstance(value, Result | Results):
         value = table(value, labels=session.labels)
     if not hasattr(value, "save"):
         raise EmfError("Only a table or a figure can be written to a file.", mend="For models, write `table > FILE`.")
@@ -122,12 +120,3 @@ def _scalar(word: str) -> object:
         return int(word) if word.isdecimal() else float(word)
     except ValueError:
         return {"true": True, "false": False}.get(word.lower(), unquoted(word))
-
-
-def _results(chosen: dict[str, Model]) -> list[Result]:
-    """Where one spec gave several results, their names gain the model's, to tell them from the others'."""
-    return [
-        result if len(chosen) == 1 or result is model.fitted else result.named(f"{name}: {result.name}")
-        for name, model in chosen.items()
-        for result in model.results
-    ]

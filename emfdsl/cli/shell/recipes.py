@@ -35,12 +35,20 @@ class Recipe:
     def is_faithful(self) -> bool:
         """Whether each model would find its columns just as it did in the shell."""
         has_helpers = len({step.name for step in self.steps}) < len(self.steps)
-        return len({step.panel for step in self.steps if step.panel}) <= 1 and all(
+        return self._has_one_panel() and all(
             _steps_behind(model, self.steps) == _own_steps(model)
             and (model.data.origin == self.origin or not _own_steps(model))
             and not (_has_wildcard(model) and (has_helpers or (self.panel and not panel_of(model))))
             for model in self.models.values()
         )
+
+    def _has_one_panel(self) -> bool:
+        """A key that is replaced both before and after a lag goes by another name then, so it is no key."""
+        for position, step in enumerate(self.steps):
+            before, after = ({each.name for each in part} for part in (self.steps[:position], self.steps[position:]))
+            if step.panel and (step.panel != self.panel or before & after & set(step.panel)):
+                return False
+        return True
 
     def columns(self) -> dict[str, str]:
         """A name can be a key only once, so a column's earlier versions become x_1, x_2 and so on."""

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from emfdsl.cli.shell import data_commands
 from emfdsl.cli.shell.interpreter import execute, statements
 from emfdsl.cli.shell.session import Session
-from emfdsl.cli.shell.showing import error_text, is_figure, show_figure
-from emfdsl.report.printing import as_text
+from emfdsl.cli.shell.showing import error_text, show_figure
+from emfdsl.report.printing import as_text, is_figure
 
 _A_LINE_FAILED = 2
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from emfdsl import datasets
+from emfdsl.cli.shell.folding import folded
 from emfdsl.cli.shell.lines import Arguments, cut, unquoted, words
 from emfdsl.cli.shell.recipes import Recipe, panel_of, recipes_for
 from emfdsl.cli.shell.registry import command
-from emfdsl.cli.shell.session import Model, Session
+from emfdsl.cli.shell.session import Model, Session, results_of
 from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.language.spec import parse
 from emfdsl.report.saving import write_atomically
@@ -30,11 +31,12 @@ def save(session: Session, text: str) -> str:
     flags = Arguments.of(f",{options or ''}", ["replace"])
     if not file.lower().endswith(".toml"):
         raise SpecError("`save` writes a .toml file.", mend="Write `save study.toml`; quote a name that has spaces.")
-    models = {name: session.model(name) for name in names + flags.operands or [*session.models, session.last_name]}
+    chosen = names + flags.operands or [*session.models] or [session.last_name]
+    models = {name: folded(session.model(name)) for name in chosen}
     first, recipes = session.writable(file), recipes_for(models)
     paths = [first, *(first.with_stem(f"{first.stem}-{number}") for number in range(2, len(recipes) + 1))]
     shown = [str(Path(file).with_name(path.name)) for path in paths]
-    existing = [name for name, path in zip(shown, paths, strict=True) if path.exists()]
+    existing = [name for name, path in zip(shown, paths, strict=True) if os.path.lexists(path)]
     if existing and "replace" not in flags.options:
         raise EmfError(f"{existing[0]} already exists.", mend=f"To overwrite it, write `save {operands}, replace`.")
     texts = [tomlkit.dumps(_config(session, recipe, first.parent)) for recipe in recipes]
@@ -42,14 +44,17 @@ def save(session: Session, text: str) -> str:
         write_atomically(path, content)
     lines = [f"Wrote {name}, with {listed(recipe.models)}." for name, recipe in zip(shown, recipes, strict=True)]
     lines += ["These models saw different columns, so one file could not hold them all."] * (len(recipes) > 1)
+    return "\n".join([*lines, *_left_out(session, recipes)])
+
+
+def _left_out(session: Session, recipes: list[Recipe]) -> list[str]:
     made = [(path.name, output.models) for path, output in session.outputs.items()]
     made += [(name, tested.models) for name, tested in session.tests.items()]
-    lines += [
+    return [
         f"{name} is left out: its models have changed since, or are not in one file."
         for name, used in made
         if not any(_holds(recipe, used) for recipe in recipes)
     ]
-    return "\n".join(lines)
 
 
 def _config(session: Session, recipe: Recipe, folder: Path) -> dict[str, Any]:
@@ -57,7 +62,6 @@ def _config(session: Session, recipe: Recipe, folder: Path) -> dict[str, Any]:
     panel = recipe.panel or (panels.pop() if len(panels) == 1 else ())
     data = _data_name(recipe.origin, folder)
     models: dict[str, object] = {}
-    outputs: dict[str, list[object]] = {}
     for name, model in recipe.models.items():
         entry: dict[str, Any] = {"spec": _spec_text(model, session.define)}
         if (own := _data_name(model.data.origin, folder)) not in (data, ""):
@@ -69,14 +73,28 @@ def _config(session: Session, recipe: Recipe, folder: Path) -> dict[str, Any]:
         if model.verbs:
             entry["then"] = {"result": model.verbs[0]}
         models[name] = entry if len(entry) > 1 else entry["spec"]
+    config = {
+        "data": data,
+        "panel": list(panel),
+        "define": session.define,
+        "columns": recipe.columns(),
+        "labels": session.labels,
+        "models": models,
+        "tests": _tests(session, recipe),
+        "output": _outputs(session, recipe, folder),
+    }
+    return {key: value for key, value in config.items() if value}
+
+
+def _outputs(session: Session, recipe: Recipe, folder: Path) -> dict[str, list[object]]:
+    outputs: dict[str, list[object]] = {}
     for path, output in session.outputs.items():
         if _holds(recipe, output.models):
-            names = [_saved_name(recipe, name) for name in output.models]
-            entry = {"file": _relative(path, folder), "models": names, **output.options}
-            outputs[output.kind] = [*outputs.get(output.kind, []), entry]
-    sections = {"define": session.define, "columns": recipe.columns(), "labels": session.labels, "models": models}
-    config = {"data": data, "panel": list(panel), **sections, "tests": _tests(session, recipe), "output": outputs}
-    return {key: value for key, value in config.items() if value}
+            entry = {"file": _relative(path, folder), "models": [_saved_name(recipe, name) for name in output.models]}
+            if output.kind == "table" and any(recipe.models[name].verbs for name in output.models):
+                entry["names"] = [result.name for result in results_of(output.models)]  # m2, and not m2.result
+            outputs.setdefault(output.kind, []).append(entry | output.options)
+    return outputs
 
 
 def _tests(session: Session, recipe: Recipe) -> dict[str, str]:
@@ -88,7 +106,7 @@ def _tests(session: Session, recipe: Recipe) -> dict[str, str]:
 
 
 def _holds(recipe: Recipe, models: dict[str, Model]) -> bool:
-    return all(recipe.models.get(name) is model for name, model in models.items())
+    return all(name in recipe.models and recipe.models[name].fitted is model.fitted for name, model in models.items())
 
 
 def _saved_name(recipe: Recipe, name: str) -> str:

@@ -11,6 +11,7 @@ from emfdsl.data.files import file_and_sheet
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, suggestion
 from emfdsl.language.nodes import Node, call
+from emfdsl.report.saving import as_path, input_at, real_path
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
@@ -52,6 +53,15 @@ class Model:
     @property
     def results(self) -> list[Result]:
         return [self.fitted] if isinstance(self.fitted, Result) else list(self.fitted)
+
+
+def results_of(chosen: dict[str, Model]) -> list[Result]:
+    """Where one spec gave several results, their names gain the model's, to tell them from the others'."""
+    return [
+        result if len(chosen) == 1 or result is model.fitted else result.named(f"{name}: {result.name}")
+        for name, model in chosen.items()
+        for result in model.results
+    ]
 
 
 @dataclass(frozen=True)
@@ -126,17 +136,14 @@ class Session:
             raise EmfError(f"There is no model `{name}`.", mend=suggestion(name, self.models, "models"))
         return self.models[name]
 
-    def protect(self, data: Path) -> None:
+    def protect(self, data: Path | str) -> None:
         """Never write over this file."""
-        self.inputs.add(file_and_sheet(data.expanduser())[0].resolve())
+        self.inputs.add(real_path(file_and_sheet(as_path(data))[0]))
 
     def writable(self, file: str) -> Path:
         if not file:
             raise EmfError("The file's name is missing.")
-        try:
-            path = Path(file).expanduser().resolve()
-        except (OSError, RuntimeError) as error:
-            raise EmfError(f"{file} cannot be written: {error}", mend="Check the path.") from error
-        if path in self.inputs:
-            raise EmfError(f"{file} holds data that you loaded, so it is not overwritten.", mend="Choose another name.")
+        if source := input_at(path := real_path(file), self.inputs):
+            cause = f"{source.name} holds data that you loaded, so it is not overwritten."
+            raise EmfError(cause, mend=f"Choose another name than {file}.")
         return path

@@ -9,10 +9,6 @@ from typing import Any
 from emfdsl.errors import EmfError
 
 
-def is_figure(value: object) -> bool:
-    return hasattr(value, "savefig")
-
-
 def show_figure(figure: Any, may_open_window: bool) -> str | None:
     """Open a window, or else save the figure and say where."""
     if may_open_window and _has_windows():

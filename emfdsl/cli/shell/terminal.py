@@ -20,8 +20,8 @@ from emfdsl.cli.shell.completion import ShellCompleter
 from emfdsl.cli.shell.highlighting import STYLES, ShellLexer, SyntaxValidator
 from emfdsl.cli.shell.interpreter import execute, needs_more, statements
 from emfdsl.cli.shell.session import Session
-from emfdsl.cli.shell.showing import error_text, is_figure, show_figure
-from emfdsl.report.printing import as_text
+from emfdsl.cli.shell.showing import error_text, show_figure
+from emfdsl.report.printing import as_text, is_figure
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
