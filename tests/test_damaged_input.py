@@ -1,5 +1,9 @@
 """Input of the kinds that benchmarks/fuzz.py makes, from which only an EmfError may come."""
 
+import struct
+import zipfile
+from pathlib import Path
+
 import numpy as np
 import openpyxl
 import pyarrow as pa
@@ -31,3 +35,12 @@ def test_a_workbook_that_makes_its_parser_panic(tmp_path, assert_refused):
     book.active["B2"].number_format = "yyyy-mm-dd"
     book.save(path := tmp_path / "damaged.xlsx")
     assert_refused("y ~ x", path, "cannot be read as a workbook")
+
+
+def test_a_cell_beyond_the_last_column(tmp_path, assert_refused):
+    path, sound = tmp_path / "damaged.xlsb", Path(__file__).parent / "data/formats/table.xlsb"
+    cell, moved = (struct.pack("<iid", column, 0, -1.234) for column in (2, 1 << 20))
+    with zipfile.ZipFile(sound) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(cell, moved))
+    assert_refused("y ~ x", path, "beyond a sheet's last column")

@@ -17,6 +17,7 @@ from emfdsl.data.source import Column
 from emfdsl.errors import DataError, suggestion
 
 _Grid = Sequence[Sequence[object]]
+_MOST_COLUMNS = 16_384
 
 
 class Workbook(FileSource):
@@ -43,7 +44,7 @@ class Workbook(FileSource):
             sheets = self._candidates(book)
             tables = []
             for sheet in sheets:
-                grid = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False)
+                grid = _grid(book, sheet)
                 if layout := find_layout(_rows(grid[:HEAD_ROWS], ".")):
                     tables.append((sheet, grid, layout))
                     if _holds_data(layout):
@@ -67,6 +68,13 @@ class Workbook(FileSource):
     def _read_columns(self, positions: list[int]) -> list[Column]:
         columns = (parse_column(self._cells[position], self.names[position], self._spelling) for position in positions)
         return [replace(column, notes=(*self._notes, *column.notes)) for column in columns]
+
+
+def _grid(book: CalamineWorkbook, name: str) -> _Grid:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    if sheet.end and sheet.end[1] >= _MOST_COLUMNS:  # damage, which would fill the memory with empty cells
+        raise ValueError("a cell lies beyond a sheet's last column")
+    return sheet.to_python(skip_empty_area=False)
 
 
 def _holds_data(layout: Layout) -> bool:
