@@ -197,3 +197,9 @@ def test_bad_tables_are_refused(balanced, assert_refused):
     assert_refused("capm(ret ~ idio, extra=idio)", balanced.assign(idio=balanced.mkt), "called `idio`")
     assert_refused("capm(a1 ~ mkt)", widened(balanced), "several assets")
     assert_refused(f"capm({WIDE} ~ mkt, extra=smb)", widened(balanced), "long data")
+
+
+def test_an_asset_that_never_sees_a_factor_move_is_dropped_for_that(balanced):
+    table = declared(balanced.assign(crisis=1 * (balanced.month < 5)).query("asset != 'a0' or month >= 5"))
+    note = emf.fit("capm(ret ~ mkt + crisis, shanken=false)", table).notes[0]
+    assert note.startswith("75 rows dropped") and "a factor is constant" in note

@@ -17,11 +17,11 @@ _PERFECT_FIT = 1e-12  # the share of an asset's variance that rounding can leave
 
 @dataclass(frozen=True)
 class FirstPass:
-    """By asset; NaN where it has too few periods."""
+    """By asset; NaN where its periods cannot give betas."""
 
     betas: pd.DataFrame
     alphas: pd.DataFrame  # with the regression's other statistics
-    fewest: int  # the periods that an asset needs
+    lacking: str  # what the assets without betas have
 
     @classmethod
     def of(cls, assets: Assets, factor_names: list[str], fewest: int | None) -> "FirstPass":
@@ -44,7 +44,10 @@ class FirstPass:
             "periods": sizes,
         }
         betas = pd.DataFrame(fits.slopes * usable[:, None], assets.names, factor_names)
-        return cls(betas, pd.DataFrame(statistics, assets.names), fewest)
+        lacking = f"under {fewest} periods"
+        if np.isnan(usable[sizes >= fewest]).any():
+            lacking += ", or periods in which a factor is constant or a combination of the others"
+        return cls(betas, pd.DataFrame(statistics, assets.names), lacking)
 
     def grs(self, assets: Assets) -> tuple[Test | None, list[str]]:
         """Gibbons, Ross and Shanken (1989), over the periods that all assets with betas have; and notes on it."""

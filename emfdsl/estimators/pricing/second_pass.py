@@ -68,7 +68,7 @@ def _loadings(design: Design, assets: Assets, first: FirstPass) -> tuple[dict[st
     window, names = design.settings.own["window"], list(first.betas)
     if window is None:
         *betas, idio = np.take(np.vstack([first.betas.T, first.alphas["idio"]]), assets.assets.values, axis=1)
-        lacking = f"under {first.fewest} periods"
+        lacking = first.lacking
     else:
         fewest = fewest_periods(window, design.settings.own["min"], len(names))
         *betas, idio = rolling_regressions(assets.timeline(), assets.columns(), window, fewest)
