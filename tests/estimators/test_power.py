@@ -165,3 +165,9 @@ def test_the_shell_saves_a_plan(later, tmp_path):
 )
 def test_refusals(spec, words, panel, assert_refused):
     assert_refused(spec, panel if "~" in spec else None, *words)
+
+
+def test_a_cluster_is_worth_at_least_one_row():
+    pilot = pd.DataFrame({"store": np.repeat([1, 2, 3], 8), "y": np.repeat([1.0, 5.0, 2.0], 8)})
+    found = emf.fit("power(y ~ 1, effect=1, power=0.8), cluster(store)", pilot).glance()
+    assert (found["icc"], found["design_effect"]) == (1, 8)

@@ -70,7 +70,7 @@ def _clustering(residuals: Floats, clusters: Codes) -> dict[str, float]:
     totals = np.bincount(clusters.values, residuals)
     design_effect = (totals @ totals) * count / (count - 1) / (residuals @ residuals * rows / (rows - 1))
     size, seen_by_a_row = rows / count, float(np.square(clusters.sizes, dtype=float).sum()) / rows
-    icc = max(0.0, float(design_effect - 1) / (seen_by_a_row - 1)) if seen_by_a_row > 1 else 0.0
+    icc = float(np.clip((design_effect - 1) / (seen_by_a_row - 1), 0, 1)) if seen_by_a_row > 1 else 0.0
     return {"icc": icc, "size": size, "unevenness": seen_by_a_row / size}
 
 
