@@ -78,7 +78,7 @@ def summary_row(result: Result, fit: LocalFit, effect: Effect) -> dict[str, floa
 
 def as_numbers(given: object, rule: str, above: float = -math.inf) -> list[float]:
     """One number or several, from a caller. `rule` says what they must be."""
-    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    values = list(given) if isinstance(given, Iterable) and pd.api.types.is_list_like(given) else [given]
     numbers = [float(value) for value in values if isinstance(value, Real) and not isinstance(value, bool)]
     if not values or len(numbers) < len(values) or not all(above < number < math.inf for number in numbers):
         raise SpecError(f"{rule}, not {given!r}.", mend="Write one number, or a list such as [5, 10].")
