@@ -1,23 +1,25 @@
 """Time everything at three sizes: `python benchmarks/survey.py [--part PART] [--only TEXT]`.
 
 It finds the slow paths, and whatever grows faster than its job: a path is marked where ten times the rows cost over
-twenty times as much. Estimators are timed to their printed summary, from Python and through each other interface.
+twenty times as much. Models are timed to their printed summary. The other interfaces are timed as whole processes.
 """
 
 import argparse
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import tomlkit
 from timing import best_of
 from workloads import variables
 
 import emfdsl as emf
+from emfdsl.api.verbs import apply_verb
 
 PANEL, MONTHS = ("firm", "month"), 40
 ESTIMATORS = [
@@ -42,16 +44,13 @@ TERMS = [
     *("lag(x1, 1:3)", "lead(x1)", "diff(x1)", "rollbeta(y2, mkt, window=12)", "year(month)", "I(sector in [a, b])"),
     *(f"{name}(x1{by})" for name in ("winsor", "rank", "scale") for by in ("", ", by=month", ", by=firm")),
 ]
-VERBS: dict[str, Callable[[emf.Result], object]] = {
-    **{name: getattr(emf.Result, name) for name in ("fitted", "resid", "predict", "margins", "elasticities")},
-    **{name: getattr(emf.Result, name) for name in ("standardized", "diagnostics", "vif", "to_dict")},
-    "predict, with an interval": lambda r: r.predict(interval="confidence"),
-    "margins at 10 values": lambda r: r.margins("x1", at="x2=1:10"),
-    "pairwise": lambda r: r.pairwise("sector").tidy(),
-    "test": lambda r: r.test("x1 / x2 = 1, sector"),
-    "with_errors": lambda r: r.with_errors("cluster(firm, month)"),
-    "plot": lambda r: r.plot("residuals").canvas.draw(),
-}
+OF_TERMS = [f"y ~ {term}" for term in TERMS]
+OF_FILES, OF_TABLES = "y ~ lag(x1) + sector", "c(y, y2) ~ csw(x1, x2, sector) | month"
+VERBS = [
+    *("fitted", "resid", "predict", "predict interval=confidence", "margins", "margins x1, at(x2 = 1:10)"),
+    *("elasticities", "standardized", "pairwise sector", "test x1 / x2 = 1, sector", "diagnostics", "vif"),
+    *("with_errors cluster(firm, month)", "to_dict"),
+]
 VERBS_OF = {
     "linear": "y ~ x1*x2 + sector",
     "absorbed": "y ~ x1*x2 + sector:x1 + sector | month",
@@ -65,6 +64,7 @@ WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {
     ".dta": pd.DataFrame.to_stata,
     ".xlsx": partial(pd.DataFrame.to_excel, index=False),
 }
+TABLES = (".tex", ".html", ".md", ".docx", ".xlsx", ".csv")
 MOST_WORKBOOK_ROWS = 100_000
 Jobs = Iterator[tuple[str, Callable[[], object]]]
 
@@ -94,47 +94,82 @@ def estimators(df: pd.DataFrame, folder: Path) -> Jobs:
 
 
 def terms(df: pd.DataFrame, folder: Path) -> Jobs:
-    return ((term, partial(printed, f"y ~ {term}", df)) for term in TERMS)
+    return ((spec, partial(printed, spec, df)) for spec in OF_TERMS)
+
+
+def verbs_of(kind: str) -> list[str]:
+    return [line for line in VERBS if kind != "logit" or line not in ("diagnostics", "vif")]
 
 
 def verbs(df: pd.DataFrame, folder: Path) -> Jobs:
     for kind, spec in VERBS_OF.items():
         result = emf.fit(spec, df, panel=PANEL)
-        skipped = ("diagnostics", "vif") * (kind == "logit")
-        yield from ((f"{kind}: {name}", partial(verb, result)) for name, verb in VERBS.items() if name not in skipped)
+        yield from ((f"{kind}: {line}", partial(apply_verb, result, line)) for line in verbs_of(kind))
+        yield f"{kind}: plot", lambda result=result: result.plot("residuals").canvas.draw()
+
+
+def saved_in_each_format(df: pd.DataFrame, folder: Path) -> Iterator[tuple[str, Path]]:
+    for suffix, write in WRITERS.items():
+        if suffix != ".xlsx" or len(df) <= MOST_WORKBOOK_ROWS:
+            write(df[["y", "x1", "x2", "x3", "sector", "firm", "month"]], path := folder / f"narrow{suffix}")
+            yield suffix, path
 
 
 def files(df: pd.DataFrame, folder: Path) -> Jobs:
-    for suffix, write in WRITERS.items():
-        if suffix != ".xlsx" or len(df) <= MOST_WORKBOOK_ROWS:
-            write(df[["y", "x1", "x2", "x3", "sector", "firm", "month"]], path := folder / f"panel{suffix}")
-            yield f"read {suffix}", partial(printed, "y ~ lag(x1) + sector", path)
-    table = emf.table(emf.fit("c(y, y2) ~ csw(x1, x2, sector) | month", df))
-    for suffix in (".tex", ".html", ".md", ".docx", ".xlsx", ".csv"):
-        yield f"write {suffix}", partial(table.save, folder / f"table{suffix}")
+    for suffix, path in saved_in_each_format(df, folder):
+        yield f"read {suffix}", partial(printed, OF_FILES, path)
+    table = emf.table(emf.fit(OF_TABLES, df))
+    yield from ((f"write {suffix}", partial(table.save, folder / f"table{suffix}")) for suffix in TABLES)
     yield "summarize", partial(emf.summarize, df)
 
 
-def interfaces(df: pd.DataFrame, folder: Path) -> Jobs:
-    def run(*arguments: object, lines: str = "") -> None:
-        subprocess.run(
-            [sys.executable, "-m", "emfdsl", *map(str, arguments)],
-            input=lines,
-            text=True,
-            capture_output=True,
-            check=True,
-        )
-
-    df.to_parquet(data := folder / "panel.parquet")
-    for spec in ESTIMATORS:
-        yield f"command: {spec}", partial(run, "fit", spec, data, "--panel", ",".join(PANEL))
-    models = "\n".join(f"m{number} = '{spec}'" for number, spec in enumerate(ESTIMATORS))
-    (study := folder / "study.toml").write_text(f"data = 'panel.parquet'\npanel = {list(PANEL)}\n[models]\n{models}")
-    yield "config: all of them", partial(run, "run", study)
-    yield "shell: all of them", partial(run, "repl", data, "--panel", ",".join(PANEL), lines="\n".join(ESTIMATORS))
+def run(folder: Path, *arguments: object, lines: Sequence[str] = ()) -> None:
+    command = [sys.executable, "-m", "emfdsl", *map(str, arguments)]
+    subprocess.run(command, input="\n".join(lines), cwd=folder, text=True, capture_output=True, check=True)
 
 
-PARTS = {part.__name__: part for part in (estimators, terms, verbs, files, interfaces)}
+def command(df: pd.DataFrame, folder: Path) -> Jobs:
+    def fit(spec: str, data: object) -> Callable[[], None]:
+        return partial(run, folder, "fit", spec, data, "--panel", ",".join(PANEL))
+
+    df.to_parquet(folder / "panel.parquet")
+    yield from ((spec, fit(spec, "panel.parquet")) for spec in (*ESTIMATORS, *OF_TERMS))
+    yield from ((f"read {suffix}", fit(OF_FILES, path)) for suffix, path in saved_in_each_format(df, folder))
+
+
+def config(df: pd.DataFrame, folder: Path) -> Jobs:
+    def study(*models: object, data: str = "panel.parquet", **more: object) -> Callable[[], None]:
+        named = {f"m{number}": model for number, model in enumerate(models)}
+        (folder / "study.toml").write_text(tomlkit.dumps({"data": data, "panel": PANEL, "models": named, **more}))
+        return partial(run, folder, "run", "study.toml")
+
+    df.to_parquet(folder / "panel.parquet")
+    yield "every estimator", study(*ESTIMATORS)
+    yield "every term", study(*OF_TERMS)
+    for kind, spec in VERBS_OF.items():
+        yield f"{kind}: every verb", study({"spec": spec, "then": verbs_of(kind)})
+    yield from (
+        (f"read {suffix}", study(OF_FILES, data=path.name)) for suffix, path in saved_in_each_format(df, folder)
+    )
+    yield "every table format", study(OF_TABLES, output={"table": {"file": [f"table{suffix}" for suffix in TABLES]}})
+    yield "report", study(OF_TABLES, output={"report": "report.html"})
+
+
+def shell(df: pd.DataFrame, folder: Path) -> Jobs:
+    def typed(*lines: str, data: object = "panel.parquet") -> Callable[[], None]:
+        return partial(run, folder, "repl", data, "--panel", ",".join(PANEL), lines=lines)
+
+    df.to_parquet(folder / "panel.parquet")
+    yield "every estimator", typed(*ESTIMATORS)
+    yield "every term", typed(*OF_TERMS)
+    yield from ((f"{kind}: every verb", typed(spec, *verbs_of(kind))) for kind, spec in VERBS_OF.items())
+    yield from ((f"read {suffix}", typed(OF_FILES, data=path)) for suffix, path in saved_in_each_format(df, folder))
+    yield "every table format", typed(OF_TABLES, *(f"table > table{suffix}" for suffix in TABLES))
+    yield "summarize", typed("summarize")
+
+
+IN_PYTHON = (estimators, terms, verbs, files)
+PARTS = {part.__name__: part for part in (*IN_PYTHON, command, config, shell)}
 
 
 def main() -> None:
@@ -150,7 +185,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 for name, job in PARTS[part](df, Path(folder)):
                     if args.only in name:
-                        seconds.setdefault(name, []).append(best_of(job, 1 + (part != "interfaces"))[0])
+                        seconds.setdefault(name, []).append(best_of(job, 1 + (PARTS[part] in IN_PYTHON))[0])
         print(f"{part:70}" + "".join(f"{rows:>11,}" for rows in args.rows))
         for name, each in sorted(seconds.items(), key=lambda item: -item[1][-1]):
             is_steep = len(each) == len(tables) > 1 and each[-1] / each[-2] > 2 * args.rows[-1] / args.rows[-2]
