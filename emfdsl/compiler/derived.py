@@ -1,6 +1,7 @@
 """Columns made from others, in the spec's own expression language."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -34,39 +35,60 @@ def read_expression(text: str, define: Definitions | None) -> Node:
 
 
 def defined(table: Table, definition: Definition, functions: Functions | None = None) -> Table:
-    return Table(_Derived(table, *definition, functions or {}), table.declared_panel, like=table)
+    base, steps = (table.source.base, table.source.steps) if isinstance(table.source, _Derived) else (table, ())
+    step = _Step(definition, table.declared_panel, functions or {})
+    return Table(_Derived(base, (*steps, step)), table.declared_panel, like=base)
 
 
 def definitions_of(table: Table) -> tuple[Any, list[Definition]]:
     """The source beneath the table's derived columns, and those in order."""
     if not isinstance(derived := table.source, _Derived):
         return derived, []
-    source, earlier = definitions_of(derived._table)
-    return source, [*earlier, Definition(derived._name, derived._node)]
+    return derived.base.source, [step.definition for step in derived.steps]
 
 
 def is_partitioned(table: Table) -> bool:
     return getattr(definitions_of(table)[0], "is_partitioned", False)
 
 
+@dataclass(eq=False)
+class _Step:
+    definition: Definition
+    panel: tuple[str, ...]
+    functions: Functions
+    column: Column | None = None  # once it is computed, for every table that has this step
+
+
 class _Derived:
-    def __init__(self, table: Table, name: str, node: Node, functions: Functions) -> None:
-        self._table, self._name, self._node, self._functions = table, name, node, functions
-        self.names = list(dict.fromkeys([*table.names, name]))
+    """The steps lie side by side, not each around the last, so that no number of them is too deep."""
+
+    def __init__(self, base: Table, steps: tuple[_Step, ...]) -> None:
+        self.base, self.steps = base, steps
+        self.names = list(dict.fromkeys([*base.names, *(step.definition.name for step in steps)]))
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
-        inputs = self._node.names() * (self._name in names)
-        self._table.load([*(name for name in names if name != self._name), *inputs])
-        return {name: self._computed() if name == self._name else self._table.column(name) for name in names}
+        wanted, due = dict.fromkeys(names), []
+        for place, step in reversed(list(enumerate(self.steps))):
+            if step.definition.name in wanted:
+                del wanted[step.definition.name]
+                if step.column is None:
+                    wanted |= dict.fromkeys(step.definition.node.names())
+                    due.append((place, step))
+        self.base.load(wanted)
+        for place, step in reversed(due):
+            earlier = Table(_Derived(self.base, self.steps[:place]), step.panel, like=self.base)
+            step.column = _computed(Scope(earlier, functions=step.functions), step.definition.node)
+        latest = {step.definition.name: step.column for step in self.steps}
+        return {name: latest.get(name) or self.base.column(name) for name in names}
 
-    def _computed(self) -> Column:
-        scope, node = Scope(self._table, functions=self._functions), self._node
-        if isinstance(node, Name):  # a copy keeps its labels, and every digit of an identifier
-            return self._table.column(scope.existing(node))
-        if isinstance(scope.value(node), str | Labels | Factor):
-            labels = scope.labels(node)
-            categories = pd.Categorical.from_codes(labels.codes.values, labels.levels, labels.ordered)
-            values = labels.series() if labels.holds_dates else pd.Series(categories)
-        else:
-            values = pd.Series(scope.numbers(node), copy=False)
-        return Column(values, tuple(scope.notes_on(node.walk())))
+
+def _computed(scope: Scope, node: Node) -> Column:
+    if isinstance(node, Name):  # a copy keeps its labels, and every digit of an identifier
+        return scope.table.column(scope.existing(node))
+    if isinstance(scope.value(node), str | Labels | Factor):
+        labels = scope.labels(node)
+        categories = pd.Categorical.from_codes(labels.codes.values, labels.levels, labels.ordered)
+        values = labels.series() if labels.holds_dates else pd.Series(categories)
+    else:
+        values = pd.Series(scope.numbers(node), copy=False)
+    return Column(values, tuple(scope.notes_on(node.walk())))
