@@ -33,6 +33,7 @@ def table():
         ("did(y ~ x)", "must be 0 or 1"),
         ("y ~ C(row)", "absorb it"),
         ("y ~ C(firm):C(year)", "absorb it"),
+        pytest.param(f"y ~ x, cluster({', '.join(FORTY)})", "10 ways", id="forty ways"),
         pytest.param("y ~ " + ":".join(FORTY), "Cross fewer", id="forty in one term"),
         pytest.param("y ~ " + "*".join(FORTY), "Cross fewer", id="forty crossed"),
         pytest.param("y ~ " + "*".join(FORTY[:13]), "Cross fewer", id="thirteen crossed"),

@@ -1,5 +1,6 @@
 """The Design: everything that an estimator needs to fit one model."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -8,9 +9,9 @@ from typing import Any, TypeVar
 from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Scope
-from emfdsl.errors import SpecError
+from emfdsl.errors import EmfError, SpecError
 from emfdsl.language.effects import Effect, Grouping, read_effects
-from emfdsl.language.nodes import Call, Name, Node, is_call
+from emfdsl.language.nodes import Call, Keyword, Name, Node, is_call
 from emfdsl.language.options import BY_ENTITY, Errors, Settings
 from emfdsl.language.spec import Formula, Spec
 from emfdsl.language.terms import Terms, Vocabulary, expand_terms
@@ -99,6 +100,19 @@ class Design:
         """Every expression in the spec, with the columns that `.` and `cols` stand for."""
         implied = [node for equation in self.equations for node in equation.variables() if isinstance(node, Name)]
         return [*self.spec.nodes(), *implied]
+
+    def notes_on_groups(self) -> list[str]:
+        """A grouping by the panel's dates splits any period that holds several."""
+        keys = self.scope.panel_keys or self.scope.declared_panel_keys
+        groupings = [effect.grouping for each in self.equations for effect in each.effects]
+        groupings += [*self.settings.errors.clusters, *filter(None, [self.settings.by])]
+        grouped = [key for grouping in groupings for key in grouping.keys]
+        grouped += [node.value for node in self.nodes if isinstance(node, Keyword) and node.name == "by"]
+        with contextlib.suppress(EmfError):  # the model has done without the clock
+            if len(keys) == 2 and keys[1] in grouped and (panel := self.scope.panel("the model")).joins_dates:
+                split = f"`{keys[1]}` has several values in one {panel.step}, and each is a group of its own."
+                return [f"{split} To group by {panel.step}, write `period({keys[1]})`."]
+        return []
 
     def panel_text(self) -> str:
         """The panel and its step, if the model uses them."""

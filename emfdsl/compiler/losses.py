@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from emfdsl.compiler.functions import FUNCTIONS
+from emfdsl.compiler.functions.registry import is_clock_call, is_learning_call
 from emfdsl.compiler.scope import Scope
 from emfdsl.compiler.values import Basis, Factor
 from emfdsl.data.labels import Labels
 from emfdsl.errors import DataError
-from emfdsl.language.nodes import Call, Name, Node, label
+from emfdsl.language.nodes import Name, Node, label
 from emfdsl.numerics.jit import Array, Floats
 
 Loss = tuple[str, Array]
@@ -39,7 +39,7 @@ def unusable_value(scope: Scope, node: Node) -> list[Loss]:
         values: Floats = sum(columns[1:], columns[0])
     missing = "is missing" if isinstance(node, Name) else "is missing or undefined"
     if uses_clock(node):
-        missing += f" (a step is one {scope.panel(str(node)).clock.step}, and a gap gives no value)"
+        missing += f" ({_why_no_neighbour(scope, node)})"
     masks = {missing: np.isnan(values), "is infinite": np.isinf(values)}
     return [(f"`{label(node)}` {cause}", mask) for cause, mask in masks.items() if mask.any()]
 
@@ -54,7 +54,16 @@ def unusable_weight(scope: Scope, node: Node) -> list[Loss]:
     return unusable_value(scope, node) + [(f"the weight `{label(node)}` is zero", zero)] * bool(zero.any())
 
 
+def _why_no_neighbour(scope: Scope, node: Node) -> str:
+    panel = scope.panel(str(node))
+    reasons = [f"a step is one {panel.clock.step}, and a gap gives no value"]
+    if panel.stride > 1:
+        reasons.append(f"rows are {panel.stride} steps apart, so write `lag(x, {panel.stride})`")
+    reached = [part for call in filter(is_clock_call, node.walk()) for part in call.walk() if is_learning_call(part)]
+    if scope.where and reached:
+        reasons.append(f"`{reached[0]}` may have none outside `where`, so put the lag inside it")
+    return "; ".join(reasons)
+
+
 def uses_clock(node: Node) -> bool:
-    return any(
-        isinstance(part, Call) and part.name in FUNCTIONS and FUNCTIONS[part.name].uses_clock for part in node.walk()
-    )
+    return any(map(is_clock_call, node.walk()))

@@ -56,8 +56,6 @@ class _WithHistory:
     def _stacked(self, name: str) -> pd.Series:
         old = self._old.column(name).values.reset_index(drop=True)
         new = self._new.column(name).values if name in self._new else old.reindex(self._twins)
-        if isinstance(old.dtype, pd.DatetimeTZDtype):  # levels have no zone, and so nor have conformed dates
-            old, new = (pd.to_datetime(each).dt.tz_localize(None) for each in (old, new))
         if extends_order(new, old):
             old = old.astype(new.dtype)
         return pd.concat([new, old.take(self._history)], ignore_index=True)

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler import operators
-from emfdsl.compiler.functions import FUNCTIONS, evaluate_call
+from emfdsl.compiler.functions import evaluate_call
+from emfdsl.compiler.functions.registry import is_clock_call
 from emfdsl.compiler.values import Value, as_labels, as_numbers
 from emfdsl.data.clock import Calendar
 from emfdsl.data.labels import Labels
@@ -18,7 +19,20 @@ from emfdsl.data.panel_inference import infer_panel, names_a_time, panel_of_inde
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, suggestion
 from emfdsl.language.effects import Grouping
-from emfdsl.language.nodes import Boolean, Call, Dot, Fragment, Name, Node, Number, Operation, Prefixed, String, label
+from emfdsl.language.nodes import (
+    Boolean,
+    Call,
+    Dot,
+    Fragment,
+    Name,
+    Node,
+    Number,
+    Operation,
+    Prefixed,
+    String,
+    is_call,
+    label,
+)
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats
 
@@ -58,6 +72,16 @@ class Scope:
     def numbers(self, node: Node) -> Floats:
         value = as_numbers(self.value(node), node)
         return np.full(len(self.table), value) if isinstance(value, float) else value
+
+    def as_stored(self, column: Node, numbers: Any) -> Any:
+        """Single precision cannot hold 0.1, so beside such a column 0.1 means the nearest value that it can."""
+        while is_call(column, "I", "lag", "lead"):
+            column = column.children[0]
+        if not (isinstance(column, Name) and column.name in self.table):
+            return numbers
+        dtype = self.table.column(column.name).values.dtype
+        is_single = dtype.kind == "f" and dtype.itemsize == 4
+        return np.asarray(numbers, np.float32).astype(float)[()] if is_single else numbers
 
     def labels(self, node: Node) -> Labels:
         if isinstance(node, Name) and not self.is_supposed(node):
@@ -100,10 +124,7 @@ class Scope:
 
     def is_opaque(self, node: Node) -> bool:
         """Whether it looks at other rows, or might, and so is a variable of its own."""
-        if not isinstance(node, Call):
-            return False
-        function = FUNCTIONS.get(node.name)
-        return node.name in self.functions or node.name == "rank" or bool(function and function.uses_clock)
+        return is_call(node, *self.functions, "rank") or is_clock_call(node)
 
     def depends(self, node: Node, variables: Container[Node]) -> bool:
         children = () if self.is_opaque(node) else node.children
@@ -141,20 +162,13 @@ class Scope:
     def panel(self, needed_by: str) -> Panel:
         if self._panel is None:
             *entity, time = keys = self.find_panel_keys(needed_by)
-            for part in (part for key in keys for part in key.walk()):
-                if isinstance(part, Call) and part.name in FUNCTIONS and FUNCTIONS[part.name].uses_clock:
-                    raise SpecError(f"`{part}` needs the panel, and so cannot define it.", part.span, "Name columns.")
+            for part in (part for key in keys for part in key.walk() if is_clock_call(part)):
+                raise SpecError(f"`{part}` needs the panel, and so cannot define it.", part.span, "Name columns.")
             entities, entity_name = (self.labels(entity[0]), label(entity[0])) if entity else (None, "")
-            if (
-                entity
-                and names_a_time(entity_name)
-                and not names_a_time(label(time))
-                and not self.labels(time).holds_dates
-            ):
-                self.note(
-                    time, f"`{entity_name}` was declared as the entity and `{time}` as the time. Are they swapped?"
-                )
-            self._panel = Panel(entities, self.labels(time), entity_name, label(time), self.calendar)
+            if names_a_time(entity_name) and not (names_a_time(label(time)) or self.labels(time).holds_dates):
+                doubt = f"`{entity_name}` was declared as the entity and `{time}` as the time. Are they swapped?"
+                self.note(time, doubt)
+            self._panel = Panel(entities, self.labels(time), entity_name, label(time), self.calendar, self.passes_where)
         return self._panel
 
     def remembered(self, node: Node, learn: Callable[[], _T]) -> _T:

@@ -72,7 +72,10 @@ def _of_call(scope: Scope, node: Call, variable: Node) -> Slope:
         ratio = tuple(Call((arguments[name],), "log") for name in ("x", "base"))
         return slope(scope, Operation(ratio, ("/",)), variable)
     if node.name in _EXACT:
-        return _scaled(slope(scope, arguments["x"], variable), _EXACT[node.name](scope.numbers(arguments["x"])))
+        outer = _EXACT[node.name](scope.numbers(arguments["x"]))
+        if node.name.startswith("log"):  # whose formula gives a number even where the logarithm has none
+            outer = np.where(outer > 0, outer, np.nan)
+        return _scaled(slope(scope, arguments["x"], variable), outer)
     total: Slope = 0.0
     for name in arguments.keys() - {"condition", "by"}:
         if np.any(inner := slope(scope, arguments[name], variable)):

@@ -1,6 +1,7 @@
 """The panel's clock: what one step in time is, read from the distinct times themselves."""
 
 from dataclasses import dataclass
+from datetime import tzinfo
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from emfdsl.numerics.jit import Array
 _CALENDARS = {"year": (330, 400), "quarter": (80, 100), "month": (20, 40), "week": (4, 10)}
 _PLAUSIBLE_YEARS = (1500, 2300)
 MONTHS_IN = {"year": 12, "quarter": 3, "month": 1}
+FREQUENCIES = {"year": "Y", "quarter": "Q", "month": "M", "week": "W", "day": "D"}  # as pandas names them
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ def read_clock(time: Labels, entities: Codes | None, name: str) -> Clock | None:
     dates = as_dates(time.levels, name)
     if dates is not None:
         ticks, step = _calendar(dates, time.codes, entities)
+        if step == "observed time" and time.holds_dates:  # in which an hour that the clock repeats comes twice
+            ticks = time.levels.argsort().argsort()
     elif time.levels.dtype.kind in "iuf":
         ticks, step = _counted(time.levels.to_numpy(), name)
     elif time.ordered:
@@ -53,7 +57,7 @@ def read_clock(time: Labels, entities: Codes | None, name: str) -> Clock | None:
 def as_dates(levels: pd.Index, name: str) -> pd.DatetimeIndex | None:
     """The dates that the levels are or spell, as text or as yyyymmdd, yyyymm or yyyyq numbers."""
     if isinstance(levels, pd.DatetimeIndex | pd.PeriodIndex):
-        dates = levels.to_timestamp() if isinstance(levels, pd.PeriodIndex) else levels
+        dates = levels.to_timestamp() if isinstance(levels, pd.PeriodIndex) else levels.tz_localize(None)
         # Databases write "no end" as 9999-12-31, which must pass.
         if (np.abs(dates.to_numpy().astype("datetime64[Y]").astype(np.int64) + 1970) > 9999).any():
             raise DataError(f"`{name}` holds dates that are thousands of years away.", mend="Check their unit.")
@@ -68,6 +72,11 @@ def as_dates(levels: pd.Index, name: str) -> pd.DatetimeIndex | None:
     from emfdsl.data.dates import parse_dates
 
     return parse_dates(levels, name)
+
+
+def in_zone(dates: pd.DatetimeIndex, zone: tzinfo | None) -> pd.DatetimeIndex:
+    """The moments at which the zone's clocks show these dates: the first, where they show one twice."""
+    return dates.tz_localize(zone, ambiguous=np.ones(len(dates), bool), nonexistent="shift_forward")
 
 
 def _numbered_dates(levels: pd.Index, name: str) -> pd.DatetimeIndex | None:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pandas as pd
 
-from emfdsl.data.clock import as_dates
-from emfdsl.data.labels import encode, level_text
+from emfdsl.data.clock import as_dates, in_zone
+from emfdsl.data.labels import encode, in_one_zone, level_text
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError
@@ -88,7 +88,11 @@ def _as_times(levels: pd.Index, like: pd.Index, name: str) -> pd.Index | None:
         raise DataError(cause, mend=f"Write them as there, such as {level_text(like[0])}.")
     if (dates := as_dates(levels, name)) is None:
         return None
-    return dates.to_period(like.freq) if isinstance(like, pd.PeriodIndex) else dates
+    if isinstance(like, pd.PeriodIndex):
+        return dates.to_period(like.freq)
+    if getattr(levels, "tz", None) and like.tz and len({str(each.tz) for each in in_one_zone(like, levels)}) == 1:
+        return levels.tz_convert(like.tz)
+    return in_zone(dates, like.tz)
 
 
 def _as_spelt(levels: pd.Index, texts: pd.Index, name: str) -> pd.Index | None:

@@ -3,12 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.clock import MONTHS_IN, as_dates
+from emfdsl.data.clock import FREQUENCIES, MONTHS_IN, as_dates
 from emfdsl.data.labels import level_text
 from emfdsl.data.panel import Panel
 from emfdsl.numerics.jit import Array, Rows
 
-_FREQUENCIES = {"year": "Y", "quarter": "Q", "month": "M", "week": "W", "day": "D", "trading day": "D"}
 _PARTS_OF_A_YEAR = {"quarter": 4, "month": 12}
 
 
@@ -86,5 +85,5 @@ def places_among(times: pd.Index, others: pd.Index, panel: Panel) -> Array:
     if own is None or theirs is None:
         texts = ([level_text(round(x, 2) if isinstance(x, float) else x) for x in each] for each in (times, others))
         return pd.Index(next(texts)).get_indexer(pd.Index(next(texts)))
-    frequency = _FREQUENCIES.get(panel.clock.step, "ns")
+    frequency = (FREQUENCIES | {"trading day": "D"}).get(panel.clock.step, "ns")
     return own.to_period(frequency).get_indexer(theirs.to_period(frequency))

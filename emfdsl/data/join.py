@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.data.clock import as_dates
-from emfdsl.data.labels import Labels, level_text
+from emfdsl.data.labels import Labels, in_one_zone, level_text
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, counted, listed, suggestion
@@ -162,13 +162,15 @@ class Join:
 
 def _comparable(left: Labels, right: Labels, names: tuple[str, str]) -> tuple[pd.Index, pd.Index, str]:
     """Both keys' levels as values of one kind, and a note if that took a decision."""
-    levels = left.levels, right.levels
+    levels = in_one_zone(left.levels, right.levels)
     if not (len(left.levels) and len(right.levels)):
         raise DataError(f"The key {names[bool(len(left.levels))]} has no values.")
     kinds = [
         "dates" if each.holds_dates else "numbers" if each.levels.dtype.kind in "biuf" else "text"
         for each in (left, right)
     ]
+    if all(getattr(each, "tz", None) and not each.is_normalized for each in levels):  # a clock may show two alike
+        return levels[0].as_unit("us"), levels[1].as_unit("us"), ""
     # Keys that match as they are may be identifiers that only look like dates, unless all of them end a month.
     if "dates" in kinds or not left.levels.isin(right.levels).any() or all(map(_spell_month_ends, levels)):
         first, second = (as_dates(each, name.split("`")[1]) for each, name in zip(levels, names, strict=True))
@@ -194,6 +196,10 @@ def _comparable_dates(
 ) -> tuple[pd.Index, pd.Index, str]:
     starts = [bool((dates.day == 1).all()) for dates in (left, right)]
     monthly = [start or _are_month_ends(dates) for start, dates in zip(starts, (left, right), strict=True)]
+    if all(monthly) and {frozenset(dates.month % 3) for dates in (left, right)} == {frozenset({0}), frozenset({1})}:
+        quarters = [dates.to_period("Q") for dates in (left, right)]
+        if starts[int(right.month[0] % 3)]:  # one names each quarter by its first day, and the other by its end
+            return quarters[0], quarters[1], f"{names[0]} and {names[1]} were matched by calendar quarter."
     if all(monthly):
         months = [dates.to_period("M") for dates in (left, right)]
         differ = left.isin(right).sum() != months[0].isin(months[1]).sum()

@@ -48,7 +48,9 @@ class Labels:
         """The code here of each of those levels, or -1."""
         if levels.dtype == self.levels.dtype != object:
             return self.levels.get_indexer(levels)
-        return np.array([self.code_of_text.get(level_text(level), -1) for level in levels], np.int64)
+        own, levels = in_one_zone(self.levels, levels)
+        known = self.code_of_text if own is self.levels else {level_text(each): code for code, each in enumerate(own)}
+        return np.array([known.get(level_text(level), -1) for level in levels], np.int64)
 
     def series(self) -> pd.Series:
         return pd.Series(self.levels.array.take(self.codes.values, allow_fill=True))
@@ -65,7 +67,19 @@ def level_text(level: object) -> str:
         return str(level).lower()
     if isinstance(level, float | np.floating):
         return repr(float(level) + 0.0).removesuffix(".0")
-    return str(level).removesuffix(" 00:00:00") if isinstance(level, pd.Timestamp) else str(level)
+    if isinstance(level, pd.Timestamp):  # an offset is shown only to tell apart the hour that a clock repeats
+        return str(level if level.fold else level.tz_localize(None)).removesuffix(" 00:00:00")
+    return str(level)
+
+
+def in_one_zone(first: pd.Index, second: pd.Index) -> tuple[pd.Index, pd.Index]:
+    """Moments from two time zones, in one. Where both are all at midnight they are dates, the same in any zone."""
+    if not (getattr(first, "tz", None) and getattr(second, "tz", None)):
+        return first, second
+    are_dates = [bool(each.tz_localize(None).dropna().is_normalized) for each in (first, second)]
+    if all(are_dates):
+        return first, second
+    return (first.tz_convert(second.tz), second) if are_dates[1] else (first, second.tz_convert(first.tz))
 
 
 def encode(values: pd.Series | Array) -> Labels:
@@ -103,8 +117,6 @@ def _whole_numbers(values: Array) -> Labels | None:
 
 
 def _sorted(keys: Array, levels: pd.Index, ordered: bool) -> Labels:
-    if isinstance(levels, pd.DatetimeIndex) and levels.tz:
-        levels = levels.tz_localize(None) if levels.tz_localize(None).is_unique else levels.tz_convert(None)
     is_missing = levels.isna()
     if levels.dtype.kind == "f":
         is_missing |= ~np.isfinite(levels.to_numpy(float, na_value=np.nan))

@@ -21,6 +21,7 @@ class Panel:
     entity_name: str
     time_name: str
     calendar: Calendar | None = None
+    preferred: Array | None = None  # marks the rows that stand for their period where an entity has several
 
     @property
     def entity_codes(self) -> Codes | None:
@@ -64,8 +65,19 @@ class Panel:
 
     @functools.cached_property
     def timeline(self) -> Timeline:
-        self.refuse_repeats(None)
-        return Timeline(self.periods.by_row(self.period_ticks, -1), self.entity_codes)
+        ticks = self.periods.by_row(self.period_ticks, -1)
+        if not self.identifies_rows:
+            cells = self._cells.values
+            counts = cells >= 0
+            if self.preferred is not None:
+                counts &= self.preferred | ~np.isin(cells, cells[self.preferred])
+            self.refuse_repeats(np.flatnonzero(counts))
+            ticks[~counts] = -1
+        return Timeline(ticks, self.entity_codes)
+
+    @functools.cached_property
+    def _cells(self) -> Codes:
+        return self.entity.codes.crossed(self.periods.codes) if self.entity else self.periods.codes
 
     @functools.cached_property
     def identifies_rows(self) -> bool:
@@ -75,16 +87,15 @@ class Panel:
         """Raise if an entity has two of these rows (None: of any rows) in one period."""
         if self.identifies_rows:
             return
-        cells = self.entity.codes.crossed(self.periods.codes) if self.entity else self.periods.codes
-        rows = np.flatnonzero(cells.values >= 0) if rows is None else rows
-        repeated = rows[pd.Series(cells.values[rows]).duplicated().to_numpy()]
+        rows = np.flatnonzero(self._cells.values >= 0) if rows is None else rows
+        repeated = rows[pd.Series(self._cells.values[rows]).duplicated().to_numpy()]
         if not len(repeated):
             return
         when = f"{self.time_name} {_text_at(self.time, repeated[0])}"
         if self.entity:
             who = f"{self.entity_name} {_text_at(self.entity, repeated[0])}"
             cause = f"{who} has more than one row in the {self.step} of {when}"
-            mend = "Drop or combine the repeated rows, or declare the columns that do identify a row."
+            mend = "Choose one of each with `where(...)`, combine them, or declare the columns that identify a row."
         else:
             cause, mend = f"there is more than one row for {when}", f"For a panel, write `panel(id, {self.time_name})`."
         raise DataError(f"Time matters here, but {cause} ({len(repeated):,} repeated in all).", mend=mend)
@@ -96,7 +107,17 @@ class Panel:
     @property
     def stride(self) -> int:
         """The steps of which every two periods are a multiple apart: 2 for half-years, on their clock of quarters."""
-        return int(np.gcd.reduce(self.calendar.ticks if self.calendar else self.clock.ticks)) or 1
+        return int(np.gcd.reduce(self.whole.ticks)) or 1
+
+    @property
+    def whole(self) -> Calendar:
+        """All the data's times, of which a partition has only some."""
+        return self.calendar or Calendar(self.time.levels, self.clock.ticks, self.clock.step)
+
+    @property
+    def joins_dates(self) -> bool:
+        """Whether some period holds several, as where fiscal years end in different months."""
+        return self._clock is not None and len(np.unique(self.whole.ticks)) < len(self.whole.ticks)
 
     def __str__(self) -> str:
         keys = f"{self.entity_name} by {self.time_name}" if self.entity else self.time_name

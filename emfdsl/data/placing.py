@@ -1,10 +1,10 @@
-"""Placing moments, such as the dates of reforms, on a panel's clock."""
+"""Between moments, such as the dates of reforms, and the periods of a panel's clock."""
 
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.clock import MONTHS_IN, as_dates, day_numbers, period_numbers
-from emfdsl.data.labels import level_text
+from emfdsl.data.clock import FREQUENCIES, MONTHS_IN, as_dates, day_numbers, period_numbers
+from emfdsl.data.labels import Labels, in_one_zone, level_text
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, listed
 from emfdsl.numerics.jit import Array
@@ -31,11 +31,11 @@ def place(moments: pd.Index, panel: Panel, name: str) -> Array:
 
 def _unseen(moments: pd.Index, panel: Panel, name: str) -> Array | None:
     clock, times = panel.clock, panel.time.levels
-    own, dates = as_dates(times, panel.time_name), as_dates(moments, name)
+    own, dates = as_dates(times, panel.time_name), as_dates(_in_zone_of(times, moments), name)
     if own is not None:
         if dates is None and moments.dtype.kind in "iuf" and clock.step == "year":
-            dates = as_dates(moments * 100 + 1, name)
-        return None if dates is None else _on_calendar(dates, own, clock.ticks, clock.step)
+            return moments.to_numpy(float) // 1 - 1970 - _origin(panel)
+        return None if dates is None else _on_calendar(dates, own, panel)
     if clock.step == "level":
         return None
     if dates is not None and clock.step != "unit":
@@ -48,11 +48,53 @@ def _unseen(moments: pd.Index, panel: Panel, name: str) -> Array | None:
     return np.floor(steps + 0.02)  # fractions of a year are written rounded
 
 
-def _on_calendar(dates: pd.DatetimeIndex, own: pd.DatetimeIndex, ticks: Array, step: str) -> Array:
-    if step in (*MONTHS_IN, "week", "day"):
-        # The median, as a fiscal period may end a few days into the next.
-        start = np.floor(np.median(ticks - period_numbers(day_numbers(own), step)))
-        return period_numbers(day_numbers(dates), step) + start
-    order = own.argsort()
-    following = np.append(ticks[order], np.inf)[np.searchsorted(own.to_numpy()[order], dates.to_numpy())]
-    return np.where(dates < own.min(), -np.inf, following)
+def _in_zone_of(times: pd.Index, moments: pd.Index) -> pd.Index:
+    own, moved = in_one_zone(times, moments)
+    return moved if own is times else moments.tz_convert(times.tz)
+
+
+def _on_calendar(dates: pd.DatetimeIndex, own: pd.DatetimeIndex, panel: Panel) -> Array:
+    ticks, step = panel.clock.ticks, panel.clock.step
+    if step not in FREQUENCIES:
+        order = own.argsort()
+        following = np.append(ticks[order], np.inf)[np.searchsorted(own.to_numpy()[order], dates.to_numpy())]
+        return np.where(dates < own.min(), -np.inf, following)
+    unit, size = ("month", MONTHS_IN[step]) if step in MONTHS_IN else ("day", 7 if step == "week" else 1)
+    phases = period_numbers(day_numbers(own), unit) - ticks * size
+    phase = np.floor(np.median(phases))
+    if np.mean(np.abs(phases - phase) <= 1) < 0.9:  # each entity has its own, so the calendar's periods count
+        return period_numbers(day_numbers(dates), step) - _origin(panel)
+    steps = (period_numbers(day_numbers(dates), unit) - phase) / size
+    return np.floor(steps) if _are_beginnings(own, panel) else np.ceil(steps)
+
+
+def _are_beginnings(own: pd.DatetimeIndex, panel: Panel) -> bool:
+    """Whether the times begin their periods. Otherwise they end them: a year to June holds the September before."""
+    times, step = panel.time.levels, panel.clock.step
+    if isinstance(times, pd.PeriodIndex) and FREQUENCIES[step] == times.freqstr[0]:
+        return True
+    if step == "week":
+        return bool(np.median(own.day_of_week) == 0)
+    size = MONTHS_IN.get(step, 1)
+    if (own.month % size == 1).all():
+        return bool((own.day == 1).all())
+    names_a_month = times.dtype.kind in "iuf" or isinstance(times, pd.PeriodIndex) or (own.month % size == 0).all()
+    return bool((own.day == 1).all()) and not names_a_month
+
+
+def _origin(panel: Panel) -> int:
+    """The calendar's number of the first period. The median, as a fiscal period may end a few days into the next."""
+    whole = panel.whole
+    is_in_periods = isinstance(whole.times, pd.PeriodIndex)  # a fiscal year is known by its end
+    dates = as_dates(whole.times.to_timestamp(how="end") if is_in_periods else whole.times, panel.time_name)
+    assert dates is not None
+    return int(np.floor(np.median(period_numbers(day_numbers(dates), whole.step) - whole.ticks)))
+
+
+def calendar_periods(panel: Panel) -> Labels:
+    """Each row's period, under a name that does not depend on the other rows: 2001, 2001Q1, 2001-01."""
+    step = panel.clock.step
+    if step not in FREQUENCIES or as_dates(panel.time.levels, panel.time_name) is None:
+        return panel.periods
+    ordinals = panel.period_ticks + _origin(panel) + (step == "week")  # pandas counts weeks from one
+    return Labels(panel.periods.codes, pd.PeriodIndex.from_ordinals(ordinals, freq=FREQUENCIES[step]))

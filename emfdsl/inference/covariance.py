@@ -151,8 +151,11 @@ def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covarianc
             matrix[vanished], matrix[:, vanished] = np.nan, np.nan
             notes.append("That left a coefficient with no variance, and so no standard error. Cluster in fewer ways.")
     counts = {str(grouping): codes.count for grouping, codes in ways.items()}
-    description = "clustered by " + listed(f"{name} ({count:,})" for name, count in counts.items())
-    return Covariance(matrix, fewest - 1, description, tuple(notes), counts, capacity=fewest - 1)
+    return Covariance(matrix, fewest - 1, clustered_by(counts), tuple(notes), counts, capacity=fewest - 1)
+
+
+def clustered_by(counts: dict[str, int]) -> str:
+    return "clustered by " + listed(f"{name} ({count:,})" for name, count in counts.items())
 
 
 def _bootstrapped(sandwich: Sandwich, errors: Errors, bootstrap: Bootstrap) -> Covariance:
@@ -188,6 +191,8 @@ def _autocorrelated(sandwich: Sandwich, errors: Errors, names: Sequence[str]) ->
     if lags is None:
         is_lone_series = errors.kind == "nw" and periods == sandwich.count and bool(scores)
         lags = newey_west_lags(sandwich, scores, names) if is_lone_series else math.isqrt(math.isqrt(periods))
+    if errors.lags is None:  # the rules count periods, which may be several steps apart
+        lags = (lags + 1) * int(np.gcd.reduce(times.ticks)) - 1 if lags else 0
     if 0 < lags < (closest := int(np.diff(times.ticks).min())):
         raise EstimationError(
             f"No two periods are closer than {closest:,} steps, so a lag of {lags} would correct nothing.",

@@ -34,7 +34,7 @@ class Test:
         return f"F({self.df}, {degrees_text(self.df_denominator)})"
 
     def __repr__(self) -> str:
-        return f"{self.hypothesis}: {self.distribution} = {self.statistic:,.3f}, {self._pvalue_text()}"
+        return f"H0: {self.hypothesis}; {self.distribution} = {self.statistic:,.3f}, {self._pvalue_text()}"
 
     def _pvalue_text(self) -> str:
         return "p < 0.0001" if self.pvalue < 1e-4 else f"p = {self.pvalue:.4f}"

@@ -9,6 +9,7 @@ TERMS = 10_000
 MODELS = 10_000
 COLUMNS = 10_000
 CROSSED_FACTORS = 10  # in one term; the work of coding it doubles with each
+CLUSTER_WAYS = 10  # likewise
 FRACTIONAL_LEVELS = 500  # with more, a column of fractions is taken to be continuous
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from emfdsl.errors import Span, SpecError, nearest, suggestion
+from emfdsl.language import limits
 from emfdsl.language.arguments import as_choice, as_flag, as_integer, as_name, as_number, bind, constant, elements
 from emfdsl.language.effects import Grouping, read_crossed, read_groupings
 from emfdsl.language.multiples import alternatives
@@ -129,7 +130,9 @@ def _robust(option: Option, rule: OptionRule) -> Errors:
 
 
 def _cluster(option: Option, rule: OptionRule) -> Errors:
-    return Errors("cluster", read_groupings(*rule.arguments(option)), span=option.span)
+    ways = read_groupings(*rule.arguments(option))
+    limits.enforce(len(ways), limits.CLUSTER_WAYS, "ways of clustering", option.span, "Keep the coarsest few.")
+    return Errors("cluster", ways, span=option.span)
 
 
 def _wild(option: Option, rule: OptionRule) -> Errors:

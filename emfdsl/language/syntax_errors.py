@@ -65,10 +65,12 @@ def _mend(previous: str, follows_value: bool, word: str, in_brackets: bool) -> s
         return "Compare with `==`, `<=` or `>=`."
     if word in ("and", "or", "in") and not follows_value:
         return f"A column called {word} goes in backticks: `{word}`."
+    if word == previous == "/":
+        return "A comment starts with `#`."
     if not follows_value:
         return f"Something is missing between `{previous}` and `{word}`." if previous else ""
     if previous == "cluster":
-        return "Write `cluster(firm)`."
+        return f"Write `cluster({word})`."
     if word == "if":
         return "A subsample is an option: `y ~ x, where(year >= 2000)`."
     if word == ",":

@@ -51,6 +51,8 @@ def expand_terms(node: Node, vocabulary: Vocabulary) -> Terms:
 
 
 def _misread(node: Node, cause: str) -> SpecError:
+    if any(isinstance(part, Operation) and "~" in part.operators for part in node.walk()):
+        return SpecError(cause, node.span, "Instruments follow a bar: `y ~ x | endogenous ~ instrument`.")
     return SpecError(cause, node.span, f"For arithmetic, write `I({node.rewritten(_colons_as_products)})`.")
 
 

@@ -66,7 +66,7 @@ def hashed(levels: pd.Index) -> Array:
     if levels.dtype.kind in "biuf":
         return pd.util.hash_array(levels.to_numpy(float) + 0.0)
     if isinstance(levels, pd.DatetimeIndex):
-        return pd.util.hash_array(levels.as_unit("us").to_numpy().view(np.int64))
+        return pd.util.hash_array(levels.to_numpy("datetime64[us]").view(np.int64))
     return pd.util.hash_array(levels.astype(str).to_numpy(object), categorize=False)
 
 

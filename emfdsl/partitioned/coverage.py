@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from emfdsl.compiler.compile import Needs
-from emfdsl.compiler.functions import FUNCTIONS, check_call
+from emfdsl.compiler.functions import check_call
+from emfdsl.compiler.functions.registry import is_learning_call
 from emfdsl.compiler.scope import Functions, Scope
 from emfdsl.compiler.variables import arguments_of
 from emfdsl.data.labels import Labels
@@ -46,7 +47,7 @@ def _learns_from_all_rows(call: Call) -> bool:
     if call.name == "poly":
         raw = arguments_of(call).get("raw")
         return raw is None or not as_flag(raw, "`raw`")
-    if call.name in FUNCTIONS and "by" in FUNCTIONS[call.name].parameters:
+    if is_learning_call(call):
         return "by" not in arguments_of(call) and call.name not in ("mean", "center", "scale")
     return call.name == "bs"
 

@@ -14,8 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from emfdsl.compiler.derived import Definition
-from emfdsl.compiler.functions import FUNCTIONS
-from emfdsl.compiler.functions.registry import Invocation
+from emfdsl.compiler.functions.registry import Invocation, is_clock_call, is_learning_call
 from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.operators import truth
 from emfdsl.compiler.variables import arguments_of
@@ -102,7 +101,7 @@ class Stage:
         return replace(self, context=replace(self.context, learnt={**self.context.learnt, node: learnt}))
 
     def _key_for(self, node: Call) -> Key | None:
-        if not FUNCTIONS[node.name].uses_clock:
+        if not is_clock_call(node):
             if "by" not in arguments_of(node):
                 return None
             grouping = read_crossed(arguments_of(node)["by"])
@@ -118,10 +117,8 @@ class Stage:
 
 def across_rows(nodes: Iterable[Node]) -> Iterator[Call]:
     """The calls within these that look at other rows."""
-    for part in (part for node in nodes for part in node.walk() if isinstance(part, Call)):
-        function = FUNCTIONS.get(part.name)
-        if function and (function.uses_clock or "by" in function.parameters):
-            yield part
+    calls = (part for node in nodes for part in node.walk() if isinstance(part, Call))
+    return (call for call in calls if is_clock_call(call) or is_learning_call(call))
 
 
 def staged(stage: Stage, definitions: Sequence[Definition], where: Node | None, nodes: Sequence[Node]) -> Stage:

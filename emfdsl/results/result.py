@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ import pandas as pd
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.inference.tests import Test
-from emfdsl.language.nodes import label
+from emfdsl.language.nodes import Name, label
 from emfdsl.language.options import OptionRule, read_options
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Spec, as_option
@@ -35,6 +36,12 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
 
     rules: tuple[OptionRule, ...]  # the options that its estimator takes
     name: str = ""
+
+    def __post_init__(self) -> None:
+        if len(set(names := self.estimation.names)) < len(names):
+            name = Counter(names).most_common(1)[0][0]
+            mend = f"A column has a name that the model gives to something else. Rename it, or write `I({Name(name)})`."
+            raise SpecError(f"Two coefficients would be called `{name}`.", mend=mend)
 
     @classmethod
     def of(cls, design: Design, estimate: Estimate, rules: tuple[OptionRule, ...], name: str = "") -> "Result":
@@ -63,6 +70,7 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
             *self.covariance.notes,
             *self.findings.notes,
             *inferred,
+            *design.notes_on_groups(),
             *read,
         ]
 

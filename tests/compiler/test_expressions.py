@@ -1,8 +1,11 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import emfdsl as emf
+from emfdsl.compiler.derived import with_column
 from emfdsl.compiler.scope import Scope
 from emfdsl.data.table import as_table
 from emfdsl.language.parser import parse_expression
@@ -112,3 +115,17 @@ def test_an_identifier_is_the_same_as_a_number_or_as_text(panel, assert_same):
 
 def test_the_panel_cannot_depend_on_itself(panel, assert_refused):
     assert_refused("y ~ lag(x), panel(firm, lag(year))", panel, "cannot define it")
+
+
+def test_text_that_could_mean_two_things_is_refused(panel, assert_refused):
+    assert_refused("y ~ C(auditor^year)", panel, "`C(auditor):C(year)`")
+    assert_refused("y ~ `exp(x)` + exp(x)", panel.assign(**{"exp(x)": panel.z}), "Two coefficients")
+    with pytest.raises(emf.EmfError, match="undefined"):
+        emf.fit("y ~ log(w)", panel).margins(at="w=-1")
+
+
+def test_any_number_of_columns_may_build_on_each_other(panel):
+    table = as_table(panel)
+    for _ in range(1200):
+        table = with_column(table, "x", "x + 1")
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(table)).numbers("x"), panel.x + 1200)

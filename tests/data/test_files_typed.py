@@ -162,7 +162,7 @@ def test_parquet_types(tmp_path):
         "id": [str(2**60 + 1), None],
         "price": [1.5, None],
         "listed": [True, None],
-        "close": [pd.Timestamp("2001-01-31 23:00")] * 2,
+        "close": [pd.Timestamp("2001-01-31 23:00", tz="America/New_York")] * 2,
         "grade": ["low", "high"],
     }
     assert list(open_file(path).read(["grade"])["grade"].values.cat.categories) == ["low", "high"]

@@ -119,7 +119,7 @@ def test_over_identification_keeps_its_size_in_a_short_panel():
 
 def test_the_summary_shows_the_checks(markets):
     result = emf.fit(f"{DEMAND}, cluster(market)", markets)
-    shown = ["First stage: price", "Reduced form: sales", "(first stage): F(2, 39)", "Hansen's J", "Wu-Hausman"]
+    shown = ["First stage: price", "Reduced form: sales", "(first stage); F(2, 39)", "Hansen's J", "Wu-Hausman"]
     assert [each for each in [*shown, "Effective F", "Anderson-Rubin 95% set"] if each not in result.summary()] == []
     assert "weak" not in result.summary()
     assert "Sargan" in result.with_errors("iid").summary()

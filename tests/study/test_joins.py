@@ -76,3 +76,20 @@ def test_a_clashing_name_must_say_its_file(config, tmp_path):
     result = emf.run(config(text + "b.x", "study.yaml"))["m"]
     assert result.coef()["b.x"] == pytest.approx(1.1)
     assert any("1 of 5 rows had no match" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        (hours := pd.date_range("2021-11-06", periods=60, freq="h", tz="America/New_York"), hours.tz_convert("UTC")),
+        (days := pd.date_range("2021-01-01", periods=5, tz="Asia/Tokyo"), days.tz_convert("UTC")),
+        (days, days.tz_localize(None).tz_localize("Europe/London")),
+        (quarters := pd.period_range("1970Q1", periods=6, freq="Q"), pd.date_range("1970", periods=6, freq="QE")),
+        (quarters.astype(str), quarters.year * 10 + quarters.quarter),
+    ],
+)
+def test_times_match_across_zones_and_spellings(left, right, flipped):
+    left, right = (right, left) if flipped else (left, right)
+    table = joined({"k": left}, {"k": right[::-1], "z": np.arange(len(right))[::-1]})
+    np.testing.assert_array_equal(table.numbers("z"), np.arange(len(left)))

@@ -20,6 +20,13 @@ __all__ = ["FUNCTIONS", "check_call", "evaluate_call"]
 SEVERAL = ("c", "cols", *STEPWISE)  # these are expanded before anything is evaluated
 _ELSEWHERE = {"ln": "log", "l": "lag", "L": "lag", "shift": "lag", "f": "lead", "F": "lead", "d": "diff", "D": "diff"}
 _ELSEWHERE |= {"as.factor": "C", "is.na": "missing", "isna": "missing", "min": "pmin", "max": "pmax"}
+_ELSEWHERE |= {"int": "floor", "ceil": "ceiling", "cond": "ifelse", "mi": "missing", "std": "scale", "xtile": "rank"}
+_IDIOMS = {
+    "inrange": "Write `1 <= x <= 5`.",
+    "inlist": "Write `x in [1, 2]`.",
+    "sunab": "Write `did(y ~ cohort(first), method=sunab)`.",
+    "sd": "Write `scale(x, by=g)` to standardize; `summarize` gives standard deviations.",
+}
 
 
 def evaluate_call(scope: "Scope", node: Call) -> Value:
@@ -40,6 +47,8 @@ def check_call(node: Call, users_functions: list[str]) -> None:
     meant = _ELSEWHERE.get(node.name) or nearest(node.name.rpartition(".")[2], known)
     if node.name in STANDARD_OPTIONS:
         mend = f"It is an option, and follows a comma: `y ~ x, {node}`."
+    elif node.name in _IDIOMS:
+        mend = _IDIOMS[node.name]
     elif meant and ("." not in node.name or node.children):
         mend = f"Did you mean `{FUNCTIONS[meant].usage if meant in FUNCTIONS else meant}`?"
     else:

@@ -33,6 +33,10 @@ def _factor(call: Invocation) -> Factor:
     node = call.arguments["g"]
     while is_call(node, "C", "factor") and len(node.children) == 1:
         node = node.children[0]
+    if isinstance(node, Operation) and set(node.operators) == {"^"} and all(each.names() for each in node.operands):
+        crossed = ":".join(f"C({each})" for each in node.operands)
+        mend = f"Write `{crossed}` for each combination, or absorb them: `y ~ x | {node}`. A power is `C(I({node}))`."
+        raise SpecError(f"`{node}` could mean the combinations or a power.", node.span, mend)
     labels = coded = call.scope.labels(node)
     if isinstance(node, Name) and (names := call.scope.origin.table.column(node.name).value_labels):
         texts = pd.Index([names.get(level, level_text(level)) for level in labels.levels])

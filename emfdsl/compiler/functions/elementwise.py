@@ -72,12 +72,17 @@ def _ifelse(call: Invocation) -> Value:
     branches = [call.arguments["yes"], call.arguments["no"]]
     if all(isinstance(scope.value(branch), str | Labels | Factor) for branch in branches):
         yes, no = (as_labels(scope.value(branch), branch, rows) for branch in branches)
-        levels = yes.levels.append(no.levels).unique()
+        levels = pd.Index(pd.concat([side.levels.to_series() for side in _with_values(yes, no)]).unique())
         keys = [side.by_row(levels.get_indexer(side.levels), -1) for side in (yes, no)]
         return encode(
             pd.Series(pd.Categorical.from_codes(np.select([condition == 1, condition == 0], keys, -1), levels))
         )
     return np.select([condition == 1, condition == 0], [scope.numbers(branch) for branch in branches], np.nan)
+
+
+def _with_values(*sides: Labels) -> list[Labels]:
+    """Empty text is no value, and must not turn the other side's dates into text."""
+    return [side for side in sides if list(side.levels[:2]) != [""]] or list(sides)
 
 
 def _calendar_part(part: str) -> None:

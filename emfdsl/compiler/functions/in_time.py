@@ -5,6 +5,8 @@ import numpy as np
 from emfdsl.compiler.functions.registry import Invocation, function
 from emfdsl.compiler.values import Factor, Value
 from emfdsl.data.labels import Labels
+from emfdsl.data.placing import calendar_periods
+from emfdsl.errors import SpecError
 from emfdsl.language.arguments import as_integer
 from emfdsl.numerics.jit import Floats, Rows
 from emfdsl.numerics.rolling import fewest_periods, rolling_regressions
@@ -32,6 +34,14 @@ def _rollbeta(call: Invocation) -> Value:
     window, timeline = counts.get("window", 60), call.scope.panel(f"`{call.node}`").timeline
     fewest = fewest_periods(window, counts.get("min"), slopes=1)
     return rolling_regressions(timeline, [call.numbers("x"), call.numbers("y")], window, fewest)[0]
+
+
+@function("period(time)", "the panel's period, where entities date it differently", uses_clock=True)
+def _period(call: Invocation) -> Value:
+    panel, time = call.scope.panel(f"`{call.node}`"), call.scope.panel_keys[-1]
+    if call.arguments["time"] != time:
+        raise SpecError("`period` takes the panel's time.", call.node.span, f"Write `period({time})`.")
+    return calendar_periods(panel)
 
 
 def _sources(call: Invocation) -> Rows:

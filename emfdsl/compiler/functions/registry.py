@@ -56,3 +56,12 @@ def function(usage: str, summary: str, uses_clock: bool = False) -> Callable[[Ap
         return apply
 
     return register
+
+
+def is_clock_call(node: Node) -> bool:
+    return isinstance(node, Call) and node.name in FUNCTIONS and FUNCTIONS[node.name].uses_clock
+
+
+def is_learning_call(node: Node) -> bool:
+    """Whether it takes cut-offs or moments from the rows, as `winsor` does."""
+    return isinstance(node, Call) and node.name in FUNCTIONS and "by" in FUNCTIONS[node.name].parameters

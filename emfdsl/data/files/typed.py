@@ -11,7 +11,7 @@ _LARGEST_EXACT_FLOAT = 2**53
 
 
 def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
-    """float64, int64, bool (boolean with gaps), datetime64 in local time, timedelta64, or categorical text."""
+    """float64, int64, bool (boolean with gaps), datetime64 with any zone, timedelta64, or categorical text."""
     values.validate(full=True)  # Arrow trusts a Feather file's offsets, and damaged ones would crash the process
     kind = values.type
     if isinstance(kind, pa.ExtensionType) and kind.extension_name == "pandas.period":
@@ -27,7 +27,7 @@ def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
     if pa.types.is_date(kind):
         return _as_numpy(values.cast(pa.timestamp("us")))
     if pa.types.is_timestamp(kind):
-        return values.to_pandas().dt.tz_localize(None)
+        return values.to_pandas()
     if pa.types.is_duration(kind):
         return _as_numpy(values)
     if pa.types.is_nested(kind):

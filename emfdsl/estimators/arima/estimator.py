@@ -56,10 +56,6 @@ def _as_estimate(design: Design, problem: Problem, candidate: Candidate, summit:
     offered, coefficients = problem.columns(candidate), summit.coefficients()
     columns, terms = [offered[j] for j in regression.kept], len(summit.point)
     names = [*orders.names, *(column.name if column else "drift" for column in columns)]
-    if repeated := [name for name in names[terms:] if names.count(name) > 1]:
-        raise SpecError(
-            f"The regressor `{repeated[0]}` has the name of a coefficient.", mend=f"Write `I({repeated[0]})`."
-        )
     model = Model(problem, orders, summit.point, columns, coefficients[terms:], summit.sigma)
     dropped = [f"`{column.name if column else 'drift'}`" for column in offered if column not in columns]
     cause = "collinear with earlier terms" + ", or removed by differencing" * bool(orders.differences)

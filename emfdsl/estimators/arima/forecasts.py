@@ -8,6 +8,7 @@ import pandas as pd
 from emfdsl.compiler.columns import Column, fill
 from emfdsl.compiler.new_rows import new_rows
 from emfdsl.compiler.sample import Sample
+from emfdsl.data.clock import in_zone
 from emfdsl.data.future import places_among
 from emfdsl.data.labels import level_text
 from emfdsl.data.table import Table, as_table
@@ -114,7 +115,7 @@ def _like_the_column(times: pd.Index, series: TimeSeries, name: str, own: Rows) 
     scope = series.sample.scope
     dtype, values = scope.table.column(name).values.dtype, pd.Series(times)
     if isinstance(dtype, pd.DatetimeTZDtype):
-        values = values.dt.tz_localize(dtype.tz, ambiguous=np.zeros(len(times), bool), nonexistent="shift_forward")
+        values = pd.Series(in_zone(pd.DatetimeIndex(times), dtype.tz))
     elif series.panel and series.panel.clock.step == "level":
         levels = list(scope.labels(Name(name)).levels)
         return values.astype(pd.CategoricalDtype(list(dict.fromkeys([*levels, *times])), ordered=True))

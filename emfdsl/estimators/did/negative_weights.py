@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from emfdsl.compiler.columns import Column, fill
 from emfdsl.estimators.did.treatment import Treatment
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.language.effects import Effect
-from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.sums import product
 
 LABELS = {"negative_weights": "Negative TWFE weights", "negative_weight_sum": "Sum of negative weights"}
@@ -23,9 +20,7 @@ def two_way(treatment: Treatment) -> tuple[Effect, ...]:
 
 def negative_weights(workspace: Workspace, treatment: Column, covariates: Sequence[Column] = ()) -> dict[str, float]:
     """A treated row's weight is its part of the treatment that the effects and covariates leave unexplained."""
-    status, *others = workspace.prepare([treatment, *covariates])
-    negligible = np.array([x.negligible for x in others])
-    residuals = solve([x.values for x in others], status.values, workspace.weights, negligible).residuals
+    residuals = workspace.solve(covariates, workspace.prepare([treatment, *covariates])[0]).residuals
     weights = product(residuals, workspace.weights)[fill([treatment], workspace.sample)[0] == 1]
     weights /= weights.sum()
     negative = weights[weights < -_ROUNDING]

@@ -14,7 +14,7 @@ from emfdsl.data.labels import level_text
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, EstimationError, SpecError, counted
 from emfdsl.estimators.magnitudes import refuse_extreme
-from emfdsl.estimators.panel.entities import entity_and_time
+from emfdsl.estimators.panel.entities import entity_and_period
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Call, Node, is_call, label
 from emfdsl.language.terms import Term
@@ -51,7 +51,7 @@ class Treatment:
             if other != term and (set(term) <= set(other) or any(is_call(node, "cohort") for node in other)):
                 mend = "For a group and a period write `treated:post`. For effects by group, add `by(...)`."
                 raise SpecError("`did` takes one treatment, which no other term may hold.", other[0].span, mend)
-        treatment = cls(design, term, *entity_and_time(design), design.sample.panel("`did`"))
+        treatment = cls(design, term, *entity_and_period(design), design.sample.panel("`did`"))
         treatment._refuse_unusable()
         return treatment
 
@@ -72,10 +72,7 @@ class Treatment:
         """Their columns, without a constant, and notes on the terms that have none."""
         terms = self.design.equation.terms
         others = replace(terms, terms=tuple(term for term in terms.terms if term != self.term))
-        columns, notes = lay_out(others, sample, constant_absorbed=True)
-        if any(column.name == self.column.name for column in columns):
-            raise SpecError("`ATT` is the name of the treatment's effect.", mend="Write the covariate as `I(ATT)`.")
-        return columns, notes
+        return lay_out(others, sample, constant_absorbed=True)
 
     def onsets(self) -> Onsets:
         return self._stated(self._first) if self._first else self._observed()

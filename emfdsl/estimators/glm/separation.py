@@ -15,7 +15,6 @@ from emfdsl.estimators.glm.solver import Divergence, Maximum, Problem, Rows
 from emfdsl.estimators.linear.regression import collinearity_notes, refuse_unidentified
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.numerics.jit import Array, Floats
-from emfdsl.numerics.least_squares import solve
 
 _FAR = 100  # times a column's range in the other rows
 
@@ -34,9 +33,8 @@ class Layout:
     def of(cls, design: Design, outcome: Outcome, sample: Sample) -> "Layout":
         workspace = Workspace.of(design, design.equation.effects, sample)
         written, notes = lay_out(design.equation.terms, workspace.sample, workspace.effects.span_constant)
-        y, *prepared = workspace.prepare([Column.of(outcome.numbers), *written])
-        negligible = np.array([x.negligible for x in prepared])
-        kept = solve([x.values for x in prepared], y.values, workspace.weights, negligible).kept
+        y = workspace.prepare([Column.of(outcome.numbers), *written])[0]
+        kept = workspace.solve(written, y).kept
         notes += collinearity_notes(written, kept, workspace)
         rows = Rows(outcome.numbers, design.settings.weights, design.settings.offset)
         return cls(workspace, rows, written, [written[j] for j in kept], notes)

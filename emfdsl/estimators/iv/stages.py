@@ -36,7 +36,7 @@ class Stages:
     def of(cls, workspace: Workspace, outcome: Node, offset: Node | None, roles: Roles) -> "Stages":
         exogenous = [*roles.controls, *roles.instruments]
         y, *_ = prepare_model(workspace, outcome, [*exogenous, *roles.endogenous], offset)
-        reduced = fit_on(workspace, exogenous, y)
+        reduced = workspace.solve(exogenous, y)
         controls, instruments, lost = _survivors(workspace, roles.controls, roles.instruments, reduced)
         _refuse_saturated(workspace, len(reduced.kept))
         kept = [x.values for x in workspace.prepare([*controls, *instruments])]
@@ -119,12 +119,6 @@ class Stages:
             raise EstimationError(cause, mend="Use an instrument that predicts it.")
 
 
-def fit_on(workspace: Workspace, columns: Sequence[Column], y: Prepared) -> Solution:
-    regressors = workspace.prepare(columns)
-    negligible = np.array([x.negligible for x in regressors])
-    return solve([x.values for x in regressors], y.values, workspace.weights, negligible)
-
-
 def _survivors(
     workspace: Workspace, controls: list[Column], others: list[Column], solution: Solution
 ) -> tuple[list[Column], list[Column], list[str]]:
@@ -140,7 +134,7 @@ def _survivors(
 def _independent_endogenous(
     workspace: Workspace, controls: list[Column], endogenous: list[Column], y: Prepared
 ) -> list[Column]:
-    _, kept, lost = _survivors(workspace, controls, endogenous, fit_on(workspace, [*controls, *endogenous], y))
+    _, kept, lost = _survivors(workspace, controls, endogenous, workspace.solve([*controls, *endogenous], y))
     if not kept:
         mend = "It must vary apart from the controls and effects."
         raise EstimationError("No instrumented regressor is left to estimate.", mend="\n".join([*lost, mend]))

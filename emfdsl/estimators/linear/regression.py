@@ -17,7 +17,7 @@ from emfdsl.inference.sandwich import LeastSquares, RowUnits, Sandwich, count_pa
 from emfdsl.language.nodes import Node, chain
 from emfdsl.numerics.absorb import Absorber
 from emfdsl.numerics.jit import Array, Floats, Matrix
-from emfdsl.numerics.least_squares import Solution, solve
+from emfdsl.numerics.least_squares import Solution
 from emfdsl.numerics.sums import moments, product
 from emfdsl.results.estimate import Estimate
 
@@ -64,9 +64,8 @@ def net_outcome(outcome: Node, offset: Node | None) -> Column:
 def regress(
     title: str, workspace: Workspace, outcome: Node, columns: Sequence[Column], offset: Node | None = None
 ) -> Estimate:
-    y, *regressors = prepare_model(workspace, outcome, columns, offset)
-    negligible = np.array([x.negligible for x in regressors])
-    solution = solve([x.values for x in regressors], y.values, workspace.weights, negligible)
+    y = prepare_model(workspace, outcome, columns, offset)[0]
+    solution = workspace.solve(columns, y)
     estimate = as_estimate(title, workspace, outcome, y, columns, solution, offset)
     fit = linear_fit(estimate)
     sandwich = replace(estimate.sandwich, least_squares=LeastSquares(solution, fit.root, fit.weights, fit.absorber))

@@ -16,7 +16,7 @@ from emfdsl.language.effects import Effect
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorbed, Absorber
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
-from emfdsl.numerics.least_squares import measure
+from emfdsl.numerics.least_squares import Solution, measure, solve
 
 Transform = Callable[[Sample, MatrixOut], Matrix]
 
@@ -138,6 +138,12 @@ class Workspace:
             variation = extent.spread if self.has_constant else extent.size
             self._prepared |= zip(new, map(Prepared, matrix, origins, variation, negligible), strict=True)
         return [self._prepared[column] for column in columns]
+
+    def solve(self, columns: Sequence[Column], y: Prepared) -> Solution:
+        regressors = self.prepare(columns)
+        return solve(
+            [x.values for x in regressors], y.values, self.weights, np.array([x.negligible for x in regressors])
+        )
 
 
 @functools.singledispatch

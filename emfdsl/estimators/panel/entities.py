@@ -15,7 +15,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EmfError, counted
 from emfdsl.estimators.linear.regression import linear_fit
 from emfdsl.language.effects import Grouping
-from emfdsl.language.nodes import Node
+from emfdsl.language.nodes import Node, call
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.sums import Columns, cross_products, group_sums, subtract_by_group
@@ -31,6 +31,13 @@ def entity_and_time(design: Design) -> tuple[Grouping, Grouping]:
     if not entity:
         raise DataError(f"{name} needs a panel, and `{time}` is only a time.", mend=f"Add `panel(entity, {time})`.")
     return Grouping((entity[0],)), Grouping((time,))
+
+
+def entity_and_period(design: Design) -> tuple[Grouping, Grouping]:
+    """For effects of time: entities that date a period differently still share it."""
+    entity, time = entity_and_time(design)
+    joins_dates = design.scope.panel(f"`{design.spec.estimator}`").joins_dates
+    return entity, Grouping((call("period", *time.keys),)) if joins_dates else time
 
 
 def repeats_note(design: Design, sample: Sample) -> list[str]:

@@ -45,7 +45,8 @@ def fit(design: Design) -> Estimate:
     equation, levels = design.equation, design.sample
     entities, panel = levels.codes(entity_and_time(design)[0]), levels.panel("`fd`")
     previous = Timeline(panel.period_ticks[levels.take(panel.periods.codes.values)], entities).earlier(1)
-    sample = levels.without((f"the entity has no usable row one {panel.step} earlier", previous < 0))
+    advice = f" (rows are {panel.stride} apart: number the periods 1, 2, 3)" * (panel.stride > 1)
+    sample = levels.without((f"the entity has no usable row one {panel.step} earlier{advice}", previous < 0))
     columns, notes = lay_out(equation.terms, levels, constant_absorbed=True)
     workspace = Workspace(
         sample, (), design.settings.weights, has_constant=False, less=levels.selected(previous[previous >= 0])

@@ -10,7 +10,7 @@ from emfdsl.estimators import ols
 from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import workspace_on
-from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, with_panel_fit
+from emfdsl.estimators.panel.entities import LevelsFit, entity_and_period, with_panel_fit
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.tests import Test
 from emfdsl.language.effects import Effect
@@ -21,7 +21,7 @@ from emfdsl.results.result import Result
 
 def fit(design: Design) -> Estimate:
     """Fixed effects: least squares within each entity, each period, or both. Further effects may follow a bar."""
-    entity, time = entity_and_time(design)
+    entity, time = entity_and_period(design)
     groupings = {"entity": [entity], "time": [time], "both": [entity, time]}[design.settings.own["effects"]]
     for grouping in groupings:
         if design.sample.codes(grouping).count == len(design.sample):

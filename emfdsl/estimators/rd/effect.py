@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.errors import EstimationError, listed
+from emfdsl.errors import EstimationError
 from emfdsl.estimators.rd.adjustment import Adjustment, adjust, is_rounding_error, ratio_gradient
 from emfdsl.estimators.rd.options import Bandwidths, Plan
 from emfdsl.estimators.rd.sides import Side, Sides
 from emfdsl.estimators.rd.variance import Smoother, side_covariance
-from emfdsl.inference.covariance import Covariance
+from emfdsl.inference.covariance import Covariance, clustered_by
 from emfdsl.inference.tests import critical_value, two_sided_pvalues
 from emfdsl.language.nodes import label
 from emfdsl.language.options import Errors
@@ -68,7 +68,7 @@ class Effect:
         used = replace(samples[0], rows=np.concatenate([sample.positions for sample in samples]))
         ways = [way for way in errors.clusters if str(way) in below.clusters | above.clusters]
         counts = {str(way): used.codes(way).count for way in ways}
-        description = "clustered by " + listed(f"{name} ({count:,})" for name, count in counts.items())
+        description = clustered_by(counts)
         return replace(both, description=description, clusters=counts)
 
     def tidy(self, errors: Errors, level: float) -> pd.DataFrame:
