@@ -33,7 +33,11 @@ _FORMATS: dict[str, Callable[[Result | Results], str]] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        advice = ' A spec goes in quotes: emfdsl fit "y ~ x" data.csv' * (not unknown[0].startswith("-"))
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}.{advice}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows would refuse χ²
     try:

@@ -228,3 +228,20 @@ def test_a_saved_study_writes_the_table_of_a_derived_model(session, script, opti
     Path("t.txt").unlink()
     emf.run("study.toml")
     assert Path("t.txt").read_text(encoding="utf-8") == table
+
+
+def test_generate_learns_only_from_the_rows_that_meet_its_condition(session):
+    run(session, "gen r = rank(log(value)) if year == 1950; gen m = mean(x=inv, by=firm) if year >= 1950")
+    table, late = session.data.table, GRUNFELD[GRUNFELD.year >= 1950]
+    np.testing.assert_array_equal(table.numbers("r"), GRUNFELD.value.where(GRUNFELD.year == 1950).rank())
+    np.testing.assert_allclose(table.numbers("m"), late.groupby("firm").inv.transform("mean").reindex(GRUNFELD.index))
+
+
+def test_a_date_made_under_a_condition_is_still_a_date(session):
+    run(session, "use stocks; gen late = month if year(month) > 2010")
+    assert session.data.table.labels("late").holds_dates
+
+
+def test_a_stata_regression_is_answered_with_its_spec(session):
+    with pytest.raises(emf.EmfError, match=re.escape("`inv ~ value | year, cluster(firm)`")):
+        run(session, "reghdfe inv value, absorb(year) vce(cluster firm)")

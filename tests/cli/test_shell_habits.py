@@ -14,7 +14,7 @@ from emfdsl.cli.shell.session import Session
     [
         ("reg inv value capital", "`inv ~ value + capital`"),
         ("reg inv value if year > 1940", "`inv ~ value`. Options follow"),
-        ("reghdfe inv value, absorb(firm)", "`inv ~ value | EFFECTS`"),
+        ("reghdfe inv value, absorb(firm)", "`inv ~ value | firm`"),
         ("xtreg inv value, fe", "`fe(inv ~ value)`"),
         ("logit big value", "`logit(big ~ value)`"),
         ("drop if inv > 100", "where("),

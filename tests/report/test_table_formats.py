@@ -97,3 +97,8 @@ def test_a_read_only_file_is_not_replaced(table, tmp_path, monkeypatch):
     with pytest.raises(emf.EmfError, match="read-only"):
         table.save(path)
     assert path.read_text() == "mine"
+
+
+def test_latex_with_a_title_is_labelled_by_its_file(panel, tmp_path):
+    saved = emf.table(emf.fit("y ~ x", panel), title="Slopes").save(tmp_path / "main 50%.tex")
+    assert r"\caption{Slopes}\label{tab:main-50-}" in saved.read_text()

@@ -1,6 +1,8 @@
 """Commands that load the data, declare its panel, and add to it."""
 
+import re
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,12 +11,14 @@ from emfdsl.cli.shell.lines import assignment, cut, unquoted, words
 from emfdsl.cli.shell.registry import command
 from emfdsl.cli.shell.session import Data, Session, Step
 from emfdsl.compiler.derived import is_partitioned, read_expression, with_column
-from emfdsl.compiler.functions import FUNCTIONS
+from emfdsl.compiler.functions.registry import is_learning_call
+from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.scope import Scope
+from emfdsl.compiler.variables import arguments_of
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, SpecError, counted, suggestion
-from emfdsl.language.nodes import Call, Name, Node
-from emfdsl.language.parser import parse_items
+from emfdsl.language.nodes import Call, Keyword, Name, Node
+from emfdsl.language.parser import parse_expression, parse_items
 from emfdsl.numerics.jit import Rows
 
 
@@ -56,6 +60,7 @@ def panel(session: Session, text: str) -> str:
 
     It holds for every later model and column. Alone, it shows the panel in force.
     """
+    text = re.sub(r",\s*(yearly|quarterly|monthly|weekly|daily)$", "", text) if len(words(text)) > 2 else text
     keys = [unquoted(word) for word in words(text[1:-1] if text.startswith("(") and text.endswith(")") else text)]
     table = session.data.table.with_panel(keys) if keys else session.data.table
     if len(keys) > 2 or len(set(keys)) < len(keys):
@@ -106,17 +111,30 @@ def _compute(session: Session, name: str, text: str) -> Table:
     node = expression(session, value)
     if condition is not None:
         test = expression(session, condition)
+        with_column(session.data.table, name, condition, session.define).column(name)  # its errors show it as typed
         otherwise = str(Name(name)) if name in session.data.table else _nothing_like(session, node)
+        node = node.rewritten(partial(_learning_where, test))
         # A row whose condition is unknown does not meet it.
         node = expression(session, f"ifelse(missing({test}), {otherwise}, ifelse({test}, {node}, {otherwise}))")
     data = session.data
     table = with_column(data.table, name, value if condition is None else str(node), session.define)
     table.column(name)  # now, so that a mistake shows on the line that made it
-    calls = [FUNCTIONS[part.name] for part in node.walk() if isinstance(part, Call) and part.name in FUNCTIONS]
-    keys = Scope(data.table).find_panel_keys(name) if any(each.uses_clock for each in calls) else ()
+    keys = Scope(data.table).find_panel_keys(name) if uses_clock(node) else ()
     step = Step(name, node, tuple(unquoted(str(key)) for key in keys))
     session.loaded = replace(data, table=table, steps=(*data.steps, step))
     return table
+
+
+def _learning_where(test: Node, node: Node) -> Node:
+    """As under `where`, `rank` and its kin see only the rows that meet the condition."""
+    if not (isinstance(node, Call) and is_learning_call(node)):
+        return node
+    x = arguments_of(node)["x"]
+    masked = parse_expression(f"ifelse({test}, {x}, 0 / 0)")
+    return node.with_children(
+        masked if each is x else each.with_children([masked]) if each == Keyword((x,), "x") else each
+        for each in node.children
+    )
 
 
 def _nothing_like(session: Session, node: Node) -> str:

@@ -20,6 +20,8 @@ _MODELS = {
 _OTHERS = {
     "drop keep": "Rows and columns are never removed. Give each model its sample: `y ~ x, where(year >= 1990)`.",
     "egen bysort bys": "Write `generate z = mean(x, by=g)`; `center`, `scale`, `rank` and `winsor` take `by` too.",
+    "xtile": "Write `generate q = ceiling(5 * rank(x, by=month, pct=true))`.",
+    "rename": 'Write `generate new = old`, or `label old "Text"` for tables.',
     "count": "Write `summarize x if CONDITION`, or `tabulate g`.",
     "pwcorr": "Write `correlate x y`, which uses the rows that have every value.",
     "winsor2": "Write `generate z = winsor(x, 0.01, by=month)`.",
@@ -42,6 +44,10 @@ def refuse_stata(command: str, rest: str) -> None:
     if (template := _found(command, _MODELS)) and not has_formula(rest) and len(words(variables)) > 1:
         outcome, *terms = words(variables)
         spec = template.format(f"{outcome} ~ {' + '.join(terms)}")
+        if absorbed := re.search(r"\ba(?:bsorb)?\((.+?)\)", qualifiers or ""):
+            spec = spec.replace("EFFECTS", " + ".join(words(absorbed[1])).replace("#", "^"))
+        if clusters := re.search(r"\b(?:vce\(cl\w* |cl\w*\()(.+?)\)", qualifiers or ""):
+            spec += f", cluster({', '.join(words(clusters[1]))})"
         options = " Options follow commas: `, cluster(firm), where(year >= 1990)`." * bool(qualifiers)
         raise SpecError("A model is typed as a spec.", mend=f"Write `{spec}`.{options}")
     if mend := _found(command, _OTHERS):

@@ -23,7 +23,7 @@ def written(value: float, decimals: int, never_zero: bool = False) -> str:
     """Blank if undefined. With `never_zero`, a value that would round to zero gets an exponent."""
     if math.isnan(value):
         return ""
-    vanishes = not round(value, decimals)
+    vanishes = not round(float(value), decimals)
     if abs(value) >= 1e15 or (never_zero and value and vanishes):
         return f"{value:.1e}"
     return f"{0 if vanishes else value:,.{decimals}f}"

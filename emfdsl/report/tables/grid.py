@@ -68,6 +68,7 @@ class Grid:
     legend: str = ""  # how to read the numbers
     notes: Sequence[str] = ()
     is_data: bool = False  # for further use and not for print, so its CSV keeps every digit
+    key: str = ""  # by which a document refers to it
 
     @property
     def rows(self) -> list[Row]:

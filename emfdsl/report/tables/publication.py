@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -55,7 +56,7 @@ class PublicationTable:
         """Write a .txt, .md, .tex, .html, .csv, .docx or .xlsx file."""
         if not isinstance(path, str | os.PathLike) or (suffix := Path(path).suffix.lower()) not in _WRITERS:
             raise EmfError(f"A table cannot be saved as `{path}`.", mend=f"The endings are {listed(SUFFIXES)}.")
-        return write_atomically(path, _WRITERS[suffix](self._grid))
+        return write_atomically(path, _WRITERS[suffix](replace(self._grid, key=Path(path).stem)))
 
     def to_frame(self) -> pd.DataFrame:
         """The unrounded numbers, under their own names."""

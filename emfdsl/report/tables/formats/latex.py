@@ -55,13 +55,15 @@ def _tabular(grid: Grid) -> list[str]:
 
 
 def render(grid: Grid) -> str:
+    key = re.sub(r"[^A-Za-z0-9_.-]+", "-", grid.key)
+    reference = rf"\label{{tab:{key}}}" * bool(key)
     has_stars = any(cell.stars for row in grid.rows for cell in row)
     notes = "\\par\n".join(map(escaped, grid.footnotes))
     lines = [
         r"% Needs \usepackage{booktabs}. With graphicx too, a table wider than the text shrinks to fit.",
         r"\begin{table}[htbp]",
         r"\centering",
-        *[rf"\caption{{{escaped(grid.title)}}}\smallskip"] * bool(grid.title),
+        *[rf"\caption{{{escaped(grid.title)}}}{reference}\smallskip"] * bool(grid.title),
         rf"\small\setlength{{\tabcolsep}}{{{1.3 if has_stars else 0.7}em}}",
         r"\sbox0{%",  # boxed, so that the notes can be as wide as the table
         "\n".join(_tabular(grid)) + "}",
