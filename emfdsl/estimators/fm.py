@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.columns import lay_out
+from emfdsl.compiler.columns import INTERCEPT, lay_out
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError, counted
@@ -11,6 +11,7 @@ from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.cross_sections import CrossSections, regress_by_period
 from emfdsl.estimators.linear.indices import UnknownEffects, dropped_columns
 from emfdsl.estimators.linear.period_means import PeriodUnits, cross_sectional_panel, mean_over_periods, over_time
+from emfdsl.estimators.linear.regression import PERFECT
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.language.options import Settings, standard
 from emfdsl.results.estimate import Estimate
@@ -29,6 +30,10 @@ def fit(design: Design) -> Estimate:
     columns, notes = lay_out(equation.terms, sample, constant_absorbed)
     sections = regress_by_period(sample, panel, equation.outcome, columns, equation.effects, design.settings.weights)
     _refuse_too_few(sections, panel.time_name)
+    if sections.columns != [INTERCEPT] and np.isnan(sections.r2).all():
+        cause = f"The outcome `{equation.outcome}` does not vary within any period."
+        raise EstimationError(cause, equation.outcome.span, "Fit a series over time as `y ~ x, nw`.")
+    notes += [PERFECT] * bool((sections.r2 > 1 - 1e-14).all() and (sections.sizes > len(columns)).all())
     units = PeriodUnits(panel, sections.periods)
     mean, sandwich = mean_over_periods(sections.coefficients, units)
     names = [column.name for column in sections.columns]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from emfdsl.inference.factored import formed
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.numerics.jit import Floats, Matrix
 from emfdsl.numerics.sums import cross_products
@@ -21,12 +22,13 @@ def bartlett_meat(scores: list[Floats], timeline: Timeline, lags: int) -> Matrix
 
 def newey_west_lags(sandwich: Sandwich, scores: list[Floats], names: Sequence[str]) -> int:
     """The plug-in lag of Newey and West (1994), from the slopes' scores prewhitened by a first-order VAR."""
-    errors = np.sqrt(np.diag(sandwich.classical))[:, None]
+    classical = formed(sandwich.classical)
+    errors = np.sqrt(np.diag(classical))[:, None]
     if not errors.all():
         return 0
     # The rule is stated on the regressors as the user wrote them, not on the basis that they were fitted in.
     influence = sandwich.bread @ np.array(scores) / errors
-    series = np.linalg.solve(sandwich.classical / errors / errors.T, influence) / errors
+    series = np.linalg.solve(classical / errors / errors.T, influence) / errors
     series = series[[name != "Intercept" or len(names) == 1 for name in names]].T
     past = series[:-1] / np.linalg.norm(series, axis=0)
     innovations = (series[1:] - past @ np.linalg.lstsq(past, series[1:], rcond=None)[0]).sum(axis=1)

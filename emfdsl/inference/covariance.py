@@ -1,5 +1,6 @@
 """Every covariance, once. The corrections and degrees of freedom are fixest's."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ import numpy as np
 from emfdsl.errors import EstimationError, listed
 from emfdsl.inference.autocorrelation import bartlett_meat, newey_west_lags
 from emfdsl.inference.draws import Draws
+from emfdsl.inference.factored import Factored, formed
 from emfdsl.inference.sandwich import Sandwich, count_parameters
 from emfdsl.inference.tests import Test, wald
 from emfdsl.language.effects import Grouping
@@ -32,23 +34,31 @@ class Covariance:
     draws: int | None = None  # of the wild bootstrap
     # Where scores are summed within groups: the restrictions that so many groups can test, and the iid covariance.
     capacity: float = math.inf
-    classical: Matrix | None = None
+    classical: Factored | None = None
+    factors: Factored | None = None  # of the matrix, where they are known
 
     @property
     def errors(self) -> Array:
         return np.where(self.cancels, np.nan, np.sqrt(np.maximum(np.diag(self.matrix), 0)))
 
-    @property
+    @functools.cached_property
     def cancels(self) -> Array:
         """The variances that are rounding error, because the scores sum to zero in every group."""
         if self.classical is None:
             return np.zeros(len(self.matrix), bool)
-        return np.abs(np.diag(self.matrix)) < _ROUNDING * np.diag(self.classical)
+        return np.abs(np.diag(self.matrix)) < _ROUNDING * self.classical.variances(np.eye(len(self.matrix)))
+
+    @functools.cached_property
+    def factored(self) -> Factored:
+        return self.factors or Factored.of(self.matrix)
 
     def test(self, hypothesis: str, values: Array, as_chi2: bool = False) -> Test:
         """That the values, whose covariance this is, are all zero. Undefined where the groups cannot support it."""
-        found = wald(hypothesis, values, self.matrix, math.inf if as_chi2 else self.df)
-        return replace(found, statistic=math.nan) if len(values) > self.capacity or self.cancels.any() else found
+        df = math.inf if as_chi2 else self.df
+        is_supported = len(values) <= self.capacity and not np.isnan(self.errors).any()
+        if whitened := is_supported and self.factored.whitened(values):
+            return wald(hypothesis, *whitened, df)
+        return Test(hypothesis, math.nan, len(values), df)
 
     def of(self, places: slice | Array) -> "Covariance":
         """Of some of the coefficients."""
@@ -56,11 +66,31 @@ class Covariance:
 
     def mapped(self, jacobian: Matrix) -> "Covariance":
         """The delta method. An undefined variance spoils only what depends on it."""
-        matrix = jacobian @ np.nan_to_num(self.matrix) @ jacobian.T
-        spoilt = jacobian[:, np.isnan(np.diag(self.matrix))].any(axis=1)
+        factors = self.factored.mapped(jacobian)
+        matrix, spoilt = factors.matrix(), jacobian[:, np.isnan(np.diag(self.matrix))].any(axis=1)
+        spoilt |= np.isnan(self.factored.variances(jacobian.T))
         matrix[spoilt], matrix[:, spoilt] = np.nan, np.nan
-        classical = None if self.classical is None else jacobian @ self.classical @ jacobian.T
-        return replace(self, matrix=matrix, classical=classical)
+        return replace(
+            self, matrix=matrix, factors=factors, classical=self.classical and self.classical.mapped(jacobian)
+        )
+
+    def spanned(self, jacobian: Matrix) -> Factored:
+        """Factors that show which of these combinations follow from others."""
+        if self.factors:
+            return self.factors.mapped(jacobian)
+        return Factored.of_root(jacobian * np.nan_to_num(self.errors, nan=1.0))
+
+    def variances(self, gradients: Matrix) -> Array:
+        """Of the combination that each column gives; missing where `errors` would be."""
+        variances = self.factored.variances(gradients)
+        variances[gradients[np.isnan(np.diag(self.matrix))].any(axis=0)] = np.nan
+        if self.classical and self.cancels.any():
+            variances[variances < _ROUNDING * self.classical.variances(gradients)] = np.nan
+        return variances
+
+    def times(self, factor: float) -> "Covariance":
+        factors = self.factors and Factored(math.sqrt(factor) * self.factors.outer, self.factors.inner)
+        return replace(self, matrix=factor * self.matrix, factors=factors)
 
 
 def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Covariance:
@@ -76,13 +106,13 @@ def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Cova
     else:
         found = _independent(sandwich, errors)
     if math.isfinite(found.capacity):
-        found = _beside_classical(found, sandwich.classical)
+        found = _beside_classical(found, Factored.of(sandwich.classical))
     if sandwich.adjust:
-        found = replace(found, matrix=sandwich.adjust(found.matrix))
+        found = replace(found, matrix=sandwich.adjust(found.matrix), factors=None)
     return found if sandwich.uses_t else replace(found, df=math.inf)
 
 
-def _beside_classical(found: Covariance, classical: Matrix) -> Covariance:
+def _beside_classical(found: Covariance, classical: Factored) -> Covariance:
     found = replace(found, classical=classical)
     note = "A coefficient whose scores cancel within every cluster or period, as its dummy's do, has no standard error."
     return replace(found, notes=(*found.notes, note)) if found.cancels.any() else found
@@ -97,11 +127,6 @@ def describe(errors: Errors) -> str:
     return "iid" if errors.kind == "iid" else f"robust ({errors.kind.upper()})"
 
 
-def _wrapped(sandwich: Sandwich, meat: Matrix) -> Matrix:
-    matrix = sandwich.bread @ meat @ sandwich.bread.T
-    return (matrix + matrix.T) / 2
-
-
 def _correction(sandwich: Sandwich, groups: int, clusters: tuple[Codes, ...] = ()) -> float:
     parameters = count_parameters(sandwich.parameters, sandwich.absorbed, clusters)
     return groups / (groups - 1) * (sandwich.count - 1) / (sandwich.count - parameters)
@@ -110,7 +135,8 @@ def _correction(sandwich: Sandwich, groups: int, clusters: tuple[Codes, ...] = (
 def _independent(sandwich: Sandwich, errors: Errors) -> Covariance:
     df = sandwich.count - count_parameters(sandwich.parameters, sandwich.absorbed)
     if errors.kind == "iid":
-        return Covariance(sandwich.classical, sandwich.classical_df or df, describe(errors))
+        factors = sandwich.classical if isinstance(sandwich.classical, Factored) else None
+        return Covariance(formed(sandwich.classical), sandwich.classical_df or df, describe(errors), factors=factors)
     multiplier = sandwich.multiplier
     if errors.kind in ("hc2", "hc3"):
         if sandwich.leverage is None:
@@ -125,7 +151,8 @@ def _independent(sandwich: Sandwich, errors: Errors) -> Covariance:
             raise EstimationError(cause, errors.span, "Use `robust`, or drop the levels that have a single row.")
         multiplier = multiplier / (np.sqrt(free) if errors.kind == "hc2" else free)
     meat = sandwich.summing.meat(sandwich.columns, multiplier) * (sandwich.count / df if errors.kind == "hc1" else 1)
-    return Covariance(_wrapped(sandwich, meat), df, describe(errors))
+    factors = Factored.of(meat, sandwich.bread)
+    return Covariance(factors.matrix(), df, describe(errors), factors=factors)
 
 
 def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covariance:
@@ -142,16 +169,22 @@ def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covarianc
             del ways[grouping]
     meat = sandwich.summing.meat(sandwich.columns, sandwich.multiplier, list(ways.values()))
     fewest = min(codes.count for codes in ways.values())
-    matrix = _wrapped(sandwich, meat * _correction(sandwich, fewest, tuple(ways.values())))
-    if len(ways) > 1 and _has_negative_eigenvalue(matrix):
-        eigenvalues, vectors = np.linalg.eigh(matrix)
-        before, matrix = np.abs(np.diag(matrix)), (vectors * np.maximum(eigenvalues, 0)) @ vectors.T
-        notes.append("The multi-way covariance had negative eigenvalues, which were set to zero.")
-        if (vanished := np.diag(matrix) <= 1e-10 * before).any():
-            matrix[vanished], matrix[:, vanished] = np.nan, np.nan
-            notes.append("That left a coefficient with no variance, and so no standard error. Cluster in fewer ways.")
+    factors = Factored.of(meat * _correction(sandwich, fewest, tuple(ways.values())), sandwich.bread)
     counts = {str(grouping): codes.count for grouping, codes in ways.items()}
-    return Covariance(matrix, fewest - 1, clustered_by(counts), tuple(notes), counts, capacity=fewest - 1)
+    found = Covariance(
+        factors.matrix(), fewest - 1, clustered_by(counts), tuple(notes), counts, capacity=fewest - 1, factors=factors
+    )
+    return _repaired(found) if len(ways) > 1 and _has_negative_eigenvalue(found.matrix) else found
+
+
+def _repaired(found: Covariance) -> Covariance:
+    eigenvalues, vectors = np.linalg.eigh(found.matrix)
+    matrix = (vectors * np.maximum(eigenvalues, 0)) @ vectors.T
+    notes = [*found.notes, "The multi-way covariance had negative eigenvalues, which were set to zero."]
+    if (vanished := np.diag(matrix) <= 1e-10 * np.abs(np.diag(found.matrix))).any():
+        matrix[vanished], matrix[:, vanished] = np.nan, np.nan
+        notes.append("That left a coefficient with no variance, and so no standard error. Cluster in fewer ways.")
+    return replace(found, matrix=matrix, notes=tuple(notes), factors=None)
 
 
 def clustered_by(counts: dict[str, int]) -> str:
@@ -171,9 +204,7 @@ def _bootstrapped(sandwich: Sandwich, errors: Errors, bootstrap: Bootstrap) -> C
 
 def _has_negative_eigenvalue(matrix: Matrix) -> bool:
     """Judged in units of the standard errors, so that a small coefficient's counts as much as a large one's."""
-    scale = np.sqrt(np.abs(np.diag(matrix)))
-    scale[scale == 0] = 1
-    return bool(np.linalg.eigvalsh(matrix / scale / scale[:, None]).min(initial=0) < -1e-9)
+    return bool(np.linalg.eigvalsh(Factored.of(matrix).inner).min(initial=0) < -1e-9)
 
 
 def _autocorrelated(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Covariance:
@@ -202,6 +233,8 @@ def _autocorrelated(sandwich: Sandwich, errors: Errors, names: Sequence[str]) ->
     notes = [times.note] * bool(times.note)
     if lags > times.ticks[-1]:
         notes.append(f"The {lags:,} lags reach past the sample's {periods:,} periods, which shrinks the errors.")
-    matrix = _wrapped(sandwich, bartlett_meat(scores, timeline, lags) * _correction(sandwich, periods))
+    factors = Factored.of(bartlett_meat(scores, timeline, lags) * _correction(sandwich, periods), sandwich.bread)
     description, capacity = describe(replace(errors, lags=lags)), periods - 1 if errors.kind == "dk" else math.inf
-    return Covariance(matrix, periods - 1, description, tuple(notes), lags=lags, capacity=capacity)
+    return Covariance(
+        factors.matrix(), periods - 1, description, tuple(notes), lags=lags, capacity=capacity, factors=factors
+    )

@@ -9,6 +9,7 @@ import numpy as np
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.panel_inference import NoClockError
 from emfdsl.errors import DataError, EstimationError
+from emfdsl.inference.factored import Factored
 from emfdsl.inference.summing import Summing
 from emfdsl.language.effects import Grouping
 from emfdsl.numerics.absorb import Absorbed, Absorber
@@ -97,7 +98,7 @@ class Sandwich:
     bread: Matrix
     columns: list[Floats]
     multiplier: Floats
-    classical: Matrix  # the covariance under iid errors, already corrected
+    classical: Matrix | Factored  # the covariance under iid errors, already corrected
     units: Units
     parameters: int  # those counted in the corrections, other than absorbed effects
     absorbed: tuple[Absorbed, ...] = ()
@@ -111,7 +112,14 @@ class Sandwich:
 
     @classmethod
     def of_scores(
-        cls, bread: Matrix, scores: Matrix | list[Floats], classical: Matrix, units: Units, *, count: int, uses_t: bool
+        cls,
+        bread: Matrix,
+        scores: Matrix | list[Floats],
+        classical: Matrix | Factored,
+        units: Units,
+        *,
+        count: int,
+        uses_t: bool,
     ) -> "Sandwich":
         """From the whole scores of `count` units. One parameter is counted, so the only correction is G/(G − 1)."""
         return cls(

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def _clustered(sandwich: Sandwich, names: Sequence[str], errors: Errors) -> Cova
     if sandwich.uses_t:
         return found
     # Errors with z tests are asymptotic, and so lack the correction for the number of clusters.
-    return replace(found, matrix=found.matrix * (1 - 1 / min(found.clusters.values())))
+    return found.times(1 - 1 / min(found.clusters.values()))
 
 
 class PiecewiseCovariance(Covariance):
@@ -61,7 +61,8 @@ class PiecewiseCovariance(Covariance):
         places = np.arange(count)
         self._pieces = np.split(places, places[piece::piece])
         first = self._among(places[:1])
-        vars(self).update({name: value for name, value in vars(first).items() if name not in ("matrix", "classical")})
+        shared = {each.name for each in fields(first)} - {"matrix", "classical", "factors"}
+        vars(self).update({name: getattr(first, name) for name in shared})
 
     @serial_blas()
     def mapped(self, jacobian: Matrix) -> Covariance:

@@ -18,10 +18,11 @@ from emfdsl.estimators.glm.outcomes import Outcome
 from emfdsl.estimators.glm.separation import Layout, maximise
 from emfdsl.estimators.glm.solver import Maximum, Problem, Rows
 from emfdsl.estimators.linear.indices import FittedEffects, dropped_columns
-from emfdsl.estimators.linear.regression import uncentring
+from emfdsl.estimators.linear.regression import PERFECT, uncentring
 from emfdsl.estimators.linear.workspace import Effects, workspace_on
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.criteria import information_criteria
+from emfdsl.inference.factored import Factored
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
 from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, standard
@@ -103,6 +104,7 @@ def _fit(design: Design, family: Family) -> Estimate:
     sample, effects, columns = layout.workspace.sample, layout.workspace.effects, layout.columns
     to_written = uncentring(layout.workspace, columns)
     fit = GlmFit(family, layout.rows, columns, to_written @ maximum.coefficients, effects, maximum)
+    is_perfect = bool(maximum.pearson <= 1e-22 * abs(maximum.point.loglik))
     index = Index(
         sample,
         outcome.written,
@@ -120,7 +122,7 @@ def _fit(design: Design, family: Family) -> Estimate:
         sample=sample,
         statistics=_statistics(family, layout, maximum),
         shown={"loglik": "Log-likelihood", "pseudo_r2": "Pseudo R² (McFadden)"},
-        notes=layout.notes + _bias_notes(effects) * family.is_binary,
+        notes=layout.notes + _bias_notes(effects) * family.is_binary + [PERFECT] * is_perfect,
         effects=effects.sizes(),
         rows=fit,
         plots=binary.PLOTS if family.is_binary else {},
@@ -139,7 +141,7 @@ def _sandwich(fit: GlmFit, to_written: Matrix) -> Sandwich:
         columns=solution.basis,
         multiplier=fit.maximum.scores,
         summing=fit.maximum.summing,
-        classical=fit.correction() * (root @ root.T),
+        classical=Factored.of_root(math.sqrt(fit.correction()) * root),
         units=RowUnits(fit.absorbed.sample),
         parameters=len(root),
         absorbed=absorbed,

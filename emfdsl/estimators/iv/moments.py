@@ -49,4 +49,4 @@ def moment_covariance(stages: Stages, directions: Matrix, residuals: Floats, err
     if errors.kind.startswith("hc"):
         return covariance(replace(sandwich, parameters=0), Errors("hc1"), ())
     found = covariance(replace(sandwich, parameters=int(not stages.workspace.effects.span_constant)), errors, ())
-    return replace(found, matrix=found.matrix * found.df / (found.df + 1))
+    return found.times(found.df / (found.df + 1))

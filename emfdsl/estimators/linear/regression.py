@@ -13,6 +13,7 @@ from emfdsl.estimators.linear.diagnostics import diagnostic_methods
 from emfdsl.estimators.linear.indices import linear_index
 from emfdsl.estimators.linear.workspace import Effects, Prepared, Workspace
 from emfdsl.inference.criteria import information_criteria
+from emfdsl.inference.factored import Factored
 from emfdsl.inference.sandwich import LeastSquares, RowUnits, Sandwich, count_parameters
 from emfdsl.language.nodes import Node, chain
 from emfdsl.numerics.absorb import Absorber
@@ -20,6 +21,8 @@ from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.least_squares import Solution
 from emfdsl.numerics.sums import moments, product
 from emfdsl.results.estimate import Estimate
+
+PERFECT = "The fit is perfect, so its standard errors are rounding error."
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,7 @@ def as_estimate(
     fit = LinearFit(outcome, offset, kept, coefficients, root, solution, effects, workspace.absorber, weights)
     squares = moments(solution.residuals, weights)[1]
     if squares <= 1e-22 * y.variation:
-        notes.append("The fit is perfect, so its standard errors are rounding error.")
+        notes.append(PERFECT)
     statistics = _statistics(workspace, y, kept, squares, parameters)
     return Estimate(
         title=title,
@@ -164,7 +167,7 @@ def _sandwich(workspace: Workspace, fit: LinearFit, to_written: Matrix, variance
         bread=to_written @ fit.solution.bread,
         columns=fit.solution.basis,
         multiplier=product(fit.weights, fit.solution.residuals),
-        classical=variance * (fit.root @ fit.root.T),
+        classical=Factored.of_root(math.sqrt(variance) * fit.root),
         units=RowUnits(workspace.sample),
         parameters=len(fit.columns),
         absorbed=workspace.effects.absorbed,

@@ -7,6 +7,7 @@ import numpy as np
 
 from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.linear.regression import LinearFit
+from emfdsl.inference.factored import Factored
 from emfdsl.inference.sandwich import Sandwich, Units
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import combination, cross_products, product
@@ -45,7 +46,7 @@ class System:
             bread=root @ inverse @ whitener.T,
             columns=self._scores(precision @ weighted),
             multiplier=np.ones(self.rows),
-            classical=root @ inverse @ root.T,
+            classical=Factored.of(inverse, root),
             units=units,
             parameters=max(len(each.columns) for each in self.fits),
             uses_t=False,

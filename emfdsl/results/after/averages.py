@@ -49,7 +49,7 @@ class Averager:
     def slope(self, scope: Scope, variable: Node, is_elasticity: bool = False) -> Averages:
         """Of the prediction's derivative, or of that times the variable over the prediction."""
         slopes, of_offset = self._column_slopes(scope, variable), self._offset_slope(scope, variable)
-        times = self._rows(scope).numbers(variable) if is_elasticity else ONES
+        times = self._per_log(scope, variable) if is_elasticity else ONES
         base = log_base(self._index.outcome) if is_elasticity else 1.0
         if self._is_linear and base:  # the slope does not depend on the level
             return self._through_origin(slopes, of_offset, times) * (np.log(base) if is_elasticity else 1.0)
@@ -58,6 +58,12 @@ class Averager:
         rate, change = _rates(self._link, values, is_elasticity)
         found = self._with_level(rate * inner, columns, change * inner) + self._assembled(slopes, product(rate, times))
         return found + self._of_link(lambda link: _rates(link, values, is_elasticity)[0] * inner)
+
+    def _per_log(self, scope: Scope, variable: Node) -> Floats:
+        """The variable's change for one in the natural logarithm of what it measures."""
+        if base := log_base(variable):
+            return np.full(len(self._index.sample), 1 / np.log(base))
+        return self._rows(scope).numbers(variable)
 
     def _average(self, columns: Columns, scale: Floats = ONES) -> Matrix:
         return (group_sums(columns, self._groups, product(self._weights, scale)) / self._totals).T

@@ -13,7 +13,6 @@ from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, Node, Operation, chain
 from emfdsl.language.parser import parse_expression, split_items
 from emfdsl.numerics.jit import Array, Matrix
-from emfdsl.numerics.least_squares import independent_columns
 from emfdsl.results.after.derived import derived
 from emfdsl.results.after.expressions import CoefficientSpace
 
@@ -33,8 +32,8 @@ def test(result: "Result", restrictions: Text) -> Test:
 
 def joint_test(result: "Result", hypothesis: str, values: Array, jacobian: Matrix) -> Test:
     """That the values are all zero. A restriction that follows from earlier ones is passed over."""
-    scaled = jacobian * np.nan_to_num(result.covariance.errors, nan=1.0)
-    kept = independent_columns(scaled.T, 1e-20 * np.square(scaled).sum(axis=1))
+    factors = result.covariance.spanned(jacobian)
+    scaled, kept = factors.outer, factors.independent()
     if not kept:
         raise EmfError(f"Nothing in `{hypothesis}` is uncertain, so there is nothing to test.")
     implied = np.linalg.lstsq(scaled[kept].T, scaled.T, rcond=None)[0].T @ values[kept]

@@ -6,7 +6,7 @@ from emfdsl.compiler.variables import Variable
 from emfdsl.errors import SpecError, listed
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.results.after.averages import Averager, Averages
-from emfdsl.results.after.scales import log_base
+from emfdsl.results.after.scales import logarithm_in
 from emfdsl.results.after.scenarios import Scenario, Scenarios
 from emfdsl.results.after.tabulating import Asked, by_group, by_level, equations, outcome_of, rows_of, tabulated
 
@@ -22,9 +22,8 @@ def margins(asked: Asked) -> "Result":
 
 def elasticities(asked: Asked) -> "Result":
     rows, notes = rows_of(asked, "elasticities", _elasticity)
-    outcomes = [
-        each.outcome.children[0] if log_base(each.outcome) else each.outcome for each in asked.result.estimation.indices
-    ]
+    written = [each.outcome for each in asked.result.estimation.indices]
+    outcomes = [found.children[0] if (found := logarithm_in(each)) else each for each in written]
     return tabulated(asked, "Elasticities", rows, notes, f"Elasticity of {listed(dict.fromkeys(outcomes))}")
 
 

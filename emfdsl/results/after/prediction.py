@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.columns import INTERCEPT, fill
+from emfdsl.compiler.columns import fill
 from emfdsl.compiler.new_rows import new_rows
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import as_table
 from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.inference.tests import critical_value
 from emfdsl.language.effects import Grouping
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
-from emfdsl.numerics.least_squares import solve
+from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.results.after.relations import Relations
 from emfdsl.results.after.scales import LOG_BASES, indices_of, link_for, log_base, refuse_joint
 from emfdsl.results.index import Index, Link
 
@@ -108,28 +108,7 @@ def _is_known(index: Index, rows: Sample) -> Array:
         labels, fitted = rows.scope.labels(node), index.sample.labels(index.sample.scope.labels(node))
         is_seen = np.array([text in fitted.code_of_text for text in labels.code_of_text], bool)
         known &= rows.take(labels.by_row(is_seen, False))
-    return known & _keeps_relations(index, rows) if index.dropped else known
-
-
-def _keeps_relations(index: Index, rows: Sample) -> Array:
-    """Whether each dropped column is the same combination of the kept ones and the effects as in the sample."""
-
-    def within(sample: Sample) -> Matrix:
-        matrix = fill(written, sample)
-        return matrix - index.absorbed.fitted_columns(sample, written) if index.absorbed else matrix
-
-    # A constant may have been conditioned away, and have taken a column with it.
-    kept = [*index.columns, *[INTERCEPT] * (not index.absorbed and INTERCEPT not in index.columns)]
-    count, written = len(kept), [*kept, *index.dropped]
-    before, here = within(index.sample), within(rows)
-    negligible = 1e-20 * np.einsum("ji,ji->j", before[:count], before[:count])
-    keeps = np.ones(len(rows), bool)
-    for j, column in enumerate(index.dropped, count):
-        relation = solve(before[:count], before[j], ONES, negligible)
-        slack = 1e-5 * np.abs(fill([column], index.sample)).max()
-        if np.abs(relation.residuals).max() <= slack:  # not so if it was dropped from transformed data
-            keeps &= np.abs(here[j] - relation.coefficients @ here[relation.kept]) <= slack + 1e-7 * np.abs(here[j])
-    return keeps
+    return known & Relations(index).hold_in(rows) if index.dropped else known
 
 
 def _shifts(link: Link, values: Floats) -> dict[int, Floats]:
@@ -143,7 +122,7 @@ def _shifts(link: Link, values: Floats) -> dict[int, Floats]:
 def _variance(result: "Result", index: Index, rows: Sample, shifts: dict[int, Floats]) -> Floats:
     """Of the index. Absorbed effects move against the coefficients, and have errors of their own."""
     places = [*range(index.places.start, index.places.stop), *shifts]
-    matrix, absorbed = result.covariance.matrix[np.ix_(places, places)], index.absorbed
+    covariance, absorbed = result.covariance.of(np.array(places, int)), index.absorbed
     if absorbed and result.design.settings.errors.kind != "iid":
         cause = f"The uncertainty of absorbed effects is known only under iid errors; these are {result.about.errors}."
         raise EmfError(cause, mend='Use `with_errors("iid")`, or write the effects as terms, such as `C(firm)`.')
@@ -152,9 +131,9 @@ def _variance(result: "Result", index: Index, rows: Sample, shifts: dict[int, Fl
     def quadratic(columns: Matrix, block: slice) -> Array:
         gradient = columns if fitted is None else columns - fitted[:, block]
         gradient = np.vstack([gradient, *(shift[block] for shift in shifts.values())]) if shifts else gradient
-        return np.einsum("ji,ji->i", matrix @ gradient, gradient)
+        return covariance.variances(gradient)
 
-    variance = np.maximum(_by_block(index, rows, quadratic), 0)
+    variance = _by_block(index, rows, quadratic)
     return variance + absorbed.variance(rows) * (1.0 if index.noise is None else index.noise) if absorbed else variance
 
 

@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from emfdsl.errors import EmfError, SpecError, suggestion
-from emfdsl.language.nodes import Node, is_call
+from emfdsl.language.nodes import Call, Node, is_call
 from emfdsl.results.index import Index, Link
 
 if TYPE_CHECKING:
@@ -20,10 +20,15 @@ def indices_of(result: "Result", verb: str) -> tuple[Index, ...]:
     return result.estimation.indices
 
 
-def log_base(outcome: Node) -> float | None:
-    """For an outcome written `log(y)`."""
-    is_log = is_call(outcome, *LOG_BASES) and len(outcome.children) == 1
-    return LOG_BASES[getattr(outcome, "name", "")] if is_log else None
+def logarithm_in(node: Node) -> Call | None:
+    """The `log(y)` that the expression is, though it be lagged, differenced or winsorized."""
+    while is_call(node, "I", "lag", "lead", "diff", "winsor"):
+        node = node.children[0]
+    return node if isinstance(node, Call) and node.name in LOG_BASES and len(node.children) == 1 else None
+
+
+def log_base(node: Node) -> float | None:
+    return LOG_BASES[found.name] if (found := logarithm_in(node)) else None
 
 
 def link_for(index: Index, scale: str | None, *others: str) -> Link:

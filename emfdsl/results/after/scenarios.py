@@ -1,5 +1,7 @@
 """Which variables margins are taken of, at which values, and in which groups."""
 
+import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from emfdsl.compiler.columns import Column, Part, fill
 from emfdsl.compiler.scope import Scope
 from emfdsl.compiler.values import Value
 from emfdsl.compiler.variables import Variable, variables_of
@@ -18,6 +21,7 @@ from emfdsl.language.multiples import alternatives
 from emfdsl.language.nodes import Name, Node, is_call, label
 from emfdsl.numerics.codes import Codes
 from emfdsl.results.after.arguments import MEANS, At, Names, grouping_of, names_in, node_of, values_in
+from emfdsl.results.after.relations import Relations
 from emfdsl.results.index import Index
 
 if TYPE_CHECKING:
@@ -75,8 +79,38 @@ class Scenarios:
         index, own = self.index, {variable.node}
         if index.absorbed and any(self.scope.depends(node, own) for node in index.absorbed.variables):
             return "the absorbed effects depend on it"
-        dropped = [each for each in index.dropped if any(self.scope.depends(part.node, own) for part in each.parts)]
-        return f"{listed(f'`{each.name}`' for each in dropped)} could not be estimated" if dropped else ""
+
+        def uses(column: Column) -> bool:
+            return any(self.scope.depends(part.node, own) for part in column.parts)
+
+        if dropped := list(filter(uses, index.dropped)):
+            return f"{listed(f'`{each.name}`' for each in dropped)} could not be estimated"
+        if partner := next(filter(uses, self._partners), None):
+            return f"it cannot be told from that of `{self._partners[partner].name}`, which was dropped"
+        has_own_term = any(len(column.parts) == 1 and uses(column) for column in index.columns)
+        return "the absorbed effects hold its main effect" * (not has_own_term and self._is_absorbed(variable))
+
+    @functools.cached_property
+    def _partners(self) -> dict[Column, Column]:
+        with contextlib.suppress(EmfError):  # effects that were removed unseen
+            return Relations(self.index).partners() if self.index.dropped else {}
+        return {}
+
+    def _is_absorbed(self, variable: Variable) -> bool:
+        sample, absorbed = self.index.sample, self.index.absorbed
+        column = Column((Part(variable.node, variable.reference or None),), variable.name)
+        with contextlib.suppress(EmfError):
+            if absorbed:
+                values = fill([column], sample)
+                return bool(np.ptp(values - absorbed.fitted_columns(sample, [column])) <= 1e-6 * np.ptp(values))
+        return False
+
+    def refuse_unknown_settings(self) -> None:
+        """A slope may be taken at any values, but a mean at them needs their own effects."""
+        for first, *_ in self._at:
+            for node in first.values if first.conditions else ():
+                if obstacle := self.obstacle(self._variable(node)):
+                    raise EmfError(f"The effect of `{label(node)}` is not known: {obstacle}.")
 
     def has_slope(self, variable: Variable) -> bool:
         """Not if it enters through conditions alone, as in `I(x > 0)`."""

@@ -50,6 +50,8 @@ def by_level(
 def equations(asked: Asked, verb: str) -> Iterator[tuple[Scenarios, Averager]]:
     for index in indices_of(asked.result, verb):
         scenarios = Scenarios(asked.result, index, asked.at, asked.by)
+        if verb == "means":
+            scenarios.refuse_unknown_settings()
         refuse_joint(index, scale := _scale(asked), f"`{verb}`")
         yield scenarios, Averager(asked.result, index, link_for(index, scale), scenarios.groups)
 

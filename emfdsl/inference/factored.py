@@ -1,0 +1,63 @@
+"""A covariance kept as a product, B M B'.
+
+The coefficients of `year`, `year^2` and `year^3` are so nearly collinear that the variance of a prediction, taken from
+their finished covariance, is all rounding error. M is well conditioned, and carrying B along costs half the digits.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.least_squares import independent_columns
+
+_REDUNDANT = 1e-20  # of a row's sum of squares
+_CANCELLED = 1e-13  # likewise
+
+
+@dataclass(frozen=True)
+class Factored:
+    outer: Matrix
+    inner: Matrix  # with ones on its diagonal, so that the columns of `outer` are in like units
+
+    @classmethod
+    def of(cls, inner: "Matrix | Factored", outer: Matrix | None = None) -> "Factored":
+        if isinstance(inner, Factored):
+            return inner
+        inner = np.nan_to_num(inner)
+        scale = np.sqrt(np.abs(np.diag(inner)))
+        scale[scale == 0] = 1
+        return cls(np.diag(scale) if outer is None else outer * scale, inner / scale / scale[:, None])
+
+    @classmethod
+    def of_root(cls, root: Matrix) -> "Factored":
+        return cls(root, np.eye(root.shape[1]))
+
+    def matrix(self) -> Matrix:
+        product = self.outer @ self.inner @ self.outer.T
+        return (product + product.T) / 2
+
+    def mapped(self, jacobian: Matrix) -> "Factored":
+        return Factored(jacobian @ self.outer, self.inner)
+
+    def variances(self, gradients: Matrix) -> Array:
+        """Of the combination that each column gives; missing where its terms cancel to rounding error."""
+        carried = self.outer.T @ gradients
+        variances = np.einsum("ji,ji->i", self.inner @ carried, carried)
+        variances[variances < _CANCELLED * np.einsum("ji,ji->i", carried, carried)] = np.nan
+        return variances
+
+    def independent(self) -> list[int]:
+        """The quantities that are no combination of earlier ones."""
+        return independent_columns(self.outer.T, _REDUNDANT * np.square(self.outer).sum(axis=1))
+
+    def whitened(self, values: Array) -> tuple[Array, Matrix] | None:
+        """Well-conditioned combinations of the values, and their covariance; None if some are redundant."""
+        directions, triangle = np.linalg.qr(self.outer.T)
+        if len(triangle) < len(values) or (np.diag(triangle) ** 2 <= _REDUNDANT * (triangle**2).sum(axis=0)).any():
+            return None
+        return np.linalg.solve(triangle.T, values), directions.T @ self.inner @ directions
+
+
+def formed(covariance: Matrix | Factored) -> Matrix:
+    return covariance.matrix() if isinstance(covariance, Factored) else covariance
