@@ -137,3 +137,9 @@ def test_a_large_statistic_does_not_round_its_neighbour_to_zero(panel):
 def test_a_tiny_variable_is_not_summarized_as_zeros():
     made = emf.summarize(pd.DataFrame({"illiquidity": [1e-9, 3e-9]}), statistics=["n", "mean", "max"])
     assert row(made, "illiquidity") == ["2", "2.0e-09", "3.0e-09"]
+
+
+def test_models_share_an_interactions_row_and_say_where_their_references_differ(panel):
+    table = emf.table([emf.fit(spec, panel) for spec in ("y ~ x*industry", "y ~ C(industry, ref=b)*x")])
+    assert table.to_frame().xs("x:industry[c]", level="term").index.tolist() == [1, 2]
+    assert "industry is relative to a in (1); b in (2)." in table.render()

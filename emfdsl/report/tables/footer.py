@@ -4,10 +4,10 @@ import itertools
 import math
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from emfdsl.errors import EmfError, suggestion
+from emfdsl.errors import EmfError, listed, suggestion
 from emfdsl.report.tables.figures import are_whole, figure
 from emfdsl.report.tables.grid import Cell, Row, stub
 from emfdsl.report.tables.names import Labeller
@@ -97,3 +97,26 @@ def _cells(found: list[Statistic]) -> list[Cell]:
     cells = [figure(value, 1 if abs(value) >= 100 else 3, never_zero=not is_fraction) for value in values]
     # A long number would push the column's estimates aside if their points were in line.
     return [replace(cell, align="centre") for cell in cells] if any(abs(value) >= 100 for value in values) else cells
+
+
+def references_note(results: Sequence[Result], shown: Sequence[str], label: Labeller) -> list[str]:
+    """A row can hold differences from different levels."""
+    by_factor: dict[str, dict[str, list[str]]] = {}
+    for number, result in enumerate(results if len(results) > 1 else (), 1):
+        for factor, omitted in _omitted_levels(result, set(shown)):
+            by_factor.setdefault(factor, {}).setdefault(omitted, []).append(f"({number})")
+    return [
+        f"{label(factor)} is relative to {'; '.join(f'{level} in {listed(each)}' for level, each in levels.items())}."
+        for factor, levels in by_factor.items()
+        if len(levels) > 1
+    ]
+
+
+def _omitted_levels(result: Result, shown: set[str]) -> Iterator[tuple[str, str]]:
+    for index in result.estimation.indices[:1]:
+        dummies = [each for each in index.written if len(each.parts) == 1 and isinstance(each.parts[0].choice, str)]
+        for node in dict.fromkeys(each.parts[0].node for each in dummies if each.name in shown):
+            own = {each.parts[0].choice: each.name for each in dummies if each.parts[0].node == node}
+            level, name = next(iter(own.items()))
+            levels = index.sample.labels(index.sample.scope.labels(node)).code_of_text
+            yield name.removesuffix(f"[{level}]"), listed(each for each in levels if each not in own) or "zero"

@@ -114,3 +114,10 @@ class Labeller:
 
     def _given(self, name: str) -> str | None:
         return self._exact.get(name, self._by_key.get(_key(name)) if self._by_key else None)
+
+
+def aligned(models: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Each model's names, with an interaction's factors in the order of the first model that has it."""
+    first: dict[str, str] = {}
+    renamed = [[first.setdefault(_key(name), name) if ":" in name else name for name in names] for names in models]
+    return [new if len(set(new)) == len(new) else list(old) for new, old in zip(renamed, models, strict=True)]

@@ -13,7 +13,7 @@ from emfdsl.errors import EmfError, counted, listed, suggestion
 from emfdsl.report.tables import footer, options
 from emfdsl.report.tables.figures import decimals_for, figure, written
 from emfdsl.report.tables.grid import Cell, Grid, Row, one_line, stub
-from emfdsl.report.tables.names import Labeller, matching
+from emfdsl.report.tables.names import Labeller, aligned, matching
 from emfdsl.report.tables.publication import PublicationTable
 from emfdsl.results import numbers
 from emfdsl.results.about import About
@@ -47,17 +47,19 @@ def table(
     named = _renamed(list(_flattened(models)), names)
     results = [result for _, result in named]
     abouts, tidies = [result.about for result in results], [result.tidy() for result in results]
+    tidies = list(map(pd.DataFrame.set_axis, tidies, aligned([list(tidy.index) for tidy in tidies])))
     shown = _chosen(_terms(tidies), keep, drop, order)
     sections = [
         style.rows(tidies, shown, label),
         [*footer.design_rows(abouts, label), *footer.statistic_rows(results, statistics, label)],
     ]
+    own_notes = [] if notes is None else options.read_texts("notes", notes)
     grid = Grid(
         _header([name for name, _ in named], abouts, label),
         [section for section in sections if section],
         options.read_title(title),
         style.legend(abouts, tidies),
-        [*footer.errors_note(abouts), *map(one_line, [] if notes is None else options.read_texts("notes", notes))],
+        [*footer.errors_note(abouts), *footer.references_note(results, shown, label), *map(one_line, own_notes)],
     )
     return PublicationTable(grid, _unrounded(tidies, shown))
 
