@@ -80,6 +80,7 @@ COLUMNS = [
     "huge",
     "flag",
     "count",
+    *("zoned", "fiscal", "single", "rating", "long"),
 ]
 OPTIONS = [
     *[
@@ -109,6 +110,11 @@ FORMULAS = [
     *("c(y, y2) ~ csw0(x1, @both) | sw(firm, month)", 'cols("y*") ~ (x1 + x2 + sector)^2 - x1', "y ~ 0 + sector/x1"),
     *("y ~ x1 | firm[x2] + sector^month", "y ~ .", "power(effect=[0.2, 0.5], power=0.8)", "rd(y ~ x1, fuzzy=event)"),
     *("arima(y ~ 1, order=auto), where(firm == 0)", 'y ~ C(sector, ref="b") + I(month <= "2001Q1")', "fm(y ~ gaps)"),
+    *('y ~ I(ifelse(event, rating, "b") > "c") | period(month)', "y ~ I(zoned - first) + I(fiscal >= zoned)"),
+    *(
+        "y ~ I(long != lag(long)), where(single in [1.5, 2] or row > 2001)",
+        "did(y ~ cohort(zoned)), panel(long, fiscal)",
+    ),
 ]
 VERB_LINES = [
     *("test x1 = 0, x2 = x1 / 2", "estimate exp(x1) - 1", "margins x1, at(x2 = 0:2) by(sector)", "means sector"),
@@ -139,6 +145,9 @@ class Case(NamedTuple):
 def tiny_table() -> pd.DataFrame:
     df = panel(320)
     awkward = {"gaps": df.x4.where(df.row % 3 > 0), "flat": 1.0, "void": np.nan, "huge": df.x5 * 1e200}
+    awkward |= {"zoned": df.month.dt.tz_localize("Asia/Tokyo"), "fiscal": df.month.dt.to_period("Q-JUN")}
+    awkward |= {"single": df.w.astype("float32"), "rating": pd.Categorical(df.sector, list("hgfedcbaz"), ordered=True)}
+    awkward["long"] = df.firm + 2**60
     return df.assign(**awkward, flag=df.x5 > 0, count=df.row % 5).drop(columns="x5")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.scope import Functions, Scope
@@ -77,18 +78,22 @@ class _Derived:
         self.base.load(wanted)
         for place, step in reversed(due):
             earlier = Table(_Derived(self.base, self.steps[:place]), step.panel, like=self.base)
-            step.column = _computed(Scope(earlier, functions=step.functions), step.definition.node)
+            step.column = _computed(Scope(earlier, functions=step.functions), *step.definition)
         latest = {step.definition.name: step.column for step in self.steps}
         return {name: latest.get(name) or self.base.column(name) for name in names}
 
 
-def _computed(scope: Scope, node: Node) -> Column:
+def _computed(scope: Scope, name: str, node: Node) -> Column:
     if isinstance(node, Name):  # a copy keeps its labels, and every digit of an identifier
         return scope.table.column(scope.existing(node))
-    if isinstance(scope.value(node), str | Labels | Factor):
+    is_text, notes = isinstance(scope.value(node), str | Labels | Factor), tuple(scope.notes_on(node.walk()))
+    if is_text:
         labels = scope.labels(node)
-        categories = pd.Categorical.from_codes(labels.codes.values, labels.levels, labels.ordered)
-        values = labels.series() if labels.holds_dates else pd.Series(categories)
-    else:
-        values = pd.Series(scope.numbers(node), copy=False)
-    return Column(values, tuple(scope.notes_on(node.walk())))
+        return Column(labels.series() if labels.holds_dates else labels.categorical(), notes)
+    values = scope.numbers(node)
+    if name not in node.names():
+        return Column(pd.Series(values, copy=False), notes)
+    # A column that is changed in part keeps its codes' names, and its precision if that holds every value.
+    before = scope.table.column(name)
+    is_single = np.array_equal(scope.as_stored(Name(name), values), values, equal_nan=True) and scope.is_single(name)
+    return Column(pd.Series(values.astype(np.float32) if is_single else values, copy=False), notes, before.value_labels)

@@ -11,7 +11,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Scope
 from emfdsl.errors import EmfError, SpecError
 from emfdsl.language.effects import Effect, Grouping, read_effects
-from emfdsl.language.nodes import Call, Keyword, Name, Node, is_call
+from emfdsl.language.nodes import Call, Keyword, Name, Node, is_call, unchained
 from emfdsl.language.options import BY_ENTITY, Errors, Settings
 from emfdsl.language.spec import Formula, Spec
 from emfdsl.language.terms import Terms, Vocabulary, expand_terms
@@ -107,7 +107,9 @@ class Design:
         groupings = [effect.grouping for each in self.equations for effect in each.effects]
         groupings += [*self.settings.errors.clusters, *filter(None, [self.settings.by])]
         grouped = [key for grouping in groupings for key in grouping.keys]
-        grouped += [node.value for node in self.nodes if isinstance(node, Keyword) and node.name == "by"]
+        crossed = [node.value for node in self.nodes if isinstance(node, Keyword) and node.name == "by"]
+        grouped += [key for node in crossed for key in unchained(node, "^")]
+        grouped += [node.children[0] for node in self.nodes if is_call(node, "C", "factor", "i") and node.children]
         with contextlib.suppress(EmfError):  # the model has done without the clock
             if len(keys) == 2 and keys[1] in grouped and (panel := self.scope.panel("the model")).joins_dates:
                 split = f"`{keys[1]}` has several values in one {panel.step}, and each is a group of its own."

@@ -30,8 +30,10 @@ def new_rows(fitted: Scope, table: Table, nodes: Sequence[Node]) -> Sample:
         return Sample(scope)
     grouping = Grouping(keys)
     cells, own = fitted.codes(grouping), fitted.codes_of(scope, grouping)
-    history = np.flatnonzero(~np.isin(cells.values, own) & (cells.values >= 0))
-    twins = np.append(cells.representatives(), -1)[own]
+    passed_over, twins = fitted.panel("A lag").passed_over, np.full(cells.count + 1, -1)
+    earlier = np.flatnonzero((cells.values >= 0) & (True if passed_over is None else ~passed_over))
+    twins[cells.values[earlier]] = earlier
+    twins, history = twins[own], earlier[~np.isin(cells.values[earlier], own)]
     return Sample(fitted.on(Table(_WithHistory(table, fitted.table, twins, history))), np.arange(len(table)))
 
 

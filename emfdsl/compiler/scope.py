@@ -32,6 +32,7 @@ from emfdsl.language.nodes import (
     String,
     is_call,
     label,
+    unchained,
 )
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats
@@ -73,15 +74,22 @@ class Scope:
         value = as_numbers(self.value(node), node)
         return np.full(len(self.table), value) if isinstance(value, float) else value
 
-    def as_stored(self, column: Node, numbers: Any) -> Any:
+    def column_behind(self, node: Node) -> Name | None:
+        """The column whose stored values the expression hands on."""
+        while is_call(node, "I", "lag", "lead", "abs", "coalesce", "pmin", "pmax"):
+            node = node.children[0]
+        return node if isinstance(node, Name) and node.name in self.origin.table else None
+
+    def is_single(self, name: str) -> bool:
+        dtype = self.origin.table.column(name).values.dtype
+        return dtype.kind == "f" and dtype.itemsize == 4
+
+    def as_stored(self, node: Node, numbers: Any) -> Any:
         """Single precision cannot hold 0.1, so beside such a column 0.1 means the nearest value that it can."""
-        while is_call(column, "I", "lag", "lead"):
-            column = column.children[0]
-        if not (isinstance(column, Name) and column.name in self.table):
-            return numbers
-        dtype = self.table.column(column.name).values.dtype
-        is_single = dtype.kind == "f" and dtype.itemsize == 4
-        return np.asarray(numbers, np.float32).astype(float)[()] if is_single else numbers
+        if (column := self.column_behind(node)) and self.is_single(column.name):
+            with np.errstate(over="ignore"):
+                return np.asarray(numbers, np.float32).astype(float)[()]
+        return numbers
 
     def labels(self, node: Node) -> Labels:
         if isinstance(node, Name) and not self.is_supposed(node):
@@ -139,12 +147,18 @@ class Scope:
         """None where there is no condition."""
         if self.where is None:
             return None
-        unfiltered = Scope(self.table, None, self.panel_keys, self.functions)
-        passes = np.broadcast_to(operators.truth(unfiltered, self.where) == 1, len(self.table))
+        unfiltered = self._unfiltered()
+        passes = unfiltered._passes(self.where)
         self._notes |= unfiltered._notes
         if not self.panel_keys:
             self.panel_keys, self.panel_was_inferred = unfiltered.panel_keys, unfiltered.panel_was_inferred
         return passes
+
+    def _passes(self, condition: Node) -> Array:
+        return np.broadcast_to(operators.truth(self, condition) == 1, len(self.table))
+
+    def _unfiltered(self) -> "Scope":
+        return Scope(self.table, None, self.panel_keys, self.functions)
 
     @property
     def declared_panel_keys(self) -> tuple[Node, ...]:
@@ -168,7 +182,10 @@ class Scope:
             if names_a_time(entity_name) and not (names_a_time(label(time)) or self.labels(time).holds_dates):
                 doubt = f"`{entity_name}` was declared as the entity and `{time}` as the time. Are they swapped?"
                 self.note(time, doubt)
-            self._panel = Panel(entities, self.labels(time), entity_name, label(time), self.calendar, self.passes_where)
+            self._panel = Panel(entities, self.labels(time), entity_name, label(time), self.calendar)
+            if self.where is not None and not self._panel.identifies_rows:
+                conditions = [*unchained(self.where, "and"), self.where]
+                self._panel = self._panel.preferring(map(self._unfiltered()._passes, conditions))
         return self._panel
 
     def remembered(self, node: Node, learn: Callable[[], _T]) -> _T:

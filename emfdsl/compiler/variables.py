@@ -35,7 +35,7 @@ class Variable:
         """The factor as if every row had this level."""
         labels, rows = scope.labels(self.node), len(scope.table)
         sizes = rows * (np.arange(len(labels.levels)) == self.levels[level])
-        return Labels(Codes(np.full(rows, self.levels[level], np.int32), sizes), labels.levels, labels.ordered)
+        return Labels(Codes(np.full(rows, self.levels[level], np.int32), sizes), labels.levels, labels.order)
 
 
 def variables_of(factors: Iterable[Node], sample: Sample) -> list[Variable]:

@@ -8,12 +8,14 @@ import pandas as pd
 
 from emfdsl.data.clock import as_dates
 from emfdsl.data.labels import Labels, in_one_zone, level_text
+from emfdsl.data.moments import as_periods, in_longer_periods
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, counted, listed, suggestion
 from emfdsl.language.nodes import Name
 from emfdsl.numerics.jit import Array
 
+_LONGER = {"Y": "year", "Q": "quarter"}  # than a month, by pandas' letters
 _DAYS_THAT_END_A_MONTH = 5  # a weekend and a holiday can come after the last trading day
 
 
@@ -170,10 +172,14 @@ def _comparable(left: Labels, right: Labels, names: tuple[str, str]) -> tuple[pd
         for each in (left, right)
     ]
     if all(getattr(each, "tz", None) and not each.is_normalized for each in levels):  # a clock may show two alike
-        return levels[0].as_unit("us"), levels[1].as_unit("us"), ""
+        return *_in_one_unit(*levels), ""
+    columns = names[0].split("`")[1], names[1].split("`")[1]
+    if (spans := in_longer_periods(*levels, columns)) and (period := _LONGER.get(spans[0].freqstr[0])):
+        is_decided = levels[0].dtype != levels[1].dtype or any(as_periods(each, "") is None for each in levels)
+        return *spans, f"{names[0]} and {names[1]} were matched by {period}." * is_decided
     # Keys that match as they are may be identifiers that only look like dates, unless all of them end a month.
     if "dates" in kinds or not left.levels.isin(right.levels).any() or all(map(_spell_month_ends, levels)):
-        first, second = (as_dates(each, name.split("`")[1]) for each, name in zip(levels, names, strict=True))
+        first, second = map(as_dates, levels, columns)
         if first is not None and second is not None:
             return _comparable_dates(first, second, names)
     if kinds[0] == kinds[1]:
@@ -210,7 +216,13 @@ def _comparable_dates(
             f"The keys cannot be matched: {months_key} holds months, but {days_key} holds days.",
             mend="Join files of one frequency, or give the file of days a column of months, such as 200101.",
         )
-    return left.as_unit("us"), right.as_unit("us"), ""
+    return *_in_one_unit(left, right), ""
+
+
+def _in_one_unit(left: pd.Index, right: pd.Index) -> tuple[pd.Index, pd.Index]:
+    """Nanoseconds reach only three centuries, so they are kept only if both have them."""
+    unit = "ns" if left.unit == right.unit == "ns" else "us"
+    return left.as_unit(unit), right.as_unit(unit)
 
 
 def _spell_month_ends(levels: pd.Index) -> bool:

@@ -12,18 +12,24 @@ from emfdsl.language import limits
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Rows
 
+EXACT_DIGITS = 2**53  # whole numbers from here on lose their last digits as floats
+
 
 @dataclass(frozen=True, eq=False)
 class Labels:
     codes: Codes
     levels: pd.Index
-    ordered: bool = False  # whether the levels' order is the data's own, not the alphabet's
+    order: pd.Index | None = None  # where it is the data's own: every category in turn, even those that no row has
 
     @classmethod
-    def from_keys(cls, keys: Array, levels: pd.Index, ordered: bool = False) -> "Labels":
+    def from_keys(cls, keys: Array, levels: pd.Index, order: pd.Index | None = None) -> "Labels":
         """From positions in `levels`, or -1. Levels that no row has are left out."""
         codes, present = compacted(keys, len(levels))
-        return cls(codes, levels if len(present) == len(levels) else levels[present], ordered)
+        return cls(codes, levels if len(present) == len(levels) else levels[present], order)
+
+    @property
+    def ordered(self) -> bool:
+        return self.order is not None
 
     @property
     def holds_dates(self) -> bool:
@@ -38,7 +44,7 @@ class Labels:
 
     def take(self, rows: Rows) -> "Labels":
         """These rows; -1 gives a missing value."""
-        return Labels.from_keys(np.where(rows < 0, -1, self.codes.values[rows]), self.levels, self.ordered)
+        return Labels.from_keys(np.where(rows < 0, -1, self.codes.values[rows]), self.levels, self.order)
 
     def by_row(self, by_level: Array, missing: Any = np.nan) -> Array:
         """A value for each level, handed to that level's rows."""
@@ -51,6 +57,12 @@ class Labels:
         own, levels = in_one_zone(self.levels, levels)
         known = self.code_of_text if own is self.levels else {level_text(each): code for code, each in enumerate(own)}
         return np.array([known.get(level_text(level), -1) for level in levels], np.int64)
+
+    def categorical(self) -> pd.Series:
+        if self.order is None:
+            return pd.Series(pd.Categorical.from_codes(self.codes.values, self.levels))
+        places = self.by_row(self.order.get_indexer(self.levels), -1)
+        return pd.Series(pd.Categorical.from_codes(places, self.order, ordered=True))
 
     def series(self) -> pd.Series:
         return pd.Series(self.levels.array.take(self.codes.values, allow_fill=True))
@@ -128,7 +140,7 @@ def _sorted(keys: Array, levels: pd.Index, ordered: bool) -> Labels:
         renumbered = np.full(len(levels) + 1, -1, np.int32)
         renumbered[order] = np.arange(len(order))
         keys, levels = renumbered[keys], levels[order]
-    return Labels.from_keys(keys, levels, ordered)
+    return Labels.from_keys(keys, levels, levels if ordered else None)
 
 
 def _sort_order(levels: pd.Index) -> Array:

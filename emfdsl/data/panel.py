@@ -1,7 +1,8 @@
 """A panel: who each row is, and when."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ class Panel:
     entity_name: str
     time_name: str
     calendar: Calendar | None = None
-    preferred: Array | None = None  # marks the rows that stand for their period where an entity has several
+    passed_over: Array | None = None  # marks the rows whose period another of the entity's rows stands for
 
     @property
     def entity_codes(self) -> Codes | None:
@@ -66,14 +67,20 @@ class Panel:
     @functools.cached_property
     def timeline(self) -> Timeline:
         ticks = self.periods.by_row(self.period_ticks, -1)
-        if not self.identifies_rows:
-            cells = self._cells.values
-            counts = cells >= 0
-            if self.preferred is not None:
-                counts &= self.preferred | ~np.isin(cells, cells[self.preferred])
-            self.refuse_repeats(np.flatnonzero(counts))
-            ticks[~counts] = -1
+        if self.passed_over is None:
+            self.refuse_repeats(None)
+        else:
+            ticks[self.passed_over] = -1
         return Timeline(ticks, self.entity_codes)
+
+    def preferring(self, choices: Iterable[Array]) -> "Panel":
+        """By the first choice of rows that leaves an entity just one in each period, as `format == "INDL"` may."""
+        cells = self._cells.values
+        for chosen in choices:
+            passed_over = ~chosen & np.isin(cells, cells[chosen])
+            if np.count_nonzero(~passed_over & (cells >= 0)) == self._cells.count:
+                return replace(self, passed_over=passed_over)
+        return self
 
     @functools.cached_property
     def _cells(self) -> Codes:

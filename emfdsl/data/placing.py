@@ -5,6 +5,7 @@ import pandas as pd
 
 from emfdsl.data.clock import FREQUENCIES, MONTHS_IN, as_dates, day_numbers, period_numbers
 from emfdsl.data.labels import Labels, in_one_zone, level_text
+from emfdsl.data.moments import as_periods
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, listed
 from emfdsl.numerics.jit import Array
@@ -31,7 +32,9 @@ def place(moments: pd.Index, panel: Panel, name: str) -> Array:
 
 def _unseen(moments: pd.Index, panel: Panel, name: str) -> Array | None:
     clock, times = panel.clock, panel.time.levels
-    own, dates = as_dates(times, panel.time_name), as_dates(_in_zone_of(times, moments), name)
+    spans = as_periods(moments, name)  # each counts from its beginning
+    own = as_dates(times, panel.time_name)
+    dates = as_dates(_in_zone_of(times, moments) if spans is None else spans, name)
     if own is not None:
         if dates is None and moments.dtype.kind in "iuf" and clock.step == "year":
             return moments.to_numpy(float) // 1 - 1970 - _origin(panel)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from emfdsl.data.dask_frames import DaskSource
 from emfdsl.data.frames import ArrowSource, PandasSource, PolarsSource
-from emfdsl.data.labels import Labels, encode
+from emfdsl.data.labels import EXACT_DIGITS, Labels, encode
 from emfdsl.data.source import Column, Source
 from emfdsl.errors import DataError
 from emfdsl.numerics.jit import Floats
@@ -32,6 +32,7 @@ class Table:
         self._columns: dict[str, Column] = {}
         self._numbers: dict[str, Floats] = {}
         self._labels: dict[str, Labels] = {}
+        self._long: dict[str, bool] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._spellings
@@ -66,7 +67,16 @@ class Table:
         return self._columns[name]
 
     def is_numeric(self, name: str) -> bool:
-        return self.column(name).values.dtype.kind in "biuf"
+        return self.column(name).values.dtype.kind in "biuf" and not self._are_long_identifiers(name)
+
+    def _are_long_identifiers(self, name: str) -> bool:
+        """Whole numbers that arithmetic could not tell apart."""
+        if name not in self._long:
+            values = self.column(name).values
+            is_wide = values.dtype.kind in "iu" and values.dtype.itemsize == 8 and values.count()
+            is_long = bool(is_wide) and max(int(values.max()), -int(values.min())) >= EXACT_DIGITS
+            self._long[name] = is_long and not self.labels(name).levels.astype(float).is_unique
+        return self._long[name]
 
     def numbers(self, name: str) -> Floats:
         if name not in self._numbers:

@@ -64,7 +64,10 @@ class Key:
 def hashed(levels: pd.Index) -> Array:
     """The same for a level however a block stores it: 7 and 7.0, or a date in seconds and in microseconds."""
     if levels.dtype.kind in "biuf":
-        return pd.util.hash_array(levels.to_numpy(float) + 0.0)
+        numbers = levels.to_numpy(float)
+        is_whole = (numbers % 1 == 0) & (np.abs(numbers) < 2**63)
+        digits = np.where(is_whole, numbers, 0) if levels.dtype.kind == "f" else levels.to_numpy()
+        return pd.util.hash_array(np.where(is_whole, digits.astype(np.int64), numbers.view(np.int64)))
     if isinstance(levels, pd.DatetimeIndex):
         return pd.util.hash_array(levels.to_numpy("datetime64[us]").view(np.int64))
     return pd.util.hash_array(levels.astype(str).to_numpy(object), categorize=False)

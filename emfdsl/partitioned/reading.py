@@ -12,9 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import delayed
 
+from emfdsl.compiler.comparisons import COMPARISONS, MIRRORED
 from emfdsl.data.dask_frames import DaskSource
 from emfdsl.data.files.columnar import ParquetFile
 from emfdsl.data.frames import PandasSource
+from emfdsl.data.moments import span_named
 from emfdsl.errors import DataError
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Name, Node, Operation, unchained
@@ -22,7 +24,6 @@ from emfdsl.partitioned.blocks import Block, Blocks, stacked
 
 INDEX = "\0index"  # the caller's own, or else the row's number
 BLOCK_ROWS = 1_000_000
-_COMPARISONS = {"==": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 class Reading(NamedTuple):
@@ -76,10 +77,10 @@ def _pushed_down(where: Node, schema: Any) -> Any:
     """What Parquet's statistics can judge of the condition. It only spares reading: rows are tested in full later."""
     conditions = []
     for part in unchained(where, "and"):
-        if isinstance(part, Operation) and set(part.operators) <= set(_COMPARISONS):
+        if isinstance(part, Operation) and set(part.operators) <= {"==", *MIRRORED}:
             for left, (sign, right) in zip(part.operands, part.steps(), strict=False):
                 conditions += _bounds(schema, left, sign, right)
-                conditions += _bounds(schema, right, sign.translate(str.maketrans("<>", "><")), left)
+                conditions += _bounds(schema, right, MIRRORED.get(sign, sign), left)
     return functools.reduce(operator.and_, conditions) if conditions else None
 
 
@@ -88,22 +89,15 @@ def _bounds(schema: Any, column: Node, sign: str, other: Node) -> list[Any]:
         return []
     kind, field, value = schema.field(column.name).type, pc.field(column.name), constant(other)
     if isinstance(value, float) and pa.types.is_float64(kind):
-        return [_COMPARISONS[sign](field, value)]
+        return [COMPARISONS[sign](field, value)]
     if isinstance(value, float) and pa.types.is_signed_integer(kind) and value.is_integer() and abs(value) < 2**53:
-        return [_COMPARISONS[sign](field, int(value))]
+        return [COMPARISONS[sign](field, int(value))]
     is_dated = pa.types.is_date(kind) or (pa.types.is_timestamp(kind) and not kind.tz)
-    if not (is_dated and isinstance(value, str) and (span := _days_named(value))):
+    if not (is_dated and isinstance(value, str) and (span := span_named(value))):
         return []
-    first, after = (pa.scalar(day.date() if pa.types.is_date(kind) else day, kind) for day in span)
+    days = span.start_time.floor("D"), span.end_time.floor("D") + pd.Timedelta(days=1)
+    first, after = (pa.scalar(day.date() if pa.types.is_date(kind) else day, kind) for day in days)
     return [field >= first] * (sign[0] != "<") + [field < after] * (sign[0] != ">")
-
-
-def _days_named(text: str) -> tuple[pd.Timestamp, pd.Timestamp] | None:
-    try:
-        period = pd.Period(text)
-        return period.start_time.floor("D"), period.end_time.floor("D") + pd.Timedelta(days=1)
-    except ValueError:
-        return None
 
 
 def _from_parquet(source: ParquetFile, schema: Any, stored: dict[str, str], bundle: _Opaque) -> list[Block]:

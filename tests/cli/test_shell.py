@@ -245,3 +245,9 @@ def test_a_date_made_under_a_condition_is_still_a_date(session):
 def test_a_stata_regression_is_answered_with_its_spec(session):
     with pytest.raises(emf.EmfError, match=re.escape("`inv ~ value | year, cluster(firm)`")):
         run(session, "reghdfe inv value, absorb(year) vce(cluster firm)")
+
+
+def test_replace_keeps_the_names_of_codes(session):
+    GRUNFELD.assign(big=(GRUNFELD.value > 1000) * 1).to_stata("coded.dta", value_labels={"big": {0: "no", 1: "yes"}})
+    run(session, "use coded.dta; replace big = 0 if year == 1935; m = inv ~ C(big)")
+    assert "big[yes]" in session.model("m").fitted.coef()

@@ -44,6 +44,8 @@ def test_a_fiscal_quarter_is_named_as_it_is_printed():
 def test_long_identifiers_keep_their_last_digits():
     ids = 2**60 + np.arange(3)
     assert passing(f'id == "{ids[1]}"', id=ids) == passing(f'id in ["{ids[1]}"]', id=ids) == [1]
+    assert passing("id != lag(id)", id=ids[[0, 0, 1, 1]], year=range(2000, 2004)) == [2]
+    assert passing("ifelse(x, 0, id) == id", id=ids, x=[1, 0, 0]) == [1, 2]
     assert passing("id == other", id=ids, other=ids[::-1]) == [1]
     with pytest.raises(emf.EmfError, match="Put it in quotes"):
         passing(f"id == {ids[1]}", id=ids)
@@ -53,5 +55,33 @@ def test_a_bare_year_is_not_compared_with_numbered_months():
     months = [200912, 201001, 201002]
     assert passing('m >= "2010"', m=months) == passing('m >= "2010m1"', m=months) == [1, 2]
     assert passing("assets >= 2010", assets=[15_000.5, 300_000.0]) == [0, 1]
-    with pytest.raises(emf.EmfError, match="only a year"):
-        passing("m >= 2010", m=months)
+    assert passing('m <= "201001"', m=months) == [0, 1]
+    for condition in ("m >= 2010", "m not in 2008:2009", "lag(m) > 2009", "d > 201001"):
+        with pytest.raises(emf.EmfError, match="too few digits"):
+            passing(condition, m=months, d=100 * np.array(months) + 28, year=[2000, 2001, 2002])
+
+
+def test_moments_keep_their_fractions_and_their_order_in_a_repeated_hour():
+    quote = pd.DatetimeIndex(["2020-11-01 05:30Z"] * 2).tz_convert("America/New_York")
+    trade = quote + pd.to_timedelta(["300ms", "40min"])
+    assert passing("t > q and t != q and t - q > 0", t=trade, q=quote) == [0, 1]
+    assert passing("abs(1440 * (t - q) - 40) < 1e-9", t=trade, q=quote) == [1]
+    assert passing('t >= "2020-11-01T06:00Z"', t=trade) == [1]
+
+
+def test_a_date_is_level_with_the_period_that_holds_it():
+    dates = pd.date_range("2008-05-31", periods=3, freq="ME")
+    assert passing("date <= event", date=dates, event=[pd.Period("2008-06")] * 3) == [0, 1]
+
+
+def test_ordered_categories_keep_their_order():
+    ratings = pd.Categorical(["B", "BBB", "AA"], ["B", "BB", "BBB", "A", "AA"], ordered=True)
+    assert passing('r >= "A"', r=ratings) == passing("r > s", r=ratings, s=ratings[::-1]) == [2]
+    assert passing('ifelse(x, "BB", r) >= "BBB"', r=ratings, x=[0, 1, 0]) == [2]
+
+
+@pytest.mark.parametrize("save", ["to_parquet", "to_feather", "to_stata"])
+def test_files_keep_single_precision(tmp_path, save):
+    table = pd.DataFrame({"w": np.float32([0.1, 0.2, 0.3] * 10), "y": np.arange(30.0)})
+    getattr(table, save)(path := tmp_path / f"table.{save[3:].replace('stata', 'dta')}")
+    assert [emf.fit(f"y ~ 1, where({each})", path).nobs for each in ("w > 0.1", "1/10 < abs(w)")] == [20, 20]

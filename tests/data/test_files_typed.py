@@ -140,7 +140,7 @@ def test_a_csv_imports_no_other_reader(tmp_path):
     [
         (pd.RangeIndex(2001, 2003, name="year"), {"year": [2001, 2002]}),
         (pd.MultiIndex.from_tuples([("a", 1), ("b", 2)], names=["firm", "t"]), {"firm": ["a", "b"], "t": [1, 2]}),
-        (pd.period_range("2001-01", periods=2, freq="M"), {"date": list(pd.to_datetime(["2001-01", "2001-02"]))}),
+        (months := pd.period_range("2001-01", periods=2, freq="M"), {"date": list(months)}),
     ],
 )
 def test_a_stored_index_becomes_columns(tmp_path, index, expected):

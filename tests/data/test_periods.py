@@ -72,6 +72,9 @@ def test_where_may_choose_among_an_entitys_rows_in_a_period(firms, assert_same, 
     assert_same(
         emf.fit('y ~ lag(x), where(format == "INDL")', both, **BY_YEAR), emf.fit("y ~ lag(x)", firms, **BY_YEAR)
     )
+    late = emf.fit('y ~ lag(x), where(year > 2003 and format == "INDL")', both, **BY_YEAR)
+    assert_same(late, expected := emf.fit("y ~ lag(x), where(year > 2003)", firms, **BY_YEAR))
+    np.testing.assert_allclose(late.predict(firms[9::10]), expected.predict(firms[9::10]))
     assert_refused("y ~ lag(x), where(year > 2003)", both, "more than one row", **BY_YEAR)
 
 
@@ -80,3 +83,8 @@ def test_a_chosen_lag_counts_waves(firms, assert_same, assert_refused, spec):
     waves = firms.assign(year=2 * firms.year - 2000)
     assert_same(emf.fit(spec, waves, **BY_YEAR), emf.fit(spec, firms, **BY_YEAR))
     assert_refused("y ~ lag(x)", waves, "write `lag(x, 2)`", **BY_YEAR)
+
+
+def test_a_folder_tells_long_identifiers_apart(firms, tmp_path, assert_same):
+    (table := firms.assign(firm=firms.firm + 2**60)).to_parquet(tmp_path / "part.parquet")
+    assert_same(emf.fit("fm(y ~ lag(x))", tmp_path, **BY_DATE), emf.fit("fm(y ~ lag(x))", table, **BY_YEAR))

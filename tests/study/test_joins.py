@@ -93,3 +93,10 @@ def test_times_match_across_zones_and_spellings(left, right, flipped):
     left, right = (right, left) if flipped else (left, right)
     table = joined({"k": left}, {"k": right[::-1], "z": np.arange(len(right))[::-1]})
     np.testing.assert_array_equal(table.numbers("z"), np.arange(len(left)))
+
+
+@pytest.mark.parametrize("keys", [pd.period_range("2001Q1", periods=2, freq="Q"), [20011, 20012]])
+def test_a_quarter_matches_each_of_its_months(keys):
+    table = joined({"k": pd.date_range("2001", periods=6, freq="ME")}, {"k": keys, "z": [1, 2]})
+    assert table.numbers("z").tolist() == [1, 1, 1, 2, 2, 2]
+    assert "matched by quarter" in table.column("z").notes[1]

@@ -40,7 +40,7 @@ def _factor(call: Invocation) -> Factor:
     labels = coded = call.scope.labels(node)
     if isinstance(node, Name) and (names := call.scope.origin.table.column(node.name).value_labels):
         texts = pd.Index([names.get(level, level_text(level)) for level in labels.levels])
-        labels = Labels(labels.codes, texts, ordered=True) if texts.is_unique else labels
+        labels = Labels(labels.codes, texts, texts) if texts.is_unique else labels
     written = call.arguments.get("ref")
     wanted = [level for element in elements(written) for level in _levels(element)] if written else []
     references = call.scope.remembered(call.node, lambda: tuple(_level(each, labels, coded, node) for each in wanted))

@@ -70,19 +70,23 @@ def _ifelse(call: Invocation) -> Value:
     scope, rows = call.scope, len(call.scope.table)
     condition = np.broadcast_to(truth(scope, call.arguments["condition"]), rows)
     branches = [call.arguments["yes"], call.arguments["no"]]
-    if all(isinstance(scope.value(branch), str | Labels | Factor) for branch in branches):
-        yes, no = (as_labels(scope.value(branch), branch, rows) for branch in branches)
-        levels = pd.Index(pd.concat([side.levels.to_series() for side in _with_values(yes, no)]).unique())
+    values = list(map(scope.value, branches))
+    is_code = any(isinstance(each, Labels) and each.levels.dtype.kind in "iu" for each in values)
+    if all(isinstance(each, str | Labels | Factor) or (is_code and isinstance(each, float)) for each in values):
+        yes, no = (as_labels(value, branch, rows) for value, branch in zip(values, branches, strict=True))
+        levels, is_ordered = _levels_of_both(yes, no)
         keys = [side.by_row(levels.get_indexer(side.levels), -1) for side in (yes, no)]
-        return encode(
-            pd.Series(pd.Categorical.from_codes(np.select([condition == 1, condition == 0], keys, -1), levels))
-        )
+        chosen = np.select([condition == 1, condition == 0], keys, -1)
+        return encode(pd.Series(pd.Categorical.from_codes(chosen, levels, is_ordered)))
     return np.select([condition == 1, condition == 0], [scope.numbers(branch) for branch in branches], np.nan)
 
 
-def _with_values(*sides: Labels) -> list[Labels]:
-    """Empty text is no value, and must not turn the other side's dates into text."""
-    return [side for side in sides if list(side.levels[:2]) != [""]] or list(sides)
+def _levels_of_both(*sides: Labels) -> tuple[pd.Index, bool]:
+    """And whether they are in the data's own order. A side that is missing has no say in their type."""
+    present = [side for side in sides if list(side.levels[:2]) not in ([], [""])] or list(sides)
+    levels = pd.Index(pd.concat([side.levels.to_series() for side in present]).unique())
+    order = next((side.order for side in sides if side.order is not None and levels.isin(side.order).all()), None)
+    return (levels, False) if order is None else (order, True)
 
 
 def _calendar_part(part: str) -> None:

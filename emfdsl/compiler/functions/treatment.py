@@ -32,4 +32,7 @@ def first_ticks(scope: "Scope", node: Node) -> tuple[Labels, Array]:
     ticks[is_dated] = place(first.levels[is_dated], panel, label(node))
     if not is_dated.all() and "0" in panel.time.code_of_text:
         scope.note(node, f"A `{label(node)}` of 0 means never treated, although 0 is also a `{panel.time_name}`.")
+    if panel.joins_dates and panel.step in ("year", "quarter") and first.holds_dates:
+        doubt = f"Entities date a {panel.step} differently, so `{label(node)}` may treat one that ended before it."
+        scope.note(node, f"{doubt} To go by each row's date, write `I({panel.time_name} >= {node})`.")
     return first, ticks

@@ -5,23 +5,22 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from emfdsl.data.labels import EXACT_DIGITS
 from emfdsl.errors import DataError
-
-_LARGEST_EXACT_FLOAT = 2**53
 
 
 def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
-    """float64, int64, bool (boolean with gaps), datetime64 with any zone, timedelta64, or categorical text."""
+    """Floats, int64, bool (boolean with gaps), datetime64 with any zone, periods, timedelta64, or categorical text."""
     values.validate(full=True)  # Arrow trusts a Feather file's offsets, and damaged ones would crash the process
     kind = values.type
     if isinstance(kind, pa.ExtensionType) and kind.extension_name == "pandas.period":
-        return values.to_pandas().dt.to_timestamp()
+        return values.to_pandas()
     if pa.types.is_dictionary(kind):
         return values.to_pandas() if kind.ordered else to_series(values.cast(kind.value_type), name)
     if pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0):
         return _whole_numbers(values)
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
-        return _as_numpy(values.cast(pa.float64()))
+        return _as_numpy(values if pa.types.is_float32(kind) else values.cast(pa.float64()))
     if pa.types.is_boolean(kind):
         return values.to_pandas(types_mapper={kind: pd.BooleanDtype()}.get if values.null_count else None)
     if pa.types.is_date(kind):
@@ -57,7 +56,7 @@ def encode(texts: pa.ChunkedArray | pa.Array) -> tuple[pa.Array, np.ndarray]:
 def _whole_numbers(values: pa.ChunkedArray | pa.Array) -> pd.Series:
     """Integers; floats if there are gaps; and text where either would lose an identifier's last digits."""
     largest = max(abs(extreme or 0) for extreme in pc.min_max(values).as_py().values())
-    if largest > (_LARGEST_EXACT_FLOAT if values.null_count else np.iinfo(np.int64).max):
+    if largest > (EXACT_DIGITS if values.null_count else np.iinfo(np.int64).max):
         return as_text(values)
     return _as_numpy(values.cast(pa.int64()))
 

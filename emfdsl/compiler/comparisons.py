@@ -1,0 +1,162 @@
+"""Comparing numbers, text, ordered categories and dates. A comparison with a missing value is missing."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.values import Factor, Value, as_labels, as_numbers
+from emfdsl.data.clock import as_dates
+from emfdsl.data.labels import EXACT_DIGITS, Labels, level_text
+from emfdsl.data.moments import days_between, sides_of
+from emfdsl.errors import DataError, SpecError, nearest
+from emfdsl.language.arguments import constant, elements
+from emfdsl.language.multiples import periods
+from emfdsl.language.nodes import Name, Node, Operation, String, label
+from emfdsl.numerics.jit import Array
+
+if TYPE_CHECKING:
+    from emfdsl.compiler.scope import Scope
+
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+
+
+def missing_with(result: Any, *inputs: Array | float) -> Array | float:
+    return np.where(functools.reduce(operator.or_, map(np.isnan, inputs)), np.nan, result)[()]
+
+
+def compare(scope: "Scope", left: Node, sign: str, right: Node) -> Array | float:
+    if sign.endswith("in"):
+        found = _is_among(scope, left, [member for element in elements(right) for member in _members(element)])
+        return found if sign == "in" else 1 - found
+    if not left.names():
+        left, sign, right = right, MIRRORED.get(sign, sign), left
+    first = _plain(scope.value(left))
+    is_bare_word = isinstance(right, Name) and right.name not in scope.table
+    if is_bare_word and isinstance(first, Labels) and label(right) in first.code_of_text:
+        right = String(label(right), span=right.span)
+    second = _plain(scope.value(right))
+    if isinstance(second, str):
+        labels = as_labels(first, left, len(scope.table))
+        return labels.by_row(_compare_levels(scope, labels, left, sign, second, right).astype(float))
+    if isinstance(first, Labels) and isinstance(second, Labels):
+        first, second = _on_one_scale(first, second, is_ordering=sign in MIRRORED)
+    if isinstance(second, float):
+        a, (b,) = _beside_numbers(scope, left, first, [second], right)
+    else:
+        a, b = as_numbers(first, left), as_numbers(second, right)
+    return missing_with(COMPARISONS[sign](a, b), a, b)
+
+
+def _plain(value: Value) -> Value:
+    return value.labels if isinstance(value, Factor) else value
+
+
+def _members(node: Node) -> list[Node]:
+    return periods(node) if isinstance(node, Operation) and node.operators == (":",) else [node]
+
+
+def _on_one_scale(first: Labels, second: Labels, is_ordering: bool) -> tuple[Value, Value]:
+    """As numbers that compare as they do, if there are such."""
+    if first.holds_dates and second.holds_dates:
+        days = days_between(first, second, within_periods=True)
+        return days, np.zeros(len(days))
+    if not is_ordering:
+        scale = pd.Index(list(first.code_of_text | second.code_of_text))
+    elif first.order is not None and second.order is not None and first.order.equals(second.order):
+        scale = first.order.map(level_text)
+    else:
+        return first, second
+    a, b = (side.by_row(scale.get_indexer(list(side.code_of_text)).astype(float)) for side in (first, second))
+    return a, b
+
+
+def _beside_numbers(
+    scope: "Scope", left: Node, value: Value, numbers: Sequence[float], written: Node
+) -> tuple[Array | float, Array]:
+    """The column and the written numbers at one precision."""
+    values, largest = as_numbers(value, left), max(map(abs, numbers), default=0)
+    if isinstance(value, Labels) and largest >= EXACT_DIGITS:
+        cause = f"A number this long loses its last digits, and would match several values of `{left}`."
+        raise SpecError(cause, written.span, "Put it in quotes.")
+    if 1900 <= largest < 210_000 and (column := scope.column_behind(left)):
+        _refuse_shorter_date(scope, column, values, largest, written)
+    return scope.as_stored(left, values), scope.as_stored(left, np.array(numbers, float))
+
+
+def _refuse_shorter_date(scope: "Scope", column: Name, values: Array | float, number: float, written: Node) -> None:
+    """Every yyyymm number is above 2010, so `month >= 2010` would keep all the rows."""
+    is_date = number.is_integer() and (number < 2100 or (number > 190_000 and 1 <= number % 100 <= 12))
+    could_be_longer = is_date and 5 * number < np.fmin.reduce(values) <= np.fmax.reduce(values) < 1e8
+    if could_be_longer and as_dates(scope.labels(column).levels, column.name) is not None:
+        cause = f"`{column}` holds dates as numbers, and {number:.0f} has too few digits to be one of them."
+        raise DataError(cause, written.span, f'Put it in quotes, "{number:.0f}", or compare `year({column})`.')
+
+
+def _is_among(scope: "Scope", left: Node, members: list[Node]) -> Array | float:
+    """One pass over the rows, however long the list."""
+    value, listed = _plain(scope.value(left)), [constant(member) for member in members]
+    if len(numbers := [float(each) for each in listed if isinstance(each, float | bool)]) == len(listed):
+        values, wanted = _beside_numbers(scope, left, value, numbers, [*members, left][0])
+        return missing_with(np.isin(values, wanted), values)
+    labels = as_labels(value, left, len(scope.table))
+    found = np.zeros(len(labels.levels))
+    for member, each in zip(members, listed, strict=True):
+        if each is None:
+            raise SpecError(f"`in` takes a list of numbers or of text, and `{member}` is neither.", member.span)
+        if not labels.holds_dates and (code := labels.code_of_text.get(level_text(each))) is not None:
+            found[code] = 1
+        elif isinstance(member, Name) and member.name in scope.table:
+            raise SpecError("`in` takes values, not a column.", member.span, 'Write `x in [1, 2]` or `g in ["a"]`.')
+        else:
+            found[_compare_levels(scope, labels, left, "==", level_text(each), member)] = 1
+    return labels.by_row(found)
+
+
+def _compare_levels(scope: "Scope", labels: Labels, left: Node, sign: str, text: str, right: Node) -> Array:
+    """How each level compares with a piece of text."""
+    is_ordering = sign in MIRRORED
+    if is_ordering or labels.holds_dates or text not in labels.code_of_text:
+        if (dates := as_dates(labels.levels, str(left))) is not None:
+            if (sides := sides_of(labels.levels if labels.holds_dates else dates, text)) is None:
+                raise SpecError(f"{right} is not a date.", right.span, 'Write "2001-12-31", "2001-12" or "2001Q4".')
+            return COMPARISONS[sign](sides, 0)
+        _refuse_numbers(scope, labels, left, text, right)
+    texts = np.array(list(map(level_text, labels.levels)), object)
+    if is_ordering and (order := _order_of(scope, labels, left)) is not None:
+        if text not in order:
+            raise DataError(f"{right} is not a level of `{left}`{_hint(text, order)}.", right.span)
+        places = order.get_indexer(texts)
+        return np.where(places < 0, np.nan, COMPARISONS[sign](places, order.get_loc(text)))
+    if not is_ordering and text not in labels.code_of_text:
+        scope.note(right, f"No row has `{left}` equal to {right}{_hint(text, texts)}.")
+    return COMPARISONS[sign](texts, text)
+
+
+def _refuse_numbers(scope: "Scope", labels: Labels, left: Node, text: str, right: Node) -> None:
+    if labels.levels.dtype.kind in "biuf":
+        codes = scope.table.column(left.name).value_labels if isinstance(left, Name) else {}
+        mend = next((f"Its code is {level_text(code)}." for code in codes if codes[code] == text), "Remove the quotes.")
+        raise DataError(f"`{left}` holds numbers, and {right} is text.", right.span, mend)
+
+
+def _order_of(scope: "Scope", labels: Labels, left: Node) -> pd.Index | None:
+    """The fitted data's, since new rows may order the levels otherwise; unless only their own order has them all."""
+    fitted = labels if scope is scope.origin else scope.origin.labels(left)
+    orders = [each.order.map(level_text) for each in (fitted, labels) if each.order is not None]
+    return next((order for order in orders if set(labels.code_of_text) <= set(order)), orders[0] if orders else None)
+
+
+def _hint(text: str, known: pd.Index | Array) -> str:
+    return f' (the nearest is "{near}")' if (near := nearest(text, known[:5000])) else ""
