@@ -114,7 +114,7 @@ def encode(values: pd.Series | Array) -> Labels:
 def _whole_numbers(values: Array) -> Labels | None:
     """Whole numbers in a modest range index a table, which is several times faster than hashing."""
     low, high = np.fmin.reduce(values).item(), np.fmax.reduce(values).item()
-    if not high - low < min(4 * len(values) + 4096, 2**31 - 1) or high >= 2**63:
+    if not high - low < min(4 * len(values) + 4096, 2**31 - 1) or max(high, -low) >= 2**63:
         return None
     keys = np.empty(len(values), np.int32)
     if values.dtype.kind == "f":

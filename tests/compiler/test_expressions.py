@@ -129,3 +129,7 @@ def test_any_number_of_columns_may_build_on_each_other(panel):
     for _ in range(1200):
         table = with_column(table, "x", "x + 1")
     np.testing.assert_allclose(pickle.loads(pickle.dumps(table)).numbers("x"), panel.x + 1200)
+
+
+def test_a_huge_constant_is_one_level(panel):
+    assert emf.fit("y ~ x | I(0 * x - 1e300)", panel).estimation.effects == {"I(0*x - 1e+300)": 1}

@@ -196,3 +196,9 @@ def test_polynomials_stay_exact_at_high_orders():
     positions, truth = np.linspace(0, 1, 200), np.arange(1.0, 10)
     fit = Polynomials.on(positions, 1.01 - positions, 8)
     np.testing.assert_allclose(fit.coefficients(np.polynomial.Polynomial(truth)(positions)), truth, rtol=1e-7)
+
+
+def test_a_dummy_that_is_zero_within_the_bandwidth_is_dropped(scores, assert_same):
+    result = emf.fit("rd(y ~ x + I(0.35 < x < 0.4), bw=0.3, bias_bw=0.5)", scores)
+    assert "dropped" in result.notes[0]
+    assert_same(result, emf.fit("rd(y ~ x, bw=0.3, bias_bw=0.5)", scores))

@@ -5,7 +5,7 @@ controls too. A cell is a cohort's path less the controls', from the reference p
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -143,11 +143,21 @@ def _departures(cells: _Interactions) -> list[str]:
 def _grid(treatment: Treatment) -> CohortGrid:
     design, keys = treatment.design, (treatment.entity, treatment.time)
     sample, anticipation = design.sample.without_singletons(keys), design.settings.own["anticipation"]
-    grid = CohortGrid(treatment, sample, treatment.onsets(), anticipation)
+    grid = _with_unseen_cohorts_as_controls(CohortGrid(treatment, sample, treatment.onsets(), anticipation))
     seen_before = grid.entity_onsets[grid.ticks[grid.first_seen] + anticipation < grid.entity_onsets]
     grid = grid.without_entities(FROM_THE_START, ~np.isin(grid.entity_onsets, seen_before)).with_controls()
     sample = grid.sample.without_singletons(keys)
     return grid if sample is grid.sample else CohortGrid(treatment, sample, grid.timing, anticipation).with_controls()
+
+
+def _with_unseen_cohorts_as_controls(grid: CohortGrid) -> CohortGrid:
+    """A cohort whose entities all leave before its treatment is never treated, as in fixest."""
+    last_seen = grid.ticks[::-1][0 if grid.is_balanced else grid.seen[::-1].argmax(axis=0)]
+    unseen = np.setdiff1d(grid.onsets, grid.entity_onsets[last_seen + grid.anticipation >= grid.entity_onsets])
+    if len(unseen) in (0, len(grid.onsets)):
+        return grid
+    ticks = np.where(np.isin(grid.timing.ticks, unseen), np.inf, grid.timing.ticks)
+    return CohortGrid(grid.treatment, grid.sample, replace(grid.timing, ticks=ticks), grid.anticipation)
 
 
 def _interactions(grid: CohortGrid, regression: _Regression) -> _Interactions:

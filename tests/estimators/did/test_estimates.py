@@ -88,3 +88,9 @@ def test_sunab_finds_the_true_effect_where_fixest_does_not_and_says_so(fit, make
 
 def test_cohort_is_a_term_of_any_model(fit, numbers):
     assert numbers(fit("y ~ cohort(first) | firm")) == pytest.approx(numbers(fit("y ~ on | firm")))
+
+
+def test_sunab_takes_a_cohort_that_leaves_before_its_treatment_for_controls(fit, holed, assert_same):
+    left = holed[(holed["first"] != 2006) | (holed.year < 2006)]
+    spec = "did(y ~ cohort(first), method=sunab)"
+    assert_same(fit(spec, left), fit(spec, left.assign(first=left["first"].replace(2006, 0))))
