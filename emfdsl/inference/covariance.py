@@ -32,9 +32,8 @@ class Covariance:
     clusters: dict[str, int] = field(default_factory=dict)
     lags: int | None = None  # of `nw` or `dk`, whether given or chosen
     draws: int | None = None  # of the wild bootstrap
-    # Where scores are summed within groups: the restrictions that so many groups can test, and the iid covariance.
-    capacity: float = math.inf
-    classical: Factored | None = None
+    capacity: float = math.inf  # where scores are summed within groups, the restrictions that so many can test
+    classical: Factored | None = None  # the iid covariance, beside which this one can be seen to be rounding error
     factors: Factored | None = None  # of the matrix, where they are known
 
     @property
@@ -44,7 +43,7 @@ class Covariance:
     @functools.cached_property
     def cancels(self) -> Array:
         """The variances that are rounding error, because the scores sum to zero in every group."""
-        if self.classical is None:
+        if self.classical is None or math.isinf(self.capacity):
             return np.zeros(len(self.matrix), bool)
         return np.abs(np.diag(self.matrix)) < _ROUNDING * self.classical.variances(np.eye(len(self.matrix)))
 
@@ -56,7 +55,7 @@ class Covariance:
         """That the values, whose covariance this is, are all zero. Undefined where the groups cannot support it."""
         df = math.inf if as_chi2 else self.df
         is_supported = len(values) <= self.capacity and not np.isnan(self.errors).any()
-        if whitened := is_supported and self.factored.whitened(values):
+        if whitened := is_supported and self.factored.whitened(values, self.classical or self.factored):
             return wald(hypothesis, *whitened, df)
         return Test(hypothesis, math.nan, len(values), df)
 
@@ -73,12 +72,6 @@ class Covariance:
         return replace(
             self, matrix=matrix, factors=factors, classical=self.classical and self.classical.mapped(jacobian)
         )
-
-    def spanned(self, jacobian: Matrix) -> Factored:
-        """Factors that show which of these combinations follow from others."""
-        if self.factors:
-            return self.factors.mapped(jacobian)
-        return Factored.of_root(jacobian * np.nan_to_num(self.errors, nan=1.0))
 
     def variances(self, gradients: Matrix) -> Array:
         """Of the combination that each column gives; missing where `errors` would be."""
@@ -105,7 +98,7 @@ def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Cova
         found = _autocorrelated(sandwich, errors, names)
     else:
         found = _independent(sandwich, errors)
-    if math.isfinite(found.capacity):
+    if errors.kind != "iid":
         found = _beside_classical(found, Factored.of(sandwich.classical))
     if sandwich.adjust:
         found = replace(found, matrix=sandwich.adjust(found.matrix), factors=None)
@@ -178,8 +171,11 @@ def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covarianc
 
 
 def _repaired(found: Covariance) -> Covariance:
-    eigenvalues, vectors = np.linalg.eigh(found.matrix)
-    matrix = (vectors * np.maximum(eigenvalues, 0)) @ vectors.T
+    """With its negative eigenvalues at zero, by Jacobi's method, which alone is exact beside a regressor in dollars."""
+    from scipy.linalg.lapack import dgejsv
+
+    sizes, _, vectors, scaling, *_ = dgejsv(found.matrix, joba=2)
+    matrix = (found.matrix + (vectors * (sizes * scaling[0] / scaling[1])) @ vectors.T) / 2
     notes = [*found.notes, "The multi-way covariance had negative eigenvalues, which were set to zero."]
     if (vanished := np.diag(matrix) <= 1e-10 * np.abs(np.diag(found.matrix))).any():
         matrix[vanished], matrix[:, vanished] = np.nan, np.nan

@@ -9,10 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from emfdsl.numerics.jit import Array, Matrix
-from emfdsl.numerics.least_squares import independent_columns
 
-_REDUNDANT = 1e-20  # of a row's sum of squares
-_CANCELLED = 1e-13  # likewise
+_CANCELLED = 1e-13  # what is this small beside its terms is rounding error
 
 
 @dataclass(frozen=True)
@@ -47,16 +45,17 @@ class Factored:
         variances[variances < _CANCELLED * np.einsum("ji,ji->i", carried, carried)] = np.nan
         return variances
 
-    def independent(self) -> list[int]:
-        """The quantities that are no combination of earlier ones."""
-        return independent_columns(self.outer.T, _REDUNDANT * np.square(self.outer).sum(axis=1))
+    def whitened(self, values: Array, yardstick: "Factored") -> tuple[Array, Matrix] | None:
+        """Combinations of the values that are independent by the yardstick, and their covariance; None if singular."""
+        from scipy.linalg import solve_triangular
 
-    def whitened(self, values: Array) -> tuple[Array, Matrix] | None:
-        """Well-conditioned combinations of the values, and their covariance; None if some are redundant."""
-        directions, triangle = np.linalg.qr(self.outer.T)
-        if len(triangle) < len(values) or (np.diag(triangle) ** 2 <= _REDUNDANT * (triangle**2).sum(axis=0)).any():
+        triangle = np.asarray(np.linalg.qr(yardstick.outer.T, mode="r"))
+        if len(triangle) < len(values) or (np.diag(triangle) ** 2 <= _CANCELLED**2 * (triangle**2).sum(axis=0)).any():
             return None
-        return np.linalg.solve(triangle.T, values), directions.T @ self.inner @ directions
+        carried = solve_triangular(triangle, np.column_stack([values, self.outer]), trans="T", check_finite=False)
+        matrix = Factored(carried[:, 1:], self.inner).matrix()
+        sizes = np.linalg.eigvalsh(matrix)
+        return (carried[:, 0], matrix) if len(sizes) and sizes[0] > _CANCELLED * sizes[-1] else None
 
 
 def formed(covariance: Matrix | Factored) -> Matrix:

@@ -57,3 +57,41 @@ def test_rounding_error_is_not_passed_off_as_inference(panel, assert_refused):
     for spec in ("poisson(five ~ x), robust", "fm(exact ~ x), panel(firm, year)"):
         assert any("fit is perfect" in note for note in emf.fit(spec, table).notes)
     assert_refused("fm(I(year^2) ~ x), panel(firm, year)", table, "does not vary within any period")
+
+
+def test_a_mean_is_given_at_levels_that_have_every_cell(panel):
+    table = panel.assign(odd=panel.firm % 2).query("year < 2011 or odd == 0")
+    result = emf.fit("y ~ x + odd*C(year)", table)
+    assert result.means(at="year=2003").coef().item() == pytest.approx(result.predict(table.assign(year=2003)).mean())
+    with pytest.raises(emf.EmfError, match="`year` is not known"):
+        result.means(at="year=2011")
+
+
+def test_a_change_in_logs_has_no_levels(panel):
+    with pytest.raises(emf.EmfError, match="no scale `levels`"):
+        emf.fit("diff(log(w)) ~ x, panel(firm, year)", panel).predict(scale="levels")
+
+
+def test_restrictions_are_counted_whatever_the_units(panel):
+    result = emf.fit("y ~ x + dollars", panel.assign(dollars=1e10 * panel.w))
+    found, expected = result.test("x = dollars, x = 0"), result.test("x, dollars")
+    assert (found.df, found.statistic) == (2, pytest.approx(expected.statistic, rel=1e-4))
+
+
+@pytest.mark.parametrize(
+    "spec", ["y ~ x + C(year), cluster(year)", "y ~ x + i(year, I(firm > 20)) | firm + year, dk(2), panel(firm, year)"]
+)
+def test_a_singular_covariance_is_named_as_the_cause(panel, spec):
+    result = emf.fit(spec, panel[panel.groupby("firm").year.transform("size") == 12])
+    with pytest.raises(emf.EmfError, match="singular"):
+        result.test(list(result.coef().index[2:6]))
+
+
+def test_a_repaired_covariance_keeps_a_regressor_in_dollars(panel):
+    """The repair depends on units, but settles as one regressor's grow."""
+    spec = "y ~ {} + C(year), cluster(firm, year)"
+    expected = emf.fit(spec.format("x + I(1e4 * w)"), panel).tstat().iloc[2]
+    for terms in ("x + dollars", "dollars + x"):
+        result = emf.fit(spec.format(terms), panel.assign(dollars=1e11 * panel.w))
+        assert "negative eigenvalues" in result.notes[0]
+        assert result.tstat()["dollars"] == pytest.approx(expected, rel=1e-5)

@@ -13,6 +13,7 @@ from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, Node, Operation, chain
 from emfdsl.language.parser import parse_expression, split_items
 from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.least_squares import independent_columns
 from emfdsl.results.after.derived import derived
 from emfdsl.results.after.expressions import CoefficientSpace
 
@@ -32,12 +33,13 @@ def test(result: "Result", restrictions: Text) -> Test:
 
 def joint_test(result: "Result", hypothesis: str, values: Array, jacobian: Matrix) -> Test:
     """That the values are all zero. A restriction that follows from earlier ones is passed over."""
-    factors = result.covariance.spanned(jacobian)
-    scaled, kept = factors.outer, factors.independent()
+    scaled = _free_of_units(result, jacobian)
+    kept = independent_columns(scaled.T, 1e-20 * np.square(scaled).sum(axis=1))
     if not kept:
         raise EmfError(f"Nothing in `{hypothesis}` is uncertain, so there is nothing to test.")
     implied = np.linalg.lstsq(scaled[kept].T, scaled.T, rcond=None)[0].T @ values[kept]
-    if (np.abs(implied - values) > 1e-6 * (np.abs(values) + np.linalg.norm(scaled, axis=1))).any():
+    reach = np.abs(jacobian) @ np.nan_to_num(result.covariance.errors, nan=1.0)
+    if (np.abs(implied - values) > 1e-6 * (np.abs(values) + reach))[np.setdiff1d(range(len(values)), kept)].any():
         raise EmfError(f"The restrictions `{hypothesis}` contradict each other.", mend="Remove one.")
     found = result.reference.test(result, hypothesis, values[kept], jacobian[kept])
     if math.isnan(found.statistic):
@@ -45,6 +47,17 @@ def joint_test(result: "Result", hypothesis: str, values: Array, jacobian: Matri
         cause = f"The errors ({result.about.errors}) cannot test {amount}."
         raise EmfError(cause, mend="Their covariance is singular, as with too few clusters, or a dummy for each.")
     return found
+
+
+def _free_of_units(result: "Result", jacobian: Matrix) -> Matrix:
+    """The restrictions on the coefficients that were fitted, scaled so that their rank shows."""
+    estimate, errors = result.estimation, np.nan_to_num(result.covariance.errors, nan=1.0)
+    if not estimate.derivation:
+        sizes = np.abs(jacobian).max(axis=0)
+        return jacobian * (errors > 0) / np.where(sizes > 0, sizes, 1)
+    while estimate.derivation:  # whose derivatives have rounding error, which must stay small
+        jacobian, estimate = jacobian @ estimate.derivation.jacobian, estimate.derivation.source
+    return jacobian * np.nan_to_num(estimate.covariance(result.design.errors).errors, nan=1.0)
 
 
 def estimate(result: "Result", expressions: Text) -> "Result":

@@ -14,6 +14,7 @@ from emfdsl.data.table import as_table
 from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.inference.tests import critical_value
 from emfdsl.language.effects import Grouping
+from emfdsl.language.nodes import is_call
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.results.after.relations import Relations
 from emfdsl.results.after.scales import LOG_BASES, indices_of, link_for, log_base, refuse_joint
@@ -158,7 +159,8 @@ class _Power(Link):
 
 def _smeared(result: "Result", index: Index) -> Link:
     """Duan (1983): the mean of exp(residual) carries the mean of a logarithm to the mean of the level."""
-    if (base := log_base(index.outcome)) is None or not index.is_linear:
+    is_change = any(is_call(part, "diff") for part in index.outcome.walk())
+    if (base := log_base(index.outcome)) is None or is_change or not index.is_linear:
         mend = f"It is for an outcome written {listed(f'`{name}(y)`' for name in LOG_BASES)} in a linear model."
         raise SpecError(f"`{index.outcome}` has no scale `levels`.", mend=mend)
     sample, weights = index.sample, result.design.settings.weights

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -76,25 +77,30 @@ class Scenarios:
 
     def obstacle(self, variable: Variable) -> str:
         """Why the model does not determine the variable's effect."""
-        index, own = self.index, {variable.node}
-        if index.absorbed and any(self.scope.depends(node, own) for node in index.absorbed.variables):
-            return "the absorbed effects depend on it"
-
-        def uses(column: Column) -> bool:
-            return any(self.scope.depends(part.node, own) for part in column.parts)
-
-        if dropped := list(filter(uses, index.dropped)):
+        if obstacle := self._obstacle_of_effects(variable):
+            return obstacle
+        if dropped := self._using(variable, self.index.dropped):
             return f"{listed(f'`{each.name}`' for each in dropped)} could not be estimated"
-        if partner := next(filter(uses, self._partners), None):
-            return f"it cannot be told from that of `{self._partners[partner].name}`, which was dropped"
-        has_own_term = any(len(column.parts) == 1 and uses(column) for column in index.columns)
+        partners = self._relations.partners() if self._relations else {}
+        if partner := next(iter(self._using(variable, partners)), None):
+            return f"it cannot be told from that of `{partners[partner].name}`, which was dropped"
+        return ""
+
+    def _obstacle_of_effects(self, variable: Variable) -> str:
+        absorbed = self.index.absorbed
+        if absorbed and any(self.scope.depends(node, {variable.node}) for node in absorbed.variables):
+            return "the absorbed effects depend on it"
+        has_own_term = any(len(column.parts) == 1 for column in self._using(variable, self.index.written))
         return "the absorbed effects hold its main effect" * (not has_own_term and self._is_absorbed(variable))
 
+    def _using(self, variable: Variable, columns: Iterable[Column]) -> list[Column]:
+        return [each for each in columns if any(self.scope.depends(part.node, {variable.node}) for part in each.parts)]
+
     @functools.cached_property
-    def _partners(self) -> dict[Column, Column]:
+    def _relations(self) -> Relations | None:
         with contextlib.suppress(EmfError):  # effects that were removed unseen
-            return Relations(self.index).partners() if self.index.dropped else {}
-        return {}
+            return Relations(self.index) if self.index.dropped else None
+        return None
 
     def _is_absorbed(self, variable: Variable) -> bool:
         sample, absorbed = self.index.sample, self.index.absorbed
@@ -106,10 +112,13 @@ class Scenarios:
         return False
 
     def refuse_unknown_settings(self) -> None:
-        """A slope may be taken at any values, but a mean at them needs their own effects."""
-        for first, *_ in self._at:
-            for node in first.values if first.conditions else ():
-                if obstacle := self.obstacle(self._variable(node)):
+        """A slope may be taken at any values, but the data must determine a mean at them."""
+        for scenario in (each for each in self if each.conditions):
+            rows = replace(self.index.sample, scope=self.supposing(scenario))
+            is_known = not self._relations or self._relations.hold_in(rows).all()
+            why = self._obstacle_of_effects if is_known else self.obstacle
+            for node in scenario.values:
+                if label(node) in scenario.conditions and (obstacle := why(self._variable(node))):
                     raise EmfError(f"The effect of `{label(node)}` is not known: {obstacle}.")
 
     def has_slope(self, variable: Variable) -> bool:
