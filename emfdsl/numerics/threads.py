@@ -7,7 +7,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from emfdsl.errors import EmfError
@@ -79,10 +79,17 @@ def parallel_map(function: Callable[[_T], _R], items: Iterable[_T], elements: fl
 
     pool = ThreadPoolExecutor(workers, initializer=enlist)
     try:
-        return list(pool.map(function, items))
+        return list(map(_awaited, [pool.submit(function, item) for item in items]))
     finally:
         abandoned[-1].set()
         pool.shutdown(cancel_futures=True)
+
+
+def _awaited(future: Future[_R]) -> _R:
+    """A wait with no end can miss a Ctrl-C that comes just as it begins."""
+    while not future.done():
+        wait([future], timeout=0.2)
+    return future.result()
 
 
 def stop_if_abandoned() -> None:

@@ -62,7 +62,11 @@ def _residuals(result: Result, table: Table) -> Floats:
     if definitions_of(table)[0] is not definitions_of(result.design.scope.table)[0]:
         raise EmfError("The model was fitted before this table was loaded.", mend="Fit it again for its residuals.")
     found, rows = result.resid(), np.sort(result.estimation.sample.positions)
-    if not (isinstance(found, pd.Series) and found.index.identical(table.index[rows])):
+    if not (
+        isinstance(found, pd.Series)
+        and found.index.equals(table.index[rows])
+        and found.index.names == table.index.names
+    ):
         raise EmfError("This model has no single residual for each row.", mend="Write `resid > FILE.csv`.")
     values = np.full(len(table), np.nan)
     values[rows] = found

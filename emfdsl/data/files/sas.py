@@ -13,8 +13,10 @@ from emfdsl.data.files.base import FileSource
 from emfdsl.data.files.typed import to_series
 from emfdsl.data.source import Column
 
-# ReadStat knows the formats that show a day. These show the same count of days as a month, a quarter or in words.
-_OTHER_DATE_FORMAT = re.compile(r"(MONYY|(YYMM|MMYY|YYQR?)[CDNPS]?|YYMON|WORDDAT[EX]|WEEKDAT[EX]|JULIAN)\d*\.?")
+# ReadStat knows only some of the formats that show a count of days as a day, a month, a quarter or in words.
+_OTHER_DATE_FORMAT = re.compile(
+    r"(MONYY|(YYMMDD|MMDDYY|DDMMYY|YYMM|MMYY|YYQR?)[BCDNPS]?|YYMON|WORDDAT[EX]|WEEKDAT[EX]|JULIAN)\d*\.?"
+)
 
 
 class SasFile(FileSource):

@@ -1,5 +1,7 @@
 """Arrow columns, already typed, as the few pandas types that the rest of the package handles."""
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -49,7 +51,8 @@ def encode(texts: pa.ChunkedArray | pa.Array) -> tuple[pa.Array, np.ndarray]:
         encoded = encoded.combine_chunks()
     distinct = pc.utf8_trim_whitespace(encoded.dictionary.fill_null(""))
     if not pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
-        distinct = pc.utf8_normalize(distinct, "NFC")  # as specs are, or an accent from a Mac would not match
+        # Composed as specs are, or an accent from a Mac would not match. Older Arrow's own NFC decomposes.
+        distinct = pa.array([unicodedata.normalize("NFC", text) for text in distinct.to_pylist()], distinct.type)
     return distinct, encoded.indices.to_numpy()
 
 
