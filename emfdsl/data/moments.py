@@ -23,11 +23,8 @@ def sides_of(times: pd.Index, text: str) -> Array | None:
     """-1, 0 or 1 for the times before, within or after the whole span that the text names."""
     if (span := span_named(text)) is None:
         return None
-    if (
-        isinstance(times, pd.PeriodIndex)
-        and str(own := pd.Period(text if "Q" in text else span.end_time, times.freq)) == text
-    ):
-        return np.sign(times.asi8 - own.ordinal)  # a fiscal 2005Q1 is not the calendar's
+    if isinstance(times, pd.PeriodIndex) and str(span) == text and span.freqstr[0] == times.freqstr[0]:
+        return np.sign(times.asi8 - pd.Period(text, times.freq).ordinal)  # a fiscal 2005Q1 is not the calendar's
     if getattr(times, "tz", None) and re.search(r":\d\d(\.\d+)? ?(Z|[-+]\d\d:?\d\d)$", text):
         times = times.tz_convert(pd.Timestamp(text).tz)
     dates = as_dates(times, "a date")
@@ -47,8 +44,8 @@ def as_periods(levels: pd.Index, name: str) -> pd.PeriodIndex | None:
 def in_longer_periods(first: pd.Index, second: pd.Index, names: tuple[str, str]) -> tuple[pd.Index, pd.Index] | None:
     """Both as the periods of one, if it has some, and they are the longer."""
     spans = [each for each in map(as_periods, (first, second), names) if each is not None and len(each)]
-    dates = [as_dates(each, name) for each, name in zip((first, second), names, strict=True)]
-    if not spans or dates[0] is None or dates[1] is None:
+    dates = list(map(as_dates, (first, second), names)) if spans else [None]
+    if dates[0] is None or dates[1] is None:
         return None
     longest = max(spans, key=lambda each: each[0].end_time - each[0].start_time)
     return dates[0].to_period(longest.freq), dates[1].to_period(longest.freq)

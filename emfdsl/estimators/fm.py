@@ -30,10 +30,8 @@ def fit(design: Design) -> Estimate:
     columns, notes = lay_out(equation.terms, sample, constant_absorbed)
     sections = regress_by_period(sample, panel, equation.outcome, columns, equation.effects, design.settings.weights)
     _refuse_too_few(sections, panel.time_name)
-    if sections.columns != [INTERCEPT] and np.isnan(sections.r2).all():
-        cause = f"The outcome `{equation.outcome}` does not vary within any period."
-        raise EstimationError(cause, equation.outcome.span, "Fit a series over time as `y ~ x, nw`.")
-    notes += [PERFECT] * bool((sections.r2 > 1 - 1e-14).all() and (sections.sizes > len(columns)).all())
+    _refuse_constant(sections)
+    is_perfect = bool((sections.r2 > 1 - 1e-14).all() and (sections.sizes > len(columns)).all())
     units = PeriodUnits(panel, sections.periods)
     mean, sandwich = mean_over_periods(sections.coefficients, units)
     names = [column.name for column in sections.columns]
@@ -48,7 +46,7 @@ def fit(design: Design) -> Estimate:
         sample=sections.sample,
         statistics=_statistics(sections),
         shown={"periods": "Periods (T)", "average_n": "Average N", "r2": r2_label},
-        notes=notes + sections.notes,
+        notes=notes + sections.notes + [PERFECT] * is_perfect,
         effects={str(effect): sections.sample.codes(effect.grouping).count for effect in equation.effects},
         rows=sections,
         tables={"periods": pd.DataFrame(sections.coefficients, units.index(), names)},
@@ -62,6 +60,12 @@ def _refuse_too_few(sections: CrossSections, time: str) -> None:
     if (count := len(sections.periods)) < 2:
         cause = f"Fama-MacBeth needs at least two periods of `{time}`, and has {counted(count, 'usable one')}."
         raise EstimationError(cause, mend="\n".join(sections.sample.notes()) or "For one cross-section, fit `y ~ x`.")
+
+
+def _refuse_constant(sections: CrossSections) -> None:
+    if sections.columns != [INTERCEPT] and np.isnan(sections.r2).all():
+        cause = f"The outcome `{sections.outcome}` does not vary within any period."
+        raise EstimationError(cause, sections.outcome.span, "Fit a series over time as `y ~ x, nw`.")
 
 
 def _statistics(sections: CrossSections) -> dict[str, float]:

@@ -100,3 +100,8 @@ def test_a_quarter_matches_each_of_its_months(keys):
     table = joined({"k": pd.date_range("2001", periods=6, freq="ME")}, {"k": keys, "z": [1, 2]})
     assert table.numbers("z").tolist() == [1, 1, 1, 2, 2, 2]
     assert "matched by quarter" in table.column("z").notes[1]
+
+
+def test_keys_that_match_as_they_are_need_not_be_read_as_dates():
+    keys = ["01/02/2001", "03/04/2001"]
+    assert joined({"k": keys}, {"k": keys[::-1], "z": [2, 1]}).numbers("z").tolist() == [1, 2]
