@@ -22,7 +22,7 @@ class Factored:
     def of(cls, inner: "Matrix | Factored", outer: Matrix | None = None) -> "Factored":
         if isinstance(inner, Factored):
             return inner
-        inner = np.nan_to_num(inner)
+        inner = np.where(np.isnan(inner), 0.0, inner)
         scale = np.sqrt(np.abs(np.diag(inner)))
         scale[scale == 0] = 1
         return cls(np.diag(scale) if outer is None else outer * scale, inner / scale / scale[:, None])

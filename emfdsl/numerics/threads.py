@@ -7,7 +7,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from emfdsl.errors import EmfError
@@ -79,17 +79,18 @@ def parallel_map(function: Callable[[_T], _R], items: Iterable[_T], elements: fl
 
     pool = ThreadPoolExecutor(workers, initializer=enlist)
     try:
-        return list(map(_awaited, [pool.submit(function, item) for item in items]))
+        return _awaited([pool.submit(function, item) for item in items])
     finally:
         abandoned[-1].set()
         pool.shutdown(cancel_futures=True)
 
 
-def _awaited(future: Future[_R]) -> _R:
-    """A wait with no end can miss a Ctrl-C that comes just as it begins."""
-    while not future.done():
-        wait([future], timeout=0.2)
-    return future.result()
+def _awaited(futures: list[Future[_R]]) -> list[_R]:
+    """In short waits, as one with no end can miss a Ctrl-C that comes just as it begins."""
+    while True:
+        done, pending = wait(futures, 0.2, FIRST_EXCEPTION)
+        if not pending or any(each.exception() for each in done):
+            return [each.result() for each in futures]
 
 
 def stop_if_abandoned() -> None:
