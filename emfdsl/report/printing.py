@@ -55,11 +55,16 @@ def _frame_text(value: pd.Series | pd.DataFrame, width: int | None, for_all: str
 
 
 def _cell(value: object) -> str:
+    if isinstance(value, float):  # first, as there may be millions
+        return (
+            " ."
+            if value != value
+            else f" {int(value)}"
+            if value.is_integer() and abs(value) < 1e15
+            else f" {value:.6g}"
+        )
     if pd.isna(value) is True:
         return " ."
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        is_whole = float(value).is_integer() and abs(float(value)) < 1e15
-        return (
-            f" {int(float(value))}" if is_whole else f" {value}" if isinstance(value, int) else f" {float(value):.6g}"
-        )
+        return f" {value}" if isinstance(value, int) else _cell(float(value))
     return level_text(value)

@@ -11,9 +11,6 @@ from emfdsl.errors import DataError, EstimationError, counted
 from emfdsl.estimators.arima.orders import Orders
 from emfdsl.numerics.jit import ONES, Floats, Matrix
 from emfdsl.numerics.least_squares import measure, solve
-from emfdsl.numerics.threads import parallel_map, row_blocks, threads_for
-
-_STEPS_PER_VALUE = 2  # the filter's work, beside that of a plain pass over an array
 
 
 class Filtered(NamedTuple):
@@ -103,9 +100,7 @@ class Likelihood:
         """At each point, the loss, and the Cholesky root from which generalised least squares follows."""
         width = len(self.regression.columns)
         roots, losses = np.zeros((len(points), width, width)), np.empty(len(points))
-        work = _STEPS_PER_VALUE * self.regression.columns.size * len(points)
-        shares = row_blocks(len(points), math.ceil(len(points) / threads_for(work)))
-        parallel_map(lambda own: self._kernel(points[own], *self._arguments, roots[own], losses[own]), shares, work)
+        self._kernel(points, *self._arguments, roots, losses)
         return losses, roots
 
     def loglik(self, loss: float) -> float:
