@@ -6,7 +6,7 @@ from datetime import tzinfo
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.labels import Labels, level_text
+from emfdsl.data.labels import Labels, level_text, places_in
 from emfdsl.errors import DataError
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array
@@ -33,7 +33,7 @@ class Calendar:
     step: str
 
     def clock(self, time: Labels) -> Clock:
-        return Clock(self.ticks[self.times.get_indexer(time.levels)], self.step)
+        return Clock(self.ticks[places_in(self.times, time.levels)], self.step)
 
 
 def read_clock(time: Labels, entities: Codes | None, name: str) -> Clock | None:

@@ -11,8 +11,10 @@ from emfdsl.errors import DataError
 from emfdsl.language import limits
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Rows
+from emfdsl.numerics.threads import fork_safe_lock
 
 EXACT_DIGITS = 2**53  # whole numbers from here on lose their last digits as floats
+_looking_up = fork_safe_lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class Labels:
     def codes_of(self, levels: pd.Index) -> Array:
         """The code here of each of those levels, or -1."""
         if levels.dtype == self.levels.dtype != object:
-            return self.levels.get_indexer(levels)
+            return places_in(self.levels, levels)
         own, levels = in_one_zone(self.levels, levels)
         known = self.code_of_text if own is self.levels else {level_text(each): code for code, each in enumerate(own)}
         return np.array([known.get(level_text(level), -1) for level in levels], np.int64)
@@ -71,6 +73,12 @@ class Labels:
     def code_of_text(self) -> dict[str, int]:
         """The levels' codes by their printed names, in order."""
         return {level_text(level): code for code, level in enumerate(self.levels)}
+
+
+def places_in(known: pd.Index, wanted: pd.Index) -> Array:
+    """Or -1. pandas fills an index's hash table on first use, and another thread may meet it half filled."""
+    with _looking_up:
+        return known.get_indexer(wanted)
 
 
 def level_text(level: object) -> str:

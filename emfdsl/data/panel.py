@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.data.clock import Calendar, Clock, read_clock
-from emfdsl.data.labels import Labels, level_text
+from emfdsl.data.labels import Labels, level_text, places_in
 from emfdsl.errors import DataError
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Rows
@@ -62,7 +62,7 @@ class Panel:
 
     def periods_of(self, times: pd.Index) -> Array:
         """The codes of the periods that these times fall in."""
-        return self.periods.codes.values[self.time.codes.representatives()[self.time.levels.get_indexer(times)]]
+        return self.periods.codes.values[self.time.codes.representatives()[places_in(self.time.levels, times)]]
 
     @functools.cached_property
     def timeline(self) -> Timeline:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from emfdsl.compiler.sample import Sample
+from emfdsl.data.labels import places_in
 from emfdsl.data.panel_inference import NoClockError
 from emfdsl.errors import DataError, EstimationError
 from emfdsl.inference.factored import Factored
@@ -52,7 +53,7 @@ class RowUnits:
             note = "No time was declared, so the rows are taken as one series, in their order."
             return Times(Codes(places, np.ones(len(places), np.int64)), np.arange(len(places)), note=note)
         periods = sample.labels(panel.periods)
-        ticks = panel.period_ticks[panel.periods.levels.get_indexer(periods.levels)]
+        ticks = panel.period_ticks[places_in(panel.periods.levels, periods.levels)]
         entities = _complete(sample.labels(panel.entity).codes, panel.entity_name) if panel.entity else None
         return Times(_complete(periods.codes, panel.time_name), ticks - ticks[0], entities)
 

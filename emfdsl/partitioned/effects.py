@@ -9,6 +9,7 @@ import pandas as pd
 
 from emfdsl.compiler.columns import Column
 from emfdsl.compiler.sample import Sample
+from emfdsl.data.labels import places_in
 from emfdsl.estimators.linear.workspace import Effects, loadings_of, named_effects
 from emfdsl.language.effects import Effect
 from emfdsl.language.nodes import Node
@@ -75,7 +76,7 @@ def _on(rows: Sample, by_level: ByLevel) -> Floats:
     total = np.zeros(len(rows))
     for effect, table in by_level.items():
         codes = rows.codes(effect.grouping)
-        places = np.append(table.index.get_indexer(rows.levels(effect.grouping)), -1)[codes.values]
+        places = np.append(places_in(table.index, rows.levels(effect.grouping)), -1)[codes.values]
         loadings = loadings_of(effect, rows)
         for values, loading in zip(table.to_numpy().T, loadings, strict=True):
             total += product(np.append(values, np.nan)[places], loading)

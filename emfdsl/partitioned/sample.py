@@ -12,7 +12,7 @@ import pandas as pd
 from emfdsl.compiler.sample import SINGLETONS, Marks, Sample
 from emfdsl.compiler.scope import Scope
 from emfdsl.data.frames import ArrowSource
-from emfdsl.data.labels import Labels
+from emfdsl.data.labels import Labels, places_in
 from emfdsl.data.panel import Panel
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError
@@ -204,7 +204,7 @@ class PartitionedSample(Sample):
 
 def global_codes(sample: Sample, grouping: Grouping, levels: pd.Index) -> Codes:
     """A block's groups, numbered as all the blocks number them. Some then have no rows."""
-    values = levels.get_indexer(sample.levels(grouping)).astype(np.int32)[sample.codes(grouping).values]
+    values = places_in(levels, sample.levels(grouping)).astype(np.int32)[sample.codes(grouping).values]
     return Codes(values, np.bincount(values, minlength=len(levels)))
 
 
