@@ -95,5 +95,5 @@ def _computed(scope: Scope, name: str, node: Node) -> Column:
         return Column(pd.Series(values, copy=False), notes)
     # A column that is changed in part keeps its codes' names, and its precision if that holds every value.
     before = scope.table.column(name)
-    is_single = np.array_equal(scope.as_stored(Name(name), values), values, equal_nan=True) and scope.is_single(name)
+    is_single = scope.is_single(name) and np.array_equal(scope.as_stored(Name(name), values), values, equal_nan=True)
     return Column(pd.Series(values.astype(np.float32) if is_single else values, copy=False), notes, before.value_labels)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from emfdsl.data.clock import as_dates, in_zone
-from emfdsl.data.labels import encode, in_one_zone, level_text
+from emfdsl.data.labels import encode, in_zone_of, level_text
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError
@@ -90,9 +90,8 @@ def _as_times(levels: pd.Index, like: pd.Index, name: str) -> pd.Index | None:
         return None
     if isinstance(like, pd.PeriodIndex):
         return dates.to_period(like.freq)
-    if getattr(levels, "tz", None) and like.tz and len({str(each.tz) for each in in_one_zone(like, levels)}) == 1:
-        return levels.tz_convert(like.tz)
-    return in_zone(dates, like.tz)
+    moved = in_zone_of(like, levels)
+    return moved if like.tz and str(getattr(moved, "tz", None)) == str(like.tz) else in_zone(dates, like.tz)
 
 
 def _as_spelt(levels: pd.Index, texts: pd.Index, name: str) -> pd.Index | None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.data.keys import comparable
-from emfdsl.data.labels import level_text
+from emfdsl.data.labels import EXACT_DIGITS, level_text
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, counted, listed, suggestion
@@ -90,7 +90,7 @@ class Join:
         values = column.values
         if values.dtype.kind == "b":  # a missing value would turn them into objects
             values = values.astype("boolean")
-        elif values.dtype.kind in "iu" and (values.abs() > 2**53).any():  # or cost long identifiers their digits
+        elif values.dtype.kind in "iu" and (values.abs() > EXACT_DIGITS).any():  # or cost long identifiers their digits
             values = values.convert_dtypes()
         gathered = pd.Series(values.array.take(taken, allow_fill=True), copy=False)
         # How the left's keys were joined earlier bears on these rows too.

@@ -102,6 +102,12 @@ def in_one_zone(first: pd.Index, second: pd.Index) -> tuple[pd.Index, pd.Index]:
     return (first.tz_convert(second.tz), second) if are_dates[1] else (first, second.tz_convert(first.tz))
 
 
+def in_zone_of(like: pd.Index, moments: pd.Index) -> pd.Index:
+    """The moments in the zone of `like`, wherever `in_one_zone` would move either."""
+    own, moved = in_one_zone(like, moments)
+    return moved if own is like else moments.tz_convert(like.tz)
+
+
 def encode(values: pd.Series | Array) -> Labels:
     if isinstance(values.dtype, pd.CategoricalDtype):
         categorical = pd.Categorical(values)

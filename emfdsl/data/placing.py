@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.data.clock import FREQUENCIES, MONTHS_IN, as_dates, day_numbers, period_numbers
-from emfdsl.data.labels import Labels, in_one_zone, level_text
+from emfdsl.data.labels import Labels, in_zone_of, level_text
 from emfdsl.data.moments import as_periods
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, listed
@@ -34,7 +34,7 @@ def _unseen(moments: pd.Index, panel: Panel, name: str) -> Array | None:
     clock, times = panel.clock, panel.time.levels
     spans = as_periods(moments, name)  # each counts from its beginning
     own = as_dates(times, panel.time_name)
-    dates = as_dates(_in_zone_of(times, moments) if spans is None else spans, name)
+    dates = as_dates(in_zone_of(times, moments) if spans is None else spans, name)
     if own is not None:
         if dates is None and moments.dtype.kind in "iuf" and clock.step == "year":
             return moments.to_numpy(float) // 1 - 1970 - _origin(panel)
@@ -49,11 +49,6 @@ def _unseen(moments: pd.Index, panel: Panel, name: str) -> Array | None:
         return None
     steps = (numbers - float(times.min())) * (12 / MONTHS_IN.get(clock.step, 12))
     return np.floor(steps + 0.02)  # fractions of a year are written rounded
-
-
-def _in_zone_of(times: pd.Index, moments: pd.Index) -> pd.Index:
-    own, moved = in_one_zone(times, moments)
-    return moved if own is times else moments.tz_convert(times.tz)
 
 
 def _on_calendar(dates: pd.DatetimeIndex, own: pd.DatetimeIndex, panel: Panel) -> Array:

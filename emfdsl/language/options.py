@@ -91,16 +91,18 @@ def flag(name: str, default: bool, summary: str) -> OptionRule:
     return OptionRule(name, f"{name}={str(not default).lower()}", summary, read_flag, default)
 
 
-def whole_number(name: str, example: int, least: int, summary: str, default: int | None = None) -> OptionRule:
-    return OptionRule(name, f"{name}={example}", summary, partial(_read_integer, least), default)
+def whole_number(
+    name: str, example: int, least: int, summary: str, default: int | None = None, most: int = 10**9
+) -> OptionRule:
+    return OptionRule(name, f"{name}={example}", summary, partial(_read_integer, least, most), default)
 
 
 def _read_choice(choices: Sequence[str], option: Option, rule: OptionRule) -> str:
     return as_choice(rule.argument(option), f"`{rule.name}`", choices)
 
 
-def _read_integer(least: int, option: Option, rule: OptionRule) -> int:
-    return as_integer(rule.argument(option), f"`{rule.name}`", least)
+def _read_integer(least: int, most: int, option: Option, rule: OptionRule) -> int:
+    return as_integer(rule.argument(option), f"`{rule.name}`", least, most)
 
 
 def read_grouping(option: Option, rule: OptionRule) -> Grouping:

@@ -16,6 +16,7 @@ from emfdsl.compiler.comparisons import COMPARISONS, MIRRORED
 from emfdsl.data.dask_frames import DaskSource
 from emfdsl.data.files.columnar import ParquetFile
 from emfdsl.data.frames import PandasSource
+from emfdsl.data.labels import EXACT_DIGITS
 from emfdsl.data.moments import span_named
 from emfdsl.errors import DataError
 from emfdsl.language.arguments import constant
@@ -90,7 +91,12 @@ def _bounds(schema: Any, column: Node, sign: str, other: Node) -> list[Any]:
     kind, field, value = schema.field(column.name).type, pc.field(column.name), constant(other)
     if isinstance(value, float) and pa.types.is_float64(kind):
         return [COMPARISONS[sign](field, value)]
-    if isinstance(value, float) and pa.types.is_signed_integer(kind) and value.is_integer() and abs(value) < 2**53:
+    if (
+        isinstance(value, float)
+        and pa.types.is_signed_integer(kind)
+        and value.is_integer()
+        and abs(value) < EXACT_DIGITS
+    ):
         return [COMPARISONS[sign](field, int(value))]
     is_dated = pa.types.is_date(kind) or (pa.types.is_timestamp(kind) and not kind.tz)
     if not (is_dated and isinstance(value, str) and (span := span_named(value))):

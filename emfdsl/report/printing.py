@@ -1,5 +1,6 @@
 """Whatever a result's method gives, as plain text."""
 
+import math
 import numbers
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeGuard
@@ -56,13 +57,9 @@ def _frame_text(value: pd.Series | pd.DataFrame, width: int | None, for_all: str
 
 def _cell(value: object) -> str:
     if isinstance(value, float):  # first, as there may be millions
-        return (
-            " ."
-            if value != value
-            else f" {int(value)}"
-            if value.is_integer() and abs(value) < 1e15
-            else f" {value:.6g}"
-        )
+        if math.isnan(value):
+            return " ."
+        return f" {int(value)}" if value.is_integer() and abs(value) < 1e15 else f" {value:.6g}"
     if pd.isna(value) is True:
         return " ."
     if isinstance(value, numbers.Real) and not isinstance(value, bool):

@@ -71,10 +71,6 @@ def _read_window(option: Option, rule: OptionRule) -> tuple[int, int]:
     return ends[0], ends[1]
 
 
-def _read_reps(option: Option, rule: OptionRule) -> int:
-    return as_integer(rule.argument(option), "`reps`", 99, 10**7)
-
-
 register(
     Estimator(
         name="did",
@@ -89,7 +85,7 @@ register(
             whole_number("anticipation", 1, 0, "the periods by which effects may precede treatment", 0),
             OptionRule("window", "window=[-5, 5]", "the event study's span", _read_window, (-math.inf, math.inf)),
             whole_number("placebos", 3, 1, "the periods before a switch to test", 1),
-            OptionRule("reps", "reps=9999", "draws for the simultaneous bands", _read_reps, 9999),
+            whole_number("reps", 9999, 99, "draws for the simultaneous bands", 9999, most=10**7),
             whole_number("seed", 1, 0, "the seed of those draws", 1),
             *standard("cluster", "iid", "robust", "wild", "weights", errors=BY_ENTITY),
         ),

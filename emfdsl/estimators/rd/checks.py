@@ -1,7 +1,7 @@
 """The same estimate at other bandwidths, and at cutoffs where nothing happens."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -13,6 +13,7 @@ from emfdsl.errors import EmfError, SpecError
 from emfdsl.estimators.rd.effect import Effect, LocalFit
 from emfdsl.estimators.rd.model import Model, model_of
 from emfdsl.estimators.rd.sides import split
+from emfdsl.results.after.arguments import one_or_several
 from emfdsl.results.result import Result
 
 _MULTIPLES = (0.5, 0.75, 1.0, 1.25, 1.5, 2.0)
@@ -78,7 +79,7 @@ def summary_row(result: Result, fit: LocalFit, effect: Effect) -> dict[str, floa
 
 def as_numbers(given: object, rule: str, above: float = -math.inf) -> list[float]:
     """One number or several, from a caller. `rule` says what they must be."""
-    values = list(given) if isinstance(given, Iterable) and pd.api.types.is_list_like(given) else [given]
+    values = one_or_several(given)
     numbers = [float(value) for value in values if isinstance(value, Real) and not isinstance(value, bool)]
     if not values or len(numbers) < len(values) or not all(above < number < math.inf for number in numbers):
         raise SpecError(f"{rule}, not {given!r}.", mend="Write one number, or a list such as [5, 10].")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.labels import level_text
+from emfdsl.data.labels import EXACT_DIGITS, level_text
 from emfdsl.errors import EmfError
 from emfdsl.report.tables.figures import are_whole, decimals_for, figure
 from emfdsl.report.tables.grid import Cell, Grid, Row, stub
@@ -63,7 +63,7 @@ def _cells(values: list[object]) -> list[Cell]:
         for row, value in enumerate(values)
         if isinstance(value, numbers.Real) and not isinstance(value, bool | np.bool_)
     }
-    if any(abs(value) > 2**53 and isinstance(values[row], numbers.Integral) for row, value in found.items()):
+    if any(abs(value) > EXACT_DIGITS and isinstance(values[row], numbers.Integral) for row, value in found.items()):
         found = {}  # identifiers, whose last digits a float would lose
     decimals = 0 if are_whole(found.values()) else min(decimals_for(found.values()), 5)
     cells = [

@@ -48,7 +48,7 @@ def grouping_of(by: Names, table: Table) -> Grouping:
 def values_in(at: At) -> tuple[dict[str, list[object]], bool]:
     """Each variable's values, and whether the other continuous ones are at their means."""
     if at is None or isinstance(at, Mapping):
-        return {str(name): _each(values) for name, values in (at or {}).items()}, False
+        return {str(name): one_or_several(values) for name, values in (at or {}).items()}, False
     if not isinstance(at, str):
         raise SpecError(f"`at` cannot be {at!r}.", mend=_AT)
     items, found = split_items(at), dict[str, list[object]]()
@@ -60,7 +60,7 @@ def values_in(at: At) -> tuple[dict[str, list[object]], bool]:
     return found, MEANS in items
 
 
-def _each(values: object) -> list[object]:
+def one_or_several(values: object) -> list[object]:
     return list(values) if isinstance(values, Iterable) and pd.api.types.is_list_like(values) else [values]
 
 

@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,12 +45,9 @@ def _levels_in_pairs(asked: Asked, pairs: int) -> int | None:
 
 
 def _all_zero(result: "Result") -> dict[str, Test]:
-    estimate = result.estimation
-    assert estimate.derivation
-    source = replace(result, estimation=estimate.derivation.source)
-    source = replace(source, covariance=source.estimation.covariance(result.design.errors))
+    values = result.estimation.coefficients
     try:
-        return {"joint": joint_test(source, "All are zero", estimate.coefficients, estimate.derivation.jacobian)}
+        return {"joint": joint_test(result, "All are zero", values, np.eye(len(values)))}
     except EmfError:  # too few clusters for so many levels
         return {}
 
