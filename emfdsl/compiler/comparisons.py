@@ -85,14 +85,14 @@ def _on_one_scale(first: Labels, second: Labels, is_ordering: bool) -> tuple[Val
 def _beside_numbers(
     scope: "Scope", left: Node, value: Value, numbers: Sequence[float], written: Node
 ) -> tuple[Array | float, Array]:
-    """The column and the written numbers at one precision."""
+    """The column and the written numbers, if they can be compared."""
     values, largest = as_numbers(value, left), max(map(abs, numbers), default=0)
     if isinstance(value, Labels) and largest >= EXACT_DIGITS:
         cause = f"A number this long loses its last digits, and would match several values of `{left}`."
         raise SpecError(cause, written.span, "Put it in quotes.")
     if 1900 <= largest < 210_000 and (column := scope.column_behind(left)):
         _refuse_shorter_date(scope, column, values, largest, written)
-    return scope.as_stored(left, values), scope.as_stored(left, np.array(numbers, float))
+    return values, np.array(numbers, float)
 
 
 def _refuse_shorter_date(scope: "Scope", column: Name, values: Array | float, number: float, written: Node) -> None:

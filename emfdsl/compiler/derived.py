@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.scope import Functions, Scope
@@ -93,7 +92,5 @@ def _computed(scope: Scope, name: str, node: Node) -> Column:
     values = scope.numbers(node)
     if name not in node.names():
         return Column(pd.Series(values, copy=False), notes)
-    # A column that is changed in part keeps its codes' names, and its precision if that holds every value.
-    before = scope.table.column(name)
-    is_single = scope.is_single(name) and np.array_equal(scope.as_stored(Name(name), values), values, equal_nan=True)
-    return Column(pd.Series(values.astype(np.float32) if is_single else values, copy=False), notes, before.value_labels)
+    # A column that is changed in part keeps its codes' names.
+    return Column(pd.Series(values, copy=False), notes, scope.table.column(name).value_labels)

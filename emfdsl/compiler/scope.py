@@ -80,17 +80,6 @@ class Scope:
             node = node.children[0]
         return node if isinstance(node, Name) and node.name in self.origin.table else None
 
-    def is_single(self, name: str) -> bool:
-        dtype = self.origin.table.column(name).values.dtype
-        return dtype.kind == "f" and dtype.itemsize == 4
-
-    def as_stored(self, node: Node, numbers: Any) -> Any:
-        """Single precision cannot hold 0.1, so beside such a column 0.1 means the nearest value that it can."""
-        if (column := self.column_behind(node)) and self.is_single(column.name):
-            with np.errstate(over="ignore"):
-                return np.asarray(numbers, np.float32).astype(float)[()]
-        return numbers
-
     def labels(self, node: Node) -> Labels:
         if isinstance(node, Name) and not self.is_supposed(node):
             if self.parent and self.supposed:

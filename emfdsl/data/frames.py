@@ -11,6 +11,7 @@ import pandas as pd
 from emfdsl.data.labels import level_text
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError, listed
+from emfdsl.numerics.decimals import as_typed
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
@@ -96,11 +97,27 @@ def as_column(series: pd.Series, name: str) -> Column:
         series = series.sparse.to_dense()
     elif isinstance(series.dtype, np.dtype) and not series.dtype.isnative:
         series = series.astype(series.dtype.newbyteorder())
+    series = in_double_precision(series)
     if series.dtype.kind == "m":
         return Column(series / pd.Timedelta(days=1), (f"`{name}` is a duration, counted in days.",))
     if series.dtype.kind == "c":
         raise DataError(f"`{name}` holds complex numbers.", mend="Use their real part or their size.")
     return _of_objects(series, name) if series.dtype == object else Column(series)
+
+
+def in_double_precision(series: pd.Series) -> pd.Series:
+    """Numbers of less precision become the decimals that were typed."""
+    if isinstance(series.dtype, pd.CategoricalDtype) and series.cat.categories.dtype.kind == "f":
+        return series.cat.rename_categories(pd.Index(in_double_precision(pd.Series(series.cat.categories))))
+    if series.dtype.kind != "f" or series.dtype.itemsize >= 8:
+        return series
+    values = series.to_numpy(f"f{series.dtype.itemsize}", na_value=np.nan)
+    return pd.Series(as_typed(values), series.index, copy=False)
+
+
+def _floats_of(objects: pd.Series) -> pd.Series:
+    typed = objects.map(lambda value: float(str(value)) if isinstance(value, np.float32) and value % 1 else value)
+    return typed.where(objects.notna(), np.nan).astype(float)
 
 
 def _of_objects(series: pd.Series, name: str) -> Column:
@@ -118,7 +135,7 @@ def _of_objects(series: pd.Series, name: str) -> Column:
     others = Counter(str(value) for value in present if not isinstance(value, numbers.Number | np.bool_))
     if not others:
         exact = inferred == "integer" and present.abs().max() < 2**63
-        return Column(series.astype("Int64") if exact else series.where(series.notna(), np.nan).astype(float))
+        return Column(series.astype("Int64") if exact else _floats_of(series))
     if others.total() == len(present):
         return Column(series)
     fault = f"`{name}` mixes numbers with text: {listed(map(repr, others), 5)}."

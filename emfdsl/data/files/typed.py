@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from emfdsl.data.frames import in_double_precision
 from emfdsl.data.labels import EXACT_DIGITS
 from emfdsl.errors import DataError
 
@@ -21,8 +22,10 @@ def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
         return values.to_pandas() if kind.ordered else to_series(values.cast(kind.value_type), name)
     if pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0):
         return _whole_numbers(values)
-    if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
-        return _as_numpy(values if pa.types.is_float32(kind) else values.cast(pa.float64()))
+    if pa.types.is_floating(kind):
+        return in_double_precision(_as_numpy(values))
+    if pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        return _as_numpy(values.cast(pa.float64()))
     if pa.types.is_boolean(kind):
         return values.to_pandas(types_mapper={kind: pd.BooleanDtype()}.get if values.null_count else None)
     if pa.types.is_date(kind):

@@ -95,7 +95,7 @@ def count_within(distances: Floats, bandwidth: float, kernel: str) -> int:
 
 
 def split(sample: Sample, score: Node, cutoff: float, columns: Sequence[Column], weights: Node | None) -> Sides:
-    scores, cutoff = sample.numbers(score), sample.scope.as_stored(score, cutoff)
+    scores = sample.numbers(score)
     is_above = scores >= cutoff
     if is_above.all() or not is_above.any():
         raise DataError(
