@@ -9,6 +9,7 @@ from dataclasses import replace
 from emfdsl.errors import SpecError, listed
 from emfdsl.language import limits
 from emfdsl.language.arguments import as_integer, bind, constant, elements
+from emfdsl.language.comments import refuse_crossings_around
 from emfdsl.language.nodes import Call, Keyword, List, Name, Node, Number, Operation, call, chain, is_call, number
 from emfdsl.language.spec import Formula, Spec
 
@@ -80,6 +81,7 @@ def lists_models(spec: Spec, split_outcomes: bool = True) -> bool:
 
 def single_models(spec: Spec, columns: Sequence[str] | None, split_outcomes: bool = True) -> list[Spec]:
     """One Spec for each model: by effects, then by outcome, then by terms."""
+    refuse_crossings_around(spec.nodes(), set(columns or ()))
     choices = [_single_formulas(formula, columns, split_outcomes) for formula in spec.formulas]
     limits.enforce(math.prod(map(len, choices)), limits.MODELS, "models", spec.span, "Split the spec.")
     return [replace(spec, formulas=formulas) for formulas in itertools.product(*choices)]

@@ -3,6 +3,7 @@
 import re
 
 from emfdsl.errors import Span, SpecError
+from emfdsl.language.comments import crossings
 
 Token = tuple[str, Span]
 
@@ -44,12 +45,19 @@ def explain_token(before: list[Token], culprit: Token | None) -> SpecError:
     if culprit is None or (follows_value and culprit[0] in _CLOSERS.values()):
         if unclosed and follows_value:
             opener, span = unclosed[-1]
+            for crossing in crossings(span.text):
+                if crossing.sign.start > span.start and _CLOSERS[opener] in _rest_of_line(crossing.sign):
+                    return crossing.refusal()
             return SpecError(f"This `{opener}` is never closed.", span, f"Add the matching `{_CLOSERS[opener]}`.")
         if culprit is None:
             return SpecError(f"Something is missing after `{previous}`.", previous_span)
         return SpecError(f"This `{culprit[0]}` closes nothing.", culprit[1], "Remove it, or add its opening partner.")
     word, span = culprit
     return SpecError(f"`{word}` cannot stand here.", span, _mend(previous, follows_value, word, bool(unclosed)))
+
+
+def _rest_of_line(span: Span) -> str:
+    return span.text[span.end :].partition("\n")[0]
 
 
 def _mend(previous: str, follows_value: bool, word: str, in_brackets: bool) -> str:

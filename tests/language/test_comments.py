@@ -1,0 +1,81 @@
+"""`#` starts a comment, unless it stands between a term and a column, where Stata has an interaction."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import emfdsl as emf
+from emfdsl.language.comments import without_comments
+
+
+@pytest.fixture(scope="module")
+def data():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 4)), columns=["y", "x", "z", "book/market"])
+    return frame.assign(firm=np.arange(60) % 10, year=np.arange(60) // 10)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "y ~ x # z",
+        "y ~ x #z",
+        "y ~ x# z",
+        "y ~ x ## z | year",
+        "y ~ x + z + x # z, cluster(firm)",
+        "y ~ x # z # year",
+        "y ~ x # z\n  + year",
+        "y ~ x  # a comment\n  + z # year",
+        "y ~ c.x#c.z",
+        "y ~ i.firm ## c.x",
+        "y ~ x ## ib2.firm",
+        "y ~ x # L.z",
+        "y ~ x # `book/market`",
+        "y ~ `book/market` # x - 1",
+        "y ~ log(x^2) # z",
+        "y ~ x ## C(firm)",
+        "y ~ x ## (z + year)",
+        "y ~ x | firm # year",
+        "y ~ x | firm[z]#year",
+        "y ~ x, cluster(firm # year)",
+        "fe(y ~ x # z), panel(firm, year)",
+        "y ~ @crossed",
+    ],
+)
+@pytest.mark.parametrize("action", [emf.fit, emf.explain])
+def test_an_interaction_written_as_in_stata_is_refused(spec, action, data):
+    with pytest.raises(emf.SpecError, match=r"`a:b`.*`a\*b`"):
+        action(spec, data, define={"crossed": "x # z"})
+
+
+def test_a_parsed_spec_is_refused_when_it_meets_the_columns(data):
+    with pytest.raises(emf.SpecError, match="`z` and the rest of the line"):
+        emf.fit(emf.parse("y ~ x # z, robust"), data)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "y ~ x # baseline",
+        "y ~ x ## baseline, no controls",
+        "y ~ x  # z",
+        "y ~ x # z is left out",
+        "y ~ x # + z",
+        "y ~ x # firm-level data",
+        "y ~ x # firm and year effects come later",
+        "y ~ x # cluster(firm)",
+        "y ~ x # baseline # z",
+        "y ~ x\n# z",
+        "y ~ # z\n x",
+        "y ~ x, cluster(firm) # firm",
+        "ols(y ~ x) # z",
+    ],
+)
+def test_a_comment_stays_a_comment(spec, data):
+    assert list(emf.fit(spec, data).coef().index) == ["Intercept", "x"]
+
+
+def test_a_line_loses_its_comments_and_keeps_quoted_and_attached_signs():
+    assert without_comments('use book.xlsx#Returns, text("a # b") # z') == 'use book.xlsx#Returns, text("a # b") '
+    assert without_comments("# all of it") == ""
+    with pytest.raises(emf.SpecError, match="`a:b`"):
+        without_comments("generate w = x # z", ["x", "z"])
