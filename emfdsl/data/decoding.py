@@ -1,33 +1,39 @@
-"""Bytes as UTF-8, for tables and config files alike. The encoding is Beautiful Soup's to find."""
+"""Bytes as text, for tables, their labels and config files alike. The encoding is Beautiful Soup's to find."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from emfdsl.errors import DataError
 
+_ENCODINGS = ["utf-8", "windows-1252"]
 
-def as_utf8(content: bytes, path: Path) -> bytes:
-    if content.isascii():  # spares most files a copy, and the import
-        return content
+
+def encoding_of(pieces: Iterable[bytes], path: Path) -> str:
+    """The one encoding of a file, given all its text: its chunks in order, or its labels."""
+    content = b"".join(piece for piece in pieces if not piece.isascii())  # ASCII says nothing, and would fill memory
+    if not content:
+        return "utf-8"
     from bs4.dammit import UnicodeDammit
 
-    # It goes by the byte-order mark, then tries these in order; statistical detectors misread tables of numbers.
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
-    if decoded.unicode_markup is None or decoded.contains_replacement_characters:
+    # It goes by the byte-order mark, and then tries ours in order. Any other answer is the guess of a statistical
+    # detector that happens to be installed, and those misread tables of numbers.
+    found = UnicodeDammit(content, user_encodings=_ENCODINGS)
+    encoding = found.original_encoding
+    if not encoding or found.contains_replacement_characters:
         raise not_text(path)
-    return decoded.unicode_markup.encode()
+    if encoding not in (found.detector.sniffed_encoding, *_ENCODINGS):
+        raise not_text(path)
+    return encoding
 
 
-def can_be_cut(head: bytes) -> bool:
-    """Whether the file can be decoded a few lines at a time, which UTF-16 cannot."""
-    if head.isascii():
-        return True
-    from bs4.dammit import EncodingDetector
-
-    return EncodingDetector(head).sniffed_encoding in (None, "utf-8")
+def as_utf8(content: bytes, path: Path) -> bytes:
+    """All the text of a file, without its byte-order mark."""
+    return content.decode(encoding_of([content], path)).removeprefix("\ufeff").encode()
 
 
 def not_text(path: Path) -> DataError:
     return DataError(
         f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252.",
-        mend="Save it as UTF-8. If it is a workbook or another kind of file, unpack it and give it its own ending.",
+        mend=f'Save it as UTF-8, or name the encoding of a table, as in `{path.name}, encoding("gbk")`. '
+        "If it is a workbook or another kind of file, unpack it and give it its own ending.",
     )

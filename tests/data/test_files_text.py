@@ -102,6 +102,14 @@ def test_compressed(read, suffix, compress):
         read(packed[:-12], f"cut.csv.{suffix}")
 
 
+@pytest.mark.parametrize("guess", [None, "cp850"])
+def test_an_installed_detector_has_no_say(read, monkeypatch, guess):
+    monkeypatch.setattr("bs4.dammit._chardet_dammit", lambda _: guess)
+    assert table(read(CLEAN.encode("cp1252"))) == EXPECTED
+    with pytest.raises(DataError, match=r"table.csv, encoding\("):
+        read(CLEAN.replace("é", "ü").encode("cp850"))
+
+
 def test_a_zip_must_hold_one_table(tmp_path):
     path = tmp_path / "tables.zip"
     with zipfile.ZipFile(path, "w") as archive:
@@ -275,6 +283,13 @@ class TestBeyondTheFirstBlock:
         columns = read(self.content('007,C,"' + "é\n" * 400 + '"\n').encode("cp1252"))
         assert [cells(column)[2000] for column in columns.values()] == ["007", None, "\n".join("é" * 400)]
         assert columns["x"].values.dtype == np.float64
+
+    @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-32"])
+    def test_one_encoding_holds_throughout(self, read, encoding):
+        # In Windows-1252, the first name's bytes are also valid UTF-8.
+        content = self.content("1,2,CAFÉ®\n") + "1,2,ÉTOILE\n1,2,CAFÉ®\n"
+        names = cells(read(content.encode(encoding))["name"])
+        assert (len(names), names[2000], names[-2:]) == (self.ROWS + 3, "CAFÉ®", ["ÉTOILE", "CAFÉ®"])
 
     def test_second_table(self, read):
         assert len(read(self.content("\nAnnual\nid,x,name\n"))["x"].values) == 2000

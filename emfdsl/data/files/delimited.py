@@ -22,7 +22,7 @@ from emfdsl.data.files.cells import parse_column
 from emfdsl.data.files.dialect import sniff
 from emfdsl.data.files.header import no_header
 from emfdsl.data.files.layout import Row
-from emfdsl.data.files.text import read_blocks
+from emfdsl.data.files.text import Text
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError
 from emfdsl.numerics.threads import threads_for
@@ -34,7 +34,8 @@ class DelimitedFile(FileSource):
     kind = "a text table"
 
     def _read_header(self) -> Sequence[str]:
-        with closing(read_blocks(self.path)) as blocks:
+        self._text = Text(self.path)
+        with closing(self._text.blocks()) as blocks:
             head = next(blocks, b"")
         if b"\0" in head.partition(b"\n")[0]:
             raise not_text(self.path)
@@ -74,7 +75,7 @@ class DelimitedFile(FileSource):
     ) -> Iterator[tuple[bytes, Future[pa.Table | None]]]:
         """Each block in order, with its cells on the way. Only a few blocks are in memory at once."""
         queue: deque[tuple[bytes, Future[pa.Table | None]]] = deque()
-        for block in map(self._dialect.unpadded, read_blocks(self.path)):
+        for block in map(self._dialect.unpadded, self._text.blocks()):
             queue.append((block, pool.submit(self._split_if_plain, block, wanted)))
             if len(queue) > ahead:
                 yield queue.popleft()
@@ -106,7 +107,7 @@ class DelimitedFile(FileSource):
                 null_values=[self._spelling.null_text],
                 strings_can_be_null=True,
                 quoted_strings_can_be_null=not self._spelling.null_text,
-                check_utf8=False,  # read_blocks gives nothing else
+                check_utf8=False,  # Text gives nothing else
             ),
         )
 

@@ -1,36 +1,75 @@
 """A text file, compressed or not, as blocks of whole rows in UTF-8."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
 import zipfile
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import IO, cast
 
 import pyarrow as pa
 
-from emfdsl.data.decoding import as_utf8, can_be_cut
+from emfdsl.data.decoding import encoding_of
 from emfdsl.data.files import TEXT_SUFFIXES
 from emfdsl.errors import DataError, listed
 
 _HEAD_BYTES = 1 << 16
 _HEAD_EXTRA_LINES = 30  # so that the head of a very wide table still holds rows
 _BLOCK_BYTES = 1 << 21
+_CHUNK_BYTES = 1 << 12
 _MOST_LINES_IN_A_CELL = 1000
 
 
-def read_blocks(path: Path) -> Generator[bytes, None, None]:
-    """The file's text. The first block, its head, is small."""
-    with _open(path) as stream:
-        block = stream.read(_HEAD_BYTES) + b"".join(islice(stream, _HEAD_EXTRA_LINES))
-        if not can_be_cut(block):
-            block += stream.read()
-        while block:
-            yield as_utf8(block + _rest_of_quoted_cell(block, stream), path)
-            block = stream.read(_BLOCK_BYTES) + stream.readline()
+class Text:
+    """A file's text, which has one encoding: the one that is given, or else the one that the whole file shows."""
+
+    def __init__(self, path: Path, encoding: str = "") -> None:
+        self._path, self._encoding = path, encoding
+
+    def blocks(self, first_line: int = 1) -> Generator[bytes, None, None]:
+        """The text from that line on. The first block, its head, is small."""
+        blocks = self._decoded_blocks()
+        lines: list[bytes] = []
+        to_skip = first_line - 1
+        while to_skip and (block := next(blocks, b"")):
+            lines = block.splitlines(keepends=True)
+            lines, to_skip = lines[to_skip:], max(0, to_skip - len(lines))
+        if first_line > 1 and (head := b"".join(lines) + next(blocks, b"")):
+            yield head
+        yield from blocks
+
+    def _decoded_blocks(self) -> Generator[bytes, None, None]:
+        given = 0
+        if not self._encoding:
+            # ASCII is the same in every encoding that can be found, so most files need not be read twice.
+            with _open(self._path) as stream:
+                for block in _cut(stream):
+                    if not block.isascii():
+                        break
+                    given += 1
+                    yield block
+                else:
+                    return
+            with _open(self._path) as stream:
+                self._encoding = encoding_of(iter(partial(stream.read, _CHUNK_BYTES), b""), self._path)
+        # Arrow would pass plain UTF-8 on unchecked.
+        encoding = "utf-8-sig" if codecs.lookup(self._encoding).name == "utf-8" else self._encoding
+        with _open(self._path) as stream:
+            decoded = io.BufferedReader(pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8"))
+            for block in islice(_cut(decoded), given, None):
+                yield block.removeprefix(codecs.BOM_UTF8)
+
+
+def _cut(stream: IO[bytes]) -> Iterator[bytes]:
+    block = stream.read(_HEAD_BYTES) + b"".join(islice(stream, _HEAD_EXTRA_LINES))
+    while block:
+        yield block + _rest_of_quoted_cell(block, stream)
+        block = stream.read(_BLOCK_BYTES) + stream.readline()
 
 
 def _open(path: Path) -> IO[bytes]:
