@@ -7,22 +7,29 @@ import pandas as pd
 
 from emfdsl.data.frames import PandasSource
 from emfdsl.data.memory import refuse_too_large
+from emfdsl.data.missing_codes import Findings
 from emfdsl.data.scheduler import require_dask
+from emfdsl.data.snapshots import matching_rows
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError
 
 
 class DaskSource:
     is_partitioned = True
+    _earlier: pd.DataFrame | None = None
 
     def __init__(self, frame: Any) -> None:
         require_dask("A Dask DataFrame")
-        self._frame, empty = frame, PandasSource(frame._meta)
+        self._frame, empty = frame.copy(), PandasSource(frame._meta)  # assigning a column changes a frame in place
         self.names, self.index_names, self.empty_index = empty.names, empty.index_names, empty.index
         self._index: pd.Index | None = None
+        self.findings: dict[str, Findings] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_frame": None}  # a graph may hold a cluster's futures, or the whole table
+        return vars(self) | {
+            "_frame": None,
+            "_earlier": None,
+        }  # a graph may hold a cluster's futures, or the whole table
 
     @property
     def index(self) -> pd.Index:
@@ -36,15 +43,17 @@ class DaskSource:
         return self._frame[[name for name in self._frame.columns if str(name) in names]]
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
-        frame = self.selected(names)
+        """Each run has all the columns read so far, by which its rows are put in the first run's order."""
+        earlier = pd.DataFrame() if self._earlier is None else self._earlier
+        wanted = list(dict.fromkeys([*earlier.columns, *names]))
+        frame = self.selected(wanted)
         sizes = frame.map_partitions(_size, meta={"rows": int, "bytes": int}).sum().compute()
         refuse_too_large(names, int(sizes["rows"]), sizes["bytes"])
-        collected = frame.compute()
-        if self._index is not None and not self._index.equals(collected.index):
-            cause = "The Dask DataFrame gives its rows in another order each time it is computed."
-            raise DataError(cause, mend="Call `.persist()` on it first.")
-        self._index = collected.index
-        return PandasSource(collected).read(names)
+        collected = PandasSource(frame.compute())
+        again = pd.DataFrame({name: collected.series(name).array for name in wanted}, collected.index, copy=True)
+        self._earlier = again.iloc[matching_rows(earlier, again, "Dask DataFrame", ".persist()")]
+        self._index = self._earlier.index
+        return PandasSource(self._earlier).read(names)
 
 
 def _size(part: pd.DataFrame) -> pd.DataFrame:

@@ -1,19 +1,24 @@
 """pandas, Polars and Arrow tables as sources."""
 
+import json
 import numbers
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from emfdsl.data.labels import level_text
+from emfdsl.data.snapshots import borrowed_positions, matching_rows
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError, listed
 from emfdsl.numerics.decimals import as_typed
+from emfdsl.numerics.jit import Array
 
-_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_COLLECTED_CELLS = 1 << 24
+_FINDINGS = b"emfdsl"  # the key in an Arrow field's metadata
 
 
 class PandasSource:
@@ -39,9 +44,17 @@ class PandasSource:
         if name not in self.columns:
             return pd.Series(self.index.get_level_values(self._levels[name]))
         _refuse_repeated(name, self.columns)
-        series = self._frame[self._frame.columns[self.columns.index(name)]]
-        # Without copy-on-write, only a copy keeps a result safe from later edits to the caller's table.
-        return series if _COPY_ON_WRITE else series.copy()
+        return self._frame[self._frame.columns[self.columns.index(name)]]
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def borrowed(self) -> list[str]:
+        return [self.columns[position] for position in borrowed_positions(self._frame)]
+
+    def taken(self, names: Sequence[str], rows: Array) -> "PandasSource":
+        chosen = self._frame.iloc[:, _positions(names, self.columns)]
+        return PandasSource(chosen.copy() if len(rows) == len(self) else chosen.take(rows))
 
 
 class ArrowSource:
@@ -50,23 +63,93 @@ class ArrowSource:
         self.names: list[str] = table.schema.names
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
-        for name in names:
-            _refuse_repeated(name, self.names)
-        return {name: as_column(_from_arrow(self._table[name]), name) for name in names}
+        return {name: self._column(name) for name in names}
+
+    def _column(self, name: str) -> Column:
+        _refuse_repeated(name, self.names)
+        column = as_column(_from_arrow(self._table[name]), name)
+        if findings := (self._table.field(name).metadata or {}).get(_FINDINGS):
+            notes, uses_codes = json.loads(findings)
+            return replace(column, notes=(*notes, *column.notes), uses_codes=uses_codes)
+        return column
+
+    def __len__(self) -> int:
+        return self._table.num_rows
+
+    def borrowed(self) -> list[str]:
+        """Arrow does not tell whose memory it is, and numbers or dates may be NumPy's."""
+        import pyarrow as pa
+
+        return [field.name for field in self._table.schema if pa.types.is_primitive(field.type)]
+
+    def taken(self, names: Sequence[str], rows: Array) -> "ArrowSource":
+        return ArrowSource(self._table.select(_positions(names, self.names)).take(rows))
+
+
+def with_findings(field: Any, notes: Sequence[str], uses_codes: bool) -> Any:
+    """The Arrow field, carrying what was found in the whole column to each piece of it."""
+    return field.with_metadata({_FINDINGS: json.dumps([notes, uses_codes])})
 
 
 class PolarsSource:
     def __init__(self, frame: Any) -> None:
-        self._query = frame.clone().lazy()
-        self.names: list[str] = self._query.collect_schema().names()
+        self._frame = frame.clone()
+        self.names: list[str] = frame.columns
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        return _in_arrow(self._frame[:, _positions(names, self.names)]).read(names)
+
+    def __len__(self) -> int:
+        return self._frame.height
+
+    def borrowed(self) -> list[str]:
+        return [name for name, kind in self._frame.schema.items() if kind.is_numeric() or kind.is_temporal()]
+
+    def taken(self, names: Sequence[str], rows: Array) -> ArrowSource:
+        return _in_arrow(self._frame[:, _positions(names, self.names)]).taken(names, rows)
+
+
+def collected_if_small(query: Any) -> Any:
+    """All of a lazy Polars frame, from one run. None if it is large, or has a column that cannot be computed."""
+    import polars
+
+    most = _COLLECTED_CELLS // max(len(query.collect_schema()), 1)
+    try:
+        frame = query.head(most + 1).collect()
+    except polars.exceptions.PolarsError:
+        return None
+    return frame if frame.height <= most else None
+
+
+class PolarsQuery:
+    """A lazy frame, of which only the columns that are used are collected. Each run has all those read so far."""
+
+    def __init__(self, query: Any) -> None:
+        self._query, self._earlier = query, pd.DataFrame()
+        self.names: list[str] = query.collect_schema().names()
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
         import polars
 
-        wanted = polars.nth([self.names.index(name) for name in names])  # by position, as a name may read as a pattern
-        frame = self._query.select(wanted).collect()
-        too_wide = [name for name, kind in frame.schema.items() if str(kind).endswith("Int128")]  # for Arrow
-        return ArrowSource(frame.cast(dict.fromkeys(too_wide, polars.Int64)).to_arrow()).read(names)
+        wanted = list(dict.fromkeys([*self._earlier.columns, *names]))
+        # By position, as a name may read as a pattern.
+        columns = _in_arrow(self._query.select(polars.nth(_positions(wanted, self.names))).collect()).read(wanted)
+        again = pd.DataFrame({name: column.values for name, column in columns.items()}, copy=True)
+        rows = matching_rows(self._earlier, again, "lazy Polars frame", ".collect()")
+        self._earlier = again.iloc[rows].reset_index(drop=True)
+        return {name: replace(columns[name], values=self._earlier[name]) for name in names}
+
+
+def _in_arrow(frame: Any) -> ArrowSource:
+    import polars
+
+    too_wide = [name for name, kind in frame.schema.items() if str(kind).endswith("Int128")]
+    return ArrowSource(frame.cast(dict.fromkeys(too_wide, polars.Int64)).to_arrow())
+
+
+def _positions(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
+    chosen = set(wanted)
+    return [position for position, name in enumerate(names) if name in chosen]
 
 
 def _refuse_repeated(name: str, names: list[str]) -> None:
@@ -83,10 +166,19 @@ def _from_arrow(values: Any) -> pd.Series:
     elif pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
         values = values.cast(pa.large_string()).dictionary_encode()
     elif pa.types.is_dictionary(kind):
-        values = values.cast(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
+        values = plain_dictionary(values)
     # Nullable types keep long identifiers whole, and true/false out of Python objects.
     nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype(), pa.bool_(): pd.BooleanDtype()}
     return values.to_pandas(date_as_object=False, types_mapper=nullable.get if values.null_count else None)
+
+
+def plain_dictionary(values: Any) -> Any:
+    """Polars writes unsigned codes and views of text, which Arrow can neither decode nor hand to pandas."""
+    import pyarrow as pa
+
+    kind = values.type
+    levels = pa.large_string() if pa.types.is_string_view(kind.value_type) else kind.value_type
+    return values.cast(pa.dictionary(pa.int32(), levels, kind.ordered))
 
 
 def as_column(series: pd.Series, name: str) -> Column:
@@ -126,8 +218,9 @@ def _of_objects(series: pd.Series, name: str) -> Column:
     if (inferred := pd.api.types.infer_dtype(series)) == "string":
         return Column(series)
     if inferred in ("date", "datetime", "datetime64"):
-        if inferred == "datetime":  # times stay local: in UTC, midnight in Europe is the day before
-            series = series.map(lambda moment: moment.replace(tzinfo=None), na_action="ignore")
+        if inferred == "datetime" and len({str(moment.tzinfo) for moment in series.dropna()}) > 1:
+            # No dtype holds several offsets from UTC, and text keeps both the moment and the local date.
+            return Column(series.map(lambda moment: moment.isoformat(), na_action="ignore"))
         return Column(pd.to_datetime(series, errors="coerce"))
     if inferred == "period":
         return Column(series.infer_objects())

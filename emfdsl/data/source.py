@@ -16,6 +16,7 @@ class Column:
     value_labels: Mapping[float, str] = field(default_factory=dict)  # name the levels of a numeric column
     # Set on text that is nearly numbers or dates. It may still identify groups; any other use raises this.
     fault: str = ""
+    uses_codes: bool = False  # whether `NA` or -99 is missing in this column, and so in new rows of it
 
 
 class Source(Protocol):

@@ -1,8 +1,9 @@
 """A Parquet folder or a Dask DataFrame as blocks, of only the columns and row groups that are needed."""
 
+import copy
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import dask.bag
@@ -15,8 +16,9 @@ from dask.delayed import delayed
 from emfdsl.compiler.comparisons import COMPARISONS, MIRRORED
 from emfdsl.data.dask_frames import DaskSource
 from emfdsl.data.files.columnar import ParquetFile
-from emfdsl.data.frames import PandasSource
+from emfdsl.data.frames import ArrowSource, PandasSource, in_double_precision, with_findings
 from emfdsl.data.labels import EXACT_DIGITS
+from emfdsl.data.missing_codes import Evidence, Findings, evidence_in, notes_on, without_codes
 from emfdsl.data.moments import span_named
 from emfdsl.errors import DataError
 from emfdsl.language.arguments import constant
@@ -25,6 +27,7 @@ from emfdsl.partitioned.blocks import Block, Blocks, stacked
 
 INDEX = "\0index"  # the caller's own, or else the row's number
 BLOCK_ROWS = 1_000_000
+_FIRST_ROWS = 10_000
 
 
 class Reading(NamedTuple):
@@ -38,6 +41,83 @@ class _RowGroup(NamedTuple):
 
 
 def read(source: ParquetFile | DaskSource, names: Sequence[str], where: Node | None = None) -> Reading:
+    blocks, rows = _as_stored(source, names, where)
+    return Reading(blocks.mapped(functools.partial(_without_codes, _findings(source, names))), rows)
+
+
+def read_like(new: ParquetFile | DaskSource, fitted: ParquetFile | DaskSource, names: Sequence[str]) -> Any:
+    """The source as new rows of the fitted one, whose columns have decided what is a missing code."""
+    decided = _findings(fitted, [name for name in names if name in fitted.names])
+    source = copy.copy(new)
+    source.findings = {name: Findings(each.uses_codes, may_hold_codes=True) for name, each in decided.items()}
+    return source
+
+
+def _findings(source: ParquetFile | DaskSource, names: Sequence[str]) -> dict[str, Findings]:
+    """Missing codes are decided once, on whole columns, whatever rows a condition leaves out."""
+    if unknown := [name for name in names if name not in source.findings]:
+        evidence = _evident_at_once(source, unknown)
+        if unsettled := [name for name in unknown if name not in evidence]:
+            evidence |= _as_stored(source, unsettled).blocks.summed(_evidence_in, _added)
+        for name in unknown:
+            codes = evidence[name].codes(uses_codes := evidence[name].uses_codes)
+            source.findings[name] = Findings(uses_codes, bool(codes), notes_on(codes, name))
+    return {name: source.findings[name] for name in names}
+
+
+def _evident_at_once(source: ParquetFile | DaskSource, names: Sequence[str]) -> dict[str, Evidence]:
+    """Of the columns that need no pass: their type settles them, or their first rows, or Parquet's statistics."""
+    if isinstance(source, DaskSource):
+        head, empty = _as_stored(source, names).blocks.head(_FIRST_ROWS), PandasSource(source.selected(names)._meta)
+        kinds = {name: empty.series(name).dtype.kind for name in names}
+        settled = {name: Evidence() for name in names if kinds[name] not in "fOU"}
+        found = _evidence_in(head.select([name for name in names if kinds[name] == "f"]))
+        return settled | {name: each for name, each in found.items() if each.refutes}
+    dataset, settled = source.whole(), {}
+    for stored, name in source.stored_names(names).items():
+        kind = dataset.schema.field(stored).type
+        if pa.types.is_floating(kind):
+            extremes = list(_extremes(dataset, stored))
+            evidence = evidence_in(pd.Series(extremes, dtype=float))
+            if evidence.refutes or (evidence.supports and not evidence.doubtful and None not in extremes):
+                settled[name] = evidence
+        elif pa.types.is_integer(kind) or pa.types.is_temporal(kind) or pa.types.is_boolean(kind):
+            settled[name] = Evidence()
+    return settled
+
+
+def _extremes(dataset: Any, stored: str) -> Iterator[float | None]:
+    """The least and the greatest value of each row group, or None where the file does not say."""
+    for file in dataset.get_fragments():
+        metadata = file.metadata
+        names = metadata.schema.names
+        for group in range(metadata.num_row_groups):
+            found = metadata.row_group(group).column(names.index(stored)).statistics if stored in names else None
+            yield from (found.min, found.max) if found and found.has_min_max else (None,)
+
+
+def _evidence_in(block: Block) -> dict[str, Evidence]:
+    columns = ArrowSource(block).read([name for name in block.column_names if name != INDEX])
+    return {name: evidence_in(column.values) for name, column in columns.items()}
+
+
+def _added(first: dict[str, Evidence], second: dict[str, Evidence]) -> dict[str, Evidence]:
+    return {name: first[name] + second[name] for name in first}
+
+
+def _without_codes(findings: dict[str, Findings], block: Block) -> Block:
+    for name, (uses_codes, may_hold_codes, notes) in findings.items():
+        values = block[name]
+        if may_hold_codes:
+            column = ArrowSource(block).read([name])[name]
+            if (cleared := without_codes(column, name, uses_codes).values) is not column.values:
+                values = _in_arrow(cleared, name)
+        field = with_findings(pa.field(name, values.type), notes, uses_codes)
+        block = block.set_column(block.column_names.index(name), field, values)
+    return block
+
+
+def _as_stored(source: ParquetFile | DaskSource, names: Sequence[str], where: Node | None = None) -> Reading:
     if isinstance(source, DaskSource):
         frame = source.selected(names)
         converted = [delayed(_from_pandas)(part, names) for part in frame.to_delayed()]
@@ -103,7 +183,7 @@ def _bounds(schema: Any, column: Node, sign: str, other: Node) -> list[Any]:
         return []
     days = span.start_time.floor("D"), span.end_time.floor("D") + pd.Timedelta(days=1)
     first, after = (pa.scalar(day.date() if pa.types.is_date(kind) else day, kind) for day in days)
-    return [field >= first] * (sign[0] != "<") + [field < after] * (sign[0] != ">")
+    return {"<": [field < after], ">": [field >= first], "=": [field >= first, field < after]}[sign[0]]
 
 
 def _from_parquet(source: ParquetFile, schema: Any, stored: dict[str, str], bundle: _Opaque) -> list[Block]:
@@ -119,7 +199,7 @@ def _from_parquet(source: ParquetFile, schema: Any, stored: dict[str, str], bund
 
 def _from_pandas(frame: pd.DataFrame, names: Sequence[str]) -> list[Block]:
     source = PandasSource(frame)
-    columns = {name: _in_arrow(source.series(name), name) for name in names}
+    columns = {name: _in_arrow(in_double_precision(source.series(name)), name) for name in names}
     levels = {str(at): _in_arrow(frame.index.get_level_values(at), "index") for at in range(frame.index.nlevels)}
     index = levels["0"] if len(levels) == 1 else pa.StructArray.from_arrays(list(levels.values()), list(levels))
     return [pa.table(columns | {INDEX: index})]

@@ -16,6 +16,7 @@ from emfdsl.data.files.folders import hive_keys, parquet_files, unified
 from emfdsl.data.files.typed import to_series
 from emfdsl.data.frames import as_column
 from emfdsl.data.memory import refuse_too_large
+from emfdsl.data.missing_codes import Findings
 from emfdsl.data.scheduler import require_dask
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError, listed
@@ -79,6 +80,7 @@ class ParquetFile(_ArrowDataset):
         if self.is_partitioned:
             require_dask("A folder of Parquet files")
         super().__init__(path)
+        self.findings: dict[str, Findings] = {}
 
     def whole(self) -> dataset.FileSystemDataset:
         with self.explaining_failures():

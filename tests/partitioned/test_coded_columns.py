@@ -1,0 +1,37 @@
+"""Missing codes are decided on the whole column, whichever rows a partition or a condition has."""
+
+import dask.dataframe as dd
+import numpy as np
+import pytest
+
+import emfdsl as emf
+from emfdsl.partitioned.result import PartitionedResult
+
+
+@pytest.fixture(scope="module")
+def coded(table):
+    """Only the last rows tell that `profit` is no return and that `code` holds tickers."""
+    rows = table.sort_values("year", kind="stable").reset_index(drop=True)
+    is_coded, is_last = rows.index % 50 == 3, rows.index == len(rows) - 1
+    ret = np.tanh(rows.y).mask(is_coded, -99)
+    cik = rows.auditor.astype(str).mask(is_coded, "NA")
+    return rows.assign(ret=ret, profit=ret.mask(is_last, -2), cik=cik, code=cik.mask(is_last, "IBM"))
+
+
+@pytest.fixture(params=["folder", "frame"])
+def partitions(request, coded, tmp_path):
+    frame = dd.from_pandas(coded, npartitions=4)
+    frame.to_parquet(tmp_path, write_index=False)
+    return frame if request.param == "frame" else tmp_path
+
+
+@pytest.mark.parametrize(
+    ("spec", "lost"), [("ret ~ z", 1), ("profit ~ z", 0), ("y ~ z, cluster(cik)", 1), ("y ~ z, cluster(code)", 0)]
+)
+def test_partitions_agree_with_the_whole(coded, partitions, spec, lost, assert_same):
+    found, expected = (emf.fit(f"{spec}, where(year == 2001)", each) for each in (partitions, coded))
+    early = coded[coded.year == 2001]
+    assert isinstance(found, PartitionedResult)
+    assert found.nobs == len(early) - lost * (early.cik == "NA").sum()
+    assert sorted(found.notes) == sorted(expected.notes)
+    assert_same(found, expected)
