@@ -2,8 +2,6 @@
 
 import functools
 import operator
-import os
-import shutil
 import sys
 import tempfile
 import uuid
@@ -18,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 from dask.delayed import delayed
 
+from emfdsl.data.safeguards import remove_temporary, track_temporary
 from emfdsl.data.scheduler import active_client
 from emfdsl.errors import DataError
 from emfdsl.numerics.codes import compacted
@@ -124,7 +123,8 @@ class _Folder:
 
     def __init__(self) -> None:
         self.name = tempfile.mkdtemp(prefix="emfdsl-", dir=dask.config.get("temporary-directory", None))
-        self._remove = weakref.finalize(self, _remove, self.name, os.getpid())
+        track_temporary(Path(self.name))
+        self._remove = weakref.finalize(self, remove_temporary, Path(self.name))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (self.name,)  # a copy must not own it
@@ -138,11 +138,6 @@ class _Folder:
         if isinstance(error, OSError):
             mend = "Make room, or name another folder in the environment variable TMPDIR."
             raise DataError(f"Partitions could not be kept in {Path(self.name).parent}: {error}.", mend=mend) from error
-
-
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # and not a forked child
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _run(function: Callable[..., Any], *blocks: Block) -> Any:

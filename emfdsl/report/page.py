@@ -5,7 +5,7 @@ import hashlib
 import platform
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
 from importlib import metadata, resources
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from emfdsl.errors import EmfError
 from emfdsl.report.plots import plot
 from emfdsl.report.printing import as_text, is_figure
+from emfdsl.report.privacy import FolderRemover
 from emfdsl.results.result import Result
 
 if TYPE_CHECKING:
@@ -39,9 +40,23 @@ class Report:
     failures: Sequence[str] = ()
     notes: Sequence[str] = ()
     inputs: Sequence[Path] = ()
+    paths: Sequence[Path] = ()  # all that the study names, whose folders the page leaves out
     config_text: str = ""
 
     def page(self) -> str:
+        return self._without_folders()._html()
+
+    def _without_folders(self) -> "Report":
+        shortened = FolderRemover(self.paths).from_text
+        return replace(
+            self,
+            extras={name: [(shortened(line), each) for line, each in lines] for name, lines in self.extras.items()},
+            failures=list(map(shortened, self.failures)),
+            notes=list(map(shortened, self.notes)),
+            config_text=shortened(self.config_text),
+        )
+
+    def _html(self) -> str:
         sections = {
             "Failures": [f'<pre class="failure">{escape(failure)}</pre>' for failure in self.failures],
             "Tables": [f"<figure>{table.render('html')}</figure>" for table in self.tables],
@@ -125,7 +140,6 @@ def _facts(rows: Iterable[tuple[str, str]], kind: str = "facts", tag: str = "spa
 
 def _replication(results: Sequence[Result], inputs: Sequence[Path], config_text: str) -> str:
     versions = [("Python", platform.python_version()), *((name, metadata.version(name)) for name in _LIBRARIES)]
-    # Files are named without their folders, which would tell readers about the author's machine.
     hashes = [(path.name, _sha256(path)) for path in inputs]
     return "\n".join(
         [

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
+from emfdsl.data.safeguards import protected_file, remove_temporary, track_temporary
 from emfdsl.errors import EmfError
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg")  # here, so that knowing them does not import matplotlib
@@ -44,20 +45,27 @@ def input_at(path: Path, inputs: Iterable[Path]) -> Path | None:
 
 
 def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> Path:
-    """Make any missing folders and replace the file in one step, so that a failure leaves the old one."""
+    """Make any missing folders and replace the file in one step, so that a failure leaves the old one.
+
+    Everything that is saved goes through here, so no file that this process has read as data is ever replaced.
+    """
     target = real_path(path)
+    if source := protected_file(target):
+        cause = f"{source.name} holds data that you loaded, so it is not overwritten."
+        raise EmfError(cause, mend=f"Choose another name than {path}. If you mean to replace it, delete it first.")
     if os.path.lexists(target) and not os.access(target, os.W_OK):  # renaming asks only for the folder's permission
         raise EmfError(f"{path} is read-only.", mend="Choose another name, or allow the file to be written.")
     draft = target.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        track_temporary(draft)
         try:
             draft.write_bytes(content.encode() if isinstance(content, str) else content)
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
+            remove_temporary(draft)
     except OSError as error:
         mend = "Check the folder and its permissions, and close any program that has the file open."
         raise EmfError(f"{path} cannot be written: {error.strerror}.", mend=mend) from error

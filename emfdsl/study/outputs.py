@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from emfdsl.api.describing import summarize
 from emfdsl.errors import EmfError, listed
 from emfdsl.report.plots import plot
+from emfdsl.report.privacy import FolderRemover
 from emfdsl.report.saving import write_atomically
 from emfdsl.report.tables import PublicationTable, from_frame, table
 from emfdsl.results.result import Result
@@ -28,6 +29,8 @@ class Publisher:
         self._figures: list[Figure] = []
         self._has_model_table = False
         self.written: list[Path] = []
+        outputs = [path for output in plan.config.outputs for _, path in output.files]
+        self._paths = [plan.config.document.path, *plan.config.inputs, *outputs]
 
     def write(self) -> None:
         # The report shows the rest, so it comes last.
@@ -64,7 +67,10 @@ class Publisher:
 
     def _make(self, output: Output) -> "PublicationTable | Figure | str | None":
         if output.kind == "json":
-            return json.dumps(self._findings.to_dict(), indent=2, ensure_ascii=False) + "\n"
+            return (
+                json.dumps(FolderRemover(self._paths).from_json(self._findings.to_dict()), indent=2, ensure_ascii=False)
+                + "\n"
+            )
         if output.kind == "report":
             return self._report()
         options = output.options | {"labels": self._config.labels | output.options.get("labels", {})}
@@ -116,9 +122,9 @@ class Publisher:
             tests=self._tests(),
             extras=findings.extras,
             labels=self._config.labels,
-            # The folder would tell readers about the author's machine.
-            failures=[each.replace(str(document.path), document.path.name) for each in findings.failures],
+            failures=findings.failures,
             notes=findings.notes,
             inputs=[path for path in self._config.inputs if path.exists()],
+            paths=self._paths,
             config_text=document.text,
         ).page()

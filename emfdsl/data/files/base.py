@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar
 
+from emfdsl.data.safeguards import protect
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError, EmfError, suggestion
 
@@ -20,6 +21,7 @@ class FileSource(ABC):
         self.path = path
         with self.explaining_failures():
             self._stamps = self._current_stamps()
+            protect(file for file, _, _ in self._stamps)
             if not any(size for _, size, _ in self._stamps):
                 raise DataError(f"{path.name} is empty.", mend="Export or download it again.")
             self.names: Sequence[str] = _distinct(self._read_header())
