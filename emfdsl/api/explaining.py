@@ -9,6 +9,7 @@ from emfdsl.compiler.design import Design, Equation
 from emfdsl.compiler.functions import check_call
 from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Functions
+from emfdsl.encoding import printable
 from emfdsl.errors import listed
 from emfdsl.estimators.equations import Written
 from emfdsl.estimators.iv.roles import assign_roles, instrumented_terms
@@ -56,7 +57,7 @@ def explain(
         models = [_facts(request, design.equations, design) for design in designs if isinstance(design, Design)]
     blocks = ["\n".join(fact_lines(facts)) for facts in models[:_MOST_MODELS]]
     more = [f"… and {len(models) - _MOST_MODELS:,} more models."] * (len(models) > _MOST_MODELS)
-    return Explanation("\n\n".join([str(request.spec), *blocks, *more]))
+    return Explanation(printable("\n\n".join([str(request.spec), *blocks, *more])))
 
 
 def _facts(request: Request, equations: tuple[Equation, ...], design: Design | None) -> dict[str, str]:

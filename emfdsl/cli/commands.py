@@ -1,11 +1,15 @@
 """Each command's arguments and action. Results go to standard output, and all else to standard error."""
 
 import argparse
+import contextlib
+import errno
 import io
 import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TextIO
 
 import emfdsl
 from emfdsl.data.scheduler import connected
@@ -14,7 +18,7 @@ from emfdsl.report.tables import from_frame
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
-USERS_MISTAKE, INTERRUPTED = 2, 130
+MACHINES_FAULT, USERS_MISTAKE, INTERRUPTED = 1, 2, 130
 
 
 def _as_csv(fitted: Result | Results) -> str:
@@ -33,26 +37,54 @@ _FORMATS: dict[str, Callable[[Result | Results], str]] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if sys.stdout is None:
+        return _fail("The output cannot be written: standard output is closed.", MACHINES_FAULT)
+    try:
+        try:
+            options = _options(arguments)
+            with connected(getattr(options, "scheduler", None)):
+                return options.action(options) or 0
+        finally:
+            sys.stdout.flush()  # here, as a failure at exit could not be explained
+    except EmfError as error:
+        return _fail(str(error), USERS_MISTAKE)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except MemoryError:
+        return _fail("This machine has too little free memory for that.", MACHINES_FAULT)
+    except OSError as error:  # the readers and `write_atomically` explain their own
+        _discard(sys.stdout)
+        if _is_closed_pipe(error):  # the reader, such as `head`, has seen enough
+            return 0
+        subject = f"{error.filename} cannot be used" if error.filename else "The output cannot be written"
+        return _fail(f"{subject}: {error.strerror or error}.", MACHINES_FAULT)
+
+
+def _fail(message: str, status: int) -> int:
+    try:
+        print(f"emfdsl: {message}", file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+    return status
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    return isinstance(error, BrokenPipeError) or (sys.platform == "win32" and error.errno == errno.EINVAL)
+
+
+def _discard(stream: TextIO) -> None:
+    """Drop what it still holds, which Python would try to write again at exit."""
+    with contextlib.suppress(OSError), Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     options, unknown = parser.parse_known_args(arguments)
     if unknown:
-        advice = ' A spec goes in quotes: emfdsl fit "y ~ x" data.csv' * (not unknown[0].startswith("-"))
+        advice = "" if unknown[0].startswith("-") else ' A spec goes in quotes: emfdsl fit "y ~ x" data.csv'
         parser.error(f"unrecognized arguments: {' '.join(unknown)}.{advice}")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows would refuse χ²
-    try:
-        with connected(getattr(options, "scheduler", None)):
-            status = options.action(options)
-        sys.stdout.flush()
-    except EmfError as error:
-        print(f"emfdsl: {error}", file=sys.stderr)
-        return USERS_MISTAKE
-    except KeyboardInterrupt:
-        return INTERRUPTED
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    return status or 0
+    return options
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -94,6 +126,8 @@ def _definition(text: str) -> tuple[str, str]:
 def _fit(options: argparse.Namespace) -> None:
     """Fit a spec and print its result."""
     fitted = emfdsl.fit(options.spec, options.data, panel=options.panel, define=dict(options.define))
+    if options.format != "text" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as a saved file is, since a program will read it
     print(_FORMATS[options.format](fitted).rstrip())
     if options.format not in ("text", "json"):  # these carry their notes
         each = [*fitted, fitted] if isinstance(fitted, Results) else [fitted]
@@ -115,8 +149,13 @@ def _run(options: argparse.Namespace) -> None:
         results = run(options.study)
     except StudyError as error:
         results, failure = error.results, error
-    if printed := results.printed():
-        print(printed)
+    try:
+        if printed := results.printed():
+            print(printed, flush=True)
+    except OSError:
+        if not failure:
+            raise
+        _discard(sys.stdout)  # the failure matters more
     for path in results.written:
         print(f"Wrote {path}", file=sys.stderr)
     if failure:
@@ -135,4 +174,12 @@ def _repl(options: argparse.Namespace) -> int:
     """Start the interactive shell, or run the lines that are piped to it."""
     from emfdsl.cli.shell import run_shell
 
-    return run_shell(options.data, options.panel)
+    if sys.stdin is None:
+        raise EmfError("Standard input is closed, so the shell has no lines to run.")
+    try:
+        return run_shell(options.data, options.panel)
+    except OSError as error:
+        if not _is_closed_pipe(error):
+            raise
+        _discard(sys.stdout)
+        return _fail("The output was closed, so the remaining lines were not run.", MACHINES_FAULT)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from emfdsl.encoding import printable
 from emfdsl.errors import EmfError, listed, suggestion
 from emfdsl.report.saving import write_atomically
 from emfdsl.report.tables.formats import excel, html, latex, plain
@@ -63,7 +64,7 @@ class PublicationTable:
         return self._numbers.copy()
 
     def __repr__(self) -> str:
-        return self.render("text")
+        return printable(self.render("text"))
 
     def _repr_html_(self) -> str:
         return self.render("html")
