@@ -5,6 +5,7 @@ import re
 from importlib import import_module
 from pathlib import Path
 
+from emfdsl.data.files.options import ReadOptions
 from emfdsl.data.source import Source
 from emfdsl.errors import DataError, listed, suggestion
 
@@ -20,8 +21,14 @@ _READERS = {
 }
 _READER_OF = {suffix: reader for reader, suffixes in _READERS.items() for suffix in suffixes}
 SUFFIXES = tuple(_READER_OF)
+_VALUE_OPTIONS = ("missing", "text", "dates", "pivot")  # these apply to every format
+_FORM_OPTIONS = {
+    "delimited.DelimitedFile": ("header", "table", "encoding", "separator", "decimal"),
+    "excel.Workbook": ("header", "table", "decimal"),
+}
+_NO_OPTIONS = ReadOptions()
 
-__all__ = ["SUFFIXES", "file_and_sheet", "open_file"]
+__all__ = ["SUFFIXES", "ReadOptions", "file_and_sheet", "open_file"]
 
 
 def file_and_sheet(path: Path) -> tuple[Path, str]:
@@ -30,7 +37,7 @@ def file_and_sheet(path: Path) -> tuple[Path, str]:
     return (path.with_name(found[1]), found[2]) if found and not os.path.lexists(path) else (path, "")
 
 
-def open_file(path: Path) -> Source:
+def open_file(path: Path, options: ReadOptions = _NO_OPTIONS) -> Source:
     """The table in a file, or in a folder of Parquet files. Its columns are parsed when they are asked for."""
     try:
         # Absolute, as the working folder may change before the columns are read.
@@ -45,8 +52,25 @@ def open_file(path: Path) -> Source:
             f"The name {path.name} does not tell which kind of table the file holds.",
             mend=f"The known endings are {listed(SUFFIXES, most=len(SUFFIXES))}.",
         )
-    module, reader = _READER_OF[suffix].split(".")
-    return getattr(import_module(f"{__name__}.{module}"), reader)(path, *[sheet] * bool(sheet))
+    reader = _READER_OF[suffix]
+    allowed = (*_FORM_OPTIONS.get(reader, ()), *_VALUE_OPTIONS)
+    if idle := [f"`{name}`" for name in options.given if name not in allowed]:
+        raise DataError(
+            f"{path.name} is a kind of file for which {listed(idle)} can have no meaning.",
+            mend=f"Its read options are {listed(allowed)}.",
+        )
+    arguments: list[object] = [path]
+    if reader in _FORM_OPTIONS:
+        arguments.append(options)
+    if sheet:
+        arguments.append(sheet)
+    module, name = reader.split(".")
+    source = getattr(import_module(f"{__name__}.{module}"), name)(*arguments)
+    if any(name in _VALUE_OPTIONS for name in options.given):
+        from emfdsl.data.files.overrides import Overridden
+
+        return Overridden(source, path, options)
+    return source
 
 
 def _where_to_look(missing: Path) -> str:

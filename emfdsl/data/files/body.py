@@ -2,43 +2,45 @@
 
 from collections.abc import Iterable, Iterator
 
-from emfdsl.data.files.layout import Layout, Row
+from emfdsl.data.files.layout import Layout, Row, has_values
+from emfdsl.data.files.options import ReadOptions
 from emfdsl.errors import DataError, counted, listed
 
 
 class Body:
     """Picks the table's rows out of a file's, which may come in several batches."""
 
-    def __init__(self, layout: Layout, file_name: str) -> None:
-        self._layout, self._file_name = layout, file_name
+    def __init__(self, layout: Layout, file_name: str, options: ReadOptions) -> None:
+        self._layout, self._file_name, self._options = layout, file_name, options
         self._gap: list[Row] = []  # blank rows and notes, whose meaning depends on what follows them
         self._started = False
         self._skipped: list[int] = []
-        self._end: int | None = None
-
-    @property
-    def ended(self) -> bool:
-        return self._end is not None
+        self.end: int | None = None  # the line where another table, or its title, begins
 
     @property
     def in_mid_table(self) -> bool:
-        return self._started and not self._gap and not self.ended
+        return self._started and not self._gap and not self.end
 
     def select(self, rows: Iterable[Row]) -> Iterator[Row]:
         layout = self._layout
         for row in rows:
             if row.line <= layout.header.line:
                 continue
-            if layout.is_gap(row):
-                self._gap.append(row)
-                continue
-            repeats_header = row.cells == layout.header.cells
-            if self._started and self._gap and (repeats_header or layout.is_heading(row) or self._gap_heads(row)):
-                self._end = self._first_note() or row.line
-                return
-            if repeats_header or (not self._started and layout.is_units(row)):
+            if not self._started and layout.is_preface(row):
                 self._skipped.append(row.line)
                 continue
+            if row.cells == layout.header.cells:
+                if self._started and self._is_set_apart():
+                    self.end = self._first_note() or row.line
+                    return
+                self._skipped.append(row.line)
+                continue
+            if layout.is_gap(row) or (self._gap and self._may_head(row)):
+                self._gap.append(row)
+                continue
+            if self._started and self._gap_heads(row):
+                self.end = self._first_note()
+                return
             yield from self._rows_in_gap()
             self._started = True
             yield self._whole(row)
@@ -50,16 +52,38 @@ class Body:
         notes = []
         if self._skipped:
             notes.append(f"Skipped in {self._file_name}, as not data: line {listed(self._skipped)}.")
-        if end := self._end or self._first_note():
-            notes.append(f"Only the first table in {self._file_name} is read: line {end} and below are left out.")
+        if self.end:
+            options, table = self._options, max(self._options.table, 1) + 1
+            other = "" if options.header else f" The next is {options.offer(self._file_name, table=table)}."
+            notes.append(f"One table in {self._file_name} is read: line {self.end} and below are left out.{other}")
+        elif end := self._first_note():
+            notes.append(f"Skipped in {self._file_name}, as footnotes: line {end} and below.")
         return tuple(notes)
 
+    def _is_set_apart(self) -> bool:
+        """Whether the gap holds more than sparse rows, which never end a table."""
+        return not all(map(self._layout.could_be_data, self._gap))
+
+    def _may_head(self, row: Row) -> bool:
+        """Whether a row after a break could be a title or a header. The rows that follow it will show."""
+        if not self._layout.value_columns or has_values(row) or not self._is_set_apart():
+            return False
+        return len(row.filled) == 1 or self._layout.is_heading(row)
+
     def _gap_heads(self, row: Row) -> bool:
-        """Whether the last note, being set apart and as wide as `row`, is the header of another table."""
-        last = self._gap[-1]
-        as_wide = len(last.filled) > 1 and len(row.cells) - len(last.cells) in (0, 1)
-        set_apart = any(not each.filled for each in self._gap)
-        return as_wide and set_apart and self._layout.is_heading(last) and not last.filled[0].startswith("#")
+        """Whether the gap holds the header of another table, which begins with `row`."""
+        if not self._is_set_apart():
+            return False
+        is_spaced = any(not each.filled for each in self._gap)
+        for heading in filter(self._layout.is_heading, self._gap):
+            if len(heading.cells) == len(self._layout.names):
+                names_its_cells = row.places - {0} <= heading.places or self._layout.fills_most(heading)
+            else:
+                names_its_cells = is_spaced and len(row.cells) - len(heading.cells) in (0, 1)
+            names = heading.filled[1:] if heading.key else heading.filled
+            if names_its_cells and 2 * len(set(names)) > len(names) and not heading.key.startswith("#"):
+                return True
+        return False
 
     def _first_note(self) -> int | None:
         return next((row.line for row in self._gap if row.filled), None)

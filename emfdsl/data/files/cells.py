@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from emfdsl.data.dates import parse_dates, spelt_as_dates
 from emfdsl.data.files.numbers import matching, plain_spelling, spelt_as_numbers
+from emfdsl.data.files.options import ReadOptions
 from emfdsl.data.files.typed import as_text, encode, to_series
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError, counted, listed
@@ -24,19 +25,30 @@ _LETTER = "^[A-Za-z]$"
 _LEADING_ZERO = r"^0[0-9A-Za-z]*\d$"
 _CUSIP_LIKE_AN_EXPONENT = r"^\d{3,}E\d+$"
 _PROBE_ROWS = 1000
+_VALUES_PER_STRAY = 10
+_MOST_SHOWN = 4
 
 
 @dataclass(frozen=True)
 class Spelling:
     """How a file writes its values."""
 
-    decimal_mark: str | None = "."  # None if the file does not show it
+    file_name: str
+    options: ReadOptions
+    decimal_mark: str | None  # None if the file does not show it
     declared_missing: tuple[float, ...] = ()
     null_text: str = ""  # what the file has where a cell arrives as null
+
+    def offer(self, **changes: object) -> str:
+        return self.options.offer(self.file_name, **changes)
 
 
 def parse_column(cells: pa.ChunkedArray, name: str, spelling: Spelling) -> Column:
     """The column's values. Only its own cells and `spelling` decide, so it reads the same in any company."""
+    if name in spelling.options.columns:  # kept as written, for the options to be applied to
+        return Column(as_text(cells))
+    if spelling.options.missing_words:
+        return _DistinctCells(cells, name, spelling).parse()
     return _plain_numbers(cells, name, spelling) or _DistinctCells(cells, name, spelling).parse()
 
 
@@ -80,10 +92,10 @@ def _number_column(numbers: pa.ChunkedArray | pa.Array, codes: Counter[str], nam
     for code in spelling.declared_missing:
         if count := int((declared := values == code).sum()):
             values, codes = values.mask(declared), codes + Counter({f"{code:.15g}": count})
-    return Column(values, _notes_on(codes, name))
+    return Column(values, notes_on_missing(codes, name))
 
 
-def _notes_on(codes: Counter[str], name: str) -> tuple[str, ...]:
+def notes_on_missing(codes: Counter[str], name: str) -> tuple[str, ...]:
     found = [f"`{code}` ({counted(count, 'row')})" for code, count in sorted(codes.items()) if code and count]
     return (f"Read as missing in `{name}`: {listed(found)}.",) if found else ()
 
@@ -95,7 +107,8 @@ class _DistinctCells:
         self.cells, self.name, self.spelling = cells, name, spelling
         self.texts, self.text_of_row = encode(cells.fill_null(spelling.null_text) if spelling.null_text else cells)
         self.counts = np.bincount(self.text_of_row, minlength=len(self.texts))
-        self.is_code = matching(self.texts, MISSING_CODE)
+        is_declared = pc.is_in(self.texts, pa.array(spelling.options.missing_words, self.texts.type))
+        self.is_code = matching(self.texts, MISSING_CODE) | is_declared.to_numpy(zero_copy_only=False)
 
     def parse(self) -> Column:
         return self._as_booleans() or self._as_dates() or self._as_numbers() or self._as_text()
@@ -104,10 +117,10 @@ class _DistinctCells:
         if self.is_code.all() or not (self.is_code | matching(self.texts, "(?i)^(true|false)$")).all():
             return None
         truths = pa.array(matching(self.texts, "(?i)^true$"), mask=self.is_code)
-        return Column(to_series(truths.take(self.text_of_row), self.name), _notes_on(self._codes(), self.name))
+        return Column(to_series(truths.take(self.text_of_row), self.name), notes_on_missing(self._codes(), self.name))
 
     def _as_dates(self) -> Column | None:
-        is_date = spelt_as_dates(self.texts)
+        is_date = spelt_as_dates(self.texts) & ~self.is_code
         if not self._mostly(is_date):
             return None
         if fault := self._strays(is_date, "dates"):
@@ -120,10 +133,11 @@ class _DistinctCells:
             return None
         of_text = np.full(len(self.texts), "NaT", dates.to_numpy().dtype)
         of_text[is_date] = dates
-        return Column(pd.Series(of_text[self.text_of_row], copy=False), _notes_on(self._codes(), self.name))
+        return Column(pd.Series(of_text[self.text_of_row], copy=False), notes_on_missing(self._codes(), self.name))
 
     def _as_numbers(self) -> Column | None:
-        fits = {mark: spelt_as_numbers(self.texts, mark) for mark in ".,"}
+        marks = self.spelling.options.decimal or ".,"
+        fits = {mark: spelt_as_numbers(self.texts, mark) & ~self.is_code for mark in marks}
         mark = max(fits, key=lambda mark: (self.counts[fits[mark]].sum(), mark == self.spelling.decimal_mark))
         is_number = fits[mark]
         if not (self._mostly(is_number) or self.is_code.all()) or self._are_labels(is_number):
@@ -143,6 +157,9 @@ class _DistinctCells:
         return Column(as_text(self.cells), fault=fault)
 
     def _mostly(self, fitting: np.ndarray) -> bool:
+        """Most rows fit, or nearly all the distinct texts do: a series may be `ND` for most of its span."""
+        if fitting.sum() >= _VALUES_PER_STRAY * max(1, (~fitting & ~self.is_code).sum()):
+            return True
         return bool(2 * self.counts[fitting].sum() > self.counts[~self.is_code].sum())
 
     def _are_labels(self, is_number: np.ndarray) -> bool:
@@ -163,11 +180,16 @@ class _DistinctCells:
         stray = ~fitting & ~self.is_code
         if not stray.any():
             return ""
+        options = self.spelling.options
+        codes = self.texts.filter(stray).to_pylist()
+        ways = [f"{self.spelling.offer(text=(*options.text, self.name))} if the column is text"]
+        if len(codes) <= _MOST_SHOWN:
+            ways.insert(0, f"{self.spelling.offer(missing=(*options.missing, *codes))} if they mean a missing value")
         return (
             f"`{self.name}` holds {kind}, but also {self._shown(stray)} "
             f"({counted(int(self.counts[stray].sum()), 'row')}, "
             f"from row {stray[self.text_of_row].argmax() + 1:,} of the table).\n"
-            "Correct those cells, or empty them if they are missing."
+            f"Correct those cells, or read the file as {', or as '.join(ways)}."
         )
 
     def _doubt_about_mark(self, fits: dict[str, np.ndarray]) -> str:
@@ -178,8 +200,9 @@ class _DistinctCells:
             return ""
         return (
             f"In `{self.name}`, {self._shown(doubtful)} could have a decimal mark or a thousands separator.\n"
-            "Save the file without thousands separators, or with another number of decimals than three."
+            f"Name the decimal mark: read the file as {self.spelling.offer(decimal='.')} "
+            f"or as {self.spelling.offer(decimal=',')}."
         )
 
     def _shown(self, chosen: np.ndarray) -> str:
-        return listed((f"`{text}`" for text in self.texts.filter(chosen).to_pylist()), most=4)
+        return listed((f"`{text}`" for text in self.texts.filter(chosen).to_pylist()), most=_MOST_SHOWN)

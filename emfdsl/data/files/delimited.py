@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,66 +15,90 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from emfdsl.data.decoding import not_text
-from emfdsl.data.files.base import FileSource
 from emfdsl.data.files.body import Body
-from emfdsl.data.files.cells import parse_column
-from emfdsl.data.files.dialect import sniff
-from emfdsl.data.files.header import no_header
-from emfdsl.data.files.layout import Row
+from emfdsl.data.files.cells import Spelling
+from emfdsl.data.files.dialect import mark_of, quotes_text, sniff
+from emfdsl.data.files.header import HEAD_ROWS, find_table
+from emfdsl.data.files.layout import Layout, Row
 from emfdsl.data.files.text import Text
-from emfdsl.data.source import Column
+from emfdsl.data.files.untyped import Cells, UntypedFile
 from emfdsl.errors import DataError
 from emfdsl.numerics.threads import threads_for
 
 _MOST_THREADS = 8  # about as many as one thread that reads the file can feed
 
 
-class DelimitedFile(FileSource):
+class DelimitedFile(UntypedFile):
     kind = "a text table"
 
     def _read_header(self) -> Sequence[str]:
-        self._text = Text(self.path)
-        with closing(self._text.blocks()) as blocks:
-            head = next(blocks, b"")
+        options = self._options
+        self._text = Text(self.path, options.encoding)
+        self._layout = layout = find_table(self._layout_from, self._end_of, self.path.name, options)
+        mark = options.decimal or mark_of(self._dialect, layout)
+        null_text = "NA" if quotes_text(layout) else ""
+        self._spelling = Spelling(self.path.name, options, mark, layout.declared_missing, null_text)
+        return layout.names
+
+    def _layout_from(self, line: int) -> Layout | None:
+        """The first table from this line on, whose dialect becomes the file's."""
+        head, lines = b"", self._options.header + HEAD_ROWS
+        with closing(self._text.blocks(line)) as blocks:
+            for block in blocks:
+                head += block
+                if not self._options.header or len(head.splitlines()) > lines:
+                    break
         if b"\0" in head.partition(b"\n")[0]:
             raise not_text(self.path)
         if head.lstrip()[:5].lower() in (b"<!doc", b"<html", b"<?xml"):
             raise DataError(f"{self.path.name} is a web page or XML, not a text table.", mend="Download it again.")
-        if (sniffed := sniff(head)) is None:
-            raise no_header(self.path.name)
-        self._dialect, self._layout, self._spelling = sniffed
-        return self._layout.names
+        if (sniffed := sniff(head, line, self._options)) is None:
+            return None
+        self._dialect, layout = sniffed
+        return layout
 
-    def _read_columns(self, positions: list[int]) -> list[Column]:
-        body = Body(self._layout, self.path.name)
+    def _end_of(self, layout: Layout) -> int | None:
+        body, line = Body(layout, self.path.name, self._options), layout.header.line
+        for block in map(self._dialect.plain, self._text.blocks(line)):
+            deque(body.select(self._rows(block, line)), maxlen=0)
+            line += len(block.splitlines())
+            if body.end:
+                break
+        return body.end
+
+    def _read_cells(self, positions: list[int]) -> Cells:
+        body = Body(self._layout, self.path.name, self._options)
         # The first column is always split: it shows where a block is not plain.
         wanted = [self.names[position] for position in sorted({0, *positions})]
         threads = min(threads_for(self.path.stat().st_size), _MOST_THREADS)
         with ThreadPoolExecutor(threads) as pool:
-            pieces, line = [], 1
+            pieces, line, last = [], self._layout.header.line, b""
             for block, attempt in self._attempts(wanted, pool, ahead=2 * threads):
                 piece = attempt.result()
                 if piece is not None and body.in_mid_table:
-                    line += piece.num_rows
+                    line, last = line + piece.num_rows, block
                 else:
-                    kept = "".join(row.text for row in body.select(self._rows(block, line)))
-                    piece = self._split(kept.encode() or b"\n", wanted)
-                    line += len(block.splitlines())
+                    kept = "".join(row.text for row in body.select(self._rows(block, line))).encode()
+                    piece = self._split(kept or b"\n", wanted)
+                    line, last = line + len(block.splitlines()), kept or last
                 pieces.append(piece)
-                if body.ended:
+                if body.end:
                     break
-            notes = body.notes()
-            cells = pa.concat_tables(pieces)
-            names = [self.names[position] for position in positions]
-            columns = pool.map(lambda name: parse_column(cells[name], name, self._spelling), names)
-            return [replace(column, notes=(*notes, *column.notes)) for column in columns]
+        notes = body.notes()
+        if self._dialect.flagged:
+            notes += (f"{self.path.name} has Eurostat's layout: `:` is missing, and flags after numbers are dropped.",)
+        cells = pa.concat_tables(pieces)
+        return Cells([cells[self.names[position]] for position in positions], self._last_row(last), notes)
+
+    def _last_row(self, block: bytes) -> Row:
+        return deque(self._dialect.rows(block[block.rfind(b"\n", 0, -1) + 1 :]), maxlen=1)[0]
 
     def _attempts(
         self, wanted: list[str], pool: ThreadPoolExecutor, ahead: int
     ) -> Iterator[tuple[bytes, Future[pa.Table | None]]]:
         """Each block in order, with its cells on the way. Only a few blocks are in memory at once."""
         queue: deque[tuple[bytes, Future[pa.Table | None]]] = deque()
-        for block in map(self._dialect.unpadded, self._text.blocks()):
+        for block in map(self._dialect.plain, self._text.blocks(self._layout.header.line)):
             queue.append((block, pool.submit(self._split_if_plain, block, wanted)))
             if len(queue) > ahead:
                 yield queue.popleft()
@@ -90,7 +113,7 @@ class DelimitedFile(FileSource):
         lines = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")) + (not block.endswith(b"\n"))
         if cells.num_rows != lines or cells[0].null_count:
             return None
-        last = next(self._dialect.rows(block[block.rfind(b"\n", 0, -1) + 1 :]))
+        last = self._last_row(block)
         if self._layout.is_gap(last) or not self._dialect.closes_its_quotes(last):
             return None
         labels = pc.unique(cells[0].filter(pc.invert(pc.ascii_is_decimal(cells[0]))))

@@ -7,23 +7,29 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from emfdsl.data.files.cells import Spelling
 from emfdsl.data.files.header import HEAD_ROWS, find_layout
 from emfdsl.data.files.layout import Layout, Row, is_value
 from emfdsl.data.files.numbers import decimal_mark
+from emfdsl.data.files.options import ReadOptions
 
 # Earlier ones win ties, since commas and spaces also occur inside cells.
 _SEPARATORS = "\t;|, "
 _USUAL_MARK = {",": ".", ";": ","}
 _QUOTED_WORD = re.compile(r'"\w[\w .-]*"')
+_EUROSTAT_CORNER = re.compile(rb'(?i)"?[\w,]+\\(?:time|time_period|geo)"?[\t;,]')
 
 
 @dataclass(frozen=True)
 class Dialect:
     separator: str
     padded: bool  # with spaces that would hide a quote from the parser, or pass for empty cells
+    flagged: bool = False  # as Eurostat's files are, with letters after numbers and `:` for a missing one
 
-    def unpadded(self, block: bytes) -> bytes:
+    def plain(self, block: bytes) -> bytes:
+        """The block without padding and flags."""
+        if self.flagged:
+            cell = rb"(?m)(%(mark)b)(?: *:|( *-?[\d.]*\d(?:[.,]\d+)?) ) *[a-zA-Z@|]* *(?=%(mark)b|\r?$)"
+            block = re.sub(cell % {b"mark": re.escape(self.separator.encode())}, rb"\1\2", block)
         if not self.padded:
             return block
         padding = rb'(?m)("[^"]*")|^ +| +(?=\r?$)|(%b) +' % re.escape(self.separator.encode())
@@ -48,26 +54,36 @@ class Dialect:
             return False
 
 
-def sniff(head: bytes) -> tuple[Dialect, Layout, Spelling] | None:
+def sniff(head: bytes, first_line: int, options: ReadOptions) -> tuple[Dialect, Layout] | None:
     """The reading that makes most of `head` one table, or None if that table has no header.
 
     `csv.Sniffer` is no help here: titles and decimal commas both mislead it.
     """
-    head = b"".join(head.splitlines(keepends=True)[:HEAD_ROWS])
-    dialects = [Dialect(mark, padded=mark == " " or f'{mark} "'.encode() in head) for mark in _SEPARATORS]
-    rows_by_dialect = {dialect: list(dialect.rows(dialect.unpadded(head))) for dialect in dialects}
+    lines = head.splitlines(keepends=True)
+    above = max(0, options.header - first_line)
+    head = b"".join(lines[above : above + HEAD_ROWS])
+    flagged = bool(_EUROSTAT_CORNER.match(head))
+    marks = options.separator or _SEPARATORS
+    dialects = [Dialect(mark, mark == " " or f'{mark} "'.encode() in head, flagged) for mark in marks]
+    rows_by_dialect = {each: list(each.rows(each.plain(head), first_line + above)) for each in dialects}
     dialect = max(dialects, key=lambda dialect: _merit(dialect, rows_by_dialect[dialect]))
     if _is_lone_column(rows_by_dialect[dialects[0]], rows_by_dialect[dialect], dialect.separator):
         dialect = dialects[0]
     rows = rows_by_dialect[dialect]
     written_by_r = all(row.text.startswith('"') for row in rows)
-    layout = find_layout(rows, row_labels=dialect.separator == " " or written_by_r)
-    if layout is None:
-        return None
-    body = [row for row in rows if row.line > layout.header.line]
-    quotes_text = any(_QUOTED_WORD.search(row.text) for row in body)
-    mark = decimal_mark([cell.strip() for row in body for cell in row.cells], _USUAL_MARK.get(dialect.separator))
-    return dialect, layout, Spelling(mark, layout.declared_missing, "NA" if quotes_text else "")
+    preamble = Row(0, [], b"".join(lines[: min(above, HEAD_ROWS)]).decode())
+    layout = find_layout([preamble, *rows], options.header, row_labels=dialect.separator == " " or written_by_r)
+    return (dialect, layout) if layout else None
+
+
+def mark_of(dialect: Dialect, layout: Layout) -> str | None:
+    """The decimal mark that the first rows show."""
+    cells = [cell.strip() for row in layout.sample for cell in row.cells]
+    return decimal_mark(cells, "." if dialect.flagged else _USUAL_MARK.get(dialect.separator))
+
+
+def quotes_text(layout: Layout) -> bool:
+    return any(_QUOTED_WORD.search(row.text) for row in layout.sample)
 
 
 def _merit(dialect: Dialect, rows: Sequence[Row]) -> float:

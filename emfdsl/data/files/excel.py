@@ -1,33 +1,33 @@
 """Excel and OpenDocument workbooks. Cells are read as text and typed by the same rules as a CSV's."""
 
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from emfdsl.data.files.base import FileSource
 from emfdsl.data.files.body import Body
-from emfdsl.data.files.cells import Spelling, parse_column
-from emfdsl.data.files.header import HEAD_ROWS, find_layout, no_header
+from emfdsl.data.files.cells import Spelling
+from emfdsl.data.files.header import HEAD_ROWS, find_layout, find_table, no_header
 from emfdsl.data.files.layout import Layout, Row
 from emfdsl.data.files.numbers import decimal_mark
-from emfdsl.data.source import Column
+from emfdsl.data.files.options import ReadOptions
+from emfdsl.data.files.untyped import Cells, UntypedFile
 from emfdsl.errors import DataError, suggestion
 
 _Grid = Sequence[Sequence[object]]
 _MOST_COLUMNS = 16_384
 
 
-class Workbook(FileSource):
+class Workbook(UntypedFile):
     """A sheet cannot be parsed in part, so its cells are kept from the start."""
 
     kind = "a workbook"
 
-    def __init__(self, path: Path, sheet: str = "") -> None:
+    def __init__(self, path: Path, options: ReadOptions, sheet: str = "") -> None:
         self._sheet = sheet
-        super().__init__(path)
+        super().__init__(path, options)
 
     def _candidates(self, book: CalamineWorkbook) -> list[str]:
         """The sheet that was asked for, hidden or not, or else the visible ones."""
@@ -40,34 +40,51 @@ class Workbook(FileSource):
         raise DataError(f"{self.path.name} has no sheet `{self._sheet}`.", mend=mend)
 
     def _read_header(self) -> Sequence[str]:
+        options = self._options
         with CalamineWorkbook.from_path(self.path) as book:
             sheets = self._candidates(book)
-            tables = []
-            for sheet in sheets:
-                grid = _grid(book, sheet)
-                if layout := find_layout(_rows(grid[:HEAD_ROWS], ".")):
-                    tables.append((sheet, grid, layout))
-                    if _holds_data(layout):
-                        break
-        if not tables:
-            raise no_header(self.path.name + f"#{self._sheet}" * bool(self._sheet))
-        sheet, grid, layout = max(tables, key=lambda table: _holds_data(table[2]))
-
+            sheet, grid = self._choose(book, sheets)
         typed_in = (cell.strip() for row in grid[:HEAD_ROWS] for cell in row if isinstance(cell, str))
-        mark = decimal_mark(typed_in, ".") or "."
-        self._spelling = Spelling(mark, layout.declared_missing)
-        body = Body(layout, self.path.name)
-        rows = [row.cells for row in body.select(_rows(grid, mark))]
-        self._cells = [pa.chunked_array([column], pa.string()) for column in zip(*rows, strict=True)]
-        self._notes = body.notes()
+        mark = options.decimal or decimal_mark(typed_in, ".") or "."
+        rows: list[Row] = []
+
+        def layout_from(line: int) -> Layout | None:
+            rows[:] = _rows(grid, max(line, options.header), mark)
+            above = _rows(grid[: min(options.header - 1, HEAD_ROWS)], 1, mark) if options.header else []
+            return find_layout([*above, *rows[:HEAD_ROWS]], options.header)
+
+        def end_of(layout: Layout) -> int | None:
+            body = Body(layout, self.path.name, options)
+            deque(body.select(rows), maxlen=0)
+            return body.end
+
+        self._layout = layout = find_table(layout_from, end_of, self.path.name, options)
+        self._spelling = Spelling(self.path.name, options, mark, layout.declared_missing)
+        body = Body(layout, self.path.name, options)
+        kept = list(body.select(rows))
+        notes = body.notes()
         if len(sheets) > 1:
             other = f"{self.path.name}#{next(each for each in sheets if each != sheet)}"
-            self._notes += (f"Of the sheets in {self.path.name}, only `{sheet}` is read; `{other}` names another.",)
+            notes += (f"Of the sheets in {self.path.name}, only `{sheet}` is read; `{other}` names another.",)
+        columns = zip(*(row.cells for row in kept), strict=True)
+        self._cells = Cells([pa.chunked_array([column], pa.string()) for column in columns], kept[-1], notes)
         return layout.names
 
-    def _read_columns(self, positions: list[int]) -> list[Column]:
-        columns = (parse_column(self._cells[position], self.names[position], self._spelling) for position in positions)
-        return [replace(column, notes=(*self._notes, *column.notes)) for column in columns]
+    def _choose(self, book: CalamineWorkbook, sheets: list[str]) -> tuple[str, _Grid]:
+        """The first sheet with a table of data, or else the first with any table."""
+        header, tables = self._options.header, []
+        for sheet in sheets:
+            grid = _grid(book, sheet)
+            if layout := find_layout(_rows(grid[: header + HEAD_ROWS], max(header, 1), "."), header):
+                if len(layout.names) > 1 and layout.value_columns:  # as a cover sheet has not
+                    return sheet, grid
+                tables.append((sheet, grid))
+        if not tables:
+            raise no_header(f"{self.path.name}#{self._sheet}" if self._sheet else self.path.name, self._options)
+        return tables[0]
+
+    def _read_cells(self, positions: list[int]) -> Cells:
+        return self._cells._replace(columns=[self._cells.columns[position] for position in positions])
 
 
 def _grid(book: CalamineWorkbook, name: str) -> _Grid:
@@ -77,15 +94,11 @@ def _grid(book: CalamineWorkbook, name: str) -> _Grid:
     return sheet.to_python(skip_empty_area=False)
 
 
-def _holds_data(layout: Layout) -> bool:
-    """Tells a table from a cover sheet."""
-    return len(layout.names) > 1 and bool(layout.value_columns)
-
-
-def _rows(grid: _Grid, mark: str) -> list[Row]:
-    """The sheet's rows as text, without its empty columns: a margin, or thousands on the way to a stray cell."""
+def _rows(grid: _Grid, first: int, mark: str) -> list[Row]:
+    """The rows from the `first` on as text, without empty columns: a margin, or thousands before a stray cell."""
+    grid = grid[first - 1 :]
     used = [at for at, cells in enumerate(zip(*grid[:HEAD_ROWS], strict=True)) if cells.count("") < len(cells)]
-    return [Row(line, [_as_text(row[at], mark) for at in used]) for line, row in enumerate(grid, 1)]
+    return [Row(line, [_as_text(row[at], mark) for at in used]) for line, row in enumerate(grid, first)]
 
 
 def _as_text(cell: object, mark: str) -> str:

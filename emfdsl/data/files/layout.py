@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import dropwhile
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -10,8 +12,11 @@ import pyarrow as pa
 from emfdsl.data.dates import DATE_PATTERN
 from emfdsl.data.files.cells import MISSING_CODE
 from emfdsl.data.files.numbers import is_number, matching
+from emfdsl.data.files.options import ReadOptions
 
 _SUMMARY = r"(?i:(?:grand )?(?:totals?|sum|mean|average):?)"
+_DATE_AS_NUMBER = r"(1[6-9]|20)\d\d([01]\d([0-3]\d)?|[.,]\d+)?"
+_WORDS_IN_NAMES = {"of", "and", "the", "de", "la", "du", "da", "van", "von", "plc", "inc", "ltd"}
 
 
 class Row(NamedTuple):
@@ -23,6 +28,15 @@ class Row(NamedTuple):
     def filled(self) -> list[str]:
         return [text for cell in self.cells if (text := cell.strip())]
 
+    @property
+    def places(self) -> set[int]:
+        """Of its filled cells."""
+        return {position for position, cell in enumerate(self.cells) if cell.strip()}
+
+    @property
+    def key(self) -> str:
+        return self.cells[0].strip() if self.cells else ""
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -30,25 +44,63 @@ class Layout:
     names: list[str]
     sample: list[Row]  # the first rows of data
     value_columns: frozenset[int]  # those that hold numbers or dates
-    declared_missing: tuple[float, ...]
+    declared_missing: tuple[float, ...] = ()
+    other_header: int = 0  # the line of a row that could also have given the names
+
+    def notes(self, file_name: str, options: ReadOptions) -> tuple[str, ...]:
+        if not self.other_header:
+            return ()
+        other = options.offer(file_name, header=self.other_header, table=0)
+        return (f"The names in {file_name} are those of line {self.header.line}; {other} takes another line's.",)
 
     def is_heading(self, row: Row) -> bool:
-        """Words where the table has values, and no values: a header, or a row of units."""
-        cells = [cell.strip() for cell in row.cells]
-        return not any(map(is_value, cells)) and any(
-            is_word(cell) for position, cell in enumerate(cells) if position in self.value_columns
-        )
+        """Words where the table has values, and no values: a header, a row of units, or a sparse row with a remark."""
+        return not has_values(row) and any(map(is_word, self.cells_for_values(row)))
 
-    def is_units(self, row: Row) -> bool:
-        """Whether a row just under the header describes the columns."""
-        lacks_its_key = 0 in self.value_columns and not has_values(row)
-        return len(self.names) > 1 and (lacks_its_key or self.is_heading(row))
+    def fills_most(self, row: Row) -> bool:
+        """Whether a row says something of most of the columns of values."""
+        return 2 * len(self.cells_for_values(row)) > len(self.value_columns)
+
+    def cells_for_values(self, row: Row) -> list[str]:
+        return [row.cells[at].strip() for at in sorted(row.places & self.value_columns)]
+
+    def is_preface(self, row: Row) -> bool:
+        """Whether a row that comes before any data describes the columns, with units, codes or further names."""
+        if len(self.names) == 1 or not row.filled:
+            return False
+        if self._is_metadata(row) or (self._is_dated and is_word(row.key) and not row.key[0].isdigit()):
+            return True
+        if 0 in self.value_columns:
+            return not has_values(row)
+        return self.is_heading(row) and (not row.key or self.fills_most(row)) and not self._recurs_in_data(row)
+
+    def _is_metadata(self, row: Row) -> bool:
+        """As `Multiplier:` is, unless the table's own names end so."""
+        return row.key.endswith(":") and 2 * sum(each.key.endswith(":") for each in self._data) <= len(self._data)
+
+    def _recurs_in_data(self, row: Row) -> bool:
+        """Whether one of the row's words is also found further down its column, as a code or a group's name is."""
+        words = {(at, cell) for at, cell in enumerate(row.cells) if is_word(cell.strip())}
+        return any(words & set(enumerate(each.cells)) for each in self._data if each.cells != row.cells)
+
+    @cached_property
+    def _data(self) -> list[Row]:
+        return list(dropwhile(lambda row: not has_values(row) or row.key.endswith(":"), self.sample)) or self.sample
+
+    @cached_property
+    def _is_dated(self) -> bool:
+        keys = [row.key for row in self.sample if is_value(row.key)]
+        return 0 in self.value_columns and are_dates(keys)
 
     def is_gap(self, row: Row) -> bool:
         """A row that may lie between tables: a blank one, a note or a total."""
         if len(row.cells) == len(self.names) and row.cells[0].isdigit():
             return False  # most rows, decided cheaply
         return not row.filled or self._is_note(row) or self.is_summary(row)
+
+    def could_be_data(self, row: Row) -> bool:
+        """Whether a row has the table's width and a key of its kind, however few of its cells are filled."""
+        return len(row.cells) == len(self.names) and bool(row.key) and 0 not in self.value_columns
 
     def may_start_other_than_data(self, first_cells: pa.Array) -> bool:
         """Whether rows of the right width that begin with these cells need a closer look."""
@@ -60,17 +112,38 @@ class Layout:
         filled = row.filled
         if len(self.names) == 1 or not filled or is_value(filled[0]):
             return False
-        if len(row.cells) == len(self.names):
-            if len(filled) > 1 or not row.cells[0].strip() or " " not in filled[0]:
-                return False
-            could_be_a_name = 0 not in self.value_columns and any(" " in row.cells[0].strip() for row in self.sample)
-            return ":" in filled[0] or not could_be_a_name
-        starts_like_no_row = 0 in self.value_columns and " " in filled[0]
-        return filled[0].startswith("#") or starts_like_no_row or not any(map(is_value, filled))
+        if len(row.cells) != len(self.names):
+            starts_like_no_row = 0 in self.value_columns and " " in filled[0]
+            return filled[0].startswith("#") or starts_like_no_row or not any(map(is_value, filled))
+        if not row.key:  # remarks under the columns that they concern
+            return self.is_heading(row) and all(" " in cell for cell in self.cells_for_values(row))
+        if row.key.endswith(":"):
+            return len(filled) <= 2
+        if " " not in row.key or has_values(row):
+            return False
+        return 0 in self.value_columns or (len(filled) == 1 and not self._could_be_a_name(row.key))
+
+    def _could_be_a_name(self, text: str) -> bool:
+        """Tells United Kingdom, with no values, from a footnote."""
+        if ":" in text or not text[0].isalnum() or is_sentence(text):
+            return False
+        return not _is_prose(text) or self._has_prose_for_names
+
+    @cached_property
+    def _has_prose_for_names(self) -> bool:
+        return any(_is_prose(row.key) for row in self.sample if has_values(row))
 
     def is_summary(self, row: Row) -> bool:
-        """A row of totals. Only among numbers or dates, since Total is also a company."""
-        return 0 in self.value_columns and bool(row.cells and re.fullmatch(_SUMMARY, row.cells[0].strip()))
+        """A row of totals among numbers or dates. Among names, only its values can tell."""
+        return 0 in self.value_columns and bool(re.fullmatch(_SUMMARY, row.key))
+
+
+def _is_prose(text: str) -> bool:
+    return any(word.islower() and word not in _WORDS_IN_NAMES for word in text.split()[1:])
+
+
+def is_sentence(text: str) -> bool:
+    return bool(re.fullmatch(r"[A-Z]\S*( \S+){4,}\w\.", text))
 
 
 def is_value(text: str) -> bool:
@@ -83,3 +156,8 @@ def is_word(text: str) -> bool:
 
 def has_values(row: Row) -> bool:
     return any(map(is_value, row.filled))
+
+
+def are_dates(cells: Sequence[str]) -> bool:
+    """Written dates, or yyyy, yyyymm, yyyymmdd or yyyy.mm."""
+    return all(re.match(DATE_PATTERN, cell) or re.fullmatch(_DATE_AS_NUMBER, cell) for cell in cells)

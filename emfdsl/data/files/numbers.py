@@ -50,6 +50,12 @@ def spelt_as_numbers(texts: pa.Array, mark: str) -> np.ndarray:
     return matching(texts, _pattern(mark))
 
 
+def numbers_among(texts: pa.Array, mark: str) -> np.ndarray:
+    """Each text's value, NaN if it is no number."""
+    plain = plain_spelling(pc.if_else(spelt_as_numbers(texts, mark), texts, None), mark)
+    return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
 def matching(texts: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
 

@@ -34,12 +34,13 @@ class Text:
     def blocks(self, first_line: int = 1) -> Generator[bytes, None, None]:
         """The text from that line on. The first block, its head, is small."""
         blocks = self._decoded_blocks()
-        lines: list[bytes] = []
-        to_skip = first_line - 1
+        head, to_skip = b"", first_line - 1
         while to_skip and (block := next(blocks, b"")):
             lines = block.splitlines(keepends=True)
-            lines, to_skip = lines[to_skip:], max(0, to_skip - len(lines))
-        if first_line > 1 and (head := b"".join(lines) + next(blocks, b"")):
+            head, to_skip = b"".join(lines[to_skip:]), max(0, to_skip - len(lines))
+        if len(head) < _HEAD_BYTES // 2:
+            head += next(blocks, b"")
+        if head:
             yield head
         yield from blocks
 
@@ -61,8 +62,12 @@ class Text:
         encoding = "utf-8-sig" if codecs.lookup(self._encoding).name == "utf-8" else self._encoding
         with _open(self._path) as stream:
             decoded = io.BufferedReader(pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8"))
-            for block in islice(_cut(decoded), given, None):
-                yield block.removeprefix(codecs.BOM_UTF8)
+            try:
+                for block in islice(_cut(decoded), given, None):
+                    yield block.removeprefix(codecs.BOM_UTF8)
+            except UnicodeError as error:
+                cause = f"{self._path.name} is not text in the encoding {self._encoding}."
+                raise DataError(cause, mend="Name another encoding, or none.") from error
 
 
 def _cut(stream: IO[bytes]) -> Iterator[bytes]:
