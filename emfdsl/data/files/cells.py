@@ -125,6 +125,8 @@ class _DistinctCells:
             return None
         if fault := self._strays(is_date, "dates"):
             return self._as_text(fault)
+        if self.spelling.options.pivot:  # which is applied to the text, as in a file of any format
+            return self._as_text()
         try:
             dates = parse_dates(pd.Index(self.texts.filter(is_date).to_pandas()), self.name)
         except DataError as doubt:

@@ -28,6 +28,7 @@ def find_layout(head: Sequence[Row], header_line: int = 0, *, row_labels: bool =
 
     With `row_labels`, a header may lack a cell for the first column, as R writes it.
     """
+    layout: Layout | None
     if header_line:
         rows = [row for row in head if row.line >= header_line and row.filled]
         if not rows or rows[0].line != header_line:

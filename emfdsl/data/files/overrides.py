@@ -40,7 +40,10 @@ class Overridden:
         if pattern := dict(options.dates).get(name):
             return _as_dates(column, name, pattern, options.pivot)
         if options.pivot and isinstance(column.values.dtype, pd.CategoricalDtype) and not column.fault:
-            return _as_dates(column, name, "", options.pivot)
+            try:
+                return _as_dates(column, name, "", options.pivot)
+            except DataError as doubt:
+                return replace(column, fault=str(doubt))
         return column
 
 
