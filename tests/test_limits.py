@@ -37,11 +37,50 @@ def table():
         pytest.param("y ~ " + ":".join(FORTY), "Cross fewer", id="forty in one term"),
         pytest.param("y ~ " + "*".join(FORTY), "Cross fewer", id="forty crossed"),
         pytest.param("y ~ " + "*".join(FORTY[:13]), "Cross fewer", id="thirteen crossed"),
+        pytest.param("y ~ " + ":".join(FORTY[:10]), "lower-order terms", id="ten without their margins"),
+        pytest.param("y ~ " + "*".join(FORTY[:10]) + "*x*z*row", "Cross fewer", id="ten crossed with numbers"),
+        ("y ~ poly(x, 20):poly(z, 20):poly(row, 20), where(row < 500)", "500 rows cannot identify 8,001 columns"),
+        ("y ~ lag(x, [1:10000, 1:10000])", "10,000 terms"),
+        ("y ~ x, where(year in 1:1e9)", "Shorten the range"),
         pytest.param("y ~ " + "x + " * 50_000 + "z", "200,000 characters", id="long"),
     ],
 )
 def test_runaways_are_refused_with_the_mend(spec, words, table, assert_refused):
     assert_refused(spec, table, words, panel=("firm", "year"))
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "lead(y, 1:10000) ~ sw(lag(x, 1:10000))",
+        "lead(y, 1:100) ~ x | z ~ lag(x, k=1:10000)",
+        f"lead(y, 1:3000) ~ ({' + '.join(FORTY)})^2",
+        f"y ~ sw({', '.join(FORTY)}) + log(lag(x, 1:9000))",
+        f"y ~ csw({', '.join(f'lag(x, {k})' for k in range(1000))})",
+        "y ~ " + " + ".join(["@lags"] * 100),
+        "y ~ x, where(" + " or ".join(["year in 1:10000"] * 200) + ")",
+    ],
+    ids=range(7),
+)
+def test_limits_that_each_hold_may_not_multiply(spec, table):
+    for action, data in [(emf.fit, table), (emf.explain, table), (emf.explain, None)]:
+        with pytest.raises(emf.SpecError, match="The limit is 1,000,000 words"):
+            action(spec, data, panel=("firm", "year"), define={"lags": "lag(x, 1:10000)"})
+
+
+def test_a_fragment_that_is_a_vast_list_is_refused():
+    with pytest.raises(emf.SpecError, match="100,000 words"):
+        emf.parse("y ~ x, where(year in @years)", {"years": range(10**12)})
+
+
+def test_arithmetic_is_not_counted_as_crossing():
+    compounded = "I(" + "*".join(f"(1 + lead(y, {k}))" for k in range(36)) + ")"
+    assert "99 more" in emf.explain(f"{compounded} ~ csw({', '.join(f'x{k}' for k in range(111))})")
+
+
+def test_empty_cells_do_not_make_a_design_too_wide(table):
+    nested = table[:1000].assign(a=table.row % 50, b=table.row % 50)
+    assert "a[49]:b[49]" in emf.fit("y ~ 0 + C(a):C(b)", nested).coef()
 
 
 def test_fractions_that_are_few_or_absorbed_name_groups(table):

@@ -4,6 +4,7 @@ formulaic decides how each categorical factor is coded, so that the terms are of
 is only the recipe; its values are written straight into an estimator's workspace, on any rows.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from emfdsl.compiler.scope import Scope
 from emfdsl.compiler.values import Basis, Factor, as_numbers, refuse_continuous
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.memory import shortage
-from emfdsl.errors import DataError, listed
+from emfdsl.errors import DataError, SpecError, listed
 from emfdsl.language import limits
 from emfdsl.language.nodes import Node, label
 from emfdsl.language.terms import Term, Terms
@@ -86,12 +87,11 @@ def lay_out(terms: Terms, sample: Sample, constant_absorbed: bool = False) -> tu
     """The terms' columns in written order, and notes on the terms that have none."""
     factors = {node: factor for node in terms.factors() if (factor := _as_factor(sample.scope, node))}
     choices = {node: _choices(sample, node, factors.get(node)) for node in terms.factors()}
-    contrasted = {node for node, factor in factors.items() if not factor.always_omits_references}
-    for term in terms.terms:
-        crossed, mend = len(contrasted.intersection(term)), "Cross fewer, or absorb their cells: `y ~ x | a^b^c`."
-        limits.enforce(crossed, limits.CROSSED_FACTORS, "categorical variables in one term", term[0].span, mend)
-    codings = _codings(terms.terms, contrasted, terms.intercept or constant_absorbed)
-    columns, notes = [INTERCEPT] * (terms.intercept and not constant_absorbed), []
+    contrasted = frozenset(node for node, factor in factors.items() if not factor.always_omits_references)
+    _refuse_too_crossed(terms.terms, contrasted)
+    codings = _codings(tuple(terms.terms), contrasted, terms.intercept or constant_absorbed)
+    columns = [INTERCEPT] if terms.intercept and not constant_absorbed else []
+    notes = []
     for term, coding in zip(terms.terms, codings, strict=True):
         before = len(columns)
         for reduced_by_factor in coding:
@@ -102,7 +102,9 @@ def lay_out(terms: Terms, sample: Sample, constant_absorbed: bool = False) -> tu
                 columns.append(Column(parts, ":".join(names)))
         if len(columns) == before:
             notes.append(f"`{':'.join(map(label, term))}` dropped: it has no level to compare in the sample.")
-    return list(dict.fromkeys(columns)), notes
+    columns = list(dict.fromkeys(columns))
+    _refuse_wider_than_long(columns, sample)
+    return columns, notes
 
 
 def _as_factor(scope: Scope, node: Node) -> Factor | None:
@@ -149,7 +151,8 @@ def _choices(sample: Sample, node: Node, factor: Factor | None) -> tuple[_Choice
     return reduced if factor.always_omits_references else full, reduced
 
 
-def _codings(terms: Sequence[Term], contrasted: set[Node], has_constant: bool) -> list[list[dict[Node, bool]]]:
+@functools.lru_cache(maxsize=8)  # each group of `by` asks again
+def _codings(terms: tuple[Term, ...], contrasted: frozenset[Node], has_constant: bool) -> list[list[dict[Node, bool]]]:
     """For each term, the products that make it up: their factors, and whether each omits its reference."""
     if not contrasted:
         return [[dict.fromkeys(term, False)] for term in terms]
@@ -172,6 +175,48 @@ def _codings(terms: Sequence[Term], contrasted: set[Node], has_constant: bool) -
         reduced = [{each.factor.expr: each.reduced for each in part.factors} for part in scoped[product]]
         codings.append([{node: part[alias[node]] for node in term if alias[node] in part} for part in reduced])
     return codings
+
+
+def _refuse_too_crossed(terms: Sequence[Term], contrasted: frozenset[Node]) -> None:
+    """formulaic lists each term's lower-order products, and merges those that no earlier term has in cubic time."""
+    mend = "Cross fewer, or absorb their cells: `y ~ x | a^b^c`."
+    seen: set[frozenset[Node]] = set()
+    listing = merging = 0
+    for term in sorted(terms, key=len) if contrasted else ():
+        crossed = contrasted.intersection(term)
+        limits.enforce(len(crossed), limits.CROSSED_FACTORS, "categorical variables in one term", term[0].span, mend)
+        listing += 2 ** len(crossed)
+        limits.enforce(listing, limits.PRODUCTS, "products of variables", term[0].span, mend)
+        subsets = (subset for size in range(len(crossed) + 1) for subset in itertools.combinations(crossed, size))
+        new = {frozenset(term).difference(subset) for subset in subsets} - seen
+        seen |= new
+        merging += len(new) ** 3
+        if merging >= 2 * 8**limits.UNMARGINED_FACTORS:
+            written = ":".join(map(str, term))
+            cause = f"`{written}` crosses too many categorical variables without its lower-order terms."
+            raise SpecError(cause, term[0].span, f"`{'*'.join(map(str, term))}` includes them. {mend}")
+
+
+def _refuse_wider_than_long(columns: Sequence[Column], sample: Sample) -> None:
+    """The dummies of empty cells do not count, as they will be dropped."""
+    if len(columns) <= max(len(sample), limits.WIDE_DESIGN):
+        return
+    cells = [[part for part in column.parts if isinstance(part.choice, str)] for column in columns]
+    factors = {node: sample.scope.labels(node) for node in {part.node for cell in cells for part in cell}}
+    codes = {node: sample.take(labels.codes.values) for node, labels in factors.items()}
+
+    def has_rows(cell: list[Part]) -> bool:
+        rows = np.arange(len(sample))
+        for node, level in cell:
+            rows = rows[codes[node][rows] == factors[node].code_of_text[str(level)]]
+        return len(rows) > 0
+
+    if (count := sum(map(has_rows, cells))) > len(sample):
+        raise DataError(
+            f"The model is too large: {len(sample):,} rows cannot identify {count:,} columns.",
+            columns[-1].parts[0].node.span if columns[-1].parts else None,
+            "Use fewer terms, or absorb the categorical ones: `y ~ x | a^b^c`.",
+        )
 
 
 def _refuse_too_many(columns: int, sample: Sample, term: Term) -> None:

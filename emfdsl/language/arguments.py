@@ -1,9 +1,11 @@
 """Reading the arguments of functions and options."""
 
+import fnmatch
 import math
 from collections.abc import Sequence
 
 from emfdsl.errors import SpecError, listed, suggestion
+from emfdsl.language import limits
 from emfdsl.language.nodes import Boolean, Call, Keyword, List, Name, Node, Number, Prefixed, String, is_call
 
 
@@ -34,6 +36,21 @@ def elements(node: Node) -> tuple[Node, ...]:
     if isinstance(node, List) or is_call(node, "c"):
         return tuple(element for child in node.children for element in elements(child))
     return (node,)
+
+
+def matching_columns(node: Node, columns: Sequence[str]) -> list[Node]:
+    """The columns that `cols("x*", "z?")` names."""
+    found: list[Node] = []
+    for pattern in node.children or [node]:
+        if not isinstance(glob := constant(pattern), str):
+            raise SpecError("`cols` takes patterns in quotes.", pattern.span, 'Write `cols("ret_*")`.')
+        matches = [Name(name, span=node.span) for name in columns if fnmatch.fnmatchcase(name, glob)]
+        if not matches:
+            mend = f"`*` stands for any text and `?` for one character. The columns are {listed(columns, 30)}."
+            raise SpecError(f"No column matches {pattern}.", pattern.span, mend)
+        found += matches
+        limits.enforce(len(found), limits.WORDS, "words", node.span, "List fewer patterns.")
+    return found
 
 
 def constant(node: Node) -> float | str | None:

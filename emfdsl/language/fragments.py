@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import itertools
 import math
 import numbers
 import re
@@ -70,7 +71,8 @@ def _parsed(value: object, fragment: Fragment) -> tuple[Node, ...]:
         if isinstance(value, numbers.Real) and math.isfinite(value):
             return (number(float(value)),)
     if isinstance(value, Iterable) and not isinstance(value, Mapping):
-        elements = sorted(value, key=str) if isinstance(value, Set) else value
+        elements = sorted(value, key=str) if isinstance(value, Set) else list(itertools.islice(value, limits.NODES + 1))
+        limits.enforce(len(elements), limits.NODES, "words", fragment.span, "List fewer.")
         return (List(tuple(item for element in elements for item in _listed(element, fragment)), span=fragment.span),)
     raise SpecError(
         f"`{fragment}` is defined as {value!r}.", fragment.span, "A fragment is a term, a number, a date or a list."

@@ -6,10 +6,14 @@ CHARACTERS = 200_000
 NESTING = 60
 NODES = 100_000
 TERMS = 10_000
+PRODUCTS = 200_000  # that crossing terms goes through
 MODELS = 10_000
+WORDS = 1_000_000  # in all of a spec's models, written out
 COLUMNS = 10_000
+WIDE_DESIGN = 2_000  # columns; with more, and fewer rows, a search for the collinear ones is long and all but vain
 CROSSED_FACTORS = 10  # in one term; the work of coding it doubles with each
-CLUSTER_WAYS = 10  # likewise
+UNMARGINED_FACTORS = 9  # in a term without its lower-order terms, where that work grows eightfold with each
+CLUSTER_WAYS = 10  # the work doubles with each
 FRACTIONAL_LEVELS = 500  # with more, a column of fractions is taken to be continuous
 
 

@@ -1,16 +1,16 @@
 """One text for many: `c(a, b)`, `cols("x*")`, `lag(x, 1:3)`, and the stepwise functions."""
 
-import fnmatch
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from emfdsl.errors import SpecError, listed
+from emfdsl.errors import SpecError
 from emfdsl.language import limits
-from emfdsl.language.arguments import as_integer, bind, constant, elements
+from emfdsl.language.arguments import as_integer, bind, elements, matching_columns
 from emfdsl.language.comments import refuse_crossings_around
-from emfdsl.language.nodes import Call, Keyword, List, Name, Node, Number, Operation, call, chain, is_call, number
+from emfdsl.language.nodes import Call, Keyword, List, Node, Number, Operation, call, chain, is_call, number
+from emfdsl.language.size import refuse_runaway
 from emfdsl.language.spec import Formula, Spec
 
 STEPWISE = ("sw", "csw", "sw0", "csw0")
@@ -25,25 +25,20 @@ def members(node: Node, columns: Sequence[str] | None) -> list[Node]:
     """What `[a, b]`, `c(a, b)` or `cols("x*")` lists. Without data, `cols` stands for itself."""
     found: list[Node] = []
     for element in elements(node):
-        if not is_call(element, "cols") or columns is None:
-            found.append(element)
-            continue
-        for pattern in element.children or [element]:
-            if not isinstance(glob := constant(pattern), str):
-                raise SpecError("`cols` takes patterns in quotes.", pattern.span, 'Write `cols("ret_*")`.')
-            matches = [Name(name, span=element.span) for name in columns if fnmatch.fnmatchcase(name, glob)]
-            if not matches:
-                mend = f"`*` stands for any text and `?` for one character. The columns are {listed(columns, 30)}."
-                raise SpecError(f"No column matches {pattern}.", pattern.span, mend)
-            found += matches
+        found += matching_columns(element, columns) if is_call(element, "cols") and columns is not None else [element]
     return list(dict.fromkeys(found))
 
 
 def alternatives(node: Node, columns: Sequence[str] | None) -> list[Node]:
     """Each single expression that an arithmetic one stands for: `log(c(a, b))` is `log(a)` and `log(b)`."""
     if is_multiple(node):
-        found = members(node, columns)
-        return found if found == [node] else [each for member in found for each in alternatives(member, columns)]
+        if (listed := members(node, columns)) == [node]:
+            return listed
+        found: list[Node] = []
+        for member in listed:
+            found += alternatives(member, columns)
+            limits.enforce(len(found), limits.NODES, "expressions", node.span, "List fewer.")
+        return found
     if not node.children or isinstance(node, Keyword):
         return [node]
     if isinstance(node, Call) and node.name in ("lag", "lead"):
@@ -66,7 +61,7 @@ def periods(node: Node) -> list[Node]:
     for element in elements(node):
         ends = element.operands if isinstance(element, Operation) and element.operators == (":",) else (element,) * 2
         first, last = (as_integer(end, "A number of periods") for end in ends)
-        limits.enforce(abs(last - first), limits.TERMS, "terms", element.span, "Shorten the range.")
+        limits.enforce(len(found) + abs(last - first), limits.TERMS, "terms", element.span, "Shorten the range.")
         step = 1 if first <= last else -1
         found += map(number, range(first, last + step, step))
     return found
@@ -82,6 +77,7 @@ def lists_models(spec: Spec, split_outcomes: bool = True) -> bool:
 def single_models(spec: Spec, columns: Sequence[str] | None, split_outcomes: bool = True) -> list[Spec]:
     """One Spec for each model: by effects, then by outcome, then by terms."""
     refuse_crossings_around(spec.nodes(), set(columns or ()))
+    refuse_runaway(spec, columns, split_outcomes)
     choices = [_single_formulas(formula, columns, split_outcomes) for formula in spec.formulas]
     limits.enforce(math.prod(map(len, choices)), limits.MODELS, "models", spec.span, "Split the spec.")
     return [replace(spec, formulas=formulas) for formulas in itertools.product(*choices)]

@@ -153,7 +153,7 @@ class _Algebra:
     @staticmethod
     def _crossed(left: _Terms, right: _Terms, node: Node) -> list[Term]:
         mend = "Cross fewer variables; `(a + b + c)^2` stops at pairs."
-        limits.enforce(len(left) * len(right), 20 * limits.TERMS, "products", node.span, mend)
+        limits.enforce(len(left) * len(right), limits.PRODUCTS, "products", node.span, mend)
         crossed = _collected(tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values())
         limits.enforce(len(crossed), limits.TERMS, "terms", node.span, mend)
         return list(crossed.values())
