@@ -23,7 +23,7 @@ class DaskSource:
         self._frame, empty = frame.copy(), PandasSource(frame._meta)  # assigning a column changes a frame in place
         self.names, self.index_names, self.empty_index = empty.names, empty.index_names, empty.index
         self._index: pd.Index | None = None
-        self.findings: dict[str, Findings] = {}
+        self.findings: dict[str, Findings] = {}  # on the columns that have been read in partitions
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {

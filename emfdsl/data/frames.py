@@ -50,11 +50,14 @@ class PandasSource:
         return len(self.index)
 
     def borrowed(self) -> list[str]:
-        return [self.columns[position] for position in borrowed_positions(self._frame)]
+        names = [self.columns[position] for position in borrowed_positions(self._frame)]
+        return names + self.names[len(self.columns) :] if names else []  # an index may have been such a column
 
     def taken(self, names: Sequence[str], rows: Array) -> "PandasSource":
         chosen = self._frame.iloc[:, _positions(names, self.columns)]
-        return PandasSource(chosen.copy() if len(rows) == len(self) else chosen.take(rows))
+        if len(rows) < len(self):
+            return PandasSource(chosen.take(rows))
+        return PandasSource(chosen.set_axis(self.index.copy(deep=True)).copy())
 
 
 class ArrowSource:
@@ -103,7 +106,8 @@ class PolarsSource:
         return self._frame.height
 
     def borrowed(self) -> list[str]:
-        return [name for name, kind in self._frame.schema.items() if kind.is_numeric() or kind.is_temporal()]
+        kinds = {name: kind for name, kind in self._frame.schema.items() if not _is_too_wide(kind)}
+        return [name for name, kind in kinds.items() if kind.is_numeric() or kind.is_temporal()]
 
     def taken(self, names: Sequence[str], rows: Array) -> ArrowSource:
         return _in_arrow(self._frame[:, _positions(names, self.names)]).taken(names, rows)
@@ -143,8 +147,13 @@ class PolarsQuery:
 def _in_arrow(frame: Any) -> ArrowSource:
     import polars
 
-    too_wide = [name for name, kind in frame.schema.items() if str(kind).endswith("Int128")]
+    too_wide = [name for name, kind in frame.schema.items() if _is_too_wide(kind)]
     return ArrowSource(frame.cast(dict.fromkeys(too_wide, polars.Int64)).to_arrow())
+
+
+def _is_too_wide(kind: Any) -> bool:
+    """For Arrow, and for NumPy."""
+    return str(kind).endswith("Int128")
 
 
 def _positions(wanted: Sequence[str], names: Sequence[str]) -> list[int]:

@@ -16,6 +16,7 @@ from dask.delayed import delayed
 from emfdsl.compiler.comparisons import COMPARISONS, MIRRORED
 from emfdsl.data.dask_frames import DaskSource
 from emfdsl.data.files.columnar import ParquetFile
+from emfdsl.data.files.folders import is_narrow
 from emfdsl.data.frames import ArrowSource, PandasSource, in_double_precision, with_findings
 from emfdsl.data.labels import EXACT_DIGITS
 from emfdsl.data.missing_codes import Evidence, Findings, evidence_in, notes_on, without_codes
@@ -123,7 +124,7 @@ def _as_stored(source: ParquetFile | DaskSource, names: Sequence[str], where: No
         converted = [delayed(_from_pandas)(part, names) for part in frame.to_delayed()]
         return Reading(Blocks.of(dask.bag.from_delayed(converted)), frame.__len__)
     dataset, stored = source.whole(), source.stored_names(names)
-    bundles, rows = _bundles(dataset, _pushed_down(where, dataset.schema) if where else None)
+    bundles, rows = _bundles(dataset, _pushed_down(where, _exact_fields(dataset)) if where else None)
     reader = functools.partial(_from_parquet, source, dataset.schema, stored)
     return Reading(Blocks.of(dask.bag.from_delayed([delayed(reader)(_Opaque(each)) for each in bundles])), lambda: rows)
 
@@ -152,6 +153,12 @@ def _bundles(dataset: Any, condition: Any) -> tuple[list[list[_RowGroup]], int]:
                 filled += group.num_rows
             row += group.num_rows
     return bundles, row
+
+
+def _exact_fields(dataset: Any) -> Any:
+    """Those whose statistics are of the values that are read, which those in single precision are not."""
+    narrow = {field.name for file in dataset.get_fragments() for field in file.physical_schema if is_narrow(field.type)}
+    return pa.schema([field for field in dataset.schema if field.name not in narrow])
 
 
 def _pushed_down(where: Node, schema: Any) -> Any:
@@ -190,7 +197,7 @@ def _from_parquet(source: ParquetFile, schema: Any, stored: dict[str, str], bund
     parts = [schema.empty_table().select(list(stored)).append_column(INDEX, pa.array([], pa.int64()))]
     for fragment, first_row in bundle.groups:
         with source.explaining_failures():
-            table = fragment.to_table(schema, list(stored), use_threads=False)
+            table = source.table_of(fragment, list(stored), use_threads=False)
         parts.append(table.append_column(INDEX, pa.array(np.arange(first_row, first_row + table.num_rows))))
     block = stacked(parts)
     columns = [pc.utf8_trim_whitespace(each) if _is_text(each) else each for each in map(_decoded, block.columns)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.derived import is_partitioned
+from emfdsl.compiler.derived import definitions_of, is_partitioned
 from emfdsl.compiler.design import Shared
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import Table, as_table
@@ -24,7 +24,7 @@ from emfdsl.partitioned.effects import EffectValues
 from emfdsl.partitioned.glm import Vector
 from emfdsl.partitioned.limits import RowsNeededError
 from emfdsl.partitioned.planning import Plan
-from emfdsl.partitioned.reading import index_of
+from emfdsl.partitioned.reading import index_of, read_like
 from emfdsl.partitioned.sample import PartitionedSample, Selection
 from emfdsl.partitioned.staging import across_rows, staged
 from emfdsl.partitioned.workspace import PartitionedWorkspace
@@ -91,6 +91,7 @@ def _on_new_data(plan: Plan, table: Table, inputs: Sequence[Node]) -> Plan:
     if absent := [f"`{name}`" for name in needed if name not in table]:
         raise DataError(f"The new data has no {listed(absent)}.", mend=f"It needs {listed(needed, most=30)}.")
     names = [name for name in dict.fromkeys([*plan.names, *needed]) if name in table]
+    table = Table(read_like(definitions_of(table)[0], plan.source, names), table.declared_panel)
     return replace(plan, table=table, names=names, where=None, definitions=[])
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
 import pyreadstat
 import pytest
 
@@ -180,6 +181,67 @@ def test_sas_dates_in_any_format(tmp_path, shown_as):
     assert table(path) == {"day": [pd.Timestamp("2001-01-31"), None]}
 
 
+@pytest.mark.parametrize(
+    ("shown_as", "number", "expected"),
+    [
+        *((each, 15006 * 86400, pd.Timestamp("2001-01-31")) for each in ("DTDATE9.", "E8601DN.", "DTMONYY7.")),
+        ("DATETIME22.3", 15006 * 86400 + 0.25, pd.Timestamp("2001-01-31 00:00:00.25")),
+        ("DATE9.", 2936549, pd.Timestamp("9999-12-31")),
+        ("YEAR4.", 15006, pd.Timestamp("2001-01-31")),
+        ("MONYY7.", 15007, pd.Period("2001-02")),
+        ("DTMONYY7.", 15007 * 86400, pd.Period("2001-02")),
+        ("YYQ6.", 14976, pd.Period("2001Q1")),
+        ("YYQ6.", 15007, pd.Timestamp("2001-02-01")),
+        ("TIME8.", 34200, "09:30:00.000000"),
+        ("BEST12.", 15006, 15006),
+    ],
+)
+def test_a_sas_format_tells_what_a_number_counts(tmp_path, shown_as, number, expected):
+    times = pd.DataFrame({"t": [number, np.nan]})
+    pyreadstat.write_xport(times, str(path := tmp_path / "table.xpt"), variable_format={"t": shown_as})
+    assert table(path) == {"t": [expected, None]}
+
+
+@pytest.mark.parametrize("version", [117, 118])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_statas_version_does_not_tell_its_encoding(tmp_path, version, encoding):
+    written = "Île €".encode(encoding)
+    mask = "?" * len(written)
+    pd.DataFrame({"name": [mask, "a"], "essay": [mask, "a"], "code": [1, 2]}).to_stata(
+        path := tmp_path / "table.dta",
+        write_index=False,
+        version=version,
+        convert_strl=["essay"],
+        value_labels={"code": {1: mask}},
+    )
+    path.write_bytes(path.read_bytes().replace(mask.encode(), written))
+    assert table(path) == {"name": ["Île €", "a"], "essay": ["Île €", "a"], "code": [1, 2]}
+    assert open_file(path).read(["code"])["code"].value_labels == {1: "Île €"}
+
+
+def test_statas_names_may_have_accents_and_its_quarters_are_periods(tmp_path):
+    quarters = pd.DataFrame({"période": pd.to_datetime(["2001-04-01", None])})
+    quarters.to_stata(path := tmp_path / "table.dta", write_index=False, version=118, convert_dates={"période": "tq"})
+    assert table(path) == {"période": [pd.Period("2001Q2"), None]}
+
+
+@pytest.mark.parametrize("store_schema", [False, True])
+def test_sparks_times_may_be_far_away(tmp_path, store_schema):
+    ends = [datetime.datetime(9999, 12, 31), datetime.datetime(2001, 1, 31)]
+    pd.DataFrame({"end": np.array(ends, "datetime64[us]")}).to_parquet(
+        path := tmp_path / "table.parquet", use_deprecated_int96_timestamps=True, store_schema=store_schema
+    )
+    assert table(path) == {"end": ends}
+
+
+@pytest.mark.parametrize("kind", [pl.String, pl.Categorical, pl.Enum(["low", "high"])])
+@pytest.mark.parametrize("ending", ["ipc", "parquet"])
+def test_text_as_polars_writes_it(tmp_path, kind, ending):
+    grades = pl.DataFrame({"grade": ["high", None, "low"]}, {"grade": kind})
+    getattr(grades, f"write_{ending}")(path := tmp_path / f"table.{ending}")
+    assert table(path) == {"grade": ["high", None, "low"]}
+
+
 def test_the_home_of_an_unknown_user(assert_refused):
     assert_refused("y ~ x", Path("~no_such_user/table.csv"), "table.csv")
 
@@ -202,7 +264,7 @@ def test_stata_labels_and_calendars(tmp_path):
         convert_dates={"month": "tm", "year": "ty"},
         value_labels={"sector": {1: "Retail", 2: "Banks"}},
     )
-    assert table(path) == {"sector": [2, 1], "month": list(starts), "year": [2001, 2002]}
+    assert table(path) == {"sector": [2, 1], "month": list(starts.to_period("M")), "year": [2001, 2002]}
     assert open_file(path).read(["sector"])["sector"].value_labels == {1: "Retail", 2: "Banks"}
 
 

@@ -14,6 +14,7 @@ from emfdsl.data.table import as_table
 BORROWERS = {
     "dictionary": dict,
     "pandas": lambda arrays: pd.DataFrame(arrays, copy=False),
+    "indexed": lambda arrays: pd.DataFrame(arrays, copy=False).set_index("firm"),
     "series": lambda arrays: pd.concat({name: pd.Series(each, copy=False) for name, each in arrays.items()}, axis=1),
     "polars": pl.DataFrame,
     "lazy": lambda arrays: pl.DataFrame(arrays).lazy(),

@@ -35,3 +35,9 @@ def test_partitions_agree_with_the_whole(coded, partitions, spec, lost, assert_s
     assert found.nobs == len(early) - lost * (early.cik == "NA").sum()
     assert sorted(found.notes) == sorted(expected.notes)
     assert_same(found, expected)
+
+
+@pytest.mark.parametrize(("column", "missing"), [("ret", 1), ("profit", 0)])
+def test_new_partitions_follow_the_fitted_column(partitions, column, missing):
+    new = dd.from_dict({column: [0.5, -99.0, -3.0][: 2 + missing]}, npartitions=1)
+    assert emf.fit(f"z ~ {column}", partitions).predict(new).compute().isna().sum() == missing

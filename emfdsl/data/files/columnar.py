@@ -1,5 +1,6 @@
 """Parquet files and folders, and Feather (Arrow IPC) files."""
 
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ import pyarrow as pa
 from pyarrow import dataset
 
 from emfdsl.data.files.base import FileSource
-from emfdsl.data.files.folders import hive_keys, parquet_files, unified
+from emfdsl.data.files.folders import hive_keys, is_narrow, parquet_files, unified
 from emfdsl.data.files.typed import to_series
 from emfdsl.data.frames import as_column
 from emfdsl.data.memory import refuse_too_large
@@ -20,10 +21,11 @@ from emfdsl.data.missing_codes import Findings
 from emfdsl.data.scheduler import require_dask
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError, listed
+from emfdsl.numerics.decimals import as_typed
 
 
 class _ArrowDataset(FileSource):
-    format: ClassVar[str]
+    format: ClassVar[dataset.FileFormat]
 
     def _read_header(self) -> Sequence[str]:
         files = self._files()
@@ -41,12 +43,21 @@ class _ArrowDataset(FileSource):
 
     def _read_columns(self, positions: list[int]) -> list[Column]:
         stored = self._schema.names
-        table = self._dataset().to_table(self._readable([stored[at] for at in positions if at < len(stored)]))
+        wanted = self._readable([stored[at] for at in positions if at < len(stored)])
+        table = pa.concat_tables(self.table_of(part, wanted) for part in self._dataset().get_fragments())
         columns = (
             to_series(table[stored[at]], self.names[at]) if at < len(stored) else self._range(at - len(stored))
             for at in positions
         )
         return [as_column(values, self.names[at]) for values, at in zip(columns, positions, strict=True)]
+
+    def table_of(self, part: dataset.Fragment, stored: list[str], use_threads: bool = True) -> pa.Table:
+        """A file or a row group. Its numbers are widened before other files' types could hide their precision."""
+        table, own = part.to_table(self._schema, stored, use_threads=use_threads), part.physical_schema
+        for at, name in enumerate(stored):
+            if name in own.names and is_narrow(kind := own.field(name).type):
+                table = table.set_column(at, name, pa.array(as_typed(table[name].cast(kind).to_numpy())))
+        return table
 
     def _range(self, which: int) -> pd.Series:
         index = self._ranges[which]
@@ -67,11 +78,13 @@ class _ArrowDataset(FileSource):
 
 
 class FeatherFile(_ArrowDataset):
-    kind, format = "a Feather file", "ipc"
+    kind, format = "a Feather file", dataset.IpcFileFormat()
 
 
 class ParquetFile(_ArrowDataset):
-    kind, format = "Parquet", "parquet"
+    kind = "Parquet"
+    # In nanoseconds, the INT96 times of Spark and Hive would wrap around after 2262, and an open end is 9999.
+    format = dataset.ParquetFileFormat(coerce_int96_timestamp_unit="us")
 
     empty_index = pd.Index([], np.int64)  # rows are known by their numbers
 
@@ -80,7 +93,11 @@ class ParquetFile(_ArrowDataset):
         if self.is_partitioned:
             require_dask("A folder of Parquet files")
         super().__init__(path)
-        self.findings: dict[str, Findings] = {}
+
+    @functools.cached_property
+    def findings(self) -> dict[str, Findings]:
+        """On the columns that have been read in partitions."""
+        return {}
 
     def whole(self) -> dataset.FileSystemDataset:
         with self.explaining_failures():

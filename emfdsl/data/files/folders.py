@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import dataset
 
+from emfdsl.data.files.lakes import logged_files
 from emfdsl.errors import DataError
 
+_ENDINGS = (".parquet", ".parq", ".pq")
+_CODECS = (".gzip", ".gz", ".snappy", ".zstd", ".zst", ".brotli", ".br", ".lz4", ".bz2", ".xz", ".zip")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _DUCKDB_NULL = "NULL"
 _KEY_TYPES = {
@@ -21,25 +25,34 @@ _KEY_TYPES = {
 
 
 def parquet_files(folder: Path) -> list[Path]:
-    parts = [
+    files = [
         file
         for file in folder.rglob("*")
-        if not any(name.startswith((".", "_")) for name in file.relative_to(folder).parts)
-        and file.is_file()
-        and _is_parquet(file)
+        if not any(name.startswith((".", "_")) for name in file.relative_to(folder).parts) and file.is_file()
     ]
+    if (parts := logged_files(folder, files)) is None:
+        parts = [file for file in files if _is_part(file)]
     if not parts:
         raise DataError(f"{folder} is a folder with no Parquet files.", mend="Give the path of one data file.")
     # part.2 comes before part.10
     return sorted(parts, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
 
 
-def _is_parquet(file: Path) -> bool:
-    """Hive and Athena give theirs no ending. A file with some other ending may be a backup, and is left out."""
-    if file.suffix:
-        return file.suffix.lower() in (".parquet", ".parq", ".pq")
+def _is_part(file: Path) -> bool:
+    """A Parquet file is never passed over in silence. Hive and Athena give theirs no ending."""
+    ending = file.suffix.lower()
+    if ending in _ENDINGS:
+        return True
     with file.open("rb") as opened:
-        return opened.read(4) == b"PAR1"
+        is_parquet = opened.read(4) == b"PAR1"
+    if is_parquet and ending and ending not in _CODECS:
+        raise DataError(
+            f"{file.name} in {file.parent.name} is a Parquet file, but its ending suggests a backup or a partial copy.",
+            mend="To read it, end its name in `.parquet`. To leave it out, start its name with `_`, or move it.",
+        )
+    if not is_parquet and ending in _CODECS and Path(file.stem).suffix.lower() in _ENDINGS:
+        raise DataError(f"{file.name} in {file.parent.name} is packed as a whole, or damaged.", mend="Unpack it.")
+    return is_parquet
 
 
 def unified(schemas: Sequence[pa.Schema]) -> tuple[pa.Schema, dict[str, list[pa.DataType]]]:
@@ -49,7 +62,7 @@ def unified(schemas: Sequence[pa.Schema]) -> tuple[pa.Schema, dict[str, list[pa.
         if len(set(schema.names)) < len(schema):
             raise pa.ArrowInvalid("several columns have the same name")
         for name, kind in zip(schema.names, schema.types, strict=True):
-            kinds.setdefault(name, {})[kind] = None
+            kinds.setdefault(name, {})[pa.float64() if is_narrow(kind) else kind] = None
     fields, clashes = [], {}
     for name, own in kinds.items():
         try:
@@ -58,6 +71,10 @@ def unified(schemas: Sequence[pa.Schema]) -> tuple[pa.Schema, dict[str, list[pa.
             fields.append(pa.field(name, next(iter(own))))
             clashes[name] = list(own)
     return pa.schema(fields), clashes
+
+
+def is_narrow(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) and kind.bit_width < 64
 
 
 def _widest(kinds: list[pa.DataType]) -> pa.DataType:
@@ -81,4 +98,9 @@ def hive_keys(files: Sequence[Path], stored: pa.Schema) -> dataset.Partitioning 
 
 def _spelt_type(texts: set[str]) -> pa.DataType:
     spelt = (kind for pattern, kind in _KEY_TYPES.items() if all(re.fullmatch(pattern, text) for text in texts))
-    return next(spelt, pa.string())
+    kind = next(spelt, pa.string())
+    if kind not in (pa.int64(), pa.float64()):
+        return kind
+    # 01 and 1 are two keys, though 1.0 and 1 are one.
+    are_distinct = len({text.removesuffix(".0") for text in texts}) == len(set(map(Decimal, texts)))
+    return kind if are_distinct else pa.string()

@@ -1,15 +1,20 @@
 """Arrow columns, already typed, as the few pandas types that the rest of the package handles."""
 
 import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emfdsl.data.frames import in_double_precision
+from emfdsl.data.decoding import encoding_of
+from emfdsl.data.frames import in_double_precision, plain_dictionary
 from emfdsl.data.labels import EXACT_DIGITS
 from emfdsl.errors import DataError
+
+BYTES = "ISO-8859-1"  # in which a reader hands on every byte as a character, for `decoded`
 
 
 def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
@@ -19,7 +24,8 @@ def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
     if isinstance(kind, pa.ExtensionType) and kind.extension_name == "pandas.period":
         return values.to_pandas()
     if pa.types.is_dictionary(kind):
-        return values.to_pandas() if kind.ordered else to_series(values.cast(kind.value_type), name)
+        values = plain_dictionary(values)
+        return values.to_pandas() if kind.ordered else to_series(values.cast(values.type.value_type), name)
     if pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0):
         return _whole_numbers(values)
     if pa.types.is_floating(kind):
@@ -57,6 +63,21 @@ def encode(texts: pa.ChunkedArray | pa.Array) -> tuple[pa.Array, np.ndarray]:
         # Composed as specs are, or an accent from a Mac would not match. Older Arrow's own NFC decomposes.
         distinct = pa.array([unicodedata.normalize("NFC", text) for text in distinct.to_pylist()], distinct.type)
     return distinct, encoded.indices.to_numpy()
+
+
+def decoded(texts: Sequence[str], path: Path) -> list[str]:
+    """Texts that were read as `BYTES`, in the one encoding that they all have."""
+    pieces = [text.encode(BYTES) for text in texts]
+    encoding = encoding_of((piece + b"\n" for piece in pieces), path)
+    return [piece.decode(encoding) for piece in pieces]
+
+
+def decoded_column(values: pa.ChunkedArray | pa.Array, path: Path) -> pa.ChunkedArray | pa.Array:
+    is_text = values.type in (pa.string(), pa.large_string())
+    if not is_text or pc.all(pc.string_is_ascii(values), min_count=0).as_py():
+        return values
+    distinct = pc.unique(values).drop_null()
+    return pa.array(decoded(distinct.to_pylist(), path), pa.string()).take(pc.index_in(values, distinct))
 
 
 def _whole_numbers(values: pa.ChunkedArray | pa.Array) -> pd.Series:
