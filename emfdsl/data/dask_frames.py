@@ -31,6 +31,9 @@ class DaskSource:
             "_earlier": None,
         }  # a graph may hold a cluster's futures, or the whole table
 
+    def __copy__(self) -> "DaskSource":
+        return DaskSource(self._frame)  # which a pickle leaves out
+
     @property
     def index(self) -> pd.Index:
         if self._index is None:

@@ -171,7 +171,7 @@ def _from_arrow(values: Any) -> pd.Series:
 
     kind = values.type
     if pa.types.is_decimal(kind):
-        values = values.cast(pa.float64())
+        values = nearest_floats(values)
     elif pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
         values = values.cast(pa.large_string()).dictionary_encode()
     elif pa.types.is_dictionary(kind):
@@ -179,6 +179,11 @@ def _from_arrow(values: Any) -> pd.Series:
     # Nullable types keep long identifiers whole, and true/false out of Python objects.
     nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype(), pa.bool_(): pd.BooleanDtype()}
     return values.to_pandas(date_as_object=False, types_mapper=nullable.get if values.null_count else None)
+
+
+def nearest_floats(decimals: Any) -> Any:
+    """By way of text, as Arrow's own cast makes 0.70 into 0.7000000000000001."""
+    return decimals.cast("large_string").cast("float64")
 
 
 def plain_dictionary(values: Any) -> Any:

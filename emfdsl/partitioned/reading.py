@@ -17,7 +17,7 @@ from emfdsl.compiler.comparisons import COMPARISONS, MIRRORED
 from emfdsl.data.dask_frames import DaskSource
 from emfdsl.data.files.columnar import ParquetFile
 from emfdsl.data.files.folders import is_narrow
-from emfdsl.data.frames import ArrowSource, PandasSource, in_double_precision, with_findings
+from emfdsl.data.frames import ArrowSource, PandasSource, in_double_precision, nearest_floats, with_findings
 from emfdsl.data.labels import EXACT_DIGITS
 from emfdsl.data.missing_codes import Evidence, Findings, evidence_in, notes_on, without_codes
 from emfdsl.data.moments import span_named
@@ -94,7 +94,10 @@ def _extremes(dataset: Any, stored: str) -> Iterator[float | None]:
         names = metadata.schema.names
         for group in range(metadata.num_row_groups):
             found = metadata.row_group(group).column(names.index(stored)).statistics if stored in names else None
-            yield from (found.min, found.max) if found and found.has_min_max else (None,)
+            if found and found.has_min_max and not isinstance(found.min, bytes):  # as half precision's are
+                yield from (found.min, found.max)
+            else:
+                yield None
 
 
 def _evidence_in(block: Block) -> dict[str, Evidence]:
@@ -233,4 +236,6 @@ def _is_text(values: Any) -> bool:
 def _decoded(values: Any) -> Any:
     """A dictionary would travel with every piece of a shuffle. One that gives an order must."""
     kind = values.type
+    if pa.types.is_decimal(kind):  # once, and not in every pass
+        return nearest_floats(values)
     return values.cast(kind.value_type) if pa.types.is_dictionary(kind) and not kind.ordered else values

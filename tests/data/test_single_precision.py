@@ -1,10 +1,13 @@
 """A number in single precision is the decimal that was typed."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import emfdsl as emf
 from emfdsl.data.table import as_table
@@ -54,3 +57,12 @@ def test_a_running_variable_less_its_cutoff_keeps_its_side():
     share = np.repeat(np.arange(60, 80) / 100, 2)
     table = pd.DataFrame({"share": np.float32(share), "y": np.arange(40.0)})
     assert emf.fit("y ~ 1, where(share - 0.7 >= 0)", table).nobs == 20
+
+
+@pytest.mark.parametrize("given", ["frame", "file", "folder"])
+def test_decimal_columns_and_half_precision_are_as_typed_too(given, tmp_path):
+    cents = [Decimal(each) / 100 for each in range(100)]
+    table = pa.table({"y": np.arange(100) / 100, "price": cents, "half": np.float16(cents)})
+    parquet.write_table(table, file := tmp_path / "a.parquet")
+    data = {"frame": table, "file": file, "folder": tmp_path}[given]
+    assert emf.fit("y ~ 1, where(price == y and half == y)", data).nobs == 100

@@ -15,7 +15,7 @@ _CHUNK_CELLS = 10_000_000  # pandas unpacks every column of the rows it reads
 _PERIODS = {"%tm": "M", "%tq": "Q"}
 
 
-class _BytesReader(StataReader):
+class _BytesReader(StataReader):  # type: ignore[misc]  # pandas has no types here
     """The file's version does not tell its encoding: a later Stata saves an earlier one's bytes as they are."""
 
     def _set_encoding(self) -> None:

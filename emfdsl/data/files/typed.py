@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emfdsl.data.decoding import encoding_of
-from emfdsl.data.frames import in_double_precision, plain_dictionary
+from emfdsl.data.frames import in_double_precision, nearest_floats, plain_dictionary
 from emfdsl.data.labels import EXACT_DIGITS
 from emfdsl.errors import DataError
 
@@ -31,7 +31,7 @@ def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
     if pa.types.is_floating(kind):
         return in_double_precision(_as_numpy(values))
     if pa.types.is_decimal(kind) or pa.types.is_null(kind):
-        return _as_numpy(values.cast(pa.float64()))
+        return _as_numpy(nearest_floats(values))
     if pa.types.is_boolean(kind):
         return values.to_pandas(types_mapper={kind: pd.BooleanDtype()}.get if values.null_count else None)
     if pa.types.is_date(kind):
