@@ -94,7 +94,7 @@ def with_findings(field: Any, notes: Sequence[str], uses_codes: bool) -> Any:
     return field.with_metadata({_FINDINGS: json.dumps([notes, uses_codes])})
 
 
-class PolarsSource:
+class PolarsFrame:
     def __init__(self, frame: Any) -> None:
         self._frame = frame.clone()
         self.names: list[str] = frame.columns
@@ -125,21 +125,24 @@ def collected_if_small(query: Any) -> Any:
     return frame if frame.height <= most else None
 
 
-class PolarsQuery:
+class PolarsSource:
     """A lazy frame, of which only the columns that are used are collected. Each run has all those read so far."""
 
+    _earlier: pd.DataFrame | None = None
+
     def __init__(self, query: Any) -> None:
-        self._query, self._earlier = query, pd.DataFrame()
+        self._query = query
         self.names: list[str] = query.collect_schema().names()
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
         import polars
 
-        wanted = list(dict.fromkeys([*self._earlier.columns, *names]))
+        earlier = pd.DataFrame() if self._earlier is None else self._earlier
+        wanted = list(dict.fromkeys([*earlier.columns, *names]))
         # By position, as a name may read as a pattern.
         columns = _in_arrow(self._query.select(polars.nth(_positions(wanted, self.names))).collect()).read(wanted)
         again = pd.DataFrame({name: column.values for name, column in columns.items()}, copy=True)
-        rows = matching_rows(self._earlier, again, "lazy Polars frame", ".collect()")
+        rows = matching_rows(earlier, again, "lazy Polars frame", ".collect()")
         self._earlier = again.iloc[rows].reset_index(drop=True)
         return {name: replace(columns[name], values=self._earlier[name]) for name in names}
 

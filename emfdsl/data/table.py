@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.data.dask_frames import DaskSource
-from emfdsl.data.frames import ArrowSource, PandasSource, PolarsQuery, PolarsSource, collected_if_small
+from emfdsl.data.frames import ArrowSource, PandasSource, PolarsFrame, PolarsSource, collected_if_small
 from emfdsl.data.labels import EXACT_DIGITS, Labels, encode
 from emfdsl.data.missing_codes import without_codes
 from emfdsl.data.snapshots import Frame, Snapshot
@@ -141,7 +141,7 @@ def as_table(data: object) -> Table:
         return Table(DaskSource(data), is_original=True)
     if type(data).__module__.startswith("polars.") and hasattr(data, "lazy"):
         frame = collected_if_small(data) if hasattr(data, "collect") else data
-        return Table(PolarsQuery(data), is_original=True) if frame is None else _of_frame(PolarsSource(frame))
+        return Table(PolarsSource(data), is_original=True) if frame is None else _of_frame(PolarsFrame(frame))
     if hasattr(data, "__arrow_c_stream__"):
         import pyarrow as pa
 
