@@ -67,11 +67,11 @@ def summarize(
     wanted, labeller = _read_statistics(statistics), Labeller(options.read_labels(labels))
     digits, title = options.read_digits(digits), options.read_title(title)
     table = compiler_for(data, functions).table
-    conditions, keys = _parsed("where", where, table, define), _parsed("by", by, table, define)
+    conditions, keys = read_expressions("where", where, table, define), read_expressions("by", by, table, define)
     grouping = read_crossed(*keys) if keys else None
     condition = chain("and", conditions, conditions[0].span) if len(conditions) > 1 else next(iter(conditions), None)
     scope = Scope(table, condition, tuple(map(Name, panel_names(panel))) if panel else (), functions or {})
-    asked = _variables(_parsed("columns", columns, table, define), table.names)
+    asked = _variables(read_expressions("columns", columns, table, define), table.names)
     used = [part for node in (*asked, *conditions, *keys, *scope.panel_keys) for part in node.walk()]
     table.load(table.names if columns is None else [part.name for part in used if isinstance(part, Name)])
     groups = _groups(scope, grouping)
@@ -107,7 +107,7 @@ def _percentile(name: str) -> float | None:
     return float(name[1:]) if is_percentile else _PERCENTILES.get(name)
 
 
-def _parsed(option: str, given: Texts, table: Table, define: Definitions | None) -> list[Node]:
+def read_expressions(option: str, given: Texts, table: Table, define: Definitions | None) -> list[Node]:
     """A column's own name, such as Mkt-RF, needs no backticks here."""
     texts = [] if given is None else options.read_texts(option, given)
     items = [item for text in texts for item in ([Name(text)] if text in table else parse_items(text))]
@@ -190,7 +190,7 @@ def _measures(values: Floats, wanted: list[str]) -> dict[str, float]:
 
 def _remarks(scope: Scope, variables: Sequence[Node], rows: Rows) -> list[str]:
     numeric = [node for node in variables if _categories(scope, node) is None]
-    notes = ["The mean of a category is its share."] * (len(numeric) < len(variables))
+    notes = ["The mean of a category is its share."] if len(numeric) < len(variables) else []
     for node in numeric:
         if infinite := int(np.isinf(scope.numbers(node)[rows]).sum()):
             notes.append(f"{counted(infinite, 'infinite value')} of {label(node)} left out.")

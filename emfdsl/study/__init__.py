@@ -1,7 +1,6 @@
-"""Studies: a config file's data, models and outputs."""
+"""Studies: tables, models, tests and outputs, as a config file spells them and the shell edits them."""
 
 from emfdsl.study.checking import check
-from emfdsl.study.outcome import StudyError, StudyResults
-from emfdsl.study.running import run
+from emfdsl.study.running import StudyError, StudyResults, run
 
 __all__ = ["StudyError", "StudyResults", "check", "run"]

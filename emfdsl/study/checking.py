@@ -2,36 +2,164 @@
 
 import contextlib
 import os
+from graphlib import CycleError
+from pathlib import Path
 
+from emfdsl.api.describing import expanded, read_expressions
 from emfdsl.compiler.compile import Model
 from emfdsl.compiler.scope import Functions, Scope
-from emfdsl.errors import EmfError, suggestion
+from emfdsl.data.table import Table
+from emfdsl.errors import EmfError, listed, suggestion
 from emfdsl.estimators import ESTIMATORS
 from emfdsl.language.nodes import Name, Node
 from emfdsl.language.options import Settings, read_options
 from emfdsl.language.spec import Option, Spec
-from emfdsl.report.saving import as_path
+from emfdsl.report.saving import FIGURE_SUFFIXES, as_path, input_at, same_file
+from emfdsl.report.tables import SUFFIXES
+from emfdsl.study.config import read_config
 from emfdsl.study.entries import Entry
 from emfdsl.study.names import expressions_in, unknown_names
-from emfdsl.study.plan import Job, Plan
+from emfdsl.study.plan import Job, Plan, settings_of
+from emfdsl.study.steps import Generate, Predict
+from emfdsl.study.study import DATA_OUTPUTS, NamedTable, Output, Study
+from emfdsl.study.tables import Fault
+
+_ENDINGS = {"figure": FIGURE_SUFFIXES, "report": (".html", ".htm"), "json": (".json",)}  # all else is a table
 
 
 def check(path: str | os.PathLike[str], *, functions: Functions | None = None) -> None:
     """Raise one EmfError that lists each of the config file's errors with its line."""
-    plan = Plan(as_path(path), functions or {})
-    report_models(plan)
-    plan.config.document.raise_problems()
+    plan = Plan(read_config(as_path(path)), functions or {})
+    report_study(plan)
+    report_parts(plan)
+    plan.study.document.raise_problems()
 
 
-def report_models(plan: Plan) -> None:
-    for job in plan.jobs:
-        for entry, error in job.faults:
-            entry.report(error)
+def report_study(plan: Plan) -> None:
+    """Record what must stop the whole study."""
+    study = plan.study
+    for table in _tables_in_order(study):  # so that a long chain of them is not made by recursion
+        plan.tables.named(table, [])
+    faults: list[Fault] = []
+    plan.data((), None, faults)
+    _report(faults)
+    _report_defaults(plan)
+    for output in study.outputs:
+        plan.data(output.data, None, [])  # its table may be the only one that can have one of the `[columns]`
+    plan.tables.report_columns()
+    _report_references(study)
+    _report_files(study)
+
+
+def report_parts(plan: Plan) -> None:
+    """Record what would cost only one table, model or output."""
+    for table in plan.study.tables.values():
+        _report_table(plan, table)
+    for job in plan.all_jobs():
+        _report(job.faults)
         if job.request:
             _report_names(plan, job, job.request.spec, job.request.settings)
         elif job.spec:
             _report_names(plan, job, job.spec, _sound_settings(plan, job, job.spec))
+    for output in plan.study.outputs:
+        faults: list[Fault] = []
+        if output.kind in DATA_OUTPUTS and (data := plan.data(output.data, None, faults)):
+            _report_columns_of(plan, output, data.table)
+        _report(faults)
     _report_plot_kinds(plan)
+
+
+def _report(faults: list[Fault]) -> None:
+    for entry, error in faults:
+        entry.report(error)
+
+
+def _tables_in_order(study: Study) -> list[NamedTable]:
+    try:
+        parts = study.with_needs([*study.tables.values(), *study.models.values()])
+    except CycleError as error:
+        first, *circle = error.args[1]
+        entry = first.source.entry if isinstance(first, NamedTable) else first.spec
+        cause = f"`{first.name}` is made from itself: {' → '.join(each.name for each in (first, *circle))}."
+        mend = "Fit the model on a table without the `predict` step, and start the next table from that one."
+        raise EmfError(entry.locating(EmfError(cause, mend=mend))) from None
+    return [part for part in parts if isinstance(part, NamedTable)]
+
+
+def _report_defaults(plan: Plan) -> None:
+    entry, jobs = plan.study.options, plan.all_jobs()
+    estimators = [job.estimator for job in jobs if job.estimator]
+    if entry is None or not estimators:
+        return
+    for option in plan.defaults:
+        takers = [estimator for estimator in estimators if option.name in settings_of(estimator)]
+        if takers or len(estimators) == len(jobs):  # a model that did not parse might have taken it
+            judge = (takers or estimators)[0]
+            with entry.reporting():
+                read_options([option], judge.options, judge.name)
+
+
+def _report_references(study: Study) -> None:
+    lines = [f"{model.name}.{verb.name}" for model in study.models.values() for verb in model.then if verb.name]
+    for name in study.models.keys() & lines:
+        study.models[name].spec.refuse(f"`{name}` also names an output of `then`.", "Rename one of them.")
+    wanted = [(entry, name) for entry, comparison in study.tests.values() for name in comparison.models]
+    wanted += [(entry, str(entry.value)) for output in study.outputs for entry in output.models]
+    steps = (step for table in study.tables.values() for step in table.steps)
+    wanted += [(step.entry, step.model) for step in steps if isinstance(step, Predict)]
+    for entry, name in wanted:
+        if not study.find(name):
+            entry.refuse(f"There is no model called `{name}`.", suggestion(name, [*study.models, *lines], "models"))
+
+
+def _report_files(study: Study) -> None:
+    inputs = [study.document.path, *study.inputs]
+    written: list[Path] = []
+    for output in study.outputs:
+        if output.kind in DATA_OUTPUTS and not (output.data or study.data):
+            output.entry.refuse(f"`{output.kind}` needs the study's `data`, or its own.")
+        for entry, path in output.files:
+            _check_file(entry, path, output.kind, inputs, written)
+            written.append(path)
+    for verb in (verb for model in study.models.values() for verb in model.verbs):
+        for text, path in verb.writes.items():
+            if source := input_at(path, inputs):
+                verb.entry.refuse(f"{text} would be written over the input {source.name}.", "Choose another name.")
+
+
+def _check_file(entry: Entry, path: Path, kind: str, inputs: list[Path], written: list[Path]) -> None:
+    if source := input_at(path, inputs):
+        entry.refuse(f"{entry.value} would be written over the input {source.name}.", "Choose another name.")
+    elif any(same_file(path, each) for each in written):
+        entry.refuse(f"{entry.value} is written twice.", "Give each output its own file.")
+    elif path.suffix.lower() not in (endings := _ENDINGS.get(kind, SUFFIXES)):
+        entry.refuse(f"A {kind} cannot be saved as {path.name}.", f"The endings are {listed(endings, most=20)}.")
+    elif os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+        entry.refuse(f"{entry.value} is a folder.", "Name a file.")
+
+
+def _report_table(plan: Plan, definition: NamedTable) -> None:
+    faults: list[Fault] = []
+    table = plan.tables.named(definition, faults)
+    _report(faults)
+    if table is None:
+        return
+    for step in definition.steps:
+        if isinstance(step, Generate):
+            nodes = [step.value, step.condition] if step.condition else [step.value]
+            for error in unknown_names(nodes, Scope(table), list(plan.functions)):
+                step.entry.report(error)
+
+
+def _report_columns_of(plan: Plan, output: Output, table: Table) -> None:
+    given = output.entry.table() if output.options else {}
+    for entry in (item for key in ("columns", "where", "by") if key in given for item in given[key].items()):
+        if text := entry.text():
+            with entry.reporting():
+                written = read_expressions(entry.name, text, table, plan.study.define)
+                nodes = [each for node in written for each in expanded(node, table.names)]
+                for error in plan.tables.without_echoes(list(unknown_names(nodes, Scope(table), list(plan.functions)))):
+                    entry.report(error)
 
 
 def _sound_settings(plan: Plan, job: Job, spec: Spec) -> Settings:
@@ -42,7 +170,7 @@ def _sound_settings(plan: Plan, job: Job, spec: Spec) -> Settings:
     written = [(job.model.spec, option) for option in spec.options]
     if entry := job.model.options:
         with entry.reporting():
-            written += [(entry, option) for option in plan.config.options_in(entry)]
+            written += [(entry, option) for option in plan.study.options_in(entry)]
     known, settings = {rule.name for rule in estimator.options}, Settings()
     sound: list[Option] = []
     for entry, option in written:
@@ -53,11 +181,11 @@ def _sound_settings(plan: Plan, job: Job, spec: Spec) -> Settings:
 
 
 def _report_plot_kinds(plan: Plan) -> None:
-    estimators = {job.model.name: job.spec.estimator or "ols" for job in plan.jobs if job.spec}
-    for output in plan.config.outputs:
+    estimators = {job.model.name: job.spec.estimator or "ols" for job in plan.all_jobs() if job.spec}
+    for output in plan.study.outputs:
         if not (kind := output.options.get("kind")):
             continue
-        for name in [str(entry.value) for entry in output.models] or estimators:
+        for name in output.model_names or estimators:
             estimator = ESTIMATORS.get(estimators.get(name.partition(": ")[0], ""))
             if estimator and kind not in (kinds := estimator.plot_kinds):
                 entry = output.entry.table()["kind"]
@@ -72,8 +200,8 @@ def _report_names(plan: Plan, job: Job, spec: Spec, settings: Settings) -> None:
     errors = list(unknown_names(nodes, scope, list(functions)))
     errors += plan.tables.ambiguities(nodes, job.data) if job.data else []
     # An error lies where its text was written; one in a fragment lies with the model that uses it.
-    places: list[Entry] = [item for each in (model.options, plan.config.options) if each for item in each.items()]
-    places += plan.config.columns.values()
+    places: list[Entry] = [item for each in (model.options, plan.study.options) if each for item in each.items()]
+    places += plan.study.columns.values()
     for error in plan.tables.without_echoes(errors):
         next((each for each in places if error.span and each.value == error.span.text), model.spec).report(error)
     if model.panel:

@@ -1,20 +1,19 @@
-"""What a config file says, once its keys and types are checked."""
+"""Reading a config file as a study, with its keys and types checked."""
 
-import os
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Container
 from pathlib import Path
 
 from emfdsl.api.comparisons import Comparison
-from emfdsl.api.fitting import panel_names
-from emfdsl.api.verbs import tables_in
-from emfdsl.data.files import file_and_sheet
-from emfdsl.language.fragments import expand
-from emfdsl.language.parser import parse_items
-from emfdsl.language.spec import Option, as_option
+from emfdsl.api.verbs import files_written_by, tables_in
+from emfdsl.language.fragments import Definitions
+from emfdsl.language.statements import cut, is_unfinished, model_and_verb, split_statements, uncommented, unquoted
 from emfdsl.report.saving import as_path
-from emfdsl.study.config_outputs import Output, read_outputs
-from emfdsl.study.entries import Document, Entry
+from emfdsl.report.tables.options import BELOW, read_digits
+from emfdsl.study.entries import Entry
 from emfdsl.study.formats import read_document
+from emfdsl.study.steps import read_step
+from emfdsl.study.study import DATA_OUTPUTS, MODEL_OUTPUTS, DataFile, Model, NamedTable, Output, Study, Verb, panel_keys
 
 _TOP_KEYS = (
     "title",
@@ -23,6 +22,7 @@ _TOP_KEYS = (
     "panel",
     "options",
     "define",
+    "tables",
     "columns",
     "labels",
     "models",
@@ -31,93 +31,34 @@ _TOP_KEYS = (
 )
 
 
-@dataclass(frozen=True)
-class DataFile:
-    entry: Entry = field(compare=False)
-    name: str
-    on: tuple[tuple[str, str], ...] = ()  # pairs of keys; none for the main table
-    only_matched: bool = False
-    prefix: str = ""
-
-
-@dataclass(frozen=True)
-class Step:
-    """A line of `then`."""
-
-    entry: Entry
-    line: str
-    name: str
-    tables: list[Path]  # those that it reads
-
-
-@dataclass(frozen=True)
-class Model:
-    name: str
-    spec: Entry
-    data: tuple[DataFile, ...]
-    panel: Entry | None
-    options: Entry | None
-    then: list[Step]
-
-
-@dataclass(frozen=True)
-class Config:
-    document: Document
-    title: str
-    data: tuple[DataFile, ...]
-    scheduler: str  # the address of a Dask cluster
-    panel: Entry | None
-    options: Entry | None
-    define: dict[str, object]
-    columns: dict[str, Entry]
-    labels: dict[str, str]
-    models: list[Model]
-    tests: dict[str, tuple[Entry, Comparison]]
-    outputs: list[Output]
-
-    @property
-    def inputs(self) -> list[Path]:
-        """The data files that it names, be they there or not."""
-        files = [file for data in (self.data, *(model.data for model in self.models)) for file in data]
-        named = [as_path(file.name) for file in files if file.name]
-        named += [table for model in self.models for step in model.then for table in step.tables]
-        paths = (file_and_sheet(self.document.path.parent / each)[0] for each in named)
-        return [path for path in dict.fromkeys(paths) if path.suffix or os.path.lexists(path)]  # not the examples
-
-    def options_in(self, entry: Entry | None) -> list[Option]:
-        items = entry.items() if entry else []
-        nodes = [node for item in items if isinstance(item.value, str) for node in parse_items(item.value)]
-        return list(map(as_option, expand(nodes, self.define)))
-
-
-def read_config(path: Path) -> Config:
+def read_config(path: Path) -> Study:
     """Problems are recorded in its `document`; only a file that cannot be parsed raises."""
     root = read_document(path)
-    top = root.table(_TOP_KEYS, required=["models"])
+    top = root.table(_TOP_KEYS)
 
     def section(key: str) -> dict[str, Entry]:
         return top[key].table() if key in top and top[key].value is not None else {}
 
-    if "models" in top and top["models"].value in (None, {}):
-        top["models"].refuse("There are no models.", 'Add one, such as first = "y ~ x".')
-    return Config(
+    define = {name: entry.value for name, entry in section("define").items() if _is_fragment(entry)}
+    tables, models = section("tables"), section("models")
+    outputs = _outputs(top["output"]) if section("output") else []
+    if not (models or tables or any(output.kind in DATA_OUTPUTS for output in outputs)):
+        top.get("models", root).refuse("There are no models.", 'Add one under [models], such as first = "y ~ x".')
+    return Study(
         root.document,
         title=top["title"].text() if "title" in top else "",
         data=_data(top.get("data")),
         scheduler=top["scheduler"].text() if "scheduler" in top else "",
         panel=_panel(top.get("panel")),
         options=_options(top.get("options")),
-        define={name: entry.value for name, entry in section("define").items() if _is_fragment(entry)},
+        define=define,
+        tables={name: _table(name, entry, define) for name, entry in tables.items()},
         columns={name: entry for name, entry in section("columns").items() if entry.text()},
         labels=top["labels"].labels() if section("labels") else {},
-        models=[_model(name, entry) for name, entry in section("models").items()],
+        models={name: _model(name, entry, models) for name, entry in models.items()},
         tests=_tests(section("tests")),
-        outputs=read_outputs(top["output"]) if "output" in top and top["output"].value is not None else [],
+        outputs=outputs,
     )
-
-
-def panel_keys(entry: Entry | None) -> tuple[str, ...]:
-    return tuple(panel_names(entry.value)) if entry else ()
 
 
 def _panel(entry: Entry | None) -> Entry | None:
@@ -172,28 +113,61 @@ def _data_file(entry: Entry, joined: bool) -> DataFile:
     )
 
 
-def _model(name: str, entry: Entry) -> Model:
+def _table(name: str, entry: Entry, define: Definitions) -> NamedTable:
+    statements = split_statements(entry.text().split("\n"), _goes_on)
+    lines = [Entry(entry.document, text, entry.keys, is_excerpt=True) for _, text in statements if uncommented(text)]
+    table = NamedTable(name, DataFile(entry, ""), entry.document.folder)
+    command, source = cut(uncommented(lines[0].value), r"\s") if lines else ("", None)
+    if command == "use" and source:
+        first = lines.pop(0)
+        table.source = DataFile(first, Entry(entry.document, unquoted(source), entry.keys).file())
+    elif entry.text():
+        entry.refuse(f"The table `{name}` does not say what it starts from.", "Make its first line `use FILE`.")
+    for line in lines:
+        with line.reporting():
+            table.steps.append(read_step(line, define))
+    return table
+
+
+def _goes_on(statement: str) -> bool:
+    return statement.split()[:1] != ["use"] and is_unfinished(statement)  # a folder's path may end in `/`
+
+
+def _model(name: str, entry: Entry, names: Container[str]) -> Model:
     if not name.strip():
         entry.refuse("A model needs a name.")
     given = {"spec": entry}
     if isinstance(entry.value, dict):
-        given = entry.table(("spec", "data", "panel", "options", "then"), ["spec"])
+        given = entry.table(("spec", "data", "panel", "options", "then", "as", "prefix"), ["spec"])
     spec = given["spec"] if "spec" in given and given["spec"].text() else Entry(entry.document, "", entry.keys)
-    then = given.get("then")
-    if then and isinstance(then.value, dict):
-        steps = [_step(step, key) for key, step in then.table().items()]
-    else:
-        steps = [_step(step, "") for step in (then.items() if then else ())]
-    data, panel, options = _data(given.get("data")), _panel(given.get("panel")), _options(given.get("options"))
-    return Model(name, spec, data, panel, options, [step for step in steps if step.line])
+    model = Model(
+        name,
+        spec,
+        heading=given["as"].text() if "as" in given else name,
+        data=_data(given.get("data")),
+        panel=_panel(given.get("panel")),
+        options=_options(given.get("options")),
+        then=_then(given["then"]) if "then" in given else [],
+        prefix="prefix" not in given or _flag(given["prefix"]),
+    )
+    if (derived := model_and_verb(spec.value.strip())) and derived[0] in names:
+        model.origin = derived[0], read_verb(spec, derived[1])
+        for key in (key for key in ("data", "panel", "options") if key in given):
+            given[key].refuse(f"`{name}` is made from `{derived[0]}`, so it takes no `{key}`.", "Give it a spec.")
+    return model
 
 
-def _step(entry: Entry, name: str) -> Step:
-    tables = []
-    if line := entry.text():
-        with entry.reporting():
-            tables = list(map(as_path, tables_in(line)))
-    return Step(entry, line, name, tables)
+def _then(entry: Entry) -> list[Verb]:
+    lines = entry.table().items() if isinstance(entry.value, dict) else [("", item) for item in entry.items()]
+    return [read_verb(item, line, name) for name, item in lines if (line := item.text())]
+
+
+def read_verb(entry: Entry, line: str, name: str = "") -> Verb:
+    verb = Verb(entry, line, name, {}, {})
+    with entry.reporting():
+        verb.reads.update({text: entry.document.folder / as_path(text) for text in tables_in(line)})
+        verb.writes.update({text: entry.document.folder / as_path(text) for text in files_written_by(line)})
+    return verb
 
 
 def _tests(section: dict[str, Entry]) -> dict[str, tuple[Entry, Comparison]]:
@@ -203,3 +177,68 @@ def _tests(section: dict[str, Entry]) -> dict[str, tuple[Entry, Comparison]]:
             with entry.reporting():
                 tests[name] = entry, Comparison.of(line)
     return tests
+
+
+def _digits(entry: Entry) -> object:
+    if entry.holds(int):
+        with entry.reporting():
+            read_digits(entry.value)
+    return entry.value
+
+
+def _flag(entry: Entry) -> bool:
+    if entry.value in ("yes", "no", "on", "off"):
+        return entry.value in ("yes", "on")
+    return entry.holds(bool) and entry.value
+
+
+def _count(entry: Entry) -> object:
+    if entry.holds(int) and entry.value < 0:
+        entry.refuse(f"`{entry.name}` cannot be negative.")
+    return entry.value
+
+
+def _below(entry: Entry) -> object:
+    return entry.choice(*BELOW)
+
+
+def _lines(entry: Entry) -> object:
+    return [item.prose() for item in entry.items()]
+
+
+_Readers = dict[str, Callable[[Entry], object]]
+_HEADINGS: _Readers = {"title": Entry.prose, "labels": Entry.labels}
+_NUMBERS: _Readers = {"statistics": Entry.texts, "digits": _digits}
+_SELECTION: _Readers = {"columns": Entry.texts, "where": Entry.text}
+_OPTIONS: dict[str, _Readers] = {
+    "table": dict.fromkeys(("keep", "drop", "order"), Entry.texts)
+    | {"names": _lines, "notes": _lines, "below": _below, "stars": _flag, **_NUMBERS, **_HEADINGS},
+    "figure": {"kind": Entry.text, **_HEADINGS},
+    "summary": {**_SELECTION, "by": Entry.texts, **_NUMBERS, **_HEADINGS},
+    "describe": {"columns": Entry.texts, "labels": Entry.labels},
+    "correlate": _SELECTION,
+    "tabulate": _SELECTION,
+    "head": {**_SELECTION, "rows": _count},
+    "report": {},
+    "json": {},
+}
+
+
+def _outputs(section: Entry) -> list[Output]:
+    return [read_output(kind, item) for kind, entry in section.table(_OPTIONS).items() for item in entry.items()]
+
+
+def read_output(kind: str, entry: Entry) -> Output:
+    readers, given = _OPTIONS[kind], {"file": entry}
+    if isinstance(entry.value, dict):
+        subject = ["models"] if kind in MODEL_OUTPUTS else ["data"] if kind in DATA_OUTPUTS else []
+        given = entry.table(["file", *subject, *readers], ["file"])
+    files = []
+    for item in given["file"].items() if "file" in given else ():
+        if re.match("[A-Za-z]:/", name := item.file()) and not Path(name).is_absolute():
+            item.refuse(f"{name} is on a Windows drive.", "Write a path relative to this file.")
+        elif name:
+            files.append((item, entry.document.path.parent / as_path(name)))
+    models = [item for item in given["models"].items() if item.holds(str, int)] if "models" in given else []
+    options = {key: read(given[key]) for key, read in readers.items() if key in given}
+    return Output(entry, kind, files, models, _data(given.get("data")), options)

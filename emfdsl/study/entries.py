@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from emfdsl.api.loading import name_and_options
 from emfdsl.errors import EmfError, counted, listed, suggestion
 from emfdsl.report.saving import as_path
 
@@ -18,14 +19,21 @@ BACKSLASHES = "Within double quotes a backslash starts an escape. Use single quo
 
 @dataclass
 class Document:
-    path: Path
-    text: str
-    line_of: Callable[[Keys], int]
+    """A config file. The shell's study has one with no lines, whose problems are raised as they are met."""
+
+    path: Path = Path("study.toml")
+    text: str = ""
+    line_of: Callable[[Keys], int] | None = None
     problems: list[tuple[int, str]] = field(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        """Where its paths start from."""
+        return self.path.parent.absolute()
 
     def raise_problems(self) -> None:
         if messages := [message for _, message in sorted(dict.fromkeys(self.problems), key=lambda each: each[0])]:
-            total = [f"{counted(len(messages), 'error')} in {self.path}."] * (len(messages) > 1)
+            total = [f"{counted(len(messages), 'error')} in {self.path}."] if len(messages) > 1 else []
             raise EmfError("\n\n".join([*messages, *total]))
 
 
@@ -36,16 +44,27 @@ class Entry:
     document: Document
     value: Any
     keys: Keys = ()
+    is_excerpt: bool = False  # whether it is one line of the longer text that the keys lead to
 
     @property
     def name(self) -> str:
         return next((key for key in reversed(self.keys) if isinstance(key, str)), self.document.path.name)
 
+    @property
+    def line(self) -> int:
+        first = self.document.line_of(self.keys) if self.document.line_of else 1
+        if not self.is_excerpt:
+            return first
+        start, lines = self.value.partition("\n")[0].strip(), self.document.text.split("\n")[first - 1 :]
+        return next((number for number, line in enumerate(lines, first) if start in line), first)
+
     def locating(self, error: EmfError) -> str:
-        return f"{self.document.path}:{self.document.line_of(self.keys)}: {error}"
+        return f"{self.document.path}:{self.line}: {error}"
 
     def report(self, error: EmfError) -> None:
-        self.document.problems.append((self.document.line_of(self.keys), self.locating(error)))
+        if self.document.line_of is None:
+            raise error
+        self.document.problems.append((self.line, self.locating(error)))
 
     def refuse(self, cause: str, mend: str = "") -> None:
         self.report(EmfError(cause, mend=mend))
@@ -67,7 +86,7 @@ class Entry:
             else "Put it in quotes."
         )
         wanted = " or ".join(_KINDS[kind] for kind in kinds)
-        self.refuse(f"`{self.name}` should be {wanted}, but is {found}.", mend * (kinds == (str,)))
+        self.refuse(f"`{self.name}` should be {wanted}, but is {found}.", mend if kinds == (str,) else "")
         return False
 
     def prose(self) -> str:
@@ -91,7 +110,8 @@ class Entry:
             self.refuse(f"The path {text!r} holds a control character.", BACKSLASHES)
             return ""
         with self.reporting():
-            as_path(text := text.replace("\\", "/"))
+            options = name_and_options(text, self.document.folder)[1]  # whose backslashes stay, as in missing("\N")
+            as_path(text := text.removesuffix(options).replace("\\", "/") + options)
             return text
         return ""
 
@@ -124,7 +144,7 @@ class Entry:
         entries = {key: Entry(self.document, value, (*self.keys, key)) for key, value in self.value.items()}
         unknown = [key for key in entries if known is not None and key not in known]
         for key in unknown:
-            within = f" in `{self.name}`" * bool(self.keys)
+            within = f" in `{self.name}`" if self.keys else ""
             entries.pop(key).refuse(f"There is no key `{key}`{within}.", suggestion(key, known or (), "keys"))
         if missing := [f"`{key}`" for key in required if key not in entries]:
             self.refuse(f"`{self.name}` needs {listed(missing)}.")

@@ -1,130 +1,81 @@
-"""A study's tables, figures, report and JSON."""
+"""A study's tables, figures and summaries, each made from its models or its data."""
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
+from emfdsl.api import browsing
 from emfdsl.api.describing import summarize
 from emfdsl.errors import EmfError, listed
 from emfdsl.report.plots import plot
-from emfdsl.report.privacy import FolderRemover
-from emfdsl.report.saving import write_atomically
-from emfdsl.report.tables import PublicationTable, from_frame, table
+from emfdsl.report.printing import is_figure
+from emfdsl.report.tables import PublicationTable, as_one_frame, from_frame, table
 from emfdsl.results.result import Result
-from emfdsl.study.config_outputs import Output
-from emfdsl.study.entries import Entry
-from emfdsl.study.findings import Findings
-from emfdsl.study.plan import Plan
+from emfdsl.study.runner import Runner
+from emfdsl.study.study import DATA_OUTPUTS, Output
 
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure
 
+_BROWSERS: dict[str, Any] = {"correlate": browsing.correlate, "tabulate": browsing.tabulate, "head": browsing.head}
 
-class Publisher:
-    def __init__(self, plan: Plan, findings: Findings) -> None:
-        self._plan, self._config, self._findings = plan, plan.config, findings
-        self._tables: list[PublicationTable] = []
-        self._figures: list[Figure] = []
-        self._has_model_table = False
-        self.written: list[Path] = []
-        outputs = [path for output in plan.config.outputs for _, path in output.files]
-        self._paths = [plan.config.document.path, *plan.config.inputs, *outputs]
 
-    def write(self) -> None:
-        # The report shows the rest, so it comes last.
-        for output in sorted(self._config.outputs, key=lambda output: output.kind == "report"):
-            if not self._findings.results and output.kind != "summary":
-                continue  # the last run's files are worth more than empty ones
-            with self._surviving(output.entry):
-                if (made := self._make(output)) is None:
-                    continue
-                for entry, path in output.files:
-                    with self._surviving(entry):
-                        if isinstance(made, str):
-                            write_atomically(path, made)
-                        else:
-                            made.save(path)
-                        self.written.append(path)
+def make(runner: Runner, output: Output) -> "PublicationTable | Figure | pd.DataFrame | None":
+    """None if all of its models failed."""
+    own = output.options.get("labels", {})
+    labels = {name: text for name, text in (runner.study.labels | own).items() if own.get(name) != name}
+    if output.kind in DATA_OUTPUTS:
+        return _of_data(runner, output, labels)
+    names = output.model_names or list(runner.study.models)
+    if is_of_verb(runner, output):
+        return _of_verb(runner.verb_output(names[0]), names[0], output)
+    chosen = [(name, runner.results(name, is_alone=len(names) == 1)) for name in names]
+    if not (results := [result for _, each in chosen for result in each]):
+        return None
+    options: dict[str, Any] = output.options | {"labels": labels}
+    return _table(chosen, options) if output.kind == "table" else plot(*results, **options)
 
-    def shown(self) -> list[object]:
-        shown: list[object] = list(self._tables)
-        for result in self._findings.results:
-            shown += [result] * (not self._has_model_table)
-            shown += [(f"{result.name}: {line}", output) for line, output in self._findings.extras.get(result.name, ())]
-        return [*shown, *self._tests(), *self._findings.notes]
 
-    def _tests(self) -> list[tuple[str, object]]:
-        return [(f"{name}: {self._config.tests[name][1]}", outcome) for name, outcome in self._findings.tests.items()]
+def write(made: Any, path: Path) -> None:
+    (from_frame(made) if isinstance(made, pd.DataFrame) else made).save(path)
 
-    @contextmanager
-    def _surviving(self, entry: Entry) -> Iterator[None]:
-        try:
-            yield
-        except EmfError as error:
-            self._findings.failures.append(entry.locating(error))
 
-    def _make(self, output: Output) -> "PublicationTable | Figure | str | None":
-        if output.kind == "json":
-            return (
-                json.dumps(FolderRemover(self._paths).from_json(self._findings.to_dict()), indent=2, ensure_ascii=False)
-                + "\n"
-            )
-        if output.kind == "report":
-            return self._report()
-        options = output.options | {"labels": self._config.labels | output.options.get("labels", {})}
-        if output.kind == "summary":
-            return self._summary(options)
-        names = [str(entry.value) for entry in output.models] or [model.name for model in self._config.models]
-        if output.kind == "table" and len(names) == 1 and names[0] in self._findings.frames:
-            return self._frame(names[0], output.options)
-        chosen = [(name, self._findings.called(name)) for name in names]
-        if not (results := [result for _, each in chosen for result in each]):
-            return None
-        if output.kind == "table":
-            return self._table(chosen, options)
-        self._figures.append(plot(*results, **options))
-        return self._figures[-1]
+def _of_data(runner: Runner, output: Output, labels: dict[str, str]) -> PublicationTable | pd.DataFrame:
+    data, define, functions = runner.table(output.data), runner.study.define, runner.plan.functions
+    options = dict(output.options)
+    if output.kind == "summary":
+        options["labels"] = labels
+        return summarize(data, **options, define=define, functions=functions)
+    selection = browsing.Selection.of(data, options.pop("columns", None), options.pop("where", None), define, functions)
+    if output.kind == "describe":
+        return browsing.describe(selection, labels)
+    return _BROWSERS[output.kind](selection, **options)
 
-    def _table(self, chosen: list[tuple[str, list[Result]]], options: dict[str, Any]) -> PublicationTable:
-        if missing := [name for name, results in chosen if not results]:
-            options["notes"] = [*options.get("notes", ()), f"Missing, as the fit failed: {', '.join(missing)}."]
-            # Headings go by position, so those of the missing models must go too.
-            places = [bool(results) for _, results in chosen for _ in range(len(results) or 1)]
-            if len(headings := options.pop("names", ())) == len(places):
-                options["names"] = [heading for heading, kept in zip(headings, places, strict=True) if kept]
-        self._tables.append(table(*(result for _, results in chosen for result in results), **options))
-        self._has_model_table = True
-        return self._tables[-1]
 
-    def _frame(self, name: str, options: dict[str, Any]) -> PublicationTable:
-        if unused := [f"`{key}`" for key in options if key != "title"]:
-            cause = f"`{name}` is a table of numbers, which takes only a `title`."
-            raise EmfError(cause, mend=f"Remove {listed(unused)}.")
-        return from_frame(self._findings.frames[name], options.get("title"))
+def is_of_verb(runner: Runner, output: Output) -> bool:
+    """Whether its one name is a line of `then` that gave a table or a figure, and not models to make one of."""
+    value = runner.verb_output(output.model_names[0]) if len(output.models) == 1 else None
+    return is_figure(value) if output.kind == "figure" else is_table(value)
 
-    def _summary(self, options: dict[str, Any]) -> PublicationTable:
-        data = self._plan.main and self._plan.main.table
-        options |= {"define": self._config.define, "functions": self._plan.functions}
-        self._tables.append(summarize(data, **options))
-        return self._tables[-1]
 
-    def _report(self) -> str:
-        from emfdsl.report.page import Report
+def is_table(value: object) -> bool:
+    return isinstance(value, PublicationTable) or as_one_frame(value) is not None
 
-        findings, document = self._findings, self._config.document
-        return Report(
-            title=self._config.title or document.path.stem,
-            results=findings.results,
-            tables=self._tables,
-            figures=self._figures,
-            tests=self._tests(),
-            extras=findings.extras,
-            labels=self._config.labels,
-            failures=findings.failures,
-            notes=findings.notes,
-            inputs=[path for path in self._config.inputs if path.exists()],
-            paths=self._paths,
-            config_text=document.text,
-        ).page()
+
+def _of_verb(value: Any, name: str, output: Output) -> "PublicationTable | Figure":
+    frame = as_one_frame(value)
+    if unused := [f"`{key}`" for key in output.options if key != "title" or frame is None]:
+        what = f"a finished {output.kind}" if frame is None else "a table of numbers, which takes only a `title`"
+        raise EmfError(f"`{name}` is {what}.", mend=f"Remove {listed(unused)}.")
+    return value if frame is None else from_frame(frame, output.options.get("title"))
+
+
+def _table(chosen: list[tuple[str, list[Result]]], options: dict[str, Any]) -> PublicationTable:
+    if missing := [name for name, results in chosen if not results]:
+        options["notes"] = [*options.get("notes", ()), f"Missing, as the fit failed: {', '.join(missing)}."]
+        # Headings go by position, so those of the missing models must go too.
+        places = [bool(results) for _, results in chosen for _ in range(len(results) or 1)]
+        if len(headings := options.pop("names", ())) == len(places):
+            options["names"] = [heading for heading, kept in zip(headings, places, strict=True) if kept]
+    return table(*(result for _, results in chosen for result in results), **options)

@@ -1,29 +1,71 @@
-"""Running a study: read once, fit every model, and write what can be written."""
+"""Running a config file: read once, fit every model, and write what can be written."""
 
 import contextlib
+import json
+import math
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import pandas as pd
+
+from emfdsl.api.describing import read_expressions
 from emfdsl.api.fitting import compiler_for
-from emfdsl.api.verbs import apply_verb
 from emfdsl.compiler.compile import columns_named
 from emfdsl.compiler.derived import is_partitioned
 from emfdsl.compiler.scope import Functions
 from emfdsl.data.scheduler import active_client, connected
 from emfdsl.data.table import Table
-from emfdsl.errors import EmfError, counted, listed
-from emfdsl.language.nodes import Name
-from emfdsl.report.saving import as_path
+from emfdsl.errors import EmfError, counted
+from emfdsl.inference.tests import Test
+from emfdsl.report.printing import as_text, is_figure
+from emfdsl.report.privacy import FolderRemover
+from emfdsl.report.saving import as_path, write_atomically
+from emfdsl.report.tables import PublicationTable, from_frame
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
-from emfdsl.study.checking import report_models
-from emfdsl.study.config import Model
-from emfdsl.study.findings import Findings
-from emfdsl.study.names import references
-from emfdsl.study.outcome import StudyError, StudyResults
-from emfdsl.study.outputs import Publisher
-from emfdsl.study.plan import Job, Plan
+from emfdsl.study import outputs
+from emfdsl.study.checking import report_parts, report_study
+from emfdsl.study.config import read_config
+from emfdsl.study.entries import Entry
+from emfdsl.study.plan import Plan
+from emfdsl.study.runner import Runner, each_of, named
+from emfdsl.study.steps import Predict
+from emfdsl.study.study import DATA_OUTPUTS, Model, Output
+
+if TYPE_CHECKING:
+    from emfdsl.report.drawing import Figure
+
+_WIDTH = 120
+
+
+class StudyResults(Results):
+    """A study's models. `tests` holds its tests by name, and `written` lists the files that it wrote."""
+
+    def __init__(
+        self,
+        results: Iterable[Result],
+        notes: Iterable[str],
+        tests: Mapping[str, object],
+        shown: Sequence[object],
+        written: list[Path],
+    ):
+        super().__init__(results, notes)
+        self.tests, self._shown, self.written = dict(tests), shown, written
+
+    def printed(self) -> str:
+        """What the command line shows: the tables, or else each model, the outputs of `then`, and the tests."""
+        return "\n\n\n".join(map(_text, self._shown))
+
+
+class StudyError(EmfError):
+    """Part of a study failed. `results` holds the rest, whose outputs were written."""
+
+    results: StudyResults
 
 
 def run(path: str | os.PathLike[str], *, functions: Functions | None = None) -> StudyResults:
@@ -34,111 +76,219 @@ def run(path: str | os.PathLike[str], *, functions: Functions | None = None) -> 
     functions = functions or {}
     if functions:
         compiler_for({}, functions)  # refuses what is not a table of functions
-    plan = Plan(as_path(path), functions)
-    if plan.config.document.problems:
-        report_models(plan)
-        plan.config.document.raise_problems()
-    with connected(None if active_client() else plan.config.scheduler or None):
-        return _carried_out(plan)
+    study = read_config(as_path(path))
+    plan = Plan(study, functions)
+    report_study(plan)
+    if study.document.problems:
+        report_parts(plan)
+        study.document.raise_problems()
+    if any(isinstance(step, Predict) for table in study.tables.values() for step in table.steps):
+        plan = Plan(study, functions)  # the checks saw blank columns in place of the predictions
+    with connected(None if active_client() else study.scheduler or None):
+        return _Run(Runner(plan)).carry_out()
 
 
-def _carried_out(plan: Plan) -> StudyResults:
-    findings = Findings()
-    try:
-        for job in _with_progress(plan.jobs):
-            if job is plan.jobs[0]:
-                _load(plan)  # here, so that progress shows while the files are read
-            _fit(job, findings)
-    finally:
-        for job in plan.jobs:
-            if job.data:
-                job.data.compiler.shared.clear()
-    _test(plan, findings)
-    publisher = Publisher(plan, findings)
-    publisher.write()
-    results = StudyResults(findings.results, findings.all_notes, findings.tests, publisher.shown(), publisher.written)
-    if findings.failures:
-        tally = f"{len(plan.jobs) - len(findings.missing)} of {counted(len(plan.jobs), 'model')} fitted."
-        error = StudyError("\n\n".join([*dict.fromkeys(findings.failures), tally]))
-        error.results = results
-        raise error
-    return results
+class _Run:
+    """What a study has given so far, and what has failed."""
 
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._study = runner, runner.study
+        self._results: list[Result] = []
+        self._extras: dict[str, list[tuple[str, object]]] = {}  # by result, each line of `then` and what it gave
+        self._tests: dict[str, object] = {}
+        self._tables: list[PublicationTable] = []
+        self._figures: list[Figure] = []
+        self._has_model_table = False
+        self._notes: list[str] = []
+        self._missing: list[str] = []  # a note on each model that failed
+        self._failures: list[str] = []
+        self._written: list[Path] = []
 
-def _load(plan: Plan) -> None:
-    """Read the columns of all models and summaries in one pass over each file."""
-    wanted: dict[Table, list[str]] = {}
-    if plan.main:
-        wanted[plan.main.table] = [node.name for node in references(plan.summarized) if isinstance(node, Name)]
-    for job in plan.jobs:
-        if job.data and job.request:
-            wanted.setdefault(job.data.table, []).extend(columns_named(job.request.spec, job.data.table))
-    for table, names in wanted.items():
-        with contextlib.suppress(EmfError):  # the models that it concerns will meet it again
-            table.load(names * (not is_partitioned(table)))
+    def carry_out(self) -> StudyResults:
+        models = list(self._study.models.values())
+        with self._runner:
+            for model in _with_progress(models):
+                if model is models[0]:
+                    self._load()  # here, so that progress shows while the files are read
+                self._fit(model)
+        for name, (entry, comparison) in self._study.tests.items():
+            with self._surviving(entry):
+                self._tests[name] = self._runner.test(name, comparison)
+        # The report shows the rest, so it comes last.
+        for output in sorted(self._study.outputs, key=lambda output: output.kind == "report"):
+            if self._results or not models or output.kind in DATA_OUTPUTS:  # the last run's files beat empty ones
+                with self._surviving(output.entry):
+                    self._publish(output)
+        results = StudyResults(self._results, self._notes + self._missing, self._tests, self._shown(), self._written)
+        if self._failures:
+            tally = f"{len(models) - len(self._missing)} of {counted(len(models), 'model')} fitted."
+            error = StudyError("\n\n".join([*dict.fromkeys(self._failures), tally]))
+            error.results = results
+            raise error
+        return results
 
-
-def _fit(job: Job, findings: Findings) -> None:
-    model, faults = job.model, job.faults
-    if job.request and job.data and not faults:
+    @contextlib.contextmanager
+    def _surviving(self, entry: Entry) -> Iterator[None]:
         try:
-            fitted = job.request.fit(job.data.compiler)
+            yield
         except EmfError as error:
-            faults = [(model.spec, error)]
-        else:
-            _record(job, fitted, findings)
+            self._failures.append(entry.locating(error))
+
+    def _load(self) -> None:
+        """Read the columns of all models and summaries in one pass over each file."""
+        wanted: dict[Table, list[str]] = {}
+        for job in self._runner.plan.all_jobs():
+            if job.data and job.request:
+                wanted.setdefault(job.data.table, []).extend(columns_named(job.request.spec, job.data.table))
+        for output in (output for output in self._study.outputs if output.kind in DATA_OUTPUTS):
+            with contextlib.suppress(EmfError):  # what it concerns will meet it again
+                table = self._runner.table(output.data)
+                for key in ("columns", "where", "by"):
+                    for node in read_expressions(key, output.options.get(key), table, self._study.define):
+                        wanted.setdefault(table, []).extend(node.names())
+        for table, names in wanted.items():
+            if not is_partitioned(table):
+                with contextlib.suppress(EmfError):
+                    table.load(names)
+
+    def _fit(self, model: Model) -> None:
+        try:
+            fitted = self._runner.fitted(model)
+        except EmfError as error:
+            self._missing.append(f"Model {model.name} is missing: {error.cause}")
+            self._failures += [entry.locating(fault) for entry, fault in self._runner.faults[model]]
             return
-    findings.missing[model.name] = faults[0][1].cause
-    findings.failures += [entry.locating(error) for entry, error in faults]
+        results = each_of(named(fitted, model.name))
+        self._results += results
+        if isinstance(fitted, Results):
+            self._notes += [f"{model.name}: {note}" for note in fitted.notes]
+        headings = [result.name for result in each_of(self._runner.shown(model))]
+        for verb in model.then:
+            with self._surviving(verb.entry):
+                output = self._runner.follow(model, verb)
+                # A verb that Results lacks is applied to each model; any other output follows the last.
+                parts = list(output.values()) if isinstance(output, dict) and list(output) == headings else [output]
+                for result, part in zip(results[-len(parts) :], parts, strict=True):
+                    self._extras.setdefault(result.name, []).append((verb.line, part))
 
-
-def _record(job: Job, fitted: Result | Results, findings: Findings) -> None:
-    model = job.model
-    results = [result.noting(*job.notes) for result in _named(fitted, model.name)]
-    findings.results += results
-    findings.by_name[model.name] = results
-    if isinstance(fitted, Results):
-        findings.notes += [f"{model.name}: {note}" for note in fitted.notes]
-    _follow(model, results[0] if isinstance(fitted, Result) else Results(results), findings)
-
-
-def _follow(model: Model, fitted: Result | Results, findings: Findings) -> None:
-    for step in model.then:
-        name = step.name and f"{model.name}.{step.name}"
-        try:
-            output = apply_verb(fitted, step.line, model.spec.document.path.parent)
-        except EmfError as error:
-            findings.failures.append(step.entry.locating(error))
-            findings.missing_steps += filter(None, [name])
+    def _publish(self, output: Output) -> None:
+        if output.kind in ("json", "report"):
+            text = self._json() if output.kind == "json" else self._report()
+            self._write(output, lambda path: write_atomically(path, text))
+            return
+        if (made := outputs.make(self._runner, output)) is None:
+            return
+        self._write(output, lambda path: outputs.write(made, path))
+        if outputs.is_of_verb(self._runner, output):  # it is shown among the lines of `then`
+            return
+        made = from_frame(made) if isinstance(made, pd.DataFrame) else made
+        if isinstance(made, PublicationTable):
+            self._tables.append(made)
+            self._has_model_table |= output.kind == "table"
         else:
-            findings.add_step(model.name, step.line, name, output)
+            self._figures.append(made)
+
+    def _write(self, output: Output, write: Callable[[Path], object]) -> None:
+        for entry, path in output.files:
+            with self._surviving(entry):
+                write(path)
+                self._written.append(path)
+
+    def _shown(self) -> list[object]:
+        shown: list[object] = list(self._tables)
+        for result in self._results:
+            if not self._has_model_table:
+                shown.append(result)
+            shown += [(f"{result.name}: {line}", output) for line, output in self._extras.get(result.name, ())]
+        return [*shown, *self._headed_tests(), *self._notes]
+
+    def _headed_tests(self) -> list[tuple[str, object]]:
+        return [(f"{name}: {self._study.tests[name][1]}", outcome) for name, outcome in self._tests.items()]
+
+    def _paths(self) -> list[Path]:
+        """Those whose folders would tell a reader about the author's machine."""
+        written = [path for output in self._study.outputs for _, path in output.files]
+        return [self._study.document.path, *self._study.inputs, *written]
+
+    def _json(self) -> str:
+        everything = Results(self._results, self._notes + self._missing).to_dict()
+        for model, result in zip(everything["models"], self._results, strict=True):
+            if lines := self._extras.get(result.name):
+                model["then"] = _plain(dict(lines))
+        if self._tests:
+            everything["tests"] = _plain(self._tests)
+        return json.dumps(FolderRemover(self._paths()).from_json(everything), indent=2, ensure_ascii=False) + "\n"
+
+    def _report(self) -> str:
+        from emfdsl.report.page import Report
+
+        document = self._study.document
+        return Report(
+            title=self._study.title or document.path.stem,
+            results=self._results,
+            tables=self._tables,
+            figures=self._figures,
+            tests=self._headed_tests(),
+            extras=self._extras,
+            labels=self._study.labels,
+            failures=self._failures,
+            notes=self._notes,
+            inputs=[path for path in self._study.inputs if path.exists()],
+            paths=self._paths(),
+            config_text=document.text,
+        ).page()
 
 
-def _test(plan: Plan, findings: Findings) -> None:
-    for name, (entry, comparison) in plan.config.tests.items():
-        try:
-            chosen = {model: findings.called(model) for model in comparison.models}
-            if failed := [f"`{model}`" for model, results in chosen.items() if not results]:
-                raise EmfError(f"The test `{name}` was not run, as {listed(failed)} failed.")
-            findings.tests[name] = comparison.run([result for model in comparison.models for result in chosen[model]])
-        except EmfError as error:
-            findings.failures.append(entry.locating(error))
-
-
-def _named(fitted: Result | Results, name: str) -> list[Result]:
-    return [fitted.named(name)] if isinstance(fitted, Result) else [one.named(f"{name}: {one.name}") for one in fitted]
-
-
-def _with_progress(jobs: Sequence[Job]) -> Iterator[Job]:
+def _with_progress(models: Sequence[Model]) -> Iterator[Model]:
     if not (sys.stderr and sys.stderr.isatty()):
-        yield from jobs
+        yield from models
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        task = progress.add_task("", total=len(jobs))
-        for done, job in enumerate(jobs):
-            progress.update(task, completed=done, description=job.model.name)
-            yield job
+        task = progress.add_task("", total=len(models))
+        for done, model in enumerate(models):
+            progress.update(task, completed=done, description=model.name)
+            yield model
+
+
+def _text(output: object) -> str:
+    """A pair is a heading and its output."""
+    if isinstance(output, tuple) and len(output) == 2:
+        return f"{output[0]}\n{_text(output[1])}"
+    if is_figure(output):
+        return "A figure, which the `report` shows. For a file of its own, add a `figure` to `[output]`."
+    if isinstance(output, Results):
+        return output.summary()
+    return as_text(output, _WIDTH, "For all, name it in `then` and write it as a table.")
+
+
+def _plain(value: object) -> object:
+    """As JSON values, with every digit. What is undefined is None."""
+    match value:
+        case Result() | Results():
+            return value.to_dict()
+        case Test():
+            keys = ("hypothesis", "statistic", "df", "df_denominator", "pvalue")
+            return _plain({key: getattr(value, key) for key in keys})
+        case pd.DataFrame():
+            return _plain({"columns": list(value), "index": list(value.index), "data": value.to_dict("split")["data"]})
+        case pd.Series():
+            return _plain({"name": value.name, "index": list(value.index), "data": list(value)})
+        case Mapping():
+            return {str(key): _plain(each) for key, each in value.items()}
+        case list() | tuple():
+            return list(map(_plain, value))
+    return _scalar(value.item() if isinstance(value, np.number | np.bool_) else value)
+
+
+def _scalar(value: Any) -> object:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, int | str):
+        return value
+    if is_figure(value) or pd.isna(value) is True:
+        return None
+    return value.isoformat() if isinstance(value, date) else str(value)

@@ -17,9 +17,9 @@ from emfdsl.language.fragments import expand
 from emfdsl.language.nodes import Name, Node
 from emfdsl.language.parser import parse_expression
 from emfdsl.report.saving import as_path, real_path
-from emfdsl.study.config import Config, DataFile, panel_keys
 from emfdsl.study.entries import Entry
 from emfdsl.study.names import references, unknown_names
+from emfdsl.study.study import DataFile, Study, panel_keys
 
 Fault = tuple[Entry, EmfError]
 
@@ -36,7 +36,7 @@ class Data:
 
 
 class Tables:
-    def __init__(self, config: Config, functions: Functions) -> None:
+    def __init__(self, config: Study, functions: Functions) -> None:
         self._config, self._functions = config, functions
         self._files: dict[Path, Table] = {}
         self._joined: dict[tuple[DataFile, ...], Table] = {}

@@ -10,7 +10,7 @@ import pytest
 
 import emfdsl as emf
 from emfdsl.cli import main
-from emfdsl.cli.shell.helping import topics
+from emfdsl.cli.shell.help import topics
 from emfdsl.cli.shell.interpreter import execute, statements
 from emfdsl.cli.shell.session import Session
 
@@ -43,7 +43,7 @@ def test_piped_input_reports_the_line_and_goes_on(monkeypatch, capsys):
 
 
 def test_an_unforeseen_failure_keeps_the_shell(monkeypatch, capsys):
-    monkeypatch.setattr("emfdsl.cli.shell.session.fit", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("emfdsl.api.fitting.Request.fit", lambda *_, **__: 1 / 0)
     assert piped(monkeypatch, "use grunfeld\ninv ~ value\nmodels") == 2
     out, err = capsys.readouterr()
     assert "ZeroDivisionError" in err and "no models yet" in out
@@ -117,43 +117,17 @@ def test_every_topic_has_help(session):
         ("use my data.csv; head > 'My Data.CSV'", "not overwritten"),
         ("inv ~ value; tidy > '~no-such-user/t.csv'", "home folder"),
         (f"inv ~ value; save {'long' * 99}.toml", "cannot be written"),
-        (
-            "xtset firm year; replace year = -year; gen z = lag(value); replace year = -year; inv ~ z; save s.toml",
-            "two panels",
-        ),
+        ("save s.toml", "nothing to save"),
+        ("inv ~ value; m = tidy", "gives no model"),
+        ("inv ~ value; nobs > n.csv", "Only a table or a figure"),
+        ("inv ~ value # capital, robust", "`a:b`"),
+        ("gen z = value # capital", "`a:b`"),
         ("inv ~ value; save s.toml; save s.toml", "already exists"),
     ],
 )
 def test_mistakes(session, script, message):
     with pytest.raises(emf.EmfError, match=message):
         run(session, script)
-
-
-@pytest.mark.parametrize(
-    ("script", "files"),
-    [
-        ("define c = value; a = inv ~ @c; define c = capital; b = inv ~ @c; c = a.with_errors cluster(firm)", 1),
-        ("gen z = value; gen w = 2 * z; replace z = log(z); replace z = z + w; a = inv ~ z + w", 1),
-        ("use my data.csv; a = inv ~ . - firm; xtset firm year; gen z = lag(value); b = inv ~ z", 2),
-        ("replace inv = inv + 1; replace inv = inv + 1; a = inv ~ value", 1),
-        ("a = inv ~ value; replace value = log(value); b = inv ~ value; c = inv ~ capital", 2),
-        ("a = inv ~ .; gen z = value^2; b = inv ~ z", 2),
-        ("use my data.csv; a = inv ~ lag(value); gen t = -year; xtset firm t; b = inv ~ lag(value)", 1),
-        ("gen z = lag(value); gen t = -year; xtset firm t; a = inv ~ z + lag(capital)", 1),
-        ("use engel; a = food ~ income; use my data.csv; gen z = log(value); b = inv ~ z", 1),
-        ("gen z = value; a = inv ~ z; use my data.csv; gen z = capital; b = inv ~ z", 2),
-        ("a = inv ~ sw(value, capital); b = with_errors robust; inv ~ value, by(firm); with_errors robust", 1),
-    ],
-)
-def test_saved_files_reproduce_every_model(session, script, files):
-    run(session, f"{script}; save out/study.toml")
-    paths = sorted(Path("out").glob("*.toml"))
-    assert len(paths) == files
-    again = [result for path in paths for result in emf.run(path)]
-    for name, model in session.models.items():
-        twins = [result for result in again if result.name.partition(":")[0] == name]
-        for twin, result in zip(twins, model.results, strict=True):
-            pd.testing.assert_frame_equal(twin.tidy(), result.tidy())
 
 
 def test_the_magic(tmp_path, monkeypatch, capsys):
@@ -172,7 +146,8 @@ def test_the_magic(tmp_path, monkeypatch, capsys):
 def test_tests_between_models_are_saved(session):
     run(session, "a = fe(inv ~ value);b = re(inv ~ value);c = re(inv ~ value), robust;hausman a b;hausman a c")
     test = run(session, "effects = hausman(a, b)")
-    assert "hausman_a_c is left out" in run(session, "forget c;save s.toml")
+    assert "hausman_a_c is left out, as it needs c" in run(session, "save some.toml a b")
+    run(session, "forget c;save s.toml")
     assert emf.run("s.toml").tests == {"effects": test}
 
 
@@ -212,34 +187,16 @@ def test_several_tables_or_models_go_to_one_file(session):
     assert "(2)" in Path("models.txt").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    "script",
-    [
-        "gen g = year if year > 1940; inv ~ value, cluster(g); a = with_errors robust",  # the clusters lost it rows
-        "gen g = year - 1900; inv ~ .; a = with_errors cluster(g)",  # in a spec, a cluster leaves the `.`
-        "inv ~ value; with_errors cluster(firm); with_errors level(0.9); a = margins value",
-        "inv ~ value; a = margins value; label inv ''",
-    ],
-)
-@pytest.mark.parametrize("options", ["below(ci)", "names('') title('')"])
-def test_a_saved_study_writes_the_table_of_a_derived_model(session, script, options):
-    run(session, f"{script}; table a, {options} > t.txt; save study.toml")
-    table = Path("t.txt").read_text(encoding="utf-8")
-    Path("t.txt").unlink()
-    emf.run("study.toml")
-    assert Path("t.txt").read_text(encoding="utf-8") == table
-
-
 def test_generate_learns_only_from_the_rows_that_meet_its_condition(session):
     run(session, "gen r = rank(log(value)) if year == 1950; gen m = mean(x=inv, by=firm) if year >= 1950")
-    table, late = session.data.table, GRUNFELD[GRUNFELD.year >= 1950]
+    table, late = session.table, GRUNFELD[GRUNFELD.year >= 1950]
     np.testing.assert_array_equal(table.numbers("r"), GRUNFELD.value.where(GRUNFELD.year == 1950).rank())
     np.testing.assert_allclose(table.numbers("m"), late.groupby("firm").inv.transform("mean").reindex(GRUNFELD.index))
 
 
 def test_a_date_made_under_a_condition_is_still_a_date(session):
     run(session, "use stocks; gen late = month if year(month) > 2010")
-    assert session.data.table.labels("late").holds_dates
+    assert session.table.labels("late").holds_dates
 
 
 def test_a_stata_regression_is_answered_with_its_spec(session):
@@ -250,4 +207,4 @@ def test_a_stata_regression_is_answered_with_its_spec(session):
 def test_replace_keeps_the_names_of_codes(session):
     GRUNFELD.assign(big=(GRUNFELD.value > 1000) * 1).to_stata("coded.dta", value_labels={"big": {0: "no", 1: "yes"}})
     run(session, "use coded.dta; replace big = 0 if year == 1935; m = inv ~ C(big)")
-    assert "big[yes]" in session.model("m").fitted.coef()
+    assert "big[yes]" in session.fitted("m").coef()

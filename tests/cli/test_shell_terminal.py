@@ -65,7 +65,7 @@ def test_an_interrupted_fit_keeps_the_shell_and_the_history_is_private(session, 
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("emfdsl.cli.shell.session.fit", interrupt)
+    monkeypatch.setattr("emfdsl.api.fitting.Request.fit", interrupt)
     with create_pipe_input() as keys, create_app_session(keys, DummyOutput()):
         keys.send_text("ret ~\r1\rmodels\r\x04")
         Terminal(session).run([])

@@ -135,9 +135,7 @@ def test_the_shell_saves_a_plan(later, tmp_path):
     session, study = Session(), tmp_path / "study.toml"
     for line in [f"a = {PLAN}", "savings", *later, "models", "table", f'save "{study}"']:
         execute(session, line)
-    assert [each.coef().to_dict() for each in emf.run(study)] == [
-        model.fitted.coef().to_dict() for model in session.models.values()
-    ]
+    assert [each.coef().to_dict() for each in emf.run(study)] == [each.coef().to_dict() for each in session.results()]
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,15 @@ from prompt_toolkit.document import Document
 
 from emfdsl import datasets
 from emfdsl.api.comparisons import comparisons
-from emfdsl.cli.shell.helping import option_rules, topics
+from emfdsl.cli.shell.help import option_rules, topics
 from emfdsl.cli.shell.interpreter import NAMING, command_of
-from emfdsl.cli.shell.lines import cut, has_formula, masked, open_brackets
 from emfdsl.cli.shell.registry import COMMANDS, Command, all_verbs, first_line
 from emfdsl.cli.shell.session import Session
 from emfdsl.compiler.functions import FUNCTIONS
 from emfdsl.estimators import ESTIMATORS
 from emfdsl.language.nodes import Name
 from emfdsl.language.options import OptionRule
+from emfdsl.language.statements import cut, has_formula, masked, open_brackets
 
 Choices = dict[str, str]  # what is inserted, and what it is
 
@@ -78,18 +78,18 @@ class ShellCompleter(Completer):
         options = {f"{name}(": "option" for name in command.options} if follows_comma else {}
         if command.takes != "models" or open_brackets(rest):
             return options | (self._expressions() if command.takes == "columns" else self._columns())
-        results = [result for model in self._session.models.values() for result in model.results]
+        results = self._session.results()
         kinds = {kind: "plot" for result in results for kind in result.plot_kinds} if command.name == "plot" else {}
         return options or self._models() | kinds
 
     def _models(self) -> Choices:
-        return {name: " ".join(model.spec.split()) for name, model in self._session.models.items()}
+        return {name: " ".join(model.spec.value.split()) for name, model in self._session.models.items()}
 
     def _columns(self) -> Choices:
-        return {str(Name(name)): self._session.labels.get(name, "column") for name in self._session.columns}
+        return {str(Name(name)): self._session.study.labels.get(name, "column") for name in self._session.columns}
 
     def _expressions(self) -> Choices:
-        fragments = {f"@{name}": value for name, value in self._session.define.items()}
+        fragments = {f"@{name}": str(value) for name, value in self._session.study.define.items()}
         return self._columns() | fragments | {f"{name}(": each.summary for name, each in FUNCTIONS.items()}
 
 
@@ -116,4 +116,4 @@ def _matching(choices: Choices, word: str) -> Iterator[Completion]:
 def _paths(typed: str, event: CompleteEvent) -> Iterator[Completion]:
     for found in PathCompleter(expanduser=True).get_completions(Document(typed), event):
         if not found.display_text.startswith(".") or typed.rpartition(os.sep)[2]:
-            yield Completion(found.text + os.sep * found.display_text.endswith("/"), display=found.display)
+            yield Completion(found.text + (os.sep if found.display_text.endswith("/") else ""), display=found.display)

@@ -1,37 +1,24 @@
-"""Commands that load the data, declare its panel, and add to it."""
+"""Commands that load the data, change it and show it."""
 
-import re
-from dataclasses import replace
-from functools import partial
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from emfdsl.cli.shell.lines import assignment, cut, unquoted, words
-from emfdsl.cli.shell.registry import command
-from emfdsl.cli.shell.session import Data, Session, Step
-from emfdsl.compiler.derived import is_partitioned, read_expression, with_column
-from emfdsl.compiler.functions.registry import is_learning_call
-from emfdsl.compiler.losses import uses_clock
+from emfdsl.api.browsing import count_missing
+from emfdsl.cli.shell.registry import command, option_values, text_and_file
+from emfdsl.cli.shell.session import Session
+from emfdsl.compiler.derived import is_partitioned
 from emfdsl.compiler.scope import Scope
-from emfdsl.compiler.variables import arguments_of
-from emfdsl.data.table import Table, as_table
-from emfdsl.errors import DataError, EmfError, SpecError, counted, suggestion
-from emfdsl.language.nodes import Call, Keyword, Name, Node
-from emfdsl.language.parser import parse_expression, parse_items
-from emfdsl.numerics.jit import Rows
+from emfdsl.data.table import Table
+from emfdsl.errors import EmfError, SpecError, counted, suggestion
+from emfdsl.language.fragments import expand
+from emfdsl.language.nodes import joined
+from emfdsl.language.parser import parse_items
+from emfdsl.language.statements import Arguments, assignment, cut, unquoted
+from emfdsl.study.steps import Generate, Panel, Predict
 
-
-def expression(session: Session, text: str) -> Node:
-    return read_expression(text, session.define)
-
-
-def rows_meeting(session: Session, where: str | None) -> Rows:
-    passes = Scope(session.data.table, None if where is None else expression(session, where)).passes_where
-    rows = np.arange(len(session.data.table)) if passes is None else np.flatnonzero(passes)
-    if not len(rows):
-        raise DataError(f"No row meets `{where}`." if where else "The table has no rows.")
-    return rows
+_SUMMARY_OPTIONS = ("where", "by", "statistics", "digits", "title", "detail")
+_DETAIL = "n mean sd skewness kurtosis min p1 p5 p25 median p75 p95 p99 max"
 
 
 @command("use FILE", "data", "u load")
@@ -45,13 +32,10 @@ def use(session: Session, text: str) -> str:
     )
     if not name:
         raise SpecError("`use` needs a file or an example table.", mend="Write `use crsp.parquet` or `use grunfeld`.")
-    variable = session.variables.get(name)
-    data = Data(as_table(variable), name, None) if hasattr(variable, "columns") else Data.named(name)
-    if data.origin and not isinstance(data.origin, str):
-        session.protect(data.origin)
-    session.loaded = data
-    declared = f"; the panel is {' by '.join(data.table.declared_panel)}" * bool(data.table.declared_panel)
-    return f"{name}: {counted(len(data.table.names), 'column')}{declared}."
+    session.use(name)
+    table = session.table
+    declared = f"; the panel is {' by '.join(table.declared_panel)}" if table.declared_panel else ""
+    return f"{name}: {counted(len(table.names), 'column')}{declared}."
 
 
 @command("panel ENTITY, TIME", "columns", "xtset tsset")
@@ -60,25 +44,26 @@ def panel(session: Session, text: str) -> str:
 
     It holds for every later model and column. Alone, it shows the panel in force.
     """
-    text = re.sub(r",\s*(yearly|quarterly|monthly|weekly|daily)$", "", text) if len(words(text)) > 2 else text
-    keys = [unquoted(word) for word in words(text[1:-1] if text.startswith("(") and text.endswith(")") else text)]
-    table = session.data.table.with_panel(keys) if keys else session.data.table
-    if len(keys) > 2 or len(set(keys)) < len(keys):
-        raise SpecError("A panel is an entity and then a time.", mend="Write `panel firm, year`, or `tsset date`.")
-    if keys and is_partitioned(table):  # its rows are not at hand to be counted
-        session.loaded = replace(
-            session.data, table=table.with_panel([Scope(table).existing(Name(key)) for key in keys])
-        )
-        return f"{' by '.join(keys)}."
-    table.load(keys)
+    if not text:
+        return _panel_text(session.table)
+    step = Panel.of(session.entry(text), text)
+    table = session.after(step)
+    shown = f"{' by '.join(step.keys)}." if is_partitioned(table) else _panel_text(table)  # partitions go uncounted
+    session.add_step(step, table)
+    return shown
+
+
+def _panel_text(table: Table) -> str:
+    table.load(table.declared_panel)
     scope = Scope(table)
     found = scope.panel("`panel`")
     sizes = [counted(found.entity.codes.count, "entity", "entities")] if found.entity else []
     sizes += [counted(found.periods.codes.count, "period"), counted(len(table), "row")]
     notes = scope.notes_on(scope.panel_keys)
-    notes += ["It was inferred from the data."] * scope.panel_was_inferred
-    notes += ["Some rows repeat a period, so lags cannot be taken."] * (not found.identifies_rows)
-    session.loaded = replace(session.data, table=table)
+    if scope.panel_was_inferred:
+        notes.append("It was inferred from the data.")
+    if not found.identifies_rows:
+        notes.append("Some rows repeat a period, so lags cannot be taken.")
     return "\n".join([f"{found}: {', '.join(sizes)}.", *notes])
 
 
@@ -88,87 +73,42 @@ def generate(session: Session, text: str) -> str:
 
     The expression is in the spec's own language. Rows that fail the condition are missing.
     """
-    name, value = assignment(text, "generate size = log(assets)")
-    if name in session.data.table:
-        raise SpecError(f"There is already a column `{name}`.", mend=f"Write `replace {Name(name)} = {value}`.")
-    return missing_rows(_compute(session, name, value), name)
+    step = Generate.of(session.entry(text), "generate", text, session.study.define)
+    return f"{step.name}: {add_column(session, step)}."
 
 
 @command("replace NAME = EXPRESSION [if CONDITION]", "columns")
 def replace_column(session: Session, text: str) -> str:
     """Change a column. The file, and the models so far, stay as they are."""
-    name, value = assignment(text, "replace ret = winsor(ret)")
-    before = session.data.table
-    Scope(before).existing(Name(name))
-    after = _compute(session, name, value)
-    old, new = (_comparable(table, name) for table in (before, after))
+    step, before = Generate.of(session.entry(text), "replace", text, session.study.define), session.table
+    missing = add_column(session, step)
+    old, new = (_comparable(table, step.name) for table in (before, session.table))
     changed = int((~old.eq(new) & (old.notna() | new.notna())).sum())
-    return f"{name}: {counted(changed, 'change')}; {_missing(after, name)}."
+    return f"{step.name}: {counted(changed, 'change')}; {missing}."
 
 
-def _compute(session: Session, name: str, text: str) -> Table:
-    value, condition = cut(text, r"\sif\s")
-    node = expression(session, value)
-    if condition is not None:
-        test = expression(session, condition)
-        with_column(session.data.table, name, condition, session.define).column(name)  # its errors show it as typed
-        otherwise = str(Name(name)) if name in session.data.table else _nothing_like(session, node)
-        node = node.rewritten(partial(_learning_where, test))
-        # A row whose condition is unknown does not meet it.
-        node = expression(session, f"ifelse(missing({test}), {otherwise}, ifelse({test}, {node}, {otherwise}))")
-    data = session.data
-    table = with_column(data.table, name, value if condition is None else str(node), session.define)
-    table.column(name)  # now, so that a mistake shows on the line that made it
-    keys = Scope(data.table).find_panel_keys(name) if uses_clock(node) else ()
-    step = Step(name, node, tuple(unquoted(str(key)) for key in keys))
-    session.loaded = replace(data, table=table, steps=(*data.steps, step))
-    return table
-
-
-def _learning_where(test: Node, node: Node) -> Node:
-    """As under `where`, `rank` and its kin see only the rows that meet the condition."""
-    if not (isinstance(node, Call) and is_learning_call(node)):
-        return node
-    x = arguments_of(node)["x"]
-    masked = parse_expression(f"ifelse({test}, {x}, 0 / 0)")
-    return node.with_children(
-        masked if each is x else each.with_children([masked]) if each == Keyword((x,), "x") else each
-        for each in node.children
-    )
-
-
-def _nothing_like(session: Session, node: Node) -> str:
-    """A missing value of the expression's own kind."""
-    return "0 / 0" if with_column(session.data.table, "value", str(node)).is_numeric("value") else '""'
+def add_column(session: Session, step: Generate | Predict) -> str:
+    """Compute it at once, so that a mistake shows on the line that made it, and say how many rows lack it."""
+    table = session.after(step)
+    missing = count_missing(table, step.name)
+    session.add_step(step, table)
+    return f"{missing:,} of {counted(len(table), 'row')} missing"
 
 
 def _comparable(table: Table, name: str) -> pd.Series:
     return pd.Series(table.numbers(name)) if table.is_numeric(name) else table.labels(name).series().astype(object)
 
 
-def count_missing(table: Table, name: str) -> int:
-    is_missing = ~np.isfinite(table.numbers(name)) if table.is_numeric(name) else table.labels(name).codes.values < 0
-    return int(is_missing.sum())
-
-
-def missing_rows(table: Table, name: str) -> str:
-    return f"{name}: {_missing(table, name)}."
-
-
-def _missing(table: Table, name: str) -> str:
-    return f"{count_missing(table, name):,} of {counted(len(table), 'row')} missing"
-
-
 @command("define NAME = TEXT", "spec", "def global local")
 def define(session: Session, text: str) -> str | None:
     """Name a fragment, to be used as @NAME. Alone, list them."""
     if not text:
-        return "\n".join(f"@{name} = {value}" for name, value in session.define.items()) or "Nothing is defined."
+        return "\n".join(f"@{name} = {value}" for name, value in session.study.define.items()) or "Nothing is defined."
     name, value = assignment(text.removeprefix("@"), "define controls = size + bm")
     if not name.isidentifier():
         raise SpecError(f"`{name}` cannot name a fragment.", mend="Use letters, digits and underscores.")
     parse_items(value)
-    session.define[name] = value
+    session.define(name, value)
     return None
 
 
@@ -176,15 +116,79 @@ def define(session: Session, text: str) -> str | None:
 def label(session: Session, text: str) -> str | None:
     """Say how tables and plots name a column or term. Alone, list the labels."""
     if not text:
-        return "\n".join(f"{name}: {value}" for name, value in session.labels.items()) or "There are no labels."
+        return "\n".join(f"{name}: {value}" for name, value in session.study.labels.items()) or "There are no labels."
     name, value = cut(text, r"\s*=\s*|\s+")
     if name in ("var", "variable") and name not in session.columns and value:
         name, value = cut(value, r"\s+")
     if not value:
         raise SpecError("`label` needs a name and then its text.", mend='Write `label bm "Book to market"`.')
     name = unquoted(name)
-    terms = [str(term) for model in session.models.values() for each in model.results for term in each.coef().index]
+    terms = [str(term) for each in session.results() for term in each.coef().index]
     if name.isidentifier() and name not in (known := [*session.columns, *terms, "Intercept"]):
         raise EmfError(f"There is no column or term `{name}`.", mend=suggestion(name, known, "columns"))
-    session.labels[name] = unquoted(value)
+    session.label(name, unquoted(value).strip())
     return None
+
+
+@command("describe [COLUMNS]", "columns", "d[escribe]")
+def describe(session: Session, text: str) -> object:
+    """List the columns: their kind, missing values and range."""
+    shown = _publish(session, "describe", *_read(text, ()))
+    if isinstance(shown, pd.DataFrame):
+        shown.attrs["caption"] = f"{session.study.root_of(session.data).source.name}: {shown.attrs['caption']}"
+    return shown
+
+
+@command("summarize [EXPRESSIONS] [if CONDITION] [, by(GROUP)]", "columns", "su[mmarize] summarise", _SUMMARY_OPTIONS)
+def summarize_columns(session: Session, text: str) -> object:
+    """Summary statistics: sum ret log(size) if year > 2000.
+
+    `, detail` adds skewness, kurtosis and the tails' percentiles; `, statistics(mean p99)` chooses.
+    """
+    arguments, file = _read(text, _SUMMARY_OPTIONS)
+    if arguments.options.pop("detail", None) is not None:
+        arguments.options.setdefault("statistics", _DETAIL)
+    return _publish(session, "summary", arguments, file)
+
+
+@command("correlate [EXPRESSIONS] [if CONDITION]", "columns", "cor[relate]", ("where",))
+def correlate(session: Session, text: str) -> object:
+    """Pearson correlations, on the rows that have every value."""
+    return _publish(session, "correlate", *_read(text, ("where",)))
+
+
+@command("head [ROWS] [EXPRESSIONS] [if CONDITION]", "columns", "l[ist]", ("where",))
+def head(session: Session, text: str) -> object:
+    """Show the first rows, ten unless a number is given."""
+    arguments, file = _read(text, ("where",))
+    for count in [word for word in arguments.operands if word.isdecimal()]:
+        arguments.options.setdefault("rows", count)
+        arguments.operands.remove(count)
+    return _publish(session, "head", arguments, file)
+
+
+@command("tabulate ROWS [COLUMNS] [if CONDITION]", "columns", "ta tab tabu[late]", ("where",))
+def tabulate(session: Session, text: str) -> object:
+    """Count the rows in each group, one way or two."""
+    return _publish(session, "tabulate", *_read(text, ("where",)))
+
+
+def _read(text: str, options: tuple[str, ...]) -> tuple[Arguments, str | None]:
+    text, file = text_and_file(text)
+    return Arguments.of(text, options), file
+
+
+def _publish(session: Session, kind: str, arguments: Arguments, file: str | None) -> object:
+    options = dict(arguments.options)
+    keys: dict[str, Any] = {"data": session.data.name}
+    if arguments.operands:
+        keys["columns"] = [_written_out(session, operand) for operand in arguments.operands]
+    keys |= {key: _written_out(session, options.pop(key)) for key in ("where", "by") if key in options}
+    return session.publish(kind, keys | option_values(options), file)
+
+
+def _written_out(session: Session, text: str) -> str:
+    """Without fragments, which may later be defined anew."""
+    if "@" not in text or text in session.table:
+        return text
+    return joined(expand(parse_items(text), session.study.define))

@@ -9,15 +9,15 @@ from prompt_toolkit.lexers import Lexer
 from prompt_toolkit.validation import ValidationError, Validator
 
 from emfdsl.api.comparisons import comparisons
-from emfdsl.cli.shell.helping import option_rules
+from emfdsl.cli.shell.help import option_rules
 from emfdsl.cli.shell.interpreter import NAMING, command_of, statements
-from emfdsl.cli.shell.lines import has_formula, without_comments
 from emfdsl.cli.shell.registry import all_verbs
 from emfdsl.cli.shell.session import Session
 from emfdsl.compiler.functions import FUNCTIONS
 from emfdsl.errors import SpecError
 from emfdsl.estimators import ESTIMATORS
 from emfdsl.language.parser import parse_items
+from emfdsl.language.statements import has_formula, uncommented
 
 # The terminal's own palette, which suits a light background as well as a dark one.
 STYLES = {
@@ -81,7 +81,7 @@ class SyntaxValidator(Validator):
         spec = text[naming.end() :] if naming else text
         first_word = re.match(r"\s*(\w*)", spec)
         is_verb = first_word and (first_word[1] in all_verbs() | comparisons() or spec[first_word.end() :][:1] == ".")
-        if is_verb or command_of(spec)[0] or not has_formula(without_comments(spec)):
+        if is_verb or command_of(spec)[0] or not has_formula(uncommented(spec)):
             return
         try:
             parse_items(spec)

@@ -1,31 +1,18 @@
-"""Starting the shell, and running it on piped input."""
+"""Running the shell on piped input, and showing figures and errors."""
 
-import io
+import os
 import sys
+import tempfile
+import traceback
 from collections.abc import Iterable
+from typing import Any
 
-from emfdsl.cli.shell import data_commands
 from emfdsl.cli.shell.interpreter import execute, statements
 from emfdsl.cli.shell.session import Session
-from emfdsl.cli.shell.showing import error_text, show_figure
+from emfdsl.errors import EmfError
 from emfdsl.report.printing import as_text, is_figure
 
 _A_LINE_FAILED = 2
-
-
-def run_shell(data: str | None, panel: str | None) -> int:
-    """Run on standard input until it ends, and return the exit status."""
-    session = Session()
-    greeting = [data_commands.use(session, data)] if data else []
-    greeting += [data_commands.panel(session, panel)] if panel else []
-    if sys.stdin.isatty() and sys.stdout.isatty():
-        from emfdsl.cli.shell.terminal import Terminal
-
-        Terminal(session).run(list(map(str, greeting)))
-        return 0
-    if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace")
-    return run_lines(session, sys.stdin)
 
 
 def run_lines(session: Session, lines: Iterable[str]) -> int:
@@ -44,3 +31,28 @@ def run_lines(session: Session, lines: Iterable[str]) -> int:
         if session.has_ended:
             break
     return status
+
+
+def show_figure(figure: Any, may_open_window: bool) -> str | None:
+    """Open a window, or else save the figure and say where."""
+    if may_open_window and _has_windows():
+        figure.show()
+        return None
+    descriptor, path = tempfile.mkstemp(".png", "emfdsl-")
+    os.close(descriptor)
+    return f"Wrote {figure.save(path)}."
+
+
+def _has_windows() -> bool:
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        return False
+    from matplotlib import pyplot
+
+    return pyplot.get_backend().lower() not in ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
+
+
+def error_text(error: Exception) -> str:
+    if isinstance(error, EmfError):
+        return str(error)
+    trace = "".join(traceback.format_exception(error, limit=-3))
+    return f"That failed in a way that emfdsl did not foresee. Your data and models are kept.\n{trace}".rstrip()

@@ -1,129 +1,124 @@
-"""What the shell remembers: the data as it now stands, and each model with what it was fitted on."""
+"""The study that the shell's statements edit, and the names by which its user knows the parts."""
 
 import itertools
+import re
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from emfdsl.api.comparisons import Comparison
-from emfdsl.api.fitting import Request, fit
-from emfdsl.api.loading import data_named
-from emfdsl.data.files import file_and_sheet
+from emfdsl.api.fitting import Request
+from emfdsl.api.loading import name_and_options
 from emfdsl.data.table import Table, as_table
-from emfdsl.errors import DataError, EmfError, suggestion
-from emfdsl.language.nodes import Node, call
-from emfdsl.report.saving import as_path, input_at, real_path
+from emfdsl.errors import DataError, EmfError, SpecError, suggestion
+from emfdsl.language.spec import parse
+from emfdsl.report.printing import is_figure
+from emfdsl.report.saving import input_at, real_path, same_file
 from emfdsl.results.result import Result
-from emfdsl.results.results import Results
-
-Fitted = Result | Results
-PREDICTED = call("predict")  # the expression of a column that `predict` made, which no config file can compute
-
-
-@dataclass(frozen=True)
-class Step:
-    """One `generate`, `replace` or `predict`."""
-
-    name: str
-    expression: Node  # with its fragments expanded
-    panel: tuple[str, ...]  # the panel that it was computed on, if it needed one
-
-
-@dataclass(frozen=True)
-class Data:
-    table: Table
-    name: str
-    origin: Path | str | None  # a file, an example's name, "" for no data, or None for a notebook's variable
-    steps: tuple[Step, ...] = ()
-
-    @classmethod
-    def named(cls, name: str) -> "Data":
-        found = data_named(name)
-        return cls(as_table(found), name, found.absolute() if isinstance(found, Path) else name)
-
-
-@dataclass(frozen=True, eq=False)
-class Model:
-    fitted: Fitted
-    spec: str  # as typed
-    data: Data
-    define: dict[str, str]
-    verbs: tuple[str, ...] = ()  # what was done to it after the fit
-    is_named: bool = False  # by the user
-
-    @property
-    def results(self) -> list[Result]:
-        return [self.fitted] if isinstance(self.fitted, Result) else list(self.fitted)
-
-
-def results_of(chosen: dict[str, Model]) -> list[Result]:
-    """Where one spec gave several results, their names gain the model's, to tell them from the others'."""
-    return [
-        result if len(chosen) == 1 or result is model.fitted else result.named(f"{name}: {result.name}")
-        for name, model in chosen.items()
-        for result in model.results
-    ]
-
-
-@dataclass(frozen=True)
-class Output:
-    """A table or figure that was written to a file."""
-
-    kind: str
-    models: dict[str, Model]
-    options: dict[str, object]
-
-
-@dataclass(frozen=True)
-class Tested:
-    """A test between models, and what it gave."""
-
-    comparison: Comparison
-    models: dict[str, Model]
-    outcome: object
+from emfdsl.study import outputs
+from emfdsl.study.config import read_output, read_verb
+from emfdsl.study.entries import Entry
+from emfdsl.study.plan import Plan
+from emfdsl.study.runner import Fitted, Runner, each_of, models_in, named
+from emfdsl.study.steps import Step
+from emfdsl.study.study import DataFile, Model, NamedTable, Output, Study, Verb
 
 
 @dataclass
 class Session:
-    loaded: Data | None = None
-    define: dict[str, str] = field(default_factory=dict)
-    labels: dict[str, str] = field(default_factory=dict)
-    models: dict[str, Model] = field(default_factory=dict)  # the latest last
-    outputs: dict[Path, Output] = field(default_factory=dict)
-    tests: dict[str, Tested] = field(default_factory=dict)
-    inputs: set[Path] = field(default_factory=set)
+    """Nothing leaves the study when its name is taken or forgotten, as a column, test or file may rest on it."""
+
+    study: Study = field(default_factory=Study)
+    models: dict[str, Model] = field(default_factory=dict)  # by the user's names, the latest last
+    unnamed: set[str] = field(default_factory=set)  # those that the shell called fit1, fit2, ...
+    current: NamedTable | None = None  # the data as it now stands
     variables: dict[str, object] = field(default_factory=dict)  # a notebook's, for `use`
     has_ended: bool = False
+    _table: Table | None = None  # what `current` gives
+    _fitted: dict[Model, Fitted] = field(default_factory=dict)
+    _labelled: list[Output] = field(default_factory=list)  # the files that show the labels of their day
+
+    def entry(self, value: object) -> Entry:
+        return Entry(self.study.document, value)
+
+    def runner(self) -> Runner:
+        """One that knows what has been computed so far."""
+        runner = Runner(Plan(self.study, {}))
+        runner.done.update(self._fitted.items())
+        if self.current and self._table:
+            runner.plan.tables.made[self.current.name] = self._table
+        return runner
+
+    # The data
 
     @property
-    def data(self) -> Data:
-        if self.loaded is None:
-            raise DataError("No data is loaded.", mend="Write `use FILE`, or try an example: `use grunfeld`.")
-        return self.loaded
+    def data(self) -> NamedTable:
+        if self.current is None:
+            raise _no_data()
+        return self.current
+
+    @property
+    def table(self) -> Table:
+        if self._table is None:
+            raise _no_data()
+        return self._table
 
     @property
     def columns(self) -> list[str]:
-        return self.loaded.table.names if self.loaded else []
+        return self._table.names if self._table else []
 
-    def fit(self, spec: str) -> Model:
-        needs_data = Request.of(spec, define=self.define).estimator.needs.data
-        data = self.data if needs_data else Data(as_table({}), "", "")
-        return Model(fit(spec, data.table, define=self.define), spec, data, dict(self.define))
+    def use(self, source: str) -> None:
+        variable = self.variables.get(source)
+        is_variable = hasattr(variable, "columns")
+        definition = self._new_table(f"./{source}" if source in self.study.tables else source, source)
+        definition.is_variable = is_variable
+        self._table = as_table(variable) if is_variable else self.runner().table((definition.source,))
+        self.current = self.study.tables[definition.name] = definition
 
-    def keep(self, model: Model, name: str = "") -> Fitted:
-        """Make it the last model. One without a name is given the next of fit1, fit2, ..."""
-        is_named = bool(name)
-        name = name or next(free for number in itertools.count(1) if (free := f"fit{number}") not in self.models)
-        fitted = model.fitted.named(name) if isinstance(model.fitted, Result) else model.fitted
-        self.models.pop(name, None)
-        self.models[name] = replace(model, fitted=fitted, is_named=is_named)
-        return fitted
+    def after(self, step: Step) -> Table:
+        """The data as the step would leave it."""
+        return step.apply(self.table, {}, self.runner().needed)
 
-    def keep_test(self, tested: Tested, name: str = "") -> object:
-        """One without a name is called after its line: hausman_fe_re."""
-        unnamed = str(tested.comparison).replace(" ", "_")
-        self.tests.pop(unnamed, None)
-        self.tests[name or unnamed] = tested
-        return tested.outcome
+    def add_step(self, step: Step, table: Table) -> None:
+        """A table that a model or output has used stays as it is, and the step starts another."""
+        users: list[Model | Output] = [*self.study.models.values(), *self.study.outputs]
+        if any(file.name == self.data.name for each in users for file in each.data):
+            self.current = self._new_table(self.data.name, self.study.root_of(self.data).source.name)
+            self.study.tables[self.current.name] = self.current
+        self.data.steps.append(step)
+        self._table = table
+
+    def _new_table(self, source: str, file: str) -> NamedTable:
+        """Named after the file: crsp_1, crsp_2, ..."""
+        stem = re.sub(r"\W+", "_", Path(name_and_options(file)[0]).name.partition(".")[0]) or "data"
+        taken = {source, *self.study.tables, *(table.source.name for table in self.study.tables.values())}
+        return NamedTable(numbered(f"{stem}_", taken), DataFile(self.entry(source), source), self.study.document.folder)
+
+    # Fragments and labels
+
+    def define(self, name: str, text: str) -> None:
+        """The specs that it would change get the old fragment written out."""
+        before, after = self.study.define, self.study.define | {name: text}
+        for model in self.study.models.values():
+            if name in before and "@" in model.spec.value and not model.origin:
+                spec = parse(model.spec.value, before)
+                try:
+                    is_same = parse(model.spec.value, after) == spec
+                except SpecError:
+                    is_same = False
+                if not is_same:
+                    model.spec = self.entry(str(spec))
+        self.study.define = after
+
+    def label(self, name: str, text: str) -> None:
+        """The files that are already written keep the old label."""
+        if (old := self.study.labels.get(name, name)) != text:
+            for output in self._labelled:
+                output.options.setdefault("labels", {}).setdefault(name, old)
+        self.study.labels[name] = text
+
+    # Models
 
     @property
     def last_name(self) -> str:
@@ -136,14 +131,145 @@ class Session:
             raise EmfError(f"There is no model `{name}`.", mend=suggestion(name, self.models, "models"))
         return self.models[name]
 
-    def protect(self, data: Path | str) -> None:
-        """Never write over this file."""
-        self.inputs.add(real_path(file_and_sheet(as_path(data))[0]))
+    def fitted(self, name: str) -> Fitted:
+        return named(self._fitted[self.model(name)], name, prefix=False)
+
+    def results(self, *names: str) -> list[Result]:
+        """Of these models, or else of all."""
+        return [result for name in names or self.models for result in each_of(self.fitted(name))]
+
+    def fit(self, spec: str, name: str = "") -> str:
+        """Add a model, and return its name. One without a name is given the next of fit1, fit2, ..."""
+        model = self._new_model(spec, name)
+        if Request.of(spec, define=self.study.define).spec.formulas:  # a calculation reads no table
+            model.data = (DataFile(model.spec, self.data.name),)
+        return self._compute(model, is_named=bool(name))
+
+    def derive(self, origin: str, line: str, name: str = "") -> str:
+        """Add the model that a verb makes of another."""
+        model = self._new_model(f"{origin}.{line}", name)
+        model.origin = self.model(origin).name, self._verb(line)
+        return self._compute(model, is_named=bool(name))
+
+    def rename(self, old: str, name: str) -> None:
+        """A model that the user had named keeps that name too, and so does one that a file shows."""
+        model, fitted = self.model(old), self._fitted[self.model(old)]
+        is_written = any(model in self.study.needs(output) for output in self.study.outputs if output.files)
+        if old in self.unnamed and not is_written:
+            model.heading = name
+        elif old != name:
+            model = replace(model, name=unique(name, self.study.models), heading=name, then=[])
+        if old in self.unnamed:
+            self._hide(old)
+        self._keep(model, fitted, is_named=True)
+
+    def forget(self, name: str) -> None:
+        """Its tests go with it, and so does what was only shown of it."""
+        model, study = self.model(name), self.study
+        study.tests = {key: test for key, test in study.tests.items() if model not in study.needs(test[1])}
+        study.outputs = [output for output in study.outputs if output.files or model not in study.needs(output)]
+        self._hide(name)
+
+    def _new_model(self, spec: str, name: str) -> Model:
+        name = name or numbered("fit", self.models)
+        return Model(unique(name, self.study.models), self.entry(spec), heading=name)
+
+    def _compute(self, model: Model, is_named: bool) -> str:
+        with self.runner() as runner:
+            fitted = runner.fitted(model)
+        model.prefix = isinstance(fitted, Result)
+        self._keep(model, fitted, is_named)
+        return model.heading
+
+    def _keep(self, model: Model, fitted: Fitted, is_named: bool) -> None:
+        self._hide(model.heading)
+        self.study.models[model.name] = self.models[model.heading] = model
+        self._fitted[model] = fitted
+        if not is_named:
+            self.unnamed.add(model.heading)
+
+    def _hide(self, name: str) -> None:
+        if model := self.models.pop(name, None):
+            del self._fitted[model]
+        self.unnamed.discard(name)
+
+    # Verbs, tests and outputs
+
+    def follow(self, name: str, line: str, file: str | None) -> object:
+        """Apply a verb to the model, and add it to the model's `then`."""
+        model, runner = self.model(name), self.runner()
+        known = next((verb for verb in model.then if verb.line == line), None)
+        verb = known or self._verb(line, unique(re.split(r"\W", line)[0], [each.name for each in model.then]))
+        value = runner.follow(model, verb)
+        if not known:
+            model.then.append(verb)
+        if file is None:
+            return value
+        keys: dict[str, object] = {"models": f"{model.name}.{verb.name}"}
+        if isinstance(value, Result):
+            keys["names"] = name
+        elif not (is_figure(value) or outputs.is_table(value) or models_in(value, self._fitted[model])):
+            raise unwritable()
+        return self.publish("figure" if is_figure(value) else "table", keys, file, runner)
+
+    def _verb(self, line: str, name: str = "") -> Verb:
+        verb = read_verb(self.entry(line), line, name)
+        for file in verb.writes:
+            self.writable(file)
+        return verb
+
+    def test(self, comparison: Comparison, name: str = "") -> object:
+        """One without a name is called after its line: hausman_fe_re."""
+        unnamed = str(comparison).replace(" ", "_")
+        comparison = replace(comparison, models=tuple(self.model(each).name for each in comparison.models))
+        outcome = self.runner().test(name or unnamed, comparison)
+        self.study.tests.pop(unnamed, None)
+        self.study.tests[name or unnamed] = self.entry(str(comparison)), comparison
+        return outcome
+
+    def publish(self, kind: str, keys: dict[str, Any], file: str | None, runner: Runner | None = None) -> object:
+        """Make the output that a config file would with these keys, and write it or else return it."""
+        output, runner = read_output(kind, self.entry({"file": [], **keys})), runner or self.runner()
+        if file is not None:
+            output.files.append((self.entry(file), self.writable(file)))
+        made = outputs.make(runner, output)
+        for _, path in output.files:
+            outputs.write(made, path)
+            if kind in ("table", "figure", "summary", "describe") and not outputs.is_of_verb(runner, output):
+                self._labelled.append(output)
+        if output.files or kind not in ("describe", "head"):  # on the screen, those are only a look at the data
+            kept = [each for each in self.study.outputs if not _supersedes(output, each)]
+            self.study.outputs = kept if any(_supersedes(each, output) for each in kept) else [*kept, output]
+        return made if file is None else f"Wrote {file}."
 
     def writable(self, file: str) -> Path:
         if not file:
             raise EmfError("The file's name is missing.")
-        if source := input_at(path := real_path(file), self.inputs):
+        if source := input_at(path := real_path(file), self.study.inputs):
             cause = f"{source.name} holds data that you loaded, so it is not overwritten."
             raise EmfError(cause, mend=f"Choose another name than {file}.")
         return path
+
+
+def _supersedes(output: Output, other: Output) -> bool:
+    """Whether it is written to the other's file, or has all that the other, which is only shown, has."""
+    if other.files:
+        return any(same_file(path, other.files[0][1]) for _, path in output.files)
+    first, second = ((each.kind, each.model_names, each.data, each.options) for each in (output, other))
+    return first == second
+
+
+def numbered(stem: str, taken: Container[str], start: int = 1) -> str:
+    return next(name for number in itertools.count(start) if (name := f"{stem}{number}") not in taken)
+
+
+def unique(name: str, taken: Container[str]) -> str:
+    return numbered(f"{name}_", taken, 2) if name in taken else name
+
+
+def unwritable() -> EmfError:
+    return EmfError("Only a table or a figure can be written to a file.", mend="For models, write `table > FILE`.")
+
+
+def _no_data() -> DataError:
+    return DataError("No data is loaded.", mend="Write `use FILE`, or try an example: `use grunfeld`.")

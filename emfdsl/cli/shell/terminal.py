@@ -19,8 +19,8 @@ import emfdsl
 from emfdsl.cli.shell.completion import ShellCompleter
 from emfdsl.cli.shell.highlighting import STYLES, ShellLexer, SyntaxValidator
 from emfdsl.cli.shell.interpreter import execute, needs_more, statements
+from emfdsl.cli.shell.running import error_text, show_figure
 from emfdsl.cli.shell.session import Session
-from emfdsl.cli.shell.showing import error_text, show_figure
 from emfdsl.report.printing import as_text, is_figure
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results

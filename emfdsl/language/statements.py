@@ -1,10 +1,11 @@
-"""The shape of a typed line: where it ends, and the parts that commands share."""
+"""Statements, in the shell and in a config file's tables: where one ends, and the parts that they share."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from dataclasses import dataclass
 
 from emfdsl.errors import SpecError, suggestion
+from emfdsl.language.comments import without_comments
 from emfdsl.language.parser import parse_expression, split_items
 
 _QUOTED = r""""[^"\n]*"|'[^'\n]*'|`[^`]*`"""
@@ -16,10 +17,11 @@ def masked(text: str) -> str:
     return re.sub(_QUOTED, lambda quoted: quoted[0][0] + "_" * (len(quoted[0]) - 2) + quoted[0][-1], text)
 
 
-def without_comments(text: str) -> str:
+def uncommented(text: str, columns: Container[str] = ()) -> str:
+    """Given the columns, a `#` that is meant as an interaction is refused."""
     if re.match(r"\s*(\*|//)", text):  # as in a do-file
         return ""
-    return re.sub(rf"({_QUOTED})|(?<!\S)#[^\n]*", lambda found: found[1] or "", text).strip()
+    return without_comments(text, columns).strip()
 
 
 def open_brackets(text: str) -> list[int]:
@@ -31,7 +33,31 @@ def open_brackets(text: str) -> list[int]:
 
 
 def is_unfinished(text: str) -> bool:
+    """Whether a bracket is open or the text ends in an operator. A blank line ends any statement."""
+    if not text.rpartition("\n")[2].strip():
+        return False
+    text = uncommented(text)
     return bool(open_brackets(text) or _LAST_OPERATOR.search(text))
+
+
+def split_statements(lines: Iterable[str], goes_on: Callable[[str], bool]) -> Iterator[tuple[int, str]]:
+    """Each statement, with the number of its first line."""
+    pending: list[str] = []
+    for number, line in enumerate(lines, 1):
+        pending.append(line.rstrip("\r\n"))
+        if not goes_on("\n".join(pending)):
+            yield number - len(pending) + 1, "\n".join(pending)
+            pending = []
+    if pending:
+        yield number - len(pending) + 1, "\n".join(pending)
+
+
+def model_and_verb(text: str) -> tuple[str, str] | None:
+    """The two parts of `m1.confint 0.9`. In `m1.x ~ z` the dot is part of a column's name."""
+    found = re.fullmatch(r"(\w+)\.(.+)", text, re.DOTALL)
+    if not found or has_formula(cut(found[2], r"\s(?=[\w`])")[0]):
+        return None
+    return found[1], found[2]
 
 
 def has_formula(text: str) -> bool:

@@ -1,10 +1,10 @@
-"""Stata's habits: those that the shell reads as meant, and what to type in place of the others."""
+"""Stata's commands: those that the shell reads as meant, and what to type in place of the others."""
 
 import re
 from collections.abc import Iterable
 
-from emfdsl.cli.shell.lines import cut, has_formula, words
 from emfdsl.errors import SpecError
+from emfdsl.language.statements import cut, has_formula, words
 
 _MODELS = {
     "reg regress": "{}",
@@ -48,7 +48,7 @@ def refuse_stata(command: str, rest: str) -> None:
             spec = spec.replace("EFFECTS", " + ".join(words(absorbed[1])).replace("#", "^"))
         if clusters := re.search(r"\b(?:vce\(cl\w* |cl\w*\()(.+?)\)", qualifiers or ""):
             spec += f", cluster({', '.join(words(clusters[1]))})"
-        options = " Options follow commas: `, cluster(firm), where(year >= 1990)`." * bool(qualifiers)
+        options = " Options follow commas: `, cluster(firm), where(year >= 1990)`." if qualifiers else ""
         raise SpecError("A model is typed as a spec.", mend=f"Write `{spec}`.{options}")
     if mend := _found(command, _OTHERS):
         raise SpecError(f"`{command}` is no command here.", mend=mend)

@@ -60,7 +60,7 @@ def after(script):
 
 
 def kept(script, name):
-    return after(script)[0].data.table.numbers(name)
+    return after(script)[0].table.numbers(name)
 
 
 def test_predict_keeps_columns_that_add_up_to_the_outcome():
@@ -84,7 +84,7 @@ def test_residuals_find_their_rows_in_any_order_and_under_a_repeated_index():
     for line in ("use df", "inv ~ 1 | firm", "predict e, residuals"):
         execute(session, line)
     expected = shuffled.inv - shuffled.groupby("firm").inv.transform("mean")
-    np.testing.assert_allclose(session.data.table.numbers("e"), expected, atol=1e-9)
+    np.testing.assert_allclose(session.table.numbers("e"), expected, atol=1e-9)
 
 
 def test_predict_still_takes_a_table():
@@ -108,15 +108,6 @@ def test_predict_still_takes_a_table():
 def test_refusal(script, message):
     with pytest.raises(emf.EmfError, match=message):
         after(script)
-
-
-def test_save_refuses_only_the_models_that_use_a_prediction(tmp_path):
-    session, _ = after("a = inv ~ value; predict e, r; generate e2 = e^2; m = a.margins; b = e2 ~ value")
-    with pytest.raises(emf.EmfError, match="`b`: it rests on the column `e`"):
-        execute(session, f'save "{tmp_path}/s.toml"')
-    assert not list(tmp_path.iterdir())
-    execute(session, f'save "{tmp_path}/s.toml" a m')
-    assert emf.run(tmp_path / "s.toml")["a"].coef().equals(session.models["a"].fitted.coef())
 
 
 @pytest.mark.parametrize(

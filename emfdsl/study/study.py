@@ -1,0 +1,182 @@
+"""A study: its tables, models, tests and outputs. A config file spells one, and the shell edits one."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from emfdsl.api.comparisons import Comparison
+from emfdsl.api.fitting import panel_names
+from emfdsl.api.loading import name_and_options
+from emfdsl.data.files import file_and_sheet
+from emfdsl.language.fragments import expand
+from emfdsl.language.parser import parse_items
+from emfdsl.language.spec import Option, as_option
+from emfdsl.report.saving import as_path
+from emfdsl.study.entries import Document, Entry
+from emfdsl.study.steps import Predict, Step
+
+MODEL_OUTPUTS = ("table", "figure")
+DATA_OUTPUTS = ("summary", "describe", "correlate", "tabulate", "head")
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file, an example table or a named table."""
+
+    entry: Entry = field(compare=False)
+    name: str
+    on: tuple[tuple[str, str], ...] = ()  # pairs of keys; none for the main table
+    only_matched: bool = False
+    prefix: str = ""
+
+
+@dataclass(eq=False)
+class NamedTable:
+    """A `use` line, and the steps that follow it."""
+
+    name: str
+    source: DataFile
+    folder: Path  # where the source's path starts from
+    steps: list[Step] = field(default_factory=list)
+    is_variable: bool = False  # whether the source is a notebook's variable, which no config file can read
+
+
+@dataclass(frozen=True, eq=False)
+class Verb:
+    """A method of a result, as a line of text."""
+
+    entry: Entry
+    line: str
+    name: str
+    reads: dict[str, Path]  # the files that the line names, by their spelling in it
+    writes: dict[str, Path]
+
+
+@dataclass(eq=False)
+class Model:
+    name: str
+    spec: Entry
+    heading: str  # what tables and figures call it
+    data: tuple[DataFile, ...] = ()
+    panel: Entry | None = None
+    options: Entry | None = None
+    then: list[Verb] = field(default_factory=list)
+    origin: tuple[str, Verb] | None = None  # in place of a spec: another model, and the verb that derives this one
+    prefix: bool = True  # whether the results of a spec that holds several bear its heading even when they stand alone
+
+    @property
+    def verbs(self) -> list[Verb]:
+        return [self.origin[1], *self.then] if self.origin else self.then
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    entry: Entry
+    kind: str
+    files: list[tuple[Entry, Path]]  # with none, it is only shown
+    models: list[Entry]
+    data: tuple[DataFile, ...]
+    options: dict[str, Any]  # keywords of the call that makes it
+
+    @property
+    def model_names(self) -> list[str]:
+        return [str(entry.value) for entry in self.models]
+
+
+Part = NamedTable | Model | Output | Comparison
+
+
+@dataclass
+class Study:
+    document: Document = field(default_factory=Document)
+    title: str = ""
+    data: tuple[DataFile, ...] = ()
+    scheduler: str = ""  # the address of a Dask cluster
+    panel: Entry | None = None
+    options: Entry | None = None
+    define: dict[str, object] = field(default_factory=dict)
+    tables: dict[str, NamedTable] = field(default_factory=dict)
+    columns: dict[str, Entry] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    models: dict[str, Model] = field(default_factory=dict)
+    tests: dict[str, tuple[Entry, Comparison]] = field(default_factory=dict)
+    outputs: list[Output] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The data files that it names, be they there or not."""
+        users: list[Model | Output] = [*self.models.values(), *self.outputs]
+        files = [*self.data, *(file for each in users for file in each.data)]
+        sources = [(self.document.folder, file.name) for file in files if file.name not in self.tables]
+        sources += [
+            (table.folder, table.source.name)
+            for table in self.tables.values()
+            if not (table.is_variable or self.parent_of(table))
+        ]
+        named = [folder / as_path(name_and_options(name, folder)[0]) for folder, name in sources if name]
+        named += [path for model in self.models.values() for verb in model.verbs for path in verb.reads.values()]
+        paths = (file_and_sheet(each)[0] for each in named)
+        return [path for path in dict.fromkeys(paths) if path.suffix or os.path.lexists(path)]  # not the examples
+
+    def options_in(self, entry: Entry | None) -> list[Option]:
+        items = entry.items() if entry else []
+        nodes = [node for item in items if isinstance(item.value, str) for node in parse_items(item.value)]
+        return list(map(as_option, expand(nodes, self.define)))
+
+    def parent_of(self, table: NamedTable) -> NamedTable | None:
+        """The named table that this one starts from. Its own name, as in `stocks = "use stocks"`, is the example's."""
+        return None if table.source.name == table.name else self.tables.get(table.source.name)
+
+    def root_of(self, table: NamedTable) -> NamedTable:
+        """The first in its chain of tables, whose source is a file or an example."""
+        while parent := self.parent_of(table):
+            table = parent
+        return table
+
+    def find(self, name: str) -> tuple[Model, Verb | None] | None:
+        """What `m`, `m.tidy` (a named line of its `then`) or `m: GM` (one of its results) comes from."""
+        while name:
+            if name in self.models:
+                return self.models[name], None
+            for model in self.models.values():
+                for verb in model.then:
+                    if verb.name and name == f"{model.name}.{verb.name}":
+                        return model, verb
+            name = name.rpartition(": ")[0]
+        return None
+
+    def with_needs(self, parts: Iterable[Part]) -> list[Part]:
+        """The parts and all that they rest on, each after what it needs. Raises graphlib's CycleError."""
+        graph: dict[Part, list[Part]] = {}
+        pending = list(parts)
+        while pending:
+            if (part := pending.pop()) not in graph:
+                graph[part] = self.needs(part)
+                pending += graph[part]
+        return list(TopologicalSorter(graph).static_order())
+
+    def needs(self, part: Part) -> list[Part]:
+        """The tables and models that the part names."""
+        files: tuple[DataFile, ...] = ()
+        models: Iterable[str] = ()
+        match part:
+            case NamedTable():
+                files = (part.source,) if self.parent_of(part) else ()
+                models = [step.model for step in part.steps if isinstance(step, Predict)]
+            case Model(origin=(origin, _)):
+                models = [origin]
+            case Model():
+                files = part.data or self.data
+            case Output():
+                files, models = part.data, part.model_names
+            case Comparison():
+                models = part.models
+        tables: list[Part] = [self.tables[file.name] for file in files if file.name in self.tables]
+        return tables + [found[0] for name in models if (found := self.find(name))]
+
+
+def panel_keys(entry: Entry | None) -> tuple[str, ...]:
+    return tuple(panel_names(entry.value)) if entry else ()
