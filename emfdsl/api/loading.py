@@ -12,12 +12,8 @@ from emfdsl.errors import DataError, listed, suggestion
 
 def data_named(text: str, folder: Path = Path()) -> object:
     """A file, relative to `folder` and with any read options after a comma, or else the example table of that name."""
-    name, options = name_and_options(text, folder)
-    return data_with(name, ReadOptions.parse(options), folder)
-
-
-def data_with(name: str, options: ReadOptions, folder: Path) -> object:
-    path = _path_of(name, folder)
+    name, written = name_and_options(text, folder)
+    path, options = _path_of(name, folder), ReadOptions.parse(written)
     if name in datasets.NAMES and not path.is_file():
         if options.given:
             raise DataError(f"`{name}` is an example table, and only a file takes read options.", mend="Remove them.")
@@ -26,7 +22,7 @@ def data_with(name: str, options: ReadOptions, folder: Path) -> object:
         files = sorted(each.name for each in folder.glob(f"{name}.*"))
         mend = f"Did you mean {listed(files)}?" if files else suggestion(name, datasets.NAMES, "example tables")
         raise DataError(f"`{name}` is neither a file nor an example table.", mend=mend)
-    return Table(open_file(path, options)) if options.given else path
+    return Table(open_file(path, options), is_original=True) if options.given else path
 
 
 def name_and_options(text: str, folder: Path = Path()) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from emfdsl.api.loading import data_named
+from emfdsl.api.loading import data_named, name_and_options
 from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.derived import with_column
 from emfdsl.compiler.scope import Functions, Scope
@@ -38,7 +38,7 @@ class Data:
 class Tables:
     def __init__(self, config: Study, functions: Functions) -> None:
         self._config, self._functions = config, functions
-        self._files: dict[Path, Table] = {}
+        self._files: dict[tuple[Path, str], Table] = {}
         self._joined: dict[tuple[DataFile, ...], Table] = {}
         self._data: dict[tuple[Table, tuple[str, ...]], Data] = {}
         self._expressions: dict[str, tuple[Node, ...]] = {}
@@ -96,16 +96,17 @@ class Tables:
         if not file.name:  # reported when it was read
             return None
         folder = self._config.document.path.parent
-        path = real_path(folder / as_path(file.name))
+        name, options = name_and_options(file.name, folder)
+        path = real_path(folder / as_path(name))
         try:
-            if path not in self._files:
-                self._files[path] = as_table(data_named(file.name, folder))
+            if (path, options) not in self._files:
+                self._files[path, options] = as_table(data_named(file.name, folder))
         except EmfError as error:
             faults.append((file.entry, error))
             return None
-        name = Path(file.name).name
+        name = Path(name).name
         stem = re.sub(r"\W+", "_", file_and_sheet(path)[1]) or name.partition(".")[0]
-        return Side(self._files[path], name, file.prefix or stem)
+        return Side(self._files[path, options], name, file.prefix or stem)
 
     def _derived(self, table: Table) -> Table:
         for name, nodes in self._expressions.items():

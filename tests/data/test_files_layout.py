@@ -46,6 +46,7 @@ HEADS = {
     "full rows stacked": "First,Stock,Interest\nkey,price,rate\n",
     "a name in the upper row": "key,Stock,Interest\n,price,rate\n",
     "units": "key,price,rate\ncalendar,billions,percent\n",
+    "units of one letter": "key,price,rate\n,m,-\n",
     "units in brackets": "key,price,rate\n,(furlongs),[fathoms]\n",
     "one unit throughout": "key,price,rate\ncode,drams,drams\n",
     "stacked, with units": "First,Stock,Interest\nkey,price,rate\n,$,%\n",

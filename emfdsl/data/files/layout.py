@@ -72,7 +72,11 @@ class Layout:
             return True
         if 0 in self.value_columns:
             return not has_values(row)
-        return self.is_heading(row) and (not row.key or self.fills_most(row)) and not self._recurs_in_data(row)
+        if row.key:
+            describes = self.is_heading(row) and self.fills_most(row)
+        else:
+            describes = bool(self.cells_for_values(row)) and not has_values(row)
+        return describes and not self._recurs_in_data(row)
 
     def _is_metadata(self, row: Row) -> bool:
         """As `Multiplier:` is, unless the table's own names end so."""

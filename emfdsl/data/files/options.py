@@ -43,9 +43,17 @@ class ReadOptions:
         """From `header(6) missing("ND")`, with spaces or commas between the options."""
         # A parenthesis that closes an option parts it from the next, as a comma does.
         items = ["), ".join(split_items(item[:-1], ")")) + item[-1] for item in split_items(text)]
-        return cls().with_options(parse_items(", ".join(items)) if items else ())
+        return cls()._with(parse_items(", ".join(items)) if items else ())
 
-    def with_options(self, nodes: Iterable[Node]) -> "ReadOptions":
+    def with_key(self, name: str, value: object) -> "ReadOptions":
+        """With an option as a config file gives it: `missing = ["ND", -99]`, `dates = {t = "%Y0%q"}`."""
+        if isinstance(value, dict):
+            arguments = [Keyword((_as_node(pattern, name),), str(column)) for column, pattern in value.items()]
+            return self._with([Call(tuple(arguments), name)])
+        values = value if isinstance(value, list) else [value]
+        return self._with([Call(tuple(_as_node(each, name) for each in values), name)])
+
+    def _with(self, nodes: Iterable[Node]) -> "ReadOptions":
         options = self
         for node in nodes:
             name = getattr(node, "name", str(node))
@@ -91,8 +99,7 @@ class ReadOptions:
 
     def offer(self, file_name: str, **changes: Any) -> str:
         """What to type to read the file with these changes."""
-        line = f"{file_name}, {replace(self, **changes)}"
-        return f"`{line}`"
+        return f"`{file_name}, {replace(self, **changes)}`"
 
     def __str__(self) -> str:
         return " ".join(str(Call(self._arguments(name), name)) for name in self.given)
@@ -103,7 +110,15 @@ class ReadOptions:
         if name == "dates":
             return tuple(Keyword((String(pattern),), column) for column, pattern in self.dates)
         values = self.missing if name == "missing" else [getattr(self, name)]
-        return tuple(String(each.replace("\t", "\\t")) if isinstance(each, str) else Number(each) for each in values)
+        return tuple(String(each.replace("\t", "tab")) if isinstance(each, str) else Number(each) for each in values)
+
+
+def _as_node(value: object, option: str) -> Node:
+    if isinstance(value, str):
+        return String(value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return Number(float(value))
+    raise SpecError(f"`{option}` takes text or numbers, not {value}.", mend="Put it in quotes.")
 
 
 def _member(option: str, node: Node) -> str | float | tuple[str, str]:
@@ -125,7 +140,7 @@ def _setting(option: str, node: Node) -> int | str:
     if option == "separator":
         word = _NAMED_SEPARATORS.get(word, word)
         if len(word) != 1 or not word.isascii() or word.isalnum() or word in '"\r\n':
-            raise SpecError(f"{node} cannot be a separator.", node.span, 'Give one sign, such as ";", "\\t" or " ".')
+            raise SpecError(f"{node} cannot be a separator.", node.span, 'Give one sign, such as ";", "tab" or " ".')
     elif option == "decimal":
         if word not in (".", ","):
             raise SpecError(f"{node} cannot be a decimal mark.", node.span, 'Write `decimal(",")` or `decimal(".")`.')
