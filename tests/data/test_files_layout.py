@@ -52,6 +52,7 @@ HEADS = {
     "stacked, with units": "First,Stock,Interest\nkey,price,rate\n,$,%\n",
     "metadata": "Series,Some price,Some rate\nUnit:,USD,Percent\nMultiplier:,1,1\nCurrency:,NA,NA\nkey,price,rate\n",
     "metadata that begins with numbers": "Multiplier:,1,1\nUnit:,USD,Percent\nkey,price,rate\n",
+    "metadata with no colons": "Title,Some price,Some rate\nScale,1,1\nkey,price,rate\n",
     "metadata set apart": "Series:,Some price,Some rate\nMultiplier:,1,1\n\nkey,price,rate\n",
     "codes below": "key,price,rate\nTransform:,5,2\n",
 }
@@ -111,6 +112,9 @@ MORE = "Laos,1.5,5,0.1\nIran,2.5,5,0.2\nOman,3.5,6,0.9\n"
         PARTS + MORE + "Total,79.3,34,\nAverage,11.3,4.9,0.41\nSource: a census,,,\n",
         PARTS + "Subtotal,71.8,18,\n" + MORE + "Subtotal,7.5,16,\nTotal,79.3,34,\n",
         PARTS + "West total,71.8,18,\n" + MORE + "East total,7.5,16,\n",
+        PARTS + MORE + "Total,150,60,0.3\n",
+        PARTS + MORE + ",79.3,,\n",
+        PARTS + MORE + "Mean,11.3,4.9,0.41\nMedian,10.5,5,0.3\n",
         "World,79.3,34,0.4\n" + PARTS + MORE,
     ],
 )
@@ -190,8 +194,16 @@ def test_later_tables_are_taken_by_number_or_by_line(read):
         read(SEVERAL, "header(8)")
 
 
-def test_a_narrower_table_below_is_not_joined_to_the_first(read):
-    assert len(read("country,a,b,share\n" + PARTS + "\nregion,mean,,\nWest,3,,\nEast,4,,\n")) == 4
+@pytest.mark.parametrize(
+    "other",
+    [
+        "\nregion,mean,,\nWest,3,,\nEast,4,,\n",
+        "Second Panel,,,\ncountry,a,b,share\n" + MORE,
+        "Second Panel,,,\nregion,low,high,part\n" + MORE,
+    ],
+)
+def test_a_table_below_is_not_joined_to_the_first(read, other):
+    assert cells(read("country,a,b,share\n" + PARTS * 3 + other))["b"] == [3, 4, 9, 2] * 3
 
 
 def test_a_table_far_down(read):

@@ -17,7 +17,7 @@ SURVEY = pd.DataFrame(
         "t": [201001, 201002, 201003, 201004, -99],
         "due": ["08/23/61", "01/02/99", "05/24/59", "never", "05/23/60"],
         "sic": [2834, 3674, 2834, 6020, 3674],
-        "hours": [9.5, -99, 33, 41, 12],
+        "hours": [9.5, -7, 33, 41, 12],
         "answer": ["yes", "refused", "no", "-99", "no"],
     }
 )
@@ -42,7 +42,7 @@ def values(source, name):
 @pytest.mark.parametrize("ending", WRITERS)
 def test_options_on_values_mean_the_same_in_every_format(ending):
     WRITERS[ending](f"survey.{ending}")
-    source = f'survey.{ending}, missing(-99, "refused", "never") text(sic), dates(t="%Y0%q") pivot(2060)'
+    source = f'survey.{ending}, missing(-99, -7, "refused", "never") text(sic), dates(t="%Y0%q") pivot(2060)'
     assert values(source, "hours") == [9.5, None, 33, 41, 12]
     assert values(source, "answer") == ["yes", None, "no", None, "no"]
     assert values(source, "sic") == ["2834", "3674", "2834", "6020", "3674"]
@@ -54,11 +54,11 @@ def test_a_folder_takes_them_too(tmp_path):
     pytest.importorskip("dask")
     (tmp_path / "parts").mkdir()
     SURVEY.to_parquet("parts/a.parquet")
-    assert emf.fit("hours ~ 1", "parts, missing(-99)").coef().iloc[0] == pytest.approx(23.875)
+    assert emf.fit("hours ~ 1", "parts, missing(-7)").coef().iloc[0] == pytest.approx(23.875)
 
 
 def test_a_code_matches_single_precision_labels_and_dates():
-    table = pd.DataFrame({"x": np.float32([1.5, -99.99]), "k": [1, 9], "end": pd.to_datetime(["2001", "2099"])})
+    table = pd.DataFrame({"x": np.float32([1.5, -99.99]), "k": [1, 9], "due": pd.to_datetime(["2001", "2099"])})
     table.to_stata("a.dta", value_labels={"k": {1: "yes", 9: "refused"}})
     source = 'a.dta, missing(-99.99, "refused", "2099-01-01")'
     assert [values(source, name) for name in table] == [[1.5, None], [1, None], [pd.Timestamp("2001"), None]]
@@ -98,8 +98,8 @@ def test_a_name_may_hold_a_comma(name):
         SURVEY.to_excel("a,b.xlsx", sheet_name="Rates, daily", index=False)
     else:
         SURVEY.to_csv(name, index=False)
-    assert values(name, "hours")[1] == -99
-    assert values(f"{name}, missing(-99)", "hours")[1] is None
+    assert values(name, "hours")[1] == -7
+    assert values(f"{name}, missing(-7)", "hours")[1] is None
 
 
 def test_options_are_written_as_they_are_read():

@@ -1,6 +1,7 @@
 """Which of the rows below a header belong to its table."""
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from emfdsl.data.files.layout import Layout, Row, has_values
 from emfdsl.data.files.options import ReadOptions
@@ -26,11 +27,11 @@ class Body:
         for row in rows:
             if row.line <= layout.header.line:
                 continue
-            if not self._started and layout.is_preface(row):
+            if not self._started and layout.is_preface(row) and not self._is_all_missing(row):
                 self._skipped.append(row.line)
                 continue
             if row.cells == layout.header.cells:
-                if self._started and self._is_set_apart():
+                if self._started and self._gap:
                     self.end = self._first_note() or row.line
                     return
                 self._skipped.append(row.line)
@@ -45,8 +46,14 @@ class Body:
             self._started = True
             yield self._whole(row)
 
+    def last_rows(self) -> list[Row]:
+        """Those held back at the end that are data, though they have only a name. Call it after the last batch."""
+        rows = [] if self.end else list(takewhile(self._layout.is_bare_name, self._gap))
+        del self._gap[: len(rows)]
+        return rows
+
     def notes(self) -> tuple[str, ...]:
-        """What was left out. Call it after the last batch."""
+        """What was left out. Call it last."""
         if not self._started:
             raise DataError(f"{self._file_name} has a header but no rows.", mend="Export or download it again.")
         notes = []
@@ -60,20 +67,26 @@ class Body:
             notes.append(f"Skipped in {self._file_name}, as footnotes: line {end} and below.")
         return tuple(notes)
 
+    def _is_all_missing(self, row: Row) -> bool:
+        cells = self._layout.cells_for_values(row)
+        return bool(cells) and set(cells) <= set(self._options.missing_words)
+
     def _is_set_apart(self) -> bool:
         """Whether the gap holds more than sparse rows, which never end a table."""
         return not all(map(self._layout.could_be_data, self._gap))
 
     def _may_head(self, row: Row) -> bool:
         """Whether a row after a break could be a title or a header. The rows that follow it will show."""
-        if not self._layout.value_columns or has_values(row) or not self._is_set_apart():
+        if not self._layout.value_columns or has_values(row):
             return False
+        if not self._is_set_apart():
+            return self._layout.names_all(row)
         return len(row.filled) == 1 or self._layout.is_heading(row)
 
     def _gap_heads(self, row: Row) -> bool:
         """Whether the gap holds the header of another table, which begins with `row`."""
         if not self._is_set_apart():
-            return False
+            return any(map(self._layout.names_all, self._gap))
         is_spaced = any(not each.filled for each in self._gap)
         for heading in filter(self._layout.is_heading, self._gap):
             if len(heading.cells) == len(self._layout.names):

@@ -5,7 +5,7 @@ first gone through row by row, so a title or a footnote slows only the block tha
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 
@@ -78,12 +78,15 @@ class DelimitedFile(UntypedFile):
                 if piece is not None and body.in_mid_table:
                     line, last = line + piece.num_rows, block
                 else:
-                    kept = "".join(row.text for row in body.select(self._rows(block, line))).encode()
+                    kept = _joined(body.select(self._rows(block, line)))
                     piece = self._split(kept or b"\n", wanted)
                     line, last = line + len(block.splitlines()), kept or last
                 pieces.append(piece)
                 if body.end:
                     break
+        if kept := _joined(body.last_rows()):
+            pieces.append(self._split(kept, wanted))
+            last = kept
         notes = body.notes()
         if self._dialect.flagged:
             notes += (f"{self.path.name} has Eurostat's layout: `:` is missing, and flags after numbers are dropped.",)
@@ -144,3 +147,7 @@ class DelimitedFile(UntypedFile):
                     mend="Close it or remove it; a quote inside a quoted cell is written twice.",
                 )
             yield row
+
+
+def _joined(rows: Iterable[Row]) -> bytes:
+    return "".join(row.text for row in rows).encode()

@@ -61,7 +61,7 @@ class Workbook(UntypedFile):
         self._layout = layout = find_table(layout_from, end_of, self.path.name, options)
         self._spelling = Spelling(self.path.name, options, mark, layout.declared_missing)
         body = Body(layout, self.path.name, options)
-        kept = list(body.select(rows))
+        kept = [*body.select(rows), *body.last_rows()]
         notes = body.notes()
         if len(sheets) > 1:
             other = f"{self.path.name}#{next(each for each in sheets if each != sheet)}"

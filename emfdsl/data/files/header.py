@@ -64,7 +64,7 @@ def _first_layout(rows: list[Row], row_labels: bool) -> Layout | None:
         if not shape.could_be_header(top) or (below and shape.gives_way(top, below[0])):
             continue
         layout = _layout_under(top, below, shape)
-        stack = list(takewhile(lambda row: layout.is_preface(row) or _names_periods(row, layout), below))  # noqa: B023
+        stack = _stack_in(below, layout)
         data = below[len(stack) :]
         headers = [row for row in stack if _could_name(row, layout)]
         if not data or not _is_like(top, data[0]):
@@ -73,10 +73,20 @@ def _first_layout(rows: list[Row], row_labels: bool) -> Layout | None:
     return None
 
 
+def _stack_in(below: list[Row], layout: Layout) -> list[Row]:
+    """The rows between the top of a header and the data. Lines of metadata may hold values, if names follow them."""
+    labelled = takewhile(lambda row: not is_value(row.key), below[:_MOST_DETAILS])
+    is_other_header = [layout.names_all(row) and row.cells != layout.header.cells for row in labelled]
+    height = is_other_header.index(True) + 1 if any(is_other_header) else 0
+    rest = takewhile(lambda row: layout.is_preface(row) or _names_periods(row, layout), below[height:])
+    return [*below[:height], *rest]
+
+
 def _could_name(row: Row, layout: Layout) -> bool:
     if len(row.cells) != len(layout.names) or row.key.endswith(":"):
         return False
-    return (layout.is_heading(row) and layout.fills_most(row)) or _names_periods(row, layout)
+    are_letters = 0 in layout.value_columns and all(len(cell) == 1 and cell.isalpha() for cell in row.filled)
+    return ((layout.is_heading(row) or are_letters) and layout.fills_most(row)) or _names_periods(row, layout)
 
 
 def _names_periods(row: Row, layout: Layout) -> bool:

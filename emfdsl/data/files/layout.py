@@ -16,7 +16,8 @@ from emfdsl.data.files.options import ReadOptions
 
 _SUMMARY = r"(?i:(?:grand )?(?:totals?|sum|mean|average):?)"
 _DATE_AS_NUMBER = r"(1[6-9]|20)\d\d([01]\d([0-3]\d)?|[.,]\d+)?"
-_WORDS_IN_NAMES = {"of", "and", "the", "de", "la", "du", "da", "van", "von", "plc", "inc", "ltd"}
+_MOST_WORDS_IN_A_NAME = 4
+_WORDS_IN_NAMES = {"of", "and", "the", "de", "la", "les", "et", "du", "da", "van", "von", "plc", "inc", "ltd"}
 
 
 class Row(NamedTuple):
@@ -112,7 +113,7 @@ class Layout:
         return bool(matching(first_cells, doubtful).any()) or first_cells.index(self.header.cells[0]).as_py() >= 0
 
     def _is_note(self, row: Row) -> bool:
-        """A title, comment or footnote, whether or not a spreadsheet has padded it to the table's width."""
+        """Perhaps a title, comment or footnote, whether or not a spreadsheet has padded it to the table's width."""
         filled = row.filled
         if len(self.names) == 1 or not filled or is_value(filled[0]):
             return False
@@ -125,17 +126,23 @@ class Layout:
             return len(filled) <= 2
         if " " not in row.key or has_values(row):
             return False
-        return 0 in self.value_columns or (len(filled) == 1 and not self._could_be_a_name(row.key))
+        return 0 in self.value_columns or len(filled) == 1
 
-    def _could_be_a_name(self, text: str) -> bool:
+    def is_bare_name(self, row: Row) -> bool:
         """Tells United Kingdom, with no values, from a footnote."""
-        if ":" in text or not text[0].isalnum() or is_sentence(text):
+        if not self.could_be_data(row) or ":" in row.key or not row.key[0].isalnum() or is_sentence(row.key):
             return False
-        return not _is_prose(text) or self._has_prose_for_names
+        if not _is_prose(row.key):
+            return True
+        # Words in small letters are a remark, unless the rows above have such names, or are as bare.
+        above = list(dropwhile(lambda each: not has_values(each), self.sample[::-1]))
+        is_short = len(row.key.split()) <= _MOST_WORDS_IN_A_NAME
+        return any(_is_prose(each.key) or (is_short and len(each.filled) == 1) for each in above)
 
-    @cached_property
-    def _has_prose_for_names(self) -> bool:
-        return any(_is_prose(row.key) for row in self.sample if has_values(row))
+    def names_all(self, row: Row) -> bool:
+        """Whether a row has a different word for each of several columns of values, as only a header has."""
+        words = set(filter(is_word, self.cells_for_values(row)))
+        return len(words) == len(self.value_columns) > 1 and not has_values(row) and not self._recurs_in_data(row)
 
     def is_summary(self, row: Row) -> bool:
         """A row of totals among numbers or dates. Among names, only its values can tell."""

@@ -14,7 +14,7 @@ from emfdsl.data.files.cells import Spelling, parse_column
 from emfdsl.data.files.layout import Layout, Row, is_value
 from emfdsl.data.files.numbers import matching, numbers_among
 from emfdsl.data.files.options import ReadOptions
-from emfdsl.data.files.totals import MEAN_LABEL, TOTAL_LABEL, find_totals, outweighs
+from emfdsl.data.files.totals import STATISTIC_LABEL, TOTAL_LABEL, columns_outweighed, find_totals
 from emfdsl.data.files.typed import encode
 from emfdsl.data.source import Column
 from emfdsl.errors import counted, listed
@@ -71,7 +71,8 @@ class UntypedFile(FileSource):
             return none
         columns = self._read_cells([*naming, *summed]).columns
         labels, label_of_row = _labels(columns[: len(naming)])
-        totals = find_totals(self._numbers(columns[len(naming) :]), label_of_row, matching(labels, MEAN_LABEL))
+        numbers = self._numbers(columns[len(naming) :])
+        totals = find_totals(numbers, label_of_row, matching(labels, STATISTIC_LABEL), _fewest_sums(last_row))
         if not totals.any():
             return none
         first = [column[int(totals.argmax())].as_py() or "" for column in columns[: len(naming)]]
@@ -95,12 +96,18 @@ class UntypedFile(FileSource):
         if not rows or is_value(last_row.key):
             return False
         numbers = numbers_among(cells_in(summed), self._spelling.decimal_mark or ".").reshape(len(rows), -1)
-        return outweighs(numbers[-1], numbers[:-2])  # a short table's sample holds its last row too
+        # A short table's sample holds its last row too.
+        return columns_outweighed(numbers[-1], numbers[:-2]) >= _fewest_sums(last_row)
 
     def _numbers(self, columns: list[pa.ChunkedArray]) -> Floats:
         encoded = map(encode, columns)
         mark = self._spelling.decimal_mark or "."
         return np.column_stack([numbers_among(texts, mark)[text_of_row] for texts, text_of_row in encoded])
+
+
+def _fewest_sums(last_row: Row) -> int:
+    """The columns in which a row must add up if nothing calls it a total: more, if it has a name of its own."""
+    return 2 if last_row.key else 1
 
 
 def _labels(columns: list[pa.ChunkedArray]) -> tuple[pa.Array, np.ndarray]:
