@@ -76,8 +76,8 @@ def _first_layout(rows: list[Row], row_labels: bool) -> Layout | None:
 def _stack_in(below: list[Row], layout: Layout) -> list[Row]:
     """The rows between the top of a header and the data. Lines of metadata may hold values, if names follow them."""
     labelled = takewhile(lambda row: not is_value(row.key), below[:_MOST_DETAILS])
-    is_other_header = [layout.names_all(row) and row.cells != layout.header.cells for row in labelled]
-    height = is_other_header.index(True) + 1 if any(is_other_header) else 0
+    others = [at for at, row in enumerate(labelled) if layout.names_all(row) and row.cells != layout.header.cells]
+    height = others[-1] + 1 if others else 0
     rest = takewhile(lambda row: layout.is_preface(row) or _names_periods(row, layout), below[height:])
     return [*below[:height], *rest]
 

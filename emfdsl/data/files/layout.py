@@ -124,9 +124,7 @@ class Layout:
             return self.is_heading(row) and all(" " in cell for cell in self.cells_for_values(row))
         if row.key.endswith(":"):
             return len(filled) <= 2
-        if " " not in row.key or has_values(row):
-            return False
-        return 0 in self.value_columns or len(filled) == 1
+        return " " in row.key and (len(filled) == 1 or (0 in self.value_columns and not has_values(row)))
 
     def is_bare_name(self, row: Row) -> bool:
         """Tells United Kingdom, with no values, from a footnote."""
@@ -141,8 +139,10 @@ class Layout:
 
     def names_all(self, row: Row) -> bool:
         """Whether a row has a different word for each of several columns of values, as only a header has."""
+        if has_values(row):
+            return False
         words = set(filter(is_word, self.cells_for_values(row)))
-        return len(words) == len(self.value_columns) > 1 and not has_values(row) and not self._recurs_in_data(row)
+        return len(words) == len(self.value_columns) > 1 and not self._recurs_in_data(row)
 
     def is_summary(self, row: Row) -> bool:
         """A row of totals among numbers or dates. Among names, only its values can tell."""
