@@ -80,6 +80,18 @@ def test_matching(wanted, found):
     assert matching("keep", [wanted], NAMES) == found
 
 
+def test_terms_of_different_models_that_share_a_label_share_a_row(panel):
+    models = [emf.fit(spec, panel) for spec in ("y ~ 0 + x*w", "y ~ 0 + w*z", "y ~ 0 + x + z")]
+    table = emf.table(models, labels={"x": "Size", "z": "Size"}, below="none", stars=False, digits=4)
+    rows = [line.split(",") for line in table.render("csv").splitlines() if line.startswith("Size")]
+    first, second, both = (model.coef().map("{:.4f}".format) for model in models)
+    assert rows == [
+        ["Size", first["x"], second["z"], both["x"]],
+        ["Size × w", first["x:w"], second["w:z"], ""],
+        ["Size", "", "", both["z"]],
+    ]
+
+
 def test_labels_reach_the_parts_of_names():
     label = Labeller({"x": "X", "lag(x)": "Past X", "industry": "Sector", "c": "Cars", "first": "Stage 1"})
     assert list(map(label, NAMES[2:7])) == ["Past X", "Sector: b", "Sector: Cars", "X × Sector: b", "Stage 1: X"]

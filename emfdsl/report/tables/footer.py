@@ -104,9 +104,9 @@ def references_note(results: Sequence[Result], shown: Sequence[str], label: Labe
     by_factor: dict[str, dict[str, list[str]]] = {}
     for number, result in enumerate(results if len(results) > 1 else (), 1):
         for factor, omitted in _omitted_levels(result, set(shown)):
-            by_factor.setdefault(factor, {}).setdefault(omitted, []).append(f"({number})")
+            by_factor.setdefault(label(factor), {}).setdefault(omitted, []).append(f"({number})")
     return [
-        f"{label(factor)} is relative to {'; '.join(f'{level} in {listed(each)}' for level, each in levels.items())}."
+        f"{factor} is relative to {'; '.join(f'{level} in {listed(each)}' for level, each in levels.items())}."
         for factor, levels in by_factor.items()
         if len(levels) > 1
     ]

@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from emfdsl.errors import EmfError, SpecError, suggestion
 from emfdsl.language.nodes import Call, Keyword, Node, Number, is_call
@@ -121,3 +121,23 @@ def aligned(models: Sequence[Sequence[str]]) -> list[list[str]]:
     first: dict[str, str] = {}
     renamed = [[first.setdefault(_key(name), name) if ":" in name else name for name in names] for names in models]
     return [new if len(set(new)) == len(new) else list(old) for new, old in zip(renamed, models, strict=True)]
+
+
+def shared_rows(
+    names: Sequence[str], models: Sequence[Container[str]], label: Labeller
+) -> list[tuple[str, dict[int, str]]]:
+    """Each row's label, and its coefficient in each model that has one.
+
+    Coefficients of different models that have one label share a row.
+    """
+    rows: list[tuple[str, dict[int, str]]] = []
+    by_label: dict[tuple[str, ...], list[dict[int, str]]] = {}
+    for name in names:
+        text, places = label(name), [place for place, model in enumerate(models) if name in model]
+        alike = by_label.setdefault(tuple(sorted(text.split(" × "))), [])
+        for place in places:
+            if all(place in row for row in alike):
+                alike.append({})
+                rows.append((text, alike[-1]))
+            next(row for row in alike if place not in row)[place] = name
+    return rows

@@ -13,7 +13,7 @@ from emfdsl.errors import EmfError, counted, listed, suggestion
 from emfdsl.report.tables import footer, options
 from emfdsl.report.tables.figures import decimals_for, figure, written
 from emfdsl.report.tables.grid import Cell, Grid, Row, one_line, stub
-from emfdsl.report.tables.names import Labeller, aligned, matching
+from emfdsl.report.tables.names import Labeller, aligned, matching, shared_rows
 from emfdsl.report.tables.publication import PublicationTable
 from emfdsl.results import numbers
 from emfdsl.results.about import About
@@ -143,18 +143,21 @@ class _Style:
     def rows(self, tidies: list[pd.DataFrame], shown: list[str], label: Labeller) -> list[Row]:
         models = [tidy.to_dict("index") for tidy in tidies]
         sized = ("estimate", "se") if self.below == "se" else ("estimate",)
-        needed = {
-            name: decimals_for(model.get(name, {}).get(part, math.nan) for model in models for part in sized)
-            for name in shown
-        }
-        common = min(max(needed.values(), default=0), 4)  # one tiny coefficient does not lengthen all the others
+        lines: list[tuple[str, list[Mapping[Any, float]]]] = [
+            (text, [model[terms[place]] if place in terms else {} for place, model in enumerate(models)])
+            for text, terms in shared_rows(shown, models, label)
+        ]
+        needed = [decimals_for(each.get(part, math.nan) for each in found for part in sized) for _, found in lines]
+        common = min(max(needed, default=0), 4)  # one tiny coefficient does not lengthen all the others
         rows: list[Row] = []
-        for name in shown:
-            decimals = max(needed[name], common) if needed[name] >= 3 else needed[name]
+        for (text, found), own in zip(lines, needed, strict=True):
+            decimals = max(own, common) if own >= 3 else own
             decimals = decimals if self.digits is None else self.digits
-            pairs = [self._cells(model[name], decimals) if name in model else (Cell(), Cell()) for model in models]
+            pairs = [self._cells(each, decimals) if each else (Cell(), Cell()) for each in found]
             upper, lower = zip(*pairs, strict=True)
-            rows += [[stub(label(name)), *upper], *[[stub(), *lower]] * any(cell.text for cell in lower)]
+            rows.append([stub(text), *upper])
+            if any(cell.text for cell in lower):
+                rows.append([stub(), *lower])
         return rows
 
     def _cells(self, found: Mapping[Any, float], decimals: int) -> tuple[Cell, Cell]:
