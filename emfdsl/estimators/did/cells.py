@@ -1,7 +1,4 @@
-"""Effects for each cohort in each period, and their averages.
-
-An average is a row of loadings: its derivatives by each cell's effect, and then by the log of each cohort's size.
-"""
+"""Effects for each cohort in each period, and their averages."""
 
 import abc
 import functools
@@ -12,9 +9,8 @@ import numpy as np
 
 from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.did.grid import CohortGrid
-from emfdsl.estimators.did.influence import PiecewiseCovariance, from_influence
+from emfdsl.estimators.did.influence import Loadings, PiecewiseCovariance, clusters_of, from_influence, on_one_cluster
 from emfdsl.estimators.did.study import FEW_CLUSTERS, Aggregation, event_names
-from emfdsl.inference.sandwich import EntityUnits, RowUnits
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result
@@ -26,6 +22,11 @@ _MOST_NAMED = 12  # cohorts along a chart; more stand on an axis of time
 
 @dataclass(frozen=True, eq=False)
 class Cells(abc.ABC):
+    """In order of cohort.
+
+    An average's loadings are its derivatives by each cell's effect, and then by the log of each cohort's size.
+    """
+
     grid: CohortGrid
     cohorts: Array
     periods: Array
@@ -36,12 +37,12 @@ class Cells(abc.ABC):
     uses_t = False
 
     @abc.abstractmethod
-    def influence(self, loadings: Matrix) -> Matrix:
+    def influence(self, loadings: Loadings) -> Matrix:
         """What each entity adds to the error of each average."""
 
     @abc.abstractmethod
-    def overall(self, kind: str, parts: Matrix) -> Matrix:
-        """The loadings of `ATT` in an aggregation, given those of its parts that follow treatment."""
+    def overall(self, kind: str, parts: Loadings, later: Array) -> Loadings:
+        """The loadings of `ATT` in an aggregation, given its parts, of which `later` marks those after treatment."""
 
     @property
     def reference(self) -> int | None:
@@ -52,24 +53,54 @@ class Cells(abc.ABC):
     def events(self) -> Array:
         return (self.grid.ticks[self.periods] - self.grid.onsets[self.cohorts]).astype(int)
 
-    def averages(self, chosen: Array, keys: Array | None = None, weights: Array | None = None) -> tuple[Array, Matrix]:
+    @functools.cached_property
+    def treated(self) -> Array:
+        """Marks the entities whose effects are estimated."""
+        has_effects = np.bincount(self.cohorts, self.events >= 0, len(self.grid.sizes)) > 0
+        return np.repeat(has_effects, self.grid.sizes)
+
+    def of_cohort(self, cohort: int) -> slice:
+        return slice(*self.cohorts.searchsorted([cohort, cohort + 1]))
+
+    def averages(
+        self, chosen: Array, keys: Array | None = None, weights: Array | None = None
+    ) -> tuple[Array, Loadings]:
         """The distinct keys of the chosen cells, and for each the average of those that have it."""
         cells, count = np.flatnonzero(chosen), len(self.effects)
         distinct, rows = np.unique(np.zeros(len(cells)) if keys is None else keys[cells], return_inverse=True)
         shares = (self.weights if weights is None else weights)[cells]
         shares = shares / np.bincount(rows, shares)[rows]
         excess = self.effects[cells] - np.bincount(rows, shares * self.effects[cells])[rows]
-        loadings = np.zeros((len(distinct), count + len(self.grid.onsets)))
-        loadings[rows, cells] = shares
-        np.add.at(loadings, (rows, count + self.cohorts[cells]), shares * excess)
-        return distinct, loadings
+        on_cells = Loadings(len(distinct), rows, cells, shares)
+        return distinct, on_cells + Loadings(len(distinct), rows, count + self.cohorts[cells], shares * excess)
 
-    def simple(self) -> Matrix:
+    def simple(self) -> Loadings:
         return self.averages(self.events >= 0)[1]
 
-    def estimate(self, loadings: Matrix, names: Sequence[str] = ("ATT",)) -> Estimate:
-        values = loadings[:, : len(self.effects)] @ self.effects
-        return from_influence(self.grid, names, values, self.influence(loadings), self.uses_t)
+    def estimate(self, loadings: Loadings, names: Sequence[str] = ("ATT",)) -> Estimate:
+        values = self._values(loadings)
+        estimate = from_influence(self.grid, names, values, self.influence(loadings), self.treated, self.uses_t)
+        return replace(estimate, findings=functools.partial(self.findings, loadings))
+
+    def findings(self, loadings: Loadings, result: Result) -> Findings:
+        """Of a result whose first coefficients have these loadings."""
+        on_cells = loadings.within(slice(0, len(self.effects)))
+        alone = on_one_cluster(self.grid, self.treated, functools.partial(self._are_alone, on_cells), result)
+        return Findings(notes=[*alone, *_thin_cohorts(self.grid, result)])
+
+    def _are_alone(self, on_cells: Loadings, clusters: Array) -> Array:
+        """Whether the treated entities that each average sees all lie in one cluster."""
+        grid, ends = self.grid, []
+        seen = grid.seen[:1] if grid.is_balanced else grid.seen
+        for extreme, absent in ((np.minimum, clusters.max()), (np.maximum, clusters.min())):
+            by_cell = extreme.reduceat(np.where(seen, clusters, absent), grid.starts[:-1], axis=1)
+            ends.append(np.full(on_cells.height, absent))
+            extreme.at(ends[-1], on_cells.rows, by_cell[self.periods % len(seen), self.cohorts][on_cells.columns])
+        return ends[0] == ends[1]
+
+    def _values(self, loadings: Loadings) -> Array:
+        on_cells = loadings.within(slice(0, len(self.effects)))
+        return np.bincount(on_cells.rows, on_cells.values * self.effects[on_cells.columns], loadings.height)
 
     def aggregate(self, kind: str, window: tuple[float, float]) -> Aggregation:
         grid, after = self.grid, self.events >= 0
@@ -82,34 +113,39 @@ class Cells(abc.ABC):
             if not (within & after).any():
                 raise EstimationError("No period after treatment lies in the window.", mend="Widen `window`.")
             places, parts = self.averages(within, self.events)
-            names, later = event_names(places), parts[places >= 0]
+            names, later = event_names(places), places >= 0
         elif kind == "group":
             cohorts, parts = self.averages(after, self.cohorts)
             places = np.array([grid.cohort_name(cohort) for cohort in cohorts])
-            names, later = [f"g[{name}]" for name in places], parts
+            names, later = [f"g[{name}]" for name in places], np.ones(len(places), bool)
             if len(cohorts) > _MOST_NAMED:
                 places = grid.period_places(grid.ticks.searchsorted(grid.onsets[cohorts]))
         else:
             periods, parts = self.averages(after, self.periods)
             places = grid.period_places(periods)
-            names, later = [f"t[{grid.period_name(period)}]" for period in periods], parts
-        estimate = self.estimate(np.vstack([self.overall(kind, later), parts]), ["ATT", *names])
+            names, later = [f"t[{grid.period_name(period)}]" for period in periods], np.ones(len(places), bool)
+        estimate = self.estimate(self.overall(kind, parts, later).above(parts), ["ATT", *names])
         return Aggregation(estimate, places, self.reference if kind == "event" else None)
 
     def _each(self) -> Aggregation:
-        names = cell_names(self.grid, self.cohorts, self.periods)
-        overall = self.overall("cells", self.simple())
+        names, cells = cell_names(self.grid, self.cohorts, self.periods), np.arange(len(self.effects))
+        each = Loadings(len(cells), cells, cells, np.ones(len(cells)))
+        overall = self.overall("cells", each, self.events >= 0)
         alone, (periods, entities) = self.estimate(overall), self.grid.shape
         piece = max(min(periods, _PIECE_CELLS), min(_PIECE_VALUES // entities, _PIECE_CELLS))
         values = np.append(alone.coefficients, self.effects)
         own = functools.partial(PiecewiseCovariance, functools.partial(self._combined, overall), len(values), piece)
-        estimate = replace(alone, names=["ATT", *names], coefficients=values, own_covariance=own)
+        findings = functools.partial(self.findings, overall.above(each))
+        estimate = replace(alone, names=["ATT", *names], coefficients=values, own_covariance=own, findings=findings)
         return Aggregation(estimate, np.array(names))
 
-    def _combined(self, overall: Matrix, jacobian: Matrix) -> Estimate:
-        loadings = jacobian[:, :1] * overall
-        loadings[:, : len(self.effects)] += jacobian[:, 1:]
-        return self.estimate(loadings, [""] * len(loadings))
+    def _combined(self, overall: Loadings, jacobian: Loadings) -> Estimate:
+        """Combinations of `ATT` and the cells."""
+        loadings = jacobian.within(slice(1, 1 + len(self.effects)))
+        on_overall = jacobian.within(slice(0, 1))
+        for row, factor in zip(on_overall.rows, on_overall.values, strict=True):
+            loadings += Loadings(jacobian.height, overall.rows + row, overall.columns, factor * overall.values)
+        return self.estimate(loadings, [""] * loadings.height)
 
 
 def cell_names(grid: CohortGrid, cohorts: Array, periods: Array) -> list[str]:
@@ -141,17 +177,16 @@ def described(estimate: Estimate, cells: Cells, facts: dict[str, str], notes: li
         shown=labels,
         facts=facts | {"Anticipation": counted(grid.anticipation, grid.treatment.panel.step) * bool(grid.anticipation)},
         notes=[*notes, *grid.timing.notes, *cells.notes],
-        findings=functools.partial(_thin_cohorts, grid),
     )
 
 
-def _thin_cohorts(grid: CohortGrid, result: Result) -> Findings:
+def _thin_cohorts(grid: CohortGrid, result: Result) -> list[str]:
     """A shock to a whole cohort passes for its effect, unless other clusters of that cohort show the noise."""
     sizes, cohorts = grid.sizes, range(len(grid.sizes))
     for grouping in result.design.settings.errors.clusters:
-        clusters = EntityUnits(RowUnits(grid.sample), grid.entities).clusters(grouping).values
+        clusters = clusters_of(grid, grouping)
         sizes = np.minimum(sizes, [len(np.unique(clusters[grid.members(cohort)])) for cohort in cohorts])
     names = [*map(grid.cohort_name, cohorts[:-1]), "the controls"]
     thin = [name for name, size in zip(names, sizes, strict=True) if size < FEW_CLUSTERS]
     note = f"Errors are too small where a cohort has few clusters. These have under {FEW_CLUSTERS}: {listed(thin)}."
-    return Findings(notes=[note] * bool(thin))
+    return [note] if thin else []

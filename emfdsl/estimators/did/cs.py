@@ -14,6 +14,7 @@ from emfdsl.estimators.did import cells as averaging
 from emfdsl.estimators.did.cells import Cells
 from emfdsl.estimators.did.comparison import Comparison, NoOverlap
 from emfdsl.estimators.did.grid import FROM_THE_START, CohortGrid
+from emfdsl.estimators.did.influence import Loadings
 from emfdsl.estimators.did.study import Aggregation, Study, test_zero
 from emfdsl.estimators.did.treatment import Treatment
 from emfdsl.inference.tests import Test
@@ -173,29 +174,45 @@ class _GroupTime(Cells):
     def reference(self) -> int | None:
         return self.grid.shared_reference() if self.study.options["base"] == "universal" else None
 
-    def by_cohort(self) -> Matrix:
+    def by_cohort(self) -> Loadings:
         """Over time within each cohort, and then across cohorts."""
         after = self.events >= 0
         return self.averages(after, weights=self.weights / np.bincount(self.cohorts, after).clip(1)[self.cohorts])[1]
 
-    def overall(self, kind: str, parts: Matrix) -> Matrix:
-        return self.by_cohort() if kind in ("group", "cells") else parts.mean(axis=0, keepdims=True)
+    def overall(self, kind: str, parts: Loadings, later: Array) -> Loadings:
+        return self.by_cohort() if kind in ("group", "cells") else parts.mean(later)
 
-    def influence(self, loadings: Matrix) -> Matrix:
-        grid, study, is_used = self.grid, self.study, np.count_nonzero(loadings, axis=0) > 0
-        influence = np.zeros((len(loadings), grid.shape[1]))
-        for cohort, on_size in enumerate(loadings[:, len(self.effects) :].T / study.cohort_weights[:, None]):
-            influence[:, grid.members(cohort)] = np.outer(on_size, study.entity_weights[grid.members(cohort)])
-        for block, places in zip(self.blocks, self.places, strict=True):
-            if (used := is_used[places]).any():
-                found = study.compare(block._replace(periods=block.periods[used], bases=block.bases[used]))
-                assert found
-                entities, changes, comparison = found
-                own = loadings[:, places[used]]
-                rows = np.flatnonzero(own.any(axis=1))
-                for row, values in zip(rows, comparison.influence(own[rows] @ changes), strict=True):
-                    influence[row][entities] += values
+    def influence(self, loadings: Loadings) -> Matrix:
+        grid, study, count = self.grid, self.study, len(self.effects)
+        influence = np.zeros((loadings.height, grid.shape[1]))
+        rows, on_sizes = loadings.block(slice(count, count + len(grid.onsets)))
+        for cohort in np.flatnonzero(on_sizes.any(axis=0)).tolist():
+            shares = study.entity_weights[grid.members(cohort)] / study.cohort_weights[cohort]
+            influence[rows, grid.members(cohort)] = np.outer(on_sizes[:, cohort], shares)
+        for cohort in np.unique(self.cohorts[loadings.within(slice(0, count)).columns]):
+            cells = self.of_cohort(cohort)
+            rows, on_cells = loadings.block(cells)
+            for block, places in self._blocks_by_cohort[cohort]:
+                self._add(influence, block, rows, on_cells[:, places - cells.start])
         return influence
+
+    @functools.cached_property
+    def _blocks_by_cohort(self) -> dict[int, list[tuple[Block, Array]]]:
+        by_cohort = defaultdict(list)
+        for block, places in zip(self.blocks, self.places, strict=True):
+            by_cohort[block.cohort].append((block, places))
+        return by_cohort
+
+    def _add(self, influence: Matrix, block: Block, rows: Array, on_cells: Matrix) -> None:
+        """The block's part in these rows of the influence, given their loadings on its cells."""
+        used, reached = on_cells.any(axis=0), on_cells.any(axis=1)
+        if used.any():
+            found = self.study.compare(block._replace(periods=block.periods[used], bases=block.bases[used]))
+            assert found
+            entities, changes, comparison = found
+            parts = comparison.influence(on_cells[np.ix_(reached, used)] @ changes)
+            for row, values in zip(rows[reached], parts, strict=True):
+                influence[row][entities] += values
 
 
 def _grid(treatment: Treatment) -> CohortGrid:

@@ -1,5 +1,6 @@
 """De Chaisemartin and D'Haultfœuille (2020): entities that switch, against those that stay as they were."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,11 +10,11 @@ import numpy as np
 from emfdsl.errors import EstimationError, SpecError, counted
 from emfdsl.estimators.did import negative_weights
 from emfdsl.estimators.did.grid import Grid
-from emfdsl.estimators.did.influence import from_influence
+from emfdsl.estimators.did.influence import from_influence, on_one_cluster
 from emfdsl.estimators.did.study import Aggregation, Study, event_names, few_clusters
 from emfdsl.estimators.did.treatment import Treatment
 from emfdsl.estimators.linear.workspace import Workspace
-from emfdsl.numerics.jit import Array
+from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result
 
@@ -24,6 +25,7 @@ class _Effect(NamedTuple):
     value: float
     influence: Array
     switches: int
+    movers: Array  # marks the entities that switch
 
 
 class Switchers(Study):
@@ -60,7 +62,7 @@ class Switchers(Study):
         shown = {"entities": "Entities", "switchers": "Switches", "placebo": "Placebo", **negative_weights.LABELS}
         lost = self._switches - self._overall.switches
         notes = [f"{counted(lost, 'switch', 'switches')} left out, as no entity stayed as they were."] * bool(lost)
-        estimate = replace(self._with_overall([], []), effects=grid.effects, findings=self._few_clusters)
+        estimate = replace(self._with_overall([], []), effects=grid.effects)
         return replace(estimate, statistics=statistics, shown=shown, notes=notes)
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
@@ -79,16 +81,21 @@ class Switchers(Study):
             places, names = grid.period_places(periods), [f"t[{grid.period_name(period)}]" for period in periods]
         return Aggregation(self._with_overall(names, effects), places)
 
-    def _few_clusters(self, result: Result) -> Findings:
+    def _findings(self, by_effect: Matrix, result: Result) -> Findings:
+        def are_alone(clusters: Array) -> Array:
+            return np.array([not np.ptp(clusters[movers]) for movers in by_effect])
+
         moves, stays = np.zeros((2, self._grid.shape[1]), bool)
         for *_, movers, stayers in self._groups(0, (), (0, 1)):
             moves[movers], stays[stayers] = True, True
         entities = self._grid.entities.values
-        return few_clusters(self._grid.sample, moves[entities], stays[entities], result)
+        few = few_clusters(self._grid.sample, moves[entities], stays[entities], result)
+        return Findings(notes=[*on_one_cluster(self._grid, self._overall.movers, are_alone, result), *few.notes])
 
     def _with_overall(self, names: list[str], effects: list[_Effect]) -> Estimate:
-        values, influence, _ = map(np.array, zip(self._overall, *effects, strict=True))
-        return from_influence(self._grid, ["ATT", *names], values, influence, uses_t=False)
+        values, influence, _, movers = map(np.array, zip(self._overall, *effects, strict=True))
+        estimate = from_influence(self._grid, ["ATT", *names], values, influence, self._overall.movers, uses_t=False)
+        return replace(estimate, findings=functools.partial(self._findings, movers))
 
     def _effect(self, lag: int = 0, periods: Sequence[int] = (), origins: Sequence[int] = (0, 1)) -> _Effect | None:
         """The switchers' mean effect; with a `lag`, the placebo from the change that many periods before."""
@@ -105,7 +112,7 @@ class Switchers(Study):
         if not switches:
             return None
         value = gains.sum() / mass.sum()
-        return _Effect(value, (gains - value * mass) / mass.sum(), switches)
+        return _Effect(value, (gains - value * mass) / mass.sum(), switches, mass > 0)
 
     def _groups(
         self, lag: int, periods: Sequence[int], origins: Sequence[int]

@@ -69,7 +69,7 @@ def aggregate(result: Result, kind: str) -> Result:
         title=study.title,
         facts=fit.facts | {"Effects": _MEANINGS[kind]},
         effects=fit.effects,
-        findings=fit.findings,
+        findings=found.estimate.findings or fit.findings,
         statistics=fit.statistics if is_same_fit else {},
         shown=fit.shown if is_same_fit else {},
         notes=fit.notes * is_same_fit + found.estimate.notes,

@@ -14,7 +14,7 @@ from emfdsl.errors import EstimationError, listed
 from emfdsl.estimators.did import cells as averaging
 from emfdsl.estimators.did.cells import Cells
 from emfdsl.estimators.did.grid import FROM_THE_START, NO_CONTROL_LEFT, CohortGrid
-from emfdsl.estimators.did.influence import from_influence
+from emfdsl.estimators.did.influence import Loadings, from_influence
 from emfdsl.estimators.did.study import Aggregation, Study
 from emfdsl.estimators.did.treatment import Treatment
 from emfdsl.numerics.jit import Array, Matrix
@@ -27,23 +27,44 @@ class _TwoWay:
     """One cohort's effects of entities and periods."""
 
     def __init__(self, weights: Matrix) -> None:
-        from scipy.sparse.csgraph import connected_components
-
         self._weights, self._shares = weights, weights / weights.sum(axis=0)
         self.totals = weights.sum(axis=1)
-        links = self._shares @ weights.T
-        # Periods can be compared only if a chain of entities joins them. One of each such set is pinned at zero.
-        self.chains = connected_components(links > 0, directed=False)[1]
-        free = np.setdiff1d(np.arange(len(links)), np.unique(self.chains, return_index=True)[1])
-        self.rank, self.inverse = len(free), np.zeros_like(links)
-        self.inverse[np.ix_(free, free)] = np.linalg.inv((np.diag(self.totals) - links)[np.ix_(free, free)])
+        seen = self.totals > 0
+        # The system that is kept is the smaller: of the periods, or of the entities.
+        self._is_of_entities = weights.shape[1] < len(weights)
+        # Periods can be compared only if a chain of entities joins them.
+        if self._is_of_entities:
+            self._per_total = np.divide(1, self.totals, out=np.zeros(len(weights)), where=seen)
+            self._inverse, chains = _pinned_inverse((weights.T * self._per_total) @ weights, weights.sum(axis=0))
+            self.chains = np.where(seen, chains[weights.argmax(axis=1)], -1 - np.arange(len(weights)))
+        else:
+            self._inverse, self.chains = _pinned_inverse(self._shares @ weights.T, self.totals)
+        self.rank = len(weights) - len(np.unique(self.chains))
+
+    def paths(self, sums: Matrix) -> Matrix:
+        """The periods' effects, up to a constant in each chain, for each row of sums by period."""
+        if not self._is_of_entities:
+            return sums @ self._inverse
+        of_entities = (sums * self._per_total) @ self._weights @ self._inverse
+        return (sums + of_entities @ self._weights.T) * self._per_total
 
     def absorb(self, values: Matrix) -> Array:
         """Take both effects out of the values, and return the periods'."""
         values -= np.einsum("ti,ti->i", values, self._shares)
-        path = self.inverse @ np.einsum("ti,ti->t", values, self._weights)
+        path = self.paths(np.einsum("ti,ti->t", values, self._weights))
         values -= path[:, None] - path @ self._shares
         return path
+
+
+def _pinned_inverse(links: Matrix, totals: Array) -> tuple[Matrix, Array]:
+    """Of one effect's normal equations, with one level of each linked chain held at zero; and each level's chain."""
+    from scipy.sparse.csgraph import connected_components
+
+    chains = connected_components(links > 0, directed=False)[1]
+    free = np.setdiff1d(np.arange(len(links)), np.unique(chains, return_index=True)[1])
+    inverse = np.zeros_like(links)
+    inverse[np.ix_(free, free)] = np.linalg.inv((np.diag(totals) - links)[np.ix_(free, free)])
+    return inverse, chains
 
 
 class _Regression:
@@ -79,25 +100,30 @@ class _Interactions(Cells):
     def reference(self) -> int | None:
         return self.grid.shared_reference(self.bases)
 
-    def overall(self, kind: str, parts: Matrix) -> Matrix:
+    def overall(self, kind: str, parts: Loadings, later: Array) -> Loadings:
         return self.simple()
 
-    def influence(self, loadings: Matrix) -> Matrix:
+    def influence(self, loadings: Loadings) -> Matrix:
         """The cells' weights are taken as given, as fixest takes them."""
         grid, regression = self.grid, self.regression
-        influence = np.empty((len(loadings), grid.shape[1]))
-        on_controls = np.zeros((len(loadings), grid.shape[0]))
-        on_slopes = np.zeros((len(loadings), len(regression.kept)))
-        # The controls come last, by when they have gathered the opposite of every cohort's loadings.
-        for cohort, way in enumerate(regression.ways):
-            on_path = on_controls
-            if cohort < len(grid.onsets):
-                (cells,), on_path = np.nonzero(self.cohorts == cohort), np.zeros_like(on_controls)
-                on_path[:, self.periods[cells]] = loadings[:, cells]
-                on_path[:, self.bases[cohort]] = -loadings[:, cells].sum(axis=1)
-                on_controls -= on_path
-            influence[:, grid.members(cohort)] = on_path @ way.inverse @ regression.scores[:, grid.members(cohort)]
-            on_slopes += on_path @ regression.covariate_paths[:, cohort].T
+        influence = np.zeros((loadings.height, grid.shape[1]))
+        on_controls = np.zeros((loadings.height, grid.shape[0]))
+        on_slopes = np.zeros((loadings.height, len(regression.kept)))
+
+        def add(cohort: int, rows: Array | slice, on_path: Matrix) -> None:
+            members = grid.members(cohort)
+            influence[rows, members] = regression.ways[cohort].paths(on_path) @ regression.scores[:, members]
+            on_slopes[rows] += on_path @ regression.covariate_paths[:, cohort].T
+
+        for cohort in np.unique(self.cohorts[loadings.within(slice(0, len(self.effects))).columns]):
+            cells = self.of_cohort(cohort)
+            rows, on_cells = loadings.block(cells)
+            on_path = np.zeros((len(rows), grid.shape[0]))
+            on_path[:, self.periods[cells]] = on_cells
+            on_path[:, self.bases[cohort]] = -on_cells.sum(axis=1)
+            on_controls[rows] -= on_path
+            add(cohort, rows, on_path)
+        add(len(grid.onsets), slice(None), on_controls)
         influence -= on_slopes @ regression.slope_influence
         return influence
 
@@ -119,7 +145,8 @@ class SunAbraham(Study):
         names = [self._columns[j].name for j in regression.kept]
         values = np.append(att.coefficients, regression.slopes)
         influence = np.vstack([*att.sandwich.columns, regression.slope_influence])
-        estimate = from_influence(grid, ["ATT", *names], values, influence, uses_t=True)
+        estimate = from_influence(grid, ["ATT", *names], values, influence, cells.treated, True, slopes=len(names))
+        estimate = replace(estimate, findings=att.findings)
         dropped = [f"`{column.name}`" for column in self._columns if column.name not in names]
         notes = [f"{listed(dropped)} dropped: collinear with the effects or earlier terms."] * bool(dropped)
         return averaging.described(estimate, cells, {}, self._notes + notes + _departures(cells))
