@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from emfdsl.compiler.returns import refuse_mixed_excess_returns
+from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Functions, Scope
 from emfdsl.compiler.values import Factor
 from emfdsl.data.labels import Labels
@@ -90,6 +92,7 @@ def _computed(scope: Scope, name: str, node: Node) -> Column:
         labels = scope.labels(node)
         return Column(labels.series() if labels.holds_dates else labels.categorical(), notes)
     values = scope.numbers(node)
+    refuse_mixed_excess_returns(Sample(scope), [node])
     if name not in node.names():
         return Column(pd.Series(values, copy=False), notes)
     # A column that is changed in part keeps its codes' names.

@@ -85,13 +85,65 @@ def test_inference_is_that_of_the_portfolios_own_regression(table, errors, optio
         np.testing.assert_allclose(result.betas().loc["P5-P1"], own.coef()[["mkt", "smb"]])
 
 
-def test_periods_with_an_empty_portfolio_are_dropped_and_counted(table, assert_same):
-    table.loc[table.year == 2003, "x"] = 0
+@pytest.mark.parametrize("errors", ["iid", "nw(3)"])
+@pytest.mark.parametrize(("option", "terms"), [("", "1"), (", alpha=[mkt, smb]", "mkt + smb")])
+@pytest.mark.parametrize("signals", ["x, n=4", "x + z, n=[4, 2]"])
+def test_an_empty_portfolio_costs_the_others_nothing(table, signals, errors, option, terms):
+    table.loc[table.year.isin([2003, 2004, 2015]), "x"] = table.x.clip(lower=table.x.quantile(0.85))
+    table.loc[table.year == 2007, "x"] = 0
+    result = emf.fit(f"sorts(y ~ {signals}{option}), {errors}", table)
+    series, factors = result.portfolios(), table.groupby("year")[["mkt", "smb"]].first()
+    assert result.nobs == len(table) and series.iloc[:, 0].count() == 24 and series.count().min() < 22
+    for name in series:
+        own = emf.fit(f"r ~ {terms}, {errors}, time(year)", factors.assign(r=series[name]).reset_index())
+        np.testing.assert_allclose(result.tidy().loc[name], own.tidy().loc["Intercept"])
+        assert result.test(f"`{name}` = 0").pvalue == pytest.approx(own.pvalue()["Intercept"])
+    if errors != "iid" or not option:
+        assert np.linalg.eigvalsh(result.vcov()).min() > -1e-12
+
+
+def test_a_portfolio_that_is_always_empty_has_no_estimate(table):
+    table["x"] = table.x.where(table.groupby("year").x.rank(pct=True) > 0.6, -9)
+    result = emf.fit("sorts(y ~ x, n=4)", table)
+    expected = pd.DataFrame(
+        {
+            year: rows.groupby(places(rows, "x", [0.25, 0.5, 0.75], False)).y.mean()
+            for year, rows in table.groupby("year")
+        }
+    ).T
+    np.testing.assert_allclose(result.coef()[["P1", "P3", "P4"]], expected.mean())
+    assert result.portfolios().P2.isna().all() and "too few periods for an estimate: P2 (0)" in result.notes[-2]
+    means, running = result.charts("sorts")
+    np.testing.assert_allclose(means.series[0].y, result.coef().reindex(["P1", "P2", "P3", "P4"]))
+    np.testing.assert_allclose(running.series[0].y, (expected["4"] - expected["1"]).cumsum())
+
+
+def test_rows_that_have_no_breakpoints_are_dropped_and_counted(table, assert_same):
     table.loc[table.year == 2005, "big"] = False
-    spec, lost = "sorts(y ~ x + z, n=2, breaks=big, dependent=true), nw(2)", table.year.isin([2003, 2005])
+    spec, lost = "sorts(y ~ x + z, n=2, breaks=big, dependent=true), nw(2)", table.year == 2005
     result = emf.fit(spec, table)
     assert_same(result, emf.fit(spec, table[~lost]))
-    assert f"{lost.sum()} rows dropped: in 2 periods with an empty portfolio" in result.notes[0]
+    assert f"{lost.sum()} rows dropped: no row where big sets their breakpoints" in result.notes[0]
+
+
+@pytest.mark.parametrize("parts", [None, 3])
+def test_a_row_with_no_return_or_weight_is_still_sorted(table, parts):
+    table = table.assign(y=table.y.where(table.z < 1), w=table.w.where(table.x > -1), big=table.big.where(table.z > -1))
+    years = {}
+    for year, rows in table[table.auditor > 0].groupby("year"):
+        breaks = np.quantile(rows.x[rows.big == 1], [0.3, 0.7])
+        rows = rows.dropna(subset=["y", "w"])
+        place = (rows.x.to_numpy()[:, None] > breaks).sum(axis=1)
+        years[year] = (rows.y * rows.w).groupby(place).sum() / rows.w.groupby(place).sum()
+    table = table.astype({"big": float})
+    data = pytest.importorskip("dask.dataframe").from_pandas(table, npartitions=parts) if parts else table
+    spec = "sorts(y ~ x, at=[0.3, 0.7], breaks=big), weights(w), where(auditor > 0), panel(firm, year)"
+    np.testing.assert_allclose(emf.fit(spec, data).portfolios().iloc[:, :3], pd.DataFrame(years).T)
+
+
+def test_each_group_is_sorted_on_its_own(table, assert_same):
+    table["y"] = table.y.where(table.z < 1)
+    assert_same(emf.fit("sorts(y ~ x, n=3), by(big)", table)[1], emf.fit("sorts(y ~ x, n=3)", table[table.big]))
 
 
 def test_the_plot_shows_the_means_and_the_running_spread(table):

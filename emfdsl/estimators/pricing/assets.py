@@ -1,5 +1,6 @@
 """Long or wide returns in one shape."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +12,10 @@ from emfdsl.data.labels import encode
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError
 from emfdsl.estimators.linear.periods import present_periods
+from emfdsl.estimators.pricing.checks import FactorChecks, refuse_mixed_rate
 from emfdsl.estimators.pricing.factors import by_period, refuse_collinear
 from emfdsl.language.effects import Grouping
-from emfdsl.language.nodes import Node, label
+from emfdsl.language.nodes import Node, chain, label
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Floats, Ints, Matrix, Rows
 from emfdsl.numerics.timeline import Timeline
@@ -44,22 +46,28 @@ class Assets:
         series = by_period(sample, periods, factors, "A characteristic goes in `extra=[...]`, or in `fm(...)`.")
         refuse_collinear(series)
         returns = np.array([sample.numbers(outcome) for outcome in outcomes])
-        if (riskless := design.settings.own["rf"]) is not None:
-            returns -= sample.numbers(riskless)
         columns, rows = np.nonzero(np.isfinite(returns))
+        cells, cell_periods = returns[columns, rows], periods.values[rows]
+        with np.errstate(invalid="ignore"):  # a wide row may have no return at all
+            average = np.bincount(cell_periods, cells, periods.count) / np.bincount(cell_periods, None, periods.count)
+        by_factor = dict(zip(factors, series, strict=True))
+        FactorChecks(design, panel, period_codes, average, by_factor, _as_terms).refuse_slips()
+        if (riskless := design.settings.own["rf"]) is not None:
+            rates = sample.numbers(riskless)[rows]
+            refuse_mixed_rate(design, panel, cells, rates)
+            cells -= rates
         if is_wide:
             assets, present = compacted(columns, len(outcomes))
             names = pd.Index([label(outcomes[j]) for j in present], name="asset")
         else:
             entity = Grouping(design.scope.panel_keys[:1])
             assets, names = sample.codes(entity), sample.levels(entity)
-        cells = returns[columns, rows]
         return cls(
             sample=sample,
             rows=rows,
             assets=assets,
             names=names,
-            periods=periods.values[rows],
+            periods=cell_periods,
             period_codes=period_codes,
             panel=panel,
             returns=cells,
@@ -83,6 +91,10 @@ class Assets:
         returns = np.empty((count, int(shared.sum())))
         returns[rows[self.assets.values[cells]], columns[self.periods[cells]]] = self.returns[cells]
         return returns, self.factors[:, shared]
+
+
+def _as_terms(factors: Sequence[Node]) -> str:
+    return f"~ {chain('+', factors)}"
 
 
 def _placed(sample: Sample, panel: Panel) -> Sample:

@@ -45,7 +45,7 @@ def by_period(sample: Sample, periods: Codes, factors: Sequence[Node], mend: str
 
 @dataclass(frozen=True)
 class FactorModel:
-    """Each of several return series on a constant and the same factors."""
+    """Each of several return series on a constant and the same factors, which are not collinear."""
 
     alphas: Array
     betas: Matrix  # series by factors
@@ -55,7 +55,6 @@ class FactorModel:
     @classmethod
     def of(cls, returns: Matrix, factors: Matrix) -> "FactorModel":
         count = factors.shape[1]
-        refuse_collinear(factors)
         centred = factors - factors.mean(axis=1, keepdims=True)
         beta_weights = np.linalg.solve(centred @ centred.T, centred)
         alpha_weights = 1 / count - factors.mean(axis=1) @ beta_weights

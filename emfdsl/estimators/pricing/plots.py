@@ -41,7 +41,8 @@ def _assets(x: pd.Series, y: pd.Series) -> Series:
 
 def sorted_portfolios(signals: Sequence[str], shape: Sequence[int], measure: str, result: Result) -> list[Chart]:
     """The means or alphas along the last signal, and the running sum of its long-short return."""
-    tidy, spread, width = result.tidy(), result.portfolios().iloc[:, -1], shape[-1]
+    series, width = result.portfolios(), shape[-1]
+    tidy, spread = result.tidy().reindex(series.columns), series.iloc[:, -1].dropna()
     names = [f"P{place + 1}" for place in range(width)]
     legends = [f"{signals[0]}: P{place + 1}" for place in range(shape[0])] if len(shape) > 1 else [""]
     dots = []

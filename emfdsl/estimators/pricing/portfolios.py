@@ -10,7 +10,7 @@ import numpy as np
 
 from emfdsl.compiler.operators import truth
 from emfdsl.compiler.sample import Sample
-from emfdsl.errors import DataError, EstimationError, listed
+from emfdsl.errors import DataError, EstimationError, counted
 from emfdsl.estimators.linear.periods import periods_in
 from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.pricing.factors import by_period
@@ -31,7 +31,6 @@ class Totals(NamedTuple):
     sums: Matrix
     masses: Matrix
     factors: Matrix
-    has_breaks: Array
 
 
 @dataclass(frozen=True)
@@ -46,15 +45,18 @@ class Sorting:
         return list(map(label, self.signals))
 
     @property
+    def breaks(self) -> Node | None:
+        """The condition as it was written."""
+        option = self.settings.own["breaks"]
+        return option and option.children[0]
+
+    @property
     def shape(self) -> list[int]:
         return [len(each) + 1 for each in self.shares]
 
     def totals(self, sample: Sample) -> Totals:
-        (periods, times), size, own = periods_in(sample), math.prod(self.shape), self.settings.own
-        sets_breaks = None
-        if own["breaks"]:
-            sets_breaks = sample.take(np.broadcast_to(truth(sample.scope, own["breaks"]), len(sample.scope.table))) == 1
-        cells = self._cells(sample, periods, sets_breaks) + 1
+        (periods, times), size = periods_in(sample), math.prod(self.shape)
+        cells = self._cells(sample, periods) + 1
 
         def total(values: Array | None) -> Matrix:
             return np.bincount(cells, values, periods.count * size + 1)[1:].reshape(periods.count, size)
@@ -62,44 +64,74 @@ class Sorting:
         counts, returns = total(None), sample.numbers(self.outcome)
         weights = None if self.settings.weights is None else sample.numbers(self.settings.weights)
         sums, masses = (total(returns), counts) if weights is None else (total(returns * weights), total(weights))
-        factors = by_period(sample, periods, own["alpha"], "`alpha` lists factors, such as the market's return.")
-        has_breaks = np.full(periods.count, sets_breaks is None or sets_breaks.any())
-        return Totals(times.to_numpy(), counts, sums, masses, factors.T, has_breaks)
+        mend = "`alpha` lists factors, such as the market's return."
+        factors = by_period(sample, periods, self.settings.own["alpha"], mend)
+        return Totals(times.to_numpy(), counts, sums, masses, factors.T)
 
-    def _cells(self, sample: Sample, periods: Codes, sets_breaks: Array | None) -> Ints:
+    def unsorted(self, sample: Sample) -> Array:
+        """Marks the rows for which nothing sets the breakpoints."""
+        return self._cells(sample, periods_in(sample)[0]) < 0
+
+    def _cells(self, sample: Sample, periods: Codes) -> Ints:
         """Each row's period and portfolio as one code; -1 where nothing sets its breakpoints."""
-        cells, cell_count = periods.values, periods.count
+        scope, sets_breaks = sample.scope, None
+        if self.breaks:
+            sets_breaks = np.broadcast_to(truth(scope, self.breaks) == 1, len(scope.table))
+        cells = formed = self._periods_of_candidates(sample, periods)
+        cell_count = periods.count
         for signal, at in zip(self.signals, self.shares, strict=True):
-            groups, count = (cells, cell_count) if self.settings.own["dependent"] else (periods.values, periods.count)
-            values, setters = sample.numbers(signal), groups
+            groups, count = (cells, cell_count) if self.settings.own["dependent"] else (formed, periods.count)
+            values, setters = scope.numbers(signal), groups
             if sets_breaks is not None:
                 setters = np.where(sets_breaks, groups, _NOWHERE)
             bins = bins_of(values, groups, group_quantiles(values, setters, count, at))
             cells = np.where((bins < 0) | (cells < 0), _NOWHERE, cells * np.int32(len(at) + 1) + bins)
             cell_count *= len(at) + 1
-        return cells
+        return sample.take(cells)
+
+    def _periods_of_candidates(self, sample: Sample, periods: Codes) -> Ints:
+        """For each row of the table, its period if it could have been bought, and otherwise -1.
+
+        The sample lacks the rows with no return or weight. Nobody knew those in advance, so they are sorted too.
+        """
+        if sample.rows is None:
+            return periods.values
+        scope, panel = sample.scope, sample.scope.panel("`sorts`")
+        is_candidate = np.logical_and.reduce([np.isfinite(scope.numbers(signal)) for signal in self.signals])
+        if scope.passes_where is not None:
+            is_candidate &= scope.passes_where
+        if self.settings.by:
+            groups = scope.codes(self.settings.by).values
+            is_candidate &= groups == groups[sample.rows[0]]
+        if panel.entity:
+            is_candidate &= panel.entity.codes.values >= 0
+        in_table = panel.periods.codes
+        renumbered = np.full(in_table.count + 1, _NOWHERE)
+        renumbered[in_table.values[sample.rows[periods.representatives()]]] = np.arange(periods.count)
+        formed = np.where(is_candidate, renumbered[in_table.values], _NOWHERE)
+        if panel.entity and not panel.identifies_rows:
+            panel.refuse_repeats(np.flatnonzero(formed >= 0))
+        return formed
 
 
 @dataclass(frozen=True)
 class Portfolios:
     shape: list[int]  # the portfolios on each signal
-    complete: Array  # by period: whether no portfolio is empty
-    counts: Matrix  # complete periods by portfolios
-    returns: Matrix
-    ever_empty: str
+    formed: Array  # by period: whether any portfolio has a member
+    counts: Matrix  # those periods by portfolios
+    returns: Matrix  # missing where the portfolio is empty
 
     @classmethod
     def of(cls, sorting: Sorting, totals: Totals) -> "Portfolios":
-        if not totals.has_breaks.any():
-            condition = sorting.settings.own["breaks"]
-            cause = f"`{condition}` holds in no row of the sample, so nothing sets the breakpoints."
-            raise DataError(cause, condition.span, "Widen the condition, or leave `breaks` out.")
-        counts, complete = totals.counts, totals.counts.min(axis=1) > 0
-        ever_empty = listed(itertools.compress(_names(sorting.shape), counts.min(axis=0) == 0))
-        _refuse_too_few(complete, ever_empty)
-        returns = totals.sums[complete] / totals.masses[complete]
-        refuse_extreme(returns.ravel())
-        return cls(sorting.shape, complete, counts[complete], returns, ever_empty)
+        formed = totals.counts.sum(axis=1) > 0
+        if sorting.breaks and not formed.any():
+            cause = f"`{sorting.breaks}` holds in no row of the sample, so nothing sets the breakpoints."
+            raise DataError(cause, sorting.breaks.span, "Widen the condition, or leave `breaks` out.")
+        counts = totals.counts[formed]
+        _refuse_too_few(counts)
+        returns = totals.sums[formed] / np.where(counts > 0, totals.masses[formed], np.nan)
+        refuse_extreme(returns[counts > 0])
+        return cls(sorting.shape, formed, counts, returns)
 
     def with_spreads(self, signals: Sequence[str]) -> dict[str, Array]:
         """Each portfolio's returns; then high less low on each signal and, in a double sort, their average."""
@@ -118,10 +150,13 @@ def _names(shape: list[int]) -> list[str]:
     return ["P" + ".".join(map(str, place)) for place in itertools.product(*(range(1, count + 1) for count in shape))]
 
 
-def _refuse_too_few(complete: Array, ever_empty: str) -> None:
-    if complete.sum() < 2:
-        cause = (
-            f"Sorts need two periods in which no portfolio is empty, and have {complete.sum()} of {len(complete):,}."
-        )
-        fewer = f"{ever_empty} can be empty, through tied signals or too few assets. Use fewer portfolios."
-        raise EstimationError(cause, mend=fewer if ever_empty else "Use a longer sample.")
+def _refuse_too_few(counts: Matrix) -> None:
+    periods, portfolios = counts.shape
+    if periods < 2:
+        raise EstimationError(f"Sorts need two periods, and have {periods}.", mend="Use a longer sample.")
+    if portfolios > (assets := int(counts.sum(axis=1).max())):
+        cause = f"There are {portfolios:,} portfolios, and no period has more than {counted(assets, 'asset')}."
+        raise EstimationError(cause, mend="Use fewer portfolios.")
+    if np.count_nonzero(counts, axis=1).max() < 2:
+        cause = "In every period all the assets fall in one portfolio, through tied signals."
+        raise EstimationError(cause, mend="Sort on a signal that differs across assets.")

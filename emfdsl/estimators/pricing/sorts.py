@@ -1,7 +1,6 @@
 """Portfolio sorts."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,71 +8,79 @@ import pandas as pd
 
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.sample import Sample
-from emfdsl.errors import SpecError, counted, listed
+from emfdsl.errors import SpecError, listed
 from emfdsl.estimators.equations import Written
-from emfdsl.estimators.linear.period_means import PeriodUnits, cross_sectional_panel, mean_over_periods
-from emfdsl.estimators.linear.periods import gathered_by_period, in_periods
-from emfdsl.estimators.pricing.factors import FactorModel, plain_terms
+from emfdsl.estimators.linear.period_means import PeriodUnits, cross_sectional_panel
+from emfdsl.estimators.linear.periods import gathered_by_period
+from emfdsl.estimators.pricing.checks import FactorChecks, refuse_grown_weights
+from emfdsl.estimators.pricing.factors import plain_terms, refuse_collinear
 from emfdsl.estimators.pricing.plots import sorted_portfolios
 from emfdsl.estimators.pricing.portfolios import Portfolios, Sorting
+from emfdsl.estimators.pricing.series import SeriesFits
 from emfdsl.estimators.registry import Estimator, register
-from emfdsl.inference.sandwich import Sandwich
 from emfdsl.language.arguments import as_integer, as_number, elements
-from emfdsl.language.nodes import List, Node, is_call, label
+from emfdsl.language.nodes import Boolean, List, Node, call, is_call, label
 from emfdsl.language.options import OptionRule, Settings, flag, read_expression, read_expressions, standard
 from emfdsl.language.spec import Option
-from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.jit import Array
 from emfdsl.results.estimate import Estimate
 
 
 def fit(design: Design) -> Estimate:
     """Mean returns of portfolios formed each period on one signal or two, and of the long-short portfolio.
 
-    The signal and weights are taken as given, so lag them: `sorts(ret ~ lag(bm)), weights(lag(size))`.
+    The signal and weights must be known before the return, so lag them: `sorts(ret ~ lag(bm)), weights(lag(size))`.
     """
     factors, sample, panel = design.settings.own["alpha"], design.sample, cross_sectional_panel(design)
     signals = plain_terms(design.equation.terms, "signal")
     sorting = Sorting(design.equation.outcome, signals, _breakpoint_shares(design, len(signals)), design.settings)
     period_codes, totals = gathered_by_period(sample, panel, sorting.totals)
     portfolios = Portfolios.of(sorting, totals)
-    units, counts = PeriodUnits(panel, period_codes[portfolios.complete]), portfolios.counts
+    units, counts = PeriodUnits(panel, period_codes[portfolios.formed]), portfolios.counts
+    factor_values = totals.factors[portfolios.formed].T
+    if factors:
+        refuse_collinear(factor_values)
+    average, by_factor = np.nanmean(portfolios.returns, axis=1), dict(zip(factors, factor_values, strict=True))
+    FactorChecks(design, panel, units.periods, average, by_factor, _as_option).refuse_slips()
+    refuse_grown_weights(design, panel)
+    if counts.sum() < len(sample):
+        sample = sample.excluding(f"no row where {sorting.breaks} sets their breakpoints", sorting.unsorted)
     series = pd.DataFrame(portfolios.with_spreads(sorting.names), units.index())
-    values, sandwich, tables = _measured(series, units, factors, totals.factors[portfolios.complete].T)
-    measure = "Alpha" if factors else "Mean return"
+    fits = SeriesFits.of(series, factor_values)
+    betas = {"betas": pd.DataFrame(fits.betas, fits.names, list(map(label, factors)))} if factors else {}
+    sizes, measure = counts[counts > 0], "Alpha" if factors else "Mean return"
     return Estimate(
         title="Portfolio alphas" if factors else "Portfolio means",
-        names=list(series),
-        coefficients=values,
-        sandwich=sandwich,
-        sample=_in_complete_periods(sample, portfolios, totals.times),
-        statistics={"periods": len(series), "average_size": counts.mean(), "smallest_size": counts.min()},
+        names=fits.names,
+        coefficients=fits.alphas,
+        sandwich=fits.sandwich(units),
+        sample=sample,
+        statistics={"periods": len(series), "average_size": sizes.mean(), "smallest_size": sizes.min()},
         shown={"periods": "Periods (T)", "average_size": "Average portfolio size", "smallest_size": "Smallest size"},
-        tables={"portfolios": series, **tables},
-        plots={"sorts": partial(sorted_portfolios, sorting.names, portfolios.shape, measure)},
+        notes=_notes_on_gaps(series, fits.names),
+        reference=fits.reference,
+        tables={"portfolios": series, **betas},
+        plots={"sorts": partial(sorted_portfolios, sorting.names, sorting.shape, measure)},
         error_prefix="from the portfolios' time series",
         facts=_facts(sorting),
         tests_slopes=False,
     )
 
 
-def _measured(
-    series: pd.DataFrame, units: PeriodUnits, factors: Sequence[Node], factor_values: Matrix
-) -> tuple[Array, Sandwich, dict[str, pd.DataFrame]]:
-    """The series' means or, with factors, their alphas and a table of their betas."""
-    means, of_means = mean_over_periods(series.to_numpy(), units)
-    if not factors:
-        return means, of_means, {}
-    model = FactorModel.of(series.to_numpy().T, factor_values)
-    betas = pd.DataFrame(model.betas, series.columns, list(map(label, factors)))
-    return model.alphas, _of_alphas(model, of_means), {"betas": betas}
+def _as_option(factors: Sequence[Node]) -> str:
+    return f"alpha={List(tuple(factors))}"
 
 
-def _in_complete_periods(sample: Sample, portfolios: Portfolios, times: Array) -> Sample:
-    if not len(lost := times[~portfolios.complete]):
-        return sample
-    cause = f"in {counted(len(lost), 'period')} with an empty portfolio ({portfolios.ever_empty})"
-    return sample.excluding(cause, partial(in_periods, lost))
+def _notes_on_gaps(series: pd.DataFrame, estimated: list[str]) -> list[str]:
+    periods, notes = series.count(), []
+    if shorter := [f"{name} ({count:,})" for name, count in periods[estimated].items() if count < len(series)]:
+        notes.append(
+            f"An empty portfolio has no return, so these rest on fewer than the {len(series):,} periods, "
+            f"with fewer degrees of freedom: {listed(shorter)}."
+        )
+    if lacking := [f"{name} ({count:,})" for name, count in periods.drop(estimated).items()]:
+        notes.append(f"These have a return in too few periods for an estimate: {listed(lacking)}.")
+    return notes
 
 
 def _breakpoint_shares(design: Design, signals: int) -> list[Array]:
@@ -99,19 +106,15 @@ def _facts(sorting: Sorting) -> dict[str, str]:
     ]
     return {
         "Sorted on": (", then within each on " if own["dependent"] else " and, independently, ").join(cuts),
-        "Breakpoints": f"from rows where {own['breaks']}" if own["breaks"] else "",
+        "Breakpoints": f"from rows where {sorting.breaks}" if sorting.breaks else "",
         "Weights": label(weights) if weights else "equal",
         "Factors": listed(map(label, own["alpha"])),
     }
 
 
-def _of_alphas(model: FactorModel, of_means: Sandwich) -> Sandwich:
-    parameters, weights = model.betas.shape[1] + 1, model.alpha_weights
-    classical = model.alpha_covariance(len(weights) - parameters)
-    bread, scores = np.eye(len(model.alphas)), list(np.ascontiguousarray(model.residuals))
-    return replace(
-        of_means, bread=bread, columns=scores, multiplier=weights, classical=classical, parameters=parameters
-    )
+def _read_breaks(option: Option, rule: OptionRule) -> Node:
+    """A row that lacks the condition's value sets no breakpoint, but stays in the sample."""
+    return call("coalesce", read_expression(option, rule), Boolean(False))
 
 
 def _read_counts(option: Option, rule: OptionRule) -> tuple[int, ...]:
@@ -148,7 +151,7 @@ register(
             OptionRule(
                 "at", "at=[0.3, 0.7]", "breakpoints as shares, in place of n; a list for each signal", _read_shares, ()
             ),
-            OptionRule("breaks", "breaks=nyse", "the rows that set the breakpoints", read_expression),
+            OptionRule("breaks", "breaks=nyse", "the rows that set the breakpoints", _read_breaks),
             flag("dependent", False, "sort on the second signal within the portfolios of the first"),
             OptionRule(
                 "alpha", "alpha=[mkt, smb]", "report alphas on these factors in place of means", read_expressions, ()
