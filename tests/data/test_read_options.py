@@ -128,7 +128,7 @@ def test_options_are_written_as_they_are_read():
         ('a.csv, encoding("rot13")', "no encoding"),
         ('a.csv, separator("ab")', "one sign"),
         ('a.csv, decimal(";")', "decimal mark"),
-        ("a.parquet, header(2)", "`header` can have no meaning"),
+        ("a.parquet, header(2)", "does not take `header`"),
         ("b.csv, header(2)", r"no file \S*b\.csv\."),
         ("grunfeld, missing(0)", "example table"),
     ],

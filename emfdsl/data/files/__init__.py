@@ -56,7 +56,7 @@ def open_file(path: Path, options: ReadOptions = _NO_OPTIONS) -> Source:
     allowed = (*_FORM_OPTIONS.get(reader, ()), *_VALUE_OPTIONS)
     if idle := [f"`{name}`" for name in options.given if name not in allowed]:
         raise DataError(
-            f"{path.name} is a kind of file for which {listed(idle)} can have no meaning.",
+            f"A file of the format of {path.name} does not take {listed(idle)}.",
             mend=f"Its read options are {listed(allowed)}.",
         )
     arguments: list[object] = [path]
