@@ -155,6 +155,10 @@ def test_sparse_rows_never_end_a_table(read, sparse):
     assert len(read("country,a,b,share\n" + PARTS + sparse + MORE)) == 9
 
 
+def test_a_remark_among_the_rows_does_not_end_the_table(read):
+    assert len(read("year,a,b\n" + YEARS + ",new method,new base\n" + YEARS)) == 7
+
+
 def test_a_sparse_first_row_is_data(read):
     assert len(read("country,a,b,share\nNiger,unrated,,\n" + PARTS)) == 5
     survey = "name,income\nAnn,refused\nBob,50\nCy,refused\nDi,70\nEd,20\n"

@@ -88,7 +88,7 @@ class Body:
         if not self._is_set_apart():
             return any(map(self._layout.names_all, self._gap))
         is_spaced = any(not each.filled for each in self._gap)
-        for heading in filter(self._layout.is_heading, self._gap):
+        for heading in filter(self._layout.is_heading, self._gap[1:]):  # a blank row or a title comes first
             if len(heading.cells) == len(self._layout.names):
                 names_its_cells = row.places - {0} <= heading.places or self._layout.fills_most(heading)
             else:
