@@ -47,17 +47,19 @@ def explain(
     """Each model's equation, estimator, sample and standard errors. With `data`, its columns and rows are counted."""
     request = Request.of(spec, panel, define)
     needs = request.estimator.needs
+    models: list[tuple[tuple[Equation, ...], Design | None]]
     if data is None or not needs.data:
         for node in request.spec.nodes():
             if isinstance(node, Call):
                 check_call(node, list(functions or ()))
-        models = [_facts(request, model.equations, None) for model in Model.all_in(request.spec, needs, None)]
+        models = [(model.equations, None) for model in Model.all_in(request.spec, needs, None)]
     else:
         designs = compiler_for(data, functions).designs(request.spec, request.settings, needs)
-        models = [_facts(request, design.equations, design) for design in designs if isinstance(design, Design)]
-    blocks = ["\n".join(fact_lines(facts)) for facts in models[:_MOST_MODELS]]
-    more = [f"… and {len(models) - _MOST_MODELS:,} more models."] * (len(models) > _MOST_MODELS)
-    return Explanation(printable("\n\n".join([str(request.spec), *blocks, *more])))
+        models = [(design.equations, design) for design in designs if isinstance(design, Design)]
+    blocks = ["\n".join(fact_lines(_facts(request, *model))) for model in models[:_MOST_MODELS]]
+    if len(models) > _MOST_MODELS:
+        blocks.append(f"… and {len(models) - _MOST_MODELS:,} more models.")
+    return Explanation(printable("\n\n".join([str(request.spec), *blocks])))
 
 
 def _facts(request: Request, equations: tuple[Equation, ...], design: Design | None) -> dict[str, str]:

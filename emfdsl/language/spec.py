@@ -1,5 +1,6 @@
 """The Spec: an estimator's name, its formulas and its options."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -72,7 +73,7 @@ def parse(spec: str | Spec, define: fragments.Definitions | None = None) -> Spec
     if isinstance(spec, Spec):
         if define is None or not any(isinstance(node, Fragment) for node in spec.nodes()):
             return spec
-        spec = str(spec)
+        spec = _as_written(spec)
     items = parse_items(spec)
     if "@" in spec:
         # Only within a formula or an option can a fragment wait: elsewhere it decides the spec's shape.
@@ -85,6 +86,15 @@ def parse(spec: str | Spec, define: fragments.Definitions | None = None) -> Spec
     options = [item for item in head.operands if not isinstance(item, Operation)] + rest
     name_span = head.span and head.span._replace(end=head.span.start + len(head.name))
     return Spec(head.name, formulas, (), name_span).with_options(map(as_option, options))
+
+
+def _as_written(spec: Spec) -> str:
+    """Its own text if that still spells it, as a `#` there may yet turn out to be no comment."""
+    span = spec.formulas[0].span if spec.formulas else spec.span
+    with contextlib.suppress(SpecError):
+        if span and parse(span.text) == spec:
+            return span.text
+    return str(spec)
 
 
 def as_option(node: Node) -> Option:

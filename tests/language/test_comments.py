@@ -50,6 +50,8 @@ def test_an_interaction_written_as_in_stata_is_refused(spec, action, data):
 def test_a_parsed_spec_is_refused_when_it_meets_the_columns(data):
     with pytest.raises(emf.SpecError, match="`z` and the rest of the line"):
         emf.fit(emf.parse("y ~ x # z, robust"), data)
+    with pytest.raises(emf.SpecError, match="`z` and the rest of the line"):
+        emf.fit(emf.parse("y ~ @controls + x # z"), data, define={"controls": "year"})
 
 
 @pytest.mark.parametrize(
