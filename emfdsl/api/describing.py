@@ -8,6 +8,7 @@ import numpy as np
 
 from emfdsl.api.fitting import PanelKeys, compiler_for, panel_names
 from emfdsl.compiler.compile import Compiler
+from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.scope import Functions, Scope
 from emfdsl.compiler.values import Factor
 from emfdsl.data.labels import Labels, level_text
@@ -72,7 +73,7 @@ def summarize(
     condition = chain("and", conditions, conditions[0].span) if len(conditions) > 1 else next(iter(conditions), None)
     scope = Scope(table, condition, tuple(map(Name, panel_names(panel))) if panel else (), functions or {})
     asked = _variables(read_expressions("columns", columns, table, define), table.names)
-    used = [part for node in (*asked, *conditions, *keys, *scope.panel_keys) for part in node.walk()]
+    used = [part for node in (*asked, *conditions, *keys, *scope.written_panel) for part in node.walk()]
     table.load(table.names if columns is None else [part.name for part in used if isinstance(part, Name)])
     groups = _groups(scope, grouping)
     variables, notes = _by_default(scope, keys) if columns is None else (asked, [])
@@ -127,7 +128,7 @@ def expanded(node: Node, columns: Sequence[str]) -> list[Node]:
 
 
 def _groups(scope: Scope, by: Grouping | None) -> list[tuple[str, Rows]]:
-    for key in scope.panel_keys:
+    for key in scope.written_panel:
         scope.labels(key)  # a misspelt key is an error even where no lag needs the panel
     passes = scope.passes_where
     if not len(scope.table):
@@ -141,7 +142,7 @@ def _groups(scope: Scope, by: Grouping | None) -> list[tuple[str, Rows]]:
 def _by_default(scope: Scope, keys: Sequence[Node]) -> tuple[list[Node], list[str]]:
     """Every column but the keys, dates and long lists of names, and a note on those two."""
     table = scope.table
-    panel = scope.panel_keys or tuple(map(Name, table.declared_panel))
+    panel = scope.written_panel or tuple(map(Name, table.declared_panel))
 
     def is_informative(name: str) -> bool:
         if table.column(name).fault or table.is_numeric(name):
@@ -197,6 +198,6 @@ def _remarks(scope: Scope, variables: Sequence[Node], rows: Rows) -> list[str]:
     eligible = len(scope.table) if scope.passes_where is None else int(scope.passes_where.sum())
     if eligible > len(rows):
         notes.append(f"{counted(eligible - len(rows), 'row')} with no group left out.")
-    if scope.panel_was_inferred:
+    if not scope.declared_panel_keys and any(map(uses_clock, filter(None, [*variables, scope.where]))):
         notes.append(f"The panel was inferred from the data: {listed(map(label, scope.panel_keys))}.")
     return notes + scope.notes_on(part for node in variables for part in node.walk())

@@ -78,7 +78,7 @@ def _facts(request: Request, equations: tuple[Equation, ...], design: Design | N
         "Group": (f"{settings.by} = {design.group}" if design else f"one model for each {settings.by}")
         if settings.by
         else "",
-        "Panel": (design and design.panel_text()) or joined(settings.panel),
+        "Panel": (design and str(design.panel or "")) or joined(settings.panel),
         "Sample": rows * request.estimator.needs.data,
         "Standard errors": errors,
         **request.facts,

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from emfdsl.compiler.times import Operand, level_sides, time_sides
 from emfdsl.compiler.values import Factor, Value, as_labels, as_numbers
-from emfdsl.data.clock import as_dates
 from emfdsl.data.labels import EXACT_DIGITS, Labels, level_text
-from emfdsl.data.moments import days_between, sides_of
 from emfdsl.errors import DataError, SpecError, nearest
 from emfdsl.language.arguments import constant, elements
 from emfdsl.language.multiples import periods
@@ -46,14 +45,18 @@ def compare(scope: "Scope", left: Node, sign: str, right: Node) -> Array | float
     is_bare_word = isinstance(right, Name) and right.name not in scope.table
     if is_bare_word and isinstance(first, Labels) and label(right) in first.code_of_text:
         right = String(label(right), span=right.span)
+    elif is_bare_word and label(right) == "NA":
+        raise SpecError("A comparison with `NA` is always missing.", right.span, f"Write `missing({left})`.")
     second = _plain(scope.value(right))
     if isinstance(second, str):
         labels = as_labels(first, left, len(scope.table))
         return labels.by_row(_compare_levels(scope, labels, left, sign, second, right).astype(float))
+    if (sides := time_sides(Operand(left, first), Operand(right, second))) is not None:
+        return missing_with(COMPARISONS[sign](sides, 0), sides)
     if isinstance(first, Labels) and isinstance(second, Labels):
         first, second = _on_one_scale(first, second, is_ordering=sign in MIRRORED)
     if isinstance(second, float):
-        a, (b,) = _beside_numbers(scope, left, first, [second], right)
+        a, (b,) = _beside_numbers(left, first, [second], right)
     else:
         a, b = as_numbers(first, left), as_numbers(second, right)
     return missing_with(COMPARISONS[sign](a, b), a, b)
@@ -69,9 +72,6 @@ def _members(node: Node) -> list[Node]:
 
 def _on_one_scale(first: Labels, second: Labels, is_ordering: bool) -> tuple[Value, Value]:
     """As numbers that compare as they do, if there are such."""
-    if first.holds_dates and second.holds_dates:
-        days = days_between(first, second, within_periods=True)
-        return days, np.zeros(len(days))
     if not is_ordering:
         scale = pd.Index(list(first.code_of_text | second.code_of_text))
     elif first.order is not None and second.order is not None and first.order.equals(second.order):
@@ -82,33 +82,21 @@ def _on_one_scale(first: Labels, second: Labels, is_ordering: bool) -> tuple[Val
     return a, b
 
 
-def _beside_numbers(
-    scope: "Scope", left: Node, value: Value, numbers: Sequence[float], written: Node
-) -> tuple[Array | float, Array]:
+def _beside_numbers(left: Node, value: Value, numbers: Sequence[float], written: Node) -> tuple[Array | float, Array]:
     """The column and the written numbers, if they can be compared."""
-    values, largest = as_numbers(value, left), max(map(abs, numbers), default=0)
-    if isinstance(value, Labels) and largest >= EXACT_DIGITS:
+    if isinstance(value, Labels) and not value.holds_dates and max(map(abs, numbers), default=0) >= EXACT_DIGITS:
         cause = f"A number this long loses its last digits, and would match several values of `{left}`."
         raise SpecError(cause, written.span, "Put it in quotes.")
-    if 1900 <= largest < 210_000 and (column := scope.column_behind(left)):
-        _refuse_shorter_date(scope, column, values, largest, written)
-    return values, np.array(numbers, float)
-
-
-def _refuse_shorter_date(scope: "Scope", column: Name, values: Array | float, number: float, written: Node) -> None:
-    """Every yyyymm number is above 2010, so `month >= 2010` would keep all the rows."""
-    is_date = number.is_integer() and (number < 2100 or (number > 190_000 and 1 <= number % 100 <= 12))
-    could_be_longer = is_date and 5 * number < np.fmin.reduce(values) <= np.fmax.reduce(values) < 1e8
-    if could_be_longer and as_dates(scope.labels(column).levels, column.name) is not None:
-        cause = f"`{column}` holds dates as numbers, and {number:.0f} has too few digits to be one of them."
-        raise DataError(cause, written.span, f'Put it in quotes, "{number:.0f}", or compare `year({column})`.')
+    return as_numbers(value, left), np.array(numbers, float)
 
 
 def _is_among(scope: "Scope", left: Node, members: list[Node]) -> Array | float:
     """One pass over the rows, however long the list."""
     value, listed = _plain(scope.value(left)), [constant(member) for member in members]
-    if len(numbers := [float(each) for each in listed if isinstance(each, float | bool)]) == len(listed):
-        values, wanted = _beside_numbers(scope, left, value, numbers, [*members, left][0])
+    numbers = [float(each) for each in listed if isinstance(each, float | bool)]
+    are_times = bool(numbers) and time_sides(Operand(left, value), Operand(members[0], numbers[0])) is not None
+    if len(numbers) == len(listed) and not are_times:
+        values, wanted = _beside_numbers(left, value, numbers, [*members, left][0])
         return missing_with(np.isin(values, wanted), values)
     labels = as_labels(value, left, len(scope.table))
     found = np.zeros(len(labels.levels))
@@ -128,9 +116,7 @@ def _compare_levels(scope: "Scope", labels: Labels, left: Node, sign: str, text:
     """How each level compares with a piece of text."""
     is_ordering = sign in MIRRORED
     if is_ordering or labels.holds_dates or text not in labels.code_of_text:
-        if (dates := as_dates(labels.levels, str(left))) is not None:
-            if (sides := sides_of(labels.levels if labels.holds_dates else dates, text)) is None:
-                raise SpecError(f"{right} is not a date.", right.span, 'Write "2001-12-31", "2001-12" or "2001Q4".')
+        if (sides := level_sides(labels, label(left), text, right)) is not None:
             return COMPARISONS[sign](sides, 0)
         _refuse_numbers(scope, labels, left, text, right)
     texts = np.array(list(map(level_text, labels.levels)), object)

@@ -33,7 +33,8 @@ class Needs:
 
     data: bool = True
     partitions: str = ""  # if it runs on partitioned data, what each part must hold whole: "rows", "entity" or "period"
-    panel: bool | None = False  # None: the estimator looks for it itself, if its spec calls for it
+    panel: bool | None = False  # None: it uses one if there is one
+    panel_option: str = ""  # an option of its own that calls for the panel
     drops_singletons: bool = False
     joint_outcomes: bool = False  # `c(y1, y2)` is one model, and each outcome may have gaps of its own
 
@@ -78,7 +79,7 @@ def _vocabulary(spec: Spec, formula: Formula, columns: list[str] | None, scope: 
     # `.` leaves out what has another role. A column that only selects rows may still be a regressor.
     roles = [part for name, part in formula.parts().items() if name != "terms"]
     roles += [argument for option in spec.options if option.name != "where" for argument in option.children]
-    used = frozenset(_names([*roles, *scope.panel_keys])) | frozenset(scope.table.declared_panel)
+    used = frozenset(_names([*roles, *scope.written_panel])) | frozenset(scope.table.declared_panel)
     return Vocabulary(columns, used, lambda node: isinstance(scope.value(node), Labels | Factor))
 
 
@@ -111,6 +112,7 @@ class Compiler:
         needed = [(self.losses(scope, each, settings, needs), without_singletons_in(each, needs)) for each in together]
         groups = self.groups(scope, settings.by)
         limits.enforce(len(groups) * len(models), 10 * limits.MODELS, "models", spec.span, "Group by a coarser column.")
+        uses_panel = bool(settings.own.get(needs.panel_option)) or needs.panel
         for group, rows in groups:
             for model, (lost, absorbed) in zip(models, needed, strict=True):
                 key = ("sample", scope, settings.by, group, tuple(lost), absorbed)
@@ -122,12 +124,15 @@ class Compiler:
                         raise DataError(error.cause, mend=mend) from None
                     yield group, error
                 else:
-                    yield Design(model.spec, settings, model.equations, sample, group, needs.panel, self.shared)
+                    design = Design(model.spec, settings, model.equations, sample, group, uses_panel, self.shared)
+                    yield design.clustered_by_period()
 
     def _read(self, spec: Spec, settings: Settings, needs: Needs) -> tuple[Scope, list[Model]]:
         """The spec's models, with the columns that they use loaded together, as a file is quickest read."""
-        key = ("scope", settings.where, settings.panel)
-        scope = self.shared.get(key, lambda: Scope(self.table, settings.where, settings.panel, self.functions))
+        scope = self.shared.get(
+            ("scope", settings.where, settings.panel, settings.step),
+            lambda: Scope(self.table, settings.where, settings.panel, self.functions, step=settings.step),
+        )
         self.table.load([*columns_named(spec, self.table), *_names(settings.panel)])
         models = Model.all_in(spec, needs, scope)
         equations = [equation for model in models for equation in model.equations]

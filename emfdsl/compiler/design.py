@@ -3,18 +3,21 @@
 import contextlib
 import functools
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from emfdsl.compiler.losses import uses_clock
+from emfdsl.compiler.functions.registry import is_clock_call
 from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Scope
-from emfdsl.errors import EmfError, SpecError
+from emfdsl.data.panel import Panel
+from emfdsl.data.panel_inference import looks_like_time, names_a_time
+from emfdsl.errors import DataError, EmfError, SpecError
 from emfdsl.language.effects import Effect, Grouping, read_effects
-from emfdsl.language.nodes import Call, Keyword, Name, Node, is_call, unchained
+from emfdsl.language.nodes import Keyword, Name, Node, call, is_call, unchained
 from emfdsl.language.options import BY_ENTITY, Errors, Settings
 from emfdsl.language.spec import Formula, Spec
 from emfdsl.language.terms import Terms, Vocabulary, expand_terms
+from emfdsl.time.columns import times_of
 
 _T = TypeVar("_T")
 
@@ -101,24 +104,63 @@ class Design:
         implied = [node for equation in self.equations for node in equation.variables() if isinstance(node, Name)]
         return [*self.spec.nodes(), *implied]
 
-    def notes_on_groups(self) -> list[str]:
-        """A grouping by the panel's dates splits any period that holds several."""
-        keys = self.scope.panel_keys or self.scope.declared_panel_keys
+    @functools.cached_property
+    def panel(self) -> Panel | None:
+        """The panel, if the model uses one."""
+        clusters = (key for grouping in self.settings.errors.clusters for key in grouping.keys)
+        if self.needs_panel or any(map(is_clock_call, [*self.nodes, *clusters])):
+            return self.scope.panel("The model")
+        if self.needs_panel is None or self.settings.errors.kind in ("nw", "dk"):
+            with contextlib.suppress(DataError):  # these can do without
+                return self.scope.panel("The model")
+        return None
+
+    def clustered_by_period(self) -> "Design":
+        """Clusters by the panel's time hold whole periods, however each entity dates them."""
+        errors, scope = self.settings.errors, self.scope
+        keys = [key for grouping in errors.clusters for key in grouping.keys]
+        if not keys or not (scope.declared_panel_keys or self.panel or any(_ends_months(scope, key) for key in keys)):
+            return self
+        with contextlib.suppress(DataError):  # with no clock, dates are groups like any other
+            if (time := scope.panel_keys[-1]) in keys and scope.panel("`cluster`").joins_dates:
+                return replace(self, settings=replace(self.settings, errors=by_period(errors, time)))
+        return self
+
+    def notes_on_panel(self) -> list[str]:
+        panel, keys, notes = self.panel, self.scope.declared_panel_keys, []
+        if panel and not keys:
+            notes.append(f"The panel was inferred from the data: {panel}.")
+            keys = self.scope.panel_keys
+        if panel and names_a_time(panel.entity_name) and not (names_a_time(panel.time_name) or panel.time.holds_dates):
+            notes.append(f"`{keys[0]}` was declared as the entity and `{keys[1]}` as the time. Are they swapped?")
+        with contextlib.suppress(EmfError):  # the model has done without the clock
+            if len(keys) == 2 and keys[1] in self._grouped() and (panel := self.scope.panel("The model")).joins_dates:
+                split = f"`{keys[1]}` has several values in one {panel.step}, and each is a group of its own."
+                notes.append(f"{split} To group by {panel.step}, write `period({keys[1]})`.")
+        return notes
+
+    def _grouped(self) -> list[Node]:
+        """What effects, dummies and `by` make groups of."""
         groupings = [effect.grouping for each in self.equations for effect in each.effects]
-        groupings += [*self.settings.errors.clusters, *filter(None, [self.settings.by])]
-        grouped = [key for grouping in groupings for key in grouping.keys]
+        grouped = [key for grouping in filter(None, [*groupings, self.settings.by]) for key in grouping.keys]
         crossed = [node.value for node in self.nodes if isinstance(node, Keyword) and node.name == "by"]
         grouped += [key for node in crossed for key in unchained(node, "^")]
-        grouped += [node.children[0] for node in self.nodes if is_call(node, "C", "factor", "i") and node.children]
-        with contextlib.suppress(EmfError):  # the model has done without the clock
-            if len(keys) == 2 and keys[1] in grouped and (panel := self.scope.panel("the model")).joins_dates:
-                split = f"`{keys[1]}` has several values in one {panel.step}, and each is a group of its own."
-                return [f"{split} To group by {panel.step}, write `period({keys[1]})`."]
-        return []
+        return grouped + [
+            node.children[0] for node in self.nodes if is_call(node, "C", "factor", "i") and node.children
+        ]
 
-    def panel_text(self) -> str:
-        """The panel and its step, if the model uses them."""
-        in_time = (self.settings.errors.kind in ("nw", "dk") or self.needs_panel is None) and self.scope.panel_keys
-        if self.needs_panel or in_time or any(uses_clock(node) for node in self.nodes if isinstance(node, Call)):
-            return str(self.scope.panel("the model"))
-        return ""
+
+def by_period(errors: Errors, time: Node) -> Errors:
+    period = call("period", time, span=time.span)
+    ways = (Grouping(tuple(period if key == time else key for key in way.keys)) for way in errors.clusters)
+    return replace(errors, clusters=tuple(dict.fromkeys(ways)))
+
+
+def _ends_months(scope: Scope, key: Node) -> bool:
+    """Whether it is worth seeking a panel that nobody declared: the dates end months, and differ within some."""
+    if not (isinstance(key, Name) and key.name in scope.table and looks_like_time(scope.table, key.name)):
+        return False
+    with contextlib.suppress(DataError):
+        times = times_of(scope.labels(key).levels, key.name)
+        return bool(times and times.end_months and not times.in_periods("month").is_unique)
+    return False

@@ -16,7 +16,13 @@ Loss = tuple[str, Array]
 
 
 def failing_where(scope: Scope) -> list[Loss]:
-    return [] if scope.passes_where is None else [(outside(scope.where), ~scope.passes_where)]
+    if (truth := scope.where_truth) is None:
+        return []
+    return [(outside(scope.where), truth == 0), (undecided(scope.where), np.isnan(truth))]
+
+
+def undecided(where: Node | None) -> str:
+    return f"where({where}) cannot be judged, as a value in it is missing"
 
 
 def outside(where: Node | None) -> str:
@@ -57,8 +63,8 @@ def unusable_weight(scope: Scope, node: Node) -> list[Loss]:
 def _why_no_neighbour(scope: Scope, node: Node) -> str:
     panel = scope.panel(str(node))
     reasons = [f"a step is one {panel.clock.step}, and a gap gives no value"]
-    if panel.stride > 1:
-        reasons.append(f"rows are {panel.stride} steps apart, so write `lag(x, {panel.stride})`")
+    if (stride := panel.clock.stride) > 1:
+        reasons.append(f"rows are {stride} steps apart, so write `lag(x, {stride})`")
     reached = [part for call in filter(is_clock_call, node.walk()) for part in call.walk() if is_learning_call(part)]
     if scope.where and reached:
         reasons.append(f"`{reached[0]}` may have none outside `where`, so put the lag inside it")

@@ -1,14 +1,14 @@
 """Arithmetic and three-valued logic."""
 
 import functools
+import itertools
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from emfdsl.compiler.comparisons import compare, missing_with
+from emfdsl.compiler.times import Operand, time_difference
 from emfdsl.compiler.values import Value, as_numbers
-from emfdsl.data.labels import Labels
-from emfdsl.data.moments import days_between
 from emfdsl.errors import DataError, SpecError
 from emfdsl.language.nodes import Node, Operation, Prefixed
 from emfdsl.numerics.jit import Array
@@ -38,16 +38,30 @@ def apply_operators(scope: "Scope", node: Operation) -> Value:
     if first not in _ARITHMETIC:  # `1990 <= year < 2000` is two comparisons
         pairs = zip(node.operands, node.steps(), strict=False)
         return _connect("and", [compare(scope, left, *step) for left, step in pairs])
-    values = [scope.value(operand) for operand in node.operands]
-    dates = [value for value in values if isinstance(value, Labels) and value.holds_dates]
-    if node.operators == ("-",) and len(dates) == 2:
-        return days_between(dates[0], dates[1])
-    total = as_numbers(values[0], node.operands[0])
-    for (sign, operand), value in zip(node.steps(), values[1:], strict=True):
-        number = as_numbers(value, operand)
+    operands = [Operand(operand, scope.value(operand)) for operand in node.operands]
+    steps = list(zip(("+", *node.operators), operands, strict=True))
+    (_, first_operand), *rest = _with_time_differences(steps) if first in ("+", "-") else steps
+    total = as_numbers(first_operand.value, first_operand.node)
+    for sign, operand in rest:
+        number = as_numbers(operand.value, operand.node)
         result = _ARITHMETIC[sign](total, number)
         total = missing_with(result, total, number) if sign == "^" else result  # else missing^0 would be 1
     return total
+
+
+def _with_time_differences(steps: list[tuple[str, Operand]]) -> list[tuple[str, Operand]]:
+    """The sum with each time that is taken from another as one term, wherever they stand: `month + 1 - listed`."""
+    if not any(sign == "-" for sign, _ in steps):
+        return steps
+    terms = dict(enumerate(steps))
+    candidates = [place for place, (_, operand) in terms.items() if operand.may_be_time]
+    for added, taken in itertools.permutations(terms if len(terms) == 2 else candidates, 2):
+        if added in terms and taken in terms and (terms[added][0], terms[taken][0]) == ("+", "-"):
+            later, earlier = terms[added][1], terms[taken][1]
+            if (difference := time_difference(later, earlier)) is not None:
+                terms[added] = "+", Operand(later.node, difference)
+                del terms[taken]
+    return list(terms.values())
 
 
 def truth(scope: "Scope", node: Node) -> Array | float:

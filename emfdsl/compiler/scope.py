@@ -1,6 +1,7 @@
 """Evaluating expressions on a table. Every value covers all rows; the sample is chosen afterwards."""
 
 import functools
+import math
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -12,10 +13,9 @@ from emfdsl.compiler import operators
 from emfdsl.compiler.functions import evaluate_call
 from emfdsl.compiler.functions.registry import is_clock_call
 from emfdsl.compiler.values import Value, as_labels, as_numbers
-from emfdsl.data.clock import Calendar
 from emfdsl.data.labels import Labels
 from emfdsl.data.panel import Panel
-from emfdsl.data.panel_inference import infer_panel, names_a_time, panel_of_index
+from emfdsl.data.panel_inference import infer_panel, panel_of_index
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, suggestion
 from emfdsl.language.effects import Grouping
@@ -36,52 +36,50 @@ from emfdsl.language.nodes import (
 )
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats
+from emfdsl.time.clock import Clock
 
 Functions = Mapping[str, Callable[..., Any]]
 _T = TypeVar("_T")
 _STATA_PREFIXES = {"i": "C({})", "c": "{}", "l": "lag({})", "l2": "lag({}, 2)", "f": "lead({})", "d": "diff({})"}
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Scope:
+    """What an expression means follows from these fields alone, and never from what was evaluated before it."""
+
     table: Table
     where: Node | None = None
-    panel_keys: tuple[Node, ...] = ()
+    written_panel: tuple[Node, ...] = ()
     functions: Functions = field(default_factory=dict)
     state: dict[Node, Any] = field(default_factory=dict)  # what transforms learnt from the estimation data
     parent: "Scope | None" = None  # the scope that this one departs from, by new rows or by suppositions
     supposed: Mapping[Node, Value] = field(default_factory=dict)
+    step: str = ""  # of the clock, where the user gave one
     # In a partition: the expressions that were computed beforehand, with their columns, and the whole data's clock.
     stored: Mapping[Node, Node] = field(default_factory=dict)
-    calendar: Calendar | None = None
+    clock: Clock | None = None
 
-    def __post_init__(self) -> None:
-        self._values: dict[Node, Value] = dict(self.supposed)
-        self._codes: dict[Grouping, Codes] = {}
-        self._notes: dict[Node, str] = {}
-        self._panel: Panel | None = None
-        self.panel_was_inferred = False
+    _values: dict[Node, Value] = field(default_factory=dict, init=False)
+    _codes: dict[Grouping, Codes] = field(default_factory=dict, init=False)
+    _notes: dict[Node, str] = field(default_factory=dict, init=False)
 
     def value(self, node: Node) -> Value:
         if (value := self._values.get(node)) is None:
             if self.parent and self.supposed and not self.is_supposed(node):
                 return self.parent.value(node)
-            with np.errstate(all="ignore"):  # the sample's ledger counts what is undefined
-                value = self._values[node] = self._evaluate(self.stored.get(node, node) if self.stored else node)
+            if node in self.supposed:
+                return self.supposed[node]
+            with np.errstate(all="ignore"):  # the sample counts the rows that are undefined
+                value = self._evaluate(self.stored.get(node, node) if self.stored else node)
+            value = self._values[node] = value if isinstance(node, Name) else _finite_or_missing(value)
         return value
 
     def numbers(self, node: Node) -> Floats:
         value = as_numbers(self.value(node), node)
         return np.full(len(self.table), value) if isinstance(value, float) else value
 
-    def column_behind(self, node: Node) -> Name | None:
-        """The column whose stored values the expression hands on."""
-        while is_call(node, "I", "lag", "lead", "abs", "coalesce", "pmin", "pmax"):
-            node = node.children[0]
-        return node if isinstance(node, Name) and node.name in self.origin.table else None
-
     def labels(self, node: Node) -> Labels:
-        if isinstance(node, Name) and not self.is_supposed(node):
+        if isinstance(node, Name) and node.name != "NA" and not self.is_supposed(node):
             if self.parent and self.supposed:
                 return self.parent.labels(node)
             return self.table.labels(self.existing(node))
@@ -113,11 +111,13 @@ class Scope:
 
     def on(self, table: Table) -> "Scope":
         """For other rows, with transforms as they were learnt here."""
-        return Scope(table, None, self.panel_keys, self.functions, dict(self.state), self)
+        return Scope(table, None, self.written_panel, self.functions, dict(self.state), self, step=self.step)
 
     def supposing(self, values: Mapping[Node, Value]) -> "Scope":
         """The same rows as if these variables had these values."""
-        return Scope(self.table, None, self.panel_keys, self.functions, self.state, self, values) if values else self
+        if not values:
+            return self
+        return Scope(self.table, None, self.written_panel, self.functions, self.state, self, values, self.step)
 
     def is_opaque(self, node: Node) -> bool:
         """Whether it looks at other rows, or might, and so is a variable of its own."""
@@ -132,50 +132,55 @@ class Scope:
         return bool(self.supposed) and self.depends(node, self.supposed)
 
     @functools.cached_property
-    def passes_where(self) -> Array | None:
-        """None where there is no condition."""
+    def where_truth(self) -> Array | None:
+        """For each row 1, 0 or missing; None where there is no condition."""
         if self.where is None:
             return None
-        unfiltered = self._unfiltered()
-        passes = unfiltered._passes(self.where)
-        self._notes |= unfiltered._notes
-        if not self.panel_keys:
-            self.panel_keys, self.panel_was_inferred = unfiltered.panel_keys, unfiltered.panel_was_inferred
-        return passes
+        truth = self._unfiltered._truth(self.where)
+        self._notes.update(self._unfiltered._notes)
+        return truth
 
-    def _passes(self, condition: Node) -> Array:
-        return np.broadcast_to(operators.truth(self, condition) == 1, len(self.table))
+    @functools.cached_property
+    def passes_where(self) -> Array | None:
+        return None if self.where_truth is None else self.where_truth == 1
 
+    def _truth(self, condition: Node) -> Array:
+        return np.broadcast_to(operators.truth(self, condition), len(self.table))
+
+    @functools.cached_property
     def _unfiltered(self) -> "Scope":
-        return Scope(self.table, None, self.panel_keys, self.functions)
+        return Scope(self.table, None, self.written_panel, self.functions, step=self.step)
 
     @property
     def declared_panel_keys(self) -> tuple[Node, ...]:
-        if self.panel_keys and not self.panel_was_inferred:
-            return self.panel_keys
-        return tuple(map(Name, self.table.declared_panel or panel_of_index(self.table)))
+        """By the spec, or else by the table."""
+        if self.parent:
+            return self.parent.declared_panel_keys
+        return self.written_panel or tuple(map(Name, self.table.declared_panel or panel_of_index(self.table)))
 
     def find_panel_keys(self, needed_by: str) -> tuple[Node, ...]:
-        if not self.panel_keys:
-            declared = self.declared_panel_keys
-            self.panel_keys = declared or tuple(map(Name, infer_panel(self.table, needed_by)))
-            self.panel_was_inferred = not declared
-        return self.panel_keys
+        """The declared ones, or else those that the fitted table proves."""
+        return self.declared_panel_keys or tuple(map(Name, infer_panel(self.origin.table, needed_by)))
+
+    @property
+    def panel_keys(self) -> tuple[Node, ...]:
+        return self.find_panel_keys("The model")
 
     def panel(self, needed_by: str) -> Panel:
-        if self._panel is None:
-            *entity, time = keys = self.find_panel_keys(needed_by)
-            for part in (part for key in keys for part in key.walk() if is_clock_call(part)):
-                raise SpecError(f"`{part}` needs the panel, and so cannot define it.", part.span, "Name columns.")
-            entities, entity_name = (self.labels(entity[0]), label(entity[0])) if entity else (None, "")
-            if names_a_time(entity_name) and not (names_a_time(label(time)) or self.labels(time).holds_dates):
-                doubt = f"`{entity_name}` was declared as the entity and `{time}` as the time. Are they swapped?"
-                self.note(time, doubt)
-            self._panel = Panel(entities, self.labels(time), entity_name, label(time), self.calendar)
-            if self.where is not None and not self._panel.identifies_rows:
-                conditions = [*unchained(self.where, "and"), self.where]
-                self._panel = self._panel.preferring(map(self._unfiltered()._passes, conditions))
+        self.find_panel_keys(needed_by)
         return self._panel
+
+    @functools.cached_property
+    def _panel(self) -> Panel:
+        *entity, time = keys = self.panel_keys
+        for part in (part for key in keys for part in key.walk() if is_clock_call(part)):
+            raise SpecError(f"`{part}` needs the panel, and so cannot define it.", part.span, "Name columns.")
+        entities, entity_name = (self.labels(entity[0]), label(entity[0])) if entity else (None, "")
+        panel = Panel(entities, self.labels(time), entity_name, label(time), self.step, self.clock)
+        if self.where is None or panel.identifies_rows:
+            return panel
+        conditions = [*unchained(self.where, "and"), self.where]
+        return panel.preferring(self._unfiltered._truth(each) == 1 for each in conditions)
 
     def remembered(self, node: Node, learn: Callable[[], _T]) -> _T:
         """What `learn` gave on the estimation data, so that new data is transformed the same way."""
@@ -203,6 +208,8 @@ class Scope:
 
     def _evaluate(self, node: Node) -> Value:
         match node:
+            case Name("NA") if "NA" not in self.table:
+                return math.nan
             case Name():
                 if fault := self.table.column(name := self.existing(node)).fault:
                     raise DataError(fault, node.span)
@@ -224,12 +231,21 @@ class Scope:
         raise SpecError(f"`{node}` cannot stand in an expression.", node.span)
 
 
+def _finite_or_missing(value: Value) -> Value:
+    """So that `x/0 > 2` is missing, and not true."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else math.nan
+    if isinstance(value, np.ndarray) and (is_infinite := np.isinf(value)).any():
+        return np.where(is_infinite, np.nan, value)
+    return value
+
+
 def _column_mend(node: Name, names: list[str]) -> str:
     prefix, _, rest = node.name.partition(".")
     if rest in names and prefix.lower() in _STATA_PREFIXES:
         return f"Write `{_STATA_PREFIXES[prefix.lower()].format(rest)}`."
     if node.name.lower() in ("true", "false"):
         return f"Write `{node.name.lower()}`."
-    if node.name in ("NA", "nan", "NaN", "None"):
-        return "Test for a missing value with `missing(x)`."
+    if node.name in ("nan", "NaN", "None"):
+        return "A missing value is `NA`. Test for one with `missing(x)`."
     return suggestion(node.name, names, "columns")

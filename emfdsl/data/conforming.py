@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pandas as pd
 
-from emfdsl.data.clock import as_dates, in_zone
-from emfdsl.data.labels import encode, in_zone_of, level_text
+from emfdsl.data.labels import encode, level_text
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError
+from emfdsl.time.columns import times_of
+from emfdsl.time.values import in_zone, in_zone_of
 
 _TRUTHS = {"true": "1", "false": "0"}
 
@@ -86,12 +87,14 @@ def _as_times(levels: pd.Index, like: pd.Index, name: str) -> pd.Index | None:
     if isinstance(levels, pd.PeriodIndex) and levels.dtype != like.dtype:
         cause = f"`{name}` holds periods ({levels.freqstr}) in the new data, but not those in the fitted data."
         raise DataError(cause, mend=f"Write them as there, such as {level_text(like[0])}.")
-    if (dates := as_dates(levels, name)) is None:
+    if (times := times_of(levels, name)) is None:
         return None
     if isinstance(like, pd.PeriodIndex):
-        return dates.to_period(like.freq)
+        return times.dates.to_period(like.freq)
+    if like.tz and times.utc is not None:
+        return pd.DatetimeIndex(times.utc, tz="UTC").tz_convert(like.tz)
     moved = in_zone_of(like, levels)
-    return moved if like.tz and str(getattr(moved, "tz", None)) == str(like.tz) else in_zone(dates, like.tz)
+    return moved if like.tz and str(getattr(moved, "tz", None)) == str(like.tz) else in_zone(times.dates, like.tz)
 
 
 def _as_spelt(levels: pd.Index, texts: pd.Index, name: str) -> pd.Index | None:

@@ -126,8 +126,8 @@ class Join:
         codes, notes, count = np.zeros(1, np.int64), [], 1
         for left_key, right_key in self._on.items():
             left, right = self._left.table.labels(left_key), self._right.table.labels(right_key)
-            names = (f"`{left_key}` in {self._left.file}", f"`{right_key}` in {self._right.file}")
-            left_levels, right_levels, note = comparable(left, right, names)
+            files = self._left.file, self._right.file
+            left_levels, right_levels, note = comparable(left, right, (left_key, right_key), files)
             ids, levels = pd.factorize(left_levels.append(right_levels))
             part = np.concatenate([left.by_row(ids[: len(left_levels)], -1), right.by_row(ids[len(left_levels) :], -1)])
             codes, count = np.where((codes < 0) | (part < 0), -1, codes * len(levels) + part), count * len(levels)

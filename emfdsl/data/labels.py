@@ -12,8 +12,11 @@ from emfdsl.language import limits
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Rows
 from emfdsl.numerics.threads import fork_safe_lock
+from emfdsl.time.values import in_one_zone
 
 EXACT_DIGITS = 2**53  # whole numbers from here on lose their last digits as floats
+_ROUNDING = 1e-12  # the share of a level by which arithmetic may have moved it
+_MOST_ROUNDING = 1e-7  # so that long numbers, such as seconds since 1970, keep their fractions
 _looking_up = fork_safe_lock()
 
 
@@ -92,22 +95,6 @@ def level_text(level: object) -> str:
     return str(level)
 
 
-def in_one_zone(first: pd.Index, second: pd.Index) -> tuple[pd.Index, pd.Index]:
-    """Moments from two time zones, in one. Where both are all at midnight they are dates, the same in any zone."""
-    if not (getattr(first, "tz", None) and getattr(second, "tz", None)):
-        return first, second
-    are_dates = [bool(each.tz_localize(None).dropna().is_normalized) for each in (first, second)]
-    if all(are_dates):
-        return first, second
-    return (first.tz_convert(second.tz), second) if are_dates[1] else (first, second.tz_convert(first.tz))
-
-
-def in_zone_of(like: pd.Index, moments: pd.Index) -> pd.Index:
-    """The moments in the zone of `like`, wherever `in_one_zone` would move either."""
-    own, moved = in_one_zone(like, moments)
-    return moved if own is like else moments.tz_convert(like.tz)
-
-
 def encode(values: pd.Series | Array) -> Labels:
     if isinstance(values.dtype, pd.CategoricalDtype):
         categorical = pd.Categorical(values)
@@ -122,7 +109,29 @@ def encode(values: pd.Series | Array) -> Labels:
         keys, levels = pd.factorize(values)
     except (TypeError, NotImplementedError) as error:
         raise DataError("A column of lists or other containers cannot name groups.") from error
+    if levels.dtype.kind == "f":
+        merged, levels = pd.factorize(_unrounded(np.asarray(levels, float)))
+        keys = np.append(merged, -1)[keys]
     return _sorted(keys, pd.Index(levels), ordered=False)
+
+
+def _unrounded(levels: Array) -> Array:
+    """Levels that differ only by rounding, as 0.1 + 0.2 does from 0.3, made equal: to the short decimal, if any."""
+    finite = np.flatnonzero(np.isfinite(levels))
+    order = finite[np.argsort(levels[finite])]
+    values, levels = levels[order], levels.copy()
+    if not len(values):
+        return levels
+    sizes = np.abs(values)
+    noise = np.minimum(_ROUNDING * sizes, _MOST_ROUNDING)
+    with np.errstate(all="ignore"):
+        scales = 10.0 ** np.clip(9 - np.floor(np.log10(sizes)), 0, 22)
+        short = np.round(values * scales) / scales
+    values = np.where(np.abs(short - values) <= noise, short, values)
+    values[sizes < min(1e-3 * _ROUNDING * sizes.max(), _MOST_ROUNDING)] = 0.0  # what is left of 0.3 - 0.1 - 0.2
+    is_new = np.append(True, np.diff(values) > noise[1:])
+    levels[order] = values[is_new][np.cumsum(is_new) - 1]
+    return levels
 
 
 def _whole_numbers(values: Array) -> Labels | None:

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.clock import Calendar, Clock, read_clock
 from emfdsl.data.labels import Labels, level_text, places_in
-from emfdsl.errors import DataError
+from emfdsl.errors import DataError, listed
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Rows
 from emfdsl.numerics.timeline import Timeline
+from emfdsl.time.clock import Clock, own_ticks, read_clock
+from emfdsl.time.columns import UnclearTimeError, times_of
+from emfdsl.time.placing import period_names, ticks_holding
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +23,8 @@ class Panel:
     time: Labels
     entity_name: str
     time_name: str
-    calendar: Calendar | None = None
+    declared_step: str = ""
+    shared_clock: Clock | None = None  # for a partition, the clock of all the data
     passed_over: Array | None = None  # marks the rows whose period another of the entity's rows stands for
 
     @property
@@ -29,49 +32,94 @@ class Panel:
         return self.entity.codes if self.entity else None
 
     @functools.cached_property
-    def _clock(self) -> Clock | None:
-        return (
-            self.calendar.clock(self.time)
-            if self.calendar
-            else read_clock(self.time, self.entity_codes, self.time_name)
-        )
+    def _reading(self) -> Clock | UnclearTimeError:
+        """A model that only groups by time does without a clock."""
+        if self.shared_clock:
+            return self.shared_clock
+        levels = self.time.levels
+        try:
+            if self.time.ordered and levels.dtype.kind not in "iuf" and times_of(levels, self.time_name) is None:
+                return Clock(levels, np.arange(len(levels)), "level")
+            return read_clock(levels, self.time_name, self.time.codes, self.entity_codes, self.declared_step)
+        except UnclearTimeError as error:
+            return error
+
+    @property
+    def has_clock(self) -> bool:
+        return isinstance(self._reading, Clock)
 
     @property
     def clock(self) -> Clock:
-        if self._clock is None:
-            raise DataError(
-                f"The order of `{self.time_name}` in time is unknown: `{self.time.levels[0]}` is no date or number.",
-                mend="Use dates, numbers or an ordered categorical. In `panel(...)` the entity comes first.",
-            )
-        return self._clock
+        if isinstance(self._reading, UnclearTimeError):
+            raise self._reading
+        return self._reading
+
+    @functools.cached_property
+    def ticks(self) -> Array:
+        """For each level of the time column, the steps since the first period."""
+        return ticks_of(self.time, self.clock) if self.shared_clock else self.clock.ticks
+
+    @functools.cached_property
+    def entity_ticks(self) -> Array:
+        """For each row, its period as its own entity counts them, or -1. A stock skips weekends beside a coin."""
+        if self.entity and self.clock.weeks_differ:
+            return own_ticks(self.clock, self.time.codes, self.entity.codes)
+        return self.time.by_row(self.ticks, -1)
+
+    def clock_of(self, row: int) -> Clock:
+        """The clock that `entity_ticks` counts on for this row's entity."""
+        clock = self.clock
+        if not (self.entity and clock.weeks_differ and clock.times):
+            return clock
+        rows = np.flatnonzero((self.entity.codes.values == self.entity.codes.values[row]) & (self.entity_ticks >= 0))
+        own, firsts = np.unique(self.time.codes.values[rows], return_index=True)
+        times = clock.times.take(own)
+        step = "day" if len(set(times.dates.day_of_week)) == 7 else "trading day"
+        return Clock(clock.levels[own], self.entity_ticks[rows[firsts]], step, times)
 
     @functools.cached_property
     def periods(self) -> Labels:
         """The periods in order of time. One that holds several dates is named by the last."""
-        if self._clock is None or (np.diff(self._clock.ticks) > 0).all():
+        if not self.has_clock or (np.diff(self.ticks) > 0).all():
             return self.time
-        ticks, period_of_level = np.unique(self._clock.ticks, return_inverse=True)
+        ticks, period_of_level = np.unique(self.ticks, return_inverse=True)
         last_level = np.empty(len(ticks), np.int64)
         last_level[period_of_level] = np.arange(len(period_of_level))
         return Labels.from_keys(self.time.by_row(period_of_level, -1), self.time.levels[last_level])
 
+    @property
+    def calendar_periods(self) -> Labels:
+        """The periods, under names that do not depend on the other rows."""
+        return Labels(self.periods.codes, period_names(self.period_ticks, self.clock))
+
     @functools.cached_property
     def period_ticks(self) -> Array:
         """For each period, the steps since the first."""
-        return np.unique(self.clock.ticks)
+        return np.unique(self.ticks)
 
     def periods_of(self, times: pd.Index) -> Array:
         """The codes of the periods that these times fall in."""
         return self.periods.codes.values[self.time.codes.representatives()[places_in(self.time.levels, times)]]
 
+    def ticks_holding(self, times: pd.Index, name: str) -> Array:
+        """The tick of the period that holds each of another column's times, though no row be in that period."""
+        known = self.time.codes_of(times)
+        ticks = self.ticks[known].astype(float)
+        if (known < 0).any():
+            others = times[known < 0]
+            if (placed := ticks_holding(others, name, self.clock)) is None:
+                shown, like = listed(map(level_text, others), 3), level_text(self.time.levels[0])
+                cause = f"`{name}` holds {shown}, which the clock of `{self.time_name}` lacks."
+                raise DataError(cause, mend=f"Write each like {like}, and 0 or nothing for never.")
+            ticks[known < 0] = placed
+        return ticks
+
     @functools.cached_property
     def timeline(self) -> Timeline:
-        ticks = self.periods.by_row(self.period_ticks, -1)
         if self.passed_over is None:
             self.refuse_repeats(None)
-        else:
-            ticks[self.passed_over] = -1
-        return Timeline(ticks, self.entity_codes)
+            return Timeline(self.entity_ticks, self.entity_codes)
+        return Timeline(np.where(self.passed_over, -1, self.entity_ticks), self.entity_codes)
 
     def preferring(self, choices: Iterable[Array]) -> "Panel":
         """By the first choice of rows that leaves an entity just one in each period, as `format == "INDL"` may."""
@@ -92,11 +140,7 @@ class Panel:
 
     def refuse_repeats(self, rows: Rows | None) -> None:
         """Raise if an entity has two of these rows (None: of any rows) in one period."""
-        if self.identifies_rows:
-            return
-        rows = np.flatnonzero(self._cells.values >= 0) if rows is None else rows
-        repeated = rows[pd.Series(self._cells.values[rows]).duplicated().to_numpy()]
-        if not len(repeated):
+        if self.identifies_rows or not len(repeated := self._repeated(rows)):
             return
         when = f"{self.time_name} {_text_at(self.time, repeated[0])}"
         if self.entity:
@@ -105,32 +149,54 @@ class Panel:
             mend = "Choose one of each with `where(...)`, combine them, or declare the columns that identify a row."
         else:
             cause, mend = f"there is more than one row for {when}", f"For a panel, write `panel(id, {self.time_name})`."
+        if self.joins_dates:
+            mend += f" To make each date a period, write `{self._declaration('observed')}`."
         raise DataError(f"Time matters here, but {cause} ({len(repeated):,} repeated in all).", mend=mend)
+
+    def refuse_merged_dates(self, rows: Rows | None) -> None:
+        """Raise if a step that was only guessed would put two of an entity's dates, in these rows, in one period."""
+        if self.declared_step or not self.joins_dates or self.identifies_rows:
+            return
+        rows = np.arange(len(self._cells.values)) if rows is None else rows
+        dated = pd.DataFrame({"cell": self._cells.values[rows], "date": self.time.codes.values[rows]}, rows)
+        if len(merged := self._repeated(dated.drop_duplicates().index.to_numpy())):
+            who = f"{self.entity_name} {_text_at(self.entity, merged[0])}" if self.entity else "The series"
+            step = self._declaration(self.step.removesuffix("-year"))
+            raise DataError(
+                f"{who} has two dates in the {self.step} of {self.time_name} {_text_at(self.time, merged[0])}.",
+                mend=f"To count them as one period, write `{step}`; as two, `{self._declaration('observed')}`.",
+            )
+
+    def _repeated(self, rows: Rows | None) -> Rows:
+        rows = np.flatnonzero(self._cells.values >= 0) if rows is None else rows
+        return rows[pd.Series(self._cells.values[rows]).duplicated().to_numpy()]
+
+    def _declaration(self, step: str) -> str:
+        if self.entity:
+            return f"panel({self.entity_name}, {self.time_name}, step={step})"
+        return f"time({self.time_name}, step={step})"
 
     @property
     def step(self) -> str:
-        return self._clock.step if self._clock and self._clock.step not in ("unit", "level") else "period"
-
-    @property
-    def stride(self) -> int:
-        """The steps of which every two periods are a multiple apart: 2 for half-years, on their clock of quarters."""
-        return int(np.gcd.reduce(self.whole.ticks)) or 1
-
-    @property
-    def whole(self) -> Calendar:
-        """All the data's times, of which a partition has only some."""
-        return self.calendar or Calendar(self.time.levels, self.clock.ticks, self.clock.step)
+        return self.clock.step if self.has_clock and self.clock.step not in ("unit", "level") else "period"
 
     @property
     def joins_dates(self) -> bool:
-        """Whether some period holds several, as where fiscal years end in different months."""
-        return self._clock is not None and len(np.unique(self.whole.ticks)) < len(self.whole.ticks)
+        return self.has_clock and self.clock.joins_dates
 
     def __str__(self) -> str:
         keys = f"{self.entity_name} by {self.time_name}" if self.entity else self.time_name
-        if not self._clock:
+        if not self.has_clock:
             return keys
-        return f"{keys}, in steps of one {self._clock.step}" + f" (rows are {self.stride:,} apart)" * (self.stride > 1)
+        text = f"{keys}, in steps of one {self.clock.step}"
+        if self.clock.weeks_differ:
+            return f"{text} (each entity skips the days on which its market is shut)"
+        return f"{text} (rows are {self.clock.stride:,} apart)" if self.clock.stride > 1 else text
+
+
+def ticks_of(time: Labels, clock: Clock) -> Array:
+    """For each of the levels, which are some of the clock's."""
+    return clock.ticks[places_in(clock.levels, time.levels)]
 
 
 def identify_rows(entities: Codes | None, times: Codes) -> bool:

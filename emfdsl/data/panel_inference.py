@@ -37,6 +37,12 @@ def panel_of_index(table: Table) -> tuple[str, ...]:
 
 def infer_panel(table: Table, needed_by: str) -> tuple[str, ...]:
     """The one time column that, alone or with one identifier, identifies every row."""
+    if table.inferred_panel is None:
+        table.inferred_panel = _proven_panel(table, needed_by)
+    return table.inferred_panel
+
+
+def _proven_panel(table: Table, needed_by: str) -> tuple[str, ...]:
     table.load(table.names)
     times = [name for name in table.names if looks_like_time(table, name)]
     cause = f"{needed_by} needs to know each row's entity and time"

@@ -44,6 +44,7 @@ class Table:
         self._numbers: dict[str, Floats] = {}
         self._labels: dict[str, Labels] = {}
         self._long: dict[str, bool] = {}
+        self.inferred_panel: tuple[str, ...] | None = None  # kept once it is found, as that reads every column
 
     def __contains__(self, name: str) -> bool:
         return name in self._spellings

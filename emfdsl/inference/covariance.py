@@ -212,7 +212,8 @@ def _autocorrelated(sandwich: Sandwich, errors: Errors, names: Sequence[str]) ->
         timeline = Timeline(times.ticks)
         scores = list(sandwich.summing.by_period(sandwich.columns, sandwich.multiplier, times.periods))
     else:
-        timeline = Timeline(times.ticks[times.periods.values], times.entities)
+        ticks = times.ticks[times.periods.values] if times.own_ticks is None else times.own_ticks
+        timeline = Timeline(ticks, times.entities)
         scores = [timeline.ordered(column * sandwich.multiplier) for column in sandwich.columns]
     lags = errors.lags if errors.lags is not None else times.usual_lags
     if lags is None:

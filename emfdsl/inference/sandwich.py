@@ -25,6 +25,7 @@ class Times(NamedTuple):
     entities: Codes | None = None
     note: str = ""
     usual_lags: int | None = None  # where a field has its own rule for bare `nw`
+    own_ticks: Array | None = None  # of each unit, where some entities skip periods that others have
 
 
 class Units(Protocol):
@@ -55,7 +56,8 @@ class RowUnits:
         periods = sample.labels(panel.periods)
         ticks = panel.period_ticks[places_in(panel.periods.levels, periods.levels)]
         entities = _complete(sample.labels(panel.entity).codes, panel.entity_name) if panel.entity else None
-        return Times(_complete(periods.codes, panel.time_name), ticks - ticks[0], entities)
+        own = sample.take(panel.entity_ticks) if panel.clock.weeks_differ else None
+        return Times(_complete(periods.codes, panel.time_name), ticks - ticks[0], entities, own_ticks=own)
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Errors:
     span: Span | None = field(default=None, compare=False)
 
 
+STEPS = ("day", "week", "month", "quarter", "half", "year", "observed")
 BY_ENTITY = Errors("cluster")  # a default that names no cluster, as the panel may be known only from the table
 
 
@@ -45,6 +46,7 @@ class Settings:
     where: Node | None = None
     by: Grouping | None = None
     panel: tuple[Node, ...] = ()  # entity and time, or time alone
+    step: str = ""  # of the panel's clock; by default it is read from the times
     level: float = 0.95
     common: bool = False
     own: Mapping[str, Any] = field(default_factory=dict)  # the estimator's own options, by name
@@ -166,11 +168,21 @@ def _where(option: Option, rule: OptionRule) -> Node:
 
 
 def _panel(option: Option, rule: OptionRule) -> tuple[Node, ...]:
-    keys = tuple(map(as_name, rule.arguments(option)))
+    columns = option.with_children(each for each in option.children if not _is_step(each))
+    keys = tuple(map(as_name, rule.arguments(columns)))
     if len(keys) != (2 if rule.name == "panel" else 1) or len(set(keys)) < len(keys):
         mend = "Write `panel(firm, year)` for a panel, or `time(date)` for a lone series."
         raise SpecError("A panel is an entity and then a time.", option.span, mend)
     return keys
+
+
+def _is_step(argument: Node) -> bool:
+    return isinstance(argument, Keyword) and argument.name == "step"
+
+
+def _step(panel: Option | None) -> str:
+    written = [each for each in panel.children if _is_step(each)] if panel else []
+    return as_choice(written[-1].children[0], "The step", STEPS) if written else ""
 
 
 def _level(option: Option, rule: OptionRule) -> float:
@@ -190,7 +202,7 @@ STANDARD_OPTIONS = {
         ("offset", "offset", read_expression, "offset(z)", "a term whose coefficient is fixed at one"),
         ("where", "where", _where, "where(year >= 1990)", "a subsample"),
         ("by", "by", read_grouping, "by(industry)", "one model for each group"),
-        ("panel", "panel", _panel, "panel(firm, year)", "the entity and the time"),
+        ("panel", "panel", _panel, "panel(firm, year)", "the entity and the time; `step=month` sets the clock"),
         ("time", "panel", _panel, "time(date)", "a lone series' clock"),
         ("level", "level", _level, "level(0.90)", "the confidence level"),
         ("common", "common", read_flag, "common", "all of the spec's models use the same rows"),
@@ -225,7 +237,7 @@ def read_options(options: Iterable[Option], rules: Sequence[OptionRule], estimat
         elif earlier is not option:
             raise SpecError(f"`{earlier}` and `{option}` cannot both hold.", option.span, _keep_one(earlier, option))
         (values if rule.setting else own)[rule.setting or rule.name] = value
-    return Settings(**values, own=own)
+    return Settings(**values, step=_step(written.get("panel")), own=own)
 
 
 def _keep_one(first: Option, second: Option) -> str:

@@ -28,6 +28,14 @@ from emfdsl.language.nodes import (
 from emfdsl.language.syntax_errors import explain_character, explain_token
 
 _CANONICAL_OPERATORS = {"**": "^", "&": "and", "&&": "and", "||": "or", "!": "not"}
+_BARE_DATE = re.compile(
+    r"""(?: [12]\d{3} ([-/]) [01]?\d \1 [0-3]?\d               # 2008-01-31
+          | [0-3]?\d ([-/]) [0-3]?\d \2 (?:[12]\d{3}|[0-9]\d)  # 1/31/2008
+          | [12]\d{3} \s*-\s* 0\d (?:\s*-\s*\d\d)?             # 2008-01, whose zero no number has
+          | (?<![*/^]) [12]\d{3} - 1[0-2]
+        ) (?![\w.])""",
+    re.VERBOSE,
+)
 
 _Tree = lark.Tree[lark.Token]
 
@@ -110,6 +118,9 @@ def _leaf(rule: str, token: str, span: Span) -> Node:
             return Name(token.strip("`"), span=span)
         case "number" if math.isinf(float(token)):
             raise SpecError("This number is too large.", span)
+        case "number" if date := _BARE_DATE.match(span.text, span.start):
+            mend = f'Put a date in quotes: "{date[0].replace(" ", "")}". For arithmetic, add spaces.'
+            raise SpecError(f"`{date[0]}` would be taken for arithmetic.", span._replace(end=date.end()), mend)
         case "number":
             return Number(float(token), span=span)
         case "string":

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from emfdsl.compiler import losses
 from emfdsl.compiler.compile import Compiler, Model, Needs, without_singletons_in
-from emfdsl.compiler.design import Design, Shared
+from emfdsl.compiler.design import Design, Shared, by_period
 from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Functions
 from emfdsl.data.table import Table
@@ -31,6 +31,8 @@ class PartitionedCompiler:
     def designs(self, spec: Spec, settings: Settings, needs: Needs) -> Iterator[Design]:
         plan, models = planned(self.table, self._functions, spec, settings, needs)
         self.plan = plan
+        if plan.context.clock and plan.context.clock.joins_dates:
+            settings = replace(settings, errors=by_period(settings.errors, plan.context.panel_keys[-1]))
         stage, reading = plan.start()
         stage = staged(stage, plan.definitions, plan.where, plan.nodes)
         stage = stage.partitioned_by(key_for(stage, models, settings, needs))

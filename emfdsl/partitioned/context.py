@@ -9,20 +9,22 @@ import pyarrow as pa
 
 from emfdsl.compiler.scope import Scope
 from emfdsl.compiler.values import Factor
-from emfdsl.data.clock import Calendar
 from emfdsl.data.frames import ArrowSource
 from emfdsl.data.labels import Labels
+from emfdsl.data.panel import ticks_of
 from emfdsl.data.table import Table
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Name, Node
 from emfdsl.numerics.jit import Array
 from emfdsl.partitioned.blocks import Block
+from emfdsl.time.clock import Clock
 
 
 @dataclass(frozen=True)
 class Context:
     panel_keys: tuple[Node, ...] = ()
-    calendar: Calendar | None = None
+    step: str = ""
+    clock: Clock | None = None
     stored: Mapping[Node, Node] = field(default_factory=dict)  # what one block cannot evaluate, and its stand-in
     factors: tuple[Node, ...] = ()  # the calls that name a reference level, which a block may lack
     learnt: Mapping[Node, Array] = field(default_factory=dict)  # what transforms took from whole columns
@@ -33,7 +35,7 @@ class Context:
 
     def scope_of(self, table: Table, where: Node | None = None) -> Scope:
         state = {**dict.fromkeys(self.factors, ()), **self.learnt}
-        return Scope(table, where, self.panel_keys, state=state, stored=self.stored, calendar=self.calendar)
+        return Scope(table, where, self.panel_keys, state=state, step=self.step, stored=self.stored, clock=self.clock)
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,8 @@ class Key:
         scope, hashes = context.scope(block), np.zeros(len(block), np.uint64)
         for key in self.grouping.keys:
             labels = scope.labels(key)
-            if self.is_period and context.calendar:  # periods in turn, which evens the blocks out
-                by_level: Array = np.searchsorted(
-                    np.unique(context.calendar.ticks), context.calendar.clock(labels).ticks
-                )
+            if self.is_period and context.clock:  # periods in turn, which evens the blocks out
+                by_level: Array = np.searchsorted(np.unique(context.clock.ticks), ticks_of(labels, context.clock))
             else:
                 by_level = hashed(labels.levels) % np.uint64(count)
             hashes = hashes * np.uint64(count + 1) + labels.by_row(by_level.astype(np.uint64), np.uint64(0))

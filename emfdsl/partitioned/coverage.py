@@ -16,6 +16,8 @@ from emfdsl.language.nodes import Call, Node, Operation, is_call
 from emfdsl.language.options import Errors, Settings
 from emfdsl.language.spec import Spec
 from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.time.clock import Clock
+from emfdsl.time.spellings import DATE_PATTERN
 
 
 def refuse_model(spec: Spec, settings: Settings, needs: Needs) -> None:
@@ -52,6 +54,13 @@ def _learns_from_all_rows(call: Call) -> bool:
     return call.name == "bs"
 
 
+def refuse_cohorts(nodes: Sequence[Node], clock: Clock | None) -> None:
+    """Where 0 is a period, what a cohort of 0 means is told from all the rows."""
+    if clock and clock.levels.dtype.kind in "iuf" and clock.levels.min() <= 0 <= clock.levels.max():
+        for part in (part for node in nodes for part in node.walk() if is_call(part, "cohort")):
+            raise RowsNeededError(f"`{part}`, where 0 is a period,")
+
+
 def refuse_orders(nodes: Sequence[Node], sketch: Scope) -> None:
     """A block knows the order of only the categories that it has."""
     for user, node in _using_order(nodes):
@@ -63,15 +72,17 @@ def refuse_orders(nodes: Sequence[Node], sketch: Scope) -> None:
 
 
 def _could_be_misread(labels: Labels) -> bool:
-    """Whether the day or the month comes first is told from all the dates together."""
-    return any(isinstance(text, str) and re.match(r"\d\d?[/.-]", text) for text in labels.levels[:1])
+    """Whether the day or the month comes first, and the century, are told from all the dates together."""
+    return any(
+        isinstance(text, str) and not text[:4].isdigit() and re.match(DATE_PATTERN, text) for text in labels.levels[:1]
+    )
 
 
 def _using_order(nodes: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
     for part in (part for node in nodes for part in node.walk()):
-        if isinstance(part, Operation) and {"<", "<=", ">", ">="} & set(part.operators):
+        if isinstance(part, Operation) and {"<", "<=", ">", ">=", "-"} & set(part.operators):
             yield from ((part, operand) for operand in part.operands)
         elif isinstance(part, Call) and is_call(part, "lag", "lead"):
             yield part, arguments_of(part)["x"]
-        elif is_call(part, "year", "quarter", "month", "day"):
+        elif is_call(part, "year", "quarter", "month", "day", "yearmonth", "yearquarter"):
             yield from ((part, date) for date in part.children)

@@ -10,17 +10,18 @@ from emfdsl.compiler.compile import Compiler, Model, Needs
 from emfdsl.compiler.derived import Definition, defined, definitions_of
 from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.scope import Functions, Scope
+from emfdsl.compiler.times import Operand
 from emfdsl.data.files.columnar import ParquetFile
 from emfdsl.data.frames import ArrowSource
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError
 from emfdsl.language.nodes import Name, Node, is_call
-from emfdsl.language.options import Settings
+from emfdsl.language.options import Errors, Settings
 from emfdsl.language.spec import Spec
 from emfdsl.partitioned import comparisons, coverage
 from emfdsl.partitioned.blocks import Blocks
-from emfdsl.partitioned.calendar import calendar_of
+from emfdsl.partitioned.clock import clock_of
 from emfdsl.partitioned.context import Context
 from emfdsl.partitioned.limits import RowsNeededError
 from emfdsl.partitioned.reading import Reading, read
@@ -90,22 +91,31 @@ def planned(
     in_time = spec.estimator if needs.panel else "dk" if settings.errors.kind == "dk" else None
     if in_time and not keys:
         raise RowsNeededError(f"`{in_time}` without a declared `panel(entity, time)`")
-    is_timed = in_time or any(map(uses_clock, written))
+    is_timed = in_time or any(map(uses_clock, written)) or _is_clustered_by_date(settings.errors, keys, head)
     keys = keys if is_timed or needs.panel is None or spec.estimator == "pooled" else ()
     names = _among(source.names, [*written, *keys])
     factors = tuple(part for node in written for part in node.walk() if is_call(part, "C", "factor", "i"))
     head.load(names)
-    context = Context(keys, stored=comparisons.bare_words(written, head), factors=factors)
+    context = Context(keys, settings.step, stored=comparisons.bare_words(written, head), factors=factors)
     plan, sketch = Plan(table, names, definitions, context, settings.where, nodes), context.scope_of(head)
     _refuse_mistakes(sketch, models, settings, needs)
     coverage.refuse_orders(written, sketch)
     if keys and is_timed:
-        plan = plan.knowing(calendar=calendar_of(plan.only(keys)))
+        plan = plan.knowing(clock=clock_of(plan.only(keys)))
+        coverage.refuse_cohorts(written, plan.context.clock)
     return plan.knowing(unmatched=comparisons.unmatched(written, sketch, plan.only)), models
 
 
+def _is_clustered_by_date(errors: Errors, keys: Sequence[Node], head: Table) -> bool:
+    """Such clusters go by the clock, as a period may hold several dates."""
+    if not keys or not any(keys[-1] in grouping.keys for grouping in errors.clusters):
+        return False
+    value = Scope(head).value(keys[-1])
+    return Operand(keys[-1], value).may_be_time
+
+
 def _refuse_mistakes(sketch: Scope, models: list[Model], settings: Settings, needs: Needs) -> None:
-    for key in sketch.panel_keys:
+    for key in sketch.written_panel:
         sketch.labels(key)
     with contextlib.suppress(DataError):  # which a few rows may cause, and all of them may not
         Compiler(sketch.table, {}).losses(sketch, models, settings, needs)

@@ -20,11 +20,11 @@ from emfdsl.data.files.folders import is_narrow
 from emfdsl.data.frames import ArrowSource, PandasSource, in_double_precision, nearest_floats, with_findings
 from emfdsl.data.labels import EXACT_DIGITS
 from emfdsl.data.missing_codes import Evidence, Findings, evidence_in, notes_on, without_codes
-from emfdsl.data.moments import span_named
 from emfdsl.errors import DataError
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Name, Node, Operation, unchained
 from emfdsl.partitioned.blocks import Block, Blocks, stacked
+from emfdsl.time.columns import time_named
 
 INDEX = "\0index"  # the caller's own, or else the row's number
 BLOCK_ROWS = 1_000_000
@@ -179,19 +179,17 @@ def _bounds(schema: Any, column: Node, sign: str, other: Node) -> list[Any]:
     if not isinstance(column, Name) or column.name not in schema.names or isinstance(other, Name):
         return []
     kind, field, value = schema.field(column.name).type, pc.field(column.name), constant(other)
-    if isinstance(value, float) and pa.types.is_float64(kind):
-        return [COMPARISONS[sign](field, value)]
-    if (
-        isinstance(value, float)
-        and pa.types.is_signed_integer(kind)
-        and value.is_integer()
-        and abs(value) < EXACT_DIGITS
-    ):
-        return [COMPARISONS[sign](field, int(value))]
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < EXACT_DIGITS
+    if isinstance(value, float) and (pa.types.is_float64(kind) or (is_whole and pa.types.is_signed_integer(kind))):
+        bound = COMPARISONS[sign](field, int(value) if pa.types.is_integer(kind) else value)
+        if not (is_whole and time_named(str(int(value)))):
+            return [bound]
+        lowest = 10 ** (len(str(int(value))) - 1)  # a date of other digits is compared as a time, not as a number
+        return [bound | (field < lowest) | (field >= 10 * lowest)]
     is_dated = pa.types.is_date(kind) or (pa.types.is_timestamp(kind) and not kind.tz)
-    if not (is_dated and isinstance(value, str) and (span := span_named(value))):
+    if not (is_dated and isinstance(value, str) and (span := time_named(value))):
         return []
-    days = span.start_time.floor("D"), span.end_time.floor("D") + pd.Timedelta(days=1)
+    days = (pd.Timestamp(int(day), unit="D") for day in (span.days[0], span.last_days[0] + 1))
     first, after = (pa.scalar(day.date() if pa.types.is_date(kind) else day, kind) for day in days)
     return {"<": [field < after], ">": [field >= first], "=": [field >= first, field < after]}[sign[0]]
 

@@ -57,14 +57,13 @@ class _SkeletonScope(Scope):
     @classmethod
     def of(cls, context: Context, skeleton: Block) -> Scope:
         table = Table(ArrowSource(skeleton))
-        scope = cls(table, None, context.panel_keys, stored=context.stored, calendar=context.calendar)
+        scope = cls(table, None, context.panel_keys, step=context.step, stored=context.stored, clock=context.clock)
         for text, note in context.unmatched.items():
             Scope.note(scope, text, note)
         return scope
 
     def note(self, node: Node, text: str) -> None:
-        if node in self.panel_keys:
-            super().note(node, text)
+        """What only the skeleton shows is not worth a note."""
 
 
 class PartitionedCodes:

@@ -18,6 +18,7 @@ from emfdsl.compiler.functions.registry import Invocation, is_clock_call, is_lea
 from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.operators import truth
 from emfdsl.compiler.variables import arguments_of
+from emfdsl.data.panel import ticks_of
 from emfdsl.language.effects import Grouping, read_crossed
 from emfdsl.language.nodes import Call, Name, Node, is_call
 from emfdsl.numerics.jit import ONES
@@ -105,9 +106,7 @@ class Stage:
             if "by" not in arguments_of(node):
                 return None
             grouping = read_crossed(arguments_of(node)["by"])
-            return Key(
-                grouping, is_period=bool(self.context.calendar) and grouping.keys == self.context.panel_keys[-1:]
-            )
+            return Key(grouping, is_period=bool(self.context.clock) and grouping.keys == self.context.panel_keys[-1:])
         if len(self.context.panel_keys) < 2:
             raise RowsNeededError(f"`{node}` without a declared `panel(entity, time)`")
         if any(is_call(part, "C", "factor", "i") for part in node.walk()):
@@ -154,7 +153,7 @@ def _range(context: Context, column: Node, is_period: bool, block: Block) -> lis
     labels = context.scope(block).labels(column)
     if not labels.codes.count:
         return []
-    values = context.calendar.clock(labels).ticks if is_period and context.calendar else labels.levels
+    values = ticks_of(labels, context.clock) if is_period and context.clock else labels.levels
     return [(values.min(), values.max())]
 
 

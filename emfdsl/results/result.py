@@ -61,16 +61,13 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
     def notes(self) -> list[str]:
         """Each row and column that was dropped, with its reason, and whatever else was decided for the user."""
         design, estimate = self.design, self.estimation
-        panel = design.scope.panel_was_inferred and design.panel_text()
-        inferred = [f"The panel was inferred from the data: {panel}."] if panel else []
         read = design.scope.notes_on(design.nodes)
         return [
             *estimate.sample.notes(),
             *estimate.notes,
             *self.covariance.notes,
             *self.findings.notes,
-            *inferred,
-            *design.notes_on_groups(),
+            *design.notes_on_panel(),
             *read,
         ]
 
@@ -83,7 +80,7 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
             title=estimate.title,
             outcome=listed((label(outcome) for equation in design.equations for outcome in equation.outcomes), most=3),
             group=design.group and f"{design.settings.by} = {design.group}",
-            panel=design.panel_text(),
+            panel=str(design.panel or ""),
             weights=label(design.settings.weights) if design.settings.weights else "",
             effects=dict(estimate.effects),
             facts={name: text for name, text in estimate.facts.items() if text},
@@ -153,7 +150,7 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
             [*(each for each in self.spec.options if setting[each.name] not in replaced), *options]
         )
         settings = read_options(spec.options, self.rules, spec.estimator or "ols")
-        design = replace(self.design, spec=spec, settings=settings)
+        design = replace(self.design, spec=spec, settings=settings).clustered_by_period()
         return replace(self, design=design, covariance=self.estimation.covariance(design.errors))
 
     @property

@@ -51,14 +51,40 @@ def test_long_identifiers_keep_their_last_digits():
         passing(f"id == {ids[1]}", id=ids)
 
 
-def test_a_bare_year_is_not_compared_with_numbered_months():
+def test_numbered_dates_of_unlike_units_compare_as_times():
     months = [200912, 201001, 201002]
-    assert passing('m >= "2010"', m=months) == passing('m >= "2010m1"', m=months) == [1, 2]
+    columns = {"m": months, "d": 100 * np.array(months) + 28, "year": [2000, 2001, 2002], "law": [2010] * 3}
     assert passing("assets >= 2010", assets=[15_000.5, 300_000.0]) == [0, 1]
-    assert passing('m <= "201001"', m=months) == [0, 1]
-    for condition in ("m >= 2010", "m not in 2008:2009", "lag(m) > 2009", "d > 201001"):
-        with pytest.raises(emf.EmfError, match="too few digits"):
-            passing(condition, m=months, d=100 * np.array(months) + 28, year=[2000, 2001, 2002])
+    for condition in ('m >= "2010"', 'm >= "2010m1"', "m >= 2010", "m >= law", "law <= d", "m not in 2008:2009"):
+        assert passing(condition, **columns) == [1, 2]
+    for condition in ("lag(m) > 2009", "d > 201001", "m >= 20100215", 'd > "31jan2010"'):
+        assert passing(condition, **columns) == [2]
+    assert passing('m <= "201001"', **columns) == passing("d <= 201001", **columns) == [0, 1]
+    assert passing("m == d and m > 0 and m < 201050", **columns) == [0, 1, 2]
+
+
+def test_a_stand_in_among_dates_is_refused_only_where_it_would_mislead():
+    columns = {"m": [200912, 201001, 201002], "first": [0, 201001, 999999], "law": [0, 2010, 2011]}
+    assert passing("m >= first", **columns) == [0, 1]
+    assert passing("m - ifelse(first in [0, 999999], NA, first) == 0", **columns) == [1]
+    for condition in ("m >= law", "m - first > 0"):
+        with pytest.raises(emf.EmfError, match=r"(?s)no date.*NA"):
+            passing(condition, **columns)
+
+
+@pytest.mark.parametrize(
+    "date", ["2008-01-01", "2008-1-1", "2008/01/31", "1/31/2008", "2008-06", "2008-12", "31-12-08"]
+)
+def test_a_date_without_quotes_is_not_arithmetic(date):
+    with pytest.raises(emf.SpecError, match=f'"{date}"'):
+        passing(f"year >= {date}", year=[2007, 2008])
+    assert passing("year >= 2020 - 12 and year > 2008-1", year=[2007, 2008]) == [1]
+
+
+@pytest.mark.parametrize("ratio", ["a/b", "log(b)", "coalesce(a/b, NA)", "1/(a/b)", "b^-1", "exp(1000*(1 - b))"])
+def test_what_has_no_finite_answer_is_missing_in_a_condition(ratio):
+    assert passing(f"{ratio} > -5 or {ratio} <= -5", a=[1.0, 1.0], b=[0.0, 1.0]) == [1]
+    assert passing(f"missing({ratio})", a=[1.0, 1.0], b=[0.0, 1.0]) == [0]
 
 
 def test_moments_keep_their_fractions_and_their_order_in_a_repeated_hour():

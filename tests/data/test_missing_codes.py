@@ -79,3 +79,16 @@ def test_a_derived_column_is_not_judged_again():
 )
 def test_new_rows_follow_the_fitted_column(fitted, new, missing):
     assert missing_rows(as_table({"v": new}).read_like(as_table({"v": fitted}))) == missing
+
+
+def test_predictions_follow_the_fitted_column():
+    table = pd.DataFrame({"y": [1.0, 3, 2, 5], "ret": [0.1, 0.2, -0.3, 0.4], "profit": [0.5, -7, 3, 9]})
+    assert emf.fit("y ~ ret", table).predict({"ret": [-99.0]}).isna().all()
+    assert emf.fit("y ~ profit", table).predict({"profit": [0.5, -99]}).notna().all()
+
+
+def test_codes_are_missing_under_read_options_and_in_a_file_named_for_its_codec(tmp_path):
+    table = pd.DataFrame({"ret": [0.1, -99, 0.3], "firm": [1, 2, 3]})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    table.to_parquet(tmp_path / "a.parquet.gzip", compression="gzip")
+    assert [emf.fit("ret ~ 1", f"{tmp_path}/{name}").nobs for name in ("a.csv, header(1)", "a.parquet.gzip")] == [2, 2]

@@ -57,7 +57,6 @@ def test_keys_of_different_kinds_match(left, right):
         ([1, 7, 7], [1, 7, 7], "many-to-many.*k = 7"),
         (["01", "1", "2"], [1, 2, 3], "holds text"),
         (["IBM", "GE", "GM"], [1, 2, 3], "holds text"),
-        (pd.date_range("2001-01-01", periods=3), [200101, 200102, 200103], "holds months.*holds days"),
         ([1, 2, 3], [4, 5, 6], "No row"),
     ],
 )
@@ -105,3 +104,50 @@ def test_a_quarter_matches_each_of_its_months(keys):
 def test_keys_that_match_as_they_are_need_not_be_read_as_dates():
     keys = ["01/02/2001", "03/04/2001"]
     assert joined({"k": keys}, {"k": keys[::-1], "z": [2, 1]}).numbers("z").tolist() == [1, 2]
+
+
+WEEKDAYS = pd.bdate_range("2021-01-01", "2021-08-31")
+
+
+@pytest.mark.parametrize(
+    "months",
+    [
+        pd.date_range("2021-01-01", periods=8, freq="ME"),
+        pd.date_range("2021-01-01", periods=8, freq="BME").strftime("%m/%d/%Y"),
+        pd.date_range("2021-01-01", periods=8, freq="MS"),
+        pd.period_range("2021-01", periods=8, freq="M").astype(str),
+        pd.Index(range(202101, 202109)),
+    ],
+)
+@pytest.mark.parametrize("days", [WEEKDAYS, WEEKDAYS.strftime("%Y%m%d").astype(int), WEEKDAYS.astype(str)])
+def test_each_day_gets_its_months_row(days, months):
+    table = joined({"k": days}, {"k": months, "z": range(1, 9)})
+    assert table.numbers("z").tolist() == list(WEEKDAYS.month)
+    assert "matched by month" in table.column("z").notes[1]
+
+
+def test_months_are_not_lost_to_ends_on_which_markets_are_shut():
+    daily = {"k": WEEKDAYS, "z": WEEKDAYS.day}
+    with pytest.raises(emf.DataError, match=r"holds months.*holds days.*2021-01-31"):
+        joined({"k": pd.date_range("2021-01-01", periods=8, freq="ME")}, daily).column("z")
+    ends = pd.date_range("2021-01-01", periods=8, freq="BME")
+    assert joined({"k": ends}, daily).numbers("z").tolist() == list(ends.day)
+
+
+def test_scattered_events_match_their_own_days_alone():
+    events = pd.to_datetime(["2021-01-29", "2021-04-30", "2021-08-31"])
+    assert np.nansum(joined({"k": WEEKDAYS}, {"k": events, "z": [1, 1, 1]}).numbers("z")) == 3
+
+
+@pytest.mark.parametrize(
+    "quarters",
+    [["2001Q1", "2001Q2", "2001Q3"], pd.date_range("2001", periods=3, freq="QS"), ["q1 2001", "q2 2001", "q3 2001"]],
+)
+def test_quarters_in_any_spelling_match_all_their_months(quarters):
+    table = joined({"k": range(200101, 200110)}, {"k": quarters, "z": [1, 2, 3]})
+    assert table.numbers("z").tolist() == [1, 1, 1, 2, 2, 2, 3, 3, 3]
+
+
+def test_moments_join_dates_by_their_local_day():
+    moments = ["2021-03-01T23:30-05:00", "2021-03-02T00:30+09:00"]
+    assert joined({"k": moments}, {"k": WEEKDAYS, "z": WEEKDAYS.day}).numbers("z").tolist() == [1, 2]

@@ -60,7 +60,7 @@ def _panel_text(table: Table) -> str:
     sizes = [counted(found.entity.codes.count, "entity", "entities")] if found.entity else []
     sizes += [counted(found.periods.codes.count, "period"), counted(len(table), "row")]
     notes = scope.notes_on(scope.panel_keys)
-    if scope.panel_was_inferred:
+    if not scope.declared_panel_keys:
         notes.append("It was inferred from the data.")
     if not found.identifies_rows:
         notes.append("Some rows repeat a period, so lags cannot be taken.")

@@ -26,7 +26,7 @@ def _winsor(call: Invocation) -> Value:
     share = as_number(call.arguments["p"], "The share in each tail", 0, 0.5) if "p" in call.arguments else 0.01
     low, high = _by_row(call, functools.partial(group_quantiles, probabilities=np.array([share, 1 - share])))
     values = call.numbers()
-    return np.where(np.isinf(values), values, np.clip(values, low, high))
+    return np.where(np.isinf(values), np.nan, np.clip(values, low, high))
 
 
 @function("mean(x, by=group)", "the mean of x, also in the rows where x is missing")

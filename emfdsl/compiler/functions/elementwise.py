@@ -8,11 +8,13 @@ import pandas as pd
 from emfdsl.compiler.functions.registry import Invocation, function
 from emfdsl.compiler.operators import truth
 from emfdsl.compiler.values import Factor, Value, as_labels
-from emfdsl.data.clock import as_dates
 from emfdsl.data.labels import Labels, encode
 from emfdsl.errors import DataError
 from emfdsl.language.arguments import as_integer
+from emfdsl.language.nodes import label
 from emfdsl.numerics.jit import Floats
+from emfdsl.time.columns import are_years, times_of
+from emfdsl.time.values import MONTHS_IN, Times, is_longer, period_numbers, periods_numbered
 
 
 def _numeric(usage: str, summary: str, formula: Callable[..., Floats]) -> None:
@@ -72,7 +74,8 @@ def _ifelse(call: Invocation) -> Value:
     branches = [call.arguments["yes"], call.arguments["no"]]
     values = list(map(scope.value, branches))
     is_code = any(isinstance(each, Labels) and each.levels.dtype.kind in "iu" for each in values)
-    if all(isinstance(each, str | Labels | Factor) or (is_code and isinstance(each, float)) for each in values):
+    others = [each for each in values if not isinstance(each, str | Labels | Factor)]
+    if len(others) < 2 and all(isinstance(each, float) and (is_code or np.isnan(each)) for each in others):
         yes, no = (as_labels(value, branch, rows) for value, branch in zip(values, branches, strict=True))
         levels, is_ordered = _levels_of_both(yes, no)
         keys = [side.by_row(levels.get_indexer(side.levels), -1) for side in (yes, no)]
@@ -89,16 +92,47 @@ def _levels_of_both(*sides: Labels) -> tuple[pd.Index, bool]:
     return (levels, False) if order is None else (order, True)
 
 
+def _dates(call: Invocation, unit: str) -> tuple[Labels, Times]:
+    """The argument, and the times of its levels. `unit` settles numbers that could be of several."""
+    labels = call.scope.labels(node := call.arguments["date"])
+    if not len(labels.levels):
+        return labels, Times.of("day", np.empty(0, "datetime64[s]"))
+    if (times := times_of(labels.levels, label(node), unit)) is None:
+        raise DataError(f"`{node}` does not hold dates.", node.span, "Dates may also be yyyymm or yyyymmdd numbers.")
+    return labels, times
+
+
 def _calendar_part(part: str) -> None:
     @function(f"{part}(date)", f"the {part} of a date, as a number")
     def apply(call: Invocation) -> Value:
-        labels = call.scope.labels(node := call.arguments["date"])
-        if (dates := as_dates(labels.levels, str(node))) is None:
-            raise DataError(
-                f"`{node}` does not hold dates.", node.span, "Dates may also be yyyymm or yyyymmdd numbers."
-            )
-        return labels.by_row(getattr(dates, part).to_numpy(float))
+        labels, times = _dates(call, "month" if part == "year" else "")
+        if isinstance(labels.levels, pd.PeriodIndex) and part in ("year", "quarter") and times.unit != "week":
+            fiscal = "qyear" if (part, times.unit) == ("year", "quarter") else part  # as the period is printed
+            return labels.by_row(getattr(labels.levels, fiscal).to_numpy(float))
+        return labels.by_row(getattr(times.dates, part).to_numpy(float))
+
+
+def _calendar_period(unit: str) -> None:
+    @function(f"year{unit}(date, {unit}=number)", f"the calendar {unit} of a date, or of a year and that number")
+    def apply(call: Invocation) -> Value:
+        if unit in call.arguments:
+            years, parts, in_a_year = call.numbers("date"), call.numbers(unit), 12 // MONTHS_IN[unit]
+            numbers = (years - 1970) * in_a_year + parts - 1
+            known = ~np.isnan(numbers)
+            if (years[known] % 1).any() or not (
+                are_years(years[known]) and np.isin(parts[known], range(1, in_a_year + 1)).all()
+            ):
+                raise DataError(f"`{call.node}` needs a year, and a {unit} from 1 to {in_a_year}.", call.node.span)
+        else:
+            labels, times = _dates(call, unit)
+            if is_longer(times.unit, unit):
+                raise DataError(f"`{call.arguments['date']}` holds {times.unit}s, not dates.", call.node.span)
+            numbers = labels.by_row(period_numbers(times.last_days, unit).astype(float))
+        periods = encode(numbers)
+        return Labels(periods.codes, periods_numbered(periods.levels.to_numpy(np.int64), unit))
 
 
 for _part in ("year", "quarter", "month", "day"):
     _calendar_part(_part)
+for _unit in ("month", "quarter"):
+    _calendar_period(_unit)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from emfdsl.compiler.functions.registry import Invocation, function
+from emfdsl.compiler.times import Operand, time_difference
 from emfdsl.compiler.values import Factor, Value
 from emfdsl.data.labels import Labels
-from emfdsl.data.placing import calendar_periods
 from emfdsl.errors import SpecError
 from emfdsl.language.arguments import as_integer
 from emfdsl.numerics.jit import Floats, Rows
@@ -23,7 +23,9 @@ def _lag(call: Invocation) -> Value:
 
 @function("diff(x, k=1)", "x less its value k periods earlier", uses_clock=True)
 def _diff(call: Invocation) -> Value:
-    return call.numbers() - _taken(call.numbers(), _sources(call))
+    node = call.arguments["x"]
+    in_time = time_difference(Operand(node, call.scope.value(node)), Operand(node, _lag(call)))
+    return call.numbers() - _taken(call.numbers(), _sources(call)) if in_time is None else in_time
 
 
 @function("rollbeta(y, x, window=60, min=24)", "the slope of y on x over the periods strictly before", uses_clock=True)
@@ -41,7 +43,7 @@ def _period(call: Invocation) -> Value:
     panel, time = call.scope.panel(f"`{call.node}`"), call.scope.panel_keys[-1]
     if call.arguments["time"] != time:
         raise SpecError("`period` takes the panel's time.", call.node.span, f"Write `period({time})`.")
-    return calendar_periods(panel)
+    return panel.calendar_periods
 
 
 def _sources(call: Invocation) -> Rows:

@@ -7,15 +7,22 @@ import numpy as np
 from emfdsl.compiler.functions.registry import Invocation, function
 from emfdsl.compiler.values import Value
 from emfdsl.data.labels import Labels, level_text
-from emfdsl.data.placing import place
+from emfdsl.data.panel import Panel
+from emfdsl.errors import DataError
 from emfdsl.language.nodes import Node, label
 from emfdsl.numerics.jit import Array
+from emfdsl.time.columns import times_of
+from emfdsl.time.values import is_longer, period_numbers
 
 if TYPE_CHECKING:
     from emfdsl.compiler.scope import Scope
 
 
-@function("cohort(first)", "1 from the period `first` on, else 0; a `first` of 0 or missing is never", uses_clock=True)
+@function(
+    "cohort(first)",
+    "1 from the period `first` on, else 0; a missing `first` is never, and so is 0 unless it is a period",
+    uses_clock=True,
+)
 def _cohort(call: Invocation) -> Value:
     first, ticks = first_ticks(call.scope, call.arguments["first"])
     panel = call.scope.panel(f"`{call.node}`")
@@ -28,11 +35,50 @@ def first_ticks(scope: "Scope", node: Node) -> tuple[Labels, Array]:
     """A column of first treated periods, and the tick of each of its levels: infinite for never."""
     first, panel = scope.labels(node), scope.panel(f"`cohort({node})`")
     is_dated = np.array([level_text(level) != "0" for level in first.levels], bool)
+    if not is_dated.all() and _is_zero_a_cohort(scope.origin, node):
+        is_dated[:] = True
     ticks = np.full(len(is_dated), np.inf)
-    ticks[is_dated] = place(first.levels[is_dated], panel, label(node))
-    if not is_dated.all() and "0" in panel.time.code_of_text:
-        scope.note(node, f"A `{label(node)}` of 0 means never treated, although 0 is also a `{panel.time_name}`.")
-    if panel.joins_dates and panel.step in ("year", "quarter") and first.holds_dates:
-        doubt = f"Entities date a {panel.step} differently, so `{label(node)}` may treat one that ended before it."
-        scope.note(node, f"{doubt} To go by each row's date, write `I({panel.time_name} >= {node})`.")
+    ticks[is_dated] = panel.ticks_holding(first.levels[is_dated], label(node))
+    if panel.joins_dates and panel.step in ("year", "quarter"):
+        _refuse_early_treatment(panel, first, is_dated, ticks, node)
     return first, ticks
+
+
+def _is_zero_a_cohort(scope: "Scope", node: Node) -> bool:
+    """Where 0 is also a period, the entities that are never treated show whether it stands for them."""
+    first, panel = scope.labels(node), scope.panel(f"`cohort({node})`")
+    times = panel.clock.levels
+    if times.dtype.kind not in "iuf" or first.levels.dtype.kind not in "iuf" or not times.min() <= 0 <= times.max():
+        return False
+    if first.codes.missing or first.levels.max() > times.max() > 0 > times.min():
+        return True
+    if times.min() == 0:  # an entity treated from the start would have nothing to be compared with
+        return False
+    raise DataError(
+        f"A `{label(node)}` of 0 could mean never, or the period 0: `{panel.time_name}` runs from "
+        f"{level_text(times.min())} to {level_text(times.max())}.",
+        node.span,
+        f"For never, write `cohort(ifelse({node} == 0, NA, {node}))`. For 0, `I({panel.time_name} >= {node})`.",
+    )
+
+
+def _refuse_early_treatment(panel: Panel, first: Labels, is_dated: Array, ticks: Array, node: Node) -> None:
+    """Where fiscal years differ, the calendar year of a reform holds some that had ended before it."""
+    own = times_of(panel.time.levels, panel.time_name, panel.step)
+    theirs = times_of(first.levels[is_dated], label(node))
+    if own is None or theirs is None or is_longer(theirs.unit, "month") or own.begin_months:
+        return
+    months = np.full(len(ticks), np.nan)
+    months[is_dated] = period_numbers(theirs.days, "month")
+    is_early = panel.time.by_row(period_numbers(own.last_days, "month")) < first.by_row(months)
+    is_early &= panel.time.by_row(panel.ticks) == first.by_row(ticks)
+    if is_early.any():
+        when, reform = (level_text(each.levels[each.codes.values[is_early.argmax()]]) for each in (panel.time, first))
+        period = "yearquarter" if panel.step == "quarter" else "year"
+        raise DataError(
+            f"Entities date a {panel.step} differently, so the one that ended on {when} would count as treated by "
+            f"the `{label(node)}` of {reform}.",
+            node.span,
+            f"To go by each row's date, write `coalesce({panel.time_name} >= {node}, 0)`. To go by the calendar, "
+            f"write `cohort({period}({node}))`.",
+        )

@@ -44,7 +44,10 @@ def open_file(path: Path, options: ReadOptions = _NO_OPTIONS) -> Source:
         path, sheet = file_and_sheet(path.expanduser().absolute())
         if not path.exists():
             raise DataError(f"There is no file {path}.", mend=_where_to_look(path))
-        suffix = ".parquet" if path.is_dir() else path.suffix.lower()
+        is_parquet = path.is_dir() or re.search(
+            r"\.(parquet|pq)\.(gzip|gz|snappy|zstd?|br(otli)?|lz4)$", path.name, re.I
+        )
+        suffix = ".parquet" if is_parquet else path.suffix.lower()
     except (OSError, RuntimeError) as error:
         raise DataError(f"{path} cannot be opened: {error}.", mend="Check the path and its permissions.") from error
     if suffix not in _READER_OF:

@@ -8,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emfdsl.data.dates import parse_dates, spelt_as_dates
 from emfdsl.data.files.numbers import matching, plain_spelling, spelt_as_numbers
 from emfdsl.data.files.options import ReadOptions
 from emfdsl.data.files.typed import as_text, encode, to_series
 from emfdsl.data.source import Column
 from emfdsl.errors import DataError, counted, listed
+from emfdsl.time.spellings import parse_dates, spelt_as_dates
 
 # What SAS, Stata, R, pandas, databases and spreadsheets write for a missing value, and CRSP's letter codes.
 MISSING_CODE = (
@@ -133,9 +133,9 @@ class _DistinctCells:
             return self._as_text(str(doubt))
         if dates is None:
             return None
-        of_text = np.full(len(self.texts), "NaT", dates.to_numpy().dtype)
-        of_text[is_date] = dates
-        return Column(pd.Series(of_text[self.text_of_row], copy=False), notes_on_missing(self._codes(), self.name))
+        places = np.where(is_date, np.cumsum(is_date) - 1, -1)[self.text_of_row]
+        values = pd.Series(dates.array.take(places, allow_fill=True), copy=False)
+        return Column(values, notes_on_missing(self._codes(), self.name))
 
     def _as_numbers(self) -> Column | None:
         marks = self.spelling.options.decimal or ".,"

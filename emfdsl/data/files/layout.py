@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from emfdsl.data.dates import DATE_PATTERN
 from emfdsl.data.files.cells import MISSING_CODE
 from emfdsl.data.files.numbers import is_number, matching
 from emfdsl.data.files.options import ReadOptions
+from emfdsl.time.spellings import DATE_PATTERN
 
 _SUMMARY = r"(?i:(?:grand )?(?:totals?|sum|mean|average):?)"
 _DATE_AS_NUMBER = r"(1[6-9]|20)\d\d([01]\d([0-3]\d)?|[.,]\d+)?"

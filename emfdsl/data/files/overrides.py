@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from emfdsl.data.dates import parse_dates
 from emfdsl.data.files.cells import MISSING_CODE, notes_on_missing
 from emfdsl.data.files.numbers import matching, numbers_among
 from emfdsl.data.files.options import ReadOptions
 from emfdsl.data.files.typed import as_text, to_series
 from emfdsl.data.source import Column, Source
 from emfdsl.errors import DataError, suggestion
+from emfdsl.time.spellings import parse_dates
 
 
 class Overridden:

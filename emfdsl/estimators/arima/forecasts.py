@@ -8,8 +8,6 @@ import pandas as pd
 from emfdsl.compiler.columns import Column, fill
 from emfdsl.compiler.new_rows import new_rows
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.clock import in_zone
-from emfdsl.data.future import places_among
 from emfdsl.data.labels import level_text
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, SpecError, counted, listed
@@ -20,6 +18,8 @@ from emfdsl.language.nodes import Name, Node
 from emfdsl.numerics.jit import Matrix, Rows
 from emfdsl.results.after.arguments import whole_number
 from emfdsl.results.result import Result
+from emfdsl.time.future import places_among
+from emfdsl.time.values import in_zone
 
 _FURTHEST = 10_000
 
@@ -93,7 +93,7 @@ def _given_rows(series: TimeSeries, times: pd.Index, new: Table | None) -> Rows:
         rows = rows[labels.by_row(panel.entity.codes_of(labels.levels) == own, False)]
     if panel and panel.time_name in new:
         labels = new.labels(panel.time_name)
-        places = labels.by_row(places_among(times, labels.levels, panel), -1)[rows]
+        places = labels.by_row(places_among(times, labels.levels, panel.time_name, panel.clock), -1)[rows]
         counts = np.bincount(places + 1, minlength=len(times) + 1)[1:]
         if (faults := np.flatnonzero(counts != 1)).size:
             has, when = counted(counts[faults[0]], "row"), level_text(times[faults[0]])

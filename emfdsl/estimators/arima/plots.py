@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.clock import as_dates
 from emfdsl.errors import DataError, SpecError
 from emfdsl.estimators.arima.correlations import autocorrelations, count_seen, partial_autocorrelations
 from emfdsl.estimators.arima.model import Model
@@ -13,6 +12,7 @@ from emfdsl.inference.tests import critical_value
 from emfdsl.numerics.jit import Floats
 from emfdsl.results.charts import Chart, Series
 from emfdsl.results.result import Result
+from emfdsl.time.columns import on_axis
 
 _HORIZONS_OF_HISTORY = 8
 
@@ -78,7 +78,5 @@ def _correlogram(subject: str, values: Floats, period: int, level: float) -> lis
 
 
 def _on_axis(times: pd.Index) -> pd.Index:
-    """As numbers, 200012 and 200101 would lie far apart."""
-    if (dates := as_dates(times, str(times.name))) is not None:
-        return dates
-    return times if times.dtype.kind in "iuf" else pd.RangeIndex(len(times))
+    places = on_axis(times)
+    return places if places.dtype.kind in "iufM" else pd.RangeIndex(len(times))

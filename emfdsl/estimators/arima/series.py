@@ -8,14 +8,15 @@ import pandas as pd
 from emfdsl.compiler import losses
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.future import times_at
+from emfdsl.data.labels import places_in
 from emfdsl.data.panel import Panel
 from emfdsl.data.panel_inference import NoClockError
 from emfdsl.errors import DataError, SpecError, counted
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Rows
+from emfdsl.time.clock import season
+from emfdsl.time.future import times_at
 
-_SEASONS = {"quarter": 4, "month": 12, "week": 52, "day": 7, "trading day": 5}
 _SPARSEST = 50  # periods for each observation
 
 
@@ -42,7 +43,7 @@ class TimeSeries:
             sample = sample.without((cause, sample.take(lost)))
         _refuse_several(sample, design.scope.panel("`arima`"))
         panel = sample.panel("`arima`")
-        ticks = panel.clock.ticks[sample.take(panel.time.codes.values)]
+        ticks = sample.take(panel.entity_ticks)
         order = np.argsort(ticks)
         stride = int(np.gcd.reduce(ticks - ticks[0])) or 1
         series = cls(
@@ -77,19 +78,22 @@ class TimeSeries:
     def rows_at(self, places: Rows) -> Rows:
         """The table's row for each of these periods; -1 where it has none, or several."""
         rows = np.flatnonzero(self.members)
-        ticks = pd.Index(self.panel.time.by_row(self.panel.clock.ticks, -1)[rows] if self.panel else range(len(rows)))
+        ticks = pd.Index(self.panel.entity_ticks[rows] if self.panel else range(len(rows)))
         is_alone = ~ticks.duplicated(keep=False)
         return np.append(rows[is_alone], -1)[ticks[is_alone].get_indexer(pd.Index(self.ticks_at(places)))]
 
     def times(self, places: Rows) -> pd.Index:
         """The names of these periods, which may be gaps or lie in the future."""
         ticks = self.ticks_at(places)
-        times = times_at(self.panel, self.sample.positions, ticks) if self.panel else pd.Index(ticks)
-        return times.rename(self.time_name)
+        if not self.panel:
+            return pd.Index(ticks, name=self.time_name)
+        clock = self.panel.clock_of(self.sample.positions[0])
+        own = places_in(clock.levels, self.panel.time.levels[self.sample.take(self.panel.time.codes.values)])
+        return times_at(clock, own, ticks).rename(self.time_name)
 
     def season(self) -> int:
         """The periods in a year, or for daily data in a week."""
-        steps = _SEASONS.get(self.panel.step, 1) if self.panel else 1
+        steps = season(self.panel.clock_of(self.sample.positions[0])) if self.panel else 1
         if steps % self.stride or steps == self.stride:
             mend = "Write it last, as in `seasonal=[0, 1, 1, 12]` or `seasonal=[auto, 12]`."
             raise SpecError("The series' times do not show how long a season is.", mend=mend)

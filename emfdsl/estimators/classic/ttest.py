@@ -62,7 +62,8 @@ def fit(design: Design) -> Estimate:
     return replace(
         _estimate(kind, "difference", sample, Compared(groups, differences, label(factor))),
         observations=len(differences.values),
-        facts=facts | {"Paired by": label(entity) + ", inferred from the data" * sample.scope.panel_was_inferred},
+        facts=facts
+        | {"Paired by": label(entity) + ", inferred from the data" * (not sample.scope.declared_panel_keys)},
     )
 
 

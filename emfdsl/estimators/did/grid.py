@@ -5,12 +5,12 @@ import functools
 import numpy as np
 
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.clock import as_dates
 from emfdsl.data.labels import level_text
 from emfdsl.errors import EstimationError
 from emfdsl.estimators.did.treatment import Onsets, Treatment
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.time.columns import on_axis
 
 FROM_THE_START = "their entity is treated from the start, with no earlier period to compare"
 NO_CONTROL_LEFT = "no control is left"
@@ -64,9 +64,7 @@ class Grid:
 
     def period_places(self, periods: Array) -> Array:
         """Where these periods stand along a chart."""
-        levels = self.periods.levels[periods]
-        dates = as_dates(levels, self.treatment.panel.time_name)
-        return np.asarray(levels if dates is None else dates)
+        return np.asarray(on_axis(self.periods.levels, self.treatment.panel.clock.step)[periods])
 
 
 class CohortGrid(Grid):

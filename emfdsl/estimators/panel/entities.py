@@ -36,8 +36,14 @@ def entity_and_time(design: Design) -> tuple[Grouping, Grouping]:
 def entity_and_period(design: Design) -> tuple[Grouping, Grouping]:
     """For effects of time: entities that date a period differently still share it."""
     entity, time = entity_and_time(design)
-    joins_dates = design.scope.panel(f"`{design.spec.estimator}`").joins_dates
-    return entity, Grouping((call("period", *time.keys),)) if joins_dates else time
+    if not design.scope.panel(f"`{design.spec.estimator}`").joins_dates:
+        return entity, time
+    design.sample.summed(_refuse_merged_dates)
+    return entity, Grouping((call("period", *time.keys),))
+
+
+def _refuse_merged_dates(sample: Sample) -> None:
+    sample.scope.panel("An effect of time").refuse_merged_dates(sample.rows)
 
 
 def repeats_note(design: Design, sample: Sample) -> list[str]:

@@ -44,8 +44,8 @@ def fit(design: Design) -> Estimate:
     """Least squares, with no intercept, on each entity's changes from one period to the next."""
     equation, levels = design.equation, design.sample
     entities, panel = levels.codes(entity_and_time(design)[0]), levels.panel("`fd`")
-    previous = Timeline(panel.period_ticks[levels.take(panel.periods.codes.values)], entities).earlier(1)
-    advice = f" (rows are {panel.stride} apart: number the periods 1, 2, 3)" * (panel.stride > 1)
+    previous = Timeline(levels.take(panel.entity_ticks), entities).earlier(1)
+    advice = f" (rows are {panel.clock.stride} apart: number the periods 1, 2, 3)" * (panel.clock.stride > 1)
     sample = levels.without((f"the entity has no usable row one {panel.step} earlier{advice}", previous < 0))
     columns, notes = lay_out(equation.terms, levels, constant_absorbed=True)
     workspace = Workspace(

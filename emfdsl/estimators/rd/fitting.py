@@ -71,7 +71,7 @@ def _estimate(design: Design, kind: str) -> Estimate:
         notes=model.notes,
         plots=dict(_PLOTS),
         facts={
-            "Cutoff": f"{label(model.score)} = {plan.cutoff:.10g}",
+            "Cutoff": f"{label(design.equation.terms.terms[0][0])} = {plan.cutoff_text}",
             "Covariates": listed(model.covariates),
             **_facts(plan),
         },
@@ -99,7 +99,7 @@ def _facts(plan: Plan) -> dict[str, str]:
 def _describe(spec: Spec, settings: Settings) -> dict[str, str]:
     plan, (formula,) = Plan.of(spec, settings), spec.formulas
     score, *covariates = unchained(formula.terms, "+")
-    model = f"the {plan.change} in {formula.outcome} at {score} = {plan.cutoff:.10g}"
+    model = f"the {plan.change} in {formula.outcome} at {score} = {plan.cutoff_text}"
     model += f", given {listed(covariates)}" * bool(covariates)
     return {"Model": model, "Standard errors": describe_errors(settings.errors), **_facts(plan)}
 

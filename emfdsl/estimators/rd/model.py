@@ -1,16 +1,17 @@
 """One design, fitted: what its summary, checks and plots all start from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from emfdsl.compiler.columns import Column, fill, lay_out
 from emfdsl.compiler.design import Design
+from emfdsl.compiler.times import Operand, time_difference
 from emfdsl.errors import SpecError
 from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.rd.bandwidths import choose
 from emfdsl.estimators.rd.effect import LocalFit
 from emfdsl.estimators.rd.options import Plan
 from emfdsl.estimators.rd.sides import Sides, split
-from emfdsl.language.nodes import Node
+from emfdsl.language.nodes import Node, Number, Operation, String, call
 from emfdsl.results.result import Result
 
 
@@ -25,9 +26,13 @@ class Model:
     @classmethod
     def of(cls, design: Design) -> "Model":
         plan, equation = Plan.of(design.spec, design.settings), design.equation
-        score = _score(design)
+        written = _score(design)
+        if score := _time_since_cutoff(design, written):
+            plan = replace(plan, cutoff=0.0)
+        score = score or written
         design.scope.numbers(score)  # refuses text, before it can be laid out as a factor
-        terms, notes = lay_out(equation.terms, design.sample, constant_absorbed=True)
+        laid_out = replace(equation.terms, terms=((score,), *equation.terms.terms[1:]))
+        terms, notes = lay_out(laid_out, design.sample, constant_absorbed=True)
         responses = [Column.of(node) for node in (equation.outcome, plan.treatment) if node is not None]
         columns = [*responses, *(column for column in terms if column != Column.of(score))]
         refuse_extreme(*fill(columns, design.sample))
@@ -56,6 +61,17 @@ class Model:
 
 def model_of(result: Result) -> Model:
     return result.estimation.details
+
+
+def _time_since_cutoff(design: Design, score: Node) -> Node | None:
+    """Where both are times, distances are in days or periods: as numbers, 200112 and 200201 would be 89 apart."""
+    cutoff = design.settings.own["cutoff"]
+    origin = String(cutoff) if isinstance(cutoff, str) else Number(cutoff)
+    if time_difference(Operand(score, design.scope.value(score)), Operand(origin, cutoff)) is not None:
+        return call("I", Operation((score, origin), ("-",)), span=score.span)
+    if isinstance(cutoff, str):
+        raise SpecError(f"The cutoff is a date, and `{score}` does not hold dates.", score.span)
+    return None
 
 
 def _score(design: Design) -> Node:

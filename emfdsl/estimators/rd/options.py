@@ -5,7 +5,7 @@ from functools import partial
 
 from emfdsl.errors import SpecError
 from emfdsl.language.arguments import as_integer, as_number, elements
-from emfdsl.language.nodes import Node
+from emfdsl.language.nodes import Node, String
 from emfdsl.language.options import (
     STANDARD_OPTIONS,
     Errors,
@@ -17,6 +17,7 @@ from emfdsl.language.options import (
     standard,
 )
 from emfdsl.language.spec import Option, Spec
+from emfdsl.time.columns import time_named
 
 Pair = tuple[float, float]  # below the cutoff, and above it
 
@@ -43,6 +44,7 @@ class Bandwidths:
 class Plan:
     derivative: int  # 0 for a jump, 1 for a kink
     cutoff: float
+    cutoff_text: str
     order: int
     kernel: str
     treatment: Node | None  # of a fuzzy design
@@ -58,7 +60,8 @@ class Plan:
         own = settings.own
         return cls(
             derivative=int(spec.estimator == "rk"),
-            cutoff=own["cutoff"],
+            cutoff=0.0 if isinstance(own["cutoff"], str) else own["cutoff"],
+            cutoff_text=own["cutoff"] if isinstance(own["cutoff"], str) else f"{own['cutoff']:.10g}",
             order=own["p"],
             kernel=own["kernel"],
             treatment=own["fuzzy"],
@@ -95,8 +98,11 @@ def _refuse_unused(spec: Spec) -> None:
             raise SpecError(cause, written[name].span, "Keep one of them.")
 
 
-def _cutoff(option: Option, rule: OptionRule) -> float:
+def _cutoff(option: Option, rule: OptionRule) -> float | str:
+    """A number, or a date in quotes."""
     node = rule.argument(option)
+    if isinstance(node, String) and time_named(node.value):
+        return node.value
     try:
         return as_number(node, "The cutoff")
     except SpecError as error:
@@ -126,7 +132,7 @@ def _slope_change(option: Option, rule: OptionRule) -> float:
 def _rules(derivative: int, *more: OptionRule) -> tuple[OptionRule, ...]:
     order = derivative + 1
     return (
-        OptionRule("cutoff", "cutoff=0", "the score from which rows are treated", _cutoff, 0.0),
+        OptionRule("cutoff", "cutoff=0", "the score, or date in quotes, from which rows are treated", _cutoff, 0.0),
         OptionRule("fuzzy", "fuzzy=d", "the treatment, where the score does not fully decide it", read_expression),
         *more,
         OptionRule("p", f"p={order}", "the order of the local polynomials", partial(_order, derivative), order),

@@ -98,7 +98,7 @@ register(
             OptionRule("across", "across=firm", "one equation for each level", read_grouping),
             *standard("iid", "robust", "cluster", "nw", "weights"),
         ),
-        needs=Needs(panel=None),
+        needs=Needs(panel_option="across"),
         formulas=range(1, 1001),
         equation=_equation,
     )

@@ -75,7 +75,7 @@ def _clock(fitted: Fitted, needed_by: str, lags: int) -> _Clock:
     for name, codes in ((panel.time_name, periods), (panel.entity_name, entities)):
         if codes and codes.missing:
             raise DataError(f"`{name}` is missing in {codes.missing:,} of the fitted rows.", mend="Fit without them.")
-    timeline = Timeline(panel.period_ticks[sample.take(panel.periods.codes.values)], entities)
+    timeline = Timeline(sample.take(panel.entity_ticks), entities)
     earlier = [timeline.earlier(lag) for lag in range(1, lags + 1)]
     if all(rows.max() < 0 for rows in earlier):
         cause = f"No two rows of a series lie within {counted(lags, panel.step)} of each other."

@@ -120,18 +120,16 @@ def test_dates_in_the_wrong_unit_are_refused(panel, assert_refused):
     assert_refused("y ~ year(date)", table, "`date`", "unit")
 
 
-@pytest.mark.parametrize(
-    ("months", "jitter", "step"), [(6, 1, "quarter"), (6, 5, "quarter"), (24, 1, "year"), (24, 120, "year")]
-)
-def test_half_years_and_waves_are_two_steps_apart(panel, assert_same, assert_refused, months, jitter, step):
+@pytest.mark.parametrize("jitter", [1, 120])
+def test_waves_in_every_second_year_are_two_steps_apart(panel, assert_same, assert_refused, jitter):
     early = pd.to_timedelta(np.random.default_rng(0).integers(0, jitter, len(panel)), "D")
-    dated = panel.assign(year=pd.date_range("2000-06-30", periods=12, freq=f"{months}ME")[panel.year - 2000] - early)
+    dated = panel.assign(year=pd.date_range("2000-06-30", periods=12, freq="24ME")[panel.year - 2000] - early)
     keys = {"panel": ("firm", "year")}
-    assert_refused("y ~ lag(x)", dated, f"a step is one {step}", **keys)
+    assert_refused("y ~ lag(x)", dated, "a step is one year", **keys)
     assert_refused("y ~ x, dk(1)", dated, "closer than 2 steps", **keys)
     assert_same(emf.fit("y ~ lag(x, 2)", dated, **keys), emf.fit("y ~ lag(x)", panel, **keys))
     assert_same(means := emf.fit("fm(y ~ x)", dated, **keys), emf.fit("fm(y ~ x)", panel, **keys))
-    assert f"one {step} (rows are 2 apart)" in means.summary()
+    assert "one year (rows are 2 apart)" in means.summary()
 
 
 def test_yearly_interviews_on_any_day_of_a_season(panel, assert_same):

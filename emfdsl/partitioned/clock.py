@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.clock import Calendar, read_clock
 from emfdsl.data.labels import encode
 from emfdsl.errors import DataError
 from emfdsl.language.nodes import label
@@ -14,6 +13,8 @@ from emfdsl.partitioned.blocks import Block
 from emfdsl.partitioned.context import Context, hashed
 from emfdsl.partitioned.limits import RowsNeededError
 from emfdsl.partitioned.staging import Stage
+from emfdsl.time.clock import Clock, read_clock
+from emfdsl.time.columns import UnclearTimeError
 
 _SAMPLED_ENTITIES = 256
 
@@ -23,16 +24,20 @@ class _Times(NamedTuple):
     rows: pd.DataFrame  # those of the entities whose hashes are smallest
 
 
-def calendar_of(stage: Stage) -> Calendar:
+def clock_of(stage: Stage) -> Clock:
     *entity, time = stage.context.panel_keys
     if (found := stage.blocks.summed(functools.partial(_times, stage.context), _merged)) is None:
         raise DataError("The table has no rows.")
     levels, rows = found
     times = encode(pd.concat([levels.to_series(), rows["time"]], ignore_index=True))
     owners = encode(np.concatenate([np.full(len(levels), np.nan), pd.factorize(rows["hash"])[0]])).codes
-    if (clock := read_clock(times, owners if entity else None, label(time))) is None:
-        raise RowsNeededError(f"A time, `{time}`, that is neither a date nor a number")
-    return Calendar(times.levels, clock.ticks, clock.step)
+    try:
+        clock = read_clock(times.levels, label(time), times.codes, owners if entity else None, stage.context.step)
+    except UnclearTimeError:
+        raise RowsNeededError(f"A time, `{time}`, whose step is unknown") from None
+    if clock.weeks_differ:
+        raise RowsNeededError(f"A time, `{time}`, in which only some entities trade at weekends")
+    return clock
 
 
 def _times(context: Context, block: Block) -> _Times | None:

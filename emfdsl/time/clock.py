@@ -1,0 +1,307 @@
+"""The panel's clock: what one step in time is, read from the times themselves.
+
+It never merges two dates that one entity keeps apart as a rule, and never invents gaps.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.errors import DataError
+from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.jit import Array
+from emfdsl.time.columns import UnclearTimeError, are_years, times_of
+from emfdsl.time.values import MONTHS_IN, Times, is_longer, period_numbers, weekdays
+
+# Longest first: a period, and how few and how many days it can take (holidays move period ends).
+_CALENDARS = {"year": (330, 400), "half-year": (165, 200), "quarter": (80, 100), "month": (20, 40), "week": (4, 10)}
+_DAYS_IN_A_MONTH = 365.2425 / 12
+_SPILL = 7  # the days by which a fiscal period of whole weeks may run into the next month
+_MISCOUNTED = 0.02  # the share of regular gaps that a period may count as no step, or two, as fiscal years change
+_SATURDAY, _WHOLE_WEEK = 5, 0b1111111
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    levels: pd.Index  # the time column's distinct values
+    ticks: Array  # for each, the steps since the first
+    step: str  # a unit, or "trading day", "observed time", "level", "unit", or one such as "28-day period"
+    times: Times | None = None  # the levels, where they are dates
+    spacing: float = 0.0  # the days in a step that is no calendar period
+    weeks_differ: bool = False  # whether some entities trade on days of the week on which others never do
+
+    @property
+    def joins_dates(self) -> bool:
+        """Whether some period holds several, as where fiscal years end in different months."""
+        return len(np.unique(self.ticks)) < len(self.ticks)
+
+    @property
+    def stride(self) -> int:
+        """The steps of which every two periods are a multiple apart: 5 for a census in every fifth year."""
+        return int(np.gcd.reduce(self.ticks)) or 1
+
+
+def read_clock(levels: pd.Index, name: str, time: Codes, entities: Codes | None, step: str = "") -> Clock:
+    """`time` gives each row's level, and `step` is the user's own, if any."""
+    if not len(levels):
+        raise DataError(f"The time column `{name}` has no values.")
+    unit = "half-year" if step == "half" else step
+    times, spacing = times_of(levels, name, unit), 0.0
+    are_numbers = levels.dtype.kind in "iuf"
+    if times is None and not are_numbers:
+        raise UnclearTimeError(
+            f"The order of `{name}` in time is unknown: `{levels[0]}` is no date or number.",
+            mend="Use dates, numbers or an ordered categorical. In `panel(...)` the entity comes first.",
+        )
+    if step == "observed":
+        ticks, step = _in_order(levels.to_numpy() if times is None else _instants(times)), "observed time"
+    elif times is None:
+        ticks, step = _counted(levels.to_numpy(), name, unit)
+    elif step:
+        ticks, step = _declared(times, name, unit), unit
+    elif times.unit == "year":
+        ticks, step = period_numbers(times.last_days, "year"), "year"
+    elif (distinct := len(np.unique(times.days))) < len(times) / 2:
+        ticks, step = _in_order(_instants(times)), "observed time"
+    else:
+        dates = _Dates.of(times, time, entities)
+        ticks, step, spacing = dates.read(name)
+        if step.endswith("day") and distinct < len(times):
+            ticks, step = _in_order(_instants(times)), "observed time"
+        return Clock(levels, ticks - ticks.min(), step, times, spacing, step.endswith("day") and dates.weeks_differ())
+    return Clock(levels, ticks - ticks.min(), step, times)
+
+
+def season(clock: Clock) -> int:
+    """The steps in a year, or for daily data in a week; 1 if there is no whole number of them."""
+    if clock.spacing:
+        in_a_year = 12 * _DAYS_IN_A_MONTH / clock.spacing
+        return round(in_a_year) if abs(in_a_year / max(round(in_a_year), 1) - 1) < 0.01 else 1
+    return {"half-year": 2, "quarter": 4, "month": 12, "week": 52, "day": 7, "trading day": 5}.get(clock.step, 1)
+
+
+def own_ticks(clock: Clock, time: Codes, entities: Codes) -> Array:
+    """For each row, the tick on its entity's own clock: that of the entities which rest on the same days as it."""
+    assert clock.times is not None
+    ticks, rows = np.full(len(time.values), -1), np.flatnonzero((time.values >= 0) & (entities.values >= 0))
+    levels, owners = time.values[rows], entities.values[rows]
+    days = clock.times.days
+    weeks = _working_weeks(days[levels], owners, entities.count)
+    for week in np.unique(weeks):
+        members = weeks[owners] == week
+        mask = [bool(week >> day & 1) for day in range(7)]
+        own = np.flatnonzero(np.bincount(levels[members], minlength=len(days)))
+        by_level = clock.ticks.copy()
+        if week != _WHOLE_WEEK and len(own):
+            by_level[own] = _working_days(days[own], mask)
+        ticks[rows[members]] = by_level[levels[members]]
+    return ticks
+
+
+def _working_weeks(days: Array, owners: Array, count: int) -> Array:
+    """For each entity, a bit for each day of the week on which it trades. Weekends run from Friday to Sunday."""
+    trades = np.zeros((count, 7), bool)
+    trades[owners, weekdays(days)] = True
+    trades[:, :4] = True
+    trades[:, 4] |= ~trades[:, 6]  # only a market that opens on Sunday rests on Friday
+    weeks = trades @ (1 << np.arange(7))
+    first, last = np.full(count, days.max()), np.full(count, days.min())
+    np.minimum.at(first, owners, days)
+    np.maximum.at(last, owners, days)
+    # A few rows may miss a day by chance, so some entity must keep to each kind of week for a while.
+    is_shown = last - first >= np.where(trades.sum(axis=1) < 6, 14, 56)
+    return np.where(np.isin(weeks, weeks[is_shown]), weeks, _WHOLE_WEEK)
+
+
+def _working_days(days: Array, week: list[bool]) -> Array:
+    """Trading days, unless too many are absent to be holidays."""
+    counts = np.busday_count(np.datetime64(int(days.min()), "D"), days.astype("datetime64[D]"), weekmask=week)
+    return _trading_days(days) if np.mean(np.append(np.diff(np.sort(counts)), 1) == 1) > 0.8 else counts
+
+
+def _instants(times: Times) -> Array:
+    return times.starts if times.utc is None else times.utc  # in which an hour that the clock repeats comes twice
+
+
+def _in_order(values: Array) -> Array:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _counted(numbers: Array, name: str, unit: str) -> tuple[Array, str]:
+    """Numbers that are not dates: each whole one is a step, and years may have fractions, as R's time series do."""
+    if not (numbers % 1).any():
+        return numbers.astype(np.int64), "unit"
+    for step in (unit,) if unit in MONTHS_IN else ("half-year", "quarter", "month"):
+        steps = (numbers - numbers.min()) * 12 / MONTHS_IN[step]
+        if np.abs(steps - steps.round()).max() < 0.06 and len(np.unique(steps.round())) == len(steps):
+            return steps.round().astype(np.int64), step
+    mend = "Use dates, number the periods, or add `step=observed` to `panel(...)`."
+    if are_years(numbers):
+        mend += f' If 2001.1 is a quarter, write `dates({name}="%Y.%q")` after the file\'s name.'
+    raise DataError(f"The times in `{name}` are not whole steps apart.", mend=mend)
+
+
+def _declared(times: Times, name: str, unit: str) -> Array:
+    if is_longer(times.unit, unit):
+        raise DataError(f"`{name}` holds {times.unit}s, so its step cannot be one {unit}.", mend="Remove `step=`.")
+    spill = _likely_spill(times.last_days) if times.unit == "day" and is_longer(unit, "month") else 0
+    return period_numbers(times.last_days - spill, unit)
+
+
+def _likely_spill(days: Array) -> int:
+    return _SPILL if np.mean(_days_into_month(days) >= 23) >= 0.5 else 0
+
+
+def _days_into_month(days: Array) -> Array:
+    return days - days.astype("datetime64[D]").astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+
+
+_Reading = tuple[Array, str, float]  # each level's tick, the step, and its days if it is no calendar period
+
+
+@dataclass(frozen=True, eq=False)
+class _Dates:
+    """How a table's dates are spread over the calendar. Each method is one reading of them, or None."""
+
+    days: Array  # of each level of the time column
+    own: Array  # of a sample of entities, each one's in order
+    owners: Array  # whose each of those is
+
+    @classmethod
+    def of(cls, times: Times, time: Codes, entities: Codes | None) -> "_Dates":
+        """With enough entities to show what is usual."""
+        days = times.last_days
+        if entities is None:
+            return cls(days, np.unique(days), np.zeros(len(np.unique(days)), np.int64))
+        every = 1 << int(min(len(entities.values) // 20_000, entities.count // 64) // 2).bit_length()
+        rows = np.flatnonzero(entities.values & (every - 1) == 0)
+        rows = rows[(time.values[rows] >= 0) & (entities.values[rows] >= 0)]
+        first, span = days.min(), int(np.ptp(days)) + 1
+        keys = entities.values[rows].astype(np.int64) * span + (days - first)[time.values[rows]]
+        owners, offsets = np.divmod(np.unique(keys), span)
+        return cls(days, first + offsets, owners)
+
+    def steps(self, values: Array) -> Array:
+        """From each of `own` to the same entity's next."""
+        return np.diff(values)[np.diff(self.owners) == 0]
+
+    def read(self, name: str) -> _Reading:
+        """The strictest reading that fits. Entities' own dates come before those that they make up together."""
+        shared = self.by_calendar()
+        if shared:
+            order = np.argsort(self.days)
+            own_steps = self.steps(shared[0][order][np.searchsorted(self.days[order], self.own)])
+            if not len(own_steps) or np.median(own_steps) == 1:
+                return shared
+            return self.by_majority(_MISCOUNTED) or shared
+        return self.by_majority(0.0) or self.evenly_spaced() or self.by_majority(_MISCOUNTED) or self.daily(name)
+
+    def by_calendar(self) -> _Reading | None:
+        """Dates that keep their place in the month, such as its end or its third Friday, with one in a month."""
+        days = np.sort(self.days)
+        if len(days) == 1:
+            return np.zeros(1, np.int64), "day", 0.0
+        lengths = np.diff(days)
+        if lengths.min() < _CALENDARS["month"][0] or (len(days) > 3 and 0 < np.ptp(days) == 28 * (len(days) - 1)):
+            return None
+        offsets = (days - days[0]) / _DAYS_IN_A_MONTH
+        if np.ptp(offsets - offsets.round()) * _DAYS_IN_A_MONTH > 10:
+            return None
+        months = np.round((self.days - days[0]) / _DAYS_IN_A_MONTH).astype(np.int64)
+        size = int(np.gcd.reduce(months))
+        size = 12 if size % 12 == 0 else size  # a census in every fifth year counts years, as its numbers would
+        step = {count: unit for unit, count in MONTHS_IN.items()}.get(size)
+        return months // size, step or f"{size}-month period", 0.0 if step else size * _DAYS_IN_A_MONTH
+
+    def evenly_spaced(self) -> _Reading | None:
+        """Waves of dates at about equal intervals, such as every fourth week, or twice a month."""
+        if not 0 < (spacing := self._usual_spacing()) <= _CALENDARS["year"][1]:
+            return None
+        days = np.unique(self.days)
+        starts = days[np.append(True, np.diff(days) >= 0.4 * spacing)]
+        waves = np.searchsorted(starts, self.days, "right") - 1
+        if (self.days - starts[waves]).max() >= 0.6 * spacing or len(starts) < 2:
+            return None
+        steps = np.round(np.diff(starts) / spacing).astype(np.int64)
+        ticks = np.append(0, np.cumsum(steps))[waves]
+        if not steps.all() or not self.steps(np.searchsorted(starts, self.own, "right")).all():
+            return None
+        return ticks, f"{spacing:.0f}-day period", spacing
+
+    def by_majority(self, miscounted: float) -> _Reading | None:
+        """Entities date a period differently, or a row strays: the period that most of their own dates keep to."""
+        gaps = self.steps(self.own)
+        if not len(gaps) or (len(gaps) > 2 and (gaps == 28).all()):  # a year of those may still fit the months
+            return None
+        for unit, (fewest, most) in _CALENDARS.items():
+            is_regular = (gaps >= fewest) & (gaps <= most)
+            for spill in self._spills(unit):
+                steps = self.steps(period_numbers(self.own - spill, unit))
+                is_miscounted = np.sum(is_regular & (steps != 1)) > miscounted * len(gaps)
+                is_usual = is_regular.mean() > 0.5 and np.mean(gaps < fewest) <= 0.15
+                # A survey's waves, or dates anywhere in their periods, of which an entity hardly ever has two.
+                is_seen_once = np.mean(steps == 0) <= 0.01 and 3 * len(gaps) > len(self.own)
+                is_sparse = np.mean(steps == 1) > 0.75 or (unit == "year" and np.median(gaps) >= fewest)
+                is_own_period = unit != "week" and is_seen_once and is_sparse
+                if not is_miscounted and (is_usual or is_own_period):
+                    return period_numbers(self.days - spill, unit), unit, 0.0
+        return None
+
+    def daily(self, name: str) -> _Reading:
+        days = np.unique(self.days)
+        if spacing := self._usual_spacing():
+            raise UnclearTimeError(
+                f"An entity's dates in `{name}` are about {spacing:.0f} days apart, but they keep to no calendar "
+                "period, and entities do not share them.",
+                mend="Number each entity's periods, or add a step to `panel(...)`: `step=day`, `week`, `month`, "
+                "`quarter`, `half`, `year`, or `observed` for all the dates in order.",
+            )
+        own_steps = self.steps(np.searchsorted(days, self.own))
+        if np.median(np.diff(days)) > _CALENDARS["week"][0] and (not len(own_steps) or np.median(own_steps) == 1):
+            return _in_order(self.days), "observed time", 0.0
+        if np.mean(weekdays(days) >= _SATURDAY) > 0.22:  # nearly two days in seven
+            return self.days, "day", 0.0
+        return _trading_days(self.days), "trading day", 0.0
+
+    def weeks_differ(self) -> bool:
+        """Whether an entity of daily rows passes over a day on which others trade, and on which it never does."""
+        days = np.unique(self.days)
+        if (weekdays(days) < _SATURDAY).all() or not len(gaps := self.steps(self.own)) or np.median(gaps) > 1:
+            return False
+        weeks = _working_weeks(self.own, self.owners, int(self.owners.max()) + 1)[self.owners]
+        for day in range(4, 7):
+            passed = self.steps(np.searchsorted(days[weekdays(days) == day], self.own))
+            if passed[(weeks[1:] >> day & 1 == 0)[np.diff(self.owners) == 0]].any():
+                return True
+        return False
+
+    def _usual_spacing(self) -> float:
+        """The days between an entity's dates, if they are several, and nearly all its gaps are multiples of them."""
+        gaps = self.steps(self.own)
+        if not len(gaps):
+            return 0.0
+        for guess in (np.median(gaps), gaps.min()):
+            near = gaps[np.abs(gaps / guess - 1) < 0.45]
+            if len(near) < 2 or (spacing := float(near.mean())) < _CALENDARS["week"][0]:
+                continue
+            multiples = gaps / spacing
+            tolerance = 0.3 if len(near) > 0.75 * len(gaps) else 0.1
+            if np.mean(np.abs(multiples - np.maximum(multiples.round(), 1)) <= tolerance) >= 0.95:
+                return spacing
+        return 0.0
+
+    def _spills(self, unit: str) -> tuple[int, ...]:
+        """The likelier first."""
+        if unit == "week":
+            return (0,)
+        return (_SPILL, 0) if unit != "month" and _likely_spill(self.days) else (0, _SPILL)
+
+
+def _trading_days(days: Array) -> Array:
+    """One step from each day that appears to the next, unless a whole month lies between them."""
+    distinct, places = np.unique(days, return_inverse=True)
+    dates = distinct.astype("datetime64[D]")
+    skips_a_month = np.diff(period_numbers(distinct, "month")) > 1
+    steps = np.where(skips_a_month, np.busday_count(dates[:-1], dates[1:]), 1)
+    return np.append(0, np.cumsum(steps))[places]

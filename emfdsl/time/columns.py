@@ -1,0 +1,212 @@
+"""The times that a column holds, whether as pandas' types, as text or as numbers such as 200112."""
+
+import contextlib
+import re
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.errors import DataError, listed
+from emfdsl.numerics.jit import Array
+from emfdsl.time.spellings import calendar_days, times_in_text
+from emfdsl.time.values import DAY, FREQUENCIES, MONTHS_IN, Times, in_one_zone
+
+_PLAUSIBLE_YEARS = (1500, 2300)
+_NO_END = 9999  # the year that databases write for "not yet ended"
+# By what follows the year in a whole number: yyyy, yyyyq, yyyymm and yyyymmdd.
+_UNIT_OF_SCALE = {1: "year", 10: "quarter", 100: "month", 10_000: "day"}
+_NAMES_OF_UNITS = {"half-year": r"half|semes|^yh$", "quarter": r"q(ua?r?te?r|tr|$)", "month": r"mon|mth|mm|^ym$"}
+
+
+class UnclearTimeError(DataError):
+    """Rows can be grouped by the column, but how far apart its times are is unknown."""
+
+
+def times_of(levels: pd.Index, name: str, unit: str = "") -> Times | None:
+    """The times that a column's distinct values are or spell; None if any is not one.
+
+    `unit` is what the user, or a column beside this one, suggests for numbers that could be of several.
+    """
+    if isinstance(levels, pd.PeriodIndex):
+        return _in_range(_of_periods(levels), name)
+    if isinstance(levels, pd.DatetimeIndex):
+        utc = levels.tz_convert(None).to_numpy() if levels.tz else None
+        return _in_range(Times.of_timestamps(levels.tz_localize(None).to_numpy(), utc), name)
+    if (numbers := _numbers_in(levels)) is not None:
+        return _of_numbers(numbers, name, unit)
+    return times_in_text(levels, name) if pd.api.types.infer_dtype(levels) == "string" else None
+
+
+def times_of_both(first: pd.Index, second: pd.Index, names: tuple[str, str]) -> tuple[Times, Times] | None:
+    """Two columns that meet in a comparison, a difference or a join, if both hold times."""
+    first, second = in_one_zone(first, second)
+    are_alike = _scale_of(first) == _scale_of(second) != 0  # then each is evidence of the other's unit
+    together = times_of(first.astype("int64").union(second.astype("int64")), names[0]) if are_alike else None
+    unit = together.unit if together else ""
+    own = times_of(first, names[0], unit)
+    other = times_of(second, names[1], unit) if own else None
+    return (own, other) if own and other else None
+
+
+def time_named(text: str, like: pd.Index | None = None) -> Times | None:
+    """The whole span that a date in quotes names, such as "2001-12", beside a column of `like`."""
+    spelt = re.sub(r"^(\d{4})(?:[mM](\d\d?)|(\d\d))$", r"\1-\2\3", text)  # Stata's 2001m12, and 200112
+    spelt = re.sub(r"^(\d{4})([1-4])$", r"\1Q\2", spelt)
+    written = times_in_text(pd.Index([text]), text)
+    if not text[:4].isdigit() or (written and written.unit == "half-year"):
+        return written
+    try:
+        span = pd.Period(spelt)
+    except ValueError:
+        return written
+    if isinstance(like, pd.PeriodIndex) and str(span) == text and span.freqstr[0] == like.freqstr[0]:
+        span = pd.Period(text, like.freq)  # a fiscal 2005Q1 is not the calendar's
+    times = _of_periods(pd.PeriodIndex([span]))
+    if times.unit != "moment":
+        return times
+    moment = pd.DatetimeIndex([pd.Timestamp(spelt)])
+    ends = pd.PeriodIndex([span + 1]).to_timestamp().to_numpy()
+    return Times("moment", times.starts, ends, moment.tz_convert(None).to_numpy() if moment.tz else None)
+
+
+def may_be_dates(numbers: Array) -> bool:
+    """A quick look at a few rows, which spares most columns any more. Years alone are plain numbers."""
+    few = numbers[:: len(numbers) // 64 + 1]
+    few = few[np.isfinite(few)]
+    return not (few % 1).any() and (not len(few) or bool((_scales(few) > 1).any()))
+
+
+def stand_ins(levels: pd.Index) -> Array:
+    """The one or two numbers, such as 0 and 999999, that alone keep a column from being dates."""
+    if levels.dtype.kind not in "iuf" or ((numbers := levels.to_numpy(float)) % 1).any():
+        return np.empty(0)
+    is_outside = _scales(numbers) == 0
+    is_outside |= np.isin(numbers, [999_999, 99_999_999])
+    is_rest_dated = is_outside.sum() <= 2 and _scale_of(levels[~is_outside]) != 0
+    return numbers[is_outside] if is_rest_dated else np.empty(0)
+
+
+def are_years(numbers: Array) -> bool:
+    return bool(((numbers >= _PLAUSIBLE_YEARS[0]) & (numbers <= _PLAUSIBLE_YEARS[1])).all())
+
+
+def on_axis(levels: pd.Index, unit: str = "") -> pd.Index:
+    """Where times stand along a chart. As numbers, 200012 and 200101 would lie far apart."""
+    with contextlib.suppress(UnclearTimeError):
+        if (times := times_of(levels, str(levels.name), unit)) and _scale_of(levels) != 1:
+            return times.dates
+    return levels
+
+
+def as_written(times: Times, like: pd.Index) -> pd.Index:
+    """The times as periods or numbers, if `like` holds such, and otherwise as timestamps."""
+    dates = times.dates
+    if isinstance(like, pd.PeriodIndex):
+        return dates.to_period(like.freqstr)
+    if like.dtype.kind not in "iuf":
+        return dates
+    year, month = dates.year.astype(np.int64), dates.month
+    if not (scale := _scale_of(like)):
+        return (year * 100 + month) / 100
+    if times.unit == "day":
+        return year * scale + month * 100 + dates.day
+    return year if times.unit == "year" else year * scale + (month - 1) // MONTHS_IN[times.unit] + 1
+
+
+def _of_periods(levels: pd.PeriodIndex) -> Times:
+    letter = "Y" if levels.freqstr[0] == "A" else levels.freqstr[0]
+    unit = {frequency: unit for unit, frequency in FREQUENCIES.items()}.get(letter)
+    if unit is None:
+        return Times.of_timestamps(levels.to_timestamp().to_numpy())
+    first_days = levels.asfreq("D", "start").asi8  # by ordinals, as timestamps reach only three centuries
+    return Times.of(unit, (np.datetime64(0, "s") + first_days * DAY))
+
+
+def _in_range(times: Times, name: str) -> Times:
+    if (np.abs(times.starts.astype("datetime64[Y]").astype(np.int64) + 1970) > _NO_END).any():
+        raise DataError(f"`{name}` holds dates that are thousands of years away.", mend="Check their unit.")
+    return times
+
+
+def _numbers_in(levels: pd.Index) -> Array | None:
+    if levels.dtype.kind in "iuf":
+        return levels.to_numpy(float)
+    is_text = len(levels) > 0 and isinstance(levels[0], str) and levels[0].isdigit()
+    if is_text and levels.astype(str).str.fullmatch(r"[1-9][0-9]{3,7}").all():
+        return levels.astype("int64").to_numpy(float)
+    return None
+
+
+def _scales(numbers: Array) -> Array:
+    """For each, the power of ten that leaves a plausible year; 0 if none does."""
+    scales = np.zeros(len(numbers), np.int64)
+    for scale in _UNIT_OF_SCALE:
+        years = numbers // scale
+        is_open_end = (years == _NO_END) & (scale != 10)
+        scales[((years >= _PLAUSIBLE_YEARS[0]) & (years <= _PLAUSIBLE_YEARS[1])) | is_open_end] = scale
+    return scales
+
+
+def _scale_of(levels: pd.Index) -> int:
+    """That of all the levels, if they are whole numbers that agree in it."""
+    if (numbers := _numbers_in(levels)) is None or not len(numbers) or (numbers % 1).any():
+        return 0
+    scales = _scales(numbers)
+    return int(scales[0]) if (scales == scales[0]).all() else 0
+
+
+def _of_numbers(numbers: Array, name: str, unit: str) -> Times | None:
+    if not len(numbers):
+        return None
+    if (numbers % 1).any():
+        return _of_months_after_the_point(numbers)
+    if not (scale := _scale_of(pd.Index(numbers))):
+        return None
+    years, rest = np.divmod(numbers, scale)
+    unit = _unit_of_numbers(years, rest, scale, name, unit)
+    if unit == "day":
+        starts = calendar_days(years, rest // 100, rest % 100)
+    else:
+        months = np.ones(len(years)) if unit == "year" else (rest - 1) * MONTHS_IN[unit] + 1
+        starts = calendar_days(years, months, np.ones(len(years)))
+    is_invalid = np.isnat(starts)
+    if 0 < is_invalid.mean() < 0.2 and len(numbers) > 12:
+        strays = listed((f"{number:.0f}" for number in numbers[is_invalid]), most=3)
+        mend = "Correct or drop those rows. If these are not dates, number the periods 1, 2, 3."
+        raise DataError(f"`{name}` holds dates, but the calendar has no {strays}.", mend=mend)
+    return None if is_invalid.any() else Times.of(unit, starts)
+
+
+def _of_months_after_the_point(numbers: Array) -> Times | None:
+    """1871.01 is January, and 1871.1 October."""
+    hundredths = np.round(numbers * 100)
+    years, months = np.divmod(hundredths, 100)
+    is_such = np.abs(numbers * 100 - hundredths).max() < 1e-6 and ((months >= 1) & (months <= 12)).all()
+    if not (is_such and are_years(years) and len(np.unique(months)) > 2):
+        return None
+    return Times.of("month", calendar_days(years, months, np.ones(len(years))))
+
+
+def _unit_of_numbers(years: Array, rest: Array, scale: int, name: str, suggested: str) -> str:
+    """201004 may be April or the fourth quarter, and 20102 the second quarter or the second half."""
+    usual = _UNIT_OF_SCALE[scale]
+    if usual not in ("month", "quarter"):
+        return usual
+    longer = [unit for unit in ("half-year", "quarter") if unit != usual and rest.max() <= 12 / MONTHS_IN[unit]]
+    if suggested in longer:
+        return suggested
+    filled = [unit for unit in longer if len(np.unique(rest)) == 12 / MONTHS_IN[unit]]
+    if suggested == usual or not filled or np.ptp(years) < 1 or rest.min() < 1:
+        return usual
+    for unit in (filled[0], usual):
+        if re.search(_NAMES_OF_UNITS[unit], name.lower()):
+            return unit
+    last = int(years.min() * scale + rest.max())
+    steps = " or ".join(f"`step={unit.removesuffix('-year')}`" for unit in (filled[0], usual))
+    mend = f"Add {steps} to `panel(...)`."
+    if filled[0] == "quarter":
+        mend += f" Elsewhere write `yearquarter({name})` or `yearmonth({name})`."
+    raise UnclearTimeError(
+        f"`{name}` counts from 1 to {rest.max():.0f} in each year, so {last} could be a {filled[0]} or a {usual}.",
+        mend=mend,
+    )
