@@ -8,13 +8,14 @@ from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.derived import definitions_of, is_partitioned
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.returns import refuse_mixed_excess_returns
+from emfdsl.compiler.sample import Sample
 from emfdsl.compiler.scope import Functions
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
 from emfdsl.estimators import Estimator, estimator_for
 from emfdsl.language.fragments import Definitions
 from emfdsl.language.multiples import lists_models
-from emfdsl.language.nodes import Name, Node, call, label
+from emfdsl.language.nodes import Name, call, label
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Spec, parse
 from emfdsl.numerics.threads import serial_blas
@@ -61,7 +62,7 @@ class Request:
             if not isinstance(design, Design):
                 skipped.append(design)
                 continue
-            refuse_mixed_excess_returns(design.sample, _expressions(design, compiler.table))
+            _refuse_mixed_units(design, compiler.table)
             try:
                 results.append((result_of or self._result_of)(design))
             except (DataError, EstimationError) as error:
@@ -86,8 +87,8 @@ class Request:
         return Result.of(design, self.estimator.fit(design), self.estimator.options)
 
 
-def _expressions(design: Design, table: Table) -> list[Node]:
-    """A model's variables, and the definitions of those that are derived, where their inputs are still at hand."""
+def _refuse_mixed_units(design: Design, table: Table) -> None:
+    """In a model's variables, and in the definitions of those that are derived, where their inputs are at hand."""
     nodes = [node for equation in design.equations for node in (equation.outcome, *equation.variables())]
     nodes += [node for option in design.spec.options if option.name != "where" for node in option.children]
     used, replaced = {name for node in nodes for name in node.names()}, set[str]()
@@ -97,7 +98,9 @@ def _expressions(design: Design, table: Table) -> list[Node]:
         if is_used and replaced.isdisjoint(node.names()):
             nodes.append(node)
             used.update(node.names())
-    return nodes
+    refuse_mixed_excess_returns(design.sample, nodes)
+    if design.settings.where and not design.sample.is_partitioned:  # on all the rows that it chooses among
+        refuse_mixed_excess_returns(Sample(design.scope), [design.settings.where])
 
 
 def _offering_backticks(error: SpecError, columns: list[str]) -> SpecError:

@@ -23,7 +23,7 @@ from emfdsl.numerics.jit import Array, Matrix
 
 _RATE_NAME = re.compile(r"r_?f|r_?free|risk_?free(_?rate)?", re.IGNORECASE)
 _PER_YEAR = {"year": 1, "quarter": 4, "month": 12, "week": 52, "trading day": 252, "day": 365}
-_ENOUGH_ROWS = 20_000
+_ENOUGH_ROWS = 5000
 _FEWEST_ROWS = 6
 
 # By the year, and read as decimals.
@@ -109,7 +109,8 @@ def names_a_rate(name: str) -> bool:
 
 def is_given(node: Node) -> bool:
     """Whether all its columns stand inside `I()`, which turns the checks off."""
-    return is_call(node, "I") or not node.names() or (bool(node.children) and all(map(is_given, node.children)))
+    with_columns = [child for child in node.children if child.names()]
+    return is_call(node, "I") or (bool(with_columns) and all(map(is_given, with_columns)))
 
 
 def refuse_mixed_excess_returns(sample: Sample, nodes: Iterable[Node]) -> None:

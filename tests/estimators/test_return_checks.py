@@ -71,7 +71,14 @@ def test_a_rate_in_percent_is_refused_with_no_calendar(shape, assert_refused):
 
 
 @pytest.mark.parametrize(
-    "spec", ["bm ~ lag(ret - RF)", "log(1 + ret - RF) ~ mkt", "ret - lag(RF) ~ mkt", "capm(c(ret - RF, smb) ~ mkt)"]
+    "spec",
+    [
+        "bm ~ lag(ret - RF)",
+        "bm ~ mkt, where(ret - RF < 0)",
+        "log(1 + ret - RF) ~ mkt",
+        "ret - lag(RF) ~ mkt",
+        "capm(c(ret - RF, smb) ~ mkt)",
+    ],
 )
 def test_the_rate_is_found_within_any_expression(spec, assert_refused):
     table = in_percent(market(), "RF").query("stock == 0")
@@ -94,6 +101,11 @@ def test_factors_in_other_units_are_refused(shape, spec, percent):
     assert "percent" in text
     mended = emf.fit(re.sub(r"~ mkt \+ smb|alpha=\[.*\]", line, spec), table, panel=PANEL)
     np.testing.assert_allclose(mended.betas(), emf.fit(spec, market(*shape), panel=PANEL).betas())
+
+
+def test_a_constant_rate_is_checked_too():
+    assert offered("capm(ret ~ mkt, rf=0.3)", market())[1] == "rf=0.3/100"
+    assert emf.fit("capm(ret ~ mkt, rf=I(0.3))", market(), panel=PANEL).nobs == len(market())
 
 
 def test_the_market_is_known_under_any_name():
@@ -158,6 +170,7 @@ def test_the_check_gives_the_model_no_panel():
     [
         ("sorts(lead(ret) ~ bm, alpha=[mkt, smb])", "alpha=[lead(mkt), lead(smb)]"),
         ("sorts(lead(ret) ~ bm, alpha=[lead(mkt), smb])", "alpha=[lead(mkt), lead(smb)]"),
+        ("sorts(lead(ret) ~ bm, alpha=[mkt, lag(mkt)])", "alpha=[lead(mkt), mkt]"),
         ("sorts(lead(ret, 3) ~ bm, alpha=lead(smb))", "alpha=[lead(smb, 3)]"),
         ("sorts(next ~ bm, alpha=[mkt, smb])", "alpha=[lead(mkt), lead(smb)]"),
         ("sorts(lead(ret) - RF ~ bm)", "lead(RF)"),

@@ -38,7 +38,7 @@ _LIBRARY_FACTOR = re.compile(
 )
 _FEWEST_PERIODS = 6
 _WATCHED_ASSETS = 100
-_WATCHED_ROWS = 50_000
+_WATCHED_ROWS = 10_000
 
 # What markets show, by the year and in decimals.
 _FACTOR_VOLATILITY = 0.55  # at most
@@ -133,22 +133,25 @@ class FactorChecks:
     def _refuse_early(self) -> None:
         dating, outcome = _Dating(self.design), self.design.equation.outcomes[0]
         leads = {node: lead for node in self.factors if (lead := dating.lead(node)) is not None}
+        behind = {node: max(dating.last - lead, 1) for node, lead in leads.items()}
         # A column may have been led before it got here, so what the data shows comes before what the spec says.
-        shown = {node: self._shown_early(node, max(dating.last - lead, 1)) for node, lead in leads.items()}
+        shown = {node: self._shown_early(node, periods) for node, periods in behind.items()}
         in_step = {leads[node] for node in leads if self._is_in_step(node)}
         early = {
-            node: max(dating.last - lead, 1)
+            node: behind[node]
             for node, lead in leads.items()
             if (shown[node] and lead >= 0) or (dating.last > max(lead, 0) and lead not in in_step)
+            if not self._has_later_twin(node, behind[node])
         }
-        early = {node: periods for node, periods in early.items() if not self._has_later_twin(node, periods)}
         if early:
-            node = next((node for node in early if shown[node]), next(iter(early)))
+            node = max(early, key=lambda node: (bool(shown[node]), leads[node]))
             # Factors that are written alike came from the same table, and are as early as the one that shows it.
-            early |= {each: early[node] for each, lead in leads.items() if lead == leads[node] and not in_step}
+            moved = [
+                _shifted(each, early[node] if each in early or leads.get(each) == leads[node] else 0)
+                for each in self.factors
+            ]
             cause = f"The factor `{label(node)}` is dated before the return `{outcome}`{shown[node]}."
-            moved = self.written([_shifted(each, early.get(each, 0)) for each in self.factors])
-            mend = f"Write `{moved}`. If you mean the earlier period's factor, write `I({node})`."
+            mend = f"Write `{self.written(moved)}`. If you mean the earlier period's factor, write `I({node})`."
             raise DataError(cause, node.span, mend)
         if dating.last > 0:
             self._refuse_early_rate(dating, in_step)
