@@ -40,7 +40,7 @@ def _cgroup_limits() -> Iterator[int]:
 
 def _text_of(path: Path) -> str:
     with contextlib.suppress(OSError):
-        return path.read_text().strip()
+        return path.read_text(encoding="utf-8").strip()
     return ""
 
 

@@ -22,15 +22,18 @@ def protect(files: Iterable[Path]) -> None:
 
 def protected_file(path: Path) -> Path | None:
     """The input that `path` is, by whatever link or spelling."""
+    inputs = _inputs.copy() if os.path.lexists(path) else set()  # a copy, as another thread may be opening a file
+    return next((file for file in inputs if is_one_file(path, file)), None)
+
+
+def is_one_file(first: Path, second: Path) -> bool:
+    """Whether both exist, and are the same."""
     try:
-        target = path.stat()
+        if (status := first.stat()).st_ino:
+            return os.path.samestat(status, second.stat())
+        return first.resolve() == second.resolve()  # some network drives on Windows number every file 0
     except OSError:
-        return None
-    for file in _inputs.copy():  # another thread may be reading a file
-        with contextlib.suppress(OSError):
-            if os.path.samestat(target, file.stat()):
-                return file
-    return None
+        return False
 
 
 def track_temporary(path: Path) -> None:

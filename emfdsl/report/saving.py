@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
-from emfdsl.data.safeguards import protected_file, remove_temporary, track_temporary
+from emfdsl.data.safeguards import is_one_file, protected_file, remove_temporary, track_temporary
 from emfdsl.errors import EmfError
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg")  # here, so that knowing them does not import matplotlib
@@ -32,10 +32,7 @@ def same_file(first: Path, second: Path) -> bool:
     """Names that differ only in case count as one, as they are on Windows and macOS."""
     if len({unicodedata.normalize("NFC", os.path.realpath(path)).casefold() for path in (first, second)}) == 1:
         return True
-    try:
-        return first.samefile(second)
-    except OSError:
-        return False
+    return is_one_file(first, second)
 
 
 def input_at(path: Path, inputs: Iterable[Path]) -> Path | None:
