@@ -8,7 +8,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +20,9 @@ from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, EmfError
 from emfdsl.language.nodes import Node, Number, Operation, call, chain, is_call
 from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.time.values import MONTHS_IN
 
 _RATE_NAME = re.compile(r"r_?f|r_?free|risk_?free(_?rate)?", re.IGNORECASE)
-_PER_YEAR = {"year": 1, "quarter": 4, "month": 12, "week": 52, "trading day": 252, "day": 365}
 _ENOUGH_ROWS = 5000
 _FEWEST_ROWS = 6
 
@@ -44,16 +44,19 @@ class Frequency:
 
     @classmethod
     def of(cls, panel: Panel) -> "Frequency":
-        if panel.step not in _PER_YEAR:
+        if not panel.has_clock:
             return cls()
-        steps = _PER_YEAR[panel.step]
-        return cls(steps / panel.stride, True, float(np.ptp(panel.whole.ticks)) / steps)
+        clock = panel.clock
+        if clock.step in MONTHS_IN:
+            years = float(np.ptp(clock.ticks)) * MONTHS_IN[clock.step] / 12
+        else:
+            years = 0 if clock.times is None else float(np.ptp(clock.times.days)) / 365.25
+        return cls(float(np.ptp(clock.ticks)) / clock.stride / years, True, years) if years else cls()
 
     @classmethod
     def sought(cls, scope: Scope) -> "Frequency":
-        """In a scope of its own, so that a model that has no use for the panel is not given one."""
         try:
-            return cls.of(replace(scope, where=None).panel("the units of returns"))
+            return cls.of(scope.panel("The units of returns"))
         except EmfError:
             return cls()
 
