@@ -7,6 +7,7 @@ ask_fixest <- function(case, df) {
   if (amends(case, "degenerate")) refuse_degenerate(model)
   if (!is_linear(model) && !model$convStatus) stop("feglm did not converge")
   table <- coeftable(model)
+  if (!is_linear(model) && case$errors == "iid") table <- with_errors(table, inverse_information(model), Inf)
   if (amends(case, "calendar")) table <- with_errors(table, calendar_vcov(case, model, used), t_df(model))
   if (amends(case, "leverage")) table <- with_errors(table, leverage_vcov(case, model, used), t_df(model))
   if (amends(case, "floor")) table[table[, 2] < 2e-8, c(2, 4)] <- NA
@@ -55,6 +56,7 @@ fixest_vcov <- function(case) {
 is_linear <- function(model) model$method_type == "feols"
 t_df <- function(model) if (is_linear(model)) degrees_freedom(model, "t") else Inf
 row_weights <- function(model) if (is.null(model$weights)) rep(1, nobs(model)) else model$weights
+inverse_information <- function(model) model$cov.iid * mean(row_weights(model))
 influence <- function(model) model$scores %*% (model$cov.iid / if (is_linear(model)) model$sigma2 else 1)
 
 # fixest's scores and corrections, with Bartlett's weights on the distance in years.

@@ -5,7 +5,7 @@ fixest_statistics <- function(case, model, used) {
   gain <- loglik - logLik(model)[1]
   likelihood <- list(loglik = loglik, aic = AIC(model) - 2 * gain, bic = BIC(model) - 2 * gain)
   if (!is_linear(model)) return(c(found, likelihood, pseudo_r2 = pseudo_r2(case, model, used, loglik)))
-  found <- c(found, df = t_df(model), sigma = sqrt(model$sigma2))
+  found <- c(found, df = t_df(model), sigma = sqrt(model$sigma2 / mean(row_weights(model))))
   if (case$estimator == "iv") return(c(found, instrument_statistics(case, model, used)))
   if (nzchar(case$effects)) found$within_r2 <- r2(model, "wr2")
   c(found, r2 = r2(model, "r2")[[1]], adj_r2 = r2(model, "ar2")[[1]], likelihood)
@@ -19,7 +19,7 @@ log_likelihood <- function(case, model, used) {
 
 weighted_likelihood <- function(case, model, used, means) {
   each <- if (case$estimator == "poisson") dpois(used$count, means, TRUE) else dbinom(used$event, 1, means, TRUE)
-  sum(row_weights(model) * each)
+  sum(row_weights(model) * each) / mean(row_weights(model))
 }
 
 pseudo_r2 <- function(case, model, used, loglik) {

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.scope import Scope
-from emfdsl.compiler.values import Factor
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, counted
@@ -79,13 +78,6 @@ class Sample:
         keys = [(self.scope.labels(key), label(key)) for key in grouping.keys]
         levels = [labels.levels[labels.codes.values[rows]].rename(name) for labels, name in keys]
         return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
-
-    def has_same_rows(self, other: "Sample", outcome: Node) -> bool:
-        """Judged by the outcome's values, so that a re-sorted or filtered copy of the table still counts."""
-        if isinstance(self.scope.value(outcome), Labels | Factor):
-            own, theirs = (each.labels(each.scope.labels(outcome)).codes.sizes for each in (self, other))
-            return np.array_equal(own, theirs)
-        return np.array_equal(np.sort(self.numbers(outcome)), np.sort(other.numbers(outcome)))
 
     def panel(self, needed_by: str) -> Panel:
         """The panel, which has no entity twice in one period among these rows."""

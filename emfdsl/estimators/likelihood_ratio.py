@@ -9,6 +9,7 @@ from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.estimators.arima.model import Model as Arima
 from emfdsl.estimators.linear.indices import FittedEffects
 from emfdsl.estimators.linear.workspace import Effects, Workspace
+from emfdsl.estimators.same_data import refuse_other_data
 from emfdsl.inference.sandwich import count_parameters
 from emfdsl.inference.tests import Test
 from emfdsl.language.effects import Effect
@@ -37,6 +38,7 @@ def lrtest(small: Result, big: Result) -> Test:
     _refuse_unlike(small, big)
     if (df := _extra_parameters(small, big)) < 0:
         small, big, df = big, small, -df
+    refuse_other_data(small.design, big.design, (small.estimation.sample, big.estimation.sample))
     statistic = 2 * (big.estimation.statistics["loglik"] - small.estimation.statistics["loglik"])
     if not df or statistic < -1e-6 or not _is_nested(small, big):
         raise EmfError("Neither model is a special case of the other.", mend="Compare their `aic` or `bic` instead.")
@@ -110,7 +112,7 @@ def _refuse_unlike(small: Result, big: Result) -> None:
     outcome, weights = small.design.equation.outcome, small.design.settings.weights
     if outcome != big.design.equation.outcome or weights != big.design.settings.weights:
         raise EmfError("The two models differ in their outcome or weights.", mend="Change only the regressors.")
-    if small.nobs != big.nobs or not small.estimation.sample.has_same_rows(big.estimation.sample, outcome):
+    if small.nobs != big.nobs:
         cause = f"The models were fitted on different samples, of {listed([f'{small.nobs:,}', f'{big.nobs:,}'])} rows."
         raise EmfError(cause, mend="Fit both in one spec with `common`, as in `y ~ a + sw0(b), common`.")
 

@@ -7,7 +7,7 @@ from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError, suggestion
 from emfdsl.estimators.equations import Written, linear
-from emfdsl.language.options import STANDARD_OPTIONS, OptionRule, Settings, read_options
+from emfdsl.language.options import STANDARD_OPTIONS, Errors, OptionRule, Settings, read_options
 from emfdsl.language.spec import Spec
 from emfdsl.results.estimate import Estimate
 
@@ -28,6 +28,7 @@ class Estimator:
     equation: Callable[[Written, Settings], str] = linear  # the model, as `explain` states it
     # The lines of `explain` that are not a regression's. It also refuses options that cannot hold together.
     describe: Callable[[Spec, Settings], dict[str, str]] | None = None
+    weighted_errors: Errors | None = None  # the default under `weights`, where it differs
 
     @property
     def plot_kinds(self) -> list[str]:
@@ -35,7 +36,10 @@ class Estimator:
         return [*self.plots, "fit", "coefficients", "residuals"]
 
     def suited_to(self, spec: Spec) -> "Estimator":
-        """Where the formula may be left out, and is, there is no data, and so no standard option."""
+        """With the options and defaults that hold for this spec. With no formula there is no standard option."""
+        if self.weighted_errors and any(option.name == "weights" for option in spec.options):
+            rules = (replace(x, default=self.weighted_errors) if x.setting == "errors" else x for x in self.options)
+            return replace(self, options=tuple(rules))
         if spec.formulas or 0 not in self.formulas:
             return self
         of_data = {rule.name for rule in self.options} & set(STANDARD_OPTIONS)

@@ -117,6 +117,7 @@ def _merged(first: _Summary, second: _Summary) -> _Summary:
 class Basis:
     preparation: Preparation
     prepared: Mapping[Column, Prepared]
+    total_weight: float
     log_weights: float
     slack: Array  # a change of the other effects that the main one can undo, if the sample leaves any undetermined
 
@@ -156,7 +157,7 @@ class Basis:
         if transform:  # only to judge what varies, for which the origin matters little
             variation = np.square(values).sum(axis=1)
         prepared = dict(zip(columns, map(Prepared, values, origins, variation, negligible), strict=True))
-        return cls(preparation, prepared, measures.log_weights, slack)
+        return cls(preparation, prepared, measures.weight, measures.log_weights, slack)
 
     def coordinates(self, vectors: Sequence[Floats]) -> Matrix:
         """Condensed vectors as combinations of the columns, which is how a block can make its own part of them."""

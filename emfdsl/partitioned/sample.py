@@ -197,7 +197,7 @@ class PartitionedSample(Sample):
     def _needs_rows(self, *_: object, **__: object) -> NoReturn:
         raise RowsNeededError("This")
 
-    take = numbers = selected = less = without = grouped = series = levels = codes_of = has_same_rows = _needs_rows
+    take = numbers = selected = less = without = grouped = series = levels = codes_of = _needs_rows
     positions = property(_needs_rows)
 
 

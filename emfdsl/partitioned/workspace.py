@@ -82,6 +82,10 @@ class PartitionedWorkspace(Workspace):
         return self.basis.log_weights
 
     @property
+    def mean_weight(self) -> float:
+        return self.basis.total_weight / self.rows
+
+    @property
     def summing(self) -> PartitionedSumming:
         return PartitionedSumming(self.sample, self.basis)
 

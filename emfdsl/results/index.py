@@ -55,7 +55,7 @@ class AbsorbedPart(Protocol):
         """Their fit to each column, by default the index's: how far they fall as its coefficient rises."""
 
     def variance(self, rows: Sample) -> Floats:
-        """Of `values`, given the coefficients, under iid errors of variance one."""
+        """Of `values`, given the coefficients, under iid errors."""
 
 
 @dataclass(frozen=True)

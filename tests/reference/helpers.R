@@ -32,10 +32,13 @@ expected <- function(coef, se, df, nobs, glance = list(), level = 0.95) {
   )
 }
 
+# Sigma is that of weights with a mean of one.
+weight_unit <- \(fit) if (is.null(fit$weights)) 1 else sqrt(mean(fit$weights))
+
 # `type` is one of sandwich's; `keep` leaves out dummies that stand for absorbed effects.
 from_lm <- function(fit, type = "const", keep = names(which(!is.na(coef(fit))))) {
   about <- summary(fit)
-  glance <- list(r2 = about$r.squared, adj_r2 = about$adj.r.squared, sigma = about$sigma, loglik = c(logLik(fit)))
+  glance <- list(r2 = about$r.squared, adj_r2 = about$adj.r.squared, sigma = about$sigma / weight_unit(fit), loglik = c(logLik(fit)))
   if (type == "const") glance$f <- about$fstatistic[["value"]]
   vcov <- if (type == "const") vcov(fit) else sandwich::vcovHC(fit, type)
   coef <- setNames(coef(fit)[keep], emfdsl_names(keep, names(fit$xlevels)))
@@ -43,7 +46,7 @@ from_lm <- function(fit, type = "const", keep = names(which(!is.na(coef(fit)))))
 }
 
 from_fixest <- function(fit, level = 0.95) {
-  glance <- list(r2 = r2(fit, "r2"), adj_r2 = r2(fit, "ar2"), sigma = sigma(fit))
+  glance <- list(r2 = r2(fit, "r2"), adj_r2 = r2(fit, "ar2"), sigma = sigma(fit) / weight_unit(fit))
   if (!is.null(fit$fixef_vars)) glance$within_r2 <- r2(fit, "wr2")
   if (is.null(fit$weights)) glance$loglik <- c(logLik(fit))  # with weights, emfdsl follows lm instead
   coef <- setNames(coef(fit), emfdsl_names(names(coef(fit))))

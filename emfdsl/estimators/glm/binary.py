@@ -28,7 +28,8 @@ class _Rows(NamedTuple):
         sample, weights = result.estimation.sample, result.design.settings.weights
         probability = result.fitted().to_numpy()
         y = np.round(probability + result.resid().to_numpy())
-        size = sample.series(sample.numbers(weights), "").to_numpy() if weights else 1
+        size = sample.series(sample.numbers(weights), "").to_numpy() if weights else np.ones(1)
+        size = size / size.mean()
         return cls(probability, y * size, (1 - y) * size)
 
 

@@ -1,14 +1,18 @@
-"""Naming what predicts an outcome perfectly."""
+"""Naming what predicts an outcome perfectly, or otherwise leaves a likelihood no sensible maximum."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EstimationError, listed
-from emfdsl.language.nodes import Node, label
+from emfdsl.language.nodes import Node, is_call, label
 from emfdsl.numerics.jit import Array
+
+_WIDEST_RATES = 15  # in logarithms: rates three million times apart
 
 
 def moving(columns: Sequence[Column], reach: Array) -> list[Column]:
@@ -44,10 +48,34 @@ def no_estimate(outcome: Node, culprits: Sequence[Column]) -> EstimationError:
     return EstimationError(cause, mend="Remove it, or check whether the outcome was made from it.")
 
 
-def no_convergence(culprits: Sequence[Column]) -> EstimationError:
+def no_convergence(culprits: Sequence[Column], offset: Node | None) -> EstimationError:
     growing = f"the effect of {named(culprits)}" if culprits else "an absorbed effect"
     cause = f"The likelihood reached no maximum: {growing} keeps growing."
-    return EstimationError(cause, mend="It predicts the outcome all but perfectly. Remove it, or merge rare levels.")
+    mend = "It predicts the outcome all but perfectly. Remove it, or merge rare levels."
+    if offset:
+        mend += f" Or the offset `{offset}` is too large: it is added to the index as it is."
+    return EstimationError(cause, mend=mend)
+
+
+def refuse_unlogged_exposure(sample: Sample, outcome: Node, offset: Node) -> None:
+    """An offset that implies means far further apart than any positive outcomes are is no logarithm."""
+    if any(is_call(part, "I", "log", "log1p", "log2", "log10") for part in offset.walk()):
+        return
+    ends = sample.summed(partial(_ends, outcome, offset), np.maximum)
+    lowest, highest, least, most = -ends[0], ends[1], -ends[2], ends[3]
+    if 0 <= lowest < highest and highest - lowest > math.log(most / least) + _WIDEST_RATES:
+        cause = (
+            f"The offset `{offset}` runs from {lowest:,.4g} to {highest:,.4g} where `{label(outcome)}` runs from "
+            f"{least:,.4g} to {most:,.4g}. An offset is added to the logarithm of the mean, so this is far too wide."
+        )
+        mend = f"For an exposure write `offset(log({offset}))`. If it is meant as it is, write `offset(I({offset}))`."
+        raise EstimationError(cause, offset.span, mend)
+
+
+def _ends(outcome: Node, offset: Node, sample: Sample) -> Array:
+    """Where the outcome is positive: the largest of minus the offset, the offset, minus the outcome and the outcome."""
+    y, x = sample.numbers(outcome), sample.numbers(offset)
+    return np.array([each.max(where=y > 0, initial=-np.inf) for each in (-x, x, -y, y)])
 
 
 def separating_alone(columns: Sequence[Column], sample: Sample, y: Array) -> list[Column]:

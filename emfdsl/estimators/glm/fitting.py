@@ -25,7 +25,7 @@ from emfdsl.inference.criteria import information_criteria
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
 from emfdsl.language.nodes import Node
-from emfdsl.language.options import Settings, standard
+from emfdsl.language.options import Errors, Settings, standard
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import moments
 from emfdsl.results.estimate import Estimate, Findings
@@ -58,6 +58,7 @@ class GlmFit:
     coefficients: Array
     absorbed: Effects
     maximum: Maximum
+    mean_weight: float  # the likelihood is that of weights with a mean of one
 
     @property
     def outcome(self) -> Node:
@@ -86,12 +87,7 @@ class GlmFit:
     def fitted_effects(self) -> FittedEffects | None:
         if not (absorber := self.maximum.absorber):
             return None
-        return FittedEffects(self.absorbed, absorber, self.columns, self.effects_total, self.correction())
-
-    def correction(self) -> float:
-        """fixest's, of iid variances."""
-        rows = len(self.absorbed.sample)
-        return (rows - 1) / (rows - count_parameters(len(self.columns), self.absorbed.absorbed))
+        return FittedEffects(self.absorbed, absorber, self.columns, self.effects_total, self.mean_weight)
 
     def leverage(self) -> Floats:
         absorber = self.maximum.absorber
@@ -103,7 +99,8 @@ def _fit(design: Design, family: Family) -> Estimate:
     layout, maximum = maximise(design, outcome, family)
     sample, effects, columns = layout.workspace.sample, layout.workspace.effects, layout.columns
     to_written = uncentring(layout.workspace, columns)
-    fit = GlmFit(family, layout.rows, columns, to_written @ maximum.coefficients, effects, maximum)
+    coefficients = to_written @ maximum.coefficients
+    fit = GlmFit(family, layout.rows, columns, coefficients, effects, maximum, layout.workspace.mean_weight)
     is_perfect = bool(maximum.pearson <= 1e-22 * abs(maximum.point.loglik))
     index = Index(
         sample,
@@ -141,7 +138,7 @@ def _sandwich(fit: GlmFit, to_written: Matrix) -> Sandwich:
         columns=solution.basis,
         multiplier=fit.maximum.scores,
         summing=fit.maximum.summing,
-        classical=Factored.of_root(math.sqrt(fit.correction()) * root),
+        classical=Factored.of_root(math.sqrt(fit.mean_weight) * root),
         units=RowUnits(fit.absorbed.sample),
         parameters=len(root),
         absorbed=absorbed,
@@ -159,13 +156,14 @@ def _statistics(family: Family, layout: Layout, maximum: Maximum) -> dict[str, f
     else:  # with one index for all rows, the likelihood is linear in the outcome
         at_zero, at_one = family.local(np.array([0.0, 1.0]), family.index(np.full(2, total / weight))).loglik
         null = weight * at_zero + total * (at_one - at_zero)
-    loglik, null = maximum.point.loglik + constant, null + constant
+    unit = layout.workspace.mean_weight
+    loglik, null = (maximum.point.loglik + constant) / unit, (null + constant) / unit
     return {
         **information_criteria(loglik, parameters, len(sample)),
         "null_loglik": null,
         "pseudo_r2": 1 - loglik / null,
         "df_resid": len(sample) - parameters,
-        **({} if family.is_binary else {"dispersion": maximum.pearson / (len(sample) - parameters)}),
+        **({} if family.is_binary else {"dispersion": maximum.pearson / unit / (len(sample) - parameters)}),
     }
 
 
@@ -216,5 +214,6 @@ for _name, _family, _fit_one in [
             needs=Needs(partitions="rows"),
             plots=tuple(binary.PLOTS) if _family.is_binary else (),
             equation=partial(_equation, _family),
+            weighted_errors=Errors("hc1"),
         )
     )

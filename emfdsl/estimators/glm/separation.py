@@ -55,6 +55,8 @@ def maximise(design: Design, outcome: Outcome, family: Family) -> tuple[Layout, 
     def laid_out(sample: Sample) -> Layout:
         return Layout.of(design, outcome, without_constant_groups(sample, outcome, family, groupings))
 
+    if design.settings.offset and not family.is_binary:
+        culprits.refuse_unlogged_exposure(design.sample, outcome.numbers, design.settings.offset)
     whole = near = laid_out(design.sample)
     while isinstance(found := _attempt(near, outcome, family, seeks_separation=True), _Separation):
         searched, sample = near.workspace.sample, whole.workspace.sample
@@ -91,7 +93,7 @@ def _attempt(layout: Layout, outcome: Outcome, family: Family, seeks_separation:
     reach = np.abs(direction) * [np.ptp(x.values) for x in layout.workspace.prepare(layout.columns)]
     moving = culprits.moving(layout.columns, reach)
     if separated is None:
-        raise culprits.no_convergence(moving)
+        raise culprits.no_convergence(moving, layout.rows.offset)
     if _leaves_one_outcome(family, layout.y[~separated]):
         alone = culprits.separating_alone(layout.columns, layout.workspace.sample, layout.y)
         raise culprits.no_estimate(outcome.written, alone or moving)

@@ -21,9 +21,10 @@ if TYPE_CHECKING:
     from emfdsl.estimators.linear.regression import LinearFit
 
 
-def linear_index(fit: "LinearFit", written: Sequence[Column], noise: float | None) -> Index:
-    """`written` has the dropped columns too."""
-    absorbed = FittedEffects(fit.absorbed, fit.absorber, fit.columns, fit.effects_total) if fit.absorber else None
+def linear_index(fit: "LinearFit", written: Sequence[Column], variance: float, is_transformed: bool) -> Index:
+    """`written` has the dropped columns too. `variance` is that of the errors, at a weight of one."""
+    absorbed = fit.absorber and FittedEffects(fit.absorbed, fit.absorber, fit.columns, fit.effects_total, variance)
+    noise = None if is_transformed else variance
     sample, dropped = fit.absorbed.sample, dropped_columns(written, fit.columns)
     return Index(sample, fit.outcome, fit.columns, dropped=dropped, offset=fit.offset, absorbed=absorbed, noise=noise)
 
@@ -39,7 +40,7 @@ class FittedEffects:
     absorber: Absorber
     columns: Sequence[Column]
     total: Callable[[], Floats]  # their sum, on the sample
-    correction: float = 1.0  # for a small sample, where no estimated variance of the errors carries it
+    dispersion: float  # the variance of iid errors, at a weight of one
 
     @property
     def variables(self) -> list[Node]:
@@ -69,7 +70,7 @@ class FittedEffects:
         variance = np.append(self.absorber.main_variances(), np.nan)[here[0][0]]
         for direction in self.absorber.orthonormal_rest():
             variance += self._carried(direction, here) ** 2
-        return self.correction * variance
+        return self.dispersion * variance
 
     def _loadings(self, rows: Sample) -> list[tuple[Array, Floats]]:
         """For each intercept and slope: the rows' groups in the sample (-1 if unseen), and what it multiplies."""

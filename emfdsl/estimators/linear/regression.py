@@ -109,19 +109,19 @@ def as_estimate(
     squares = moments(solution.residuals, weights)[1]
     if squares <= 1e-22 * y.variation:
         notes.append(PERFECT)
-    statistics = _statistics(workspace, y, kept, squares, parameters)
+    variance = squares / (workspace.rows - parameters)
     return Estimate(
         title=title,
         names=[column.name for column in kept],
         coefficients=coefficients,
-        sandwich=_sandwich(workspace, fit, to_written, squares / (workspace.rows - parameters)),
+        sandwich=_sandwich(workspace, fit, to_written, variance),
         sample=workspace.sample,
-        statistics=statistics,
+        statistics=_statistics(workspace, y, kept, squares, parameters),
         shown=_shown(workspace),
         notes=notes,
         effects=effects.sizes(),
         rows=fit,
-        indices=(linear_index(fit, columns, None if workspace.is_transformed else statistics["sigma"] ** 2),),
+        indices=(linear_index(fit, columns, variance, workspace.is_transformed),),
     )
 
 
@@ -185,7 +185,7 @@ def _statistics(
     return {
         "r2": 1 - unexplained,
         "adj_r2": 1 - unexplained * (rows - workspace.has_constant) / (rows - parameters),
-        "sigma": math.sqrt(squares / (rows - parameters)),
+        "sigma": math.sqrt(squares / workspace.mean_weight / (rows - parameters)),
         **information_criteria(loglik, parameters, rows),
         "df_resid": rows - parameters,
         **({"within_r2": 1 - squares / _variation_within(workspace, y, kept)} if workspace.effects.written else {}),

@@ -117,6 +117,11 @@ class Workspace:
         return float(np.log(self.weights).sum())
 
     @property
+    def mean_weight(self) -> float:
+        """Statistics are those of weights with a mean of one, so that their units do not matter."""
+        return float(self.weights.mean()) if len(self.weights) else 1.0
+
+    @property
     def summing(self) -> Summing:
         return Summing()
 

@@ -9,6 +9,7 @@ from emfdsl.errors import EmfError
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.panel.entities import LevelsFit, are_constant, entity_and_time, take_out_means
 from emfdsl.estimators.panel.re import Components
+from emfdsl.estimators.same_data import refuse_other_data
 from emfdsl.estimators.xtlogit import comparison as logits
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import RowUnits, Sandwich
@@ -78,8 +79,7 @@ def _refuse_other_regression(fixed: Result, random: Result) -> None:
         raise EmfError("The two models differ in their outcome.", mend=mend)
     # Fixed effects drop singletons, which carry nothing about the slopes.
     comparable = fitted.sample.without_singletons(entity_and_time(random.design)[:1])
-    if not comparable.has_same_rows(fixed.estimation.sample, fitted.outcome):
-        raise EmfError("The two models were fitted on different rows.", mend="Give them the same data and `where`.")
+    refuse_other_data(fixed.design, random.design, (fixed.estimation.sample, comparable))
     same_fit = math.isclose(within["sigma"] ** 2, components.within, rel_tol=1e-7)
     if not same_fit or within["df_resid"] != components.within_df:
         raise EmfError("The two models differ in their regressors.", mend=mend)

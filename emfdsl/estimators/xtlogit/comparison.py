@@ -7,6 +7,7 @@ import numpy as np
 from emfdsl.compiler.columns import INTERCEPT, fill
 from emfdsl.errors import EmfError, EstimationError
 from emfdsl.estimators.panel.entities import are_constant, entity_means
+from emfdsl.estimators.same_data import refuse_other_data
 from emfdsl.estimators.xtlogit.estimates import as_written, sandwich_of
 from emfdsl.estimators.xtlogit.histories import Histories, Regressors
 from emfdsl.estimators.xtlogit.quadrature import maximise
@@ -17,15 +18,14 @@ from emfdsl.results.result import Result
 
 
 def refuse_other_logit(fixed: Result, random: Result) -> None:
-    within, mixed = fixed.estimation.details, random.estimation.details
+    mixed = random.estimation.details
     mend = "Fit one formula both ways. Only regressors that are constant over time may be left out of `model=fe`."
     parts = [
         (x.estimation.details.outcome, x.design.settings.offset, x.estimation.details.entity) for x in (fixed, random)
     ]
     if parts[0] != parts[1]:
         raise EmfError("The two models differ in their outcome, offset or entity.", mend=mend)
-    if not fixed.design.sample.has_same_rows(random.design.sample, within.outcome.written):
-        raise EmfError("The two models were fitted on different rows.", mend="Give them the same data and `where`.")
+    refuse_other_data(fixed.design, random.design, (fixed.design.sample, random.design.sample))
     terms = [set(each.design.equation.terms.terms) for each in (fixed, random)]
     left_out = [x for x in mixed.columns if {part.node for part in x.parts} in map(set, terms[1] - terms[0])]
     if not terms[0] <= terms[1] or not are_constant(left_out, mixed.sample, mixed.entity):

@@ -135,7 +135,7 @@ def _variance(result: "Result", index: Index, rows: Sample, shifts: dict[int, Fl
         return covariance.variances(gradient)
 
     variance = _by_block(index, rows, quadratic)
-    return variance + absorbed.variance(rows) * (1.0 if index.noise is None else index.noise) if absorbed else variance
+    return variance + absorbed.variance(rows) if absorbed else variance
 
 
 def _noise(result: "Result", index: Index, rows: Sample) -> Floats | float:

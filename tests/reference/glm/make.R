@@ -46,9 +46,7 @@ loglik <- function(fit) {
   sum(fit$prior.weights * each)
 }
 
-iid <- \(fit) vcov(fit) * (nobs(fit) - 1) / fit$df.residual
-
-from_glm <- function(fit, vcov = iid(fit)) {
+from_glm <- function(fit, vcov = stats::vcov(fit)) {
   null <- by_glm(paste(formula(fit)[[2]], "~ 1"), fit$family, fit$prior.weights, fit$offset)
   glance <- list(loglik = loglik(fit), pseudo_r2 = 1 - loglik(fit) / loglik(null), aic = 2 * fit$rank - 2 * loglik(fit))
   if (fit$family$family == "poisson") glance$dispersion <- sum(resid(fit, "pearson")^2) / fit$df.residual
@@ -68,8 +66,9 @@ for (name in names(families)) {
   }
   f <- paste(outcomes[[name]], "~ debt + cash + rating")
   add("plain", f, "", from_glm(by_glm(f, family)))
-  both <- by_glm(f, family, d$w, log(d$years))
-  add("weights and offset", f, ", weights(w), offset(log(years))", from_glm(both))
+  both <- by_glm(f, family, d$w / mean(d$w), log(d$years))
+  add("weights and offset", f, ", weights(w), offset(log(years))", from_glm(both, sandwich::vcovHC(both, "HC1")))
+  add("weights, iid", f, ", weights(w), offset(log(years)), iid", from_glm(both))
   for (type in c("HC0", "HC1", "HC2", "HC3")) {
     options <- sprintf(", weights(w), offset(log(years)), robust(%s)", tolower(type))
     add(type, f, options, from_glm(both, sandwich::vcovHC(both, type)))
@@ -81,7 +80,7 @@ for (name in names(families)) {
   add("Driscoll-Kraay", f, ", dk(2), panel(firm, year)", from_feglm(f, family, vcov = DK(2)))
 
   two <- paste(f, "| firm + year")
-  add("effects", two, "", from_feglm(two, family, vcov = "iid"))
+  add("effects", two, "", from_feglm(two, family, vcov = "iid", ssc = ssc(K.adj = FALSE)))
   add("effects, robust", two, ", robust", from_feglm(two, family, vcov = "hetero"))
   add(
     "effects, weights and offset", two, ", weights(w), offset(log(years)), cluster(region)",
@@ -92,7 +91,7 @@ for (name in names(families)) {
 
   curved <- paste(outcomes[[name]], "~ debt*rating + I(debt^2) + cash + offset(log(years))")
   fit <- suppressWarnings(glm(as.formula(curved), family, d, weights = w, epsilon = 1e-15, maxit = 200))
-  found <- avg_slopes(fit, variables = c("cash", "debt", "rating"), wts = "w", vcov = iid(fit), numderiv = list("fdcenter", eps = 1e-3), eps = 1e-4)
+  found <- avg_slopes(fit, variables = c("cash", "debt", "rating"), wts = "w", vcov = sandwich::vcovHC(fit, "HC1"), numderiv = list("fdcenter", eps = 1e-3), eps = 1e-4)
   values <- expected(setNames(found$estimate, found$term), found$std.error, Inf, nobs(fit), list(nobs = nobs(fit)))
   case(
     paste(name, "margins"), d, paste0(name, "(", sub(" + offset(log(years))", "), offset(log(years))", curved, fixed = TRUE), ", weights(w)"),

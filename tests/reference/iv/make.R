@@ -40,7 +40,7 @@ from_ivreg <- function(fit, type = "const") {
   vcov <- if (type == "const") stats::vcov else \(fit) sandwich::vcovHC(fit, type = type)
   about <- summary(fit, vcov. = if (type != "const") vcov)
   tests <- about$diagnostics[, "statistic"]
-  glance <- list(r2 = about$r.squared, sigma = about$sigma, wu_hausman = tests[["Wu-Hausman"]])
+  glance <- list(r2 = about$r.squared, sigma = about$sigma / weight_unit(fit), wu_hausman = tests[["Wu-Hausman"]])
   glance$first_stage_f <- min(tests[startsWith(names(tests), "Weak")])
   if (!is.na(tests[["Sargan"]])) glance$sargan <- tests[["Sargan"]]
   coef <- setNames(coef(fit), emfdsl_names(names(coef(fit)), c("region", "regime")))
