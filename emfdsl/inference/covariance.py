@@ -1,8 +1,10 @@
 """Every covariance, once. The corrections and degrees of freedom are fixest's."""
 
+import copy
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,12 +13,14 @@ from emfdsl.errors import EstimationError, listed
 from emfdsl.inference.autocorrelation import bartlett_meat, newey_west_lags
 from emfdsl.inference.draws import Draws
 from emfdsl.inference.factored import Factored, formed
+from emfdsl.inference.identification import TRACE, BlindSpot
 from emfdsl.inference.sandwich import Sandwich, count_parameters
 from emfdsl.inference.tests import Test, wald
 from emfdsl.language.effects import Grouping
 from emfdsl.language.options import Bootstrap, Errors
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.threads import serial_blas
 from emfdsl.numerics.timeline import Timeline
 
 _WILD = "wild bootstrap tests, "
@@ -25,7 +29,7 @@ _ROUNDING = 1e-13  # of a variance, as a share of the iid one
 
 @dataclass(frozen=True)
 class Covariance:
-    matrix: Matrix
+    dense: Matrix | None  # or none, where the factors give it: that of many comparisons is seldom wanted whole
     df: float  # of the t tests; infinite for z
     description: str
     notes: tuple[str, ...] = ()
@@ -35,21 +39,44 @@ class Covariance:
     capacity: float = math.inf  # where scores are summed within groups, the restrictions that so many can test
     classical: Factored | None = None  # the iid covariance, beside which this one can be seen to be rounding error
     factors: Factored | None = None  # of the matrix, where they are known
+    undefined: Array | None = None  # where there is no dense matrix to hold a missing variance
+    blind_spots: tuple[BlindSpot, ...] = ()
+
+    @functools.cached_property
+    def matrix(self) -> Matrix:
+        matrix = self.factored.matrix() if self.dense is None else self.dense
+        return without(matrix, self.is_undefined | self.is_unseen)
 
     @property
     def errors(self) -> Array:
-        return np.where(self.cancels, np.nan, np.sqrt(np.maximum(np.diag(self.matrix), 0)))
+        is_missing = self.is_undefined | self.is_unseen | self.cancels
+        return np.where(is_missing, np.nan, np.sqrt(np.maximum(self._diagonal, 0)))
+
+    @functools.cached_property
+    def _diagonal(self) -> Array:
+        return self.factored.diagonal() if self.dense is None else np.diag(self.dense)
+
+    @property
+    def is_undefined(self) -> Array:
+        """These variances spoil whatever depends on them."""
+        return np.isnan(self._diagonal) if self.undefined is None else self.undefined
+
+    @functools.cached_property
+    def is_unseen(self) -> Array:
+        """These rest on one cluster. A combination of them may not, as a difference of two dummies drops the base."""
+        hidden = [spot.hides() for spot in self.blind_spots]
+        return np.any([np.zeros(len(self._diagonal), bool), *hidden], axis=0)
 
     @functools.cached_property
     def cancels(self) -> Array:
         """The variances that are rounding error, because the scores sum to zero in every group."""
         if self.classical is None or math.isinf(self.capacity):
-            return np.zeros(len(self.matrix), bool)
-        return np.abs(np.diag(self.matrix)) < _ROUNDING * self.classical.variances(np.eye(len(self.matrix)))
+            return np.zeros(len(self._diagonal), bool)
+        return np.abs(self._diagonal) < _ROUNDING * self.classical.diagonal()
 
     @functools.cached_property
     def factored(self) -> Factored:
-        return self.factors or Factored.of(self.matrix)
+        return self.factors or Factored.of(self.matrix if self.dense is None else self.dense)
 
     def test(self, hypothesis: str, values: Array, as_chi2: bool = False) -> Test:
         """That the values, whose covariance this is, are all zero. Undefined where the groups cannot support it."""
@@ -61,29 +88,81 @@ class Covariance:
 
     def of(self, places: slice | Array) -> "Covariance":
         """Of some of the coefficients."""
-        return self.mapped(np.eye(len(self.matrix))[places])
+        return self.mapped(selection(places, len(self._diagonal)))
 
     def mapped(self, jacobian: Matrix) -> "Covariance":
         """The delta method. An undefined variance spoils only what depends on it."""
-        factors = self.factored.mapped(jacobian)
-        matrix, spoilt = factors.matrix(), jacobian[:, np.isnan(np.diag(self.matrix))].any(axis=1)
-        spoilt |= np.isnan(self.factored.variances(jacobian.T))
-        matrix[spoilt], matrix[:, spoilt] = np.nan, np.nan
         return replace(
-            self, matrix=matrix, factors=factors, classical=self.classical and self.classical.mapped(jacobian)
+            self,
+            dense=None,
+            factors=self.factored.mapped(jacobian),
+            classical=self.classical and self.classical.mapped(jacobian),
+            undefined=jacobian[:, self.is_undefined].any(axis=1) | np.isnan(self.factored.variances(jacobian.T)),
+            blind_spots=tuple(spot.mapped(jacobian) for spot in self.blind_spots),
         )
 
-    def variances(self, gradients: Matrix) -> Array:
-        """Of the combination that each column gives; missing where `errors` would be."""
-        variances = self.factored.variances(gradients)
-        variances[gradients[np.isnan(np.diag(self.matrix))].any(axis=0)] = np.nan
-        if self.classical and self.cancels.any():
-            variances[variances < _ROUNDING * self.classical.variances(gradients)] = np.nan
-        return variances
-
     def times(self, factor: float) -> "Covariance":
-        factors = self.factors and Factored(math.sqrt(factor) * self.factors.outer, self.factors.inner)
-        return replace(self, matrix=factor * self.matrix, factors=factors)
+        dense = None if self.dense is None else factor * self.dense
+        return replace(self, dense=dense, factors=self.factors and self.factors.times(factor))
+
+    def naming(self, names: Sequence[str]) -> "Covariance":
+        """With a note on those of the estimates that rest on one cluster."""
+        notes, is_missing = list(self.notes), self.is_undefined | self.is_unseen
+        for cluster in dict.fromkeys(spot.cluster for spot in self.blind_spots):
+            touched = np.any([spot.hides(TRACE) for spot in self.blind_spots if spot.cluster == cluster], axis=0)
+            if named := [f"`{name}`" for name in itertools.compress(names, touched & is_missing)]:
+                notes.append(
+                    f"There is no standard error for {listed(named, 6)}: {'it' if len(named) == 1 else 'each'} could "
+                    f"not be estimated without {cluster}, whose own error the residuals therefore cannot show."
+                )
+        return replace(self, notes=tuple(dict.fromkeys(notes))) if self.blind_spots else self
+
+
+class Piecewise(Covariance):
+    """Of so many estimates that their errors are made a piece at a time. The whole is made only if it is asked for."""
+
+    def __init__(self, combine: Callable[[Matrix], Covariance], count: int, piece: int) -> None:
+        """`combine` gives the covariance of some linear combinations of the estimates."""
+        self._combine, self._count = combine, count
+        self._pieces = np.split(np.arange(count), range(piece, count, piece))
+        first = self.of(np.arange(1))
+        shared = ("df", "description", "notes", "clusters", "lags", "draws", "capacity")
+        vars(self).update({name: getattr(first, name) for name in shared}, dense=None)
+
+    def of(self, places: slice | Array) -> Covariance:
+        return self.mapped(selection(places, self._count))
+
+    @serial_blas()
+    def mapped(self, jacobian: Matrix) -> Covariance:
+        return self._combine(jacobian)
+
+    @functools.cached_property
+    def errors(self) -> Array:
+        return np.concatenate([self.of(piece).errors for piece in self._pieces])
+
+    @functools.cached_property
+    def matrix(self) -> Matrix:
+        matrix = np.empty((self._count, self._count))
+        for pair in itertools.combinations_with_replacement(self._pieces, 2):
+            places = np.union1d(*pair)
+            matrix[np.ix_(places, places)] = self.of(places).matrix
+        return matrix
+
+    def naming(self, names: Sequence[str]) -> Covariance:
+        """The first piece speaks for them all."""
+        named = copy.copy(self)
+        vars(named).update(notes=self.of(self._pieces[0]).naming(names).notes)
+        return named
+
+
+def selection(places: slice | Array | list[int], count: int) -> Matrix:
+    """Those rows of the identity."""
+    return (np.arange(count)[places][:, None] == np.arange(count)).astype(float)
+
+
+def without(matrix: Matrix, is_missing: Array) -> Matrix:
+    """A covariance matrix with these rows and columns missing."""
+    return np.where(is_missing | is_missing[:, None], np.nan, matrix) if is_missing.any() else matrix
 
 
 def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Covariance:
@@ -99,16 +178,32 @@ def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Cova
     else:
         found = _independent(sandwich, errors)
     if errors.kind != "iid":
-        found = _beside_classical(found, Factored.of(sandwich.classical))
+        found = _checked(found, sandwich, errors).naming(names)
     if sandwich.adjust:
-        found = replace(found, matrix=sandwich.adjust(found.matrix), factors=None)
+        found = replace(found, dense=sandwich.adjust(found.matrix), factors=None)
     return found if sandwich.uses_t else replace(found, df=math.inf)
 
 
-def _beside_classical(found: Covariance, classical: Factored) -> Covariance:
-    found = replace(found, classical=classical)
+def ways_of(sandwich: Sandwich, errors: Errors) -> dict[str, Codes | None]:
+    """The groups within which the scores are summed, by what one of them is called. None is each unit on its own."""
+    if errors.kind == "cluster":
+        return {f"one cluster of `{way}`": codes for way, codes in _ways(sandwich, errors.clusters)[0].items()}
+    if errors.kind == "dk":
+        return {"one period": sandwich.units.times(errors.kind).periods}
+    return {} if errors.kind == "iid" else {"one observation": None}
+
+
+def _checked(found: Covariance, sandwich: Sandwich, errors: Errors) -> Covariance:
+    """With what it takes to tell the variances that the scores cannot show."""
+    spots = []
+    for regressors in (each for each in sandwich.regressors if len(each.columns)):
+        for name, clusters in ways_of(sandwich, errors).items():
+            if (blind := sandwich.summing.blind_directions(regressors, clusters)).size:
+                whole, unseen = Factored.of_root(regressors.root), Factored.of_root(regressors.root @ blind)
+                spots.append(BlindSpot(whole, unseen, name, regressors.tolerated))
+    found = replace(found, classical=Factored.of(sandwich.classical), blind_spots=tuple(spots))
     note = "A coefficient whose scores cancel within every cluster or period, as its dummy's do, has no standard error."
-    return replace(found, notes=(*found.notes, note)) if found.cancels.any() else found
+    return replace(found, notes=(*found.notes, note)) if (found.cancels & ~found.is_unseen).any() else found
 
 
 def describe(errors: Errors) -> str:
@@ -137,18 +232,15 @@ def _independent(sandwich: Sandwich, errors: Errors) -> Covariance:
                 f"This model has no leverage to make {errors.kind} from.", errors.span, "Use `robust`."
             )
         free = 1 - sandwich.leverage()
-        if count := np.count_nonzero(free < 1e-9):
-            cause = (
-                f"{errors.kind.upper()} is undefined: the model fits {count:,} of the rows perfectly (leverage one)."
-            )
-            raise EstimationError(cause, errors.span, "Use `robust`, or drop the levels that have a single row.")
+        free[free < 1e-9] = np.inf  # such a row has no residual, and what rests on it no standard error
         multiplier = multiplier / (np.sqrt(free) if errors.kind == "hc2" else free)
     meat = sandwich.summing.meat(sandwich.columns, multiplier) * (sandwich.count / df if errors.kind == "hc1" else 1)
     factors = Factored.of(meat, sandwich.bread)
     return Covariance(factors.matrix(), df, describe(errors), factors=factors)
 
 
-def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covariance:
+def _ways(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> tuple[dict[Grouping, Codes], list[str]]:
+    """Those that add something, and notes on the others."""
     ways = {grouping: sandwich.units.clusters(grouping) for grouping in groupings}
     notes = []
     for grouping, codes in reversed(list(ways.items())):
@@ -160,6 +252,11 @@ def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covarianc
                 f"`{grouping}` is nested in `{coarser[0]}`, so clustering by both is clustering by `{coarser[0]}`."
             )
             del ways[grouping]
+    return ways, notes
+
+
+def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covariance:
+    ways, notes = _ways(sandwich, groupings)
     meat = sandwich.summing.meat(sandwich.columns, sandwich.multiplier, list(ways.values()))
     fewest = min(codes.count for codes in ways.values())
     factors = Factored.of(meat * _correction(sandwich, fewest, tuple(ways.values())), sandwich.bread)
@@ -180,7 +277,7 @@ def _repaired(found: Covariance) -> Covariance:
     if (vanished := np.diag(matrix) <= 1e-10 * np.abs(np.diag(found.matrix))).any():
         matrix[vanished], matrix[:, vanished] = np.nan, np.nan
         notes.append("That left a coefficient with no variance, and so no standard error. Cluster in fewer ways.")
-    return replace(found, matrix=matrix, notes=tuple(notes), factors=None)
+    return replace(found, dense=matrix, notes=tuple(notes), factors=None)
 
 
 def clustered_by(counts: dict[str, int]) -> str:
@@ -214,7 +311,7 @@ def _autocorrelated(sandwich: Sandwich, errors: Errors, names: Sequence[str]) ->
     else:
         ticks = times.ticks[times.periods.values] if times.own_ticks is None else times.own_ticks
         timeline = Timeline(ticks, times.entities)
-        scores = [timeline.ordered(column * sandwich.multiplier) for column in sandwich.columns]
+        scores = list(map(timeline.ordered, sandwich.summing.by_unit(sandwich.columns, sandwich.multiplier)))
     lags = errors.lags if errors.lags is not None else times.usual_lags
     if lags is None:
         is_lone_series = errors.kind == "nw" and periods == sandwich.count and bool(scores)

@@ -4,6 +4,7 @@ The coefficients of `year`, `year^2` and `year^3` are so nearly collinear that t
 their finished covariance, is all rounding error. M is well conditioned, and carrying B along costs half the digits.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,18 @@ class Factored:
     def matrix(self) -> Matrix:
         product = self.outer @ self.inner @ self.outer.T
         return (product + product.T) / 2
+
+    def diagonal(self) -> Array:
+        return np.einsum("ij,ij->i", self.outer @ self.inner, self.outer)
+
+    def times(self, factor: float) -> "Factored":
+        return Factored(math.sqrt(factor) * self.outer, self.inner)
+
+    def beside(self, other: "Factored") -> "Factored":
+        """With that of other, independent values."""
+        from scipy.linalg import block_diag
+
+        return Factored(block_diag(self.outer, other.outer), block_diag(self.inner, other.inner))
 
     def mapped(self, jacobian: Matrix) -> "Factored":
         return Factored(jacobian @ self.outer, self.inner)

@@ -11,6 +11,7 @@ from emfdsl.data.labels import places_in
 from emfdsl.data.panel_inference import NoClockError
 from emfdsl.errors import DataError, EstimationError
 from emfdsl.inference.factored import Factored
+from emfdsl.inference.identification import Regressors
 from emfdsl.inference.summing import Summing
 from emfdsl.language.effects import Grouping
 from emfdsl.numerics.absorb import Absorbed, Absorber
@@ -105,6 +106,7 @@ class Sandwich:
     units: Units
     parameters: int  # those counted in the corrections, other than absorbed effects
     absorbed: tuple[Absorbed, ...] = ()
+    regressors: tuple[Regressors, ...] = ()  # in which to seek what rests on a single cluster
     leverage: Callable[[], Floats] | None = None
     uses_t: bool = True
     adjust: Callable[[Matrix], Matrix] | None = None  # applied to whichever covariance is chosen

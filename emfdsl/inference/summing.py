@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from emfdsl.inference.identification import Regressors, blind_in_memory
 from emfdsl.language.options import Errors
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Floats, Matrix
@@ -39,6 +40,13 @@ class Summing:
 
     def by_period(self, columns: Sequence[Floats], multiplier: Floats, periods: Codes) -> Matrix:
         return group_sums(columns, periods, multiplier)
+
+    def by_unit(self, columns: Sequence[Floats], multiplier: Floats) -> Iterator[Floats]:
+        return (column * multiplier for column in columns)
+
+    def blind_directions(self, regressors: Regressors, clusters: Codes | None) -> Matrix:
+        """Those whose errors the scores cannot show, once they have been summed in these clusters or periods."""
+        return blind_in_memory(regressors, clusters)
 
 
 def signed_subsets(ways: Sequence[_T]) -> Iterator[tuple[int, tuple[_T, ...]]]:

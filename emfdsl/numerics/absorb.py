@@ -43,6 +43,7 @@ class Absorber:
     def __init__(self, effects: Sequence[Absorbed], starts: Rows, weights: Floats) -> None:
         """`starts` bounds the runs of rows that are the groups of the first effect."""
         self._starts, self._weights, self._rows = starts, weights, int(starts[-1])
+        self._absorbed = effects
         self._effects = [orthogonal_directions(*effect, weights) for effect in effects]
         self._main = self._effects[0]
         self._rest = [direction for effect in self._effects[1:] for direction in effect]
@@ -58,6 +59,28 @@ class Absorber:
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_solver": None}  # a sparse factor cannot be pickled, and can be made again
+
+    @property
+    def starts(self) -> Rows:
+        return self._starts
+
+    @property
+    def weights(self) -> Floats:
+        return self._weights
+
+    def reweighted(self, weights: Floats) -> "Absorber":
+        return self if weights is self._weights else Absorber(self._absorbed, self._starts, weights)
+
+    def taken(self, rows: Rows) -> "Absorber":
+        """For some of the rows, in their order."""
+
+        def of_rows(values: Floats) -> Floats:
+            return values[rows] if len(values) else values
+
+        effects = [Absorbed(each.codes.take(rows), list(map(of_rows, each.loadings))) for each in self._absorbed]
+        starts = effects[0].codes.run_starts()
+        assert starts is not None
+        return Absorber(effects, starts, of_rows(self._weights))
 
     @property
     def solver(self) -> Solver:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -65,11 +66,10 @@ class EffectValues:
     def values(self, rows: Sample) -> Floats:
         return np.where(np.abs(_on(rows, self.slack)) < 1e-4, _on(rows, self.fitted), np.nan)
 
-    def fitted_columns(self, rows: Sample, columns: object = None) -> Matrix:
+    def fitted_columns(self, *_: object, **__: object) -> NoReturn:
         raise RowsNeededError("An interval with absorbed effects")
 
-    def variance(self, rows: Sample) -> Floats:
-        return self.fitted_columns(rows)
+    variance = design = gradients = fitted_columns
 
 
 def _on(rows: Sample, by_level: ByLevel) -> Floats:

@@ -3,11 +3,12 @@
 import functools
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EmfError, SpecError
-from emfdsl.inference.covariance import Covariance
+from emfdsl.inference.covariance import Covariance, without
 from emfdsl.numerics.jit import Array
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.reference import Reference
@@ -41,7 +42,8 @@ class Coefficients:
     def vcov(self) -> pd.DataFrame:
         """The coefficients' covariance."""
         self._require_errors()
-        return pd.DataFrame(self.covariance.matrix, self.estimation.names, self.estimation.names, copy=True)
+        matrix = without(self.covariance.matrix, np.isnan(self.covariance.errors))
+        return pd.DataFrame(matrix, self.estimation.names, self.estimation.names, copy=True)
 
     def confint(self, level: float | None = None) -> pd.DataFrame:
         """Confidence intervals, by default at the spec's level."""
@@ -65,7 +67,7 @@ class Coefficients:
     def reference(self) -> Reference:
         self._require_errors()
         errors = self.design.settings.errors
-        return WildReference.of(self.estimation, errors) if errors.bootstrap else self.estimation.reference
+        return WildReference.of(self.estimation, errors) if self.covariance.draws else self.estimation.reference
 
     def _require_errors(self) -> None:
         if not self.estimation.has_errors:

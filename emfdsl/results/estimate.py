@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import pandas as pd
 
 from emfdsl.compiler.sample import Sample
+from emfdsl.inference.averages import Gradients
 from emfdsl.inference.covariance import Covariance, covariance
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test
@@ -45,6 +46,13 @@ class Derivation(NamedTuple):
 
     source: "Estimate"
     jacobian: Matrix
+    gradients: Gradients | None = None  # where they are averages of its predictions or slopes
+
+    def covariance(self, found: Covariance, errors: Errors) -> Covariance:
+        """From the source's."""
+        if self.gradients:
+            return self.gradients.covariance(found, self.source.sandwich, errors)
+        return found.mapped(self.jacobian)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +103,7 @@ class Estimate:
 
     def covariance(self, errors: Errors) -> Covariance:
         if self.derivation:
-            return self.derivation.source.covariance(errors).mapped(self.derivation.jacobian)
+            return self.derivation.covariance(self.derivation.source.covariance(errors), errors).naming(self.names)
         if self.own_covariance:
             return self.own_covariance(errors)
         return covariance(self.sandwich, errors, self.names)

@@ -8,9 +8,11 @@ import numpy as np
 
 from emfdsl.compiler.columns import Column
 from emfdsl.compiler.sample import Sample
+from emfdsl.inference.averages import EffectGradients
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.projection import Sparse
 
 
 class Link:
@@ -54,8 +56,14 @@ class AbsorbedPart(Protocol):
     def fitted_columns(self, rows: Sample, columns: Sequence[Column] = ()) -> Matrix:
         """Their fit to each column, by default the index's: how far they fall as its coefficient rises."""
 
-    def variance(self, rows: Sample) -> Floats:
-        """Of `values`, given the coefficients, under iid errors."""
+    def variance(self, rows: Sample) -> Floats | None:
+        """Of `values`, given the coefficients, under iid errors; none if only `gradients` can tell."""
+
+    def design(self, rows: Sample) -> Sparse:
+        """Rows by levels: how each row's index moves with each effect. The sample must determine their `values`."""
+
+    def gradients(self, mix: Sparse, shared: Sparse) -> EffectGradients:
+        """What the errors need of quantities that move with the levels by `mix @ shared`."""
 
 
 @dataclass(frozen=True)

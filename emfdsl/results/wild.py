@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,8 @@ from emfdsl.results.reference import Reference
 if TYPE_CHECKING:
     from emfdsl.results.coefficients import Coefficients
 
+_MOST_KEPT = 200  # curves, each of which holds five numbers for every draw
+
 
 @dataclass(frozen=True, eq=False)
 class WildReference(Reference):
@@ -31,13 +34,16 @@ class WildReference(Reference):
 
     @classmethod
     def of(cls, estimate: Estimate, errors: Errors) -> "WildReference":
-        combined = np.eye(len(estimate.names))
+        if estimate.derivation:
+            combined, estimate = estimate.derivation.jacobian, estimate.derivation.source
+        else:
+            combined = np.eye(len(estimate.names))
         while estimate.derivation:
             combined, estimate = combined @ estimate.derivation.jacobian, estimate.derivation.source
         return cls(WildBootstrap(estimate.sandwich, errors), combined)
 
     def pvalues(self, result: "Coefficients") -> Array:
-        pairs = zip(self._curves, result.estimation.coefficients, strict=True)
+        pairs = zip(self._curves(result), result.estimation.coefficients, strict=True)
         alone = np.array([curve.pvalue(gap) if curve and math.isfinite(gap) else math.nan for curve, gap in pairs])
         estimate, found = result.estimation, result.covariance
         if estimate.reference == Reference():
@@ -49,9 +55,8 @@ class WildReference(Reference):
         if level not in self._reaches:
             multiple = result.estimation.reference.multiple(result, level)
             each = 1 - float(two_sided_pvalues(np.array(multiple), result.covariance.df))
-            self._reaches[level] = np.array(
-                [[curve.reach(each, side) if curve else math.nan for curve in self._curves] for side in (-1, 1)]
-            )
+            ends = [[x.reach(each, side) if x else math.nan for side in (-1, 1)] for x in self._curves(result)]
+            self._reaches[level] = np.reshape(ends, (-1, 2)).T
         below, above = self._reaches[level]
         return result.estimation.coefficients - below, result.estimation.coefficients + above
 
@@ -73,10 +78,21 @@ class WildReference(Reference):
             draws=result.covariance.draws,
         )
 
+    def _curves(self, result: "Coefficients") -> Iterator[PValueCurve | None]:
+        """None for a coefficient with no standard error."""
+        for place, (row, error) in enumerate(zip(self.combined, result.covariance.errors, strict=True)):
+            if place in self._kept:
+                yield self._kept[place]
+                continue
+            with serial_blas():
+                curve = self.bootstrap.curve(row) if error > 0 and np.isfinite(row).all() else None
+            if place < _MOST_KEPT:
+                self._kept[place] = curve
+            yield curve
+
     @functools.cached_property
-    @serial_blas()
-    def _curves(self) -> list[PValueCurve | None]:
-        return [self.bootstrap.curve(row) if row.any() and np.isfinite(row).all() else None for row in self.combined]
+    def _kept(self) -> dict[int, PValueCurve | None]:
+        return {}
 
     @functools.cached_property
     def _reaches(self) -> dict[float, Matrix]:

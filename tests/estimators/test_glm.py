@@ -43,7 +43,8 @@ def test_whole_weights_are_repeated_rows(firms, model):
     repeated = emf.fit(f"{model} ~ debt | year)", firms.loc[firms.index.repeat(firms["n"])])
     np.testing.assert_allclose(weighted.coef(), repeated.coef())
     np.testing.assert_allclose(weighted.margins().coef(), repeated.margins().coef())
-    shared = weighted.glance().index.intersection(["loglik", "pseudo_r2", "auc", "correct"])
+    shared = weighted.glance().index.intersection(["pseudo_r2", "auc", "correct"])
+    assert weighted.glance()["loglik"] / weighted.nobs == pytest.approx(repeated.glance()["loglik"] / repeated.nobs)
     np.testing.assert_allclose(weighted.glance()[shared], repeated.glance()[shared])
 
 
@@ -294,7 +295,7 @@ def test_complete_separation_names_every_column_that_it_takes(assert_refused):
 
 
 def test_a_likelihood_with_no_maximum_names_what_keeps_growing():
-    assert "no maximum: an absorbed effect keeps growing" in str(culprits.no_convergence([]))
+    assert "no maximum: an absorbed effect keeps growing" in str(culprits.no_convergence([], None))
 
 
 @pytest.mark.filterwarnings("error")

@@ -157,8 +157,6 @@ def test_hausman_does_not_contrast_slopes_that_only_share_a_name(panel):
     table = panel.assign(age=panel.year - panel.firm % 7)
     assert "Mundlak" in hausman("y ~ age + year", table).hypothesis
     assert numbers(hausman("y ~ age + year", table)) == pytest.approx(numbers(hausman("y ~ year + age", table)))
-    rescaled = emf.hausman(emf.fit("fe(y ~ x)", panel.assign(x=panel.x / 2)), emf.fit("re(y ~ x)", panel))
-    assert "Mundlak" in rescaled.hypothesis
 
 
 @pytest.mark.parametrize(

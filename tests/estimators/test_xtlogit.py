@@ -179,9 +179,7 @@ def test_without_effects_sigma_is_often_zero_and_the_fit_pooled():
         if not rises:
             at_zero += 1
             assert result.margins().coef()["x"] == pytest.approx(pooled.margins().coef()["x"])
-            np.testing.assert_allclose(
-                [result.coef(), result.se()], [pooled.coef(), pooled.se() * (238 / 239) ** 0.5], 1e-6
-            )
+            np.testing.assert_allclose([result.coef(), result.se()], [pooled.coef(), pooled.se()], 1e-6)
             assert result.tests()["lr_rho"].pvalue == 1 and "σ is zero" in result.summary()
     assert 5 < at_zero < 20
 

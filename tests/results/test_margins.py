@@ -151,10 +151,9 @@ def test_a_variable_need_not_be_in_every_equation(panel):
     assert result.means(at="x=1").coef()["w (x=1)"] == pytest.approx(result.fitted()["w"].mean())
 
 
-def test_means_beside_absorbed_effects_claim_no_errors(panel):
+def test_means_beside_absorbed_effects_are_those_with_dummies(panel, assert_same):
     found = emf.fit("y ~ x | firm", panel).means(at="x=[1, -1, 0]")
-    np.testing.assert_allclose(found.coef(), emf.fit("y ~ x + C(firm)", panel).means(at="x=[1, -1, 0]").coef())
-    assert list(found.tidy()) == ["estimate"] and "no errors" in found.summary()
+    assert_same(found, emf.fit("y ~ x + C(firm)", panel).means(at="x=[1, -1, 0]"))
     assert found.charts("margins")[0].series[0].x == [-1, 0, 1]
 
 
@@ -185,10 +184,10 @@ def test_each_equation_has_its_own_residual_plot(panel, spec):
     assert means == pytest.approx([0, 0], abs=1e-8)
 
 
-def test_a_probability_curve_beside_absorbed_effects_has_no_band(panel):
+def test_a_probability_curve_beside_absorbed_effects_has_a_band(panel):
     result = emf.fit("logit(I(y > 1) ~ x | industry)", panel)
     (chart,) = result.charts(result.plot_kinds[0])
-    assert chart.series and all(series.lower is None for series in chart.series)
+    assert chart.series and all(np.less(series.lower, series.upper).all() for series in chart.series)
 
 
 def test_too_many_estimates_for_their_covariance_are_refused(panel):

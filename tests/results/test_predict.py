@@ -101,7 +101,6 @@ def test_one_regressor_is_plotted_with_both_bands(panel):
         ("y ~ x + z", {"new": {"x": [1.0]}}, "no `z`"),
         ("y ~ x", {"interval": "both"}, "confidence"),
         ("y ~ x", {"scale": "levels"}, "log"),
-        ("y ~ x | firm, cluster(firm)", {"interval": "confidence"}, "iid"),
         ("fm(y ~ x)", {"interval": "prediction"}, "one outcome"),
         ("fd(y ~ x)", {}, "level cannot be predicted"),
         ("sorts(y ~ x, n=2)", {}, "function of regressors"),

@@ -3,13 +3,13 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
 from emfdsl.errors import EstimationError, listed
 from emfdsl.estimators.did.grid import Grid
-from emfdsl.inference.covariance import Covariance, covariance
+from emfdsl.inference.covariance import Covariance, Piecewise, covariance
 from emfdsl.inference.sandwich import EntityUnits, RowUnits, Sandwich
 from emfdsl.language.effects import Grouping
 from emfdsl.language.options import Errors
@@ -112,7 +112,7 @@ def _clustered(sandwich: Sandwich, names: Sequence[str], treated: Array, effects
                 f"All the treated entities lie in one cluster of `{grouping}`, so a shock to it cannot be told from "
                 "the effect, which has no standard error."
             )
-            return replace(found, matrix=matrix, factors=None, notes=(*found.notes, note))
+            return replace(found, dense=matrix, factors=None, notes=(*found.notes, note))
     return found
 
 
@@ -136,37 +136,18 @@ def on_one_cluster(grid: Grid, treated: Array, are_alone: Callable[[Array], Arra
     return notes
 
 
-class PiecewiseCovariance(Covariance):
-    """Of so many coefficients that their influence functions are made a piece at a time, and never kept.
-
-    The whole matrix is made only if it is asked for.
-    """
+class PiecewiseCovariance(Piecewise):
+    """Of so many coefficients that their influence functions are made a piece at a time, and never kept."""
 
     def __init__(self, combine: Combine, count: int, piece: int, chosen: Errors) -> None:
-        self._combine, self._count, self._chosen = combine, count, chosen
-        places = np.arange(count)
-        self._pieces = np.split(places, places[piece::piece])
-        first = self._among(places[:1])
-        shared = {each.name for each in fields(first)} - {"matrix", "classical", "factors"}
-        vars(self).update({name: getattr(first, name) for name in shared})
+        self._estimate, self._chosen = combine, chosen
+        super().__init__(self._of_combinations, count, piece)
+
+    def _of_combinations(self, jacobian: Matrix) -> Covariance:
+        return self._estimate(Loadings.of(jacobian)).covariance(self._chosen)
 
     @serial_blas()
-    def mapped(self, jacobian: Matrix) -> Covariance:
-        return self._combine(Loadings.of(jacobian)).covariance(self._chosen)
-
-    @functools.cached_property
-    def errors(self) -> Array:
-        return np.concatenate([self._among(piece).errors for piece in self._pieces])
-
-    @functools.cached_property
-    def matrix(self) -> Matrix:
-        matrix = np.empty((self._count, self._count))
-        for pair in itertools.combinations_with_replacement(self._pieces, 2):
-            places = np.union1d(*pair)
-            matrix[np.ix_(places, places)] = self._among(places).matrix
-        return matrix
-
-    @serial_blas()
-    def _among(self, places: Array) -> Covariance:
+    def of(self, places: slice | Array) -> Covariance:
+        places = np.arange(self._count)[places]
         chosen = Loadings(len(places), np.arange(len(places)), places, np.ones(len(places)))
-        return self._combine(chosen).covariance(self._chosen)
+        return self._estimate(chosen).covariance(self._chosen)

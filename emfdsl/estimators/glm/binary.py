@@ -88,7 +88,7 @@ def probability_charts(result: Result) -> list[Chart]:
             low, high = np.quantile(index.sample.numbers(variable.node), [0.002, 0.998])
             grid = np.linspace(low, high, 25)
             mark, x, tidy = "line", list(np.unique(grid)), result.means(at={variable.name: grid}).tidy()
-        lower, upper = (tidy[end].clip(0, 1) if end in tidy else None for end in ("lower", "upper"))
+        lower, upper = (tidy[end].clip(0, 1) for end in ("lower", "upper"))
         series = Series(mark, x, tidy["estimate"], lower, upper)
         charts.append(Chart("", variable.name, _probability_label(result), [series]))
     if not charts:

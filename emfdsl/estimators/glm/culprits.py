@@ -61,7 +61,7 @@ def refuse_unlogged_exposure(sample: Sample, outcome: Node, offset: Node) -> Non
     """An offset that implies means far further apart than any positive outcomes are is no logarithm."""
     if any(is_call(part, "I", "log", "log1p", "log2", "log10") for part in offset.walk()):
         return
-    ends = sample.summed(partial(_ends, outcome, offset), np.maximum)
+    ends: Array = sample.summed(partial(_ends, outcome, offset), lambda a, b: np.maximum(a, b))
     lowest, highest, least, most = -ends[0], ends[1], -ends[2], ends[3]
     if 0 <= lowest < highest and highest - lowest > math.log(most / least) + _WIDEST_RATES:
         cause = (

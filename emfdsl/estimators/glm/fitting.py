@@ -23,6 +23,7 @@ from emfdsl.estimators.linear.workspace import Effects, workspace_on
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.criteria import information_criteria
 from emfdsl.inference.factored import Factored
+from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
 from emfdsl.language.nodes import Node
 from emfdsl.language.options import Errors, Settings, standard
@@ -131,17 +132,18 @@ def _fit(design: Design, family: Family) -> Estimate:
 
 
 def _sandwich(fit: GlmFit, to_written: Matrix) -> Sandwich:
-    solution, absorbed = fit.maximum.solution, fit.absorbed.absorbed
+    maximum, solution, absorbed = fit.maximum, fit.maximum.solution, fit.absorbed.absorbed
     root = to_written @ solution.root
     return Sandwich(
         bread=to_written @ solution.bread,
         columns=solution.basis,
-        multiplier=fit.maximum.scores,
-        summing=fit.maximum.summing,
+        multiplier=maximum.scores,
+        summing=maximum.summing,
         classical=Factored.of_root(math.sqrt(fit.mean_weight) * root),
         units=RowUnits(fit.absorbed.sample),
         parameters=len(root),
         absorbed=absorbed,
+        regressors=(Regressors(solution.basis, solution.whitener, root, maximum.information, maximum.absorber),),
         leverage=fit.leverage,
         uses_t=False,
     )

@@ -64,7 +64,9 @@ def _joint_covariance(stages: Stages, pair: list[Floats], errors: Errors) -> Cov
     workspace, count = stages.workspace, len(stages.roles.instruments)
     sandwich = sandwich_of(workspace, stages.reduced, last_directions(stages.reduced, count), pair[0])
     spread = cross_products(pair, np.sqrt(workspace.weights)) / stages.df_resid
-    sandwich = replace(sandwich, classical=np.kron(spread, np.eye(count)))
+    (regressors,) = sandwich.regressors
+    regressors = replace(regressors, root=np.vstack([regressors.root] * 2))
+    sandwich = replace(sandwich, classical=np.kron(spread, np.eye(count)), regressors=(regressors,))
     if errors.kind != "iid":
         directions = [combination(sandwich.columns, row, len(pair[0])) for row in sandwich.bread]
         columns, multiplier = sandwich.summing.stacked(directions, pair, workspace.weights)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from emfdsl.compiler.columns import INTERCEPT, Column
-from emfdsl.estimators.iv.solvers import Structural
+from emfdsl.estimators.iv.solvers import Structural, k_class
 from emfdsl.estimators.iv.stages import Stages
-from emfdsl.estimators.linear.regression import as_estimate
+from emfdsl.estimators.linear.regression import as_estimate, uncentring
+from emfdsl.inference.identification import MOST, Regressors
 from emfdsl.language.nodes import Name, Node, chain
 from emfdsl.numerics.least_squares import Solution
 from emfdsl.results.estimate import Estimate
@@ -31,7 +32,20 @@ def structural_equation(title: str, stages: Stages, fit: Structural, written: Se
     solution = _reordered(solution, solved, columns)
     estimate = as_estimate(title, stages.workspace, stages.outcome, stages.y, columns, solution, stages.offset)
     statistics = {name: value for name, value in estimate.statistics.items() if name not in _OF_A_LIKELIHOOD}
-    return replace(estimate, statistics=statistics, sandwich=replace(estimate.sandwich, least_squares=None))
+    regressors = _regressors(stages, [columns[j] for j in solution.kept])
+    sandwich = replace(estimate.sandwich, least_squares=None, regressors=regressors)
+    return replace(estimate, statistics=statistics, sandwich=sandwich)
+
+
+def _regressors(stages: Stages, kept: list[Column]) -> tuple[Regressors, Regressors]:
+    """A coefficient may rest on one cluster through the first stages' fits, or through the regressors themselves."""
+    workspace, fit, solved = stages.workspace, k_class(stages), [*stages.roles.controls, *stages.roles.endogenous]
+    places = {column: j for j, column in enumerate(solved)}
+    root = uncentring(workspace, kept) @ fit.root[[places[column] for column in kept]]
+    whitener = stages.reduced.whitener @ fit.loadings
+    fitted = Regressors(stages.reduced.basis, whitener, root, workspace.weights, workspace.absorber)
+    own = replace(fitted, columns=[x.values for x in workspace.prepare(solved)], whitener=fit.root)
+    return replace(fitted, tolerated=MOST), own  # a first stage's fit holds a little of every control
 
 
 def reduced_form(stages: Stages) -> Estimate:

@@ -42,7 +42,8 @@ def findings(result: Result) -> Findings:
     statistics, lines = _statistics(result, model, errors), []
     notes = [*_strength_notes(stages, statistics), *_validity_notes(result, model)]
     if len(stages.first) == 1:
-        if errors.kind != "iid" and stages.surplus:  # otherwise all three are one number
+        # Under iid errors or with one instrument, all three are one number.
+        if errors.kind != "iid" and stages.surplus and not math.isnan(statistics["effective_f"]):
             lines.append(f"Effective F (Montiel Olea-Pflueger) {statistics['effective_f']:,.3f}")
         if (intervals := confidence_set(stages, errors, level)) is not None:
             name = stages.roles.endogenous[0].name
@@ -81,7 +82,7 @@ def _strength_notes(stages: Stages, statistics: dict[str, float]) -> list[str]:
     if math.isnan(statistics["first_stage_f"]):
         notes.append(
             "The first-stage F is undefined: the instruments' covariance is singular, "
-            "as it is with no more clusters than instruments."
+            "as it is with no more clusters than instruments, or with an instrument that varies in only one."
         )
     if weak := [name for name in measures if statistics[name] < _WEAK]:
         notes.append(

@@ -7,6 +7,7 @@ import numpy as np
 from emfdsl.estimators.iv.stages import Stages
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.inference.covariance import Covariance, covariance
+from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
 from emfdsl.language.options import Errors
 from emfdsl.numerics.jit import Floats, Matrix
@@ -26,6 +27,7 @@ def sandwich_of(workspace: Workspace, solution: Solution, directions: Matrix, re
         units=RowUnits(workspace.sample),
         parameters=len(solution.kept),
         absorbed=absorbed,
+        regressors=(Regressors(solution.basis, solution.whitener, directions.T, weights, absorber),),
         summing=workspace.summing,
         leverage=lambda: product(weights, solution.leverage() + (absorber.leverage() if absorber else 0)),
     )
@@ -45,7 +47,7 @@ def excluded_covariance(stages: Stages, residuals: Floats, errors: Errors, withi
 
 def moment_covariance(stages: Stages, directions: Matrix, residuals: Floats, errors: Errors) -> Covariance:
     """GMM's, from structural residuals. Of the usual corrections only the one for absorbed effects is kept."""
-    sandwich = sandwich_of(stages.workspace, stages.reduced, directions, residuals)
+    sandwich = replace(sandwich_of(stages.workspace, stages.reduced, directions, residuals), regressors=())
     if errors.kind.startswith("hc"):
         return covariance(replace(sandwich, parameters=0), Errors("hc1"), ())
     found = covariance(replace(sandwich, parameters=int(not stages.workspace.effects.span_constant)), errors, ())

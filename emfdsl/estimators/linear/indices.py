@@ -1,8 +1,9 @@
 """What a fit with absorbed effects needs in order to predict."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from emfdsl.compiler.columns import Column, fill
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EmfError
 from emfdsl.estimators.linear.workspace import Effects, loadings_of
+from emfdsl.inference.averages import EffectGradients
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorber
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
 from emfdsl.numerics.least_squares import measure
+from emfdsl.numerics.projection import Projection, Sparse
 from emfdsl.numerics.sums import product
 from emfdsl.results.index import Index
 
@@ -23,7 +26,9 @@ if TYPE_CHECKING:
 
 def linear_index(fit: "LinearFit", written: Sequence[Column], variance: float, is_transformed: bool) -> Index:
     """`written` has the dropped columns too. `variance` is that of the errors, at a weight of one."""
-    absorbed = fit.absorber and FittedEffects(fit.absorbed, fit.absorber, fit.columns, fit.effects_total, variance)
+    absorbed = None
+    if fit.absorber:
+        absorbed = FittedEffects(fit.absorbed, fit.absorber, fit.columns, fit.effects_total, variance)
     noise = None if is_transformed else variance
     sample, dropped = fit.absorbed.sample, dropped_columns(written, fit.columns)
     return Index(sample, fit.outcome, fit.columns, dropped=dropped, offset=fit.offset, absorbed=absorbed, noise=noise)
@@ -63,14 +68,26 @@ class FittedEffects:
         here = self._loadings(rows)
         return np.array([self._carried(column, here) for column in fitted]).reshape(-1, len(rows))
 
-    def variance(self, rows: Sample) -> Floats:
+    def variance(self, rows: Sample) -> Floats | None:
         if self.effects.by_size[0].slopes:
-            raise EmfError("Intervals cannot include the uncertainty of varying slopes.", mend="Write them as terms.")
+            return None
         here = self._loadings(rows)
         variance = np.append(self.absorber.main_variances(), np.nan)[here[0][0]]
         for direction in self.absorber.orthonormal_rest():
             variance += self._carried(direction, here) ** 2
         return self.dispersion * variance
+
+    def design(self, rows: Sample) -> Sparse:
+        if rows is self.effects.sample:
+            return self._projection.design
+        return self._projection.design_of(self._loadings(rows))
+
+    def gradients(self, mix: Sparse, shared: Sparse) -> EffectGradients:
+        return EffectGradients(self._projection, self.dispersion, mix, shared)
+
+    @functools.cached_property
+    def _projection(self) -> Projection:
+        return Projection(self.effects.absorbed, self.absorber, self.absorber.weights)
 
     def _loadings(self, rows: Sample) -> list[tuple[Array, Floats]]:
         """For each intercept and slope: the rows' groups in the sample (-1 if unseen), and what it multiplies."""
@@ -106,7 +123,7 @@ class UnknownEffects:
     mend: str
     variables: Sequence[Node] = ()
 
-    def values(self, rows: Sample, columns: Sequence[Column] = ()) -> Floats:
+    def values(self, *_: object, **__: object) -> NoReturn:
         raise EmfError(f"{self.reason}, so the outcome's level cannot be predicted.", mend=self.mend)
 
-    fitted_columns = variance = values
+    fitted_columns = variance = design = gradients = values

@@ -14,6 +14,7 @@ from emfdsl.estimators.linear.indices import linear_index
 from emfdsl.estimators.linear.workspace import Effects, Prepared, Workspace
 from emfdsl.inference.criteria import information_criteria
 from emfdsl.inference.factored import Factored
+from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import LeastSquares, RowUnits, Sandwich, count_parameters
 from emfdsl.language.nodes import Node, chain
 from emfdsl.numerics.absorb import Absorber
@@ -171,6 +172,7 @@ def _sandwich(workspace: Workspace, fit: LinearFit, to_written: Matrix, variance
         units=RowUnits(workspace.sample),
         parameters=len(fit.columns),
         absorbed=workspace.effects.absorbed,
+        regressors=(Regressors(fit.solution.basis, fit.solution.whitener, fit.root, fit.weights, fit.absorber),),
         leverage=fit.leverage,
         summing=workspace.summing,
     )

@@ -12,6 +12,7 @@ from emfdsl.estimators.panel.re import Components
 from emfdsl.estimators.same_data import refuse_other_data
 from emfdsl.estimators.xtlogit import comparison as logits
 from emfdsl.inference.covariance import covariance
+from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import RowUnits, Sandwich
 from emfdsl.inference.tests import Test, wald
 from emfdsl.language.options import Errors
@@ -131,6 +132,7 @@ def _with_deviations(random: Result) -> tuple[Array, Sandwich, Array]:
         classical=classical,
         units=units,
         parameters=len(added),
+        regressors=(Regressors(solution.basis, solution.whitener, solution.root, ONES),),
         leverage=solution.leverage,
     )
     return solution.coefficients, sandwich, added
@@ -143,5 +145,6 @@ def _regression_form(coefficients: Array, sandwich: Sandwich, added: Array, erro
     hypothesis = f"{_HYPOTHESIS} (Hausman, in Mundlak's regression form; errors {found.description})"
     test = found.of(added).test(hypothesis, coefficients[added], as_chi2=True)
     if math.isnan(test.statistic):
-        raise EmfError(f"There are too few clusters to test {test.df} coefficients.", mend="Use fewer regressors.")
+        mend = "Use fewer regressors, and none that varies in only one cluster."
+        raise EmfError(f"There are too few clusters to test {test.df} coefficients.", mend=mend)
     return test

@@ -8,6 +8,7 @@ import numpy as np
 from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.linear.regression import LinearFit
 from emfdsl.inference.factored import Factored
+from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import Sandwich, Units
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import combination, cross_products, product
@@ -49,6 +50,10 @@ class System:
             classical=Factored.of(inverse, root),
             units=units,
             parameters=max(len(each.columns) for each in self.fits),
+            regressors=tuple(
+                Regressors(each.solution.basis, each.solution.whitener, root[:, owner == j], each.weights)
+                for j, each in enumerate(self.fits)
+            ),
             uses_t=False,
         )
         coefficients = np.concatenate([each.coefficients for each in self.fits]) + root @ step

@@ -1,7 +1,7 @@
 """From a solution to the Estimate that all three panel logits share."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from emfdsl.estimators.glm import ratios
 from emfdsl.estimators.panel.entities import repeats_note, rows_per_entity, size_tally
 from emfdsl.estimators.xtlogit.histories import Histories
 from emfdsl.estimators.xtlogit.newton import Point
+from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import EntityUnits, RowUnits, Sandwich
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.results.estimate import Estimate
@@ -52,7 +53,12 @@ def sandwich_of(histories: Histories, point: Point) -> Sandwich:
     bread = to_written @ np.linalg.inv(point.information)
     units = EntityUnits(RowUnits(histories.sample), histories.entities)
     scores = np.ascontiguousarray(point.scores.T)
-    return Sandwich.of_scores(bread, scores, bread @ to_written.T, units, count=len(point.scores), uses_t=False)
+    sandwich = Sandwich.of_scores(bread, scores, bread @ to_written.T, units, count=len(point.scores), uses_t=False)
+    columns = list(histories.x.values.T)
+    regressors = Regressors(
+        columns, np.eye(len(columns)), to_written[:, : len(columns)], histories.weights, units=histories.entities
+    )
+    return replace(sandwich, regressors=(regressors,))
 
 
 def as_written(histories: Histories, point: Point) -> Array:

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy  # loads each submodule when it is first used
 
 from emfdsl.compiler.columns import Column, Part, fill
 from emfdsl.compiler.sample import Sample
@@ -14,6 +15,7 @@ from emfdsl.compiler.slopes import slope
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
+from emfdsl.numerics.projection import Sparse
 from emfdsl.numerics.sums import Columns, combination, group_sums, product
 from emfdsl.results.after.scales import log_base
 from emfdsl.results.index import Index, Link
@@ -21,8 +23,22 @@ from emfdsl.results.index import Index, Link
 if TYPE_CHECKING:
     from emfdsl.results.result import Result
 
-# Groups by (1 + coefficients): each group's average, then its gradient. Differences of averages are then plain ones.
-Averages = Matrix
+
+@dataclass(frozen=True)
+class Averages:
+    """One for each group, with its gradients. They add and subtract as numbers do."""
+
+    table: Matrix  # groups by: the average, its gradient in the coefficients, and that of the same effect on the index
+    of_effects: tuple[tuple[float, Sparse], ...] = ()  # multiples of gradients in absorbed effects: groups by levels
+
+    def __add__(self, other: "Averages") -> "Averages":
+        return Averages(self.table + other.table, self.of_effects + other.of_effects)
+
+    def __sub__(self, other: "Averages") -> "Averages":
+        return self + other * -1.0
+
+    def __mul__(self, factor: float) -> "Averages":
+        return Averages(self.table * factor, tuple((factor * share, each) for share, each in self.of_effects))
 
 
 class Averager:
@@ -43,8 +59,11 @@ class Averager:
         if is_compared and self._is_linear:
             return self._through_origin(columns, self._offset(scope), ONES)
         values = self._linear(columns, scope)
-        found = self._with_level(self._link.mean(values), columns, self._link.slope(values))
-        return found + self._of_link(lambda link: link.mean(values))
+        rate = ONES if self._is_linear else self._link.slope(values)
+        found = self._with_level(self._link.mean(values), columns, rate) + self._of_link(lambda link: link.mean(values))
+        if not is_compared:
+            return found
+        return found + self._directly({j: columns[j] for j in self._moved(scope) if j in columns}, ONES)
 
     def slope(self, scope: Scope, variable: Node, is_elasticity: bool = False) -> Averages:
         """Of the prediction's derivative, or of that times the variable over the prediction."""
@@ -56,7 +75,8 @@ class Averager:
         columns = self._supposed(scope)
         values, inner = self._linear(columns, scope), product(self._combined(slopes) + of_offset, times)
         rate, change = _rates(self._link, values, is_elasticity)
-        found = self._with_level(rate * inner, columns, change * inner) + self._assembled(slopes, product(rate, times))
+        found = self._with_level(rate * inner, columns, change * inner) + self._directly(slopes, times)
+        found += self._of(gradient=self._gradient(slopes, product(rate, times)))
         return found + self._of_link(lambda link: _rates(link, values, is_elasticity)[0] * inner)
 
     def _per_log(self, scope: Scope, variable: Node) -> Floats:
@@ -68,41 +88,64 @@ class Averager:
     def _average(self, columns: Columns, scale: Floats = ONES) -> Matrix:
         return (group_sums(columns, self._groups, product(self._weights, scale)) / self._totals).T
 
-    def _assembled(self, columns: dict[int, Floats], scale: Floats) -> Averages:
-        """The gradient that these columns, by their place in the index, contribute."""
-        found = np.zeros((self._groups.count, 1 + self._count))
-        found[:, [1 + self._index.first + j for j in columns]] = self._average(list(columns.values()), scale)
+    def _of(self, values: Array | float = 0.0, gradient: Array | float = 0.0, direct: Array | float = 0.0) -> Averages:
+        table = np.empty((self._groups.count, 1 + 2 * self._count))
+        table[:, 0], table[:, 1 : 1 + self._count], table[:, 1 + self._count :] = values, gradient, direct
+        return Averages(table)
+
+    def _gradient(self, columns: dict[int, Floats], scale: Floats) -> Matrix:
+        """What these columns, by their place in the index, contribute."""
+        found = np.zeros((self._groups.count, self._count))
+        found[:, [self._index.first + j for j in columns]] = self._average(list(columns.values()), scale)
         return found
+
+    def _directly(self, columns: dict[int, Floats], scale: Floats) -> Averages:
+        return self._of(direct=self._gradient(columns, scale))
 
     def _through_origin(self, columns: dict[int, Floats], offset: Floats | float, scale: Floats) -> Averages:
         """Of what is linear in the coefficients, and so is its gradient times them, and the offset's part."""
-        found = self._assembled(columns, scale)
-        found[:, 0] = found[:, 1:][:, self._index.places] @ self._coefficients
+        gradient = self._gradient(columns, scale)
+        values = gradient[:, self._index.places] @ self._coefficients
         if isinstance(offset, np.ndarray):
-            found[:, 0] += self._average([offset], scale)[:, 0]
-        return found
+            values += self._average([offset], scale)[:, 0]
+        return self._of(values, gradient, gradient)
 
     def _with_level(self, values: Floats, columns: dict[int, Floats], scale: Floats) -> Averages:
-        found = self._assembled(columns, scale)
-        found[:, 0] = self._average([values])[:, 0]
-        if self._index.absorbed:
-            found -= self._assembled(dict(enumerate(self._fitted_columns)), scale)
-        return found
+        """Of values that move by `scale` with each row's index."""
+        average, gradient = self._average([values])[:, 0], self._gradient(columns, scale)
+        if not self._index.absorbed:
+            return self._of(average, gradient)
+        found = self._of(average, gradient - self._gradient(dict(enumerate(self._fitted_columns)), scale))
+        return replace(found, of_effects=((1.0, self._in_effects(scale) if len(scale) else self._evenly_in_effects),))
+
+    def _in_effects(self, scale: Floats) -> Sparse:
+        assert self._index.absorbed
+        groups, sample = self._groups.values, self._index.sample
+        shares = product(1 / self._totals[groups], self._weights, scale)
+        return scipy.sparse.csr_array((shares, (groups, np.arange(len(sample))))) @ self._index.absorbed.design(sample)
+
+    @functools.cached_property
+    def _evenly_in_effects(self) -> Sparse:
+        return self._in_effects(ONES)
 
     def _of_link(self, quantity: Callable[[Link], Floats]) -> Averages:
         """The gradient in the coefficients that shape the link itself."""
-        found = np.zeros((self._groups.count, 1 + self._count))
+        gradient = np.zeros((self._groups.count, self._count))
         for place, step, above, below in self._link.neighbours():
-            found[:, 1 + place] = self._average([quantity(above) - quantity(below)])[:, 0] / step
-        return found
+            gradient[:, place] = self._average([quantity(above) - quantity(below)])[:, 0] / step
+        return self._of(gradient=gradient)
+
+    def _moved(self, scope: Scope) -> list[int]:
+        """The places of the columns that the scope's suppositions change."""
+        written = enumerate(self._index.columns)
+        return [j for j, column in written if any(scope.is_supposed(part.node) for part in column.parts)]
 
     def _rows(self, scope: Scope) -> Sample:
         return replace(self._index.sample, scope=scope)
 
     def _supposed(self, scope: Scope) -> dict[int, Floats]:
         """The columns under the scope's suppositions, by place, but for dummies that are then zero."""
-        written = self._index.columns
-        moved = [j for j, column in enumerate(written) if any(scope.is_supposed(part.node) for part in column.parts)]
+        written, moved = self._index.columns, self._moved(scope)
         live = [j for j in moved if not _is_absent(scope, written[j].parts)]
         held = {j: self._columns[j] for j in sorted(set(range(len(written))) - set(moved))}
         return held | dict(zip(live, fill([written[j] for j in live], self._rows(scope)), strict=True))

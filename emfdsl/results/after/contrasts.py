@@ -2,10 +2,9 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from emfdsl.compiler.variables import Variable
 from emfdsl.errors import EmfError, SpecError, listed
@@ -45,9 +44,8 @@ def _levels_in_pairs(asked: Asked, pairs: int) -> int | None:
 
 
 def _all_zero(result: "Result") -> dict[str, Test]:
-    values = result.estimation.coefficients
     try:
-        return {"joint": joint_test(result, "All are zero", values, np.eye(len(values)))}
+        return {"joint": joint_test(result, "All are zero", result.estimation.coefficients, None)}
     except EmfError:  # too few clusters for so many levels
         return {}
 
@@ -58,10 +56,12 @@ def _contrasts(
     found = by_level(scenarios, averager, scenario, variable, is_compared=True)
     named = {variable.term(level): each for level, each in found.items()}
     if against == "mean":
-        mean = np.mean(list(named.values()), axis=0)
+        mean = functools.reduce(operator.add, named.values()) * (1 / len(named))
         return {f"{name} - mean": each - mean for name, each in named.items()}
-    pairs = list(_CONTRASTS[against](list(named), variable.term(variable.reference or "0")))
-    limits.enforce(len(pairs), limits.TERMS, "comparisons", None, "Compare with the reference level instead.")
+    pairs = _CONTRASTS[against](list(named), variable.term(variable.reference or "0"))
+    pairs = list(itertools.islice(pairs, limits.TERMS + 1))
+    mend = "Compare with the reference level instead."
+    limits.enforce(len(pairs) * scenarios.groups.count, limits.TERMS, "comparisons", None, mend)
     return {f"{later} - {earlier}": named[later] - named[earlier] for earlier, later in pairs}
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from emfdsl.errors import EmfError, SpecError, counted
+from emfdsl.inference.covariance import selection
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, Node, Operation, chain
 from emfdsl.language.parser import parse_expression, split_items
@@ -31,33 +32,43 @@ def test(result: "Result", restrictions: Text) -> Test:
     return joint_test(result, hypothesis, *_evaluated(space, differences))
 
 
-def joint_test(result: "Result", hypothesis: str, values: Array, jacobian: Matrix) -> Test:
-    """That the values are all zero. A restriction that follows from earlier ones is passed over."""
-    scaled = _free_of_units(result, jacobian)
+def joint_test(result: "Result", hypothesis: str, values: Array, jacobian: Matrix | None) -> Test:
+    """That the values are all zero. A restriction that follows from earlier ones is passed over.
+
+    With no `jacobian`, the values are the coefficients themselves.
+    """
+    scaled, errors = _free_of_units(result, jacobian), np.nan_to_num(result.covariance.errors, nan=1.0)
     kept = independent_columns(scaled.T, 1e-20 * np.square(scaled).sum(axis=1))
     if not kept:
         raise EmfError(f"Nothing in `{hypothesis}` is uncertain, so there is nothing to test.")
-    implied = np.linalg.lstsq(scaled[kept].T, scaled.T, rcond=None)[0].T @ values[kept]
-    reach = np.abs(jacobian) @ np.nan_to_num(result.covariance.errors, nan=1.0)
+    implied = scaled @ np.linalg.lstsq(scaled[kept], values[kept], rcond=None)[0]
+    reach = errors if jacobian is None else np.abs(jacobian) @ errors
     if (np.abs(implied - values) > 1e-6 * (np.abs(values) + reach))[np.setdiff1d(range(len(values)), kept)].any():
         raise EmfError(f"The restrictions `{hypothesis}` contradict each other.", mend="Remove one.")
-    found = result.reference.test(result, hypothesis, values[kept], jacobian[kept])
+    tested = selection(kept, len(values)) if jacobian is None else jacobian[kept]
+    found = result.reference.test(result, hypothesis, values[kept], tested)
     if math.isnan(found.statistic):
         amount = counted(len(kept), "restriction") + " at once" * (len(kept) > 1)
         cause = f"The errors ({result.about.errors}) cannot test {amount}."
-        raise EmfError(cause, mend="Their covariance is singular, as with too few clusters, or a dummy for each.")
+        mend = "Their covariance is singular, as with too few clusters, or an estimate that rests on a single one."
+        raise EmfError(cause, mend=mend)
     return found
 
 
-def _free_of_units(result: "Result", jacobian: Matrix) -> Matrix:
-    """The restrictions on the coefficients that were fitted, scaled so that their rank shows."""
-    estimate, errors = result.estimation, np.nan_to_num(result.covariance.errors, nan=1.0)
+def _free_of_units(result: "Result", jacobian: Matrix | None) -> Matrix:
+    """The restrictions on the coefficients and effects that were fitted, scaled so that their rank shows."""
+    estimate, of_effects = result.estimation, []
     if not estimate.derivation:
+        errors = np.nan_to_num(result.covariance.errors, nan=1.0)
+        jacobian = np.eye(len(errors)) if jacobian is None else jacobian
         sizes = np.abs(jacobian).max(axis=0)
         return jacobian * (errors > 0) / np.where(sizes > 0, sizes, 1)
-    while estimate.derivation:  # whose derivatives have rounding error, which must stay small
-        jacobian, estimate = jacobian @ estimate.derivation.jacobian, estimate.derivation.source
-    return jacobian * np.nan_to_num(estimate.covariance(result.design.errors).errors, nan=1.0)
+    while step := estimate.derivation:  # whose derivatives have rounding error, which must stay small
+        if effects := step.gradients and step.gradients.effects:
+            of_effects.append((effects if jacobian is None else effects.mapped(jacobian)).condensed())
+        jacobian, estimate = step.jacobian if jacobian is None else jacobian @ step.jacobian, step.source
+    errors = np.nan_to_num(estimate.covariance(result.design.errors).errors, nan=1.0)
+    return np.hstack([jacobian * errors, *of_effects])
 
 
 def estimate(result: "Result", expressions: Text) -> "Result":

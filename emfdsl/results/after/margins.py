@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from emfdsl.compiler.variables import Variable
 from emfdsl.errors import SpecError, listed
-from emfdsl.inference.sandwich import Sandwich
 from emfdsl.results.after.averages import Averager, Averages
+from emfdsl.results.after.derived import refuse_too_many
 from emfdsl.results.after.scales import logarithm_in
 from emfdsl.results.after.scenarios import Scenario, Scenarios
 from emfdsl.results.after.tabulating import Asked, by_group, by_level, equations, outcome_of, rows_of, tabulated
@@ -35,14 +35,8 @@ def means(asked: Asked) -> "Result":
         for scenarios, averager in equations(asked, "means"):
             for scenario in scenarios:
                 rows += by_group(scenarios, scenario, {"": averager.mean(scenarios.supposing(scenario))})
-    fields = {}
-    if any(index.absorbed for index in asked.result.estimation.indices):
-        notes.append(
-            "These have no errors, which would need the absorbed effects' own. "
-            "Use `contrasts` or `margins` for differences, or write the effects as terms, such as `C(firm)`."
-        )
-        fields = {"sandwich": Sandwich.of_calculation(asked.result.estimation.sample), "derivation": None}
-    return tabulated(asked, "Adjusted means", rows, notes, f"Mean of {outcome_of(asked)}", **fields)
+                refuse_too_many(len(rows))
+    return tabulated(asked, "Adjusted means", rows, notes, f"Mean of {outcome_of(asked)}")
 
 
 def _effects(scenarios: Scenarios, averager: Averager, scenario: Scenario, variable: Variable) -> dict[str, Averages]:

@@ -1,21 +1,23 @@
 """Predictions, on the fitted table or on new data."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import scipy  # loads each submodule when it is first used
 
 from emfdsl.compiler.columns import fill
 from emfdsl.compiler.new_rows import new_rows
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import as_table
 from emfdsl.errors import EmfError, SpecError, listed
+from emfdsl.inference.averages import PIECE, Gradients
 from emfdsl.inference.tests import critical_value
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import is_call
-from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.jit import Array, Floats
 from emfdsl.results.after.relations import Relations
 from emfdsl.results.after.scales import LOG_BASES, indices_of, link_for, log_base, refuse_joint
 from emfdsl.results.index import Index, Link
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from emfdsl.results.result import Result
 
 _BLOCK_CELLS = 1 << 22
+_MOST_WORK = 10**10  # predicted rows times fitted rows: about a minute
 
 
 def predict(
@@ -76,7 +79,7 @@ def predicted(
             return pd.DataFrame({"fit": fit})
         if link.groups:
             refuse_joint(index, scale, "interval")
-        variance = _variance(result, index, rows, _shifts(link, values))
+        variance = _variance(result, index, rows, values, _shifts(link, values))
         if interval == "prediction":
             variance += _noise(result, index, rows)
             link = _Power(link.base, 1.0) if isinstance(link, _Power) else link  # quantiles need no smearing
@@ -88,18 +91,12 @@ def predicted(
 
 def linear_values(result: "Result", index: Index, rows: Sample) -> Floats:
     coefficients = result.estimation.coefficients[index.places]
-    values = _by_block(index, rows, lambda matrix, _: coefficients @ matrix)
+    size, values = max(1024, _BLOCK_CELLS // max(1, len(index.columns))), np.empty(len(rows))
+    for start in range(0, len(rows), size):  # so that all the rows' columns are never held at once
+        block = np.arange(start, min(start + size, len(rows)))
+        values[block] = coefficients @ fill(index.columns, rows.selected(block))
     values += rows.numbers(index.offset) if index.offset else 0.0
     return values + index.absorbed.values(rows) if index.absorbed else values
-
-
-def _by_block(index: Index, rows: Sample, reduce: Callable[[Matrix, slice], Array]) -> Floats:
-    """One value for each row from its columns, without holding all the rows' columns at once."""
-    size, values = max(1024, _BLOCK_CELLS // max(1, len(index.columns))), np.empty(len(rows))
-    for start in range(0, len(rows), size):
-        block = slice(start, min(start + size, len(rows)))
-        values[block] = reduce(fill(index.columns, rows.selected(np.arange(block.start, block.stop))), block)
-    return values
 
 
 def _is_known(index: Index, rows: Sample) -> Array:
@@ -120,22 +117,40 @@ def _shifts(link: Link, values: Floats) -> dict[int, Floats]:
     }
 
 
-def _variance(result: "Result", index: Index, rows: Sample, shifts: dict[int, Floats]) -> Floats:
-    """Of the index. Absorbed effects move against the coefficients, and have errors of their own."""
-    places = [*range(index.places.start, index.places.stop), *shifts]
-    covariance, absorbed = result.covariance.of(np.array(places, int)), index.absorbed
-    if absorbed and result.design.settings.errors.kind != "iid":
-        cause = f"The uncertainty of absorbed effects is known only under iid errors; these are {result.about.errors}."
-        raise EmfError(cause, mend='Use `with_errors("iid")`, or write the effects as terms, such as `C(firm)`.')
+def _variance(result: "Result", index: Index, rows: Sample, values: Floats, shifts: dict[int, Floats]) -> Floats:
+    """Of the index, where it has a value. Absorbed effects move against the coefficients, and have errors too."""
+    absorbed, errors, known = index.absorbed, result.design.errors, np.flatnonzero(~np.isnan(values))
     fitted = absorbed.fitted_columns(rows) if absorbed else None
+    of_effects = absorbed.variance(rows) if absorbed and errors.kind == "iid" else None
+    design = absorbed.design(rows.selected(known)) if absorbed and of_effects is None else None
+    size = max(1024, _BLOCK_CELLS // max(1, len(result.estimation.names)))
+    if design is not None:
+        size = PIECE
+        _refuse_slow(len(known), len(index.sample))
+    variance = np.full(len(rows), np.nan)
+    for start in range(0, len(known), size):
+        block, effects = known[start : start + size], None
+        gradient, columns = (
+            np.zeros((len(block), len(result.estimation.names))),
+            fill(index.columns, rows.selected(block)),
+        )
+        gradient[:, index.places] = (columns if fitted is None else columns - fitted[:, block]).T
+        for place, shift in shifts.items():
+            gradient[:, place] = shift[block]
+        if absorbed and design is not None:
+            effects = absorbed.gradients(scipy.sparse.eye_array(len(block), format="csr"), design[start : start + size])
+        gradients = Gradients(gradient, None, effects)
+        variance[block] = gradients.covariance(result.covariance, result.estimation.sandwich, errors).errors ** 2
+    return variance if of_effects is None else variance + of_effects
 
-    def quadratic(columns: Matrix, block: slice) -> Array:
-        gradient = columns if fitted is None else columns - fitted[:, block]
-        gradient = np.vstack([gradient, *(shift[block] for shift in shifts.values())]) if shifts else gradient
-        return covariance.variances(gradient)
 
-    variance = _by_block(index, rows, quadratic)
-    return variance + absorbed.variance(rows) if absorbed else variance
+def _refuse_slow(predicted: int, fitted: int) -> None:
+    if predicted > (most := max(PIECE, _MOST_WORK // fitted)):
+        cause = (
+            f"With these effects and errors each interval takes a pass over the {fitted:,} fitted rows, "
+            f"and {predicted:,} would take too long."
+        )
+        raise EmfError(cause, mend=f"Give `predict` up to {most:,} rows at a time.")
 
 
 def _noise(result: "Result", index: Index, rows: Sample) -> Floats | float:

@@ -3,7 +3,7 @@
 import itertools
 from typing import TYPE_CHECKING, NamedTuple
 
-from emfdsl.numerics.jit import Array
+from emfdsl.results.after.averages import Averages
 from emfdsl.results.after.scenarios import Conditions
 from emfdsl.results.charts import Chart, Series
 
@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 class Row(NamedTuple):
     term: str
     conditions: Conditions
-    average: Array  # and then its gradient
+    averages: Averages
+    group: int  # which of them
 
     @property
     def name(self) -> str:

@@ -5,16 +5,19 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import scipy  # loads each submodule when it is first used
 
 from emfdsl.compiler.variables import Variable
 from emfdsl.errors import EmfError, SpecError, listed
+from emfdsl.inference.averages import EffectGradients, Gradients
 from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.after.arguments import At, Names
 from emfdsl.results.after.averages import Averager, Averages
-from emfdsl.results.after.derived import derived
+from emfdsl.results.after.derived import derived, refuse_too_many
 from emfdsl.results.after.rows import Row, charts_of
 from emfdsl.results.after.scales import indices_of, link_for, refuse_joint
 from emfdsl.results.after.scenarios import Scenario, Scenarios
+from emfdsl.results.index import Index
 
 if TYPE_CHECKING:
     from emfdsl.results.result import Result
@@ -41,6 +44,7 @@ def by_level(
         raise SpecError(
             f"`{variable.name}` is continuous, and has no levels.", mend=f'Use at="{variable.node}=[1, 2]".'
         )
+    refuse_too_many((len(variable.levels) - 1) * scenarios.groups.count)
     return {
         level: averager.mean(scenarios.supposing(scenario, {variable.node: value}), is_compared)
         for level, value in scenarios.levels(variable)
@@ -74,6 +78,7 @@ def rows_of(asked: Asked, verb: str, terms: Terms) -> tuple[list[Row], list[str]
             for scenario in scenarios:
                 with np.errstate(all="ignore"):
                     rows += by_group(scenarios, scenario, terms(scenarios, averager, scenario, variable))
+                refuse_too_many(len(rows))
     if not rows or (notes and asked.variables):
         mend = "A factor has `margins`, and no elasticity." * (verb == "elasticities" and not notes)
         raise EmfError(" ".join(notes) or f"The model has no variable for `{verb}`.", mend=mend)
@@ -83,9 +88,9 @@ def rows_of(asked: Asked, verb: str, terms: Terms) -> tuple[list[Row], list[str]
 def by_group(scenarios: Scenarios, scenario: Scenario, terms: dict[str, Averages]) -> list[Row]:
     equation = scenarios.index.equation
     return [
-        Row("::".join(filter(None, [equation, term])), scenario.conditions | group, average)
+        Row("::".join(filter(None, [equation, term])), scenario.conditions | group, averages, place)
         for term, averages in terms.items()
-        for group, average in zip(scenarios.group_conditions, averages, strict=True)
+        for place, group in enumerate(scenarios.group_conditions)
     ]
 
 
@@ -95,7 +100,7 @@ def outcome_of(asked: Asked) -> str:
 
 
 def tabulated(asked: Asked, title: str, rows: list[Row], notes: list[str], meaning: str, **fields: Any) -> "Result":
-    table = np.array([row.average for row in rows])
+    table = np.array([row.averages.table[row.group] for row in rows])
     if undefined := [f"`{row.name}`" for row, values in zip(rows, table, strict=True) if not np.isfinite(values).all()]:
         raise EmfError(
             f"{listed(undefined)} cannot be averaged: undefined in some rows.", mend="Check the values in `at`."
@@ -104,6 +109,19 @@ def tabulated(asked: Asked, title: str, rows: list[Row], notes: list[str], meani
     facts = {"Quantity": meaning, "At": asked.at if isinstance(asked.at, str) and "means" in asked.at else ""}
     names = [row.name for row in rows]
     notes = [*notes, *filter(None, [link_for(asked.result.estimation.indices[0], _scale(asked)).note])]
-    return derived(
-        asked.result, title, names, table[:, 0], table[:, 1:], notes=notes, facts=facts, plots=plots, **fields
-    )
+    coefficients, direct = np.split(table[:, 1:], 2, axis=1)
+    gradients = Gradients(coefficients, direct, _in_effects(asked.result.estimation.indices[0], rows))
+    return derived(asked.result, title, names, table[:, 0], gradients, notes=notes, facts=facts, plots=plots, **fields)
+
+
+def _in_effects(index: Index, rows: list[Row]) -> EffectGradients | None:
+    """Comparisons share the gradients of the averages that they compare."""
+    shared = {id(each): each for row in rows for _, each in row.averages.of_effects}
+    if not (shared and index.absorbed):
+        return None
+    groups = len(rows[0].averages.table)
+    first = {key: j * groups for j, key in enumerate(shared)}
+    cells = [(x, j, first[id(each)] + row.group) for j, row in enumerate(rows) for x, each in row.averages.of_effects]
+    multiples, *places = zip(*cells, strict=True)
+    mix = scipy.sparse.csr_array((multiples, places), shape=(len(rows), len(shared) * groups))
+    return index.absorbed.gradients(mix, scipy.sparse.vstack(list(shared.values()), format="csr"))

@@ -38,5 +38,8 @@ def test_small_cohorts_with_gaps_give_the_regression_on_dummies():
     table["cell"] = np.where(is_cell, 100 * table["first"] + table.year, 0)
     did = emf.fit("did(y ~ cohort(first) + x, method=sunab), weights(w), panel(firm, year)", table)
     dummies = emf.fit("y ~ C(cell) + x | firm + year, weights(w), cluster(firm)", table)
-    columns = ["estimate", "se"]
-    np.testing.assert_allclose(did.aggregate("cells").tidy()[columns][1:], dummies.tidy()[columns][:-1])
+    cells, expected = did.aggregate("cells").tidy()[1:], dummies.tidy()[:-1]
+    np.testing.assert_allclose(cells["estimate"], expected["estimate"])
+    is_known = expected["se"].notna().to_numpy()  # `did` keeps the errors of cells that rest on one firm
+    assert is_known.mean() > 0.5
+    np.testing.assert_allclose(cells["se"][is_known], expected["se"][is_known])
