@@ -5,7 +5,10 @@ from collections.abc import Callable, Container
 from pathlib import Path
 
 from emfdsl.api.comparisons import Comparison
+from emfdsl.api.loading import name_and_options
 from emfdsl.api.verbs import files_written_by, tables_in
+from emfdsl.data.files.options import USAGE, ReadOptions
+from emfdsl.errors import EmfError
 from emfdsl.language.fragments import Definitions
 from emfdsl.language.statements import cut, is_unfinished, model_and_verb, split_statements, uncommented, unquoted
 from emfdsl.report.saving import as_path
@@ -93,9 +96,10 @@ def _data(entry: Entry | None) -> tuple[DataFile, ...]:
 
 
 def _data_file(entry: Entry, joined: bool) -> DataFile:
-    given = (
-        entry.table(("file", "on", "keep", "as"), ("file", "on")) if joined else entry.table(("file", "as"), ["file"])
-    )
+    if joined:
+        given = entry.table(("file", "on", "keep", "as", *USAGE), ("file", "on"))
+    else:
+        given = entry.table(("file", "as", *USAGE), ["file"])
     pairs: list[tuple[str, str]] = []
     for key in given["on"].items() if "on" in given else ():
         if isinstance(key.value, dict):
@@ -106,11 +110,29 @@ def _data_file(entry: Entry, joined: bool) -> DataFile:
         given["on"].refuse("`on` names no keys.")
     return DataFile(
         entry,
-        given["file"].file() if "file" in given and (pairs or not joined) else "",
+        _with_read_options(given) if "file" in given and (pairs or not joined) else "",
         tuple(pairs),
         only_matched="keep" in given and given["keep"].choice("all", "matched") == "matched",
         prefix=given["as"].text() if "as" in given else "",
     )
+
+
+def _with_read_options(given: dict[str, Entry]) -> str:
+    """The file's name, followed by the read options that other keys give; empty if one of them is wrong."""
+    text, keys = given["file"].file(), [key for key in USAGE if key in given]
+    if not text or not keys:
+        return text
+    name, written = name_and_options(text, given["file"].document.folder)
+    entry = given["file"]
+    try:
+        options = ReadOptions.parse(written)
+        for key in keys:
+            entry = given[key]
+            options = options.with_key(key, entry.value)
+    except EmfError as error:
+        entry.report(error)
+        return ""
+    return f"{name}, {options}"
 
 
 def _table(name: str, entry: Entry, define: Definitions) -> NamedTable:

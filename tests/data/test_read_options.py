@@ -138,3 +138,19 @@ def test_refusals(source, message):
     SURVEY.to_parquet("a.parquet")
     with pytest.raises(EmfError, match=message):
         emf.fit("hours ~ 1", source)
+
+
+def test_the_encoding_of_a_stata_file():
+    pd.DataFrame({"name": ["银行".encode("gbk").decode("latin-1")]}).to_stata("a.dta", version=117)
+    assert values('a.dta, encoding("gbk")', "name") == ["银行"]
+
+
+def test_options_as_keys_of_a_config_file(tmp_path):
+    SURVEY.to_csv("a.csv", index=False)
+    models = '[models]\nm = "hours ~ 1, where(year(t) == 2010)"\n'
+    study = tmp_path / "study.toml"
+    study.write_text('data = {file = "a.csv, header(1)", missing = [-7, -99], dates = {t = "%Y0%q"}}\n' + models)
+    assert emf.run(study)["m"].coef().iloc[0] == pytest.approx((9.5 + 33 + 41) / 3)
+    study.write_text('data = {file = "a.csv", header = "six"}\n' + models)
+    with pytest.raises(EmfError, match=r"study.toml:1: `header` must be a whole number"):
+        emf.run(study)

@@ -25,6 +25,7 @@ _VALUE_OPTIONS = ("missing", "text", "dates", "pivot")  # these apply to every f
 _FORM_OPTIONS = {
     "delimited.DelimitedFile": ("header", "table", "encoding", "separator", "decimal"),
     "excel.Workbook": ("header", "table", "decimal"),
+    "stata.StataFile": ("encoding",),
 }
 _NO_OPTIONS = ReadOptions()
 

@@ -1,6 +1,7 @@
 """Stata's .dta files. pandas reads the values, as it knows Stata's calendars; ReadStat reads the header alone."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyreadstat
 from pandas.io.stata import StataReader
 
 from emfdsl.data.files.base import FileSource
+from emfdsl.data.files.options import ReadOptions
 from emfdsl.data.files.typed import BYTES, decoded, decoded_column, to_series
 from emfdsl.data.source import Column
 
@@ -25,10 +27,14 @@ class _BytesReader(StataReader):  # type: ignore[misc]  # pandas has no types he
 class StataFile(FileSource):
     kind = "a Stata file"
 
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._encoding = options.encoding
+        super().__init__(path)
+
     def _read_header(self) -> Sequence[str]:
         _, header = pyreadstat.read_dta(str(self.path), metadataonly=True, encoding=BYTES)
         self._formats, self._labels = header.original_variable_types, header.variable_value_labels
-        return decoded(header.column_names, self.path)
+        return decoded(header.column_names, self.path, self._encoding)
 
     def _read_columns(self, positions: list[int]) -> list[Column]:
         every_name, rows = list(self._formats), _CHUNK_CELLS // len(self.names)
@@ -46,6 +52,6 @@ class StataFile(FileSource):
         # The labels of .a to .z come with text keys; those values are missing.
         labels = {float(code): text for code, text in self._labels.get(stored, {}).items() if not isinstance(code, str)}
         return Column(
-            to_series(decoded_column(pa.array(values), self.path), name),
-            value_labels=dict(zip(labels, decoded(list(labels.values()), self.path), strict=True)),
+            to_series(decoded_column(pa.array(values), self.path, self._encoding), name),
+            value_labels=dict(zip(labels, decoded(list(labels.values()), self.path, self._encoding), strict=True)),
         )

@@ -65,19 +65,19 @@ def encode(texts: pa.ChunkedArray | pa.Array) -> tuple[pa.Array, np.ndarray]:
     return distinct, encoded.indices.to_numpy()
 
 
-def decoded(texts: Sequence[str], path: Path) -> list[str]:
+def decoded(texts: Sequence[str], path: Path, encoding: str = "") -> list[str]:
     """Texts that were read as `BYTES`, in the one encoding that they all have."""
     pieces = [text.encode(BYTES) for text in texts]
-    encoding = encoding_of((piece + b"\n" for piece in pieces), path)
+    encoding = encoding or encoding_of((piece + b"\n" for piece in pieces), path)
     return [piece.decode(encoding) for piece in pieces]
 
 
-def decoded_column(values: pa.ChunkedArray | pa.Array, path: Path) -> pa.ChunkedArray | pa.Array:
+def decoded_column(values: pa.ChunkedArray | pa.Array, path: Path, encoding: str = "") -> pa.ChunkedArray | pa.Array:
     is_text = values.type in (pa.string(), pa.large_string())
     if not is_text or pc.all(pc.string_is_ascii(values), min_count=0).as_py():
         return values
     distinct = pc.unique(values).drop_null()
-    return pa.array(decoded(distinct.to_pylist(), path), pa.string()).take(pc.index_in(values, distinct))
+    return pa.array(decoded(distinct.to_pylist(), path, encoding), pa.string()).take(pc.index_in(values, distinct))
 
 
 def _whole_numbers(values: pa.ChunkedArray | pa.Array) -> pd.Series:
