@@ -39,7 +39,7 @@ class PartitionedCompiler:
         # A model of periods takes so few passes that reading the files again is quicker than keeping a copy.
         if stage.was_shuffled or needs.partitions != "period" or not plan.is_of_files:
             stage = replace(stage, blocks=stage.blocks.kept())
-        samples = _samples(stage, reading, models, settings, needs)
+        samples = _samples(plan, stage, reading, models, settings, needs)
         for model, sample in zip(models, samples, strict=True):
             sample.companions.append((model.equations[0], settings.offset))
         for model, sample in zip(models, samples, strict=True):
@@ -53,7 +53,7 @@ def _usable(models: Sequence[Model], settings: Settings, needs: Needs, sample: S
 
 
 def _samples(
-    stage: Stage, reading: Reading, models: list[Model], settings: Settings, needs: Needs
+    plan: Plan, stage: Stage, reading: Reading, models: list[Model], settings: Settings, needs: Needs
 ) -> list[PartitionedSample]:
     """One pass surveys every model's. Those that lose the same rows are one sample."""
     context, groups = stage.context, [models] if settings.common else [[model] for model in models]
@@ -69,7 +69,9 @@ def _samples(
     excluded = reading.rows() - rows if settings.where else 0
     if not rows + excluded:
         raise DataError("The table has no rows.")
-    earlier = ((losses.outside(settings.where), excluded),) if settings.where and excluded else ()
+    undecided = plan.undecided_rows(settings.where) if settings.where and excluded else 0
+    counts = {losses.outside(settings.where): excluded - undecided, losses.undecided(settings.where): undecided}
+    earlier = tuple((cause, count) for cause, count in counts.items() if count)
     by_ledger: dict[object, PartitionedSample] = {}
     for selection, census in zip(selections, censuses, strict=True):
         if (ledger := tuple(census.ledger.items())) not in by_ledger:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from emfdsl.compiler.compile import Compiler, Model, Needs
 from emfdsl.compiler.derived import Definition, defined, definitions_of
 from emfdsl.compiler.losses import uses_clock
@@ -20,7 +22,7 @@ from emfdsl.language.nodes import Name, Node, is_call
 from emfdsl.language.options import Errors, Settings
 from emfdsl.language.spec import Spec
 from emfdsl.partitioned import comparisons, coverage
-from emfdsl.partitioned.blocks import Blocks
+from emfdsl.partitioned.blocks import Block, Blocks
 from emfdsl.partitioned.clock import clock_of
 from emfdsl.partitioned.context import Context
 from emfdsl.partitioned.limits import RowsNeededError
@@ -63,12 +65,19 @@ class Plan:
         reading = read(source, self.names, where)
         return Stage(reading.blocks, self.context, read_keys=read_keys), reading
 
-    def only(self, nodes: Sequence[Node]) -> Stage:
-        """Every row, with just what these expressions need."""
+    def only(self, nodes: Sequence[Node], where: Node | None = None) -> Stage:
+        """Just what these expressions need, of every row group that may meet the condition."""
         definitions = _needed(self.definitions, nodes)
         written = [*nodes, *(node for _, node in definitions)]
         names = _among(self.names, [*written, *self.context.panel_keys * any(map(uses_clock, written))])
-        return staged(Stage(read(self.source, names).blocks, self.context), definitions, None, nodes)
+        is_plain = not definitions and not any(across_rows(nodes))
+        blocks = read(self.source, names, where if is_plain else None).blocks
+        return staged(Stage(blocks, self.context), definitions, None, nodes)
+
+    def undecided_rows(self, where: Node) -> int:
+        """Those on which the condition is missing."""
+        stage = self.only([where], where)
+        return stage.blocks.summed(functools.partial(_count_undecided, stage.context, where))
 
     def knowing(self, **facts: Any) -> "Plan":
         return replace(self, context=replace(self.context, **facts))
@@ -104,6 +113,10 @@ def planned(
         plan = plan.knowing(clock=clock_of(plan.only(keys)))
         coverage.refuse_cohorts(written, plan.context.clock)
     return plan.knowing(unmatched=comparisons.unmatched(written, sketch, plan.only)), models
+
+
+def _count_undecided(context: Context, where: Node, block: Block) -> int:
+    return int(np.isnan(context.scope(block).numbers(where)).sum()) if len(block) else 0
 
 
 def _is_clustered_by_date(errors: Errors, keys: Sequence[Node], head: Table) -> bool:

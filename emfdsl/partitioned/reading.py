@@ -165,14 +165,20 @@ def _exact_fields(dataset: Any) -> Any:
 
 
 def _pushed_down(where: Node, schema: Any) -> Any:
-    """What Parquet's statistics can judge of the condition. It only spares reading: rows are tested in full later."""
+    """What Parquet's statistics can judge of the condition. It only spares reading: rows are tested in full later.
+
+    Rows on which it is missing are read, to be counted.
+    """
     conditions = []
     for part in unchained(where, "and"):
         if isinstance(part, Operation) and set(part.operators) <= {"==", *MIRRORED}:
             for left, (sign, right) in zip(part.operands, part.steps(), strict=False):
                 conditions += _bounds(schema, left, sign, right)
                 conditions += _bounds(schema, right, MIRRORED.get(sign, sign), left)
-    return functools.reduce(operator.and_, conditions) if conditions else None
+    if not conditions:
+        return None
+    nulls = (pc.field(name).is_null() for name in dict.fromkeys(where.names()) if name in schema.names)
+    return functools.reduce(operator.or_, nulls, functools.reduce(operator.and_, conditions))
 
 
 def _bounds(schema: Any, column: Node, sign: str, other: Node) -> list[Any]:

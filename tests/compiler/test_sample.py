@@ -56,3 +56,18 @@ def test_by_equals_where_and_survives_a_thin_group(panel, assert_same):
 )
 def test_unusable_samples_name_their_cause(panel, assert_refused, spec, words):
     assert_refused(spec, panel, words)
+
+
+def test_rows_whose_condition_is_missing_are_counted_apart(panel):
+    table = panel.assign(analysts=np.resize([1, 9, 9, np.nan], len(panel)))
+    notes = emf.fit("y ~ x, where(analysts >= 5)", table).notes
+    assert notes[0] == f"{(table.analysts == 1).sum()} rows dropped: outside where(analysts >= 5)."
+    assert notes[1].startswith(f"{table.analysts.isna().sum()} rows dropped: where(analysts >= 5) cannot be judged")
+
+
+@pytest.mark.parametrize("term", ["C(rate)", "C(rate, ref=0)", "x | rate", "x, cluster(rate)"])
+def test_levels_that_differ_by_rounding_are_one(panel, assert_same, term):
+    typed = np.resize([0.3, 0.3, 0.0, 0.0, 1 / 3, 1 / 3, 1e9 + 0.5, 1e9 + 0.5001], len(panel))
+    computed = np.resize([0.3, 0.1 + 0.2, 0.0, 0.3 - 0.1 - 0.2, 1 / 3, 1 - 2 / 3, 1e9 + 0.5, 1e9 + 0.5001], len(panel))
+    assert_same(emf.fit(f"y ~ {term}", panel.assign(rate=computed)), emf.fit(f"y ~ {term}", panel.assign(rate=typed)))
+    assert len(emf.fit("y ~ 0 + C(rate)", panel.assign(rate=computed)).coef()) == 5
