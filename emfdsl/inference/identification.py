@@ -26,7 +26,7 @@ from emfdsl.numerics.sums import Columns, cross_products, moments, product, scal
 TRACE = 1e-6  # of a variance: less than this in blind directions is rounding error
 MOST = 0.5  # of a variance that every direction touches a little: the share that must be unseen for it to be missing
 _NOTHING = 1e-9  # of a direction's sum of squares: what other clusters hold of one that is blind
-_FEWEST_ROWS, _GROWTH, _STRETCHES = 1024, 16, 16
+_FEWEST_ROWS, _GROWTH, _STRETCHES = 1024, 4, 16
 _PROBES = 2
 _MOST_PARTS = 2**40
 

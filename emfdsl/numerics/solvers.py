@@ -43,7 +43,11 @@ class Solver:
 
     def error(self, right: Matrix) -> Array:
         """About the sum of squares that solving for `right` would still remove."""
-        return _dots(right, self._inverse(right) if self._inverse else 100 * right / self._diagonal)
+        if self._inverse is None:
+            return _dots(right, 100 * right / self._diagonal)
+        # Not right'step: the ridge magnifies the sums' rounding error along redundant levels, where it removes nothing.
+        step = self._inverse(right)
+        return _dots(step, self._multiply(step))
 
     def solve(self, right: Matrix, tolerable: Array) -> Matrix:
         solution = np.zeros_like(right)

@@ -91,3 +91,14 @@ def test_a_solver_that_fails_returns_no_numbers(panel, monkeypatch):
     monkeypatch.setattr(solvers.Solver, "solve", lambda self, right, tolerable: 0 * right)
     with pytest.raises(emf.EstimationError, match="full accuracy"):
         emf.fit("y ~ x | firm + year", panel)
+
+
+@pytest.mark.parametrize("periods", [20, 50])
+def test_a_treatment_on_a_large_balanced_panel_is_absorbed(periods):
+    """Thousands of equal terms round the same way, so the sums are never quite zero."""
+    firm, year = np.divmod(np.arange(100_000), periods)
+    early, late = firm < firm.max() // 4, year > periods // 2
+    y = np.random.default_rng(0).normal(size=len(firm))
+    table = {"firm": firm, "year": year, "y": y, "treated": 1.0 * (early & late)}
+    changes = [y[group & late].mean() - y[group & ~late].mean() for group in (early, ~early)]
+    assert emf.fit("y ~ treated | firm + year", table).coef().item() == pytest.approx(changes[0] - changes[1], rel=1e-9)
