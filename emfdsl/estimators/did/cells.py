@@ -9,7 +9,7 @@ import numpy as np
 
 from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.did.grid import CohortGrid
-from emfdsl.estimators.did.influence import Loadings, PiecewiseCovariance, clusters_of, from_influence, on_one_cluster
+from emfdsl.estimators.did.influence import Loadings, PiecewiseCovariance, from_influence, on_one_cluster
 from emfdsl.estimators.did.study import FEW_CLUSTERS, Aggregation, event_names
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Estimate, Findings
@@ -85,7 +85,7 @@ class Cells(abc.ABC):
     def findings(self, loadings: Loadings, result: Result) -> Findings:
         """Of a result whose first coefficients have these loadings."""
         on_cells = loadings.within(slice(0, len(self.effects)))
-        alone = on_one_cluster(self.grid, self.treated, functools.partial(self._are_alone, on_cells), result)
+        alone = on_one_cluster(self.grid.clusters, self.treated, functools.partial(self._are_alone, on_cells), result)
         return Findings(notes=[*alone, *_thin_cohorts(self.grid, result)])
 
     def _are_alone(self, on_cells: Loadings, clusters: Array) -> Array:
@@ -184,9 +184,11 @@ def _thin_cohorts(grid: CohortGrid, result: Result) -> list[str]:
     """A shock to a whole cohort passes for its effect, unless other clusters of that cohort show the noise."""
     sizes, cohorts = grid.sizes, range(len(grid.sizes))
     for grouping in result.design.settings.errors.clusters:
-        clusters = clusters_of(grid, grouping)
+        clusters = grid.clusters(grouping)
         sizes = np.minimum(sizes, [len(np.unique(clusters[grid.members(cohort)])) for cohort in cohorts])
     names = [*map(grid.cohort_name, cohorts[:-1]), "the controls"]
     thin = [name for name, size in zip(names, sizes, strict=True) if size < FEW_CLUSTERS]
     note = f"Errors are too small where a cohort has few clusters. These have under {FEW_CLUSTERS}: {listed(thin)}."
+    if sizes[-1] == 1:
+        note += " Every effect rests on the controls' one cluster."
     return [note] if thin else []

@@ -90,7 +90,9 @@ class Switchers(Study):
             moves[movers], stays[stayers] = True, True
         entities = self._grid.entities.values
         few = few_clusters(self._grid.sample, moves[entities], stays[entities], result)
-        return Findings(notes=[*on_one_cluster(self._grid, self._overall.movers, are_alone, result), *few.notes])
+        return Findings(
+            notes=[*on_one_cluster(self._grid.clusters, self._overall.movers, are_alone, result), *few.notes]
+        )
 
     def _with_overall(self, names: list[str], effects: list[_Effect]) -> Estimate:
         values, influence, _, movers = map(np.array, zip(self._overall, *effects, strict=True))

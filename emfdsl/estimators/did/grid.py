@@ -8,6 +8,8 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.data.labels import level_text
 from emfdsl.errors import EstimationError
 from emfdsl.estimators.did.treatment import Onsets, Treatment
+from emfdsl.inference.sandwich import EntityUnits, RowUnits
+from emfdsl.language.effects import Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.time.columns import on_axis
@@ -58,6 +60,10 @@ class Grid:
         """Zero where there is no row."""
         weights = self.treatment.design.settings.weights
         return self.seen.astype(float) if weights is None else self.spread(self.sample.numbers(weights))
+
+    def clusters(self, grouping: Grouping) -> Array:
+        """Each entity's."""
+        return EntityUnits(RowUnits(self.sample), self.entities).clusters(grouping).values
 
     def period_name(self, period: int) -> str:
         return level_text(self.periods.levels[period])

@@ -116,16 +116,13 @@ def _clustered(sandwich: Sandwich, names: Sequence[str], treated: Array, effects
     return found
 
 
-def clusters_of(grid: Grid, grouping: Grouping) -> Array:
-    """Each entity's."""
-    return EntityUnits(RowUnits(grid.sample), grid.entities).clusters(grouping).values
-
-
-def on_one_cluster(grid: Grid, treated: Array, are_alone: Callable[[Array], Array], result: Result) -> list[str]:
-    """Notes that name the effects whose treated entities lie in one cluster, which `are_alone` tells from theirs."""
+def on_one_cluster(
+    clusters_of: Callable[[Grouping], Array], treated: Array, are_alone: Callable[[Array], Array], result: Result
+) -> list[str]:
+    """Notes that name the effects whose treated units lie in one cluster, which `are_alone` tells from the units'."""
     notes = []
     for grouping in result.design.errors.clusters:
-        clusters = clusters_of(grid, grouping)
+        clusters = clusters_of(grouping)
         if not np.ptp(clusters[treated]):  # then the errors are missing, with the reason
             return []
         if names := list(itertools.compress(result.estimation.names, are_alone(clusters))):

@@ -4,20 +4,25 @@ import functools
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from emfdsl.compiler.columns import Column, Part
+from emfdsl.compiler.sample import Sample
 from emfdsl.data.labels import encode
 from emfdsl.data.memory import shortage
 from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.did import negative_weights
 from emfdsl.estimators.did.grid import CohortGrid
+from emfdsl.estimators.did.influence import on_one_cluster
 from emfdsl.estimators.did.study import Aggregation, Study, event_names, few_clusters
 from emfdsl.estimators.did.treatment import Treatment
 from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.inference.covariance import Covariance, covariance
 from emfdsl.inference.tests import Test
 from emfdsl.language import limits
 from emfdsl.language.nodes import Name
+from emfdsl.language.options import Errors
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.sums import moments
 from emfdsl.results.after.derived import derived
@@ -90,7 +95,34 @@ class TwoWayFixedEffects(Study):
             raise EstimationError("No effect after treatment can be told from the absorbed effects.")
         jacobian = np.vstack([sizes / sizes.sum() @ chosen, chosen])
         estimate = _combined(result, regression, ["ATT", *event_names(events)], jacobian)
-        return Aggregation(replace(estimate, notes=regression.notes), events, reference)
+        findings = functools.partial(self._of_event_times, regression.sample, events)
+        return Aggregation(replace(estimate, notes=regression.notes, findings=findings), events, reference)
+
+    def _of_event_times(self, sample: Sample, events: Array, result: Result) -> Findings:
+        times = sample.numbers(_EVENT)
+
+        def are_alone(clusters: Array) -> Array:
+            counts = pd.Series(clusters).groupby(times).nunique()
+            return np.append(False, counts[events] == 1)  # `ATT` comes first
+
+        alone = []
+        if self._keeps_errors(sample, result.design.errors):
+            alone = on_one_cluster(lambda way: sample.codes(way).values, times >= 0, are_alone, result)
+        return Findings(notes=[*alone, *self._few_clusters(result).notes])
+
+    def _keeps_errors(self, sample: Sample, errors: Errors) -> bool:
+        """An event time that one cluster of entities has keeps fixest's error, if the treated lie in several."""
+        entities, treated = sample.codes(self._treatment.entity), sample.numbers(_EVENT) >= 0
+        ways = [sample.codes(way) for way in errors.clusters]
+        return bool(ways) and all(
+            entities.is_nested_in(way) and len(np.unique(way.values[treated])) > 1 for way in ways
+        )
+
+    def _event_covariance(self, regression: Estimate, errors: Errors) -> Covariance:
+        sandwich = regression.sandwich
+        if self._keeps_errors(regression.sample, errors):
+            sandwich = replace(sandwich, regressors=())
+        return covariance(sandwich, errors, ())  # the aggregation names those that have no error
 
     def pretrend(self, result: Result) -> Test | None:
         if not self._stays_on:
@@ -140,7 +172,8 @@ class TwoWayFixedEffects(Study):
         except EstimationError as error:
             mend = 'Pool event times with `window=[-1, 0]`, or draw the estimate alone: `plot("coefficients")`.'
             raise EstimationError(f"There is no event study. {error.cause}", error.span, mend) from None
-        return replace(regression, notes=regression.notes + self._grid.timing.notes), events, sizes, reference
+        notes, own = regression.notes + self._grid.timing.notes, functools.partial(self._event_covariance, regression)
+        return replace(regression, notes=notes, own_covariance=own), events, sizes, reference
 
 
 def _combined(result: Result, source: Estimate, names: list[str], jacobian: Matrix) -> Estimate:

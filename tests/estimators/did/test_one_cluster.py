@@ -25,7 +25,7 @@ def named(result):
     return [note.rpartition(": ")[2] for note in result.notes if "rest on one cluster" in note]
 
 
-@pytest.mark.parametrize("method", ["cs", "sunab", "dcdh"])
+@pytest.mark.parametrize("method", ["cs", "sunab", "dcdh", "twfe"])
 def test_errors_are_missing_where_all_the_treated_are_in_one_cluster(states, method):
     result = fitted(states[~states.state.isin([1, 2])], method)
     for each in (result, result.aggregate("simple"), result.aggregate("event")):
@@ -50,6 +50,7 @@ def test_cells_have_no_errors_either_but_slopes_do(states):
         ("cs", "calendar", "t[2004] and t[2005]."),
         ("cs", "event", "e[2] and e[3]."),
         ("sunab", "event", "e[2] and e[3]."),
+        ("twfe", "event", "e[2] and e[3]."),
         ("dcdh", "calendar", "t[2004]."),
     ],
 )
@@ -58,6 +59,10 @@ def test_the_effects_that_rest_on_one_cluster_keep_their_errors_and_are_named(st
     parts = result.aggregate(kind)
     assert named(result) == [] and named(parts) == [names]
     assert (parts.se() > 0).all()
+
+
+def test_controls_in_one_cluster_are_named(states):
+    assert "the controls' one cluster" in fitted(states[states.state < 4], "cs").notes[-1]
 
 
 def test_a_cell_rests_on_the_clusters_that_are_seen_in_it(states):
