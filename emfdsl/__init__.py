@@ -4,6 +4,8 @@
 >>> result = emf.fit("inv ~ value + capital | firm + year, cluster(firm)", emf.datasets.load("grunfeld"))
 """
 
+from typing import Any
+
 from emfdsl import datasets
 from emfdsl.api.describing import summarize
 from emfdsl.api.explaining import explain
@@ -17,6 +19,7 @@ from emfdsl.report.plots import plot
 from emfdsl.report.tables import table
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
+from emfdsl.storage.loading import load, restored
 from emfdsl.study import StudyError, run
 
 __version__ = "0.1.0"
@@ -35,6 +38,7 @@ __all__ = [
     "explain",
     "fit",
     "hausman",
+    "load",
     "lrtest",
     "parse",
     "plot",
@@ -42,6 +46,11 @@ __all__ = [
     "summarize",
     "table",
 ]
+
+
+def _unpickle(kind: str, version: int, release: str, content: dict[str, Any]) -> object:
+    """The one name that pickles hold, which must therefore stay as it is."""
+    return restored(kind, version, release, content)
 
 
 def load_ipython_extension(ipython: object) -> None:

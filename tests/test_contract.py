@@ -168,8 +168,8 @@ def outcome_of(result, name):
 
 
 def outcomes_of(result):
-    """Plots have a test of their own, and `of` is a constructor."""
-    return {name: outcome_of(result, name) for name in MEMBERS if name not in ("plot", "of")}
+    """Plots and files have tests of their own, and `of` and `origin` are not the user's."""
+    return {name: outcome_of(result, name) for name in MEMBERS if name not in ("plot", "save", "of", "origin")}
 
 
 @functools.cache
@@ -246,7 +246,37 @@ def test_a_pickle_can_do_all_that_the_result_can(spec, result):
     expected = outcomes(spec)  # first, so that whatever the members cache is pickled too
     copy = pickle.loads(pickle.dumps(result))
     assert str(copy) == str(result)
-    assert_same_outcomes(outcomes_of(copy), expected)
+    found = outcomes_of(copy)
+    del found["reference"]
+    assert_same_outcomes(found, expected)
+    for name, derived in expected.items():
+        if isinstance(derived, emf.Result):
+            again = pickle.loads(pickle.dumps(derived)).in_memory()
+            assert str(again) == str(derived), name
+
+
+def test_a_pickle_holds_no_other_column_and_no_class(spec):
+    table = TABLE.assign(remark="confidential", salary=98765.4321)
+    table.attrs["source"] = "confidential"
+    stored = pickle.dumps(emf.fit(spec, table, panel=PANEL))
+    for secret in (b"confidential", b"remark", b"salary", np.float64(98765.4321).tobytes(), b"emfdsl."):
+        assert secret not in stored
+
+
+def test_a_saved_result_gives_the_same_or_asks_for_the_rows(spec, tmp_path):
+    for result in [fitted(spec), *(each for each in outcomes(spec).values() if isinstance(each, emf.Result))]:
+        strict_json(result.save(tmp_path / "model.json").read_text(encoding="utf-8"))
+        loaded = emf.load(tmp_path / "model.json")
+        assert (str(loaded), loaded.to_dict(), loaded.about.ledger) == (
+            str(result),
+            result.to_dict(),
+            result.about.ledger,
+        )
+        assert str(emf.table(loaded, loaded)) == str(emf.table(result, result))
+    found = outcomes_of(emf.load(fitted(spec).save(tmp_path / "model.json")))
+    lost = {name for name, each in found.items() if is_refusal(each) and "stored without them" in str(each)}
+    assert lost.isdisjoint([*UNIVERSAL, "vcov", "confint"] + ([] if "wild" in spec else ["test", "estimate"]))
+    assert_same_outcomes({name: found[name] for name in found.keys() - lost - {"reference", "charts"}}, outcomes(spec))
 
 
 def test_explain(spec):
@@ -306,7 +336,8 @@ def numbers_in(outcome):
 
 def assert_same_outcomes(found, expected):
     for name, outcome in found.items():
-        assert type(outcome) is type(expected[name]), (name, outcome)
+        kind = emf.Result if isinstance(outcome, emf.Result) else type(outcome)
+        assert isinstance(expected[name], kind), (name, outcome)
         if (numbers := numbers_in(outcome)) is not None:
             np.testing.assert_allclose(numbers, numbers_in(expected[name]), rtol=1e-6, atol=1e-9, err_msg=name)
 

@@ -17,7 +17,7 @@ from emfdsl.report.saving import as_path
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
-_PLUMBING = {"of", "about", "charts", "named", "noting", "in_memory", "level_of", "index", "count"}
+_PLUMBING = {"of", "about", "charts", "named", "noting", "in_memory", "level_of", "index", "count", "save"}
 _TABLES = ("new", "data")  # parameters that take a table, which a line gives by its path
 _WRITTEN = "path"  # the parameter that names a file to write
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}

@@ -91,6 +91,9 @@ class Table:
             self._labels[name] = labels()
         return found
 
+    def is_read(self, name: str) -> bool:
+        return name in self._columns
+
     def column(self, name: str) -> Column:
         if name not in self._columns:
             self.load([name])

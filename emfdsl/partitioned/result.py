@@ -76,6 +76,9 @@ class PartitionedResult(Result):
             raise RowsNeededError("This")
         return super()._own(name, example)
 
+    def _recipe(self) -> None:
+        """Its rows are too many for a pickle."""
+
     def _descendant(self, other: Result, step: Callable[[Result], Result]) -> "PartitionedResult":
         """The result that `step` made of this one. As a plain Result it would take the skeleton for its rows."""
         parts = {each.name: getattr(other, each.name) for each in fields(Result)}

@@ -101,6 +101,10 @@ def _sample(result: Result) -> PartitionedSample:
     return sample
 
 
+class _Light(Result):
+    __reduce__ = object.__reduce__  # a worker needs it as it is, not as it would be stored
+
+
 def _light(result: "PartitionedResult") -> Result:
     """A result that can be sent to a block: its coefficients, the skeleton, and the effects by level."""
     (index,), estimate, example = result.estimation.indices, result.estimation, _sample(result).example
@@ -114,7 +118,7 @@ def _light(result: "PartitionedResult") -> Result:
         sample=example,
         indices=(index,),
     )
-    return Result(replace(result.design, sample=example, shared=Shared()), light, result.covariance, ())
+    return _Light(replace(result.design, sample=example, shared=Shared()), light, result.covariance, ())
 
 
 def _means(light: Result, sample: Sample) -> np.ndarray:

@@ -9,6 +9,7 @@ import pandas as pd
 from emfdsl.errors import EmfError
 from emfdsl.inference.tests import Test
 from emfdsl.results.estimate import Estimate
+from emfdsl.results.origin import recorded
 
 if TYPE_CHECKING:
     from emfdsl.results.result import Result
@@ -59,10 +60,12 @@ class ParticularMethods:
         """The experiment's size after each change that would shrink it."""
         return self._own("savings", _POWER)()
 
+    @recorded
     def first_stage(self, endogenous: str | None = None) -> "Result":
         """An instrumented regressor's regression on the instruments and controls."""
         return self._own("first_stage", _INSTRUMENTED)(endogenous)
 
+    @recorded
     def reduced_form(self) -> "Result":
         """The outcome's regression on the instruments and controls."""
         return self._own("reduced_form", _INSTRUMENTED)()
@@ -87,6 +90,7 @@ class ParticularMethods:
         """The AICc of each model that the automatic choice of orders tried, the best first."""
         return self._own("candidates", "arima(y ~ 1, order=auto)")()
 
+    @recorded
     def aggregate(self, kind: str = "event") -> "Result":
         """A treatment's effects by "event" time, "group", "calendar" period or in "cells"; or their "simple" mean."""
         return self._own("aggregate", _DID)(kind)
@@ -127,10 +131,12 @@ class ParticularMethods:
         """How many times collinearity multiplies each slope's variance."""
         return self._diagnostic("vif")()
 
+    @recorded
     def odds_ratios(self) -> "Result":
         """A logit's coefficients as odds ratios, or a Poisson's as rate ratios, each tested against one."""
         return self._own("odds_ratios", "logit(y ~ x)")()
 
+    @recorded
     def rate_ratios(self) -> "Result":
         """A Poisson's coefficients as rate ratios, each tested against one."""
         return self._own("rate_ratios", "poisson(y ~ x)")()

@@ -2,14 +2,17 @@
 
 import functools
 import math
+import os
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from emfdsl.compiler.design import Design
+from emfdsl.data.excerpt import reduced
 from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, label
@@ -23,7 +26,9 @@ from emfdsl.results.after.verbs import PostEstimation
 from emfdsl.results.charts import Chart
 from emfdsl.results.coefficients import Coefficients
 from emfdsl.results.estimate import Estimate, Findings, RowFit
+from emfdsl.results.origin import Origin, followed, recorded
 from emfdsl.results.particular import ParticularMethods
+from emfdsl.results.record import Record, record_of, write
 from emfdsl.results.summary import summarise
 
 if TYPE_CHECKING:
@@ -36,6 +41,15 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
 
     rules: tuple[OptionRule, ...]  # the options that its estimator takes
     name: str = ""
+    origin: Origin | None = field(default=None, kw_only=True)  # None for a fit itself
+
+    estimate = recorded(PostEstimation.estimate)
+    margins = recorded(PostEstimation.margins)
+    elasticities = recorded(PostEstimation.elasticities)
+    means = recorded(PostEstimation.means)
+    contrasts = recorded(PostEstimation.contrasts)
+    pairwise = recorded(PostEstimation.pairwise)
+    standardized = recorded(PostEstimation.standardized)
 
     def __post_init__(self) -> None:
         if len(set(names := self.estimation.names)) < len(names):
@@ -80,7 +94,7 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
             title=estimate.title,
             outcome=listed((label(outcome) for equation in design.equations for outcome in equation.outcomes), most=3),
             group=design.group and f"{design.settings.by} = {design.group}",
-            panel=str(design.panel or ""),
+            panel=self._panel_text(),
             weights=label(design.settings.weights) if design.settings.weights else "",
             effects=dict(estimate.effects),
             facts={name: text for name, text in estimate.facts.items() if text},
@@ -101,7 +115,8 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
 
     def noting(self, *notes: str) -> "Result":
         """The same result with more notes."""
-        return replace(self, estimation=replace(self.estimation, notes=[*self.estimation.notes, *notes]))
+        noted = replace(self, estimation=replace(self.estimation, notes=[*self.estimation.notes, *notes]))
+        return followed(self, noted, "noting", {"notes": notes})
 
     def in_memory(self, what: str = "") -> "Result":
         """The same model with its rows at hand, which `what` needs."""
@@ -136,6 +151,7 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
         """The absorbed effects' values, by effect and level."""
         return self._rows("single value for each effect").effects()
 
+    @recorded
     def with_errors(self, errors: str) -> "Result":
         """The same fit under other standard errors, such as `"cluster(firm)"`."""
         options = [as_option(item) for item in parse_items(errors)]
@@ -190,6 +206,22 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
             "notes": self.notes,
         }
 
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write its numbers and notes, and no rows, to a JSON file that `emf.load` opens."""
+        return write(path, {"model": record_of(self)})
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        content = {"model": record_of(self), "recipe": self._recipe(), "plots": self.plot_kinds}
+        if content["recipe"] is None:
+            content["tables"] = self.estimation.tables
+        return reduced("result", content)
+
+    def __copy__(self) -> "Result":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Result":
+        return self
+
     def __repr__(self) -> str:
         return self.summary()
 
@@ -199,6 +231,20 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
     @functools.cached_property
     def findings(self) -> Findings:
         return self.estimation.findings(self) if self.estimation.findings else Findings()
+
+    @functools.cached_property
+    def omitted_levels(self) -> dict[str, tuple[str, str]]:
+        """For each level's coefficient: its factor, and the level that it is a difference from."""
+        found: dict[str, tuple[str, str]] = {}
+        for index in self.estimation.indices[:1]:
+            dummies = [each for each in index.written if len(each.parts) == 1 and isinstance(each.parts[0].choice, str)]
+            for node in dict.fromkeys(each.parts[0].node for each in dummies):
+                own = {each.parts[0].choice: each.name for each in dummies if each.parts[0].node == node}
+                level, name = next(iter(own.items()))
+                levels = index.sample.labels(index.sample.scope.labels(node)).code_of_text
+                omitted = listed(each for each in levels if each not in own) or "zero"
+                found |= dict.fromkeys(own.values(), (name.removesuffix(f"[{level}]"), omitted))
+        return found
 
     @functools.cached_property
     def _tests(self) -> dict[str, Test]:
@@ -215,6 +261,17 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
         of_rows = {"residuals": pictures.residuals} if self.estimation.rows else {}
         of_one = {"fit": curves.curve} if curves.lone_regressor(self) else {}
         return {**self.estimation.plots, **of_one, "coefficients": pictures.coefficients, **of_rows}
+
+    def _panel_text(self) -> str:
+        return str(self.design.panel or "")
+
+    def _able_to(self, method: str) -> "Result":
+        """The result that can run the method: this one, unless it was stored."""
+        return self
+
+    def _recipe(self) -> Record | None:
+        """What its pickle holds beside the numbers, so that the model can be fitted again."""
+        return (self.origin or Origin(self.design)).recipe()
 
     def _statistic(self, name: str) -> float:
         return self.estimation.statistics[name] if name in self.estimation.statistics else self.glance()[name]

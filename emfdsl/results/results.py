@@ -3,12 +3,17 @@
 import functools
 import html
 import inspect
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 import pandas as pd
 
+from emfdsl.data.excerpt import reduced
 from emfdsl.errors import EmfError, suggestion
+from emfdsl.inference.tests import Test
+from emfdsl.results.record import record_of, test_record, write
 from emfdsl.results.result import Result
 
 if TYPE_CHECKING:
@@ -105,6 +110,20 @@ class Results(Sequence[Result]):
     def to_dict(self) -> dict[str, Any]:
         """The results as plain JSON values."""
         return {"models": [result.to_dict() for result in self], "notes": self.notes}
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the models' numbers and notes, and no rows, to one JSON file that `emf.load` opens."""
+        return write(path, {"models": list(map(record_of, self)), **self._beside_models()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("results", {"models": list(self), **self._beside_models()})
+
+    def _beside_models(self) -> dict[str, Any]:
+        """A study has tests between its models too."""
+        if (tests := vars(self).get("tests")) is None:
+            return {"notes": self.notes}
+        records = {name: test_record(test) for name, test in tests.items() if isinstance(test, Test)}
+        return {"notes": self.notes, "tests": records}
 
     def summary(self) -> str:
         """Every model's printed result."""

@@ -1,7 +1,5 @@
 """No answer comes from the few rows that the client holds, nor from what one block happens to have."""
 
-import pickle
-
 import dask
 import dask.dataframe as dd
 import pandas as pd
@@ -29,7 +27,7 @@ def test_a_derived_result_is_collected_as_it_was_derived(folder, assert_as_in_me
         models[0].named("first").estimate("2 * z").with_errors("level(0.9)")
         for models in assert_as_in_memory("y ~ sw(z, x), common", folder)
     )
-    found, expected = (each.with_errors("dk(2)") for each in (pickle.loads(pickle.dumps(found)), expected))
+    found, expected = (each.with_errors("dk(2)") for each in (found, expected))
     assert_same(found, expected)
     assert (found.name, found.nobs, found.about.level) == ("first", expected.nobs, 0.9)
 

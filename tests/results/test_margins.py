@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -35,7 +33,7 @@ def test_plain_terms_are_their_own_margins(panel, spec, assert_same):
 
 def test_margins_take_other_errors_and_further_tests(panel, assert_same):
     result = emf.fit("y ~ x*industry", panel)
-    margins = pickle.loads(pickle.dumps(result.margins("x", by="industry")))
+    margins = result.margins("x", by="industry")
     assert_same(margins.with_errors("cluster(firm)"), result.with_errors("cluster(firm)").margins("x", by="industry"))
     across = margins.test("x (industry=a) = x (industry=b)")
     assert across.pvalue == pytest.approx(result.pvalue()["x:industry[b]"])

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from emfdsl.errors import EmfError, listed, suggestion
@@ -103,20 +103,10 @@ def references_note(results: Sequence[Result], shown: Sequence[str], label: Labe
     """A row can hold differences from different levels."""
     by_factor: dict[str, dict[str, list[str]]] = {}
     for number, result in enumerate(results if len(results) > 1 else (), 1):
-        for factor, omitted in _omitted_levels(result, set(shown)):
+        for factor, omitted in dict.fromkeys(filter(None, map(result.omitted_levels.get, shown))):
             by_factor.setdefault(label(factor), {}).setdefault(omitted, []).append(f"({number})")
     return [
         f"{factor} is relative to {'; '.join(f'{level} in {listed(each)}' for level, each in levels.items())}."
         for factor, levels in by_factor.items()
         if len(levels) > 1
     ]
-
-
-def _omitted_levels(result: Result, shown: set[str]) -> Iterator[tuple[str, str]]:
-    for index in result.estimation.indices[:1]:
-        dummies = [each for each in index.written if len(each.parts) == 1 and isinstance(each.parts[0].choice, str)]
-        for node in dict.fromkeys(each.parts[0].node for each in dummies if each.name in shown):
-            own = {each.parts[0].choice: each.name for each in dummies if each.parts[0].node == node}
-            level, name = next(iter(own.items()))
-            levels = index.sample.labels(index.sample.scope.labels(node)).code_of_text
-            yield name.removesuffix(f"[{level}]"), listed(each for each in levels if each not in own) or "zero"

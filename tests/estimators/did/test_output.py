@@ -13,7 +13,7 @@ from emfdsl.cli import main
 
 def test_a_result_works_everywhere(fit, holed, method, tmp_path, capsys):
     spec, before = f"did(y ~ cohort(first), method={method})", holed.copy()
-    result = pickle.loads(pickle.dumps(fit(spec, holed)))
+    result = fit(spec, holed)
     pd.testing.assert_frame_equal(holed, before)
     event = pickle.loads(pickle.dumps(result.with_errors("cluster(state)").aggregate("event")))
     assert event.to_dict()["se"] == fit(f"{spec}, cluster(state)", holed).aggregate("event").to_dict()["se"]
