@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from emfdsl.api.loading import data_named
 from emfdsl.compiler.compile import Compiler
@@ -20,7 +21,7 @@ from emfdsl.language.options import Settings
 from emfdsl.language.spec import Spec, parse
 from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.result import Result
-from emfdsl.results.results import Results
+from emfdsl.results.results import Fitted, Results
 
 PanelKeys = str | Sequence[str] | None
 
@@ -149,7 +150,7 @@ def fit(
     panel: PanelKeys = None,
     define: Definitions | None = None,
     functions: Functions | None = None,
-) -> Result | Results:
+) -> Fitted:
     """Fit the model that `spec` describes; where it describes several, return them all as `Results`.
 
     `data` is a pandas, Polars, Arrow or Dask table, the path of a file or of a Parquet folder, or the name of an
@@ -159,6 +160,6 @@ def fit(
     request = Request.of(spec, panel, define)
     compiler = compiler_for({} if data is None and not request.estimator.needs.data else data, functions)
     try:
-        return request.fit(compiler)
+        return cast(Fitted, request.fit(compiler))
     finally:
         compiler.shared.clear()

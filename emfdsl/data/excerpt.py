@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.data.frames import PandasSource
-from emfdsl.data.panel_inference import looks_like_time
+from emfdsl.data.panel_inference import looks_like_time, panel_of_index
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, listed
@@ -41,11 +41,11 @@ class Excerpt(Table):
 
     @classmethod
     def of(cls, table: Table, used: Collection[str], named: Collection[str], has_panel: bool) -> "Excerpt":
-        kept = {*used, *table.declared_panel, *_levels_in_time(table)}
+        kept = {*used, *table.declared_panel, *(table.inferred_panel or ()), *_levels_in_time(table)}
         names = tuple(name for name in table.names if name in kept)
         blank = tuple(name for name in table.names if name in named and name not in kept)
         others = [name for name in table.names if name not in kept and name not in named]
-        lacks_time = not has_panel and any(_may_be_time(table, name) for name in others)
+        lacks_time = not (has_panel or table.inferred_panel) and any(_may_be_time(table, name) for name in others)
         return _shared((table, names, blank, lacks_time), lambda: cls(_content(table, names, blank, lacks_time)))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -94,6 +94,8 @@ def _levels_in_time(table: Table) -> list[str]:
 
 def _may_be_time(table: Table, name: str) -> bool:
     """No file is read to find out."""
+    if name in panel_of_index(table):
+        return True
     if not table.is_read(name) and not isinstance(table.source, PandasSource):
         return True
     try:

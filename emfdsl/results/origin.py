@@ -10,8 +10,10 @@ import pandas as pd
 
 from emfdsl.compiler.design import Design
 from emfdsl.data.excerpt import Excerpt
+from emfdsl.data.table import Table
 from emfdsl.errors import EmfError
-from emfdsl.language.nodes import Call, Name, Node
+from emfdsl.language.multiples import alternatives
+from emfdsl.language.nodes import Call, Name, Node, is_call
 from emfdsl.results.after.arguments import grouping_of
 
 if TYPE_CHECKING:
@@ -37,21 +39,32 @@ class Origin:
         """What it takes to make the result again, with no column that was not used."""
         design, scope = self.design, self.design.scope
         designs = [design, *(step.design for step in self.steps)]
-        parts = [(each.equations, each.settings, each.scope.panel_keys) for each in designs]
+        parts: list[object] = [
+            (each.equations, each.settings, each.panel and each.scope.panel_keys) for each in designs
+        ]
+        if design.spec.estimator:  # which may look at a declared panel without needing one
+            parts.append(scope.declared_panel_keys)
         groupings = [grouping_of(step.arguments["by"], scope.table) for step in self.steps if step.arguments.get("by")]
         nodes = list(_nodes_in([parts, groupings]))
         used = {node.name for node in nodes if isinstance(node, Name)}
         named = {node.name for node in design.spec.nodes() if isinstance(node, Name)}
+        named.update(
+            name for node in design.spec.nodes() if is_call(node, "cols") for name in _matched(node, scope.table)
+        )
         called = {node.name for node in nodes if isinstance(node, Call)}
         has_own_rows = self.is_narrowed or design.settings.common  # other models' columns had a say in them
         return {
             "spec": str(design.spec),
-            "table": Excerpt.of(scope.table, used, named, any(each.scope.panel_keys for each in designs)),
+            "table": Excerpt.of(scope.table, used, named, any(each.panel for each in designs)),
             "functions": {name: function for name, function in scope.functions.items() if name in called},
             "group": design.group,
             "sample": (design.sample.positions, design.sample.ledger) if has_own_rows else None,
             "steps": [(step.method, step.arguments) for step in self.steps],
         }
+
+
+def _matched(cols: Node, table: Table) -> list[str]:
+    return [node.name for node in alternatives(cols, table.names) if isinstance(node, Name)]
 
 
 def _nodes_in(value: object) -> Iterator[Node]:

@@ -139,3 +139,14 @@ class Results(Sequence[Result]):
     def _closing_lines(self) -> list[str]:
         more = f"… and {len(self) - _MOST_PRINTED:,} more models: see .coef(), .tidy() or .summary()."
         return [more] * (len(self) > _MOST_PRINTED) + self.notes
+
+
+if TYPE_CHECKING:
+
+    class Fitted(Result, Results):  # type: ignore[misc]
+        """What `fit` returns. The spec's text decides which it is, so a type checker must accept the use of either."""
+
+        def with_errors(self, errors: str) -> "Fitted": ...
+
+else:
+    Fitted = Result | Results

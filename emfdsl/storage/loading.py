@@ -19,7 +19,7 @@ from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 from emfdsl.results.stored import StoredResult
 from emfdsl.storage import migration
-from emfdsl.storage.refitting import refit, refitted
+from emfdsl.storage.refitting import noting_changes, refit, refitted
 from emfdsl.storage.unpickling import Inert, Rebuilder, read_inert
 from emfdsl.study import StudyResults
 
@@ -99,7 +99,8 @@ def restored(kind: str, version: int, release: str, content: Record) -> object:
         return stored
     if release != import_module("emfdsl").__version__:
         return refitted(stored, release, functools.partial(refit, recipe))
-    return replace(stored, recipe=recipe, refit=functools.cache(lambda: refit(recipe)), plots=content["plots"])
+    later = functools.cache(lambda: noting_changes(stored, refit(recipe), "that has"))
+    return replace(stored, recipe=recipe, refit=later, plots=content["plots"])
 
 
 class _Unpickled(Rebuilder):

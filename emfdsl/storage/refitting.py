@@ -69,29 +69,36 @@ def refitted(stored: Result, release: str, fit: Callable[[], Result]) -> Result:
     except EmfError as error:
         reason = " ".join(filter(None, [error.cause, error.mend]))
         return stored.noting(f"These are the numbers that {release} stored. They cannot be found again: {reason}")
+    return noting_changes(stored, result, f"corrections since {release} have")
+
+
+def noting_changes(stored: Result, result: Result, cause: str) -> Result:
     if not (changes := list(_changes(stored, result))):
         return result
     if len(changes) > _MOST_QUOTED:
         changes[_MOST_QUOTED:] = [f"and {counted(len(changes) - _MOST_QUOTED, 'other number')}"]
-    return result.noting(f"It was fitted again, and corrections since {release} have changed {'; '.join(changes)}.")
+    return result.noting(f"It was fitted again, and {cause} changed {'; '.join(changes)}.")
 
 
 def _changes(old: Result, new: Result) -> Iterator[str]:
     if old.nobs != new.nobs:
         yield f"the observations from {old.nobs:,} to {new.nobs:,}"
-    before, after = old.coefficients(), new.coefficients()
-    for name in before.index.symmetric_difference(after.index, sort=False):
-        yield f"whether there is a coefficient `{name}`"
-    before, after = (each.reindex(columns=["estimate", "se"]) for each in (before, after))
-    names = before.index.intersection(after.index, sort=False)
-    for column, what in (("estimate", "coefficient"), ("se", "standard error")):
-        for name in names:
-            noise = 1e-3 * _ROUNDING * np.nan_to_num(before.loc[name, "se"])
-            yield from _change(f"the {what} of `{name}`", before.loc[name, column], after.loc[name, column], noise)
-    statistics = new.glance()
-    for name, value in old.glance().drop("nobs").items():
-        if name in statistics:
-            yield from _change(f"`{name}`", value, statistics[name], 1e-12)
+    before, after = _numbers(old), _numbers(new)
+    for name in before | after:
+        if name not in before or name not in after:
+            yield f"whether there is a coefficient `{name}`"
+            continue
+        (estimate, error), noise = before[name], 1e-3 * _ROUNDING * np.nan_to_num(before[name][1])
+        yield from _change(f"the coefficient of `{name}`", estimate, after[name][0], noise)
+        yield from _change(f"the standard error of `{name}`", error, after[name][1], 0)
+    for name, value in old.estimation.statistics.items():
+        if name in new.estimation.statistics:
+            yield from _change(f"`{name}`", value, new.estimation.statistics[name], 1e-12)
+
+
+def _numbers(result: Result) -> dict[str, tuple[float, float]]:
+    pairs = zip(result.estimation.coefficients, result.covariance.errors, strict=True)
+    return dict(zip(result.estimation.names, pairs, strict=True))
 
 
 def _change(what: str, old: float, new: float, noise: float) -> Iterator[str]:

@@ -89,8 +89,9 @@ def test_columns_that_later_calls_used_are_kept(private):
     assert str(copied(result).with_errors("robust")) == str(result.with_errors("robust"))
 
 
-def test_a_column_that_is_named_only_to_be_removed_is_left_out(private):
-    result = emf.fit("y ~ . - salary", private[["y", "x", "salary"]])
+@pytest.mark.parametrize("removed", ["salary", "cols('sal*')"])
+def test_a_column_that_is_named_only_to_be_removed_is_left_out(private, removed):
+    result = emf.fit(f"y ~ . - {removed}", private[["y", "x", "salary"]])
     assert str(copied(result).with_errors("robust")) == str(result.with_errors("robust"))
 
 
@@ -118,6 +119,11 @@ def test_index_levels_that_were_not_used_are_left_out(private, levels, kept):
     residuals = copied(result).resid()
     assert residuals.index.names == kept
     np.testing.assert_allclose(residuals, result.resid())
+
+
+def test_an_index_is_kept_where_it_declares_the_estimators_panel(private):
+    result = emf.fit("pooled(y ~ x)", private.rename(columns={"year": "k"}).set_index(["firm", "k"]))
+    assert str(copied(result).with_errors("robust")) == str(result.with_errors("robust"))
 
 
 def test_nothing_is_left_of_rows_that_the_caller_removed(private):
