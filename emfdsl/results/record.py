@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,7 +65,7 @@ def _errors_record(result: "Result", description: str) -> Record:
         "most_restrictions": covariance.capacity,
         "notes": covariance.notes,
     }
-    if isinstance(covariance, Variances) or len(result.estimation.names) > _MOST_COVARIED:
+    if lacks_matrix(covariance) or len(result.estimation.names) > _MOST_COVARIED:
         return record | dict.fromkeys(["covariance", "factors", "iid_factors"])
     return record | {
         "covariance": result.vcov().to_numpy(),
@@ -129,22 +129,20 @@ def read_test(record: Record) -> Test:
     return TabulatedTest(*parts, name=record["distribution"], probability=pvalue, draws=record["draws"])
 
 
-def read_errors(record: Record, errors: Array) -> Covariance:
+def read_errors(record: Record, errors: Array) -> "StoredCovariance":
     """`errors` are the standard errors."""
-    count, about = len(errors), (read_number(record["df"]), record["description"], tuple(record["notes"]))
-    further: Record = {
-        "clusters": dict(record["clusters"]),
-        "draws": record["draws"],
-        "capacity": read_number(record["most_restrictions"]),
-    }
-    if record["covariance"] is None:
-        return Variances(np.empty((0, 0)), *about, **further, standard_errors=errors)
-    return Covariance(
-        np.array(record["covariance"], float).reshape(count, count),
-        *about,
-        **further,
+    count, matrix = len(errors), record["covariance"]
+    return StoredCovariance(
+        None if matrix is None else np.array(matrix, float).reshape(count, count),
+        read_number(record["df"]),
+        record["description"],
+        notes=tuple(record["notes"]),
+        clusters=dict(record["clusters"]),
+        draws=record["draws"],
+        capacity=read_number(record["most_restrictions"]),
         classical=_read_factors(record["iid_factors"], count),
         factors=_read_factors(record["factors"], count),
+        standard_errors=errors,
     )
 
 
@@ -157,8 +155,8 @@ def _read_factors(record: Record | None, count: int) -> Factored | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Variances(Covariance):
-    """Standard errors that were stored without their covariances. They serve for one coefficient at a time."""
+class StoredCovariance(Covariance):
+    """With the standard errors just as they were. Without its matrix, it serves for one coefficient at a time."""
 
     standard_errors: Array
 
@@ -167,12 +165,19 @@ class Variances(Covariance):
         return self.standard_errors
 
     def mapped(self, jacobian: Matrix) -> Covariance:
+        plain = Covariance(**{each.name: getattr(self, each.name) for each in fields(Covariance)})
+        if self.dense is not None:
+            return plain.mapped(jacobian)
         if len(used := np.flatnonzero(jacobian.any(axis=0))) > 1:
-            raise self.refusal()
-        alone = Covariance(np.diag(self.errors[used] ** 2), self.df, self.description, self.notes, self.clusters)
-        return alone.mapped(jacobian[:, used])
+            raise no_covariances()
+        return replace(plain, dense=np.diag(self.errors[used] ** 2)).mapped(jacobian[:, used])
 
-    @staticmethod
-    def refusal() -> EmfError:
-        cause = "This needs the coefficients' covariances, and only their standard errors were stored."
-        return EmfError(cause, mend=f"Fit the model again. `save` keeps the covariances of up to {_MOST_COVARIED:,}.")
+
+def lacks_matrix(covariance: Covariance) -> bool:
+    return isinstance(covariance, StoredCovariance) and covariance.dense is None
+
+
+def no_covariances() -> EmfError:
+    cause = "This needs the coefficients' covariances, and only their standard errors were stored."
+    mend = f"Fit the model again. `save` keeps the covariances of up to {_MOST_COVARIED:,} coefficients."
+    return EmfError(cause, mend=mend)

@@ -22,7 +22,7 @@ from emfdsl.results.about import About
 from emfdsl.results.charts import Chart
 from emfdsl.results.coefficients import Coefficients
 from emfdsl.results.estimate import Estimate, Findings, RowFit
-from emfdsl.results.record import Record, Variances, read_errors, read_number, read_table, read_test
+from emfdsl.results.record import Record, lacks_matrix, no_covariances, read_errors, read_number, read_table, read_test
 from emfdsl.results.reference import Reference
 from emfdsl.results.result import Result
 
@@ -115,10 +115,10 @@ class StoredResult(Result):
         return {name: (factor, level) for name, (factor, level) in self.record["omitted_levels"].items()}
 
     def vcov(self) -> pd.DataFrame:
-        if not isinstance(self.covariance, Variances):
+        if not lacks_matrix(self.covariance):
             return super().vcov()
         if self.refit is None:
-            raise Variances.refusal()
+            raise no_covariances()
         return self.refit().vcov()
 
     @functools.cached_property

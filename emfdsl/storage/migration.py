@@ -316,7 +316,8 @@ def _rows(sample: Inert, rebuild: Rebuilder) -> int:
 
 
 def _with_errors(table: pd.DataFrame, errors: Record, level: float, is_plain: bool) -> pd.DataFrame:
-    table = table.assign(se=read_errors(errors, table["estimate"].to_numpy()).errors)
+    stored = read_errors(errors, np.sqrt(np.maximum(np.diag(errors["covariance"]), 0)))
+    table = table.assign(se=np.where(stored.cancels, np.nan, stored.errors))
     statistics = table["estimate"] / table["se"] if is_plain else table["se"] * math.nan
     reach = table["se"] * (critical_value(level, errors["df"]) if is_plain else math.nan)
     return table.assign(

@@ -45,6 +45,30 @@ def test_a_missing_error_stays_missing_and_untestable(panel, reloaded):
         loaded.test(f"`{loaded.se().index[-1]}` = 0")
 
 
+def test_an_error_that_rests_on_one_cluster_keeps_its_reason(panel, reloaded):
+    result = emf.fit(
+        "y ~ x + treated | firm + year, cluster(firm)",
+        panel.assign(treated=1 * ((panel.firm == 1) & (panel.year > 2005))),
+    )
+    loaded = reloaded(result)
+    assert loaded.se().isna().to_dict() == {"x": False, "treated": True}
+    assert loaded.notes == result.notes
+    assert "one cluster of `firm`" in loaded.notes[0]
+    assert loaded.test("x = 0").pvalue == pytest.approx(result.pvalue()["x"])
+    assert loaded.estimate("x + treated").se().isna().all()
+
+
+def test_very_many_estimates_keep_their_errors_alone(reloaded):
+    table = pd.DataFrame({"y": np.random.default_rng(0).normal(size=260), "g": np.arange(260) % 65})
+    pairs = emf.fit("y ~ C(g)", table).pairwise("g", adjust="none")
+    stored = pickle.dumps(pairs)
+    assert len(stored) < 500_000
+    pd.testing.assert_frame_equal(pickle.loads(stored).vcov(), pairs.vcov())
+    pd.testing.assert_frame_equal(reloaded(pairs).tidy(), pairs.tidy())
+    with pytest.raises(emf.EmfError, match="up to 2,000 coefficients"):
+        reloaded(pairs).vcov()
+
+
 def test_what_needs_the_rows_says_so(panel, reloaded):
     plain, wild = (reloaded(emf.fit(f"y ~ x + industry{errors}", panel)) for errors in ("", ", wild(auditor)"))
     pairs = reloaded(emf.fit("y ~ industry", panel).pairwise("industry"))
