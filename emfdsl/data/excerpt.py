@@ -1,5 +1,6 @@
 """The part of a table that a result's pickle holds: the columns that were used, and nothing of where they came from."""
 
+import contextlib
 import weakref
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from importlib import import_module
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.frames import PandasSource
-from emfdsl.data.panel_inference import looks_like_time, panel_of_index
+from emfdsl.data.frames import ArrowSource, PandasSource, PolarsFrame
+from emfdsl.data.panel_inference import looks_like_time, names_a_time, panel_of_index
+from emfdsl.data.snapshots import Snapshot
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, listed
@@ -45,7 +47,7 @@ class Excerpt(Table):
         names = tuple(name for name in table.names if name in kept)
         blank = tuple(name for name in table.names if name in named and name not in kept)
         others = [name for name in table.names if name not in kept and name not in named]
-        lacks_time = not (has_panel or table.inferred_panel) and any(_may_be_time(table, name) for name in others)
+        lacks_time = not (has_panel or table.inferred_panel) and _may_hold_time(table, others)
         return _shared((table, names, blank, lacks_time), lambda: cls(_content(table, names, blank, lacks_time)))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -92,16 +94,19 @@ def _levels_in_time(table: Table) -> list[str]:
     return table.index_names if times and len(table.index_names) == 2 else times
 
 
-def _may_be_time(table: Table, name: str) -> bool:
-    """No file is read to find out."""
-    if name in panel_of_index(table):
+def _may_hold_time(table: Table, names: Sequence[str]) -> bool:
+    """No file is read and no query is run to find out."""
+    in_memory = isinstance(table.source, PandasSource | ArrowSource | PolarsFrame | Snapshot)
+    if any(names_a_time(name) or not (in_memory or table.is_read(name)) for name in names):
         return True
-    if not table.is_read(name) and not isinstance(table.source, PandasSource):
+    if set(panel_of_index(table)).intersection(names):
         return True
-    try:
-        return looks_like_time(table, name)
-    except DataError:
-        return False
+    unkept = Table(table.source)  # so that the result does not go on holding what is read here
+    for name in names:
+        with contextlib.suppress(DataError):
+            if looks_like_time(table if table.is_read(name) else unkept, name):
+                return True
+    return False
 
 
 def _content(table: Table, names: Sequence[str], blank: Sequence[str], lacks_time: bool) -> dict[str, Any]:

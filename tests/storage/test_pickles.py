@@ -102,11 +102,14 @@ def test_a_column_that_was_left_out_is_an_error(private):
             ask()
 
 
-def test_rows_are_not_taken_in_their_order_where_the_time_was_left_out(panel):
+@pytest.mark.parametrize("source", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_rows_are_not_taken_in_their_order_where_the_time_was_left_out(panel, source):
     series = panel[panel.firm == 1].sample(frac=1, random_state=0)
-    with pytest.raises(emf.DataError, match="needs each row's time"):
-        copied(emf.fit("y ~ x", series)).with_errors("nw(1)")
-    timeless = emf.fit("y ~ x", series.drop(columns="year"))
+    undated = series.drop(columns="year")
+    for table in (series, undated.assign(filed=pd.to_datetime(series.year.astype(str)))):
+        with pytest.raises(emf.DataError, match="needs each row's time"):
+            copied(emf.fit("y ~ x", source(table))).with_errors("nw(1)")
+    timeless = emf.fit("y ~ x", source(undated))
     assert str(copied(timeless).with_errors("nw(1)")) == str(timeless.with_errors("nw(1)"))
 
 
@@ -180,3 +183,15 @@ def test_another_release_fits_again_and_says_what_changed(panel):
     assert "the numbers that 0.0.9 stored" in refused.notes[0] and "no_longer_an_option" in refused.notes[0]
     with pytest.raises(emf.DataError, match="version 2"):
         restore(kind, version + 1, "9.0.0", content)
+
+
+def test_a_join_leaves_neither_its_other_columns_nor_its_folder(private, tmp_path):
+    (folder := tmp_path / "confidential").mkdir()
+    private[["firm", "year", "y"]].to_csv(folder / "outcomes.csv", index=False)
+    private.drop(columns="y").to_csv(folder / "causes.csv", index=False)
+    left, right = ((folder / name).as_posix() for name in ("outcomes.csv", "causes.csv"))
+    (tmp_path / "study.toml").write_text(
+        f'data = ["{left}", {{ file = "{right}", on = ["firm", "year"] }}]\n[models]\nm = "y ~ x"\n'
+    )
+    result = emf.run(tmp_path / "study.toml")["m"]
+    assert str(copied(result).with_errors("robust")) == str(result.with_errors("robust"))
