@@ -26,7 +26,7 @@ from survey import ESTIMATORS, PANEL, TERMS, WRITERS, panel
 import emfdsl as emf
 from emfdsl import estimators, study
 from emfdsl.api.verbs import apply_verb, verbs
-from emfdsl.compiler.functions import FUNCTIONS
+from emfdsl.expressions.records import FUNCTIONS
 
 TOKEN = re.compile(r"-?\d+\.?\d*|\w+|\s+|.", re.DOTALL)
 NUMBERS = [

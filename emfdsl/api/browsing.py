@@ -8,10 +8,12 @@ import pandas as pd
 
 from emfdsl.api.describing import expanded, read_expressions
 from emfdsl.compiler.derived import Definition, defined, read_expression
-from emfdsl.compiler.scope import Functions, Scope
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, counted
+from emfdsl.expressions.comparisons import notes_on
+from emfdsl.expressions.records import Functions
+from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.language.fragments import Definitions
 from emfdsl.language.nodes import Name, Node, label
 from emfdsl.numerics.jit import Rows
@@ -37,17 +39,17 @@ class Selection:
         nodes = [node for each in written for node in expanded(each, table.names)] or list(map(Name, table.names))
         table.load(name for node in nodes for name in node.names())
         condition = None if where is None else read_expression(where, define)
-        return cls(Scope(table, functions=functions), nodes, not written, condition)
+        return cls(Scope(table, Plan(functions=functions)), nodes, not written, condition)
 
     def rows(self) -> Rows:
-        return rows_meeting(self.scope.table, self.condition, self.scope.functions)
+        return rows_meeting(self.scope.table, self.condition, self.scope.plan.functions)
 
     def values(self, node: Node) -> pd.Series:
-        return defined(self.scope.table, Definition("value", node), self.scope.functions).column("value").values
+        return defined(self.scope.table, Definition("value", node), self.scope.plan.functions).column("value").values
 
 
 def rows_meeting(table: Table, condition: Node | None, functions: Functions) -> Rows:
-    passes = Scope(table, condition, functions=functions).passes_where
+    passes = Scope(table, Plan(condition, functions=functions)).passes_where
     rows = np.arange(len(table)) if passes is None else np.flatnonzero(passes)
     if not len(rows):
         raise DataError(f"No row meets `{condition}`." if condition else "The table has no rows.")
@@ -64,7 +66,7 @@ def describe(selection: Selection, labels: Mapping[str, str]) -> pd.DataFrame:
     table, names = scope.table, [scope.existing(Name(label(node))) for node in selection.nodes]
     rows = [[*_kind_and_range(table, name), count_missing(table, name), labels.get(name, "")] for name in names]
     frame = pd.DataFrame(rows, names, ["kind", "from", "to", "missing", "label"])
-    notes = [*scope.notes_on(map(Name, names)), *filter(None, (table.column(name).fault for name in names))]
+    notes = [*notes_on(scope, map(Name, names)), *filter(None, (table.column(name).fault for name in names))]
     size = f"{counted(len(table), 'row')}, {counted(len(table.names), 'column')}."
     frame = frame if frame["label"].any() else frame.drop(columns="label")
     frame.attrs["caption"] = "\n".join([size, *notes])

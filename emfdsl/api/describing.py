@@ -8,12 +8,13 @@ import numpy as np
 
 from emfdsl.api.fitting import PanelKeys, compiler_for, panel_names
 from emfdsl.compiler.compile import Compiler
-from emfdsl.compiler.losses import uses_clock
-from emfdsl.compiler.scope import Functions, Scope
-from emfdsl.compiler.values import Factor
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, counted, listed, nearest
+from emfdsl.expressions.comparisons import notes_on
+from emfdsl.expressions.records import Functions, uses_clock
+from emfdsl.expressions.scope import Plan, Scope
+from emfdsl.expressions.values import Factor
 from emfdsl.language.arguments import elements
 from emfdsl.language.effects import Grouping, read_crossed
 from emfdsl.language.fragments import Definitions, expand
@@ -71,9 +72,11 @@ def summarize(
     conditions, keys = read_expressions("where", where, table, define), read_expressions("by", by, table, define)
     grouping = read_crossed(*keys) if keys else None
     condition = chain("and", conditions, conditions[0].span) if len(conditions) > 1 else next(iter(conditions), None)
-    scope = Scope(table, condition, tuple(map(Name, panel_names(panel))) if panel else (), functions or {})
+    scope = Scope(
+        table, Plan(condition, tuple(map(Name, panel_names(panel))) if panel else (), functions=functions or {})
+    )
     asked = _variables(read_expressions("columns", columns, table, define), table.names)
-    used = [part for node in (*asked, *conditions, *keys, *scope.written_panel) for part in node.walk()]
+    used = [part for node in (*asked, *conditions, *keys, *scope.plan.panel) for part in node.walk()]
     table.load(table.names if columns is None else [part.name for part in used if isinstance(part, Name)])
     groups = _groups(scope, grouping)
     variables, notes = _by_default(scope, keys) if columns is None else (asked, [])
@@ -128,13 +131,13 @@ def expanded(node: Node, columns: Sequence[str]) -> list[Node]:
 
 
 def _groups(scope: Scope, by: Grouping | None) -> list[tuple[str, Rows]]:
-    for key in scope.written_panel:
+    for key in scope.plan.panel:
         scope.labels(key)  # a misspelt key is an error even where no lag needs the panel
     passes = scope.passes_where
     if not len(scope.table):
         raise DataError("The table has no rows.")
-    if scope.where and passes is not None and not passes.any():
-        raise DataError(f"No row passes `{scope.where}`.", scope.where.span)
+    if scope.plan.where and passes is not None and not passes.any():
+        raise DataError(f"No row passes `{scope.plan.where}`.", scope.plan.where.span)
     groups = [(name, sample.positions) for name, sample in Compiler.groups(scope, by)]
     return [(name, rows if passes is None else rows[passes[rows]]) for name, rows in groups]
 
@@ -142,7 +145,7 @@ def _groups(scope: Scope, by: Grouping | None) -> list[tuple[str, Rows]]:
 def _by_default(scope: Scope, keys: Sequence[Node]) -> tuple[list[Node], list[str]]:
     """Every column but the keys, dates and long lists of names, and a note on those two."""
     table = scope.table
-    panel = scope.written_panel or tuple(map(Name, table.declared_panel))
+    panel = scope.plan.panel or tuple(map(Name, table.declared_panel))
 
     def is_informative(name: str) -> bool:
         if table.column(name).fault or table.is_numeric(name):
@@ -198,6 +201,6 @@ def _remarks(scope: Scope, variables: Sequence[Node], rows: Rows) -> list[str]:
     eligible = len(scope.table) if scope.passes_where is None else int(scope.passes_where.sum())
     if eligible > len(rows):
         notes.append(f"{counted(eligible - len(rows), 'row')} with no group left out.")
-    if not scope.declared_panel_keys and any(map(uses_clock, filter(None, [*variables, scope.where]))):
+    if not scope.declared_panel_keys and any(map(uses_clock, filter(None, [*variables, scope.plan.where]))):
         notes.append(f"The panel was inferred from the data: {listed(map(label, scope.panel_keys))}.")
-    return notes + scope.notes_on(part for node in variables for part in node.walk())
+    return notes + notes_on(scope, variables)

@@ -6,13 +6,12 @@ from emfdsl.api.fitting import PanelKeys, Request, compiler_for
 from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.compile import Model
 from emfdsl.compiler.design import Design, Equation
-from emfdsl.compiler.functions import check_call
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.scope import Functions
 from emfdsl.encoding import printable
 from emfdsl.errors import listed
 from emfdsl.estimators.equations import Written
 from emfdsl.estimators.iv.roles import assign_roles, instrumented_terms
+from emfdsl.expressions.records import Functions, check_call
 from emfdsl.inference.covariance import describe
 from emfdsl.language.fragments import Definitions
 from emfdsl.language.nodes import Call, Dot, joined

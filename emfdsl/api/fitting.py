@@ -10,10 +10,10 @@ from emfdsl.compiler.derived import definitions_of, is_partitioned
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.returns import refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.scope import Functions
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
 from emfdsl.estimators import Estimator, estimator_for
+from emfdsl.expressions.records import Functions
 from emfdsl.language.fragments import Definitions
 from emfdsl.language.multiples import lists_models
 from emfdsl.language.nodes import Name, call, label

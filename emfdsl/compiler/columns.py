@@ -15,11 +15,11 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.scope import Scope
-from emfdsl.compiler.values import Basis, Factor, as_numbers, refuse_continuous
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.memory import shortage
 from emfdsl.errors import DataError, SpecError, listed
+from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.values import Basis, Factor, as_numbers, refuse_continuous
 from emfdsl.language import limits
 from emfdsl.language.nodes import Node, label
 from emfdsl.language.terms import Term, Terms

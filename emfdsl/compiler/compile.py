@@ -11,12 +11,14 @@ from emfdsl.compiler import losses
 from emfdsl.compiler.design import Design, Equation, Shared
 from emfdsl.compiler.losses import Loss
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.scope import Functions, Scope
-from emfdsl.compiler.values import Factor, refuse_continuous
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.panel_inference import NoClockError
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError
+from emfdsl.expressions.comparisons import notes_on
+from emfdsl.expressions.records import Functions
+from emfdsl.expressions.scope import Plan, Scope
+from emfdsl.expressions.values import Factor, refuse_continuous
 from emfdsl.language import limits
 from emfdsl.language.effects import Grouping
 from emfdsl.language.multiples import single_models
@@ -79,7 +81,7 @@ def _vocabulary(spec: Spec, formula: Formula, columns: list[str] | None, scope: 
     # `.` leaves out what has another role. A column that only selects rows may still be a regressor.
     roles = [part for name, part in formula.parts().items() if name != "terms"]
     roles += [argument for option in spec.options if option.name != "where" for argument in option.children]
-    used = frozenset(_names([*roles, *scope.written_panel])) | frozenset(scope.table.declared_panel)
+    used = frozenset(_names([*roles, *scope.plan.panel])) | frozenset(scope.table.declared_panel)
     return Vocabulary(columns, used, lambda node: isinstance(scope.value(node), Labels | Factor))
 
 
@@ -120,7 +122,7 @@ class Compiler:
                     sample = self.shared.get(key, partial(_sample, rows, lost, absorbed))
                 except DataError as error:
                     if settings.by is None:
-                        mend = "\n".join([error.mend, *scope.notes_on(spec.nodes())])
+                        mend = "\n".join([error.mend, *notes_on(scope, spec.nodes())])
                         raise DataError(error.cause, mend=mend) from None
                     yield group, error
                 else:
@@ -131,7 +133,7 @@ class Compiler:
         """The spec's models, with the columns that they use loaded together, as a file is quickest read."""
         scope = self.shared.get(
             ("scope", settings.where, settings.panel, settings.step),
-            lambda: Scope(self.table, settings.where, settings.panel, self.functions, step=settings.step),
+            lambda: Scope(self.table, Plan(settings.where, settings.panel, settings.step, self.functions)),
         )
         self.table.load([*columns_named(spec, self.table), *_names(settings.panel)])
         models = Model.all_in(spec, needs, scope)

@@ -8,11 +8,13 @@ import pandas as pd
 
 from emfdsl.compiler.returns import refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.scope import Functions, Scope
-from emfdsl.compiler.values import Factor
 from emfdsl.data.labels import Labels
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table
+from emfdsl.expressions.comparisons import notes_on
+from emfdsl.expressions.records import Functions
+from emfdsl.expressions.scope import Plan, Scope
+from emfdsl.expressions.values import Factor
 from emfdsl.language.fragments import Definitions, expand
 from emfdsl.language.nodes import List, Name, Node
 from emfdsl.language.parser import parse_expression
@@ -38,8 +40,8 @@ def read_expression(text: str, define: Definitions | None) -> Node:
 
 def defined(table: Table, definition: Definition, functions: Functions | None = None) -> Table:
     base, steps = (table.source.base, table.source.steps) if isinstance(table.source, _Derived) else (table, ())
-    step = _Step(definition, table.declared_panel, functions or {})
-    return Table(_Derived(base, (*steps, step)), table.declared_panel, like=base)
+    step = _Step(definition, table.declared_panel, table.declared_step, functions or {})
+    return Table(_Derived(base, (*steps, step)), like=base).with_panel(step.panel, step.clock_step)
 
 
 def definitions_of(table: Table) -> tuple[Any, list[Definition]]:
@@ -57,6 +59,7 @@ def is_partitioned(table: Table) -> bool:
 class _Step:
     definition: Definition
     panel: tuple[str, ...]
+    clock_step: str
     functions: Functions
     column: Column | None = None  # once it is computed, for every table that has this step
 
@@ -78,8 +81,10 @@ class _Derived:
                     due.append((place, step))
         self.base.load(wanted)
         for place, step in reversed(due):
-            earlier = Table(_Derived(self.base, self.steps[:place]), step.panel, like=self.base)
-            step.column = _computed(Scope(earlier, functions=step.functions), *step.definition)
+            earlier = Table(_Derived(self.base, self.steps[:place]), like=self.base).with_panel(
+                step.panel, step.clock_step
+            )
+            step.column = _computed(Scope(earlier, Plan(functions=step.functions)), *step.definition)
         latest = {step.definition.name: step.column for step in self.steps}
         return {name: latest.get(name) or self.base.column(name) for name in names}
 
@@ -87,7 +92,7 @@ class _Derived:
 def _computed(scope: Scope, name: str, node: Node) -> Column:
     if isinstance(node, Name):  # a copy keeps its labels, and every digit of an identifier
         return scope.table.column(scope.existing(node))
-    is_text, notes = isinstance(scope.value(node), str | Labels | Factor), tuple(scope.notes_on(node.walk()))
+    is_text, notes = isinstance(scope.value(node), str | Labels | Factor), tuple(notes_on(scope, [node]))
     if is_text:
         labels = scope.labels(node)
         return Column(labels.series() if labels.holds_dates else labels.categorical(), notes)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from emfdsl.compiler.functions.registry import is_clock_call
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.scope import Scope
 from emfdsl.data.panel import Panel
 from emfdsl.data.panel_inference import looks_like_time, names_a_time
 from emfdsl.errors import DataError, EmfError, SpecError
+from emfdsl.expressions.records import is_clock_call, is_factor_call
+from emfdsl.expressions.scope import Scope
 from emfdsl.language.effects import Effect, Grouping, read_effects
 from emfdsl.language.nodes import Keyword, Name, Node, call, is_call, unchained
 from emfdsl.language.options import BY_ENTITY, Errors, Settings
@@ -145,9 +145,7 @@ class Design:
         grouped = [key for grouping in filter(None, [*groupings, self.settings.by]) for key in grouping.keys]
         crossed = [node.value for node in self.nodes if isinstance(node, Keyword) and node.name == "by"]
         grouped += [key for node in crossed for key in unchained(node, "^")]
-        return grouped + [
-            node.children[0] for node in self.nodes if is_call(node, "C", "factor", "i") and node.children
-        ]
+        return grouped + [node.children[0] for node in self.nodes if is_factor_call(node)]
 
 
 def by_period(errors: Errors, time: Node) -> Errors:

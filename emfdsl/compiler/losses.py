@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from emfdsl.compiler.functions.registry import is_clock_call, is_learning_call
-from emfdsl.compiler.scope import Scope
-from emfdsl.compiler.values import Basis, Factor
 from emfdsl.data.labels import Labels
 from emfdsl.errors import DataError
+from emfdsl.expressions.records import is_clock_call, is_group_call, uses_clock
+from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.values import Basis, Factor
 from emfdsl.language.nodes import Name, Node, label
 from emfdsl.numerics.jit import Array, Floats
 
@@ -18,7 +18,7 @@ Loss = tuple[str, Array]
 def failing_where(scope: Scope) -> list[Loss]:
     if (truth := scope.where_truth) is None:
         return []
-    return [(outside(scope.where), truth == 0), (undecided(scope.where), np.isnan(truth))]
+    return [(outside(scope.plan.where), truth == 0), (undecided(scope.plan.where), np.isnan(truth))]
 
 
 def undecided(where: Node | None) -> str:
@@ -65,11 +65,7 @@ def _why_no_neighbour(scope: Scope, node: Node) -> str:
     reasons = [f"a step is one {panel.clock.step}, and a gap gives no value"]
     if (stride := panel.clock.stride) > 1:
         reasons.append(f"rows are {stride} steps apart, so write `lag(x, {stride})`")
-    reached = [part for call in filter(is_clock_call, node.walk()) for part in call.walk() if is_learning_call(part)]
-    if scope.where and reached:
+    reached = [part for call in filter(is_clock_call, node.walk()) for part in call.walk() if is_group_call(part)]
+    if scope.plan.where and reached:
         reasons.append(f"`{reached[0]}` may have none outside `where`, so put the lag inside it")
     return "; ".join(reasons)
-
-
-def uses_clock(node: Node) -> bool:
-    return any(map(is_clock_call, node.walk()))

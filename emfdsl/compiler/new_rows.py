@@ -5,15 +5,15 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.losses import uses_clock
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.scope import Scope
 from emfdsl.data.conforming import Conformed, extends_order
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, listed
+from emfdsl.expressions.records import reach_of, uses_clock
+from emfdsl.expressions.scope import Scope
 from emfdsl.language.effects import Grouping
-from emfdsl.language.nodes import Name, Node, is_call
+from emfdsl.language.nodes import Name, Node
 from emfdsl.numerics.jit import Rows
 
 
@@ -42,7 +42,7 @@ def _of_own_period(nodes: Iterable[Node]) -> Iterable[str]:
     for node in nodes:
         if isinstance(node, Name):
             yield node.name
-        elif not is_call(node, "lag", "lead", "rollbeta"):
+        elif (reach := reach_of(node))[0] <= 0 <= reach[1]:
             yield from _of_own_period(node.children)
 
 

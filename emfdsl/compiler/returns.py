@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.scope import Scope
 from emfdsl.data.labels import Labels
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, EmfError
+from emfdsl.expressions.scope import Scope
 from emfdsl.language.nodes import Node, Number, Operation, call, chain, is_call
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.time.values import MONTHS_IN

@@ -9,10 +9,10 @@ from typing import ClassVar, TypeVar
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.scope import Scope
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, counted
+from emfdsl.expressions.scope import Scope
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, label
 from emfdsl.numerics.codes import Codes, singletons

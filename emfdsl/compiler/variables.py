@@ -1,21 +1,18 @@
 """The variables that a model's terms are made of, as margins vary them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from emfdsl.compiler.functions import FUNCTIONS
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.scope import Scope
-from emfdsl.compiler.values import Factor, Value
 from emfdsl.data.labels import Labels, level_text
-from emfdsl.language.arguments import bind
-from emfdsl.language.nodes import Call, Keyword, Name, Node, Operation, Prefixed, is_call, label
+from emfdsl.expressions.records import is_factor_call, subject_of
+from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.slopes import is_step, smooth_inputs
+from emfdsl.expressions.values import Factor, Value
+from emfdsl.language.nodes import Node, label
 from emfdsl.numerics.codes import Codes
-
-_STEPS = ("sign", "floor", "ceiling", "round", "missing", "year", "quarter", "month", "day")
-_ARITHMETIC = ("+", "-", "*", "/", "^")
 
 
 @dataclass(frozen=True)
@@ -46,41 +43,15 @@ def variables_of(factors: Iterable[Node], sample: Sample) -> list[Variable]:
             variable = _categorical(node, sample)
             found[variable.node] = variable
         else:
-            for each in [node] if is_step(node) else _smooth_inputs(sample.scope, node):
+            for each in [node] if is_step(node) else smooth_inputs(sample.scope, node):
                 found.setdefault(each, Variable(each))
     return list(found.values())
 
 
-def is_step(node: Node) -> bool:
-    """A condition or a rounding: it has no slope, and so is a variable of its own."""
-    if is_call(node, "I"):
-        return is_step(node.children[0])
-    if isinstance(node, Operation | Prefixed):
-        return node.operator == "not" if isinstance(node, Prefixed) else node.operators[0] not in _ARITHMETIC
-    return is_call(node, *_STEPS) or (is_call(node, "ifelse") and not _names_in(node.children[1:]))
-
-
-def arguments_of(node: Call) -> dict[str, Node]:
-    function = FUNCTIONS[node.name]
-    return bind(node, function.parameters, function.required, function.usage)
-
-
-def _names_in(nodes: Iterable[Node]) -> bool:
-    return any(isinstance(part, Name) for node in nodes for part in node.walk())
-
-
-def _smooth_inputs(scope: Scope, node: Node) -> Iterator[Node]:
-    if isinstance(node, Name) or scope.is_opaque(node):
-        yield node
-    elif not is_step(node) and not (isinstance(node, Keyword) and node.name == "by"):
-        for child in node.children[is_call(node, "ifelse") :]:
-            yield from _smooth_inputs(scope, child)
-
-
 def _categorical(term: Node, sample: Sample) -> Variable:
     node, value = term, sample.scope.value(term)
-    while isinstance(node, Call) and node.name in ("C", "factor", "i") and not sample.scope.is_opaque(node):
-        node = arguments_of(node)["g"]
+    while is_factor_call(node) and not sample.scope.is_opaque(node):
+        node = subject_of(node)
     labels = sample.scope.labels(term)
     present = np.flatnonzero(np.bincount(sample.take(labels.codes.values)))
     levels = {level_text(labels.levels[code]): int(code) for code in present}

@@ -32,6 +32,7 @@ class Table:
         Missing codes are looked for only in an original: the caller's frame or file, and not one made from it.
         """
         self.source, self.declared_panel, self._is_original = source, tuple(panel), is_original
+        self.declared_step = ""
         self._indexed: PandasSource | DaskSource | None = (
             source if isinstance(source, PandasSource | DaskSource) else like._indexed if like else None
         )
@@ -61,10 +62,10 @@ class Table:
     def index(self) -> pd.Index:
         return pd.RangeIndex(len(self)) if self._indexed is None else self._indexed.index
 
-    def with_panel(self, panel: Sequence[str]) -> "Table":
+    def with_panel(self, panel: Sequence[str], step: str = "") -> "Table":
         """The same columns, read or not, under another declared panel."""
         table = copy.copy(self)
-        table.declared_panel = tuple(panel)
+        table.declared_panel, table.declared_step = tuple(panel), step
         return table
 
     def read_like(self, fitted: "Table") -> "Table":

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.values import Factor
 from emfdsl.data.labels import Labels
+from emfdsl.expressions.values import Factor
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
 from emfdsl.partitioned.blocks import Block, stacked

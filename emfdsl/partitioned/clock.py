@@ -25,7 +25,7 @@ class _Times(NamedTuple):
 
 
 def clock_of(stage: Stage) -> Clock:
-    *entity, time = stage.context.panel_keys
+    *entity, time = stage.context.panel
     if (found := stage.blocks.summed(functools.partial(_times, stage.context), _merged)) is None:
         raise DataError("The table has no rows.")
     levels, rows = found
@@ -43,7 +43,7 @@ def clock_of(stage: Stage) -> Clock:
 def _times(context: Context, block: Block) -> _Times | None:
     if not len(block):
         return None
-    *entities, time = map(context.scope(block).labels, context.panel_keys)
+    *entities, time = map(context.scope(block).labels, context.panel)
     if time.ordered:
         raise RowsNeededError("A time that is an ordered category")
     rows, owners = np.empty(0, int), np.empty(0, np.uint64)

@@ -8,9 +8,9 @@ from emfdsl.compiler import losses
 from emfdsl.compiler.compile import Compiler, Model, Needs, without_singletons_in
 from emfdsl.compiler.design import Design, Shared, by_period
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.scope import Functions
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError
+from emfdsl.expressions.records import Functions
 from emfdsl.language.effects import Grouping
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Spec
@@ -32,7 +32,7 @@ class PartitionedCompiler:
         plan, models = planned(self.table, self._functions, spec, settings, needs)
         self.plan = plan
         if plan.context.clock and plan.context.clock.joins_dates:
-            settings = replace(settings, errors=by_period(settings.errors, plan.context.panel_keys[-1]))
+            settings = replace(settings, errors=by_period(settings.errors, plan.context.panel[-1]))
         stage, reading = plan.start()
         stage = staged(stage, plan.definitions, plan.where, plan.nodes)
         stage = stage.partitioned_by(key_for(stage, models, settings, needs))
@@ -58,9 +58,9 @@ def _samples(
     """One pass surveys every model's. Those that lose the same rows are one sample."""
     context, groups = stage.context, [models] if settings.common else [[model] for model in models]
     groupings = [effect.grouping for model in models for effect in model.equations[0].effects]
-    groupings += [*settings.errors.clusters, *(Grouping((key,)) for key in context.panel_keys)]
+    groupings += [*settings.errors.clusters, *(Grouping((key,)) for key in context.panel)]
     terms = [node for model in models for node in model.variables(settings)]
-    times = context.panel_keys[-1:] * (needs.partitions == "period" or settings.errors.kind == "dk")
+    times = context.panel[-1:] * (needs.partitions == "period" or settings.errors.kind == "dk")
     survey = Survey(context, stage.key, tuple(dict.fromkeys(groupings)), tuple(dict.fromkeys(terms)), times)
     selections = [Selection(context, (functools.partial(_usable, each, settings, needs),)) for each in groups]
     rows, censuses = stage.blocks.summed(

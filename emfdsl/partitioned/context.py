@@ -1,41 +1,28 @@
 """How any block is evaluated, so that a row has the same values whichever rows it is with."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from emfdsl.compiler.scope import Scope
-from emfdsl.compiler.values import Factor
 from emfdsl.data.frames import ArrowSource
 from emfdsl.data.labels import Labels
 from emfdsl.data.panel import ticks_of
 from emfdsl.data.table import Table
+from emfdsl.expressions.scope import Plan, Scope
+from emfdsl.expressions.values import Factor
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Name, Node
 from emfdsl.numerics.jit import Array
 from emfdsl.partitioned.blocks import Block
-from emfdsl.time.clock import Clock
 
 
-@dataclass(frozen=True)
-class Context:
-    panel_keys: tuple[Node, ...] = ()
-    step: str = ""
-    clock: Clock | None = None
-    stored: Mapping[Node, Node] = field(default_factory=dict)  # what one block cannot evaluate, and its stand-in
-    factors: tuple[Node, ...] = ()  # the calls that name a reference level, which a block may lack
-    learnt: Mapping[Node, Array] = field(default_factory=dict)  # what transforms took from whole columns
-    unmatched: Mapping[Node, str] = field(default_factory=dict)  # the notes on texts that no row has
+class Context(Plan):
+    """A plan that makes a block's scope."""
 
     def scope(self, block: Block, where: Node | None = None) -> Scope:
-        return self.scope_of(Table(ArrowSource(block)), where)
-
-    def scope_of(self, table: Table, where: Node | None = None) -> Scope:
-        state = {**dict.fromkeys(self.factors, ()), **self.learnt}
-        return Scope(table, where, self.panel_keys, state=state, step=self.step, stored=self.stored, clock=self.clock)
+        return Scope(Table(ArrowSource(block)), replace(self, where=where))
 
 
 @dataclass(frozen=True)

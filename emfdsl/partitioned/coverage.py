@@ -5,13 +5,16 @@ import re
 from collections.abc import Iterator, Sequence
 
 from emfdsl.compiler.compile import Needs
-from emfdsl.compiler.functions import check_call
-from emfdsl.compiler.functions.registry import is_learning_call
-from emfdsl.compiler.scope import Functions, Scope
-from emfdsl.compiler.variables import arguments_of
 from emfdsl.data.labels import Labels
 from emfdsl.errors import DataError
-from emfdsl.language.arguments import as_flag
+from emfdsl.expressions.records import (
+    Functions,
+    check_call,
+    needs_whole_column,
+    record_of,
+    subject_of,
+)
+from emfdsl.expressions.scope import Scope
 from emfdsl.language.nodes import Call, Node, Operation, is_call
 from emfdsl.language.options import Errors, Settings
 from emfdsl.language.spec import Spec
@@ -41,17 +44,8 @@ def refuse_functions(nodes: Sequence[Node], functions: Functions) -> None:
         if part.name in functions:
             raise RowsNeededError(f"Your function `{part.name}`")
         check_call(part, list(functions))
-        if _learns_from_all_rows(part):
+        if needs_whole_column(part):
             raise RowsNeededError(f"`{part}`, which learns from a whole column,")
-
-
-def _learns_from_all_rows(call: Call) -> bool:
-    if call.name == "poly":
-        raw = arguments_of(call).get("raw")
-        return raw is None or not as_flag(raw, "`raw`")
-    if is_learning_call(call):
-        return "by" not in arguments_of(call) and call.name not in ("mean", "center", "scale")
-    return call.name == "bs"
 
 
 def refuse_cohorts(nodes: Sequence[Node], clock: Clock | None) -> None:
@@ -67,7 +61,7 @@ def refuse_orders(nodes: Sequence[Node], sketch: Scope) -> None:
         with contextlib.suppress(DataError):
             if isinstance(value := sketch.value(node), Labels) and value.ordered:
                 raise RowsNeededError(f"`{user}`, which needs the order of all the categories,")
-            if isinstance(value, Labels) and _could_be_misread(value) and not is_call(user, "lag", "lead"):
+            if isinstance(value, Labels) and _could_be_misread(value) and record_of(user).returns != "same":
                 raise RowsNeededError(f"`{user}`, whose dates are text that does not start with the year,")
 
 
@@ -82,7 +76,5 @@ def _using_order(nodes: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
     for part in (part for node in nodes for part in node.walk()):
         if isinstance(part, Operation) and {"<", "<=", ">", ">=", "-"} & set(part.operators):
             yield from ((part, operand) for operand in part.operands)
-        elif isinstance(part, Call) and is_call(part, "lag", "lead"):
-            yield part, arguments_of(part)["x"]
-        elif is_call(part, "year", "quarter", "month", "day", "yearmonth", "yearquarter"):
-            yield from ((part, date) for date in part.children)
+        elif (record := record_of(part)).reads_dates or (record.sees == "window" and record.keeps_units):
+            yield part, subject_of(part)

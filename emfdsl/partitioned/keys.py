@@ -21,7 +21,7 @@ _SKETCH = 1024  # a count of levels from this many hashes is good to 3%
 
 def key_for(stage: Stage, models: list[Model], settings: Settings, needs: Needs) -> Key | None:
     """What the estimator needs together: its entities or periods, its largest effect, or a way of its clusters."""
-    keys = stage.context.panel_keys
+    keys = stage.context.panel
     if needs.partitions == "period":
         return Key(Grouping(keys[-1:]), is_period=True)
     if needs.partitions == "entity" or (models[0].spec.estimator == "pooled" and len(keys) == 2):

@@ -10,15 +10,15 @@ import numpy as np
 
 from emfdsl.compiler.compile import Compiler, Model, Needs
 from emfdsl.compiler.derived import Definition, defined, definitions_of
-from emfdsl.compiler.losses import uses_clock
-from emfdsl.compiler.scope import Functions, Scope
-from emfdsl.compiler.times import Operand
 from emfdsl.data.files.columnar import ParquetFile
 from emfdsl.data.frames import ArrowSource
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError
-from emfdsl.language.nodes import Name, Node, is_call
+from emfdsl.expressions.records import Functions, is_factor_call, uses_clock
+from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.times import Operand
+from emfdsl.language.nodes import Name, Node
 from emfdsl.language.options import Errors, Settings
 from emfdsl.language.spec import Spec
 from emfdsl.partitioned import comparisons, coverage
@@ -69,7 +69,7 @@ class Plan:
         """Just what these expressions need, of every row group that may meet the condition."""
         definitions = _needed(self.definitions, nodes)
         written = [*nodes, *(node for _, node in definitions)]
-        names = _among(self.names, [*written, *self.context.panel_keys * any(map(uses_clock, written))])
+        names = _among(self.names, [*written, *self.context.panel * any(map(uses_clock, written))])
         is_plain = not definitions and not any(across_rows(nodes))
         blocks = read(self.source, names, where if is_plain else None).blocks
         return staged(Stage(blocks, self.context), definitions, None, nodes)
@@ -90,7 +90,7 @@ def planned(
     source, definitions = definitions_of(table)
     head = functools.reduce(defined, definitions, Table(_Head(source), table.declared_panel))
     keys = settings.panel or tuple(map(Name, table.declared_panel))
-    models = Model.all_in(spec, needs, Scope(head, None, keys, functions))
+    models = Model.all_in(spec, needs, Scope(head, Context(panel=keys, functions=functions)))
     nodes = [node for model in models for node in (*model.variables(settings), *model.group_keys(settings))]
     nodes += filter(None, [settings.weights])
     in_spec = [*nodes, *filter(None, [settings.where])]
@@ -103,10 +103,11 @@ def planned(
     is_timed = in_time or any(map(uses_clock, written)) or _is_clustered_by_date(settings.errors, keys, head)
     keys = keys if is_timed or needs.panel is None or spec.estimator == "pooled" else ()
     names = _among(source.names, [*written, *keys])
-    factors = tuple(part for node in written for part in node.walk() if is_call(part, "C", "factor", "i"))
     head.load(names)
-    context = Context(keys, settings.step, stored=comparisons.bare_words(written, head), factors=factors)
-    plan, sketch = Plan(table, names, definitions, context, settings.where, nodes), context.scope_of(head)
+    # A block may lack a factor's reference level, and needs none to give its values.
+    references = {part: () for node in written for part in node.walk() if is_factor_call(part)}
+    context = Context(None, keys, settings.step, stored=comparisons.bare_words(written, head), learnt=references)
+    plan, sketch = Plan(table, names, definitions, context, settings.where, nodes), Scope(head, context)
     _refuse_mistakes(sketch, models, settings, needs)
     coverage.refuse_orders(written, sketch)
     if keys and is_timed:
@@ -128,7 +129,7 @@ def _is_clustered_by_date(errors: Errors, keys: Sequence[Node], head: Table) -> 
 
 
 def _refuse_mistakes(sketch: Scope, models: list[Model], settings: Settings, needs: Needs) -> None:
-    for key in sketch.written_panel:
+    for key in sketch.plan.panel:
         sketch.labels(key)
     with contextlib.suppress(DataError):  # which a few rows may cause, and all of them may not
         Compiler(sketch.table, {}).losses(sketch, models, settings, needs)

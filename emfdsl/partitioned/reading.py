@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import delayed
 
-from emfdsl.compiler.comparisons import COMPARISONS, MIRRORED
 from emfdsl.data.dask_frames import DaskSource
 from emfdsl.data.files.columnar import ParquetFile
 from emfdsl.data.files.folders import is_narrow
@@ -21,6 +20,7 @@ from emfdsl.data.frames import ArrowSource, PandasSource, in_double_precision, n
 from emfdsl.data.labels import EXACT_DIGITS
 from emfdsl.data.missing_codes import Evidence, Findings, evidence_in, notes_on, without_codes
 from emfdsl.errors import DataError
+from emfdsl.expressions.comparisons import COMPARISONS, MIRRORED
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Name, Node, Operation, unchained
 from emfdsl.partitioned.blocks import Block, Blocks, stacked

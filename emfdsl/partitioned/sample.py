@@ -10,14 +10,11 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.sample import SINGLETONS, Marks, Sample
-from emfdsl.compiler.scope import Scope
-from emfdsl.data.frames import ArrowSource
 from emfdsl.data.labels import Labels, places_in
 from emfdsl.data.panel import Panel
-from emfdsl.data.table import Table
 from emfdsl.errors import DataError
+from emfdsl.expressions.scope import Scope
 from emfdsl.language.effects import Grouping
-from emfdsl.language.nodes import Node
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array
 from emfdsl.numerics.sums import group_sums
@@ -49,21 +46,6 @@ class Selection:
 
     def census(self, survey: Survey, block: Block) -> Census:
         return survey.of_block(self.sample(self.context.scope(block)), block)
-
-
-class _SkeletonScope(Scope):
-    """It has every level of the factors, so references can be checked. Other text may be in rows that it lacks."""
-
-    @classmethod
-    def of(cls, context: Context, skeleton: Block) -> Scope:
-        table = Table(ArrowSource(skeleton))
-        scope = cls(table, None, context.panel_keys, step=context.step, stored=context.stored, clock=context.clock)
-        for text, note in context.unmatched.items():
-            Scope.note(scope, text, note)
-        return scope
-
-    def note(self, node: Node, text: str) -> None:
-        """What only the skeleton shows is not worth a note."""
 
 
 class PartitionedCodes:
@@ -105,7 +87,7 @@ class PartitionedSample(Sample):
     def of(
         cls, census: Census, survey: Survey, earlier: tuple[tuple[str, int], ...], **fields: Any
     ) -> "PartitionedSample":
-        scope = _SkeletonScope.of(survey.context, census.skeleton)
+        scope = replace(survey.context, learnt={}).scope(census.skeleton)  # it has every level, to check references
         ledger = (*earlier, *census.ledger.items())
         sample = cls(scope, None, ledger, census=census, survey=survey, earlier=earlier, **fields)
         sample.refuse_empty()
@@ -127,7 +109,7 @@ class PartitionedSample(Sample):
             super().refuse_empty()
         except DataError as error:
             raise DataError(
-                error.cause, mend="\n".join([error.mend, *self.survey.context.unmatched.values()])
+                error.cause, mend="\n".join([error.mend, *(self.survey.context.unmatched or {}).values()])
             ) from None
 
     def summed(self, function: Callable[[Sample], _T], combine: Callable[[_T, _T], _T] = operator.add) -> _T:

@@ -14,13 +14,11 @@ import numpy as np
 import pyarrow as pa
 
 from emfdsl.compiler.derived import Definition
-from emfdsl.compiler.functions.registry import Invocation, is_clock_call, is_learning_call
-from emfdsl.compiler.losses import uses_clock
-from emfdsl.compiler.operators import truth
-from emfdsl.compiler.variables import arguments_of
 from emfdsl.data.panel import ticks_of
+from emfdsl.expressions.records import arguments_of, is_clock_call, is_factor_call, is_group_call, uses_clock
+from emfdsl.expressions.scope import Invocation
 from emfdsl.language.effects import Grouping, read_crossed
-from emfdsl.language.nodes import Call, Name, Node, is_call
+from emfdsl.language.nodes import Call, Name, Node
 from emfdsl.numerics.jit import ONES
 from emfdsl.numerics.least_squares import Extent, measure
 from emfdsl.partitioned.blocks import Block, Blocks
@@ -106,18 +104,18 @@ class Stage:
             if "by" not in arguments_of(node):
                 return None
             grouping = read_crossed(arguments_of(node)["by"])
-            return Key(grouping, is_period=bool(self.context.clock) and grouping.keys == self.context.panel_keys[-1:])
-        if len(self.context.panel_keys) < 2:
+            return Key(grouping, is_period=bool(self.context.clock) and grouping.keys == self.context.panel[-1:])
+        if len(self.context.panel) < 2:
             raise RowsNeededError(f"`{node}` without a declared `panel(entity, time)`")
-        if any(is_call(part, "C", "factor", "i") for part in node.walk()):
+        if any(is_factor_call(part) for part in node.walk()):
             raise RowsNeededError(f"`{node}`, unlike `C(lag(...))`,")
-        return Key(Grouping(self.context.panel_keys[:1]))
+        return Key(Grouping(self.context.panel[:1]))
 
 
 def across_rows(nodes: Iterable[Node]) -> Iterator[Call]:
     """The calls within these that look at other rows."""
     calls = (part for node in nodes for part in node.walk() if isinstance(part, Call))
-    return (call for call in calls if is_clock_call(call) or is_learning_call(call))
+    return (call for call in calls if is_clock_call(call) or is_group_call(call))
 
 
 def staged(stage: Stage, definitions: Sequence[Definition], where: Node | None, nodes: Sequence[Node]) -> Stage:
@@ -141,7 +139,7 @@ def _with_column(context: Context, where: Node | None, name: str, node: Node, bl
 
 
 def _tested(context: Context, where: Node, block: Block) -> Block:
-    holds = truth(context.scope(block), where) == 1 if len(block) else False
+    holds = context.scope(block).truth(where) == 1 if len(block) else False
     return block.append_column(PASSES.name, pa.array(np.broadcast_to(holds, len(block))))
 
 

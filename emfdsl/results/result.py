@@ -14,6 +14,7 @@ import pandas as pd
 from emfdsl.compiler.design import Design
 from emfdsl.data.excerpt import reduced
 from emfdsl.errors import EmfError, SpecError, listed
+from emfdsl.expressions.comparisons import notes_on
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, label
 from emfdsl.language.options import OptionRule, read_options
@@ -75,7 +76,7 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
     def notes(self) -> list[str]:
         """Each row and column that was dropped, with its reason, and whatever else was decided for the user."""
         design, estimate = self.design, self.estimation
-        read = design.scope.notes_on(design.nodes)
+        read = notes_on(design.scope, design.nodes)
         return [
             *estimate.sample.notes(),
             *estimate.notes,

@@ -10,9 +10,9 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from emfdsl.compiler.scope import Functions
 from emfdsl.data.excerpt import PICKLE_VERSION, Excerpt
 from emfdsl.errors import DataError
+from emfdsl.expressions.records import Functions
 from emfdsl.report.saving import as_path
 from emfdsl.results.record import FORMAT, VERSION, Record, read_test
 from emfdsl.results.result import Result

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.scope import Functions
 from emfdsl.data.excerpt import Excerpt
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, counted, listed
+from emfdsl.expressions.records import Functions
 from emfdsl.inference.tests import critical_value, two_sided_pvalues
 from emfdsl.language import nodes
 from emfdsl.language.spec import Formula, Spec, parse

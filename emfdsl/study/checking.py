@@ -7,10 +7,12 @@ from pathlib import Path
 
 from emfdsl.api.describing import expanded, read_expressions
 from emfdsl.compiler.compile import Model
-from emfdsl.compiler.scope import Functions, Scope
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, listed, suggestion
 from emfdsl.estimators import ESTIMATORS
+from emfdsl.expressions.records import Functions
+from emfdsl.expressions.scope import Plan as ExpressionPlan
+from emfdsl.expressions.scope import Scope
 from emfdsl.language.nodes import Name, Node
 from emfdsl.language.options import Settings, read_options
 from emfdsl.language.spec import Option, Spec
@@ -196,7 +198,7 @@ def _report_plot_kinds(plan: Plan) -> None:
 def _report_names(plan: Plan, job: Job, spec: Spec, settings: Settings) -> None:
     model, functions, nodes = job.model, plan.functions, expressions_in(spec, settings)
     nodes += [key for key in settings.panel if key.span]
-    scope = Scope(job.data.table, None, settings.panel, functions) if job.data else None
+    scope = Scope(job.data.table, ExpressionPlan(panel=settings.panel, functions=functions)) if job.data else None
     errors = list(unknown_names(nodes, scope, list(functions)))
     errors += plan.tables.ambiguities(nodes, job.data) if job.data else []
     # An error lies where its text was written; one in a fragment lies with the model that uses it.

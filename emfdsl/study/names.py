@@ -2,16 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from emfdsl.compiler.functions import FUNCTIONS, check_call
-from emfdsl.compiler.scope import Scope
 from emfdsl.errors import EmfError, nearest
-from emfdsl.language.arguments import bind
+from emfdsl.expressions.records import FUNCTIONS, check_call, record_of
+from emfdsl.expressions.scope import Scope
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Call, Keyword, Name, Node, Operation
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Spec
-
-_TAKE_WORDS = {"ref", "pct", "raw", "base"}  # parameters for which a bare word is a value, not a column
 
 
 def expressions_in(spec: Spec, settings: Settings) -> list[Node]:
@@ -31,9 +28,10 @@ def references(nodes: Iterable[Node]) -> Iterator[Name | Call]:
             yield node
         if isinstance(node, Operation) and node.operators[-1] in ("in", "not in"):
             yield from references(node.operands[:-1])
-        elif not (isinstance(node, Keyword) and node.name in _TAKE_WORDS):
-            positional_level = isinstance(node, Call) and node.name in ("C", "factor")
-            yield from references(node.children[:1] if positional_level else node.children)
+        else:
+            words = record_of(node).words
+            children = node.children[:1] if "ref" in record_of(node).parameters[1:2] else node.children
+            yield from references(each for each in children if not (isinstance(each, Keyword) and each.name in words))
 
 
 def unknown_names(nodes: Iterable[Node], scope: Scope | None, functions: list[str]) -> Iterator[EmfError]:
@@ -45,7 +43,7 @@ def unknown_names(nodes: Iterable[Node], scope: Scope | None, functions: list[st
             if isinstance(node, Call):
                 check_call(node, functions)
                 if node.name not in functions and (known := FUNCTIONS.get(node.name)):
-                    bind(node, known.parameters, known.required, known.usage)
+                    known.bind(node)
             elif scope and node not in levels:
                 scope.existing(node)
         except EmfError as error:

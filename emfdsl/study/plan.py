@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 
 from emfdsl.api.fitting import Request, compiler_for
-from emfdsl.compiler.scope import Functions
 from emfdsl.data.join import Side
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError
 from emfdsl.estimators import Estimator, estimator_for
+from emfdsl.expressions.records import Functions
 from emfdsl.language.spec import Option, Spec, parse
 from emfdsl.study.entries import Entry
 from emfdsl.study.steps import ModelNamed, Panel

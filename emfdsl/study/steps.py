@@ -11,11 +11,10 @@ import pandas as pd
 from emfdsl import datasets
 from emfdsl.api.browsing import rows_meeting
 from emfdsl.compiler.derived import Definition, defined, definitions_of, is_partitioned, read_expression
-from emfdsl.compiler.functions.registry import is_learning_call
-from emfdsl.compiler.scope import Functions, Scope
-from emfdsl.compiler.variables import arguments_of
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, SpecError, suggestion
+from emfdsl.expressions.records import Functions, arguments_of, is_group_call
+from emfdsl.expressions.scope import Scope
 from emfdsl.language.comments import refuse_crossings
 from emfdsl.language.fragments import Definitions
 from emfdsl.language.nodes import Call, Keyword, Name, Node, Number, String, call, chain, joined
@@ -92,7 +91,7 @@ class Generate:
 
 def _learning_where(test: Node, node: Node) -> Node:
     """As under `where`, `rank` and its kin see only the rows that meet the condition."""
-    if not (isinstance(node, Call) and is_learning_call(node)):
+    if not (isinstance(node, Call) and is_group_call(node)):
         return node
     x = arguments_of(node)["x"]
     masked = call("ifelse", test, x, _MISSING)

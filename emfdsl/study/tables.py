@@ -8,11 +8,12 @@ from pathlib import Path
 from emfdsl.api.loading import data_named, name_and_options
 from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.derived import with_column
-from emfdsl.compiler.scope import Functions, Scope
 from emfdsl.data.files import file_and_sheet
 from emfdsl.data.join import Join, Side
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import EmfError, SpecError
+from emfdsl.expressions.records import Functions
+from emfdsl.expressions.scope import Scope
 from emfdsl.language.fragments import expand
 from emfdsl.language.nodes import Name, Node
 from emfdsl.language.parser import parse_expression

@@ -6,8 +6,8 @@ import pytest
 
 import emfdsl as emf
 from emfdsl.compiler.derived import with_column
-from emfdsl.compiler.scope import Scope
 from emfdsl.data.table import as_table
+from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.language.parser import parse_expression
 
 NA = np.nan
@@ -25,7 +25,7 @@ TABLE = pd.DataFrame(
 
 
 def evaluate(text, table=TABLE, where=None):
-    scope = Scope(as_table(table), where and parse_expression(where))
+    scope = Scope(as_table(table), Plan(where and parse_expression(where)))
     return scope.numbers(parse_expression(text))
 
 
@@ -133,3 +133,24 @@ def test_any_number_of_columns_may_build_on_each_other(panel):
 
 def test_a_huge_constant_is_one_level(panel):
     assert emf.fit("y ~ x | I(0 * x - 1e300)", panel).estimation.effects == {"I(0*x - 1e+300)": 1}
+
+
+def test_one_record_makes_a_function_work_everywhere(panel, assert_same, tmp_path):
+    """`pnorm` is one line of expressions/elementwise.py, and is named nowhere else."""
+    from scipy.stats import norm
+
+    result = emf.fit("y ~ pnorm(x)", panel)
+    assert_same(result, emf.fit("y ~ p", panel.assign(p=norm.cdf(panel.x))))
+    assert_same(result, emf.fit("y ~ p", with_column(as_table(panel), "p", "pnorm(x)")))
+    panel.to_parquet(tmp_path / "part.parquet")
+    assert_same(result, emf.fit("y ~ pnorm(x)", tmp_path))
+    assert result.margins().coef()["x"] == pytest.approx(result.coef().iloc[1] * norm.pdf(panel.x).mean())
+    assert emf.fit("y ~ qnorm(pnorm(x))", panel).margins().coef()["x"] == pytest.approx(
+        emf.fit("y ~ x", panel).coef()["x"]
+    )
+
+
+def test_a_note_on_a_text_stays_with_the_comparison_that_lacks_it(panel):
+    table = panel.assign(g=np.where(panel.x > 0, "a", "b"), h=np.where(panel.z > 0, "c", "d"))
+    lacking, having = emf.fit('y ~ x + sw(I(h == "a"), I(g == "a"))', table)
+    assert any("No row has `h`" in note for note in lacking.notes) and not having.notes

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import emfdsl as emf
-from emfdsl.compiler.scope import Scope
 from emfdsl.data.table import as_table
+from emfdsl.expressions.scope import Scope
 from emfdsl.language.parser import parse_expression
 from emfdsl.numerics import rolling
 
@@ -18,7 +18,7 @@ def table(panel_maker):
 
 
 def rollbeta(table, arguments):
-    return Scope(as_table(table), None).numbers(parse_expression(f"rollbeta(y, x, {arguments})"))
+    return Scope(as_table(table)).numbers(parse_expression(f"rollbeta(y, x, {arguments})"))
 
 
 def slowly(table, window, fewest):

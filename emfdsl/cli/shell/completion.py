@@ -13,8 +13,8 @@ from emfdsl.cli.shell.help import option_rules, topics
 from emfdsl.cli.shell.interpreter import NAMING, command_of
 from emfdsl.cli.shell.registry import COMMANDS, Command, all_verbs, first_line
 from emfdsl.cli.shell.session import Session
-from emfdsl.compiler.functions import FUNCTIONS
 from emfdsl.estimators import ESTIMATORS
+from emfdsl.expressions.records import FUNCTIONS
 from emfdsl.language.nodes import Name
 from emfdsl.language.options import OptionRule
 from emfdsl.language.statements import cut, has_formula, masked, open_brackets

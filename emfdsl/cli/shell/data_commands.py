@@ -8,9 +8,10 @@ from emfdsl.api.browsing import count_missing
 from emfdsl.cli.shell.registry import command, option_values, text_and_file
 from emfdsl.cli.shell.session import Session
 from emfdsl.compiler.derived import is_partitioned
-from emfdsl.compiler.scope import Scope
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, SpecError, counted, suggestion
+from emfdsl.expressions.comparisons import notes_on
+from emfdsl.expressions.scope import Scope
 from emfdsl.language.fragments import expand
 from emfdsl.language.nodes import joined
 from emfdsl.language.parser import parse_items
@@ -59,7 +60,7 @@ def _panel_text(table: Table) -> str:
     found = scope.panel("`panel`")
     sizes = [counted(found.entity.codes.count, "entity", "entities")] if found.entity else []
     sizes += [counted(found.periods.codes.count, "period"), counted(len(table), "row")]
-    notes = scope.notes_on(scope.panel_keys)
+    notes = notes_on(scope, scope.panel_keys)
     if not scope.declared_panel_keys:
         notes.append("It was inferred from the data.")
     if not found.identifies_rows:

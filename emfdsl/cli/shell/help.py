@@ -8,9 +8,9 @@ from emfdsl import datasets
 from emfdsl.api.comparisons import comparisons, required
 from emfdsl.cli.shell.registry import COMMANDS, all_verbs, command, command_named, first_line
 from emfdsl.cli.shell.session import Session
-from emfdsl.compiler.functions import FUNCTIONS
 from emfdsl.errors import EmfError, nearest
 from emfdsl.estimators import ESTIMATORS
+from emfdsl.expressions.records import FUNCTIONS
 from emfdsl.language.options import STANDARD_OPTIONS, OptionRule
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results

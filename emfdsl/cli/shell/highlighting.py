@@ -13,9 +13,9 @@ from emfdsl.cli.shell.help import option_rules
 from emfdsl.cli.shell.interpreter import NAMING, command_of, statements
 from emfdsl.cli.shell.registry import all_verbs
 from emfdsl.cli.shell.session import Session
-from emfdsl.compiler.functions import FUNCTIONS
 from emfdsl.errors import SpecError
 from emfdsl.estimators import ESTIMATORS
+from emfdsl.expressions.records import FUNCTIONS
 from emfdsl.language.parser import parse_items
 from emfdsl.language.statements import has_formula, uncommented
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.values import Factor
 from emfdsl.data.labels import Labels
 from emfdsl.errors import EstimationError, SpecError, counted, listed
+from emfdsl.expressions.records import record_of
+from emfdsl.expressions.values import Factor
 from emfdsl.language.effects import Grouping
-from emfdsl.language.nodes import Name, Node, is_call, label
+from emfdsl.language.nodes import Name, Node, label
 from emfdsl.language.terms import Term, Terms
 
 _FEW_VALUES = 10
@@ -49,7 +50,7 @@ class Layout:
             f"Type 3 tests the terms that `{node}` is crossed with at {node} = 0. "
             f"For its mean write `center({node})`; for equally weighted groups, `C({node})`."
             for node in covariates
-            if kind == 3 and node in interacted and not is_call(node, "center", "scale", "poly")
+            if kind == 3 and node in interacted and not record_of(node).is_centred
         ]
 
     def require_type_3(self, dropped: list[str]) -> None:

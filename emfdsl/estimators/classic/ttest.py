@@ -8,12 +8,12 @@ import pandas as pd
 
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.values import Factor
 from emfdsl.errors import DataError, EstimationError, SpecError, counted, listed
 from emfdsl.estimators.classic.groups import Groups, dots
 from emfdsl.estimators.classic.pairs import in_pairs, pairing_key
 from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.registry import Estimator, register
+from emfdsl.expressions.values import Factor
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, Number, label

@@ -7,14 +7,14 @@ import numpy as np
 
 from emfdsl.compiler.columns import Column, Part, lay_out
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.functions.treatment import first_ticks
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.variables import arguments_of
 from emfdsl.data.labels import level_text
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, EstimationError, SpecError, counted
 from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.panel.entities import entity_and_period
+from emfdsl.expressions.cohorts import first_ticks
+from emfdsl.expressions.records import arguments_of
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Call, Node, is_call, label
 from emfdsl.language.terms import Term

@@ -9,6 +9,7 @@ import numpy as np
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EstimationError, listed
+from emfdsl.expressions.records import record_of
 from emfdsl.language.nodes import Node, is_call, label
 from emfdsl.numerics.jit import Array
 
@@ -59,7 +60,7 @@ def no_convergence(culprits: Sequence[Column], offset: Node | None) -> Estimatio
 
 def refuse_unlogged_exposure(sample: Sample, outcome: Node, offset: Node) -> None:
     """An offset that implies means far further apart than any positive outcomes are is no logarithm."""
-    if any(is_call(part, "I", "log", "log1p", "log2", "log10") for part in offset.walk()):
+    if any(is_call(part, "I", "log1p") or record_of(part).log_base for part in offset.walk()):
         return
     ends: Array = sample.summed(partial(_ends, outcome, offset), lambda a, b: np.maximum(a, b))
     lowest, highest, least, most = -ends[0], ends[1], -ends[2], ends[3]

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.values import Factor
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.errors import DataError, counted, listed
 from emfdsl.estimators.glm.families import Family
+from emfdsl.expressions.values import Factor
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, String, call, chain, label
 from emfdsl.numerics.jit import Array

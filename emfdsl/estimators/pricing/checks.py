@@ -22,11 +22,10 @@ from emfdsl.compiler.returns import (
     takes_percent_rate,
 )
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.variables import arguments_of
 from emfdsl.data.labels import encode
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError
-from emfdsl.language.arguments import as_integer
+from emfdsl.expressions.records import reach_of, record_of, subject_of
 from emfdsl.language.nodes import Call, Name, Node, call, is_call, label, number
 from emfdsl.numerics.jit import Array, Rows
 from emfdsl.numerics.timeline import Timeline
@@ -90,11 +89,8 @@ def _uses(node: Node) -> set[_Use]:
 
 def _unshifted(node: Node) -> tuple[Node, int]:
     """What a `lag` or `lead` is of, and the periods ahead."""
-    if not isinstance(node, Call) or node.name not in ("lag", "lead"):
-        return node, 0
-    arguments = arguments_of(node)
-    periods = as_integer(arguments["k"], "The number of periods") if "k" in arguments else 1
-    return arguments["x"], periods if node.name == "lead" else -periods
+    first, last = reach_of(node)
+    return (subject_of(node), first) if record_of(node).sees == "window" and first == last else (node, 0)
 
 
 def _shifted(node: Node, periods: int) -> Node:

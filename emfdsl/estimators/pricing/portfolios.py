@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emfdsl.compiler.operators import truth
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EstimationError, counted
 from emfdsl.estimators.linear.periods import periods_in
@@ -76,7 +75,7 @@ class Sorting:
         """Each row's period and portfolio as one code; -1 where nothing sets its breakpoints."""
         scope, sets_breaks = sample.scope, None
         if self.breaks:
-            sets_breaks = np.broadcast_to(truth(scope, self.breaks) == 1, len(scope.table))
+            sets_breaks = np.broadcast_to(scope.truth(self.breaks) == 1, len(scope.table))
         cells = formed = self._periods_of_candidates(sample, periods)
         cell_count = periods.count
         for signal, at in zip(self.signals, self.shares, strict=True):

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 from emfdsl.compiler.columns import Column, fill, lay_out
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.times import Operand, time_difference
 from emfdsl.errors import SpecError
 from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.rd.bandwidths import choose
 from emfdsl.estimators.rd.effect import LocalFit
 from emfdsl.estimators.rd.options import Plan
 from emfdsl.estimators.rd.sides import Sides, split
+from emfdsl.expressions.times import Operand, time_difference
 from emfdsl.language.nodes import Node, Number, Operation, String, call
 from emfdsl.results.result import Result
 

@@ -6,7 +6,8 @@ import unicodedata
 from collections.abc import Container, Mapping, Sequence
 
 from emfdsl.errors import EmfError, SpecError, suggestion
-from emfdsl.language.nodes import Call, Keyword, Node, Number, is_call
+from emfdsl.expressions.records import is_factor_call
+from emfdsl.language.nodes import Call, Keyword, Node, Number
 from emfdsl.language.parser import parse_expression
 
 
@@ -27,7 +28,7 @@ def _factor_and_level(part: str) -> tuple[str, str]:
 
 
 def _plainest(node: Node) -> Node:
-    if is_call(node, "C", "factor") and node.children:
+    if is_factor_call(node):
         return node.children[0]
     if isinstance(node, Call) and node.name in ("lag", "lead", "diff") and len(node.children) == 2:
         series, periods = node.children

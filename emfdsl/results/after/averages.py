@@ -10,8 +10,8 @@ import scipy  # loads each submodule when it is first used
 
 from emfdsl.compiler.columns import Column, Part, fill
 from emfdsl.compiler.sample import Sample
-from emfdsl.compiler.scope import Scope
-from emfdsl.compiler.slopes import slope
+from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.slopes import slope
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix

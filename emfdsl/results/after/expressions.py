@@ -5,16 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from emfdsl.compiler.scope import Scope
-from emfdsl.compiler.slopes import slope
 from emfdsl.data.table import as_table
 from emfdsl.errors import EmfError, SpecError, suggestion
+from emfdsl.expressions.records import is_factor_call, record_of
+from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.slopes import slope
 from emfdsl.language.multiples import alternatives
-from emfdsl.language.nodes import Name, Node, Number, Operation, Prefixed, call, is_call, unchained
+from emfdsl.language.nodes import Name, Node, Number, Operation, Prefixed, call, unchained
 from emfdsl.language.parser import parse_expression
 from emfdsl.numerics.jit import Array
-
-_FUNCTIONS = ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "abs", "asinh", "sin", "cos", "tanh")
 
 
 class CoefficientSpace:
@@ -41,7 +40,7 @@ class CoefficientSpace:
             return [node]
         if len(spelt := alternatives(node, ())) > 1:
             return [member for each in spelt for member in self.family(each)]
-        text = _text(node.rewritten(lambda part: part.children[0] if is_call(part, "C", "factor", "i") else part))
+        text = _text(node.rewritten(lambda part: part.children[0] if is_factor_call(part) else part))
         members = [name for name in self._places if _factors(_stem(name)) == _factors(text)]
         return [Name(name, span=node.span) for name in members] or [node]
 
@@ -77,12 +76,16 @@ class CoefficientSpace:
             mend = f"Write `I({node})` for that term's coefficient, or a product for the power of a coefficient."
             raise SpecError(f"`{node}` could mean two things.", node.span, mend)
         is_negation = isinstance(node, Prefixed) and node.operator == "negate"
-        if is_arithmetic or is_call(node, *_FUNCTIONS) or isinstance(node, Number) or is_negation:
+        if is_arithmetic or _is_smooth(node) or isinstance(node, Number) or is_negation:
             return node.with_children(map(self._resolved, node.children))
         mend = suggestion(text, self._names, "coefficients")
         if isinstance(node, Operation) and node.operators[0] in ("<", "<=", ">", ">=", "!="):
             mend = "A restriction is an equality. For a one-sided test, use `estimate` and halve its p-value."
         raise SpecError(f"The model has no coefficient `{text}`.", node.span, mend)
+
+
+def _is_smooth(node: Node) -> bool:
+    return record_of(node).derivative is not None and record_of(node).returns == "numbers"
 
 
 def _stem(name: str) -> str:

@@ -12,14 +12,14 @@ from emfdsl.compiler.columns import fill
 from emfdsl.compiler.new_rows import new_rows
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import as_table
-from emfdsl.errors import EmfError, SpecError, listed
+from emfdsl.errors import EmfError, SpecError
+from emfdsl.expressions.records import reach_of
 from emfdsl.inference.averages import PIECE, Gradients
 from emfdsl.inference.tests import critical_value
 from emfdsl.language.effects import Grouping
-from emfdsl.language.nodes import is_call
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.results.after.relations import Relations
-from emfdsl.results.after.scales import LOG_BASES, indices_of, link_for, log_base, refuse_joint
+from emfdsl.results.after.scales import indices_of, link_for, log_base, refuse_joint
 from emfdsl.results.index import Index, Link
 
 if TYPE_CHECKING:
@@ -174,9 +174,9 @@ class _Power(Link):
 
 def _smeared(result: "Result", index: Index) -> Link:
     """Duan (1983): the mean of exp(residual) carries the mean of a logarithm to the mean of the level."""
-    is_change = any(is_call(part, "diff") for part in index.outcome.walk())
+    is_change = any(first < last for first, last in map(reach_of, index.outcome.walk()))
     if (base := log_base(index.outcome)) is None or is_change or not index.is_linear:
-        mend = f"It is for an outcome written {listed(f'`{name}(y)`' for name in LOG_BASES)} in a linear model."
+        mend = "It is for an outcome that is a logarithm, such as `log(y)` or `log10(y)`, in a linear model."
         raise SpecError(f"`{index.outcome}` has no scale `levels`.", mend=mend)
     sample, weights = index.sample, result.design.settings.weights
     residuals = sample.numbers(index.outcome) - linear_values(result, index, sample)

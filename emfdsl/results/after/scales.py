@@ -1,16 +1,14 @@
 """Which indices a model has, and the scales on which they can be read."""
 
-import math
 from typing import TYPE_CHECKING
 
 from emfdsl.errors import EmfError, SpecError, suggestion
-from emfdsl.language.nodes import Call, Node, is_call
+from emfdsl.expressions.records import record_of, subject_of
+from emfdsl.language.nodes import Node
 from emfdsl.results.index import Index, Link
 
 if TYPE_CHECKING:
     from emfdsl.results.result import Result
-
-LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
 
 
 def indices_of(result: "Result", verb: str) -> tuple[Index, ...]:
@@ -20,15 +18,15 @@ def indices_of(result: "Result", verb: str) -> tuple[Index, ...]:
     return result.estimation.indices
 
 
-def logarithm_in(node: Node) -> Call | None:
+def logarithm_in(node: Node) -> Node | None:
     """The `log(y)` that the expression is, though it be lagged, differenced or winsorized."""
-    while is_call(node, "I", "lag", "lead", "diff", "winsor"):
-        node = node.children[0]
-    return node if isinstance(node, Call) and node.name in LOG_BASES and len(node.children) == 1 else None
+    while record_of(node).keeps_units:
+        node = subject_of(node)
+    return node if record_of(node).log_base and len(node.children) == 1 else None
 
 
 def log_base(node: Node) -> float | None:
-    return LOG_BASES[found.name] if (found := logarithm_in(node)) else None
+    return record_of(found).log_base if (found := logarithm_in(node)) else None
 
 
 def link_for(index: Index, scale: str | None, *others: str) -> Link:

@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from emfdsl.compiler.columns import Column, Part, fill
-from emfdsl.compiler.scope import Scope
-from emfdsl.compiler.values import Value
 from emfdsl.compiler.variables import Variable, variables_of
 from emfdsl.data.labels import level_text
 from emfdsl.errors import EmfError, SpecError, listed, suggestion
+from emfdsl.expressions.records import is_factor_call
+from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.values import Value
 from emfdsl.language import limits
 from emfdsl.language.effects import Grouping
 from emfdsl.language.multiples import alternatives
-from emfdsl.language.nodes import Name, Node, is_call, label
+from emfdsl.language.nodes import Name, Node, label
 from emfdsl.numerics.codes import Codes
 from emfdsl.results.after.arguments import MEANS, At, Names, grouping_of, names_in, node_of, values_in
 from emfdsl.results.after.relations import Relations
@@ -132,7 +133,7 @@ class Scenarios:
     def _nodes(self, name: str) -> list[Node]:
         """The model's variables that a name stands for, as `lag(x, 1:2)` does for two."""
         node = node_of(name, self.scope.table)
-        nodes = alternatives(node.children[0] if is_call(node, "C", "factor") else node, self.scope.table.names)
+        nodes = alternatives(node.children[0] if is_factor_call(node) else node, self.scope.table.names)
         if not all(any(self._enters(node, index) for index in self._system) for node in nodes):
             known = dict.fromkeys(
                 f"`{each.name}`" for index in self._system for each in variables_of(index.factors, index.sample)

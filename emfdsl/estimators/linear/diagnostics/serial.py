@@ -7,9 +7,10 @@ import numpy as np
 
 from emfdsl.errors import DataError, EmfError, EstimationError, counted, listed
 from emfdsl.estimators.linear.diagnostics.auxiliary import Fitted
+from emfdsl.expressions.records import reach_of, record_of
 from emfdsl.inference.durbin_watson import durbin_watson_tails
 from emfdsl.inference.tests import TabulatedTest, Test, wald
-from emfdsl.language.nodes import Name, is_call
+from emfdsl.language.nodes import Name
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Floats, Rows
 from emfdsl.numerics.sums import group_sums, product
@@ -91,7 +92,12 @@ def _lagged_outcome(fitted: Fitted) -> str | None:
     """A regressor that looks back at any column of the outcome."""
     names = {node for node in fitted.fit.outcome.walk() if isinstance(node, Name)}
     for column in fitted.fit.columns:
-        calls = (node for part in column.parts for node in part.node.walk() if is_call(node, "lag", "diff"))
+        calls = (
+            node
+            for part in column.parts
+            for node in part.node.walk()
+            if record_of(node).keeps_units and reach_of(node)[0] < 0
+        )
         if any(names.intersection(call.walk()) for call in calls):
             return column.name
     return None

@@ -1,15 +1,18 @@
 """Functions of one row at a time."""
 
+import functools
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.functions.registry import Invocation, function
-from emfdsl.compiler.operators import truth
-from emfdsl.compiler.values import Factor, Value, as_labels
 from emfdsl.data.labels import Labels, encode
 from emfdsl.errors import DataError
+from emfdsl.expressions.records import function
+from emfdsl.expressions.scope import Invocation
+from emfdsl.expressions.values import Factor, Value, as_labels
 from emfdsl.language.arguments import as_integer
 from emfdsl.language.nodes import label
 from emfdsl.numerics.jit import Floats
@@ -17,50 +20,80 @@ from emfdsl.time.columns import are_years, times_of
 from emfdsl.time.values import MONTHS_IN, Times, is_longer, period_numbers, periods_numbered
 
 
-def _numeric(usage: str, summary: str, formula: Callable[..., Floats]) -> None:
-    @function(usage, summary)
-    def apply(call: Invocation) -> Value:
+def _numeric(usage: str, summary: str, formula: Callable[..., Floats], **traits: Any) -> None:
+    @function(usage, summary, **traits)
+    def kernel(call: Invocation) -> Value:
         return formula(*(call.numbers(name) for name in ("x", "y") if name in call.arguments))
 
 
-_numeric("exp(x)", "e to the power x", np.exp)
-_numeric("expm1(x)", "exp(x) - 1", np.expm1)
-_numeric("log1p(x)", "log(1 + x)", np.log1p)
-_numeric("log2(x)", "the logarithm to base 2", np.log2)
-_numeric("log10(x)", "the logarithm to base 10", np.log10)
-_numeric("sqrt(x)", "the square root", np.sqrt)
-_numeric("abs(x)", "the absolute value", np.abs)
-_numeric("sign(x)", "-1, 0 or 1", np.sign)
-_numeric("asinh(x)", "the inverse hyperbolic sine", np.arcsinh)
-_numeric("sin(x)", "the sine", np.sin)
-_numeric("cos(x)", "the cosine", np.cos)
-_numeric("tanh(x)", "the hyperbolic tangent", np.tanh)
-_numeric("floor(x)", "rounded down", np.floor)
-_numeric("ceiling(x)", "rounded up", np.ceil)
+def _logarithm(usage: str, summary: str, formula: Callable[[Floats], Floats], base: float) -> None:
+    _numeric(usage, summary, formula, log_base=base, derivative=functools.partial(_slope_of_logarithm, base))
+
+
+def _slope_of_logarithm(base: float, x: Floats) -> Floats:
+    return np.where(x > 0, 1 / (x * math.log(base)), np.nan)
+
+
+def _normal_density(x: Floats) -> Floats:
+    return np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+
+
+def _normal_probability(x: Floats) -> Floats:
+    from scipy.special import ndtr
+
+    return ndtr(x)
+
+
+def _normal_quantile(x: Floats) -> Floats:
+    from scipy.special import ndtri
+
+    return ndtri(x)
+
+
+_numeric("exp(x)", "e to the power x", np.exp, derivative=np.exp)
+_numeric("expm1(x)", "exp(x) - 1", np.expm1, derivative=np.exp)
+_numeric("log1p(x)", "log(1 + x)", np.log1p, derivative=lambda x: _slope_of_logarithm(math.e, 1 + x))
+_logarithm("ln(x)", "the natural logarithm", np.log, math.e)
+_logarithm("log2(x)", "the logarithm to base 2", np.log2, 2)
+_logarithm("log10(x)", "the logarithm to base 10", np.log10, 10)
+_numeric("sqrt(x)", "the square root", np.sqrt, derivative=lambda x: 0.5 / np.sqrt(x))
+_numeric("abs(x)", "the absolute value", np.abs, derivative=np.sign)
+_numeric("sign(x)", "-1, 0 or 1", np.sign, varies="in steps")
+_numeric("asinh(x)", "the inverse hyperbolic sine", np.arcsinh, derivative=lambda x: 1 / np.hypot(1, x))
+_numeric("sin(x)", "the sine", np.sin, derivative=np.cos)
+_numeric("cos(x)", "the cosine", np.cos, derivative=lambda x: -np.sin(x))
+_numeric("tanh(x)", "the hyperbolic tangent", np.tanh, derivative=lambda x: 1 - np.tanh(x) ** 2)
+_numeric("pnorm(x)", "the normal distribution function", _normal_probability, derivative=_normal_density)
+_numeric("dnorm(x)", "the normal density", _normal_density, derivative=lambda x: -x * _normal_density(x))
+_numeric(
+    "qnorm(x)", "the normal quantile", _normal_quantile, derivative=lambda x: 1 / _normal_density(_normal_quantile(x))
+)
+_numeric("floor(x)", "rounded down", np.floor, varies="in steps")
+_numeric("ceiling(x)", "rounded up", np.ceil, varies="in steps")
 _numeric("mod(x, y)", "the remainder of x over y", np.mod)
 _numeric("pmin(x, y)", "the smaller of the two", np.minimum)
 _numeric("pmax(x, y)", "the larger of the two", np.maximum)
 _numeric("coalesce(x, y)", "x, or y where x is missing", lambda x, y: np.select([np.isnan(x)], [y], x))
 
 
-@function("I(x)", "arithmetic or a condition, as one term")
+@function("I(x)", "arithmetic or a condition, as one term", returns="same", keeps_units=True, derivative=lambda x: 1.0)
 def _as_is(call: Invocation) -> Value:
     return call.scope.value(call.arguments["x"])
 
 
-@function("log(x, base=e)", "the logarithm")
+@function("log(x, base=e)", "the logarithm", log_base=math.e, derivative=functools.partial(_slope_of_logarithm, math.e))
 def _log(call: Invocation) -> Value:
     natural = np.log(call.numbers())
     return natural / np.log(call.numbers("base")) if "base" in call.arguments else natural
 
 
-@function("round(x, digits=0)", "rounded, with halves going to even")
+@function("round(x, digits=0)", "rounded, with halves going to even", varies="in steps")
 def _round(call: Invocation) -> Value:
     digits = call.arguments.get("digits")
     return np.round(call.numbers(), as_integer(digits, "`digits`", -15, 15) if digits else 0)
 
 
-@function("missing(x)", "whether x is missing")
+@function("missing(x)", "whether x is missing", varies="in steps")
 def _missing(call: Invocation) -> Value:
     value = call.scope.value(node := call.arguments["x"])
     is_text = isinstance(value, Labels | Factor)
@@ -70,7 +103,7 @@ def _missing(call: Invocation) -> Value:
 @function("ifelse(condition, yes, no)", "one of two values, numbers or text")
 def _ifelse(call: Invocation) -> Value:
     scope, rows = call.scope, len(call.scope.table)
-    condition = np.broadcast_to(truth(scope, call.arguments["condition"]), rows)
+    condition = np.broadcast_to(scope.truth(call.arguments["condition"]), rows)
     branches = [call.arguments["yes"], call.arguments["no"]]
     values = list(map(scope.value, branches))
     is_code = any(isinstance(each, Labels) and each.levels.dtype.kind in "iu" for each in values)
@@ -103,8 +136,8 @@ def _dates(call: Invocation, unit: str) -> tuple[Labels, Times]:
 
 
 def _calendar_part(part: str) -> None:
-    @function(f"{part}(date)", f"the {part} of a date, as a number")
-    def apply(call: Invocation) -> Value:
+    @function(f"{part}(date)", f"the {part} of a date, as a number", varies="in steps", reads_dates=True)
+    def kernel(call: Invocation) -> Value:
         labels, times = _dates(call, "month" if part == "year" else "")
         if isinstance(labels.levels, pd.PeriodIndex) and part in ("year", "quarter") and times.unit != "week":
             fiscal = "qyear" if (part, times.unit) == ("year", "quarter") else part  # as the period is printed
@@ -113,8 +146,14 @@ def _calendar_part(part: str) -> None:
 
 
 def _calendar_period(unit: str) -> None:
-    @function(f"year{unit}(date, {unit}=number)", f"the calendar {unit} of a date, or of a year and that number")
-    def apply(call: Invocation) -> Value:
+    @function(
+        f"year{unit}(date, {unit}=number)",
+        f"the calendar {unit} of a date, or of a year and that number",
+        returns="periods",
+        varies="in steps",
+        reads_dates=True,
+    )
+    def kernel(call: Invocation) -> Value:
         if unit in call.arguments:
             years, parts, in_a_year = call.numbers("date"), call.numbers(unit), 12 // MONTHS_IN[unit]
             numbers = (years - 1970) * in_a_year + parts - 1

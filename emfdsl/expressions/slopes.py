@@ -1,34 +1,44 @@
 """The derivative of an expression in one of its variables, by the chain rule."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import numpy as np
 
-from emfdsl.compiler.scope import Scope
-from emfdsl.compiler.values import Basis
-from emfdsl.compiler.variables import arguments_of, is_step
-from emfdsl.language.nodes import Call, Node, Operation, Prefixed
+from emfdsl.expressions.records import Arguments, arguments_of, record_of, subject_of
+from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.values import Basis
+from emfdsl.language.nodes import Call, Name, Node, Operation, Prefixed
 from emfdsl.numerics.jit import Array
 
 Slope = Array | float
 
-# The functions not listed are piecewise polynomials, for which a small difference is all but exact.
-_EXACT: dict[str, Callable[[Array], Slope]] = {
-    "I": lambda x: 1.0,
-    "exp": np.exp,
-    "expm1": np.exp,
-    "log": np.reciprocal,
-    "log1p": lambda x: 1 / (1 + x),
-    "log2": lambda x: 1 / (x * math.log(2)),
-    "log10": lambda x: 1 / (x * math.log(10)),
-    "sqrt": lambda x: 0.5 / np.sqrt(x),
-    "abs": np.sign,
-    "asinh": lambda x: 1 / np.hypot(1, x),
-    "sin": np.cos,
-    "cos": lambda x: -np.sin(x),
-    "tanh": lambda x: 1 - np.tanh(x) ** 2,
-}
+_ARITHMETIC = ("+", "-", "*", "/", "^")
+_HELD = ("condition", "by")  # the parameters that only choose rows
+
+
+def is_step(node: Node) -> bool:
+    """A condition or a rounding: it has no slope, and so is a variable of its own."""
+    if isinstance(node, Operation | Prefixed):
+        return node.operator == "not" if isinstance(node, Prefixed) else node.operators[0] not in _ARITHMETIC
+    record = record_of(node)
+    if record.returns == "same" and record.sees == "row":
+        return is_step(subject_of(node))
+    has_condition = "condition" in record.parameters
+    return record.varies == "in steps" or (has_condition and not any(each.names() for each in _moved(node).values()))
+
+
+def smooth_inputs(scope: Scope, node: Node) -> Iterator[Node]:
+    """The variables in which the expression has a slope."""
+    if isinstance(node, Name) or scope.is_opaque(node):
+        yield node
+    elif not is_step(node):
+        for child in _moved(node).values() if isinstance(node, Call) else node.children:
+            yield from smooth_inputs(scope, child)
+
+
+def _moved(node: Node) -> Arguments:
+    words = (*_HELD, *record_of(node).words)
+    return {name: argument for name, argument in arguments_of(node).items() if name not in words}
 
 
 def slope(scope: Scope, node: Node, variable: Node) -> Slope:
@@ -67,17 +77,14 @@ def _scaled(inner: Slope, factor: Slope) -> Slope:
 
 
 def _of_call(scope: Scope, node: Call, variable: Node) -> Slope:
-    arguments = arguments_of(node)
-    if node.name == "log" and "base" in arguments:
-        ratio = tuple(Call((arguments[name],), "log") for name in ("x", "base"))
+    arguments, record = arguments_of(node), record_of(node)
+    if record.log_base and "base" in arguments:
+        ratio = tuple(Call((arguments[name],), node.name) for name in ("x", "base"))
         return slope(scope, Operation(ratio, ("/",)), variable)
-    if node.name in _EXACT:
-        outer = _EXACT[node.name](scope.numbers(arguments["x"]))
-        if node.name.startswith("log"):  # whose formula gives a number even where the logarithm has none
-            outer = np.where(outer > 0, outer, np.nan)
-        return _scaled(slope(scope, arguments["x"], variable), outer)
+    if record.derivative:
+        return _scaled(slope(scope, arguments["x"], variable), record.derivative(scope.numbers(arguments["x"])))
     total: Slope = 0.0
-    for name in arguments.keys() - {"condition", "by"}:
+    for name in _moved(node):  # of piecewise polynomials, for which a small difference is all but exact
         if np.any(inner := slope(scope, arguments[name], variable)):
             total = total + _scaled(inner, _difference(scope, node, arguments, name))
     return total

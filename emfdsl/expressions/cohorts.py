@@ -1,37 +1,33 @@
 """When a treatment begins."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from emfdsl.compiler.functions.registry import Invocation, function
-from emfdsl.compiler.values import Value
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError
+from emfdsl.expressions.records import function
+from emfdsl.expressions.scope import Invocation, Scope
+from emfdsl.expressions.values import Value
 from emfdsl.language.nodes import Node, label
 from emfdsl.numerics.jit import Array
 from emfdsl.time.columns import times_of
 from emfdsl.time.values import is_longer, period_numbers
 
-if TYPE_CHECKING:
-    from emfdsl.compiler.scope import Scope
-
 
 @function(
     "cohort(first)",
     "1 from the period `first` on, else 0; a missing `first` is never, and so is 0 unless it is a period",
-    uses_clock=True,
+    sees="clock",
 )
 def _cohort(call: Invocation) -> Value:
     first, ticks = first_ticks(call.scope, call.arguments["first"])
-    panel = call.scope.panel(f"`{call.node}`")
+    panel = call.panel
     is_on = panel.period_ticks >= np.append(ticks, np.inf)[:, None]
     status = np.column_stack([is_on, np.full(len(is_on), np.nan)])  # by cohort and period, the missing ones last
     return status[first.codes.values, panel.periods.codes.values]
 
 
-def first_ticks(scope: "Scope", node: Node) -> tuple[Labels, Array]:
+def first_ticks(scope: Scope, node: Node) -> tuple[Labels, Array]:
     """A column of first treated periods, and the tick of each of its levels: infinite for never."""
     first, panel = scope.labels(node), scope.panel(f"`cohort({node})`")
     is_dated = np.array([level_text(level) != "0" for level in first.levels], bool)
@@ -44,7 +40,7 @@ def first_ticks(scope: "Scope", node: Node) -> tuple[Labels, Array]:
     return first, ticks
 
 
-def _is_zero_a_cohort(scope: "Scope", node: Node) -> bool:
+def _is_zero_a_cohort(scope: Scope, node: Node) -> bool:
     """Where 0 is also a period, the entities that are never treated show whether it stands for them."""
     first, panel = scope.labels(node), scope.panel(f"`cohort({node})`")
     times = panel.clock.levels

@@ -1,24 +1,24 @@
 """Comparing numbers, text, ordered categories and dates. A comparison with a missing value is missing."""
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.times import Operand, level_sides, time_sides
-from emfdsl.compiler.values import Factor, Value, as_labels, as_numbers
 from emfdsl.data.labels import EXACT_DIGITS, Labels, level_text
-from emfdsl.errors import DataError, SpecError, nearest
+from emfdsl.errors import DataError, EmfError, SpecError, nearest
+from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.times import Operand, level_sides, time_sides
+from emfdsl.expressions.values import Factor, Value, as_labels, as_numbers
 from emfdsl.language.arguments import constant, elements
 from emfdsl.language.multiples import periods
 from emfdsl.language.nodes import Name, Node, Operation, String, label
 from emfdsl.numerics.jit import Array
-
-if TYPE_CHECKING:
-    from emfdsl.compiler.scope import Scope
+from emfdsl.time.columns import times_of
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
@@ -35,7 +35,7 @@ def missing_with(result: Any, *inputs: Array | float) -> Array | float:
     return np.where(functools.reduce(operator.or_, map(np.isnan, inputs)), np.nan, result)[()]
 
 
-def compare(scope: "Scope", left: Node, sign: str, right: Node) -> Array | float:
+def compare(scope: Scope, left: Node, sign: str, right: Node) -> Array | float:
     if sign.endswith("in"):
         found = _is_among(scope, left, [member for element in elements(right) for member in _members(element)])
         return found if sign == "in" else 1 - found
@@ -90,7 +90,7 @@ def _beside_numbers(left: Node, value: Value, numbers: Sequence[float], written:
     return as_numbers(value, left), np.array(numbers, float)
 
 
-def _is_among(scope: "Scope", left: Node, members: list[Node]) -> Array | float:
+def _is_among(scope: Scope, left: Node, members: list[Node]) -> Array | float:
     """One pass over the rows, however long the list."""
     value, listed = _plain(scope.value(left)), [constant(member) for member in members]
     numbers = [float(each) for each in listed if isinstance(each, float | bool)]
@@ -112,7 +112,7 @@ def _is_among(scope: "Scope", left: Node, members: list[Node]) -> Array | float:
     return labels.by_row(found)
 
 
-def _compare_levels(scope: "Scope", labels: Labels, left: Node, sign: str, text: str, right: Node) -> Array:
+def _compare_levels(scope: Scope, labels: Labels, left: Node, sign: str, text: str, right: Node) -> Array:
     """How each level compares with a piece of text."""
     is_ordering = sign in MIRRORED
     if is_ordering or labels.holds_dates or text not in labels.code_of_text:
@@ -125,19 +125,17 @@ def _compare_levels(scope: "Scope", labels: Labels, left: Node, sign: str, text:
             raise DataError(f"{right} is not a level of `{left}`{_hint(text, order)}.", right.span)
         places = order.get_indexer(texts)
         return np.where(places < 0, np.nan, COMPARISONS[sign](places, order.get_loc(text)))
-    if not is_ordering and text not in labels.code_of_text:
-        scope.note(right, f"No row has `{left}` equal to {right}{_hint(text, texts)}.")
     return COMPARISONS[sign](texts, text)
 
 
-def _refuse_numbers(scope: "Scope", labels: Labels, left: Node, text: str, right: Node) -> None:
+def _refuse_numbers(scope: Scope, labels: Labels, left: Node, text: str, right: Node) -> None:
     if labels.levels.dtype.kind in "biuf":
         codes = scope.table.column(left.name).value_labels if isinstance(left, Name) else {}
         mend = next((f"Its code is {level_text(code)}." for code in codes if codes[code] == text), "Remove the quotes.")
         raise DataError(f"`{left}` holds numbers, and {right} is text.", right.span, mend)
 
 
-def _order_of(scope: "Scope", labels: Labels, left: Node) -> pd.Index | None:
+def _order_of(scope: Scope, labels: Labels, left: Node) -> pd.Index | None:
     """The fitted data's, since new rows may order the levels otherwise; unless only their own order has them all."""
     fitted = labels if scope is scope.origin else scope.origin.labels(left)
     orders = [each.order.map(level_text) for each in (fitted, labels) if each.order is not None]
@@ -146,3 +144,38 @@ def _order_of(scope: "Scope", labels: Labels, left: Node) -> pd.Index | None:
 
 def _hint(text: str, known: pd.Index | Array) -> str:
     return f' (the nearest is "{near}")' if (near := nearest(text, known[:5000])) else ""
+
+
+def equalities(nodes: Iterable[Node]) -> list[tuple[Node, Node]]:
+    """Each expression within these that is tested for being equal to a word or a text, with that."""
+    pairs: list[tuple[Node, Node]] = []
+    for node in dict.fromkeys(part for each in nodes for part in each.walk() if isinstance(part, Operation)):
+        for left, (sign, right) in zip(node.operands, node.steps(), strict=False):
+            if sign in ("==", "!=", "in", "not in"):
+                left, right = (left, right) if left.names() else (right, left)
+                pairs += [(left, each) for each in elements(right) if isinstance(each, String | Name)]
+    return pairs
+
+
+def unmatched_texts(scope: Scope, pairs: Iterable[tuple[Node, Node]]) -> dict[tuple[Node, Node], str]:
+    """A note on each text that no row has, as it may be misspelt."""
+    notes = {}
+    for left, right in pairs:
+        if isinstance(right, Name) and right.name in scope.table:
+            continue
+        with contextlib.suppress(EmfError):  # the comparison itself reports it
+            labels, text = _plain(scope.value(left)), level_text(constant(right))
+            if isinstance(labels, Labels) and text not in labels.code_of_text and not times_of(labels.levels, ""):
+                hint = _hint(text, pd.Index(list(labels.code_of_text)))
+                notes[left, right] = f"No row has `{left}` equal to {String(text)}{hint}."
+    return notes
+
+
+def notes_on(scope: Scope, nodes: Iterable[Node]) -> list[str]:
+    """What there is to say of the columns in these expressions, and of the texts that they are compared with."""
+    nodes, table, known = list(nodes), scope.table, scope.plan.unmatched
+    names = (name for node in nodes for name in node.names() if name in table)
+    notes = [note for name in dict.fromkeys(names) for note in table.column(name).notes]
+    pairs = equalities(nodes)
+    unmatched = unmatched_texts(scope, pairs) if known is None else known
+    return list(dict.fromkeys([*notes, *(unmatched[pair] for pair in pairs if pair in unmatched)]))

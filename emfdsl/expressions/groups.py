@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from emfdsl.compiler.functions.registry import Invocation, function
-from emfdsl.compiler.values import Value
 from emfdsl.errors import SpecError
+from emfdsl.expressions.records import function, record_of
+from emfdsl.expressions.scope import Invocation
+from emfdsl.expressions.values import Value
 from emfdsl.language.arguments import as_flag, as_number
 from emfdsl.language.effects import Grouping, read_crossed
 from emfdsl.language.nodes import Number
@@ -19,35 +20,53 @@ from emfdsl.numerics.ranks import group_quantiles, group_ranks
 Statistics = Callable[[Floats, Ints, int], Matrix]  # values, codes and the number of groups: groups by statistics
 
 
-@function("winsor(x, p=0.01, by=group)", "x, held between its p and 1 - p quantiles")
-def _winsor(call: Invocation) -> Value:
+def _learn_tails(call: Invocation) -> Matrix:
     if isinstance(by := call.arguments.get("by"), Number):
         raise SpecError("`winsor` takes one share, for both tails.", by.span, "Write `winsor(x, 0.01)`.")
     share = as_number(call.arguments["p"], "The share in each tail", 0, 0.5) if "p" in call.arguments else 0.01
-    low, high = _by_row(call, functools.partial(group_quantiles, probabilities=np.array([share, 1 - share])))
-    values = call.numbers()
+    return _by_group(call, functools.partial(group_quantiles, probabilities=np.array([share, 1 - share])))
+
+
+def _learn_moments(call: Invocation) -> Matrix:
+    return _by_group(call, _moments)
+
+
+_of_moments = functools.partial(function, sees="group", learns="moments", learn=_learn_moments)
+_of_distribution = functools.partial(function, sees="group", learns="distribution")
+
+
+@_of_distribution(
+    "winsor(x, p=0.01, by=group)", "x, held between its p and 1 - p quantiles", learn=_learn_tails, keeps_units=True
+)
+def _winsor(call: Invocation) -> Value:
+    (low, high), values = _by_row(call), call.numbers()
     return np.where(np.isinf(values), np.nan, np.clip(values, low, high))
 
 
-@function("mean(x, by=group)", "the mean of x, also in the rows where x is missing")
+@_of_moments("mean(x, by=group)", "the mean of x, also in the rows where x is missing")
 def _mean(call: Invocation) -> Value:
-    mean, _ = _by_row(call, _moments)
+    mean, _ = _by_row(call)
     return np.full(len(call.scope.table), mean)
 
 
-@function("center(x, by=group)", "x less its mean")
+@_of_moments("center(x, by=group)", "x less its mean", is_centred=True)
 def _center(call: Invocation) -> Value:
-    mean, _ = _by_row(call, _moments)
+    mean, _ = _by_row(call)
     return call.numbers() - mean
 
 
-@function("scale(x, by=group)", "x less its mean, over its standard deviation")
+@_of_moments("scale(x, by=group)", "x less its mean, over its standard deviation", is_centred=True)
 def _scale(call: Invocation) -> Value:
-    mean, deviation = _by_row(call, _moments)
+    mean, deviation = _by_row(call)
     return (call.numbers() - mean) / deviation
 
 
-@function("rank(x, by=group, pct=false)", "the rank from 1, ties averaged; with pct, over the number ranked")
+@_of_distribution(
+    "rank(x, by=group, pct=false)",
+    "the rank from 1, ties averaged; with pct, over the number ranked",
+    varies="opaquely",
+    words=("pct",),
+)
 def _rank(call: Invocation) -> Value:
     groups, values = _groups(call), call.numbers()
     codes = _informative_codes(call, groups)
@@ -92,20 +111,20 @@ def _informative_codes(call: Invocation, groups: Codes) -> Ints:
     return np.where(call.informative(call.numbers()), groups.values, np.int32(-1))
 
 
-def _by_row(call: Invocation, statistics: Statistics) -> list[Array]:
+def _by_group(call: Invocation, statistics: Statistics) -> Matrix:
+    """Statistics by groups, and last for the rows that have no group."""
+    groups = _groups(call)
+    found = statistics(call.numbers(), _informative_codes(call, groups), groups.count)
+    return np.pad(found.T, [(0, 0), (0, 1)], constant_values=np.nan)
+
+
+def _by_row(call: Invocation) -> list[Array]:
     """Each statistic of each row's group: the fitted table's, unless that has no such group."""
-
-    def learn(source: Invocation) -> Matrix:
-        groups = _groups(source)
-        found = statistics(source.numbers(), _informative_codes(source, groups), groups.count)
-        return np.pad(found.T, [(0, 0), (0, 1)], constant_values=np.nan)  # the last is for rows with no group
-
-    fitted, groups = _as_fitted(call)
-    learnt = call.scope.remembered(call.node, lambda: learn(fitted))
+    learnt = call.learnt
     if "by" not in call.arguments:
         return list(learnt[:, 0])
-    by_row = learnt.take(groups, axis=1)
-    if call.scope.parent and (unseen := np.isnan(by_row[0])).any():
+    by_row, learn = learnt.take(_as_fitted(call)[1], axis=1), record_of(call.node).learn
+    if call.scope.parent and learn and (unseen := np.isnan(by_row[0])).any():
         by_row[:, unseen] = learn(call)[:, _groups(call).values[unseen]]
     return list(by_row)
 

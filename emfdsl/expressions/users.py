@@ -1,35 +1,34 @@
 """Calling the functions that a user passed as `functions=`."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.values import Basis, Factor, Value
 from emfdsl.data.labels import Labels
 from emfdsl.data.table import as_table
 from emfdsl.errors import DataError
+from emfdsl.expressions.values import Basis, Factor, Value, as_labels, as_numbers
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Call, Keyword, List, Name, Node
 
-if TYPE_CHECKING:
-    from emfdsl.compiler.scope import Scope
 
-
-def call_users_function(scope: "Scope", node: Call) -> Value:
+def call_users_function(
+    function: Callable[..., Any], node: Call, evaluate: Callable[[Node], Value], index: pd.Index
+) -> Value:
     """Columns go in as copies, on the table's index; one value comes back for each row, in one column or several."""
-    positional = [_argument(scope, each) for each in node.operands if not isinstance(each, Keyword)]
-    named = {each.name: _argument(scope, each.value) for each in node.operands if isinstance(each, Keyword)}
+    positional = [_argument(each, evaluate, index) for each in node.operands if not isinstance(each, Keyword)]
+    named = {each.name: _argument(each.value, evaluate, index) for each in node.operands if isinstance(each, Keyword)}
     try:
-        returned = scope.functions[node.name](*positional, **named)
+        returned = function(*positional, **named)
     except Exception as error:
         raise DataError(f"Your function `{node.name}` raised {type(error).__name__}: {error}", node.span) from error
-    rows = len(scope.table)
+    rows = len(index)
     if np.ndim(returned) not in (1, 2) or len(returned) != rows:
         cause = f"Your function `{node.name}` returned shape {np.shape(returned)} for {rows:,} rows."
         raise DataError(cause, node.span, "It must return one value for each row.")
     frame = pd.DataFrame(returned)
-    index = scope.table.index
     is_positional = isinstance(frame.index, pd.RangeIndex) and frame.index.equals(pd.RangeIndex(rows))
     if not is_positional and not frame.index.equals(index):
         if not (index.is_unique and frame.index.is_unique and frame.index.isin(index).all()):
@@ -44,11 +43,11 @@ def call_users_function(scope: "Scope", node: Call) -> Value:
     return Basis([table.numbers(name) for name in table.names])
 
 
-def _argument(scope: "Scope", node: Node) -> object:
+def _argument(node: Node, evaluate: Callable[[Node], Value], index: pd.Index) -> object:
     if isinstance(node, List):
-        return [_argument(scope, element) for element in node.operands]
+        return [_argument(element, evaluate, index) for element in node.operands]
     if not isinstance(node, Name) and (literal := constant(node)) is not None:
         return int(literal) if isinstance(literal, float) and literal.is_integer() else literal
-    if isinstance(scope.value(node), Labels | Factor):
-        return scope.labels(node).series().set_axis(scope.table.index)
-    return pd.Series(scope.numbers(node), scope.table.index, copy=True)
+    if isinstance(value := evaluate(node), Labels | Factor):
+        return as_labels(value, node, len(index)).series().set_axis(index)
+    return pd.Series(as_numbers(value, node), index, copy=True)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.values import Factor, Value
 from emfdsl.data.labels import Labels, encode, level_text
 from emfdsl.errors import DataError, SpecError, listed
+from emfdsl.expressions.values import Factor, Value
 from emfdsl.language.nodes import Node, label
 from emfdsl.numerics.jit import Array
 from emfdsl.time.columns import may_be_dates, stand_ins, time_named, times_of, times_of_both

@@ -2,22 +2,31 @@
 
 import functools
 import math
-from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler import operators
-from emfdsl.compiler.functions import evaluate_call
-from emfdsl.compiler.functions.registry import is_clock_call
-from emfdsl.compiler.values import Value, as_labels, as_numbers
 from emfdsl.data.labels import Labels
 from emfdsl.data.panel import Panel
 from emfdsl.data.panel_inference import infer_panel, panel_of_index
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, suggestion
+from emfdsl.expressions.records import (
+    FUNCTIONS,
+    OPERATORS,
+    SEVERAL,
+    Arguments,
+    Functions,
+    arguments_of,
+    check_call,
+    is_clock_call,
+    record_of,
+)
+from emfdsl.expressions.users import call_users_function
+from emfdsl.expressions.values import Value, as_labels, as_numbers
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import (
     Boolean,
@@ -38,30 +47,36 @@ from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.time.clock import Clock
 
-Functions = Mapping[str, Callable[..., Any]]
-_T = TypeVar("_T")
 _STATA_PREFIXES = {"i": "C({})", "c": "{}", "l": "lag({})", "l2": "lag({}, 2)", "f": "lead({})", "d": "diff({})"}
 
 
 @dataclass(frozen=True, eq=False)
+class Plan:
+    """What is settled before any row is evaluated. With a table, it alone decides what an expression gives."""
+
+    where: Node | None = None
+    panel: tuple[Node, ...] = ()  # as the spec wrote it
+    step: str = ""  # of the clock, likewise
+    functions: Functions = field(default_factory=dict)
+    # One partition cannot work these out for itself, so they are given from all the data.
+    stored: Mapping[Node, Node] = field(default_factory=dict)  # expressions, and the columns that hold them
+    learnt: Mapping[Node, Any] = field(default_factory=dict)
+    clock: Clock | None = None
+    unmatched: Mapping[tuple[Node, Node], str] | None = None  # the notes on texts that no row has
+
+
+@dataclass(frozen=True, eq=False)
 class Scope:
-    """What an expression means follows from these fields alone, and never from what was evaluated before it."""
+    """A plan applied to a table. It only remembers what it has computed, so no model depends on an earlier one."""
 
     table: Table
-    where: Node | None = None
-    written_panel: tuple[Node, ...] = ()
-    functions: Functions = field(default_factory=dict)
-    state: dict[Node, Any] = field(default_factory=dict)  # what transforms learnt from the estimation data
+    plan: Plan = field(default_factory=Plan)
     parent: "Scope | None" = None  # the scope that this one departs from, by new rows or by suppositions
     supposed: Mapping[Node, Value] = field(default_factory=dict)
-    step: str = ""  # of the clock, where the user gave one
-    # In a partition: the expressions that were computed beforehand, with their columns, and the whole data's clock.
-    stored: Mapping[Node, Node] = field(default_factory=dict)
-    clock: Clock | None = None
 
     _values: dict[Node, Value] = field(default_factory=dict, init=False)
     _codes: dict[Grouping, Codes] = field(default_factory=dict, init=False)
-    _notes: dict[Node, str] = field(default_factory=dict, init=False)
+    _learnt: dict[Node, Any] = field(default_factory=dict, init=False)
 
     def value(self, node: Node) -> Value:
         if (value := self._values.get(node)) is None:
@@ -70,13 +85,20 @@ class Scope:
             if node in self.supposed:
                 return self.supposed[node]
             with np.errstate(all="ignore"):  # the sample counts the rows that are undefined
-                value = self._evaluate(self.stored.get(node, node) if self.stored else node)
+                value = self._evaluate(self.plan.stored.get(node, node) if self.plan.stored else node)
             value = self._values[node] = value if isinstance(node, Name) else _finite_or_missing(value)
         return value
 
     def numbers(self, node: Node) -> Floats:
         value = as_numbers(self.value(node), node)
         return np.full(len(self.table), value) if isinstance(value, float) else value
+
+    def truth(self, node: Node) -> Array | float:
+        """A condition's value: 1, 0 or missing."""
+        value = as_numbers(self.value(node), node)
+        if np.any((value != 0) & (value != 1) & ~np.isnan(value)):
+            raise DataError(f"`{node}` is not true or false.", node.span, f"Write a comparison, such as `{node} != 0`.")
+        return value
 
     def labels(self, node: Node) -> Labels:
         if isinstance(node, Name) and node.name != "NA" and not self.is_supposed(node):
@@ -111,17 +133,15 @@ class Scope:
 
     def on(self, table: Table) -> "Scope":
         """For other rows, with transforms as they were learnt here."""
-        return Scope(table, None, self.written_panel, self.functions, dict(self.state), self, step=self.step)
+        return Scope(table, replace(self.plan, where=None), self)
 
     def supposing(self, values: Mapping[Node, Value]) -> "Scope":
         """The same rows as if these variables had these values."""
-        if not values:
-            return self
-        return Scope(self.table, None, self.written_panel, self.functions, self.state, self, values, self.step)
+        return Scope(self.table, replace(self.plan, where=None), self, values) if values else self
 
     def is_opaque(self, node: Node) -> bool:
         """Whether it looks at other rows, or might, and so is a variable of its own."""
-        return is_call(node, *self.functions, "rank") or is_clock_call(node)
+        return is_call(node, *self.plan.functions) or is_clock_call(node) or record_of(node).varies == "opaquely"
 
     def depends(self, node: Node, variables: Container[Node]) -> bool:
         children = () if self.is_opaque(node) else node.children
@@ -134,29 +154,25 @@ class Scope:
     @functools.cached_property
     def where_truth(self) -> Array | None:
         """For each row 1, 0 or missing; None where there is no condition."""
-        if self.where is None:
-            return None
-        truth = self._unfiltered._truth(self.where)
-        self._notes.update(self._unfiltered._notes)
-        return truth
+        return None if self.plan.where is None else self._holds(self.plan.where)
 
     @functools.cached_property
     def passes_where(self) -> Array | None:
         return None if self.where_truth is None else self.where_truth == 1
 
-    def _truth(self, condition: Node) -> Array:
-        return np.broadcast_to(operators.truth(self, condition), len(self.table))
+    def _holds(self, condition: Node) -> Array:
+        return np.broadcast_to(self._unfiltered.truth(condition), len(self.table))
 
     @functools.cached_property
     def _unfiltered(self) -> "Scope":
-        return Scope(self.table, None, self.written_panel, self.functions, step=self.step)
+        return Scope(self.table, replace(self.plan, where=None))
 
     @property
     def declared_panel_keys(self) -> tuple[Node, ...]:
         """By the spec, or else by the table."""
         if self.parent:
             return self.parent.declared_panel_keys
-        return self.written_panel or tuple(map(Name, self.table.declared_panel or panel_of_index(self.table)))
+        return self.plan.panel or tuple(map(Name, self.table.declared_panel or panel_of_index(self.table)))
 
     def find_panel_keys(self, needed_by: str) -> tuple[Node, ...]:
         """The declared ones, or else those that the fitted table proves."""
@@ -176,30 +192,20 @@ class Scope:
         for part in (part for key in keys for part in key.walk() if is_clock_call(part)):
             raise SpecError(f"`{part}` needs the panel, and so cannot define it.", part.span, "Name columns.")
         entities, entity_name = (self.labels(entity[0]), label(entity[0])) if entity else (None, "")
-        panel = Panel(entities, self.labels(time), entity_name, label(time), self.step, self.clock)
-        if self.where is None or panel.identifies_rows:
+        step = self.plan.step if self.plan.panel else self.origin.table.declared_step
+        panel = Panel(entities, self.labels(time), entity_name, label(time), step, self.plan.clock)
+        if (where := self.plan.where) is None or panel.identifies_rows:
             return panel
-        conditions = [*unchained(self.where, "and"), self.where]
-        return panel.preferring(self._unfiltered._truth(each) == 1 for each in conditions)
+        return panel.preferring(self._holds(each) == 1 for each in [*unchained(where, "and"), where])
 
-    def remembered(self, node: Node, learn: Callable[[], _T]) -> _T:
-        """What `learn` gave on the estimation data, so that new data is transformed the same way."""
-        if node not in self.state:
-            self.state[node] = learn()
-        return self.state[node]
-
-    def note(self, node: Node, text: str) -> None:
-        self._notes[node] = text
-
-    def notes_on(self, nodes: Iterable[Node]) -> list[str]:
-        """What was noticed while reading and evaluating these."""
-        notes: list[str] = []
-        for node in nodes:
-            if isinstance(node, Name) and node.name in self.table:
-                notes += self.table.column(node.name).notes
-            if self._notes and node in self._notes:
-                notes.append(self._notes[node])
-        return list(dict.fromkeys(notes))
+    def learnt(self, node: Call) -> Any:
+        """What the call takes from the fitted table, so that new rows are transformed in the same way."""
+        if node in self.plan.learnt:
+            return self.plan.learnt[node]
+        origin, learn = self.origin, record_of(node).learn
+        if node not in origin._learnt and learn:
+            origin._learnt[node] = learn(Invocation(origin, node, arguments_of(node)))
+        return origin._learnt[node]
 
     def existing(self, node: Name) -> str:
         if node.name not in self.table:
@@ -218,17 +224,45 @@ class Scope:
                 return float(number)
             case String(text):
                 return text
-            case Call():
-                return evaluate_call(self, node)
-            case Prefixed():
-                return operators.apply_prefix(self, node)
-            case Operation():
-                return operators.apply_operators(self, node)
+            case Call(name=name) if name in self.plan.functions:
+                return call_users_function(self.plan.functions[name], node, self.value, self.table.index)
+            case Call(name=name) if name in SEVERAL:
+                raise SpecError(f"`{name}(...)` stands for several expressions, but one is needed here.", node.span)
+            case Call(name=name):
+                check_call(node, self.plan.functions)
+                return FUNCTIONS[name].kernel(Invocation(self, node, arguments_of(node)))
+            case Prefixed(operator=operator) | Operation(operators=(operator, *_)) if operator in OPERATORS:
+                return OPERATORS[operator](self, node)
             case Dot():
                 raise SpecError("`.` stands for all other columns, among terms.", node.span, "Test with `missing(x)`.")
             case Fragment():
                 raise SpecError(f"`{node}` is not defined.", node.span)
         raise SpecError(f"`{node}` cannot stand in an expression.", node.span)
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One call of a function, as its kernel sees it."""
+
+    scope: Scope
+    node: Call
+    arguments: Arguments
+
+    def numbers(self, name: str = "x") -> Floats:
+        return self.scope.numbers(self.arguments[name])
+
+    def informative(self, values: Floats) -> Array:
+        """The rows that a transform learns from: those that pass `where` and have a value."""
+        passes = self.scope.passes_where
+        return np.isfinite(values) if passes is None else np.isfinite(values) & passes
+
+    @property
+    def learnt(self) -> Any:
+        return self.scope.learnt(self.node)
+
+    @property
+    def panel(self) -> Panel:
+        return self.scope.panel(f"`{self.node}`")
 
 
 def _finite_or_missing(value: Value) -> Value:

@@ -2,19 +2,17 @@
 
 import functools
 import itertools
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from emfdsl.compiler.comparisons import compare, missing_with
-from emfdsl.compiler.times import Operand, time_difference
-from emfdsl.compiler.values import Value, as_numbers
-from emfdsl.errors import DataError, SpecError
-from emfdsl.language.nodes import Node, Operation, Prefixed
+from emfdsl.errors import SpecError
+from emfdsl.expressions.comparisons import COMPARISONS, compare, missing_with
+from emfdsl.expressions.records import OPERATORS
+from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.times import Operand, time_difference
+from emfdsl.expressions.values import Value, as_numbers
+from emfdsl.language.nodes import Operation, Prefixed
 from emfdsl.numerics.jit import Array
-
-if TYPE_CHECKING:
-    from emfdsl.compiler.scope import Scope
 
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
 _MISPLACED = {
@@ -24,24 +22,30 @@ _MISPLACED = {
 }
 
 
-def apply_prefix(scope: "Scope", node: Prefixed) -> Value:
+def _misplaced(scope: Scope, node: Operation) -> Value:
+    raise SpecError(_MISPLACED[node.operators[0]], node.span)
+
+
+def _prefixed(scope: Scope, node: Prefixed) -> Value:
     operand = node.operands[0]
-    return 1 - truth(scope, operand) if node.operator == "not" else -as_numbers(scope.value(operand), operand)
+    return 1 - scope.truth(operand) if node.operator == "not" else -as_numbers(scope.value(operand), operand)
 
 
-def apply_operators(scope: "Scope", node: Operation) -> Value:
-    first = node.operators[0]
-    if first in _MISPLACED:
-        raise SpecError(_MISPLACED[first], node.span)
-    if first in ("and", "or"):
-        return _connect(first, [truth(scope, operand) for operand in node.operands])
-    if first not in _ARITHMETIC:  # `1990 <= year < 2000` is two comparisons
-        pairs = zip(node.operands, node.steps(), strict=False)
-        return _connect("and", [compare(scope, left, *step) for left, step in pairs])
+def _connected(scope: Scope, node: Operation) -> Value:
+    return _connect(node.operators[0], [scope.truth(operand) for operand in node.operands])
+
+
+def _compared(scope: Scope, node: Operation) -> Value:
+    """`1990 <= year < 2000` is two comparisons."""
+    pairs = zip(node.operands, node.steps(), strict=False)
+    return _connect("and", [compare(scope, left, *step) for left, step in pairs])
+
+
+def _arithmetic(scope: Scope, node: Operation) -> Value:
     operands = [Operand(operand, scope.value(operand)) for operand in node.operands]
     steps = list(zip(("+", *node.operators), operands, strict=True))
-    (_, first_operand), *rest = _with_time_differences(steps) if first in ("+", "-") else steps
-    total = as_numbers(first_operand.value, first_operand.node)
+    (_, first), *rest = _with_time_differences(steps) if "-" in node.operators else steps
+    total = as_numbers(first.value, first.node)
     for sign, operand in rest:
         number = as_numbers(operand.value, operand.node)
         result = _ARITHMETIC[sign](total, number)
@@ -51,8 +55,6 @@ def apply_operators(scope: "Scope", node: Operation) -> Value:
 
 def _with_time_differences(steps: list[tuple[str, Operand]]) -> list[tuple[str, Operand]]:
     """The sum with each time that is taken from another as one term, wherever they stand: `month + 1 - listed`."""
-    if not any(sign == "-" for sign, _ in steps):
-        return steps
     terms = dict(enumerate(steps))
     candidates = [place for place, (_, operand) in terms.items() if operand.may_be_time]
     for added, taken in itertools.permutations(terms if len(terms) == 2 else candidates, 2):
@@ -64,14 +66,6 @@ def _with_time_differences(steps: list[tuple[str, Operand]]) -> list[tuple[str, 
     return list(terms.values())
 
 
-def truth(scope: "Scope", node: Node) -> Array | float:
-    """A condition's value: 1, 0 or missing."""
-    value = as_numbers(scope.value(node), node)
-    if np.any((value != 0) & (value != 1) & ~np.isnan(value)):
-        raise DataError(f"`{node}` is not true or false.", node.span, f"Write a comparison, such as `{node} != 0`.")
-    return value
-
-
 def _connect(connective: str, values: list[Array | float]) -> Array | float:
     """One false settles an `and`, and one true an `or`, even beside missing values."""
     settled, known = (np.fmin, np.minimum) if connective == "and" else (np.fmax, np.maximum)
@@ -79,3 +73,14 @@ def _connect(connective: str, values: list[Array | float]) -> Array | float:
         return values[0]
     decisive = float(connective == "or")
     return np.where(functools.reduce(settled, values) == decisive, decisive, functools.reduce(known, values))[()]
+
+
+OPERATORS.update(
+    {
+        **dict.fromkeys(_ARITHMETIC, _arithmetic),
+        **dict.fromkeys([*COMPARISONS, "in", "not in"], _compared),
+        **dict.fromkeys(["and", "or"], _connected),
+        **dict.fromkeys(["not", "negate"], _prefixed),
+        **dict.fromkeys(_MISPLACED, _misplaced),
+    }
+)

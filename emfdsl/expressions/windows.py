@@ -1,0 +1,81 @@
+"""Functions that look along an entity's own periods."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from emfdsl.data.labels import Labels
+from emfdsl.errors import SpecError
+from emfdsl.expressions.records import Arguments, function, reach_of
+from emfdsl.expressions.scope import Invocation
+from emfdsl.expressions.times import Operand, time_difference
+from emfdsl.expressions.values import Factor, Value, as_numbers
+from emfdsl.language.arguments import as_integer
+from emfdsl.numerics.jit import Floats, Rows
+from emfdsl.numerics.rolling import fewest_periods, rolling_regressions
+
+
+def _periods(arguments: Arguments) -> int:
+    return as_integer(arguments["k"], "The number of periods") if "k" in arguments else 1
+
+
+def _window(arguments: Arguments) -> int:
+    return as_integer(arguments["window"], "`window`", 3) if "window" in arguments else 60
+
+
+_shift = functools.partial(function, sees="window", returns="same", keeps_units=True)
+
+
+@_shift("lag(x, k=1)", "x, k periods earlier; `1:3` gives several", reach=lambda given: (-_periods(given),) * 2)
+@_shift("lead(x, k=1)", "x, k periods later", reach=lambda given: (_periods(given),) * 2)
+def _lag(call: Invocation) -> Value:
+    return _shifted(call, reach_of(call.node)[0])
+
+
+def _shifted(call: Invocation, periods: int) -> Value:
+    value, sources = call.scope.value(call.arguments["x"]), call.panel.timeline.earlier(-periods)
+    if isinstance(value, Factor):
+        return replace(value, labels=value.labels.take(sources), name=str(call.node))
+    return value.take(sources) if isinstance(value, Labels) else _taken(call.numbers(), sources)
+
+
+@function(
+    "diff(x, k=1)",
+    "x less its value k periods earlier",
+    sees="window",
+    reach=lambda given: (min(-_periods(given), 0), max(-_periods(given), 0)),
+    keeps_units=True,
+)
+def _diff(call: Invocation) -> Value:
+    node = call.arguments["x"]
+    earlier = _shifted(call, -_periods(call.arguments))
+    in_time = time_difference(Operand(node, call.scope.value(node)), Operand(node, earlier))
+    return call.numbers() - as_numbers(earlier, node) if in_time is None else in_time
+
+
+@function(
+    "rollbeta(y, x, window=60, min=24)",
+    "the slope of y on x over the periods strictly before",
+    sees="window",
+    reach=lambda given: (-_window(given), -1),
+)
+def _rollbeta(call: Invocation) -> Value:
+    window = _window(call.arguments)
+    fewest = as_integer(call.arguments["min"], "`min`", 3) if "min" in call.arguments else None
+    columns = [call.numbers("x"), call.numbers("y")]
+    return rolling_regressions(call.panel.timeline, columns, window, fewest_periods(window, fewest, slopes=1))[0]
+
+
+@function("period(time)", "the panel's period, where entities date it differently", sees="clock", returns="periods")
+def _period(call: Invocation) -> Value:
+    panel, time = call.panel, call.scope.panel_keys[-1]
+    if call.arguments["time"] != time:
+        raise SpecError("`period` takes the panel's time.", call.node.span, f"Write `period({time})`.")
+    return panel.calendar_periods
+
+
+def _taken(values: Floats, sources: Rows) -> Floats:
+    taken = values[sources]
+    taken[sources < 0] = np.nan
+    return taken
