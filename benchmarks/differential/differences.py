@@ -73,6 +73,9 @@ def _null_model(d: Dispute) -> bool:
     return d.differs_in("pseudo_r2") and d.has("weights", "offset")
 
 
+_UNIDENTIFIED = Known(
+    "unidentified", "an error rests on one cluster", lambda d: "no standard error for" in d.ours.notes
+)
 FIXEST = [
     Known("degenerate", "numbers where no estimate exists", _no_estimate),
     Known("rows", "separated rows stay", _separated),
@@ -87,6 +90,7 @@ FIXEST = [
     Known("calendar", "a lag as long as the sample is cut short", _longest_lag),
     Known("renamed_cluster", "a nested effect is counted beside the cluster's own", _nested_beside_cluster),
     Known("floor", "a variance of zero is 1e-16", lambda d: "no variance" in d.ours.notes),
+    _UNIDENTIFIED,
 ]
 PLM = [
     Known("columns", "a collinear column is an error", _collinear),
@@ -95,5 +99,6 @@ PLM = [
     Known("residual_r2", "R² is a squared correlation", lambda d: d.is_of("re", "fd") and d.differs_in("r2")),
     Known("effects_in_k", "corrections leave out the effects", lambda d: d.is_of("fe") and d.case.errors != "iid"),
     Known("cluster_df", "clustered tests use n − K", lambda d: not d.is_of("re") and "cluster" in d.case.errors),
+    _UNIDENTIFIED,
 ]
 KNOWN = {"fixest": FIXEST, "plm": PLM}

@@ -11,6 +11,7 @@ ask_fixest <- function(case, df) {
   if (amends(case, "calendar")) table <- with_errors(table, calendar_vcov(case, model, used), t_df(model))
   if (amends(case, "leverage")) table <- with_errors(table, leverage_vcov(case, model, used), t_df(model))
   if (amends(case, "floor")) table[table[, 2] < 2e-8, c(2, 4)] <- NA
+  if (amends(case, "unidentified")) table[rests_on_one_cluster(case, model, used), c(2, 4)] <- NA
   reply(table, fixest_statistics(case, model, used))
 }
 
@@ -69,13 +70,39 @@ calendar_vcov <- function(case, model, used) {
   correction * t(influence(model)) %*% kernel %*% influence(model)
 }
 
-# fixest's scores, with the leverage of the model written out in dummies.
-leverage_vcov <- function(case, model, used) {
+dummy_terms <- function(case) {
   dummies <- gsub("(\\w+)\\[(\\w+)\\]", "\\1 + \\1:\\2", gsub("(\\w+)\\[\\[(\\w+)\\]\\]", "\\1:\\2", case$effects))
   dummies <- gsub("(firm|year|industry|region|bloc)", "factor(\\1)", chartr("^", ":", dummies))
-  design <- model.matrix(reformulate(c(lags_as_columns(case$terms), dummies[nzchar(dummies)])), used)
+  dummies[nzchar(dummies)]
+}
+
+# The coefficients that the model, written out in dummies, cannot estimate without some one cluster, period or row.
+rests_on_one_cluster <- function(case, model, used) {
+  regressors <- model.matrix(model, type = c(if (case$estimator == "iv") c("iv.endo", "iv.exo") else "rhs"))
+  regressors <- as.matrix(regressors)[, sub("^fit_", "", names(coef(model))), drop = FALSE]
+  ways <- switch(case$errors,
+    cluster = lapply(strsplit(unlist(case$arguments), "^", fixed = TRUE), \(keys) interaction(used[keys], drop = TRUE)),
+    dk = list(used$year),
+    list(seq_len(nrow(used)))
+  )
+  lost_without_one(regressors, if (nzchar(case$effects)) model.matrix(reformulate(dummy_terms(case)), used), ways)
+}
+
+lost_without_one <- function(regressors, dummies, ways) {
+  design <- cbind(regressors, dummies)
+  lost <- logical(ncol(regressors))
+  for (way in ways) for (rows in split(seq_len(nrow(design)), way)) {
+    units <- diag(ncol(design))[, seq_along(lost), drop = FALSE]
+    lost <- lost | colSums(qr.resid(qr(t(design[-rows, , drop = FALSE])), units)^2) > 1e-12
+  }
+  lost
+}
+
+# fixest's scores, with the leverage of the model written out in dummies.
+leverage_vcov <- function(case, model, used) {
+  design <- model.matrix(reformulate(c(lags_as_columns(case$terms), dummy_terms(case))), used)
   weights <- if (is_linear(model)) row_weights(model) else model$irls_weights
   free <- 1 - hat(design * sqrt(weights), intercept = FALSE)
-  if (any(free < 1e-9)) stop(if (is_linear(model)) "a leverage is one" else "feglm's leverage is lost in rounding")
+  free[free < 1e-9] <- Inf  # such a row has no residual
   crossprod(influence(model) / free^if (case$arguments == "hc2") 0.5 else 1)
 }

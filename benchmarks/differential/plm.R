@@ -8,6 +8,11 @@ ask_plm <- function(case, df) {
   model <- plm(formula, df, model = MODELS[[case$estimator]], effect = effect, index = c("entity", "year"))
   table <- coef(summary(model))
   if (case$errors != "iid") table <- with_errors(table, plm_vcov(case, model, df), plm_df(case, model, df))
+  if (amends(case, "unidentified")) {
+    dummies <- if (case$estimator %in% c("fe", "fd")) model.matrix(~ factor(entity), df)
+    way <- if (case$errors == "cluster") df$firm else seq_len(nrow(df))
+    table[lost_without_one(model.matrix(formula, df)[, rownames(table)], dummies, list(way)), c(2, 4)] <- NA
+  }
   reply(table, plm_statistics(case, model))
 }
 

@@ -12,7 +12,7 @@ from emfdsl.errors import EmfError, listed
 from emfdsl.language.nodes import Name, Node
 from emfdsl.numerics.jit import Floats, Matrix
 
-_ROUNDING = 1e-9  # of a variable's range
+_ROUNDING = 1e-7  # of a variable's range, so that a copy in single precision is the same data
 
 
 def refuse_other_data(inner: Design, outer: Design, samples: tuple[Sample, Sample]) -> None:

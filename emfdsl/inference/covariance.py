@@ -24,6 +24,7 @@ from emfdsl.numerics.threads import serial_blas
 from emfdsl.numerics.timeline import Timeline
 
 _WILD = "wild bootstrap tests, "
+_NO_ERROR = "There is no standard error for"
 _ROUNDING = 1e-13  # of a variance, as a share of the iid one
 
 
@@ -107,15 +108,18 @@ class Covariance:
 
     def naming(self, names: Sequence[str]) -> "Covariance":
         """With a note on those of the estimates that rest on one cluster."""
-        notes, is_missing = list(self.notes), self.is_undefined | self.is_unseen
+        if not self.blind_spots:
+            return self
+        notes = [note for note in self.notes if not note.startswith(_NO_ERROR)]  # those were of other estimates
+        is_missing = self.is_undefined | self.is_unseen
         for cluster in dict.fromkeys(spot.cluster for spot in self.blind_spots):
             touched = np.any([spot.hides(TRACE) for spot in self.blind_spots if spot.cluster == cluster], axis=0)
             if named := [f"`{name}`" for name in itertools.compress(names, touched & is_missing)]:
                 notes.append(
-                    f"There is no standard error for {listed(named, 6)}: {'it' if len(named) == 1 else 'each'} could "
+                    f"{_NO_ERROR} {listed(named, 6)}: {'it' if len(named) == 1 else 'each'} could "
                     f"not be estimated without {cluster}, whose own error the residuals therefore cannot show."
                 )
-        return replace(self, notes=tuple(dict.fromkeys(notes))) if self.blind_spots else self
+        return replace(self, notes=tuple(notes))
 
 
 class Piecewise(Covariance):

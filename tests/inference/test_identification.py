@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import emfdsl as emf
+from emfdsl.numerics import absorb
 
 PANEL = ("firm", "year")
 
@@ -64,6 +65,10 @@ def missing(result):
         ("did(y ~ one, method=twfe)", ["ATT"]),
         ("y ~ x + crisis:group | firm + year, dk(2)", ["crisis:group"]),
         ("y ~ x + crisis | firm, cluster(year)", ["crisis"]),
+        ("re(y ~ x + crisis), cluster(year)", ["crisis"]),
+        ("re(y ~ x + crisis:group), dk(1)", ["crisis:group"]),
+        ("fd(y ~ x + crisis), dk(1)", ["crisis"]),
+        ("fd(y ~ x + crisis), wild(year, reps=99)", ["crisis"]),
         ("y ~ x + spike | firm, robust", ["spike"]),
         ("y ~ x + spike, robust(hc3)", ["spike"]),
         ("y ~ x + spike, nw(2)", ["spike"]),
@@ -130,6 +135,19 @@ def test_levels_can_be_compared_though_their_reference_is_one_cluster(table):
     assert missing(found) == ["Intercept", "kind[b]", "kind[c]"]
     other = emf.fit('y ~ x + C(kind, ref="b"), cluster(firm)', table)
     assert found.pairwise("kind").se().dropna().item() == pytest.approx(other.se()["kind[c]"])
+
+
+def test_a_search_that_cannot_settle_the_effects_refuses_nothing(table, monkeypatch):
+    fit = emf.fit("y ~ x + one | firm + year", table)
+    monkeypatch.setattr(absorb, "_TOLERANCE", 1e-40)
+    assert missing(fit.with_errors("cluster(firm)")) == ["one"]
+
+
+def test_hausman_tests_the_terms_that_several_clusters_identify(table):
+    found = emf.hausman(
+        *(emf.fit(f"{model}(y ~ x + one), cluster(firm)", table, panel=PANEL) for model in ("fe", "re"))
+    )
+    assert found.df == 1 and "without 1 term" in found.hypothesis
 
 
 def test_an_instrument_in_one_cluster_has_no_strength_to_report(table):

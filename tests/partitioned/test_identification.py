@@ -15,6 +15,7 @@ import pytest
         ("y ~ x + C(year) | firm, cluster(year)", 2),
         ("y ~ I(firm == 130) | month | d ~ z + z2, cluster(firm)", 1),
         ("re(y ~ x + I(firm == 130)), cluster(firm)", 1),
+        ('re(y ~ x + I(month == "2002-01-31")), dk(2)', 1),
         ("poisson(count ~ x + I(firm == 130) | month), cluster(firm)", 1),
     ],
 )

@@ -53,7 +53,8 @@ def anderson_rubin(result: Result, level: float | None = None) -> pd.DataFrame:
     intervals = confidence_set(model.stages, errors, result.level_of(level))
     if intervals is None:
         cause = "The Anderson-Rubin set is undefined: the instruments' covariance is singular."
-        raise EmfError(cause, mend="It needs more clusters than instruments, and a fit that is not perfect.")
+        mend = "It needs more clusters than instruments, each varying in several, and a fit that is not perfect."
+        raise EmfError(cause, mend=mend)
     name = model.stages.roles.endogenous[0].name
     if not intervals:
         empty = _EmptySet(columns=["lower", "upper"], dtype=float)

@@ -14,8 +14,10 @@ from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EmfError, counted
 from emfdsl.estimators.linear.regression import linear_fit
+from emfdsl.inference.covariance import Covariance
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, call
+from emfdsl.language.options import Errors
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.sums import Columns, cross_products, group_sums, subtract_by_group
@@ -127,6 +129,27 @@ class LevelsFit:
 
     def errors(self) -> Floats:
         return self.sample.numbers(self.outcome) - self.index()
+
+
+def judged_in_levels(estimate: Estimate, entity: Grouping, in_levels: Callable[[], Estimate]) -> Estimate:
+    """A transform within entities smears one period's dummy over others, and it still rests on that period alone.
+
+    So where the errors are summed across entities, what is blind to the same columns in levels is blind here too.
+    """
+    return replace(estimate, own_covariance=partial(_covariance_beside_levels, estimate, entity, in_levels))
+
+
+def _covariance_beside_levels(
+    estimate: Estimate, entity: Grouping, in_levels: Callable[[], Estimate], errors: Errors
+) -> Covariance:
+    found, sample = estimate.covariance(errors), estimate.sample
+    if errors.kind != "dk" and all(sample.codes(entity).is_nested_in(sample.codes(way)) for way in errors.clusters):
+        return found
+    levels = in_levels()
+    if levels.names != estimate.names or any(levels.sample.codes(way).missing for way in errors.clusters):
+        return found
+    spots = levels.covariance(replace(errors, bootstrap=None)).blind_spots
+    return replace(found, blind_spots=found.blind_spots + spots).naming(estimate.names)
 
 
 def with_panel_fit(estimate: Estimate, design: Design, fit: LevelsFit) -> Estimate:

@@ -1,6 +1,7 @@
 """First differences."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,10 @@ from emfdsl.estimators.equations import Written
 from emfdsl.estimators.linear.indices import UnknownEffects
 from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
-from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, with_panel_fit
+from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, judged_in_levels, with_panel_fit
 from emfdsl.estimators.registry import Estimator, register
+from emfdsl.language.effects import Effect, Grouping
+from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, standard
 from emfdsl.numerics.jit import Floats
 from emfdsl.numerics.timeline import Timeline
@@ -42,8 +45,8 @@ class _DifferencesFit:
 
 def fit(design: Design) -> Estimate:
     """Least squares, with no intercept, on each entity's changes from one period to the next."""
-    equation, levels = design.equation, design.sample
-    entities, panel = levels.codes(entity_and_time(design)[0]), levels.panel("`fd`")
+    equation, levels, entity = design.equation, design.sample, entity_and_time(design)[0]
+    entities, panel = levels.codes(entity), levels.panel("`fd`")
     previous = Timeline(levels.take(panel.entity_ticks), entities).earlier(1)
     advice = f" (rows are {panel.clock.stride} apart: number the periods 1, 2, 3)" * (panel.clock.stride > 1)
     sample = levels.without((f"the entity has no usable row one {panel.step} earlier{advice}", previous < 0))
@@ -57,8 +60,14 @@ def fit(design: Design) -> Estimate:
     rows = _DifferencesFit(sample, changes, linear_fit(estimate).solution.residuals)
     index = replace(estimate.indices[0], sample=levels, absorbed=_REMOVED)
     estimate = replace(estimate, notes=notes + estimate.notes, rows=rows, indices=(index,))
+    estimate = judged_in_levels(estimate, entity, partial(_within, in_levels, entity, design.settings.weights))
     estimate = with_panel_fit(estimate, design, in_levels)
     return replace(estimate, shown={"r2": "Raw R² of changes", **estimate.shown})
+
+
+def _within(fitted: LevelsFit, entity: Grouping, weights: Node | None) -> Estimate:
+    workspace = Workspace(fitted.sample, (Effect(entity),), weights, has_constant=True)
+    return regress("", workspace, fitted.outcome, fitted.columns)
 
 
 def _equation(written: Written, settings: Settings) -> str:

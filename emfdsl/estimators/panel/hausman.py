@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
-from emfdsl.errors import EmfError
+from emfdsl.errors import EmfError, counted
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.panel.entities import LevelsFit, are_constant, entity_and_time, take_out_means
 from emfdsl.estimators.panel.re import Components
@@ -142,9 +142,11 @@ def _regression_form(coefficients: Array, sandwich: Sandwich, added: Array, erro
     if not added.any():
         raise EmfError("No regressor varies both within and between entities, so the two models cannot differ.")
     found = covariance(sandwich, errors, [""] * len(added))
-    hypothesis = f"{_HYPOTHESIS} (Hausman, in Mundlak's regression form; errors {found.description})"
-    test = found.of(added).test(hypothesis, coefficients[added], as_chi2=True)
+    form, tested = f"Hausman, in Mundlak's regression form; errors {found.description}", added & ~found.is_unseen
+    if unseen := int(np.count_nonzero(added & found.is_unseen)):
+        form += f"; without {counted(unseen, 'term')} that one cluster alone identifies"
+    test = found.of(tested).test(f"{_HYPOTHESIS} ({form})", coefficients[tested], as_chi2=True)
     if math.isnan(test.statistic):
-        mend = "Use fewer regressors, and none that varies in only one cluster."
-        raise EmfError(f"There are too few clusters to test {test.df} coefficients.", mend=mend)
+        mend = "Use fewer regressors, and some that vary in several clusters."
+        raise EmfError(f"There are too few clusters to test {counted(int(added.sum()), 'coefficient')}.", mend=mend)
     return test

@@ -23,6 +23,7 @@ from emfdsl.estimators.panel.entities import (
     LevelsFit,
     entity_and_time,
     entity_means,
+    judged_in_levels,
     size_tally,
     take_out_means,
     with_panel_fit,
@@ -101,7 +102,12 @@ def fit(design: Design) -> Estimate:
         details=components,
         indices=(replace(estimate.indices[0], noise=components.between + components.within),),
     )
-    return with_panel_fit(estimate, design, in_levels)
+    return with_panel_fit(judged_in_levels(estimate, entity, partial(_pooled, in_levels)), design, in_levels)
+
+
+def _pooled(fitted: LevelsFit) -> Estimate:
+    workspace = workspace_on(fitted.sample, (), None, INTERCEPT in fitted.columns)
+    return regress("", workspace, fitted.outcome, fitted.columns)
 
 
 def _r2(workspace: Workspace, estimate: Estimate) -> float:
@@ -163,8 +169,7 @@ def _effects_do_not_vary(result: Result) -> dict[str, Test]:
     """Breusch and Pagan (1980), in Baltagi and Li's (1990) form for unbalanced panels."""
     fitted, components = result.estimation.rows, result.estimation.details
     assert isinstance(fitted, LevelsFit)
-    workspace = workspace_on(fitted.sample, (), None, INTERCEPT in fitted.columns)
-    pooled = linear_fit(regress("", workspace, fitted.outcome, fitted.columns))
+    pooled = linear_fit(_pooled(fitted))
     fit = replace(fitted, columns=pooled.columns, coefficients=pooled.coefficients)
     squares, rows = pooled.solution.residuals @ pooled.solution.residuals, len(fitted.sample)
     excess = fit.summed(partial(_squared_sums, components.entity)) / squares - 1
