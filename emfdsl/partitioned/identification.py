@@ -27,7 +27,7 @@ class Way:
 
     grouping: Grouping | None = None
     levels: pd.Index | None = field(default=None, compare=False)  # none where each cluster lies within a block
-    is_by_period: bool = False
+    is_by_period: bool = False  # which tells `dk` from clusters by the same time
     periods: Array | None = field(default=None, compare=False)  # of each level
 
     def keys(self, block: Prepared, rows: Rows | slice = slice(None)) -> Array:

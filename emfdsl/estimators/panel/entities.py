@@ -132,9 +132,9 @@ class LevelsFit:
 
 
 def judged_in_levels(estimate: Estimate, entity: Grouping, in_levels: Callable[[], Estimate]) -> Estimate:
-    """A transform within entities smears one period's dummy over others, and it still rests on that period alone.
+    """A transform within entities smears the dummy of one period or row over others, and it still rests on that one.
 
-    So where the errors are summed across entities, what is blind to the same columns in levels is blind here too.
+    So whatever is blind in the regression on the same columns `in_levels` is blind here too.
     """
     return replace(estimate, own_covariance=partial(_covariance_beside_levels, estimate, entity, in_levels))
 
@@ -142,14 +142,25 @@ def judged_in_levels(estimate: Estimate, entity: Grouping, in_levels: Callable[[
 def _covariance_beside_levels(
     estimate: Estimate, entity: Grouping, in_levels: Callable[[], Estimate], errors: Errors
 ) -> Covariance:
-    found, sample = estimate.covariance(errors), estimate.sample
-    if errors.kind != "dk" and all(sample.codes(entity).is_nested_in(sample.codes(way)) for way in errors.clusters):
+    found = estimate.covariance(errors)
+    if not _may_be_smeared(estimate, entity, errors):
         return found
     levels = in_levels()
     if levels.names != estimate.names or any(levels.sample.codes(way).missing for way in errors.clusters):
         return found
     spots = levels.covariance(replace(errors, bootstrap=None)).blind_spots
     return replace(found, blind_spots=found.blind_spots + spots).naming(estimate.names)
+
+
+def _may_be_smeared(estimate: Estimate, entity: Grouping, errors: Errors) -> bool:
+    """It spares most fits the regression in levels."""
+    entities = estimate.sample.codes(entity)
+    if errors.kind in ("iid", "cluster"):
+        return not all(entities.is_nested_in(estimate.sample.codes(way)) for way in errors.clusters)
+    if errors.kind == "dk" or entities.count < 2:
+        return True
+    # What rests on one row rests on one entity, however it is smeared.
+    return bool(estimate.covariance(Errors("cluster", (entity,))).blind_spots)
 
 
 def with_panel_fit(estimate: Estimate, design: Design, fit: LevelsFit) -> Estimate:
