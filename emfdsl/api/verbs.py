@@ -5,7 +5,7 @@ Every public member of Result is a verb, so a new method needs nothing here.
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from emfdsl.api.loading import data_named
@@ -13,13 +13,11 @@ from emfdsl.errors import EmfError, SpecError, suggestion
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Keyword, List, Name, Node
 from emfdsl.language.parser import parse_expression, split_items
-from emfdsl.report.saving import as_path
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
 _PLUMBING = {"of", "about", "charts", "named", "noting", "in_memory", "level_of", "index", "count", "save"}
 _TABLES = ("new", "data")  # parameters that take a table, which a line gives by its path
-_WRITTEN = "path"  # the parameter that names a file to write
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 _QUOTED = re.compile(r"""(["'])((?!\1).)*\1""", re.DOTALL)
 
@@ -55,8 +53,6 @@ def apply_verb(fitted: Result | Results, line: str, folder: Path = Path()) -> ob
     for key in _TABLES:
         if isinstance(table := bound.arguments.get(key), str):
             bound.arguments[key] = data_named(table, folder)
-    if isinstance(file := bound.arguments.get(_WRITTEN), str):
-        bound.arguments[_WRITTEN] = folder / as_path(file)
     try:
         return member(*bound.args, **bound.kwargs) if callable(member) else member
     except TypeError as error:
@@ -65,17 +61,9 @@ def apply_verb(fitted: Result | Results, line: str, folder: Path = Path()) -> ob
 
 def tables_in(line: str) -> list[str]:
     """The tables that a line reads. It needs no result, and refuses arguments that the verb cannot take."""
-    return _paths_in(line, _TABLES)
-
-
-def files_written_by(line: str) -> list[str]:
-    return _paths_in(line, [_WRITTEN])
-
-
-def _paths_in(line: str, parameters: Iterable[str]) -> list[str]:
     name, text = verb_of(line)
     arguments = _bound(Result if name in verbs() else Results, name, text).arguments
-    return [path for key in parameters if isinstance(path := arguments.get(key), str)]
+    return [table for key in _TABLES if isinstance(table := arguments.get(key), str)]
 
 
 def _bound(kind: type, name: str, text: str) -> inspect.BoundArguments:
@@ -132,7 +120,7 @@ def _value(text: str, parameter: inspect.Parameter) -> object:
         return text[1:-1]
     if text in _PYTHON_WORDS:
         return _PYTHON_WORDS[text]
-    if parameter.name in (*_TABLES, _WRITTEN) or parameter.annotation in (str, str | None, "str", "str | None"):
+    if parameter.name in _TABLES or parameter.annotation in (str, str | None, "str", "str | None"):
         return text
     try:
         node = parse_expression(text)

@@ -53,9 +53,9 @@ def split_statements(lines: Iterable[str], goes_on: Callable[[str], bool]) -> It
 
 
 def model_and_verb(text: str) -> tuple[str, str] | None:
-    """The two parts of `m1.confint 0.9`. In `m1.x ~ z` the dot is part of a column's name."""
+    """The two parts of `m1.confint 0.9`. In `crsp.ret - rf ~ mkt` the dot is part of a column's name."""
     found = re.fullmatch(r"(\w+)\.(.+)", text, re.DOTALL)
-    if not found or has_formula(cut(found[2], r"\s(?=[\w`])")[0]):
+    if not found or (has_formula(text) and not re.match(r"\w+(\(|\s+[\w`])", found[2])):
         return None
     return found[1], found[2]
 

@@ -123,10 +123,6 @@ def _report_files(study: Study) -> None:
         for entry, path in output.files:
             _check_file(entry, path, output.kind, inputs, written)
             written.append(path)
-    for verb in (verb for model in study.models.values() for verb in model.verbs):
-        for text, path in verb.writes.items():
-            if source := input_at(path, inputs):
-                verb.entry.refuse(f"{text} would be written over the input {source.name}.", "Choose another name.")
 
 
 def _check_file(entry: Entry, path: Path, kind: str, inputs: list[Path], written: list[Path]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from emfdsl.api.comparisons import Comparison
 from emfdsl.api.loading import name_and_options
-from emfdsl.api.verbs import files_written_by, tables_in
+from emfdsl.api.verbs import tables_in
 from emfdsl.data.files.options import USAGE, ReadOptions
 from emfdsl.errors import EmfError
 from emfdsl.language.fragments import Definitions
@@ -185,10 +185,9 @@ def _then(entry: Entry) -> list[Verb]:
 
 
 def read_verb(entry: Entry, line: str, name: str = "") -> Verb:
-    verb = Verb(entry, line, name, {}, {})
+    verb = Verb(entry, line, name, {})
     with entry.reporting():
         verb.reads.update({text: entry.document.folder / as_path(text) for text in tables_in(line)})
-        verb.writes.update({text: entry.document.folder / as_path(text) for text in files_written_by(line)})
     return verb
 
 

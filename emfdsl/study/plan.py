@@ -54,15 +54,12 @@ class NamedTables(Tables):
         table = self.named(self._study.tables[file.name], faults)
         return None if table is None else Side(table, file.name, file.prefix or file.name)
 
-    def own_panel(self, file: DataFile) -> Entry | None:
-        """What the last `panel` step behind a named table declares."""
+    def declares_panel(self, file: DataFile) -> bool:
+        """Whether it is a named table with a `panel` step behind it."""
         table = self._study.tables.get(file.name)
-        while table:
-            for step in reversed(table.steps):
-                if isinstance(step, Panel):
-                    return Entry(step.entry.document, list(step.keys), step.entry.keys)
+        while table and not any(isinstance(step, Panel) for step in table.steps):
             table = self._study.parent_of(table)
-        return None
+        return table is not None
 
 
 @dataclass
@@ -92,7 +89,10 @@ class Plan:
         study = self.study
         if not (files or study.data):
             return None
-        own = self.tables.own_panel((files or study.data)[0]) if study.panel else None
+        # No keys leave the table's own panel in force, where None would give it the study's.
+        own = (
+            Entry(study.document, []) if study.panel and self.tables.declares_panel((files or study.data)[0]) else None
+        )
         if files:
             return self.tables.data(files, panel or own, faults)
         return self.tables.data(study.data, own or study.panel or panel, faults)

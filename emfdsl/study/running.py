@@ -176,6 +176,8 @@ class _Run:
             text = self._json() if output.kind == "json" else self._report()
             self._write(output, lambda path: write_atomically(path, text))
             return
+        if output.kind == "figure" and not (output.files or any(each.kind == "report" for each in self._study.outputs)):
+            return  # nothing would show it
         if (made := outputs.make(self._runner, output)) is None:
             return
         self._write(output, lambda path: outputs.write(made, path))

@@ -15,9 +15,12 @@ from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, SpecError, suggestion
 from emfdsl.expressions.records import Functions, arguments_of, is_group_call
 from emfdsl.expressions.scope import Scope
+from emfdsl.language.arguments import as_choice
 from emfdsl.language.comments import refuse_crossings
 from emfdsl.language.fragments import Definitions
 from emfdsl.language.nodes import Call, Keyword, Name, Node, Number, String, call, chain, joined
+from emfdsl.language.options import STEPS
+from emfdsl.language.parser import parse_expression
 from emfdsl.language.statements import Arguments, assignment, cut, uncommented, unquoted, words
 from emfdsl.numerics.jit import Floats
 from emfdsl.results.result import Result
@@ -34,21 +37,26 @@ _RESIDUALS = ("residuals", "residual", "resid", "res", "r")
 class Panel:
     entry: Entry
     keys: tuple[str, ...]
+    step: str  # of the clock; by default it is read from the times
 
     @classmethod
     def of(cls, entry: Entry, text: str) -> "Panel":
+        text = text[1:-1] if text.startswith("(") and text.endswith(")") else text
         if len(words(text)) > 2:  # Stata's `xtset firm date, monthly`
             text = re.sub(r",\s*(yearly|quarterly|monthly|weekly|daily)$", "", text)
-        keys = tuple(map(unquoted, words(text[1:-1] if text.startswith("(") and text.endswith(")") else text)))
+        text, given = cut(text, r"[\s,]step\s*=")
+        step = "" if given is None else as_choice(parse_expression(given), "The step", STEPS)
+        keys = tuple(map(unquoted, words(text)))
         if len(keys) not in (1, 2) or len(set(keys)) < len(keys):
             raise SpecError("A panel is an entity and then a time.", mend="Write `panel firm, year`, or `panel date`.")
-        return cls(entry, keys)
+        return cls(entry, keys, step)
 
     def __str__(self) -> str:
-        return f"panel {joined(map(Name, self.keys))}"
+        line = f"panel {joined(map(Name, self.keys))}"
+        return f"{line}, step={self.step}" if self.step else line
 
     def apply(self, table: Table, functions: Functions, model_named: ModelNamed | None) -> Table:
-        return table.with_panel([Scope(table).existing(Name(key)) for key in self.keys])
+        return table.with_panel([Scope(table).existing(Name(key)) for key in self.keys], self.step)
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,7 +52,6 @@ class Verb:
     line: str
     name: str
     reads: dict[str, Path]  # the files that the line names, by their spelling in it
-    writes: dict[str, Path]
 
 
 @dataclass(eq=False)

@@ -96,7 +96,7 @@ class _Writer:
         lines = [f'use "{source}"' if " #" in source else f"use {source}", *map(self._step, table.steps)]
         text = "\n".join(["", *lines, ""])
         try:
-            return tomlkit.parse(f"steps = '''{text}'''")["steps"]  # which prints as it is laid out here
+            return tomlkit.parse(f"steps = '''{text}'''\n")["steps"]  # which prints as it is laid out here
         except ParseError:
             return text
 
@@ -116,16 +116,14 @@ class _Writer:
         lines = {verb.name: self._line(verb) for verb in model.then}
         if lines:
             is_called = any(f"{model.name}.{name}" in self._called for name in lines)
-            keys["then"] = lines if is_called else list(lines.values())
+            keys["then"] = _inline(lines) if is_called else list(lines.values())
         return keys
 
     def _line(self, verb: Verb) -> str:
         """With its paths starting from the config file's folder."""
         line = verb.line
-        moved = {text: self._input(text, path) for text, path in verb.reads.items()}
-        moved |= {text: self._relative(path) for text, path in verb.writes.items()}
-        for text, file in moved.items():
-            if file != text:
+        for text, path in verb.reads.items():
+            if (file := self._input(text, path)) != text:
                 before, _, after = line.rpartition(text)
                 line = f"{before}{file}{after}" if before.endswith(("'", '"')) else f'{before}"{file}"{after}'
         return line
@@ -137,4 +135,10 @@ class _Writer:
             keys["models"] = list(map(self._name, output.model_names))
         if output.data and self._data(output.data) != self._main:
             keys["data"] = self._data(output.data)
-        return keys | output.options
+        return keys | {key: _inline(each) if isinstance(each, dict) else each for key, each in output.options.items()}
+
+
+def _inline(values: Mapping[str, object]) -> object:
+    table = tomlkit.inline_table()
+    table.update(values)
+    return table

@@ -30,7 +30,7 @@ def test_every_error_comes_at_once_with_its_line(config):
         a = "inv ~ twice + capitol + lgo(value)"
         b = 3
         [models.c]
-        spec = "inv ~ C(firm, ref=IBM) + log(value, base=e)"
+        spec = "inv ~ C(firm, ref=IBM) + rank(value, pct=true)"
         options = "where(yaer > 1)"
         then = [
           "tidy",

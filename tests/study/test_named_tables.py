@@ -54,6 +54,17 @@ def test_the_panel_of_the_study_holds_until_a_step_declares_another(config, tmp_
     )
 
 
+def test_a_panel_step_sets_the_clock(config, tmp_path):
+    GRUNFELD.query("year != 1940").to_csv(tmp_path / "g.csv", index=False)
+    text = """
+        data = "t"
+        panel = ["firm", "year"]
+        tables.t = "use g.csv\\npanel firm, year, step=observed"
+        models = { closed = "inv ~ lag(value)", gap = { spec = "inv ~ lag(value)", data = "g.csv" } }
+        """
+    assert [result.nobs for result in emf.run(config(text))] == [180, 170]
+
+
 def test_a_named_table_can_be_joined(config, tmp_path):
     GRUNFELD[["firm", "year", "value"]].to_csv(tmp_path / "v.csv", index=False)
     text = """
@@ -115,6 +126,12 @@ def test_a_failed_model_costs_only_what_rests_on_it(config):
     with pytest.raises(emf.StudyError, match=r"(?s):2: This needs the model `bad`.*`valeu`.*:6: .*1 of 4") as caught:
         emf.run(path)
     assert caught.value.results.names == ["good"]
+
+
+def test_a_column_whose_prefix_names_a_model_is_no_verb(config, tmp_path):
+    GRUNFELD.add_prefix("m.").to_csv(tmp_path / "g.csv", index=False)
+    result = emf.run(config('data = "g.csv"\nmodels.m = "m.inv - m.value ~ m.capital"'))["m"]
+    np.testing.assert_allclose(result.coef(), emf.fit("inv - value ~ capital", GRUNFELD).coef())
 
 
 def test_the_source_of_a_named_table_is_an_input(config, tmp_path):

@@ -43,7 +43,7 @@ def use(session: Session, text: str) -> str:
 def panel(session: Session, text: str) -> str:
     """Declare the panel, or a lone series' time.
 
-    It holds for every later model and column. Alone, it shows the panel in force.
+    It holds for every later model and column. `, step=month` sets the clock. Alone, it shows the panel in force.
     """
     if not text:
         return _panel_text(session.table)

@@ -132,10 +132,8 @@ def _to_save(session: Session, names: list[str]) -> tuple[Study, list[str]]:
         return "it was made from a notebook's variable" if reads_variable(part) else ""
 
     wanted: list[Part] = [session.model(name) for name in names or session.models]
-    if not names:
-        wanted += [model for model in study.models.values() if any(verb.writes for verb in model.verbs)]
-        if session.current and not reads_variable(session.current):
-            wanted.append(session.current)
+    if not names and session.current and not reads_variable(session.current):
+        wanted.append(session.current)
     optional: list[tuple[str, Part]] = [(name, comparison) for name, (_, comparison) in study.tests.items()]
     optional += [(output.files[0][0].value if output.files else "", output) for output in study.outputs]
     for name, part in optional:

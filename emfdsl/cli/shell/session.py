@@ -10,6 +10,7 @@ from typing import Any
 from emfdsl.api.comparisons import Comparison
 from emfdsl.api.fitting import Request
 from emfdsl.api.loading import name_and_options
+from emfdsl.api.verbs import verb_of
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, SpecError, suggestion
 from emfdsl.language.spec import parse
@@ -22,7 +23,7 @@ from emfdsl.study.entries import Entry
 from emfdsl.study.plan import Plan
 from emfdsl.study.runner import Fitted, Runner, each_of, models_in, named
 from emfdsl.study.steps import Step
-from emfdsl.study.study import DataFile, Model, NamedTable, Output, Study, Verb
+from emfdsl.study.study import DataFile, Model, NamedTable, Output, Study
 
 
 @dataclass
@@ -148,7 +149,7 @@ class Session:
     def derive(self, origin: str, line: str, name: str = "") -> str:
         """Add the model that a verb makes of another."""
         model = self._new_model(f"{origin}.{line}", name)
-        model.origin = self.model(origin).name, self._verb(line)
+        model.origin = self.model(origin).name, read_verb(model.spec, line)
         return self._compute(model, is_named=bool(name))
 
     def rename(self, old: str, name: str) -> None:
@@ -198,10 +199,11 @@ class Session:
     def follow(self, name: str, line: str, file: str | None) -> object:
         """Apply a verb to the model, and add it to the model's `then`."""
         model, runner = self.model(name), self.runner()
-        known = next((verb for verb in model.then if verb.line == line), None)
-        verb = known or self._verb(line, unique(re.split(r"\W", line)[0], [each.name for each in model.then]))
+        taken = [verb.name for verb in model.then]
+        new = read_verb(self.entry(line), line, unique(verb_of(line)[0], taken))
+        verb = next((verb for verb in model.then if verb.line == line), new)
         value = runner.follow(model, verb)
-        if not known:
+        if verb is new:
             model.then.append(verb)
         if file is None:
             return value
@@ -211,12 +213,6 @@ class Session:
         elif not (is_figure(value) or outputs.is_table(value) or models_in(value, self._fitted[model])):
             raise unwritable()
         return self.publish("figure" if is_figure(value) else "table", keys, file, runner)
-
-    def _verb(self, line: str, name: str = "") -> Verb:
-        verb = read_verb(self.entry(line), line, name)
-        for file in verb.writes:
-            self.writable(file)
-        return verb
 
     def test(self, comparison: Comparison, name: str = "") -> object:
         """One without a name is called after its line: hausman_fe_re."""
