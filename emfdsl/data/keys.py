@@ -4,8 +4,8 @@ import pandas as pd
 
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.errors import DataError, listed
-from emfdsl.time.columns import times_of_both
-from emfdsl.time.matching import match_times
+from emfdsl.time.columns import could_be_quarters, times_of_both
+from emfdsl.time.matching import Key, match_times
 
 _Matched = tuple[pd.Index, pd.Index, str]
 
@@ -19,11 +19,12 @@ def comparable(left: Labels, right: Labels, columns: tuple[str, str], files: tup
     try:
         times = times_of_both(left.levels, right.levels, columns)
     except DataError:
-        if "dates" in kinds or not left.levels.isin(right.levels).any():
+        are_unlike = could_be_quarters(left.levels) != could_be_quarters(right.levels)
+        if "dates" in kinds or are_unlike or not left.levels.isin(right.levels).any():
             raise
         times = None  # keys that match as they are need not be understood
     if times:
-        own, theirs, unit = match_times(*times, names)
+        own, theirs, unit = match_times(*map(Key, times, (left.codes.sizes, right.codes.sizes), names))
         return pd.Index(own), pd.Index(theirs), f"{names[0]} and {names[1]} were matched by {unit}." if unit else ""
     if kinds[0] == kinds[1]:
         return left.levels, right.levels, ""

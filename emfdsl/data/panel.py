@@ -25,6 +25,7 @@ class Panel:
     time_name: str
     declared_step: str = ""
     shared_clock: Clock | None = None  # for a partition, the clock of all the data
+    fitted: "Panel | None" = None  # for new rows, the panel that the model was fitted on
     passed_over: Array | None = None  # marks the rows whose period another of the entity's rows stands for
 
     @property
@@ -40,7 +41,8 @@ class Panel:
         try:
             if self.time.ordered and levels.dtype.kind not in "iuf" and times_of(levels, self.time_name) is None:
                 return Clock(levels, np.arange(len(levels)), "level")
-            return read_clock(levels, self.time_name, self.time.codes, self.entity_codes, self.declared_step)
+            like = self.fitted.clock if self.fitted and self.fitted.time is not self.time else None
+            return read_clock(levels, self.time_name, self.time.codes, self.entity_codes, self.declared_step, like)
         except UnclearTimeError as error:
             return error
 

@@ -16,7 +16,7 @@ from emfdsl.expressions.times import Operand, level_sides, time_sides
 from emfdsl.expressions.values import Factor, Value, as_labels, as_numbers
 from emfdsl.language.arguments import constant, elements
 from emfdsl.language.multiples import periods
-from emfdsl.language.nodes import Name, Node, Operation, String, label
+from emfdsl.language.nodes import Name, Node, Operation, String, label, number
 from emfdsl.numerics.jit import Array
 from emfdsl.time.columns import times_of
 
@@ -51,7 +51,7 @@ def compare(scope: Scope, left: Node, sign: str, right: Node) -> Array | float:
     if isinstance(second, str):
         labels = as_labels(first, left, len(scope.table))
         return labels.by_row(_compare_levels(scope, labels, left, sign, second, right).astype(float))
-    if (sides := time_sides(Operand(left, first), Operand(right, second))) is not None:
+    if (sides := time_sides(Operand.of(scope, left), Operand.of(scope, right))) is not None:
         return missing_with(COMPARISONS[sign](sides, 0), sides)
     if isinstance(first, Labels) and isinstance(second, Labels):
         first, second = _on_one_scale(first, second, is_ordering=sign in MIRRORED)
@@ -94,7 +94,8 @@ def _is_among(scope: Scope, left: Node, members: list[Node]) -> Array | float:
     """One pass over the rows, however long the list."""
     value, listed = _plain(scope.value(left)), [constant(member) for member in members]
     numbers = [float(each) for each in listed if isinstance(each, float | bool)]
-    are_times = bool(numbers) and time_sides(Operand(left, value), Operand(members[0], numbers[0])) is not None
+    ends = {min(numbers), max(numbers)} if numbers else ()  # which have the fewest and the most digits
+    are_times = any(time_sides(Operand.of(scope, left), Operand(number(each), each)) is not None for each in ends)
     if len(numbers) == len(listed) and not are_times:
         values, wanted = _beside_numbers(left, value, numbers, [*members, left][0])
         return missing_with(np.isin(values, wanted), values)

@@ -81,7 +81,12 @@ def _as_is(call: Invocation) -> Value:
     return call.scope.value(call.arguments["x"])
 
 
-@function("log(x, base=e)", "the logarithm", log_base=math.e, derivative=functools.partial(_slope_of_logarithm, math.e))
+@function(
+    "log(x, base=number)",
+    "the logarithm, by default natural",
+    log_base=math.e,
+    derivative=functools.partial(_slope_of_logarithm, math.e),
+)
 def _log(call: Invocation) -> Value:
     natural = np.log(call.numbers())
     return natural / np.log(call.numbers("base")) if "base" in call.arguments else natural

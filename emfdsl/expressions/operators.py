@@ -42,7 +42,7 @@ def _compared(scope: Scope, node: Operation) -> Value:
 
 
 def _arithmetic(scope: Scope, node: Operation) -> Value:
-    operands = [Operand(operand, scope.value(operand)) for operand in node.operands]
+    operands = [Operand.of(scope, operand) for operand in node.operands]
     steps = list(zip(("+", *node.operators), operands, strict=True))
     (_, first), *rest = _with_time_differences(steps) if "-" in node.operators else steps
     total = as_numbers(first.value, first.node)

@@ -193,7 +193,8 @@ class Scope:
             raise SpecError(f"`{part}` needs the panel, and so cannot define it.", part.span, "Name columns.")
         entities, entity_name = (self.labels(entity[0]), label(entity[0])) if entity else (None, "")
         step = self.plan.step if self.plan.panel else self.origin.table.declared_step
-        panel = Panel(entities, self.labels(time), entity_name, label(time), step, self.plan.clock)
+        fitted = self.parent._panel if self.parent else None
+        panel = Panel(entities, self.labels(time), entity_name, label(time), step, self.plan.clock, fitted)
         if (where := self.plan.where) is None or panel.identifies_rows:
             return panel
         return panel.preferring(self._holds(each) == 1 for each in [*unchained(where, "and"), where])

@@ -37,8 +37,8 @@ def smooth_inputs(scope: Scope, node: Node) -> Iterator[Node]:
 
 
 def _moved(node: Node) -> Arguments:
-    words = (*_HELD, *record_of(node).words)
-    return {name: argument for name, argument in arguments_of(node).items() if name not in words}
+    held = (*_HELD, *record_of(node).words)
+    return {name: argument for name, argument in arguments_of(node).items() if name not in held}
 
 
 def slope(scope: Scope, node: Node, variable: Node) -> Slope:

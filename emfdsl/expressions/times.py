@@ -11,29 +11,39 @@ import pandas as pd
 
 from emfdsl.data.labels import Labels, encode, level_text
 from emfdsl.errors import DataError, SpecError, listed
+from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.values import Factor, Value
 from emfdsl.language.nodes import Node, label
 from emfdsl.numerics.jit import Array
 from emfdsl.time.columns import may_be_dates, stand_ins, time_named, times_of, times_of_both
 from emfdsl.time.values import Times, can_be_subtracted, difference, is_longer, sides
 
+_EARLIEST_YEAR, _FEW = 1500, 12
 _PERIOD_OF = {"month": "yearmonth", "quarter": "yearquarter", "year": "year"}
 
 
 class Operand(NamedTuple):
     node: Node
     value: Value
+    fitted: Value | None = None  # for new rows, its value on the fitted table, which decides whether it is a time
+
+    @classmethod
+    def of(cls, scope: Scope, node: Node) -> "Operand":
+        value = scope.value(node)
+        is_decided = scope.parent and not isinstance(value, float | str)
+        return cls(node, value, scope.origin.value(node) if is_decided else None)
 
     @property
-    def is_number(self) -> bool:
-        return isinstance(self.value, float | np.ndarray)
+    def as_fitted(self) -> "Operand":
+        return self if self.fitted is None else Operand(self.node, self.fitted)
 
     @property
     def may_be_time(self) -> bool:
         """More than a plain year, by a quick look."""
-        if isinstance(self.value, float | np.ndarray):
-            return may_be_dates(np.atleast_1d(self.value))
-        return isinstance(self.value, Labels | Factor)
+        value = self.as_fitted.value
+        if isinstance(value, float | np.ndarray):
+            return may_be_dates(np.atleast_1d(value))
+        return isinstance(value, Labels | Factor)
 
     def labels(self) -> Labels | None:
         if isinstance(self.value, float | np.ndarray):
@@ -45,15 +55,23 @@ class Operand(NamedTuple):
 
 def time_sides(left: Operand, right: Operand) -> Array | None:
     """-1, 0 or 1 for each row where both are times of which a plain comparison would be wrong, and otherwise None."""
-    if left.is_number and right.is_number and _are_alike(left, right):
+    if not (left.may_be_time or right.may_be_time) or _are_in_order(left.as_fitted, right.as_fitted):
         return None
-    both = _as_times(left, right)
-    return None if both is None else sides(*both)
+    if both := _as_times(left, right):
+        return sides(*both)
+    column = left.as_fitted.labels() if isinstance(right.value, float) and right.value >= _EARLIEST_YEAR else None
+    times = (
+        column and left.may_be_time and column.levels.dtype.kind in "iuf" and times_of(column.levels, label(left.node))
+    )
+    if times and len(times) > _FEW:
+        cause = f"`{left.node}` holds {times.unit}s as numbers, and {right.node} is no date."
+        raise DataError(cause, right.node.span, 'Write a date in quotes, as in "2001-12".')
+    return None
 
 
 def time_difference(left: Operand, right: Operand) -> Array | None:
     """Dates in days, and periods in their own unit; None unless both are times."""
-    if (both := _as_times(left, right)) is None:
+    if not (left.may_be_time or right.may_be_time) or (both := _as_times(left, right)) is None:
         return None
     if can_be_subtracted(*both):
         return difference(*both)
@@ -74,37 +92,65 @@ def level_sides(labels: Labels, name: str, text: str, written: Node) -> Array | 
     return sides(times, named)
 
 
-def _are_alike(*operands: Operand) -> bool:
-    """Whether the numbers have as many digits, so that they are in order even if they are dates."""
-    if not any(each.may_be_time for each in operands):
-        return True
-    return len({_usual_digits(np.asarray(each.value)) for each in operands}) == 1
+def _are_in_order(*operands: Operand) -> bool:
+    """Whether both are numbers that compare rightly as they are, even if they are dates."""
+    numbers = [np.atleast_1d(each.value) for each in operands if isinstance(each.value, float | np.ndarray)]
+    if len(numbers) < 2 or _digits(numbers[0]) != _digits(numbers[1]):
+        return False
+    could_be_quarters = [len(each) > 1 and np.nanmax(each % 100, initial=0) <= 4 for each in numbers]  # as 201004 is
+    return _digits(numbers[0]) != 6 or not any(could_be_quarters) or all(np.nanmax(each % 100) <= 4 for each in numbers)
 
 
-def _usual_digits(numbers: Array) -> int:
+def _digits(numbers: Array) -> int:
     positive = numbers[(numbers > 0) & (numbers < np.inf)]
     return len(f"{positive.min():.0f}") if len(positive) else 0
 
 
 def _as_times(left: Operand, right: Operand) -> tuple[Times, Times] | None:
     """Both by row, or as one value if it is a constant."""
-    if not (left.may_be_time or right.may_be_time):
-        return None
+    both = _read(left.as_fitted, right.as_fitted)
+    if both is None or (left.fitted is None and right.fitted is None):
+        return both
+    own, other = (
+        times if each.fitted is None else _like(each, times) for each, times in zip((left, right), both, strict=True)
+    )
+    return own, other
+
+
+def _like(operand: Operand, fitted: Times) -> Times:
+    labels = operand.labels()
+    assert labels is not None
+    times = times_of(labels.levels, label(operand.node), fitted.unit) if len(labels.levels) else fitted
+    if times is None:
+        cause = f"`{operand.node}` held {fitted.unit}s when the model was fitted, and now has other values."
+        raise DataError(cause, operand.node.span, "Write them as they were then.")
+    return times.take(labels.codes.values)
+
+
+def _read(left: Operand, right: Operand) -> tuple[Times, Times] | None:
     if isinstance(left.value, str):
-        both = _as_times(right, left)
+        both = None if isinstance(right.value, str) else _read(right, left)
         return both and (both[1], both[0])
     if (own := left.labels()) is None:
         return None
     if isinstance(right.value, str):
         times, named = times_of(own.levels, label(left.node)), time_named(right.value, own.levels)
         return (times.take(own.codes.values), named) if times and named else None
-    if (other := right.labels()) is None:
+    if (other := right.labels()) is None or _are_a_few_amounts(own.levels, other.levels):
         return None
     names = label(left.node), label(right.node)
     if both := times_of_both(own.levels, other.levels, names):
         return both[0].take(own.codes.values), both[1].take(other.codes.values)
     _refuse_stand_ins((left, right), (own.levels, other.levels), names)
     return None
+
+
+def _are_a_few_amounts(*columns: pd.Index) -> bool:
+    """A few numbers can all be valid dates by chance, but those are then centuries apart."""
+    if not all(each.dtype.kind in "iuf" and 0 < len(each) <= _FEW for each in columns):
+        return False
+    years = [[int(f"{number:.0f}"[:4]) for number in each if number >= 1000] for each in columns]
+    return any(np.ptp(known) > 150 for each in years if (known := [year for year in each if year != 9999]))
 
 
 def _refuse_stand_ins(operands: Sequence[Operand], levels: Sequence[pd.Index], names: tuple[str, str]) -> None:

@@ -50,7 +50,7 @@ def _shifted(call: Invocation, periods: int) -> Value:
 def _diff(call: Invocation) -> Value:
     node = call.arguments["x"]
     earlier = _shifted(call, -_periods(call.arguments))
-    in_time = time_difference(Operand(node, call.scope.value(node)), Operand(node, earlier))
+    in_time = time_difference(now := Operand.of(call.scope, node), now._replace(value=earlier))
     return call.numbers() - as_numbers(earlier, node) if in_time is None else in_time
 
 

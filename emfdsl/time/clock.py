@@ -11,14 +11,15 @@ import pandas as pd
 from emfdsl.errors import DataError
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array
-from emfdsl.time.columns import UnclearTimeError, are_years, times_of
-from emfdsl.time.values import MONTHS_IN, Times, is_longer, period_numbers, weekdays
+from emfdsl.time.columns import UnclearTimeError, are_years, stand_ins, times_of
+from emfdsl.time.values import DAYS_IN, MONTHS_IN, Times, is_longer, period_numbers, weekdays
 
 # Longest first: a period, and how few and how many days it can take (holidays move period ends).
 _CALENDARS = {"year": (330, 400), "half-year": (165, 200), "quarter": (80, 100), "month": (20, 40), "week": (4, 10)}
 _DAYS_IN_A_MONTH = 365.2425 / 12
 _SPILL = 7  # the days by which a fiscal period of whole weeks may run into the next month
 _MISCOUNTED = 0.02  # the share of regular gaps that a period may count as no step, or two, as fiscal years change
+_LONGEST_CLOSURE = 14  # days from one trading day to the next, across the longest holidays
 _SATURDAY, _WHOLE_WEEK = 5, 0b1111111
 
 
@@ -42,35 +43,37 @@ class Clock:
         return int(np.gcd.reduce(self.ticks)) or 1
 
 
-def read_clock(levels: pd.Index, name: str, time: Codes, entities: Codes | None, step: str = "") -> Clock:
-    """`time` gives each row's level, and `step` is the user's own, if any."""
+def read_clock(
+    levels: pd.Index, name: str, time: Codes, entities: Codes | None, step: str = "", like: Clock | None = None
+) -> Clock:
+    """`time` gives each row's level, and `step` is the user's own, if any. New rows keep the step of `like`."""
     if not len(levels):
         raise DataError(f"The time column `{name}` has no values.")
     unit = "half-year" if step == "half" else step
-    times, spacing = times_of(levels, name, unit), 0.0
-    are_numbers = levels.dtype.kind in "iuf"
-    if times is None and not are_numbers:
+    times = times_of(levels, name, like.times.unit if like and like.times else unit)
+    if times is None and levels.dtype.kind not in "iuf":
+        stray = next((each for each in levels[:500] if times_of(pd.Index([each]), name) is None), levels[0])
         raise UnclearTimeError(
-            f"The order of `{name}` in time is unknown: `{levels[0]}` is no date or number.",
+            f"The order of `{name}` in time is unknown: `{stray}` is no date or number.",
             mend="Use dates, numbers or an ordered categorical. In `panel(...)` the entity comes first.",
         )
-    if step == "observed":
-        ticks, step = _in_order(levels.to_numpy() if times is None else _instants(times)), "observed time"
-    elif times is None:
-        ticks, step = _counted(levels.to_numpy(), name, unit)
-    elif step:
-        ticks, step = _declared(times, name, unit), unit
-    elif times.unit == "year":
-        ticks, step = period_numbers(times.last_days, "year"), "year"
-    elif (distinct := len(np.unique(times.days))) < len(times) / 2:
-        ticks, step = _in_order(_instants(times)), "observed time"
-    else:
-        dates = _Dates.of(times, time, entities)
-        ticks, step, spacing = dates.read(name)
-        if step.endswith("day") and distinct < len(times):
-            ticks, step = _in_order(_instants(times)), "observed time"
-        return Clock(levels, ticks - ticks.min(), step, times, spacing, step.endswith("day") and dates.weeks_differ())
-    return Clock(levels, ticks - ticks.min(), step, times)
+    if step == "observed" or (like and like.step == "observed time"):
+        return Clock(
+            levels, _in_order(levels.to_numpy() if times is None else _instants(times)), "observed time", times
+        )
+    if times is None:
+        ticks, step = _counted(levels, name, unit or (like.step if like else ""))
+        return Clock(levels, ticks - ticks.min(), step)
+    if unit or times.unit == "year":
+        ticks = _declared(times, name, unit or "year")
+        return Clock(levels, ticks - ticks.min(), unit or "year", times)
+    dates = _Dates.of(times, time, entities)
+    if dates.stamps_in_a_day > 2 and not like:
+        return Clock(levels, _in_order(_instants(times)), "observed time", times)
+    ticks, step, spacing = dates.stepping_like(like) if like else dates.read(name)
+    if step.endswith("day") and dates.stamps_in_a_day > 1 and not like:
+        return Clock(levels, _in_order(_instants(times)), "observed time", times)
+    return Clock(levels, ticks - ticks.min(), step, times, spacing, step.endswith("day") and dates.weeks_differ())
 
 
 def season(clock: Clock) -> int:
@@ -128,9 +131,12 @@ def _in_order(values: Array) -> Array:
     return np.unique(values, return_inverse=True)[1]
 
 
-def _counted(numbers: Array, name: str, unit: str) -> tuple[Array, str]:
+def _counted(levels: pd.Index, name: str, unit: str) -> tuple[Array, str]:
     """Numbers that are not dates: each whole one is a step, and years may have fractions, as R's time series do."""
+    numbers = levels.to_numpy()
     if not (numbers % 1).any():
+        if not unit:
+            _refuse_unread_dates(levels, name)
         return numbers.astype(np.int64), "unit"
     for step in (unit,) if unit in MONTHS_IN else ("half-year", "quarter", "month"):
         steps = (numbers - numbers.min()) * 12 / MONTHS_IN[step]
@@ -140,6 +146,23 @@ def _counted(numbers: Array, name: str, unit: str) -> tuple[Array, str]:
     if are_years(numbers):
         mend += f' If 2001.1 is a quarter, write `dates({name}="%Y.%q")` after the file\'s name.'
     raise DataError(f"The times in `{name}` are not whole steps apart.", mend=mend)
+
+
+def _refuse_unread_dates(levels: pd.Index, name: str) -> None:
+    """Counted as plain numbers, they would have a gap at the end of each month or year."""
+    numbers, strays = levels.to_numpy(), stand_ins(levels)
+    if len(strays) and numbers.max() > 10_000:
+        cause = f"`{name}` holds dates as numbers, but also {strays[0]:.0f}, which is no date."
+        raise UnclearTimeError(
+            cause, mend=f"Make it missing, as with `missing({strays[0]:.0f})` after the file's name."
+        )
+    last_two = numbers % 100
+    if len(numbers) > 12 and len(np.unique(numbers // 100)) > 1 and 0 < last_two.min() <= 4 < last_two.max() <= 53:
+        raise UnclearTimeError(
+            f"`{name}` looks like dates of an unknown spelling: its last two digits never pass {last_two.max():.0f}.",
+            mend=f'Give the spelling after the file\'s name, as in `dates({name}="%y%m%d")`. Or add `step=observed` to '
+            "`panel(...)` to take the times in order, or `step=day` to count each whole number as a step.",
+        )
 
 
 def _declared(times: Times, name: str, unit: str) -> Array:
@@ -167,20 +190,23 @@ class _Dates:
     days: Array  # of each level of the time column
     own: Array  # of a sample of entities, each one's in order
     owners: Array  # whose each of those is
+    stamps_in_a_day: float  # that an entity has, on average
 
     @classmethod
     def of(cls, times: Times, time: Codes, entities: Codes | None) -> "_Dates":
         """With enough entities to show what is usual."""
         days = times.last_days
         if entities is None:
-            return cls(days, np.unique(days), np.zeros(len(np.unique(days)), np.int64))
+            own = np.unique(days)
+            return cls(days, own, np.zeros(len(own), np.int64), len(days) / len(own))
         every = 1 << int(min(len(entities.values) // 20_000, entities.count // 64) // 2).bit_length()
         rows = np.flatnonzero(entities.values & (every - 1) == 0)
         rows = rows[(time.values[rows] >= 0) & (entities.values[rows] >= 0)]
+        owners, levels = entities.values[rows].astype(np.int64), time.values[rows]
         first, span = days.min(), int(np.ptp(days)) + 1
-        keys = entities.values[rows].astype(np.int64) * span + (days - first)[time.values[rows]]
-        owners, offsets = np.divmod(np.unique(keys), span)
-        return cls(days, first + offsets, owners)
+        keys = np.unique(owners * span + (days - first)[levels])
+        stamps = len(np.unique(owners * len(days) + levels)) if times.unit == "moment" else len(keys)
+        return cls(days, first + keys % span, keys // span, stamps / max(len(keys), 1))
 
     def steps(self, values: Array) -> Array:
         """From each of `own` to the same entity's next."""
@@ -196,6 +222,22 @@ class _Dates:
                 return shared
             return self.by_majority(_MISCOUNTED) or shared
         return self.by_majority(0.0) or self.evenly_spaced() or self.by_majority(_MISCOUNTED) or self.daily(name)
+
+    def stepping_like(self, fitted: Clock) -> _Reading:
+        """A few new rows may be spaced in any way, which says nothing of the step."""
+        assert fitted.times is not None
+        if fitted.step == "trading day":
+            closures = np.diff(np.sort(fitted.times.days))
+            return _trading_days(self.days, closures[closures <= _LONGEST_CLOSURE].max(initial=4)), fitted.step, 0.0
+        if fitted.spacing:
+            waves = np.argsort(self.days)
+            ticks = np.empty(len(waves), np.int64)
+            ticks[waves] = np.append(0, np.cumsum(np.round(np.diff(self.days[waves]) / fitted.spacing)))
+            return ticks, fitted.step, fitted.spacing
+        # The shift of the calendar under which the fitted dates have the ticks that they had.
+        days, shifts = fitted.times.last_days, (0,) if fitted.step in DAYS_IN else (0, _SPILL)
+        shift = min(shifts, key=lambda shift: np.std(period_numbers(days - shift, fitted.step) - fitted.ticks))
+        return period_numbers(self.days - shift, fitted.step), fitted.step, 0.0
 
     def by_calendar(self) -> _Reading | None:
         """Dates that keep their place in the month, such as its end or its third Friday, with one in a month."""
@@ -298,10 +340,9 @@ class _Dates:
         return (_SPILL, 0) if unit != "month" and _likely_spill(self.days) else (0, _SPILL)
 
 
-def _trading_days(days: Array) -> Array:
-    """One step from each day that appears to the next, unless a whole month lies between them."""
+def _trading_days(days: Array, closure: int = _LONGEST_CLOSURE) -> Array:
+    """One step from each day that appears to the next, unless more lie between them than a holiday would."""
     distinct, places = np.unique(days, return_inverse=True)
     dates = distinct.astype("datetime64[D]")
-    skips_a_month = np.diff(period_numbers(distinct, "month")) > 1
-    steps = np.where(skips_a_month, np.busday_count(dates[:-1], dates[1:]), 1)
+    steps = np.where(np.diff(distinct) > closure, np.busday_count(dates[:-1], dates[1:]), 1)
     return np.append(0, np.cumsum(steps))[places]

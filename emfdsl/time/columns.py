@@ -9,7 +9,7 @@ import pandas as pd
 from emfdsl.errors import DataError, listed
 from emfdsl.numerics.jit import Array
 from emfdsl.time.spellings import calendar_days, times_in_text
-from emfdsl.time.values import DAY, FREQUENCIES, MONTHS_IN, Times, in_one_zone
+from emfdsl.time.values import DAY, FREQUENCIES, MONTHS_IN, UNITS, Times, in_one_zone
 
 _PLAUSIBLE_YEARS = (1500, 2300)
 _NO_END = 9999  # the year that databases write for "not yet ended"
@@ -40,19 +40,36 @@ def times_of(levels: pd.Index, name: str, unit: str = "") -> Times | None:
 def times_of_both(first: pd.Index, second: pd.Index, names: tuple[str, str]) -> tuple[Times, Times] | None:
     """Two columns that meet in a comparison, a difference or a join, if both hold times."""
     first, second = in_one_zone(first, second)
-    are_alike = _scale_of(first) == _scale_of(second) != 0  # then each is evidence of the other's unit
-    together = times_of(first.astype("int64").union(second.astype("int64")), names[0]) if are_alike else None
-    unit = together.unit if together else ""
-    own = times_of(first, names[0], unit)
-    other = times_of(second, names[1], unit) if own else None
-    return (own, other) if own and other else None
+    (own, doubt), (other, other_doubt) = _tried(first, names[0]), _tried(second, names[1])
+    if _scale_of(first) == _scale_of(second) != 0:  # 200103 is a quarter beside other numbers that surely are
+        unit = max((each.unit for each in (own, other) if each), key=UNITS.index, default="")
+        if unit != _UNIT_OF_SCALE[_scale_of(first)] and unit:
+            own, other = times_of(first, names[0], unit), times_of(second, names[1], unit)
+    if own and other:
+        return own, other
+    if error := (doubt if other or other_doubt else None) or (other_doubt if own else None):
+        raise error
+    return None
+
+
+def _tried(levels: pd.Index, name: str) -> tuple[Times | None, DataError | None]:
+    """A doubt about one column matters only if the other holds times."""
+    try:
+        return times_of(levels, name), None
+    except DataError as error:
+        return None, error
+
+
+def could_be_quarters(levels: pd.Index) -> bool:
+    """Whether they are numbers such as 201004."""
+    return _scale_of(levels) == 100 and int((levels.astype("int64") % 100).max()) <= 4
 
 
 def time_named(text: str, like: pd.Index | None = None) -> Times | None:
     """The whole span that a date in quotes names, such as "2001-12", beside a column of `like`."""
     spelt = re.sub(r"^(\d{4})(?:[mM](\d\d?)|(\d\d))$", r"\1-\2\3", text)  # Stata's 2001m12, and 200112
     spelt = re.sub(r"^(\d{4})([1-4])$", r"\1Q\2", spelt)
-    written = times_in_text(pd.Index([text]), text)
+    written = _tried(pd.Index([text]), text)[0] if not text.isdigit() else None
     if not text[:4].isdigit() or (written and written.unit == "half-year"):
         return written
     try:
@@ -159,7 +176,7 @@ def _of_numbers(numbers: Array, name: str, unit: str) -> Times | None:
     if not len(numbers):
         return None
     if (numbers % 1).any():
-        return _of_months_after_the_point(numbers)
+        return _of_months_after_the_point(numbers, name, unit)
     if not (scale := _scale_of(pd.Index(numbers))):
         return None
     years, rest = np.divmod(numbers, scale)
@@ -177,14 +194,13 @@ def _of_numbers(numbers: Array, name: str, unit: str) -> Times | None:
     return None if is_invalid.any() else Times.of(unit, starts)
 
 
-def _of_months_after_the_point(numbers: Array) -> Times | None:
+def _of_months_after_the_point(numbers: Array, name: str, unit: str) -> Times | None:
     """1871.01 is January, and 1871.1 October."""
     hundredths = np.round(numbers * 100)
     years, months = np.divmod(hundredths, 100)
     is_such = np.abs(numbers * 100 - hundredths).max() < 1e-6 and ((months >= 1) & (months <= 12)).all()
-    if not (is_such and are_years(years) and len(np.unique(months)) > 2):
-        return None
-    return Times.of("month", calendar_days(years, months, np.ones(len(years))))
+    is_such = is_such and are_years(years) and (len(np.unique(months)) > 2 or unit in MONTHS_IN)
+    return _of_numbers(hundredths, name, unit) if is_such else None
 
 
 def _unit_of_numbers(years: Array, rest: Array, scale: int, name: str, suggested: str) -> str:
@@ -205,7 +221,10 @@ def _unit_of_numbers(years: Array, rest: Array, scale: int, name: str, suggested
     steps = " or ".join(f"`step={unit.removesuffix('-year')}`" for unit in (filled[0], usual))
     mend = f"Add {steps} to `panel(...)`."
     if filled[0] == "quarter":
-        mend += f" Elsewhere write `yearquarter({name})` or `yearmonth({name})`."
+        mend += (
+            f" Elsewhere write `yearquarter({name})` or `yearmonth({name})`; or after the file's name, "
+            f'`dates({name}="%Y0%q")` or `dates({name}="%Y%m")`.'
+        )
     raise UnclearTimeError(
         f"`{name}` counts from 1 to {rest.max():.0f} in each year, so {last} could be a {filled[0]} or a {usual}.",
         mend=mend,

@@ -15,43 +15,67 @@ class Match(NamedTuple):
     unit: str  # that they were matched by, if that took a decision
 
 
-def match_times(left: Times, right: Times, names: tuple[str, str]) -> Match:
+class Key(NamedTuple):
+    """One table's distinct times, and the rows that have each."""
+
+    times: Times
+    rows: Array
+    name: str
+
+    def _mostly(self, share: float, marks: Array) -> bool:
+        return self.times.unit == "day" and bool(self.rows[marks].sum() >= share * self.rows.sum())
+
+    @property
+    def is_monthly(self) -> bool:
+        """Whether nearly all its rows are dated early in a month, or nearly all late."""
+        dates = self.times.dates
+        return self._mostly(0.9, dates.day <= 4) or self._mostly(0.9, dates.days_in_month - dates.day < 7)
+
+    @property
+    def begins_periods(self) -> bool:
+        return self._mostly(0.8, _is_at_edge(self.times.days, 1))
+
+    @property
+    def period(self) -> str:
+        """What its dates stand for, where they are one period's first day after another's, or last."""
+        days = self.times.days
+        if not (self.is_monthly and (self.begins_periods or self._mostly(0.8, _is_at_edge(days, -1)))):
+            return self.times.unit
+        months = np.unique(period_numbers(days, "month"))
+        phase = 0 if self.begins_periods else 1
+        for unit, size in MONTHS_IN.items():
+            if len(months) > 2 and not ((months + phase) % size).any() and np.mean(np.diff(months) == size) > 0.5:
+                return unit
+        return self.times.unit
+
+
+def _is_at_edge(days: Array, direction: int) -> Array:
+    """Whether no weekday of its month comes before it; or with -1, after it."""
+    dates = days.astype("datetime64[D]")
+    neighbours = np.busday_offset(dates, -direction, "forward" if direction > 0 else "backward")
+    return neighbours.astype("datetime64[M]") != dates.astype("datetime64[M]")
+
+
+def match_times(own: Key, other: Key) -> Match:
     """The right's rows are added to the left's, so it is the right's dates that may stand for whole periods."""
-    own, theirs = _period_of(left), _period_of(right)
-    if is_longer(theirs, right.unit) and is_longer(theirs, left.unit):
+    left, right = own.times, other.times
+    if left.unit == right.unit == "day" and np.array_equal(np.sort(left.days), np.sort(right.days)):
+        return _by_period(left, right, "day")
+    if is_longer(other.period, right.unit) and is_longer(other.period, left.unit):
         # A year's end says nothing of the months before it, unless the left names the same years.
-        is_whole = right.begin_months or (own == theirs and left.begin_months)
+        is_whole = other.begins_periods or (own.period == other.period and own.begins_periods)
         if is_whole or not is_longer(left.unit, "week"):
-            return _by_period(left, right, theirs if is_whole else "month")
+            return _by_period(left, right, other.period if is_whole else "month")
     if is_longer(left.unit, "day") or is_longer(right.unit, "day"):
         return _mirrored(_within(right, left)) if is_longer(left.unit, right.unit) else _within(left, right)
-    if _are_monthly(left) and _are_monthly(right):
+    are_one_a_month = all(each.in_periods("month").is_unique for each in (left, right))
+    if own.is_monthly and other.is_monthly and (own.period != "day" or are_one_a_month):
         return _by_period(left, right, "month")
-    if is_longer(own, "day"):
-        _refuse_lost_periods(left, right, own, names)
+    if is_longer(own.period, "day"):
+        _refuse_lost_periods(left, right, own.period, (own.name, other.name))
     if left.unit != right.unit:
         return _by_period(left, right, "day")
     return Match(*on_one_clock(left, right), "")
-
-
-def _period_of(times: Times) -> str:
-    """The period that a series of dates stands for, where it has one after another's first day, or last."""
-    if times.unit != "day" or len(times) < 3 or not _are_monthly(times):
-        return times.unit
-    months = np.unique(period_numbers(times.days, "month"))
-    phase = 0 if times.begin_months else 1
-    for unit, size in MONTHS_IN.items():
-        if not ((months + phase) % size).any() and np.mean(np.diff(months) == size) > 0.5:
-            return unit
-    return times.unit
-
-
-def _end_months(times: Times) -> bool:
-    return times.end_months and times.in_periods("month").is_unique
-
-
-def _are_monthly(times: Times) -> bool:
-    return times.begin_months or _end_months(times)
 
 
 def _by_period(left: Times, right: Times, unit: str) -> Match:

@@ -105,6 +105,7 @@ def times_in_text(texts: pd.Index, column: str, pattern: str = "", pivot: int | 
             cause = f'`{column}` holds {_shown(texts[unread])}, which "{pattern}" does not describe.'
             raise DataError(cause, mend="Correct the pattern, or name missing codes with `missing(...)`.")
         return None
+    _refuse_year_first(parts, texts, column)
     parts["year"] = _with_centuries(parts["year"], pivot, texts, column)
     if (local := _settled(parts, texts, column, is_stated=bool(pattern))) is None:
         return None
@@ -125,7 +126,7 @@ def _layout_of(pattern: str) -> str:
     if not is_known or "year" not in parts or len(set(parts)) < len(parts):
         mend = f"It needs a year, and may hold each of {listed(_CODES, len(_CODES))} once."
         raise SpecError(f'"{pattern}" is not a pattern of dates.', mend=mend)
-    return layout
+    return layout + _TIME if "day" in parts and not set(parts) & set(re.findall(r"\?P<(\w+)>", _TIME)) else layout
 
 
 def _with_october(texts: pa.Array, pattern: str) -> pa.Array:
@@ -154,6 +155,31 @@ def _as_numbers(written: pa.Array, part: str) -> np.ndarray:
     else:
         numbers = pc.if_else(pc.equal(written, ""), None, written)
     return numbers.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _refuse_year_first(parts: _Parts, texts: pd.Index, column: str) -> None:
+    """15/01/02 is taken to end with its year, unless only the other reading gives months or trading days."""
+    if len(texts) < 12 or not (parts["year"] < 100).all() or np.isnan(parts["left"]).any():
+        return
+    dates = pd.DatetimeIndex(calendar_days(2000 + parts["left"], parts["right"], parts["year"]))
+    usual = pd.DatetimeIndex(calendar_days(2000 + parts["year"], parts["right"], parts["left"]))
+    if not dates.hasnans and _are_regular(dates) and not _are_regular(usual.dropna()):
+        mark = "/" if "/" in texts[0] else "-"
+        raise DataError(
+            f"The year seems to come first in `{column}`: {_shown(texts)}.",
+            mend=f"After the file's name, write {_offer(column, mark, 'ymd')}, or else {_offer(column, mark, 'dmy')}.",
+        )
+
+
+def _are_regular(dates: pd.DatetimeIndex) -> bool:
+    are_monthly = dates.is_month_end.all() or dates.is_month_start.all()
+    return bool(len(dates) and (are_monthly or (len(dates) > 30 and (dates.day_of_week < 5).all())))
+
+
+def _offer(column: str, mark: str, order: str) -> str:
+    name = column if column.isidentifier() else f"`{column}`"
+    pattern = mark.join(f"%{code}" for code in order)
+    return f'`dates({name}="{pattern}")`'
 
 
 def _with_centuries(years: np.ndarray, pivot: int | None, texts: pd.Index, column: str) -> np.ndarray:
@@ -197,9 +223,8 @@ def _settled(parts: _Parts, texts: pd.Index, column: str, is_stated: bool) -> np
             return dates.to_numpy()
     doubtful = texts[day_first != month_first]
     mark = "/" if "/" in doubtful[0] else "-"
-    year = "%Y" if re.match(r"\s*\d+.\d+.\d{4}", doubtful[0]) else "%y"
-    name = column if column.isidentifier() else f"`{column}`"
-    options = (f'`dates({name}="{mark.join([*order, year])}")`' for order in (("%d", "%m"), ("%m", "%d")))
+    year = "Y" if re.match(r"\s*\d+.\d+.\d{4}", doubtful[0]) else "y"
+    options = (_offer(column, mark, order + year) for order in ("dm", "md"))
     raise DataError(
         f"Day and month cannot be told apart in `{column}`: {_shown(doubtful)} could be read either way.",
         mend=f"After the file's name, write {' or '.join(options)}. Or write the dates year first, as in 2001-01-31.",

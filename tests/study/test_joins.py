@@ -151,3 +151,24 @@ def test_quarters_in_any_spelling_match_all_their_months(quarters):
 def test_moments_join_dates_by_their_local_day():
     moments = ["2021-03-01T23:30-05:00", "2021-03-02T00:30+09:00"]
     assert joined({"k": moments}, {"k": WEEKDAYS, "z": WEEKDAYS.day}).numbers("z").tolist() == [1, 2]
+
+
+def test_events_late_in_successive_months_are_not_a_monthly_series():
+    events = pd.to_datetime(["2021-01-25", "2021-02-24", "2021-03-26", "2021-04-27", "2021-05-25"])
+    assert np.nansum(joined({"k": WEEKDAYS}, {"k": events, "z": [1] * 5}).numbers("z")) == 5
+
+
+@pytest.mark.parametrize("left", ["ME", "BME", "MS", "B"])
+@pytest.mark.parametrize("right", ["ME", "BME", "BMS"])
+def test_months_match_though_one_row_is_dated_in_the_middle(left, right):
+    dates, series = (pd.date_range("2001-01-01", "2002-12-31", freq=each) for each in (left, right))
+    series = series[:-1].append(pd.to_datetime(["2002-12-16"]))
+    assert joined({"k": dates}, {"k": series, "z": series.month}).numbers("z").tolist() == list(dates.month)
+
+
+def test_numbers_that_could_be_quarters_are_not_matched_as_months():
+    months, quarters = range(200101, 200113), [100 * year + q for year in (2001, 2002) for q in (1, 2, 3, 4)]
+    sides = [Side(as_table(table), "a.csv", "a") for table in ({"m": months}, {"yq": quarters, "t": quarters})]
+    assert Table(Join(*sides, {"m": "yq"})).numbers("t").tolist() == list(np.repeat(quarters[:4], 3))
+    with pytest.raises(emf.DataError, match="%Y0%q"):
+        Table(Join(*sides, {"m": "t"})).column("yq")

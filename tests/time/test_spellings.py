@@ -220,3 +220,63 @@ def test_a_fiscal_year_that_ended_before_a_reform_is_not_treated(numbered_panel,
     table = spelt(numbered_panel, dates("YE", "1960")).assign(first=pd.Timestamp("1990-09-15"))
     table["t"] = table.t.where(table.firm % 2 == 0, table.t - pd.offsets.MonthEnd(6))
     assert_refused("y ~ cohort(first)", table, "1990-06-30", "coalesce(t >= first, 0)", **KEYS)
+
+
+def test_new_rows_are_read_as_the_fitted_ones_were(numbered_panel):
+    rng = np.random.default_rng(0)
+    amounts = numbered_panel.assign(price=rng.integers(150_000, 230_000, len(numbered_panel)), loan=180_005)
+    result = emf.fit("y ~ 0 + I(price - loan)", amounts)
+    assert result.predict({"price": [200_010], "loan": [180_005]}).iloc[0] == pytest.approx(
+        20_005 * result.coef().iloc[0]
+    )
+    quarters = spelt(numbered_panel, QUARTERS.year * 100 + QUARTERS.quarter).rename(columns={"t": "yq"})
+    result = emf.fit("y ~ I(yq - first)", quarters)
+    np.testing.assert_allclose(result.predict(quarters[:2]), result.predict()[quarters.index[:2]])
+
+
+@pytest.mark.parametrize(("frequency", "every"), [("ME", 3), ("B", 5), ("4W", 2)])
+def test_new_rows_keep_the_fitted_clock(numbered_panel, frequency, every):
+    result = emf.fit("y ~ lag(x)", spelt(numbered_panel, dates(frequency)), **KEYS)
+    later = dates(frequency, "2015-01-01")
+    for times, expected in ((later[::every], 0), (later, PERIODS - 1)):
+        new = pd.concat([pd.DataFrame({"firm": firm, "t": times, "x": 1.0}) for firm in range(100, 200)])
+        assert result.predict(new).count() == 100 * expected
+
+
+def test_times_of_day_that_differ_by_entity_do_not_split_a_period(numbered_panel, assert_same):
+    for frequency in ("ME", "D"):
+        table = spelt(numbered_panel, dates(frequency))
+        table["t"] += pd.to_timedelta(9 + table.firm, "h")
+        assert_same(emf.fit(SPECS[0], table, **KEYS), emf.fit(SPECS[0], numbered_panel, **KEYS))
+
+
+@pytest.mark.parametrize(
+    ("times", "words"),
+    [
+        (numbered(dates("W-FRI"), "%G%V"), "unknown spelling"),
+        (numbered(dates("D", "2013-01-01"), "%y%m%d"), "unknown spelling"),
+        (numbered(dates("ME"), "%Y%m").where(STEPS > 0, 0), "also 0"),
+        (pd.Index(QUARTERS.year + QUARTERS.quarter / 100), "could be a quarter"),
+        (dates("MS", "2015-01-01").strftime("%y/%m/%d"), "year seems to come first"),
+    ],
+)
+def test_dates_that_would_be_miscounted_are_refused(numbered_panel, assert_refused, times, words):
+    assert_refused("y ~ lag(x)", spelt(numbered_panel, times), words, **KEYS)
+
+
+def test_arithmetic_on_numbered_dates_and_on_amounts_stays_plain():
+    months = list(range(200101, 200113)) + list(range(200201, 200213))
+    assert value("m - 100*floor(m/100)", m=months) == [month % 100 for month in months]
+    assert value("a - b", a=[200001, 175001, 220001], b=[190001, 165001, 160001]) == [10_000, 10_000, 60_000]
+    assert sum(value("m in [200201, 2001]", m=months)) == 13
+    assert value("yq >= m", yq=[200101, 200102, 200103, 200104, 200201], m=[200107] * 5) == [0, 0, 1, 1, 1]
+    with pytest.raises(emf.DataError, match="is no date"):
+        value("m >= 2001.06", m=months)
+
+
+@pytest.mark.parametrize(("score", "cutoff"), [("I(g - 3)", 0.3), ("widened", 3.3)])
+def test_a_row_at_the_cutoff_is_treated_whatever_its_rounding(score, cutoff):
+    rng = np.random.default_rng(0)
+    g = rng.integers(20, 45, 2000) / 10
+    table = {"g": g, "widened": g.astype(np.float32).astype(float), "y": 2 * (g >= 3.3) + rng.normal(0, 0.1, 2000)}
+    assert emf.fit(f"rd(y ~ {score}, cutoff={cutoff}, bw=0.55)", table).coef().iloc[0] == pytest.approx(2, abs=0.1)

@@ -17,6 +17,7 @@ from emfdsl.numerics.sums import product
 from emfdsl.numerics.threads import parallel_map
 
 _EDGE = 1e-9  # a row this near a window's edge is on it, whatever the rounding of the score's units
+_ROUNDING = 1e-13
 JUST_PAST = 1 + 1.49e-8  # times a row's distance, the least bandwidth that gives it weight
 
 
@@ -96,7 +97,8 @@ def count_within(distances: Floats, bandwidth: float, kernel: str) -> int:
 
 def split(sample: Sample, score: Node, cutoff: float, columns: Sequence[Column], weights: Node | None) -> Sides:
     scores = sample.numbers(score)
-    is_above = scores >= cutoff
+    # A row at the cutoff is treated, though arithmetic or single precision has left it a hair below.
+    is_above = (scores >= cutoff - _ROUNDING * abs(cutoff)) | (scores == _in_single_precision(cutoff))
     if is_above.all() or not is_above.any():
         raise DataError(
             f"The cutoff {cutoff:.10g} has no rows {'below' if is_above[0] else 'above'} it: "
@@ -116,6 +118,10 @@ def split(sample: Sample, score: Node, cutoff: float, columns: Sequence[Column],
         for sign, (rows, distances) in zip((-1, 1), parallel_map(ordered, (-1, 1), len(sample)), strict=True)
     )
     return below, above
+
+
+def _in_single_precision(cutoff: float) -> float:
+    return float(np.float32(cutoff)) if abs(cutoff) < 1e6 else cutoff
 
 
 def spread(sides: Sides) -> tuple[float, float]:
