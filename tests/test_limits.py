@@ -40,6 +40,7 @@ def table():
         pytest.param("y ~ " + ":".join(FORTY[:10]), "lower-order terms", id="ten without their margins"),
         pytest.param("y ~ " + "*".join(FORTY[:10]) + "*x*z*row", "Cross fewer", id="ten crossed with numbers"),
         ("y ~ poly(x, 20):poly(z, 20):poly(row, 20), where(row < 500)", "500 rows cannot identify 8,001 columns"),
+        pytest.param(f"anova(y ~ {'*'.join(FORTY[:10])})", "250 terms to test", id="anova of ten"),
         ("y ~ lag(x, [1:10000, 1:10000])", "10,000 terms"),
         ("y ~ x, where(year in 1:1e9)", "Shorten the range"),
         pytest.param("y ~ " + "x + " * 50_000 + "z", "200,000 characters", id="long"),

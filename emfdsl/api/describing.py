@@ -16,6 +16,7 @@ from emfdsl.expressions.records import Functions, uses_clock
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.expressions.values import Factor
 from emfdsl.language.arguments import elements
+from emfdsl.language.comments import refuse_crossings_around
 from emfdsl.language.effects import Grouping, read_crossed
 from emfdsl.language.fragments import Definitions, expand
 from emfdsl.language.multiples import alternatives, is_multiple
@@ -115,7 +116,9 @@ def read_expressions(option: str, given: Texts, table: Table, define: Definition
     """A column's own name, such as Mkt-RF, needs no backticks here."""
     texts = [] if given is None else options.read_texts(option, given)
     items = [item for text in texts for item in ([Name(text)] if text in table else parse_items(text))]
-    return list(map(bars_as_or, expand(items, define or {})))
+    nodes = expand(items, define or {})
+    refuse_crossings_around((part for node in nodes for part in node.walk()), table.names)
+    return list(map(bars_as_or, nodes))
 
 
 def _variables(nodes: Sequence[Node], columns: Sequence[str]) -> list[Node]:

@@ -20,6 +20,7 @@ from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.expressions.values import Factor, refuse_continuous
 from emfdsl.language import limits
+from emfdsl.language.comments import refuse_crossings_around
 from emfdsl.language.effects import Grouping
 from emfdsl.language.multiples import single_models
 from emfdsl.language.nodes import Dot, Name, Node
@@ -51,6 +52,7 @@ class Model:
     @classmethod
     def all_in(cls, spec: Spec, needs: Needs, scope: Scope | None) -> list["Model"]:
         columns = [name for name in scope.table.names if name not in scope.table.index_names] if scope else None
+        refuse_crossings_around(spec.nodes(), scope.table.names if scope else ())
         models = single_models(spec, columns, not needs.joint_outcomes)
         return [
             cls(model, tuple(Equation.of(each, _vocabulary(model, each, columns, scope)) for each in model.formulas))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from emfdsl.encoding import printable
 from emfdsl.numerics.jit import Array, Matrix
 
 
@@ -34,7 +35,7 @@ class Test:
         return f"F({self.df}, {degrees_text(self.df_denominator)})"
 
     def __repr__(self) -> str:
-        return f"H0: {self.hypothesis}; {self.distribution} = {self.statistic:,.3f}, {self._pvalue_text()}"
+        return printable(f"H0: {self.hypothesis}; {self.distribution} = {self.statistic:,.3f}, {self._pvalue_text()}")
 
     def _pvalue_text(self) -> str:
         return "p < 0.0001" if self.pvalue < 1e-4 else f"p = {self.pvalue:.4f}"

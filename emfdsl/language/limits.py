@@ -13,6 +13,7 @@ COLUMNS = 10_000
 WIDE_DESIGN = 2_000  # columns; with more, and fewer rows, a search for the collinear ones is long and all but vain
 CROSSED_FACTORS = 10  # in one term; the work of coding it doubles with each
 UNMARGINED_FACTORS = 9  # in a term without its lower-order terms, where that work grows eightfold with each
+ANOVA_TERMS = 250  # each takes a factorisation of all the others
 CLUSTER_WAYS = 10  # the work doubles with each
 FRACTIONAL_LEVELS = 500  # with more, a column of fractions is taken to be continuous
 

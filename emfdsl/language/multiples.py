@@ -8,7 +8,6 @@ from dataclasses import replace
 from emfdsl.errors import SpecError
 from emfdsl.language import limits
 from emfdsl.language.arguments import as_integer, bind, elements, matching_columns
-from emfdsl.language.comments import refuse_crossings_around
 from emfdsl.language.nodes import Call, Keyword, List, Node, Number, Operation, call, chain, is_call, number
 from emfdsl.language.size import refuse_runaway
 from emfdsl.language.spec import Formula, Spec
@@ -76,7 +75,6 @@ def lists_models(spec: Spec, split_outcomes: bool = True) -> bool:
 
 def single_models(spec: Spec, columns: Sequence[str] | None, split_outcomes: bool = True) -> list[Spec]:
     """One Spec for each model: by effects, then by outcome, then by terms."""
-    refuse_crossings_around(spec.nodes(), set(columns or ()))
     refuse_runaway(spec, columns, split_outcomes)
     choices = [_single_formulas(formula, columns, split_outcomes) for formula in spec.formulas]
     limits.enforce(math.prod(map(len, choices)), limits.MODELS, "models", spec.span, "Split the spec.")

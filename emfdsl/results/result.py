@@ -13,6 +13,7 @@ import pandas as pd
 
 from emfdsl.compiler.design import Design
 from emfdsl.data.excerpt import reduced
+from emfdsl.encoding import printable
 from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.expressions.comparisons import notes_on
 from emfdsl.inference.tests import Test
@@ -189,7 +190,7 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
 
     def summary(self) -> str:
         """The printed result."""
-        return summarise(self).text()
+        return printable(summarise(self).text())
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON values; what is undefined is None."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from emfdsl.data.decoding import as_utf8, not_text
 from emfdsl.errors import EmfError, Span
+from emfdsl.language.comments import crossings
 from emfdsl.study.entries import BACKSLASHES, Document, Entry, Keys
 
 if TYPE_CHECKING:
@@ -154,7 +155,15 @@ class _YamlReader:
             return text
         if number := _NUMBER.fullmatch(text):
             return float(text) if number[2] or number[3] else int(text)
-        return _WORDS.get(text.lower(), text)
+        if text.lower() in _WORDS:
+            return _WORDS[text.lower()]
+        is_terms = len(keys) == 2 and keys[0] in ("define", "columns") and not text[:1].isdigit()
+        if is_terms or ("~" in text and "models" in keys[:1] and (len(keys) == 2 or keys[-1] == "spec")):
+            # YAML would drop the `# z` of `y ~ x # z`, which only the columns can tell from a comment.
+            whole = text + self.document.text[node.end_mark.index :].partition("\n")[0].rstrip()
+            if comment and any(crossings(whole)):
+                return whole
+        return text
 
     def _spend(self, depth: int) -> None:
         self._count += 1

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from emfdsl.errors import EmfError, nearest
 from emfdsl.expressions.records import FUNCTIONS, check_call, record_of
 from emfdsl.expressions.scope import Scope
+from emfdsl.language.comments import refuse_crossings_around
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Call, Keyword, Name, Node, Operation
 from emfdsl.language.options import Settings
@@ -37,6 +38,10 @@ def references(nodes: Iterable[Node]) -> Iterator[Name | Call]:
 def unknown_names(nodes: Iterable[Node], scope: Scope | None, functions: list[str]) -> Iterator[EmfError]:
     """Without a scope, only the functions can be checked."""
     nodes = list(nodes)
+    try:
+        refuse_crossings_around(references(nodes), scope.table.names if scope else ())
+    except EmfError as error:
+        yield error
     levels = _possible_levels(nodes, scope.table.names if scope else [])
     for node in dict.fromkeys(references(nodes)):
         try:

@@ -72,6 +72,9 @@ def test_everything_prints_readably_in_a_narrow_encoding(encoding):
 def test_text_suits_an_output_that_was_swapped_in_later():
     with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii")):
         assert "y = beta0 + beta1*x + epsilon" in emf.explain("y ~ x")
+        result = emf.fit(LOGIT, "grunfeld")
+        assert "chi2(1)" in str(result)
+        assert "chi2(1)" in str(result.test("value"))
 
 
 def test_a_format_for_programs_is_always_utf8():

@@ -81,3 +81,34 @@ def test_a_line_loses_its_comments_and_keeps_quoted_and_attached_signs():
     assert without_comments("# all of it") == ""
     with pytest.raises(emf.SpecError, match="`a:b`"):
         without_comments("generate w = x # z", ["x", "z"])
+
+
+def test_expressions_hypotheses_and_index_levels_are_judged_too(data):
+    result = emf.fit("y ~ x*z", data)
+    for action in [
+        lambda: result.test("x # z = 0"),
+        lambda: result.estimate("x # z"),
+        lambda: result.margins("x # z"),
+        lambda: emf.summarize(data, "x # z"),
+        lambda: emf.fit("y ~ x # year", data.set_index(["firm", "year"])),
+    ]:
+        with pytest.raises(emf.SpecError, match="`a:b`"):
+            action()
+    assert result.test("x = 0 # baseline").pvalue == result.test("x").pvalue
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "models:\n  m: inv ~ value # WORD, robust",
+        "models:\n  m:\n    spec: inv ~ value ## WORD",
+        "define:\n  f: value # WORD\nmodels:\n  m: inv ~ @f",
+        "columns:\n  w: value # WORD\nmodels:\n  m: inv ~ w",
+    ],
+)
+def test_yaml_does_not_hide_an_interaction(lines, tmp_path):
+    (study := tmp_path / "study.yaml").write_text("data: grunfeld # year\n" + lines.replace("WORD", "baseline"))
+    assert len(emf.run(study)[0].coef()) == 2
+    study.write_text("data: grunfeld\n" + lines.replace("WORD", "capital"))
+    with pytest.raises(emf.EmfError, match="`a:b`"):
+        emf.run(study)

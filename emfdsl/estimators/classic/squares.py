@@ -8,6 +8,7 @@ import numpy as np
 
 from emfdsl.compiler.columns import INTERCEPT, Column, Part, fill, lay_out
 from emfdsl.compiler.sample import Sample
+from emfdsl.language import limits
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
 from emfdsl.language.terms import Term, Terms
@@ -17,6 +18,8 @@ from emfdsl.numerics.least_squares import independent_columns, measure
 
 def columns_by_term(terms: Sequence[Term], sample: Sample) -> dict[Term, list[Column]]:
     """Main effects first, as in R. A term's columns are those that it adds to the terms before it."""
+    hint = "Cross fewer factors; `(a + b + c)^2` stops at pairs."
+    limits.enforce(len(terms), limits.ANOVA_TERMS, "terms to test", terms[-1][0].span, hint)
     ordered, seen, found = tuple(sorted(terms, key=len)), {INTERCEPT}, {}
     for count, term in enumerate(ordered, 1):
         columns, _ = lay_out(Terms(ordered[:count], intercept=True), sample)

@@ -10,6 +10,7 @@ import pandas as pd
 from emfdsl.data.table import Table
 from emfdsl.errors import SpecError
 from emfdsl.language.arguments import constant, elements
+from emfdsl.language.comments import refuse_crossings
 from emfdsl.language.effects import Grouping, read_crossed
 from emfdsl.language.multiples import periods
 from emfdsl.language.nodes import Name, Node, Operation
@@ -38,7 +39,10 @@ def names_in(names: Names) -> list[str]:
 
 def node_of(name: str, table: Table) -> Node:
     """A column's name needs no backticks."""
-    return Name(name) if name in table else parse_expression(name)
+    if name in table:
+        return Name(name)
+    refuse_crossings(name, table.names)
+    return parse_expression(name)
 
 
 def grouping_of(by: Names, table: Table) -> Grouping:

@@ -10,6 +10,7 @@ from emfdsl.errors import EmfError, SpecError, suggestion
 from emfdsl.expressions.records import is_factor_call, record_of
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.slopes import slope
+from emfdsl.language.comments import refuse_crossings
 from emfdsl.language.multiples import alternatives
 from emfdsl.language.nodes import Name, Node, Number, Operation, Prefixed, call, unchained
 from emfdsl.language.parser import parse_expression
@@ -26,6 +27,7 @@ class CoefficientSpace:
 
     def quoted(self, text: str) -> str:
         """The text, with backticks around each name that the grammar would not read as one, such as `y::x`."""
+        refuse_crossings(text, {*self._places, *map(_stem, self._places)})
         known = dict.fromkeys([*self._names, *(_stem(name) for name in self._names if "::" in name)])
         awkward = [name for name in known if name in text and not self._reads_as_written(name)]
         if not awkward:
