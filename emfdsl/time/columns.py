@@ -99,7 +99,7 @@ def stand_ins(levels: pd.Index) -> Array:
         return np.empty(0)
     is_outside = _scales(numbers) == 0
     is_outside |= np.isin(numbers, [999_999, 99_999_999])
-    is_rest_dated = is_outside.sum() <= 2 and _scale_of(levels[~is_outside]) != 0
+    is_rest_dated = 0 < is_outside.sum() <= 2 and any(_tried(levels[~is_outside], ""))
     return numbers[is_outside] if is_rest_dated else np.empty(0)
 
 
