@@ -8,7 +8,7 @@ import emfdsl as emf
 from emfdsl.cli.shell.help import lists, paragraphs, takers, verb_member
 from emfdsl.cli.shell.registry import COMMANDS, all_verbs, first_line
 from emfdsl.estimators import ESTIMATORS, Estimator
-from emfdsl.language.options import STANDARD_OPTIONS, Errors, OptionRule
+from emfdsl.language.options import STANDARD_OPTIONS, OptionRule, VcovSpec
 from emfdsl.results.particular import ParticularMethods
 
 PAGE = """\
@@ -100,7 +100,7 @@ def section(estimator: Estimator) -> str:
 def default_errors(rules: list[OptionRule]) -> str:
     if len(rules) < 2:
         return ""
-    kind = (rules[0].default or Errors()).kind
+    kind = (rules[0].default or VcovSpec()).kind
     name = "robust" if kind.startswith("hc") else kind
     # An estimator's own classical errors, such as `nn`, come first and stand in the place of `iid`.
     return f"; by default {code(name if name in [rule.name for rule in rules] else rules[0].name)}"

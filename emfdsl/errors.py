@@ -1,4 +1,4 @@
-"""The errors that users see: the cause, the place in the spec, and the mend."""
+"""The errors that users see: the cause, the place in the spec, and the hint."""
 
 import difflib
 from collections.abc import Iterable
@@ -29,12 +29,12 @@ class Span(NamedTuple):
 class EmfError(Exception):
     """The base of every error caused by a spec, its data or a file."""
 
-    def __init__(self, cause: str, span: Span | None = None, mend: str = "") -> None:
-        super().__init__(cause, span, mend)
-        self.cause, self.span, self.mend = cause, span, mend
+    def __init__(self, cause: str, span: Span | None = None, hint: str = "") -> None:
+        super().__init__(cause, span, hint)
+        self.cause, self.span, self.hint = cause, span, hint
 
     def __str__(self) -> str:
-        return "\n".join(filter(None, [self.cause, self.span and self.span.underlined(), self.mend]))
+        return "\n".join(filter(None, [self.cause, self.span and self.span.underlined(), self.hint]))
 
 
 class SpecError(EmfError):
@@ -57,7 +57,7 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
 
 
 def suggestion(name: str, known: Iterable[str], plural: str) -> str:
-    """A mend for an unknown name: its nearest match, or else what there is to choose from."""
+    """A hint for an unknown name: its nearest match, or else what there is to choose from."""
     known = list(known)
     if match := nearest(name, known):
         return f"Did you mean `{match}`?"

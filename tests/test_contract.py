@@ -267,10 +267,10 @@ def test_a_saved_result_gives_the_same_or_asks_for_the_rows(spec, tmp_path):
     for result in [fitted(spec), *(each for each in outcomes(spec).values() if isinstance(each, emf.Result))]:
         strict_json(result.save(tmp_path / "model.json").read_text(encoding="utf-8"))
         loaded = emf.load(tmp_path / "model.json")
-        assert (str(loaded), loaded.to_dict(), loaded.about.ledger) == (
+        assert (str(loaded), loaded.to_dict(), loaded.about.dropped_rows) == (
             str(result),
             result.to_dict(),
-            result.about.ledger,
+            result.about.dropped_rows,
         )
         assert str(emf.table(loaded, loaded)) == str(emf.table(result, result))
     found = outcomes_of(emf.load(fitted(spec).save(tmp_path / "model.json")))

@@ -34,9 +34,9 @@ def test_each_load_is_the_same_whatever_was_done_to_the_last(name):
 
 
 @pytest.mark.parametrize("function", [datasets.load, datasets.describe])
-@pytest.mark.parametrize(("name", "mend"), [("Grunfield", "Did you mean `grunfeld`"), ("iris", "longley, macro")])
-def test_an_unknown_name_is_told_what_there_is(function, name, mend):
-    with pytest.raises(DataError, match=mend):
+@pytest.mark.parametrize(("name", "hint"), [("Grunfield", "Did you mean `grunfeld`"), ("iris", "longley, macro")])
+def test_an_unknown_name_is_told_what_there_is(function, name, hint):
+    with pytest.raises(DataError, match=hint):
         function(name)
 
 

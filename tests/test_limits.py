@@ -46,7 +46,7 @@ def table():
         pytest.param("y ~ " + "x + " * 50_000 + "z", "200,000 characters", id="long"),
     ],
 )
-def test_runaways_are_refused_with_the_mend(spec, words, table, assert_refused):
+def test_runaways_are_refused_with_the_hint(spec, words, table, assert_refused):
     assert_refused(spec, table, words, panel=("firm", "year"))
 
 

@@ -87,10 +87,10 @@ def correlate(selection: Selection) -> pd.DataFrame:
     nodes = [node for node in selection.nodes if not selection.is_everything or scope.table.is_numeric(label(node))]
     values = pd.DataFrame({label(node): scope.numbers(node)[rows] for node in nodes})
     if len(values.columns) < 2:
-        raise SpecError("`correlate` takes two or more numeric columns.", mend="Write `correlate ret log(size)`.")
+        raise SpecError("`correlate` takes two or more numeric columns.", hint="Write `correlate ret log(size)`.")
     complete = values[np.isfinite(values).all(axis=1)]
     if len(complete) < 2:
-        raise DataError("Fewer than two rows have every value.", mend="Name fewer columns; `describe` counts the gaps.")
+        raise DataError("Fewer than two rows have every value.", hint="Name fewer columns; `describe` counts the gaps.")
     frame = complete.corr()
     frame.attrs["caption"] = f"On {len(complete):,} of {counted(len(rows), 'row')}."
     return frame
@@ -106,11 +106,11 @@ def head(selection: Selection, rows: int = 10) -> pd.DataFrame:
 
 def tabulate(selection: Selection) -> pd.DataFrame:
     if selection.is_everything or len(selection.nodes) > 2:
-        raise SpecError("`tabulate` takes one or two columns.", mend="Write `tabulate industry year`.")
+        raise SpecError("`tabulate` takes one or two columns.", hint="Write `tabulate industry year`.")
     rows = selection.rows()
     groups = [_groups(selection.scope.labels(node), rows, label(node)) for node in selection.nodes]
     if (cells := np.prod([len(names) for names, _ in groups])) > _MOST_CELLS:
-        raise DataError(f"That table would have {cells:,} cells.", mend="Group the values first, or use `summarize`.")
+        raise DataError(f"That table would have {cells:,} cells.", hint="Group the values first, or use `summarize`.")
     (names, codes), *across = groups
     if not across:
         counts = np.bincount(codes)
@@ -133,5 +133,5 @@ def _groups(labels: Labels, rows: Rows, name: str) -> tuple[pd.Index, Rows]:
         for code in present[: _MOST_CELLS + 1]
     ]
     if len(present) > _MOST_CELLS:
-        raise DataError(f"`{name}` has {len(present):,} values.", mend="Group them first, or use `summarize`.")
+        raise DataError(f"`{name}` has {len(present):,} values.", hint="Group them first, or use `summarize`.")
     return pd.Index(names, name=name), places

@@ -44,7 +44,7 @@ class Comparison:
         words = re.findall(r"""["'`]([^"'`]*)["'`]|([^\s,()]+)""", line)
         test, *models = [quoted or bare for quoted, bare in words] or [line]
         if test not in (known := comparisons()):
-            raise SpecError(f"There is no test `{test}` between models.", mend=suggestion(test, known, "tests"))
+            raise SpecError(f"There is no test `{test}` between models.", hint=suggestion(test, known, "tests"))
         _require_count(test, len(models))
         return cls(test, tuple(models))
 
@@ -60,4 +60,4 @@ def _require_count(test: str, count: int) -> None:
     wanted = [parameter.name.upper() for parameter in required(comparisons()[test])]
     if count != len(wanted):
         cause = f"`{test}` takes {counted(len(wanted), 'model')}, not {count}."
-        raise SpecError(cause, mend=f"Write `{test} {' '.join(wanted)}`.")
+        raise SpecError(cause, hint=f"Write `{test} {' '.join(wanted)}`.")

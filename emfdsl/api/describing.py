@@ -82,7 +82,7 @@ def summarize(
     groups = _groups(scope, grouping)
     variables, notes = _by_default(scope, keys) if columns is None else (asked, [])
     if not variables:
-        raise DataError("There is no column to summarize.", mend='Name some: summarize(data, ["ret", "log(size)"]).')
+        raise DataError("There is no column to summarize.", hint='Name some: summarize(data, ["ret", "log(size)"]).')
     described = [
         Described(group, name, values)
         for group, rows in groups
@@ -99,11 +99,11 @@ def _read_statistics(statistics: Texts) -> list[str]:
     known = ["n", "missing", *_MOMENTS, *_PERCENTILES]
     choices = f"Choose among {', '.join(known)}, and percentiles from p0 to p100."
     if not wanted:
-        raise SpecError("`statistics` is empty.", mend=choices)
+        raise SpecError("`statistics` is empty.", hint=choices)
     for name in wanted:
         if name not in known and _percentile(name) is None:
             match = nearest(name, known)
-            raise SpecError(f"There is no statistic `{name}`.", mend=f"Did you mean `{match}`?" if match else choices)
+            raise SpecError(f"There is no statistic `{name}`.", hint=f"Did you mean `{match}`?" if match else choices)
     return wanted
 
 

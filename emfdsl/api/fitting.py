@@ -73,7 +73,7 @@ class Request:
         if not results:
             group, first = skipped[0]
             raise type(first)(
-                f"No group of `{self.settings.by}` could be fitted. In {group}: {first.cause}", first.span, first.mend
+                f"No group of `{self.settings.by}` could be fitted. In {group}: {first.cause}", first.span, first.hint
             )
         if (
             len(results) == 1
@@ -121,7 +121,7 @@ def panel_names(panel: object) -> list[str]:
     if isinstance(panel, str):
         return [name.strip() for name in panel.split(",")]
     if not isinstance(panel, Sequence):
-        raise SpecError(f"`panel` is {panel!r}.", mend='It names the entity and then the time: panel=("firm", "year").')
+        raise SpecError(f"`panel` is {panel!r}.", hint='It names the entity and then the time: panel=("firm", "year").')
     return list(map(str, panel))
 
 
@@ -139,7 +139,7 @@ def _named(results: list[Result]) -> list[Result]:
 
 def compiler_for(data: object, functions: Functions | None) -> Compiler:
     if functions and not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
-        raise SpecError("`functions` maps names to functions.", mend='Write functions={"name": function}.')
+        raise SpecError("`functions` maps names to functions.", hint='Write functions={"name": function}.')
     return Compiler(as_table(data_named(data) if isinstance(data, str) else data), dict(functions or {}))
 
 

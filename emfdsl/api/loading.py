@@ -16,12 +16,12 @@ def data_named(text: str, folder: Path = Path()) -> object:
     path, options = _path_of(name, folder), ReadOptions.parse(written)
     if name in datasets.NAMES and not path.is_file():
         if options.given:
-            raise DataError(f"`{name}` is an example table, and only a file takes read options.", mend="Remove them.")
+            raise DataError(f"`{name}` is an example table, and only a file takes read options.", hint="Remove them.")
         return datasets.load(name)
     if name.isidentifier() and not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name)
         files = sorted(each.name for each in folder.glob(f"{name}.*"))
-        mend = f"Did you mean {listed(files)}?" if files else suggestion(name, datasets.NAMES, "example tables")
-        raise DataError(f"`{name}` is neither a file nor an example table.", mend=mend)
+        hint = f"Did you mean {listed(files)}?" if files else suggestion(name, datasets.NAMES, "example tables")
+        raise DataError(f"`{name}` is neither a file nor an example table.", hint=hint)
     return Table(open_file(path, options), is_original=True) if options.given else path
 
 

@@ -35,10 +35,10 @@ def verb_of(line: str) -> tuple[str, str]:
     """The verb that a line starts with, and the text of its arguments: in parentheses, or after a space or a comma."""
     match = re.fullmatch(r"\s*(\w+)(?:\((.*)\)|(?:\s*,\s*|\s+)(.*?))?\s*", line, re.DOTALL)
     if not match:
-        raise SpecError(f"`{line.strip()}` is no command.", mend="Write a verb and then its arguments: `confint 0.9`.")
+        raise SpecError(f"`{line.strip()}` is no command.", hint="Write a verb and then its arguments: `confint 0.9`.")
     name, known = match[1], verbs() | verbs(Results)
     if name not in known:
-        raise SpecError(f"A result has no `{name}`.", mend=suggestion(name, known, "commands"))
+        raise SpecError(f"A result has no `{name}`.", hint=suggestion(name, known, "commands"))
     return name, match[2] or match[3] or ""
 
 
@@ -85,7 +85,7 @@ def _bound(kind: type, name: str, text: str) -> inspect.BoundArguments:
 def _refusal(name: str, text: str, signature: inspect.Signature, error: TypeError) -> SpecError:
     fault = f"cannot take `{text}`" if text else "cannot stand alone"
     usage = ", ".join(signature.parameters) or "none"
-    return SpecError(f"`{name}` {fault}: {error}.", mend=f"Its arguments are: {usage}.")
+    return SpecError(f"`{name}` {fault}: {error}.", hint=f"Its arguments are: {usage}.")
 
 
 def _sorted_items(text: str, parameters: _Parameters) -> tuple[list[str], dict[str, str]]:

@@ -124,8 +124,8 @@ def _refuse_numbers_as_text(labels: Labels, node: Node) -> None:
     numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
     if numbers.notna().mean() > 0.7 and (numbers.hasnans or (numbers % 1 > 0).any()):
         strays = f", among them {listed(map(repr, texts[numbers.isna()]), 5)}" * bool(numbers.hasnans)
-        mend = f"Convert it with pd.to_numeric(..., errors='coerce'), or write `C({node})` if these are categories."
-        raise DataError(f"`{node}` holds numbers stored as text{strays}.", node.span, mend)
+        hint = f"Convert it with pd.to_numeric(..., errors='coerce'), or write `C({node})` if these are categories."
+        raise DataError(f"`{node}` holds numbers stored as text{strays}.", node.span, hint)
 
 
 _Choices = list[tuple[Part, str]]
@@ -179,14 +179,14 @@ def _codings(terms: tuple[Term, ...], contrasted: frozenset[Node], has_constant:
 
 def _refuse_too_crossed(terms: Sequence[Term], contrasted: frozenset[Node]) -> None:
     """formulaic lists each term's lower-order products, and merges those that no earlier term has in cubic time."""
-    mend = "Cross fewer, or absorb their cells: `y ~ x | a^b^c`."
+    hint = "Cross fewer, or absorb their cells: `y ~ x | a^b^c`."
     seen: set[frozenset[Node]] = set()
     listing = merging = 0
     for term in sorted(terms, key=len) if contrasted else ():
         crossed = contrasted.intersection(term)
-        limits.enforce(len(crossed), limits.CROSSED_FACTORS, "categorical variables in one term", term[0].span, mend)
+        limits.enforce(len(crossed), limits.CROSSED_FACTORS, "categorical variables in one term", term[0].span, hint)
         listing += 2 ** len(crossed)
-        limits.enforce(listing, limits.PRODUCTS, "products of variables", term[0].span, mend)
+        limits.enforce(listing, limits.PRODUCTS, "products of variables", term[0].span, hint)
         subsets = (subset for size in range(len(crossed) + 1) for subset in itertools.combinations(crossed, size))
         new = {frozenset(term).difference(subset) for subset in subsets} - seen
         seen |= new
@@ -194,7 +194,7 @@ def _refuse_too_crossed(terms: Sequence[Term], contrasted: frozenset[Node]) -> N
         if merging >= 2 * 8**limits.UNMARGINED_FACTORS:
             written = ":".join(map(str, term))
             cause = f"`{written}` crosses too many categorical variables without its lower-order terms."
-            raise SpecError(cause, term[0].span, f"`{'*'.join(map(str, term))}` includes them. {mend}")
+            raise SpecError(cause, term[0].span, f"`{'*'.join(map(str, term))}` includes them. {hint}")
 
 
 def _refuse_wider_than_long(columns: Sequence[Column], sample: Sample) -> None:

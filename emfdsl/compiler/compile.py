@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from emfdsl.compiler import losses
+from emfdsl.compiler import exclusions
 from emfdsl.compiler.design import Design, Equation, Shared
-from emfdsl.compiler.losses import Loss
+from emfdsl.compiler.exclusions import Exclusion
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.panel_inference import NoClockError
@@ -113,7 +113,9 @@ class Compiler:
             return
         scope, models = self._read(spec, settings, needs)
         together = [models if settings.common else [model] for model in models]
-        needed = [(self.losses(scope, each, settings, needs), without_singletons_in(each, needs)) for each in together]
+        needed = [
+            (self.exclusions(scope, each, settings, needs), without_singletons_in(each, needs)) for each in together
+        ]
         groups = self.groups(scope, settings.by)
         limits.enforce(len(groups) * len(models), 10 * limits.MODELS, "models", spec.span, "Group by a coarser column.")
         uses_panel = bool(settings.own.get(needs.panel_option)) or needs.panel
@@ -124,8 +126,8 @@ class Compiler:
                     sample = self.shared.get(key, partial(_sample, rows, lost, absorbed))
                 except DataError as error:
                     if settings.by is None:
-                        mend = "\n".join([error.mend, *notes_on(scope, spec.nodes())])
-                        raise DataError(error.cause, mend=mend) from None
+                        hint = "\n".join([error.hint, *notes_on(scope, spec.nodes())])
+                        raise DataError(error.cause, hint=hint) from None
                     yield group, error
                 else:
                     design = Design(model.spec, settings, model.equations, sample, group, uses_panel, self.shared)
@@ -147,7 +149,9 @@ class Compiler:
             scope.existing(column)  # even where the model turns out not to need the panel
         return scope, models
 
-    def losses(self, scope: Scope, models: Sequence[Model], settings: Settings, needs: Needs) -> dict[str, np.ndarray]:
+    def exclusions(
+        self, scope: Scope, models: Sequence[Model], settings: Settings, needs: Needs
+    ) -> dict[str, np.ndarray]:
         """The rows that these models cannot use, by cause."""
         variables = [node for model in models for node in model.variables(settings)]
         keys = [key for model in models for key in model.group_keys(settings)]
@@ -155,14 +159,14 @@ class Compiler:
             # Newey-West can take a series that has no clock in row order.
             with contextlib.suppress(*[NoClockError] * (not needs.panel and settings.errors.kind == "nw")):
                 keys += scope.find_panel_keys(f"`{models[0].spec.estimator if needs.panel else settings.errors.kind}`")
-        checks: list[tuple[Callable[[Scope, Node], list[Loss]], Node]] = [
-            *((losses.unusable_value, node) for node in variables),
-            *((losses.missing_group, key) for key in keys),
-            *((losses.unusable_weight, node) for node in [settings.weights] if node),
+        checks: list[tuple[Callable[[Scope, Node], list[Exclusion]], Node]] = [
+            *((exclusions.unusable_value, node) for node in variables),
+            *((exclusions.missing_group, key) for key in keys),
+            *((exclusions.unusable_weight, node) for node in [settings.weights] if node),
         ]
-        lost = dict(losses.failing_where(scope))
+        lost = dict(exclusions.failing_where(scope))
 
-        def run(item: tuple[Callable[[Scope, Node], list[Loss]], Node]) -> list[Loss]:
+        def run(item: tuple[Callable[[Scope, Node], list[Exclusion]], Node]) -> list[Exclusion]:
             return self.shared.get((*item, scope), partial(item[0], scope, item[1]))
 
         # Plain columns depend on nothing else, so they can be encoded and scanned side by side.

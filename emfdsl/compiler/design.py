@@ -14,7 +14,7 @@ from emfdsl.expressions.records import is_clock_call, is_factor_call
 from emfdsl.expressions.scope import Scope
 from emfdsl.language.effects import Effect, Grouping, read_effects
 from emfdsl.language.nodes import Keyword, Name, Node, call, is_call, unchained
-from emfdsl.language.options import BY_ENTITY, Errors, Settings
+from emfdsl.language.options import BY_ENTITY, Settings, VcovSpec
 from emfdsl.language.spec import Formula, Spec
 from emfdsl.language.terms import Terms, Vocabulary, expand_terms
 from emfdsl.time.columns import times_of
@@ -93,10 +93,10 @@ class Design:
         return self.sample.scope
 
     @property
-    def errors(self) -> Errors:
+    def errors(self) -> VcovSpec:
         """Those of the settings, with the entity named where they cluster by it."""
         errors = self.settings.errors
-        return Errors("cluster", (Grouping(self.scope.panel_keys[:1]),)) if errors == BY_ENTITY else errors
+        return VcovSpec("cluster", (Grouping(self.scope.panel_keys[:1]),)) if errors == BY_ENTITY else errors
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
@@ -148,7 +148,7 @@ class Design:
         return grouped + [node.children[0] for node in self.nodes if is_factor_call(node)]
 
 
-def by_period(errors: Errors, time: Node) -> Errors:
+def by_period(errors: VcovSpec, time: Node) -> VcovSpec:
     period = call("period", time, span=time.span)
     ways = (Grouping(tuple(period if key == time else key for key in way.keys)) for way in errors.clusters)
     return replace(errors, clusters=tuple(dict.fromkeys(ways)))

@@ -22,7 +22,7 @@ def new_rows(fitted: Scope, table: Table, nodes: Sequence[Node]) -> Sample:
     keys = fitted.panel_keys if any(map(uses_clock, nodes)) else ()
     needed = [name for name in dict.fromkeys(_of_own_period([*nodes, *keys])) if name in fitted.table]
     if absent := [f"`{name}`" for name in needed if name not in table]:
-        raise DataError(f"The new data has no {listed(absent)}.", mend=f"It needs {listed(needed, most=30)}.")
+        raise DataError(f"The new data has no {listed(absent)}.", hint=f"It needs {listed(needed, most=30)}.")
     table = table.read_like(fitted.table)
     table.load(needed)
     table = Table(Conformed(table, fitted.table), like=table)

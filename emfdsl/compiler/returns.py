@@ -125,11 +125,11 @@ def refuse_mixed_excess_returns(sample: Sample, nodes: Iterable[Node]) -> None:
                 whole.with_children(new if each == rate else each for each in whole.children)
                 for new in (mismatch.converted(rate), call("I", rate))
             )
-            mend = (
+            hint = (
                 f"Write `{converted}`, and convert any factors from the same file likewise. The rate must be that of "
                 f"one period, not of a year. If the units are as you mean them, write `{given}`."
             )
-            raise DataError(mismatch.cause(f"The riskless rate `{rate}`", returns), rate.span, mend)
+            raise DataError(mismatch.cause(f"The riskless rate `{rate}`", returns), rate.span, hint)
 
 
 def takes_percent_rate(sample: Sample, node: Node, frequency: Frequency) -> bool:

@@ -1,4 +1,4 @@
-"""The rows that a model uses, in its working order, and the ledger of those it lost."""
+"""The rows that a model uses, in its working order, and the count of those it dropped."""
 
 import functools
 import operator
@@ -30,7 +30,7 @@ class Sample:
 
     scope: Scope
     rows: Rows | None = None  # None is every row of the table, in its order
-    ledger: tuple[tuple[str, int], ...] = ()  # each cause, and the rows that it was the first to drop
+    dropped_rows: tuple[tuple[str, int], ...] = ()  # each cause, and the rows that it was the first to drop
     _codes: dict[Grouping, Codes] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -86,30 +86,34 @@ class Sample:
         return panel
 
     def selected(self, positions: Rows) -> "Sample":
-        """The rows at these positions in the sample, with the same ledger."""
+        """The rows at these positions in the sample, with the same count of dropped rows."""
         return replace(self, rows=positions if self.rows is None else self.rows[positions])
 
-    def less(self, *losses: tuple[str, Array]) -> "Sample":
+    def less(self, *exclusions: tuple[str, Array]) -> "Sample":
         """The sample less the rows that each mask marks, for the cause beside it. None may be left."""
-        kept, remaining, ledger = np.ones(len(self), bool), len(self), list(self.ledger)
-        for cause, lost in losses:
+        kept, remaining, dropped_rows = np.ones(len(self), bool), len(self), list(self.dropped_rows)
+        for cause, lost in exclusions:
             kept &= ~lost
             if (left := int(np.count_nonzero(kept))) < remaining:
-                ledger.append((cause, remaining - left))
+                dropped_rows.append((cause, remaining - left))
                 remaining = left
-        return self if remaining == len(self) else replace(self.selected(np.flatnonzero(kept)), ledger=tuple(ledger))
+        return (
+            self
+            if remaining == len(self)
+            else replace(self.selected(np.flatnonzero(kept)), dropped_rows=tuple(dropped_rows))
+        )
 
-    def without(self, *losses: tuple[str, Array]) -> "Sample":
+    def without(self, *exclusions: tuple[str, Array]) -> "Sample":
         """The same, where some rows must be left."""
-        sample = self.less(*losses) if losses else self
+        sample = self.less(*exclusions) if exclusions else self
         sample.refuse_empty()
         return sample
 
     def refuse_empty(self) -> None:
         if not len(self):
-            raise DataError("No rows are left to fit the model on.", mend="\n".join(self.notes()))
+            raise DataError("No rows are left to fit the model on.", hint="\n".join(self.notes()))
 
-    def singleton_losses(self, groupings: Sequence[Grouping]) -> list[tuple[str, Array]]:
+    def singleton_exclusions(self, groupings: Sequence[Grouping]) -> list[tuple[str, Array]]:
         alone = singletons([self.codes(grouping) for grouping in groupings])
         return [] if alone is None else [(SINGLETONS, alone)]
 
@@ -139,7 +143,7 @@ class Sample:
         return self.without((cause, marks(self)))
 
     def without_singletons(self, groupings: tuple[Grouping, ...]) -> "Sample":
-        return self.without(*self.singleton_losses(groupings))
+        return self.without(*self.singleton_exclusions(groupings))
 
     def without_groups(self, cause: str, grouping: Grouping, signs: Marks) -> "Sample":
         return self.without((cause, self.in_groups_of_one_sign(grouping, signs)))
@@ -162,4 +166,4 @@ class Sample:
         return np.argsort(self.positions, kind="stable")
 
     def notes(self) -> list[str]:
-        return [f"{counted(rows, 'row')} dropped: {cause}." for cause, rows in self.ledger]
+        return [f"{counted(rows, 'row')} dropped: {cause}." for cause, rows in self.dropped_rows]

@@ -86,7 +86,7 @@ def _as_numbers(levels: pd.Index) -> pd.Index | None:
 def _as_times(levels: pd.Index, like: pd.Index, name: str) -> pd.Index | None:
     if isinstance(levels, pd.PeriodIndex) and levels.dtype != like.dtype:
         cause = f"`{name}` holds periods ({levels.freqstr}) in the new data, but not those in the fitted data."
-        raise DataError(cause, mend=f"Write them as there, such as {level_text(like[0])}.")
+        raise DataError(cause, hint=f"Write them as there, such as {level_text(like[0])}.")
     if (times := times_of(levels, name)) is None:
         return None
     if isinstance(like, pd.PeriodIndex):

@@ -42,7 +42,7 @@ class DaskSource:
 
     def selected(self, names: Sequence[str]) -> Any:
         if self._frame is None:
-            raise DataError("A stored result does not hold its Dask DataFrame.", mend="Fit the model again.")
+            raise DataError("A stored result does not hold its Dask DataFrame.", hint="Fit the model again.")
         return self._frame[[name for name in self._frame.columns if str(name) in names]]
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:

@@ -34,6 +34,6 @@ def as_utf8(content: bytes, path: Path) -> bytes:
 def not_text(path: Path) -> DataError:
     return DataError(
         f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252.",
-        mend=f'Save it as UTF-8, or name the encoding of a table, as in `{path.name}, encoding("gbk")`. '
+        hint=f'Save it as UTF-8, or name the encoding of a table, as in `{path.name}, encoding("gbk")`. '
         "If it is a workbook or another kind of file, unpack it and give it its own ending.",
     )

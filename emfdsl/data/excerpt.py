@@ -72,7 +72,7 @@ class _Kept:
         if _OTHERS in names:
             raise DataError(
                 "This needs each row's time, and the pickle holds only the columns that its model used.",
-                mend="Fit the model again. With `panel(entity, time)` or `time(date)`, its pickle holds those too.",
+                hint="Fit the model again. With `panel(entity, time)` or `time(date)`, its pickle holds those too.",
             )
         return {name: self._column(name) for name in names}
 

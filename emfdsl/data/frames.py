@@ -166,7 +166,7 @@ def _positions(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
 
 def _refuse_repeated(name: str, names: list[str]) -> None:
     if names.count(name) > 1:
-        raise DataError(f"The table has {names.count(name)} columns called `{name}`.", mend="Rename or drop one.")
+        raise DataError(f"The table has {names.count(name)} columns called `{name}`.", hint="Rename or drop one.")
 
 
 def _from_arrow(values: Any) -> pd.Series:
@@ -210,7 +210,7 @@ def as_column(series: pd.Series, name: str) -> Column:
     if series.dtype.kind == "m":
         return Column(series / pd.Timedelta(days=1), (f"`{name}` is a duration, counted in days.",))
     if series.dtype.kind == "c":
-        raise DataError(f"`{name}` holds complex numbers.", mend="Use their real part or their size.")
+        raise DataError(f"`{name}` holds complex numbers.", hint="Use their real part or their size.")
     return _of_objects(series, name) if series.dtype == object else Column(series)
 
 
@@ -231,7 +231,7 @@ def _floats_of(objects: pd.Series) -> pd.Series:
 
 def _of_objects(series: pd.Series, name: str) -> Column:
     if len(series) and pd.api.types.is_list_like(series.iloc[0]):
-        raise DataError(f"`{name}` holds lists or records.", mend="Give each row one number or one word.")
+        raise DataError(f"`{name}` holds lists or records.", hint="Give each row one number or one word.")
     if (inferred := pd.api.types.infer_dtype(series)) == "string":
         return Column(series)
     if inferred in ("date", "datetime", "datetime64"):

@@ -47,8 +47,8 @@ class Join:
         for side, keys in ((left, on), (right, on.values())):
             for key in keys:
                 if key not in side.table:
-                    mend = suggestion(key, side.table.names, "columns")
-                    raise DataError(f"{side.file} has no column `{key}` to join on.", mend=mend)
+                    hint = suggestion(key, side.table.names, "columns")
+                    raise DataError(f"{side.file} has no column `{key}` to join on.", hint=hint)
         for name in right.table.names:
             if name not in on.values():
                 self._add(name)
@@ -64,15 +64,15 @@ class Join:
 
     def _qualify(self, name: str, side: Side, prefix: str) -> None:
         if (qualified := f"{prefix}.{name}") in self._origins:
-            mend = 'Give the joined file another prefix: as = "other".'
-            raise DataError(f"Two of the joined columns would be called `{qualified}`.", mend=mend)
+            hint = 'Give the joined file another prefix: as = "other".'
+            raise DataError(f"Two of the joined columns would be called `{qualified}`.", hint=hint)
         self._origins[qualified] = (side, name)
         self._clashes[name] = [*self._clashes.get(name, ()), qualified]
 
     def require_unambiguous(self, name: str) -> None:
         if name in self._clashes:
             choices = " or ".join(str(Name(each)) for each in self._clashes[name])
-            raise DataError(f"More than one of the joined files has a column `{name}`.", mend=f"Write {choices}.")
+            raise DataError(f"More than one of the joined files has a column `{name}`.", hint=f"Write {choices}.")
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
         for name in names:
@@ -105,7 +105,7 @@ class Join:
         if not matches.any():
             raise DataError(
                 f"No row of {self._left.file} has a match in {self._right.file}.",
-                mend=f"Check the keys: one begins {self._key(self._left, 0)}, the other {self._key(self._right, 0)}."
+                hint=f"Check the keys: one begins {self._key(self._left, 0)}, the other {self._key(self._right, 0)}."
                 if len(left) and len(right)
                 else "One of them has no rows.",
             )
@@ -150,7 +150,7 @@ class Join:
         return DataError(
             f"The join is many-to-many: keys repeat in both files. {self._key(self._right, int(rows[0]))} is on "
             f"{len(rows):,} rows of {self._right.file} and {int((left == code).sum()):,} of {self._left.file}.",
-            mend=f"Add a key to `on`, or drop the repeated rows of {self._right.file}.",
+            hint=f"Add a key to `on`, or drop the repeated rows of {self._right.file}.",
         )
 
     def _key(self, side: Side, row: int) -> str:

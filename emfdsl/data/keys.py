@@ -48,4 +48,4 @@ def _of_two_kinds(levels: tuple[pd.Index, pd.Index], kinds: list[str], names: tu
         f"{name} holds {kind} ({listed(map(level_text, each), most=3)})"
         for name, kind, each in zip(names, kinds, levels, strict=True)
     )
-    raise DataError(f"The keys cannot be matched: {', but '.join(described)}.", mend="Write them alike in both files.")
+    raise DataError(f"The keys cannot be matched: {', but '.join(described)}.", hint="Write them alike in both files.")

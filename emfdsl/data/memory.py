@@ -56,4 +56,4 @@ def refuse_too_large(names: Sequence[str], rows: int, size: float) -> None:
     if (needed := _WORKING_COPIES * max(size, 8 * rows * len(names))) > (free := available_bytes()):
         cause = f"Collecting {listed(f'`{name}`' for name in names)} ({rows:,} rows) would take about "
         cause += f"{needed / 1e9:,.3g} GB of memory, and {free / 1e9:,.3g} GB is free."
-        raise TooLargeError(cause, mend="Use fewer rows, or a model that runs on partitions.")
+        raise TooLargeError(cause, hint="Use fewer rows, or a model that runs on partitions.")

@@ -112,7 +112,7 @@ class Panel:
             if (placed := ticks_holding(others, name, self.clock)) is None:
                 shown, like = listed(map(level_text, others), 3), level_text(self.time.levels[0])
                 cause = f"`{name}` holds {shown}, which the clock of `{self.time_name}` lacks."
-                raise DataError(cause, mend=f"Write each like {like}, and 0 or nothing for never.")
+                raise DataError(cause, hint=f"Write each like {like}, and 0 or nothing for never.")
             ticks[known < 0] = placed
         return ticks
 
@@ -148,12 +148,12 @@ class Panel:
         if self.entity:
             who = f"{self.entity_name} {_text_at(self.entity, repeated[0])}"
             cause = f"{who} has more than one row in the {self.step} of {when}"
-            mend = "Choose one of each with `where(...)`, combine them, or declare the columns that identify a row."
+            hint = "Choose one of each with `where(...)`, combine them, or declare the columns that identify a row."
         else:
-            cause, mend = f"there is more than one row for {when}", f"For a panel, write `panel(id, {self.time_name})`."
+            cause, hint = f"there is more than one row for {when}", f"For a panel, write `panel(id, {self.time_name})`."
         if self.joins_dates:
-            mend += f" To make each date a period, write `{self._declaration('observed')}`."
-        raise DataError(f"Time matters here, but {cause} ({len(repeated):,} repeated in all).", mend=mend)
+            hint += f" To make each date a period, write `{self._declaration('observed')}`."
+        raise DataError(f"Time matters here, but {cause} ({len(repeated):,} repeated in all).", hint=hint)
 
     def refuse_merged_dates(self, rows: Rows | None) -> None:
         """Raise if a step that was only guessed would put two of an entity's dates, in these rows, in one period."""
@@ -166,7 +166,7 @@ class Panel:
             step = self._declaration(self.step.removesuffix("-year"))
             raise DataError(
                 f"{who} has two dates in the {self.step} of {self.time_name} {_text_at(self.time, merged[0])}.",
-                mend=f"To count them as one period, write `{step}`; as two, `{self._declaration('observed')}`.",
+                hint=f"To count them as one period, write `{step}`; as two, `{self._declaration('observed')}`.",
             )
 
     def _repeated(self, rows: Rows | None) -> Rows:

@@ -47,19 +47,19 @@ def _proven_panel(table: Table, needed_by: str) -> tuple[str, ...]:
     times = [name for name in table.names if looks_like_time(table, name)]
     cause = f"{needed_by} needs to know each row's entity and time"
     if not times:
-        mend = "Add `panel(entity, time)` with your own column names, or `time(date)` for a lone series."
-        raise NoClockError(f"{cause}, and no column looks like a time.", mend=mend)
+        hint = "Add `panel(entity, time)` with your own column names, or `time(date)` for a lone series."
+        raise NoClockError(f"{cause}, and no column looks like a time.", hint=hint)
     identifiers = [name for name in table.names if name not in times and _could_be_identifier(table, name)]
     candidates = [keys for time in times for keys in _identifying_keys(table, time, identifiers)]
     if len(candidates) == 1:
         return candidates[0]
     if candidates:
-        mend = "Add one of " + ", ".join(f"`{_option(keys)}`" for keys in candidates[:8]) + "."
-        raise DataError(f"{cause}, and several columns would serve.", mend=mend)
+        hint = "Add one of " + ", ".join(f"`{_option(keys)}`" for keys in candidates[:8]) + "."
+        raise DataError(f"{cause}, and several columns would serve.", hint=hint)
     guess = _option((identifiers[0] if identifiers else "entity", times[0]))
     raise DataError(
         f"{cause}, and no pair of columns identifies every row.",
-        mend=f"Times: {listed(times)}. Identifiers: {listed(identifiers) or 'none'}. Add, for example, `{guess}`.",
+        hint=f"Times: {listed(times)}. Identifiers: {listed(identifiers) or 'none'}. Add, for example, `{guess}`.",
     )
 
 

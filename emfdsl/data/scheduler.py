@@ -13,7 +13,7 @@ _SECONDS_TO_CONNECT = 10
 
 def require_dask(what: str) -> None:
     if not all(map(importlib.util.find_spec, ("dask", "distributed", "partd"))):
-        raise EmfError(f"{what} needs Dask, which is not installed.", mend='Run: pip install "emfdsl[dask]"')
+        raise EmfError(f"{what} needs Dask, which is not installed.", hint='Run: pip install "emfdsl[dask]"')
 
 
 def active_client() -> Any:
@@ -34,9 +34,9 @@ def connected(address: str | None) -> Iterator[None]:
     try:
         client = Client(address, timeout=_SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:
-        mend = "Start one with `dask scheduler`, and give the address that it prints."
-        raise EmfError(f"No Dask scheduler answers at {address}: {error}", mend=mend) from error
+        hint = "Start one with `dask scheduler`, and give the address that it prints."
+        raise EmfError(f"No Dask scheduler answers at {address}: {error}", hint=hint) from error
     with client:
         if not client.nthreads():
-            raise EmfError(f"The scheduler at {address} has no workers.", mend=f"Run `dask worker {address}`.")
+            raise EmfError(f"The scheduler at {address} has no workers.", hint=f"Run `dask worker {address}`.")
         yield

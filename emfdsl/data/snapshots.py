@@ -55,7 +55,7 @@ class Snapshot:
             if not now.values.equals(before[name].values):
                 raise DataError(
                     f"`{name}` has changed since the table was given, so it no longer goes with the other columns.",
-                    mend="Fit the model again, or give it a copy of the table.",
+                    hint="Fit the model again, or give it a copy of the table.",
                 )
         return own | {
             name: replace(each, values=each.values.copy()) for name, each in self._frame.read(borrowed).items()
@@ -119,6 +119,6 @@ def matching_rows(earlier: pd.DataFrame, again: pd.DataFrame, query: str, remedy
     if not np.array_equal(before[places], now[rows]):
         raise DataError(
             f"The rows of the {query} have changed since it was first computed, and not only in their order.",
-            mend=f"Call `{remedy}` on it first.",
+            hint=f"Call `{remedy}` on it first.",
         )
     return rows[np.argsort(places)]

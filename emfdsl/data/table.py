@@ -151,8 +151,8 @@ def as_table(data: object) -> Table:
         import pyarrow as pa
 
         return _of_frame(ArrowSource(pa.table(data)))
-    mend = "Give a pandas, Polars, Arrow or Dask table, or the path of a file."
-    raise DataError("No data was given." if data is None else f"A {type(data).__name__} is not a table.", mend=mend)
+    hint = "Give a pandas, Polars, Arrow or Dask table, or the path of a file."
+    raise DataError("No data was given." if data is None else f"A {type(data).__name__} is not a table.", hint=hint)
 
 
 def _of_frame(frame: Frame, panel: Sequence[str] = ()) -> Table:

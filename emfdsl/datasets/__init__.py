@@ -36,5 +36,5 @@ def describe(name: str) -> str:
 
 def _find(name: str) -> Dataset:
     if name not in NAMES:
-        raise DataError(f"There is no example table `{name}`.", mend=suggestion(str(name), NAMES, "example tables"))
+        raise DataError(f"There is no example table `{name}`.", hint=suggestion(str(name), NAMES, "example tables"))
     return CATALOGUE[name]

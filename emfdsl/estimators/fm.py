@@ -59,7 +59,7 @@ def fit(design: Design) -> Estimate:
 def _refuse_too_few(sections: CrossSections, time: str) -> None:
     if (count := len(sections.periods)) < 2:
         cause = f"Fama-MacBeth needs at least two periods of `{time}`, and has {counted(count, 'usable one')}."
-        raise EstimationError(cause, mend="\n".join(sections.sample.notes()) or "For one cross-section, fit `y ~ x`.")
+        raise EstimationError(cause, hint="\n".join(sections.sample.notes()) or "For one cross-section, fit `y ~ x`.")
 
 
 def _refuse_constant(sections: CrossSections) -> None:

@@ -31,9 +31,9 @@ def lrtest(small: Result, big: Result) -> Test:
     """The likelihood-ratio test of a model against a larger one on the same rows, given in either order."""
     for each in (small, big):
         if not isinstance(each, Result):
-            raise EmfError("`lrtest` compares two results.", mend="Write lrtest(small, big).")
+            raise EmfError("`lrtest` compares two results.", hint="Write lrtest(small, big).")
         if "loglik" not in each.estimation.statistics:
-            raise EmfError(f"This model ({each.about.title}) has no likelihood.", mend="Use its `test` instead.")
+            raise EmfError(f"This model ({each.about.title}) has no likelihood.", hint="Use its `test` instead.")
     small, big = (each.in_memory("`lrtest`") for each in (small, big))
     _refuse_unlike(small, big)
     if (df := _extra_parameters(small, big)) < 0:
@@ -41,7 +41,7 @@ def lrtest(small: Result, big: Result) -> Test:
     refuse_other_data(small.design, big.design, (small.estimation.sample, big.estimation.sample))
     statistic = 2 * (big.estimation.statistics["loglik"] - small.estimation.statistics["loglik"])
     if not df or statistic < -1e-6 or not _is_nested(small, big):
-        raise EmfError("Neither model is a special case of the other.", mend="Compare their `aic` or `bic` instead.")
+        raise EmfError("Neither model is a special case of the other.", hint="Compare their `aic` or `bic` instead.")
     is_iid = all(each.design.settings.errors.kind == "iid" for each in (small, big))
     hypothesis = "The smaller model holds (likelihood ratio" + ", which assumes iid errors" * (not is_iid) + ")"
     return Test(hypothesis, max(0.0, statistic), df)
@@ -108,13 +108,13 @@ def _refuse_unlike(small: Result, big: Result) -> None:
     if _kind(small) != _kind(big):
         raise EmfError(f"The likelihoods of {small.about.title} and {big.about.title} cannot be compared.")
     if _kind(small) and small.design.needs_panel and _entity(small) != _entity(big):
-        raise EmfError("The two models differ in their entity.", mend="Give both the same `panel(...)`.")
+        raise EmfError("The two models differ in their entity.", hint="Give both the same `panel(...)`.")
     outcome, weights = small.design.equation.outcome, small.design.settings.weights
     if outcome != big.design.equation.outcome or weights != big.design.settings.weights:
-        raise EmfError("The two models differ in their outcome or weights.", mend="Change only the regressors.")
+        raise EmfError("The two models differ in their outcome or weights.", hint="Change only the regressors.")
     if small.nobs != big.nobs:
         cause = f"The models were fitted on different samples, of {listed([f'{small.nobs:,}', f'{big.nobs:,}'])} rows."
-        raise EmfError(cause, mend="Fit both in one spec with `common`, as in `y ~ a + sw0(b), common`.")
+        raise EmfError(cause, hint="Fit both in one spec with `common`, as in `y ~ a + sw0(b), common`.")
 
 
 def _is_nested(small: Result, big: Result) -> bool:

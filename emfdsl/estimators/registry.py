@@ -7,7 +7,7 @@ from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError, suggestion
 from emfdsl.estimators.equations import Written, linear
-from emfdsl.language.options import STANDARD_OPTIONS, Errors, OptionRule, Settings, read_options
+from emfdsl.language.options import STANDARD_OPTIONS, OptionRule, Settings, VcovSpec, read_options
 from emfdsl.language.spec import Spec
 from emfdsl.results.estimate import Estimate
 
@@ -28,7 +28,7 @@ class Estimator:
     equation: Callable[[Written, Settings], str] = linear  # the model, as `explain` states it
     # The lines of `explain` that are not a regression's. It also refuses options that cannot hold together.
     describe: Callable[[Spec, Settings], dict[str, str]] | None = None
-    weighted_errors: Errors | None = None  # the default under `weights`, where it differs
+    weighted_errors: VcovSpec | None = None  # the default under `weights`, where it differs
 
     @property
     def plot_kinds(self) -> list[str]:
@@ -45,8 +45,8 @@ class Estimator:
         of_data = {rule.name for rule in self.options} & set(STANDARD_OPTIONS)
         for option in spec.options:
             if option.name in of_data:
-                mend = f"Name the outcome, as in `{self.name}(y ~ 1, ...)`, or remove it."
-                raise SpecError(f"`{option.name}` needs data, and so a formula.", option.span, mend)
+                hint = f"Name the outcome, as in `{self.name}(y ~ 1, ...)`, or remove it."
+                raise SpecError(f"`{option.name}` needs data, and so a formula.", option.span, hint)
         options = tuple(rule for rule in self.options if rule.name not in of_data)
         return replace(self, options=options, needs=Needs(data=False))
 
@@ -72,6 +72,6 @@ def register(estimator: Estimator) -> None:
 def estimator_for(spec: Spec) -> Estimator:
     name = spec.estimator or "ols"
     if name not in ESTIMATORS:
-        mend = suggestion(name, ESTIMATORS, "estimators") if spec.formulas else "A model reads like `y ~ x`."
-        raise SpecError(f"There is no estimator `{name}`.", spec.span, mend)
+        hint = suggestion(name, ESTIMATORS, "estimators") if spec.formulas else "A model reads like `y ~ x`."
+        raise SpecError(f"There is no estimator `{name}`.", spec.span, hint)
     return ESTIMATORS[name].suited_to(spec)

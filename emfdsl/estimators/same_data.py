@@ -20,10 +20,10 @@ def refuse_other_data(inner: Design, outer: Design, samples: tuple[Sample, Sampl
 
     A column that only the outer model uses may differ, or be absent from the inner one's table.
     """
-    mend = "Fit both models on one table, with the same `where`."
+    hint = "Fit both models on one table, with the same `where`."
     if len(samples[0]) != len(samples[1]):
         rows = " and ".join(f"{len(each):,}" for each in samples)
-        raise EmfError(f"The two models were fitted on different rows: {rows} of them.", mend=mend)
+        raise EmfError(f"The two models were fitted on different rows: {rows} of them.", hint=hint)
     (variables, keys), shared = _variables(inner), set(_variables(outer)[0])
     columns = [Name(name) for node in variables for name in node.names() if all(name in x.scope.table for x in samples)]
     # An expression can differ where its columns do not: a lag or a rank depends on rows outside the sample.
@@ -34,12 +34,12 @@ def refuse_other_data(inner: Design, outer: Design, samples: tuple[Sample, Sampl
         values = _comparable(node, samples, is_key=node in keys)
         if not _are_alike(values, _ROUNDING):
             cause = f"The two models were fitted on different data: `{node}` holds other values in their rows."
-            raise EmfError(cause, mend=mend)
+            raise EmfError(cause, hint=hint)
         rows_as_numbers += random.uniform(0.5, 1) * values
     if not _are_alike(rows_as_numbers, len(nodes) * _ROUNDING):
         names = listed(f"`{node}`" for node in nodes)
         cause = f"The two models were fitted on different data: their rows pair the values of {names} differently."
-        raise EmfError(cause, mend=mend)
+        raise EmfError(cause, hint=hint)
 
 
 def _variables(design: Design) -> tuple[list[Node], list[Node]]:

@@ -21,8 +21,8 @@ def _subject(call: Invocation) -> Node:
         node = node.children[0]
     if isinstance(node, Operation) and set(node.operators) == {"^"} and all(each.names() for each in node.operands):
         crossed = ":".join(f"C({each})" for each in node.operands)
-        mend = f"Write `{crossed}` for each combination, or absorb them: `y ~ x | {node}`. A power is `C(I({node}))`."
-        raise SpecError(f"`{node}` could mean the combinations or a power.", node.span, mend)
+        hint = f"Write `{crossed}` for each combination, or absorb them: `y ~ x | {node}`. A power is `C(I({node}))`."
+        raise SpecError(f"`{node}` could mean the combinations or a power.", node.span, hint)
     return node
 
 
@@ -54,8 +54,8 @@ def _level(written: Node, labels: Labels, coded: Labels, column: Node) -> str:
     """A level may be written by its label or by its code."""
     text = level_text(constant(written))
     if (code := labels.code_of_text.get(text, coded.code_of_text.get(text))) is None:
-        mend = suggestion(text, labels.code_of_text, "levels")
-        raise SpecError(f"`{column}` has no level {written}.", written.span, mend)
+        hint = suggestion(text, labels.code_of_text, "levels")
+        raise SpecError(f"`{column}` has no level {written}.", written.span, hint)
     return level_text(labels.levels[code])
 
 

@@ -132,8 +132,8 @@ def _compare_levels(scope: Scope, labels: Labels, left: Node, sign: str, text: s
 def _refuse_numbers(scope: Scope, labels: Labels, left: Node, text: str, right: Node) -> None:
     if labels.levels.dtype.kind in "biuf":
         codes = scope.table.column(left.name).value_labels if isinstance(left, Name) else {}
-        mend = next((f"Its code is {level_text(code)}." for code in codes if codes[code] == text), "Remove the quotes.")
-        raise DataError(f"`{left}` holds numbers, and {right} is text.", right.span, mend)
+        hint = next((f"Its code is {level_text(code)}." for code in codes if codes[code] == text), "Remove the quotes.")
+        raise DataError(f"`{left}` holds numbers, and {right} is text.", right.span, hint)
 
 
 def _order_of(scope: Scope, labels: Labels, left: Node) -> pd.Index | None:

@@ -138,12 +138,12 @@ def check_call(node: Call, users_functions: Iterable[str]) -> None:
         return
     meant = _ALIASES.get(node.name) or nearest(node.name.rpartition(".")[2], known)
     if node.name in STANDARD_OPTIONS:
-        mend = f"It is an option, and follows a comma: `y ~ x, {node}`."
+        hint = f"It is an option, and follows a comma: `y ~ x, {node}`."
     elif node.name in _IDIOMS:
-        mend = _IDIOMS[node.name]
+        hint = _IDIOMS[node.name]
     elif meant and ("." not in node.name or node.children):
-        mend = f"Did you mean `{FUNCTIONS[meant].usage if meant in FUNCTIONS else meant}`?"
+        hint = f"Did you mean `{FUNCTIONS[meant].usage if meant in FUNCTIONS else meant}`?"
     else:
-        mend = "A spec is never run as Python. Pass your own function as fit(..., functions={'name': function})."
+        hint = "A spec is never run as Python. Pass your own function as fit(..., functions={'name': function})."
     span = node.span and node.span._replace(end=node.span.start + len(node.name))
-    raise SpecError(f"There is no function `{node.name}`.", span, mend)
+    raise SpecError(f"There is no function `{node.name}`.", span, hint)

@@ -210,7 +210,7 @@ class Scope:
 
     def existing(self, node: Name) -> str:
         if node.name not in self.table:
-            raise SpecError(f"There is no column `{node.name}`.", node.span, _column_mend(node, self.table.names))
+            raise SpecError(f"There is no column `{node.name}`.", node.span, _column_hint(node, self.table.names))
         return node.name
 
     def _evaluate(self, node: Node) -> Value:
@@ -275,7 +275,7 @@ def _finite_or_missing(value: Value) -> Value:
     return value
 
 
-def _column_mend(node: Name, names: list[str]) -> str:
+def _column_hint(node: Name, names: list[str]) -> str:
     prefix, _, rest = node.name.partition(".")
     if rest in names and prefix.lower() in _STATA_PREFIXES:
         return f"Write `{_STATA_PREFIXES[prefix.lower()].format(rest)}`."

@@ -77,9 +77,9 @@ def time_difference(left: Operand, right: Operand) -> Array | None:
         return difference(*both)
     first, second = (each.unit for each in both)
     shorter, unit = (right, first) if is_longer(first, second) else (left, second)
-    mend = f"For a number of {unit}s, write `{_PERIOD_OF[unit]}({shorter.node})`." if unit in _PERIOD_OF else ""
+    hint = f"For a number of {unit}s, write `{_PERIOD_OF[unit]}({shorter.node})`." if unit in _PERIOD_OF else ""
     cause = f"`{left.node}` holds {first}s and `{right.node}` {second}s, so their difference has no unit."
-    raise DataError(cause, shorter.node.span, mend or "Write both in one unit.")
+    raise DataError(cause, shorter.node.span, hint or "Write both in one unit.")
 
 
 def level_sides(labels: Labels, name: str, text: str, written: Node) -> Array | None:

@@ -38,14 +38,14 @@ def as_numbers(value: Value, node: Node) -> Floats | float:
     if isinstance(value, Labels) and value.levels.dtype.kind in "biuf":
         return value.by_row(value.levels.to_numpy(float))
     if isinstance(value, Labels) and value.holds_dates:
-        mend = f"Use `year({node})` for a number, `C({node})` for dummies, or compare it with a date in quotes."
-        raise DataError(f"`{node}` holds dates, but a number is needed here.", node.span, mend)
+        hint = f"Use `year({node})` for a number, `C({node})` for dummies, or compare it with a date in quotes."
+        raise DataError(f"`{node}` holds dates, but a number is needed here.", node.span, hint)
     if isinstance(value, Labels):
-        mend = f'Compare it, as in `I({node} == "{next(iter(value.levels), "")}")`, or convert it to numbers first.'
+        hint = f'Compare it, as in `I({node} == "{next(iter(value.levels), "")}")`, or convert it to numbers first.'
         cause = (
             f"`{node}` holds text ({listed(map(repr, value.levels[:4].astype(str)), 3)}), but a number is needed here."
         )
-        raise DataError(cause, node.span, mend)
+        raise DataError(cause, node.span, hint)
     if isinstance(value, str):
         raise SpecError(f"{node} is text, but a number is needed here.", node.span, f"A column is written `{value}`.")
     raise SpecError(

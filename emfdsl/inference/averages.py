@@ -19,7 +19,7 @@ from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import MOST, BlindSpot
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.summing import Summing, signed_subsets
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.projection import Projection, Sparse
@@ -67,17 +67,17 @@ class Gradients:
         effects = self.effects and self.effects.mapped(jacobian)
         return Gradients(jacobian @ self.coefficients, None if self.direct is None else jacobian @ self.direct, effects)
 
-    def covariance(self, found: Covariance, sandwich: Sandwich, errors: Errors) -> Covariance:
+    def covariance(self, found: Covariance, sandwich: Sandwich, errors: VcovSpec) -> Covariance:
         """`found` is that of the coefficients."""
         if self.effects and self.effects.fewest()[1].shape[0] > 2 * PIECE:
             combine = functools.partial(self._of_combinations, found, sandwich, errors)
             return Piecewise(combine, len(self.coefficients), PIECE)
         return self._at_once(found, sandwich, errors)
 
-    def _of_combinations(self, found: Covariance, sandwich: Sandwich, errors: Errors, jacobian: Matrix) -> Covariance:
+    def _of_combinations(self, found: Covariance, sandwich: Sandwich, errors: VcovSpec, jacobian: Matrix) -> Covariance:
         return self.mapped(jacobian)._at_once(found, sandwich, errors)
 
-    def _at_once(self, found: Covariance, sandwich: Sandwich, errors: Errors) -> Covariance:
+    def _at_once(self, found: Covariance, sandwich: Sandwich, errors: VcovSpec) -> Covariance:
         jacobian = self.coefficients
         is_unseen = self.direct is not None and bool(found.blind_spots) and found.mapped(self.direct).is_unseen
         if self.effects and self.effects.mix.nnz:
@@ -91,14 +91,14 @@ class Gradients:
 
 
 def _joined(
-    found: Covariance, sandwich: Sandwich, errors: Errors, effects: EffectGradients, gradients: Sparse
+    found: Covariance, sandwich: Sandwich, errors: VcovSpec, effects: EffectGradients, gradients: Sparse
 ) -> Covariance:
     """Of the coefficients, and then of the effects' part of a quantity with each of these gradients."""
     count, projection = gradients.shape[0], effects.projection
     if cause := shortage(count * (projection.levels + count)):
         raise EstimationError(
             f"The errors of {count:,} estimates need the effects' {projection.levels:,} levels each. {cause}",
-            mend="Ask for fewer groups or values at once.",
+            hint="Ask for fewer groups or values at once.",
         )
     sums = gradients.T.toarray()
     loadings = projection.solved(sums)
@@ -128,7 +128,7 @@ def _joined(
 
 
 def _of_levels_within_clusters(
-    sandwich: Sandwich, errors: Errors, projection: Projection, sums: Matrix, spread: Factored
+    sandwich: Sandwich, errors: VcovSpec, projection: Projection, sums: Matrix, spread: Factored
 ) -> list[BlindSpot]:
     """The dummy of a level that lies within one cluster is blind, absorbed or not."""
     root, spots = sandwich.regressors[0].root, []
@@ -168,7 +168,7 @@ class _SummingEffects(Summing):
 
     def by_unit(self, columns: Sequence[Floats], multiplier: Floats) -> Iterator[Floats]:
         if cause := shortage(len(multiplier) * self.loadings.shape[1]):
-            raise EstimationError(f"`nw` needs each row's scores. {cause}", mend="Use `cluster(...)` or `dk`.")
+            raise EstimationError(f"`nw` needs each row's scores. {cause}", hint="Use `cluster(...)` or `dk`.")
         yield from super().by_unit(columns, multiplier)
         yield from (multiplier * (self.design @ each) for each in self.loadings.T)
 

@@ -17,7 +17,7 @@ from emfdsl.inference.identification import TRACE, BlindSpot
 from emfdsl.inference.sandwich import Sandwich, count_parameters
 from emfdsl.inference.tests import Test, wald
 from emfdsl.language.effects import Grouping
-from emfdsl.language.options import Bootstrap, Errors
+from emfdsl.language.options import Bootstrap, VcovSpec
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.threads import serial_blas
@@ -169,7 +169,7 @@ def without(matrix: Matrix, is_missing: Array) -> Matrix:
     return np.where(is_missing | is_missing[:, None], np.nan, matrix) if is_missing.any() else matrix
 
 
-def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Covariance:
+def covariance(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) -> Covariance:
     if sandwich.is_calculated:
         return Covariance(np.full((len(names),) * 2, np.nan), math.inf, "")
     sandwich.summing.check(errors)
@@ -188,7 +188,7 @@ def covariance(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Cova
     return found if sandwich.uses_t else replace(found, df=math.inf)
 
 
-def ways_of(sandwich: Sandwich, errors: Errors) -> dict[str, Codes | None]:
+def ways_of(sandwich: Sandwich, errors: VcovSpec) -> dict[str, Codes | None]:
     """The groups within which the scores are summed, by what one of them is called. None is each unit on its own."""
     if errors.kind == "cluster":
         return {f"one cluster of `{way}`": codes for way, codes in _ways(sandwich, errors.clusters)[0].items()}
@@ -197,7 +197,7 @@ def ways_of(sandwich: Sandwich, errors: Errors) -> dict[str, Codes | None]:
     return {} if errors.kind == "iid" else {"one observation": None}
 
 
-def _checked(found: Covariance, sandwich: Sandwich, errors: Errors) -> Covariance:
+def _checked(found: Covariance, sandwich: Sandwich, errors: VcovSpec) -> Covariance:
     """With what it takes to tell the variances that the scores cannot show."""
     spots = []
     for regressors in (each for each in sandwich.regressors if len(each.columns)):
@@ -210,7 +210,7 @@ def _checked(found: Covariance, sandwich: Sandwich, errors: Errors) -> Covarianc
     return replace(found, notes=(*found.notes, note)) if (found.cancels & ~found.is_unseen).any() else found
 
 
-def describe(errors: Errors) -> str:
+def describe(errors: VcovSpec) -> str:
     if errors.kind == "cluster":
         return _WILD * bool(errors.bootstrap) + f"clustered by {listed(errors.clusters)}"
     if errors.kind in ("nw", "dk"):
@@ -224,7 +224,7 @@ def _correction(sandwich: Sandwich, groups: int, clusters: tuple[Codes, ...] = (
     return groups / (groups - 1) * (sandwich.count - 1) / (sandwich.count - parameters)
 
 
-def _independent(sandwich: Sandwich, errors: Errors) -> Covariance:
+def _independent(sandwich: Sandwich, errors: VcovSpec) -> Covariance:
     df = sandwich.count - count_parameters(sandwich.parameters, sandwich.absorbed)
     if errors.kind == "iid":
         factors = sandwich.classical if isinstance(sandwich.classical, Factored) else None
@@ -249,8 +249,8 @@ def _ways(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> tuple[dict[Gro
     notes = []
     for grouping, codes in reversed(list(ways.items())):
         if codes.count < 2:
-            mend = "Cluster by a finer group, or use `robust`."
-            raise EstimationError(f"`{grouping}` has a single cluster in the sample.", grouping.span, mend)
+            hint = "Cluster by a finer group, or use `robust`."
+            raise EstimationError(f"`{grouping}` has a single cluster in the sample.", grouping.span, hint)
         if coarser := [other for other in ways if other != grouping and codes.is_nested_in(ways[other])]:
             notes.append(
                 f"`{grouping}` is nested in `{coarser[0]}`, so clustering by both is clustering by `{coarser[0]}`."
@@ -288,7 +288,7 @@ def clustered_by(counts: dict[str, int]) -> str:
     return "clustered by " + listed(f"{name} ({count:,})" for name, count in counts.items())
 
 
-def _bootstrapped(sandwich: Sandwich, errors: Errors, bootstrap: Bootstrap) -> Covariance:
+def _bootstrapped(sandwich: Sandwich, errors: VcovSpec, bootstrap: Bootstrap) -> Covariance:
     """The clustered covariance. The draws wait until a p-value is asked for."""
     if sandwich.least_squares is None:
         cause = "The wild bootstrap is for plain least squares: not for instruments, nor for comparing estimators."
@@ -304,7 +304,7 @@ def _has_negative_eigenvalue(matrix: Matrix) -> bool:
     return bool(np.linalg.eigvalsh(Factored.of(matrix).inner).min(initial=0) < -1e-9)
 
 
-def _autocorrelated(sandwich: Sandwich, errors: Errors, names: Sequence[str]) -> Covariance:
+def _autocorrelated(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) -> Covariance:
     times = sandwich.units.times(errors.kind)
     periods = times.periods.count
     if periods < 2:

@@ -71,18 +71,18 @@ class EntityUnits:
     def clusters(self, grouping: Grouping) -> Codes:
         clusters = self.rows.clusters(grouping)
         if not self.entities.is_nested_in(clusters):
-            mend = "Cluster by the entity, or by something that holds whole entities."
-            raise EstimationError(f"`{grouping}` changes within an entity.", grouping.span, mend)
+            hint = "Cluster by the entity, or by something that holds whole entities."
+            raise EstimationError(f"`{grouping}` changes within an entity.", grouping.span, hint)
         return clusters.take(self.entities.representatives())
 
     def times(self, kind: str) -> Times:
-        raise EstimationError(f"Entities have no order in time, which `{kind}` needs.", mend="Use `cluster(...)`.")
+        raise EstimationError(f"Entities have no order in time, which `{kind}` needs.", hint="Use `cluster(...)`.")
 
 
 def _complete(codes: Codes, name: str) -> Codes:
     if codes.missing:
-        mend = "Fit again with these errors in the spec, so that those rows leave the sample."
-        raise DataError(f"`{name}` is missing in {codes.missing:,} of the rows that were fitted.", mend=mend)
+        hint = "Fit again with these errors in the spec, so that those rows leave the sample."
+        raise DataError(f"`{name}` is missing in {codes.missing:,} of the rows that were fitted.", hint=hint)
     return codes
 
 

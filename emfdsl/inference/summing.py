@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from emfdsl.inference.identification import Regressors, blind_in_memory
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Floats, Matrix
 from emfdsl.numerics.sums import cross_products, group_sums
@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 class Summing:
     """For scores that are at hand. Those of partitioned data are added up where they lie."""
 
-    def check(self, errors: Errors) -> None:
+    def check(self, errors: VcovSpec) -> None:
         """Raise if these errors cannot be made."""
 
     def count(self, multiplier: Floats) -> int:

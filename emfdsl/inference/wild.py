@@ -12,7 +12,7 @@ import numpy as np
 
 from emfdsl.inference.draws import Draws
 from emfdsl.inference.sandwich import LeastSquares, Sandwich
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.projection import Projection
 from emfdsl.numerics.sums import combination, group_sums, moments, product
@@ -24,7 +24,7 @@ _REACHES = np.geomspace(0.5, 2**15, 33)  # in standard errors: where an interval
 
 
 class WildBootstrap:
-    def __init__(self, sandwich: Sandwich, errors: Errors) -> None:
+    def __init__(self, sandwich: Sandwich, errors: VcovSpec) -> None:
         assert sandwich.least_squares and errors.bootstrap
         self.fit: LeastSquares = sandwich.least_squares
         self.clusters = sandwich.units.clusters(errors.clusters[0])

@@ -11,23 +11,23 @@ from emfdsl.language.nodes import Boolean, Call, Keyword, List, Name, Node, Numb
 
 def bind(node: Name | Call | Keyword, parameters: Sequence[str], required: int, usage: str) -> dict[str, Node]:
     """The node's arguments by parameter name. The first `required` parameters must be given."""
-    mend = f"Write `{usage}`."
+    hint = f"Write `{usage}`."
     bound: dict[str, Node] = {}
     for position, argument in enumerate(node.children):
         if isinstance(argument, Keyword):
             name, value = argument.name, argument.value
             if name not in parameters:
-                hint = f"{suggestion(name, parameters, 'arguments')} {mend}"
+                hint = f"{suggestion(name, parameters, 'arguments')} {hint}"
                 raise SpecError(f"`{node.name}` has no argument `{name}`.", argument.span, hint)
         elif position < len(parameters):
             name, value = parameters[position], argument
         else:
-            raise SpecError(f"`{node.name}` has an argument too many.", argument.span, mend)
+            raise SpecError(f"`{node.name}` has an argument too many.", argument.span, hint)
         if name in bound:
-            raise SpecError(f"`{node.name}` is given `{name}` twice.", argument.span, mend)
+            raise SpecError(f"`{node.name}` is given `{name}` twice.", argument.span, hint)
         bound[name] = value
     if missing := [f"`{name}`" for name in parameters[:required] if name not in bound]:
-        raise SpecError(f"`{node.name}` needs {listed(missing)}.", node.span, mend)
+        raise SpecError(f"`{node.name}` needs {listed(missing)}.", node.span, hint)
     return bound
 
 
@@ -46,8 +46,8 @@ def matching_columns(node: Node, columns: Sequence[str]) -> list[Node]:
             raise SpecError("`cols` takes patterns in quotes.", pattern.span, 'Write `cols("ret_*")`.')
         matches = [Name(name, span=node.span) for name in columns if fnmatch.fnmatchcase(name, glob)]
         if not matches:
-            mend = f"`*` stands for any text and `?` for one character. The columns are {listed(columns, 30)}."
-            raise SpecError(f"No column matches {pattern}.", pattern.span, mend)
+            hint = f"`*` stands for any text and `?` for one character. The columns are {listed(columns, 30)}."
+            raise SpecError(f"No column matches {pattern}.", pattern.span, hint)
         found += matches
         limits.enforce(len(found), limits.WORDS, "words", node.span, "List fewer patterns.")
     return found

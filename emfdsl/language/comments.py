@@ -36,8 +36,8 @@ class Crossing(NamedTuple):
 
     def refusal(self) -> SpecError:
         cause = f"`#` starts a comment, so `{self.name}` and the rest of the line would be lost."
-        mend = "Write `a:b` for Stata's `a#b`, and `a*b` for `a##b`. If it is a comment, put two spaces before it."
-        return SpecError(cause, self.sign, mend)
+        hint = "Write `a:b` for Stata's `a#b`, and `a*b` for `a##b`. If it is a comment, put two spaces before it."
+        return SpecError(cause, self.sign, hint)
 
 
 def crossings(text: str) -> Iterator[Crossing]:

@@ -79,6 +79,6 @@ def _grouping(keys: tuple[Node, ...]) -> Grouping:
     bare = [as_name(key.children[0] if is_call(key, "C", "factor") and key.children else key) for key in keys]
     for key in bare:
         if not isinstance(key, Name | Call):
-            mend = "List groups as `firm + year`, combine them as `industry^year`, and put arithmetic in I(...)."
-            raise SpecError(f"`{key}` does not name a group.", key.span, mend)
+            hint = "List groups as `firm + year`, combine them as `industry^year`, and put arithmetic in I(...)."
+            raise SpecError(f"`{key}` does not name a group.", key.span, hint)
     return Grouping(tuple(dict.fromkeys(bare)))

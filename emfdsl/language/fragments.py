@@ -22,7 +22,7 @@ _SYNTAX = re.compile(r"""[(:*+^@`]|^["']""")
 def expand(items: Iterable[Node], definitions: Definitions) -> tuple[Node, ...]:
     """The items with each fragment replaced, as one unit, by its definition."""
     if not isinstance(definitions, Mapping):
-        raise SpecError("`define` maps names to fragments.", mend='Write define={"controls": "x1 + x2"}.')
+        raise SpecError("`define` maps names to fragments.", hint='Write define={"controls": "x1 + x2"}.')
     return _Expansion(definitions).items(items, within=(), depth=0)
 
 
@@ -54,9 +54,9 @@ class _Expansion:
             raise SpecError(f"`{fragment}` is defined in terms of itself.", fragment.span)
         if fragment.name not in self._definitions:
             known = [f"@{name}" for name in self._definitions]
-            mend = f'Define it: define={{"{fragment.name}": "x1 + x2"}}, or under [define] in a config file.'
-            mend = suggestion(str(fragment), known, "fragments") if known else mend
-            raise SpecError(f"`{fragment}` is not defined.", fragment.span, mend)
+            hint = f'Define it: define={{"{fragment.name}": "x1 + x2"}}, or under [define] in a config file.'
+            hint = suggestion(str(fragment), known, "fragments") if known else hint
+            raise SpecError(f"`{fragment}` is not defined.", fragment.span, hint)
         return _parsed(self._definitions[fragment.name], fragment)
 
 

@@ -18,6 +18,6 @@ CLUSTER_WAYS = 10  # the work doubles with each
 FRACTIONAL_LEVELS = 500  # with more, a column of fractions is taken to be continuous
 
 
-def enforce(count: int, limit: int, what: str, span: Span | None, mend: str) -> None:
+def enforce(count: int, limit: int, what: str, span: Span | None, hint: str) -> None:
     if count > limit:
-        raise SpecError(f"This comes to more than {limit:,} {what}.", span, mend)
+        raise SpecError(f"This comes to more than {limit:,} {what}.", span, hint)

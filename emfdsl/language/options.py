@@ -24,7 +24,7 @@ class Bootstrap:
 
 
 @dataclass(frozen=True)
-class Errors:
+class VcovSpec:
     """A choice of standard errors."""
 
     kind: str = "iid"  # iid, hc0 to hc3, cluster, nw or dk
@@ -35,12 +35,12 @@ class Errors:
 
 
 STEPS = ("day", "week", "month", "quarter", "half", "year", "observed")
-BY_ENTITY = Errors("cluster")  # a default that names no cluster, as the panel may be known only from the table
+BY_ENTITY = VcovSpec("cluster")  # a default that names no cluster, as the panel may be known only from the table
 
 
 @dataclass(frozen=True)
 class Settings:
-    errors: Errors = field(default_factory=Errors)
+    errors: VcovSpec = field(default_factory=VcovSpec)
     weights: Node | None = None
     offset: Node | None = None
     where: Node | None = None
@@ -123,45 +123,47 @@ def read_expression(option: Option, rule: OptionRule) -> Node:
     return as_name(rule.argument(option))
 
 
-def _iid(option: Option, rule: OptionRule) -> Errors:
+def _iid(option: Option, rule: OptionRule) -> VcovSpec:
     bind(option, (), 0, rule.usage)
-    return Errors(span=option.span)
+    return VcovSpec(span=option.span)
 
 
-def _robust(option: Option, rule: OptionRule) -> Errors:
+def _robust(option: Option, rule: OptionRule) -> VcovSpec:
     kind = bind(option, ("type",), 0, rule.usage).get("type", Name("hc1"))
-    return Errors(as_choice(kind, "The kind of robust errors", ("hc0", "hc1", "hc2", "hc3")), span=option.span)
+    return VcovSpec(as_choice(kind, "The kind of robust errors", ("hc0", "hc1", "hc2", "hc3")), span=option.span)
 
 
-def _cluster(option: Option, rule: OptionRule) -> Errors:
+def _cluster(option: Option, rule: OptionRule) -> VcovSpec:
     ways = read_groupings(*rule.arguments(option))
     limits.enforce(len(ways), limits.CLUSTER_WAYS, "ways of clustering", option.span, "Keep the coarsest few.")
-    return Errors("cluster", ways, span=option.span)
+    return VcovSpec("cluster", ways, span=option.span)
 
 
-def _wild(option: Option, rule: OptionRule) -> Errors:
+def _wild(option: Option, rule: OptionRule) -> VcovSpec:
     given = bind(option, ("cluster", "reps", "seed", "weights"), 1, rule.usage)
     ways = read_groupings(given["cluster"])
     if len(ways) != 1 or any(isinstance(argument, Name) for argument in option.children[1:2]):
-        mend = f"Write `{rule.usage}`, with the way that has the fewest clusters; or use `cluster(...)`."
-        raise SpecError("`wild` clusters in one way.", option.span, mend)
+        hint = f"Write `{rule.usage}`, with the way that has the fewest clusters; or use `cluster(...)`."
+        raise SpecError("`wild` clusters in one way.", option.span, hint)
     bootstrap = Bootstrap(
         as_integer(given.get("reps", Number(9999.0)), "`reps`", 99, 10**7),
         as_integer(given.get("seed", Number(1.0)), "`seed`", 0, 2**53),
         as_choice(given["weights"], "The bootstrap's weights", ("rademacher", "webb")) if "weights" in given else None,
     )
-    return Errors("cluster", ways, bootstrap=bootstrap, span=option.span)
+    return VcovSpec("cluster", ways, bootstrap=bootstrap, span=option.span)
 
 
-def _autocorrelated(option: Option, rule: OptionRule) -> Errors:
+def _autocorrelated(option: Option, rule: OptionRule) -> VcovSpec:
     lags = bind(option, ("lags",), 0, rule.usage).get("lags")
-    return Errors(rule.name, lags=None if lags is None else as_integer(lags, "The number of lags", 0), span=option.span)
+    return VcovSpec(
+        rule.name, lags=None if lags is None else as_integer(lags, "The number of lags", 0), span=option.span
+    )
 
 
 def _where(option: Option, rule: OptionRule) -> Node:
     if len(option.children) == 1 and isinstance(keyword := option.children[0], Keyword):
-        mend = f"Write `where({Name(keyword.name)} == {keyword.value})`."
-        raise SpecError("A comparison is written `==`.", keyword.span, mend)
+        hint = f"Write `where({Name(keyword.name)} == {keyword.value})`."
+        raise SpecError("A comparison is written `==`.", keyword.span, hint)
     if isinstance(condition := rule.argument(option, "condition"), String):
         raise SpecError("A condition takes no quotes.", condition.span, f"Write `where({condition.value})`.")
     return condition
@@ -171,8 +173,8 @@ def _panel(option: Option, rule: OptionRule) -> tuple[Node, ...]:
     columns = option.with_children(each for each in option.children if not _is_step(each))
     keys = tuple(map(as_name, rule.arguments(columns)))
     if len(keys) != (2 if rule.name == "panel" else 1) or len(set(keys)) < len(keys):
-        mend = "Write `panel(firm, year)` for a panel, or `time(date)` for a lone series."
-        raise SpecError("A panel is an entity and then a time.", option.span, mend)
+        hint = "Write `panel(firm, year)` for a panel, or `time(date)` for a lone series."
+        raise SpecError("A panel is an entity and then a time.", option.span, hint)
     return keys
 
 
@@ -216,7 +218,7 @@ _ELSEWHERE |= {"if": "where", "subset": "where", "split": "by", "index": "panel"
 _ELSEWHERE |= {"boottest": "wild", "bootstrap": "wild", "wildbootstrap": "wild"}
 
 
-def standard(*names: str, errors: Errors | None = None) -> tuple[OptionRule, ...]:
+def standard(*names: str, errors: VcovSpec | None = None) -> tuple[OptionRule, ...]:
     """These standard options, and those that every estimator with data takes. `errors` is the default, if not iid."""
     rules = (STANDARD_OPTIONS[name] for name in (*names, "where", "by", "panel", "time", "level", "common"))
     return tuple(replace(rule, default=errors) if rule.setting == "errors" else rule for rule in rules)
@@ -252,17 +254,17 @@ def _keep_one(first: Option, second: Option) -> str:
 
 def _unknown_option(option: Option, rules: Mapping[str, OptionRule], estimator: str) -> SpecError:
     if option.name in STANDARD_OPTIONS:
-        mend = f"Remove it. Its options are {', '.join(rules)}."
-        return SpecError(f"`{estimator}` does not use the option `{option.name}`.", option.span, mend)
+        hint = f"Remove it. Its options are {', '.join(rules)}."
+        return SpecError(f"`{estimator}` does not use the option `{option.name}`.", option.span, hint)
     words = [str(constant(argument)).lower() for argument in option.children if option.name in ("vce", "vcov")]
     meant = next((_ELSEWHERE.get(word, word) for word in words if word in rules or word in _ELSEWHERE), None)
     meant = meant or _ELSEWHERE.get(option.name.lower()) or nearest(option.name, rules)
     if option.name in ("absorb", "fe"):
-        mend = "Effects follow a bar in the formula: `y ~ x | firm + year`."
+        hint = "Effects follow a bar in the formula: `y ~ x | firm + year`."
     elif option.name in ("noconstant", "nocons"):
-        mend = "For no intercept write `y ~ 0 + x`."
+        hint = "For no intercept write `y ~ 0 + x`."
     elif meant and meant in rules:
-        mend = f"Did you mean `{meant}`? It is written `{rules[meant].usage}`."
+        hint = f"Did you mean `{meant}`? It is written `{rules[meant].usage}`."
     else:
-        mend = suggestion(option.name, rules, "options") + " Terms are joined by `+`." * isinstance(option, Name)
-    return SpecError(f"`{estimator}` has no option `{option.name}`.", option.span, mend)
+        hint = suggestion(option.name, rules, "options") + " Terms are joined by `+`." * isinstance(option, Name)
+    return SpecError(f"`{estimator}` has no option `{option.name}`.", option.span, hint)

@@ -56,7 +56,7 @@ def _parser() -> lark.Lark:
 def parse_items(text: str) -> tuple[Node, ...]:
     """The comma-separated expressions in `text`."""
     if not isinstance(text, str):
-        raise SpecError(f"A spec is text, not {type(text).__name__}.", mend='Write it as in fit("y ~ x", data).')
+        raise SpecError(f"A spec is text, not {type(text).__name__}.", hint='Write it as in fit("y ~ x", data).')
     limits.enforce(len(text), limits.CHARACTERS, "characters", None, 'Name many columns at once with cols("x*").')
     text = unicodedata.normalize("NFC", text)
     try:
@@ -119,8 +119,8 @@ def _leaf(rule: str, token: str, span: Span) -> Node:
         case "number" if math.isinf(float(token)):
             raise SpecError("This number is too large.", span)
         case "number" if date := _BARE_DATE.match(span.text, span.start):
-            mend = f'Put a date in quotes: "{date[0].replace(" ", "")}". For arithmetic, add spaces.'
-            raise SpecError(f"`{date[0]}` would be taken for arithmetic.", span._replace(end=date.end()), mend)
+            hint = f'Put a date in quotes: "{date[0].replace(" ", "")}". For arithmetic, add spaces.'
+            raise SpecError(f"`{date[0]}` would be taken for arithmetic.", span._replace(end=date.end()), hint)
         case "number":
             return Number(float(token), span=span)
         case "string":

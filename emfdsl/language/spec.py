@@ -101,10 +101,10 @@ def as_option(node: Node) -> Option:
     if isinstance(node, Name | Call | Keyword):
         return node.with_children(map(bars_as_or, node.children))
     if any(isinstance(part, Operation) and "~" in part.operators for part in node.walk()):
-        mend = "For several models write `c(y1, y2) ~ x` or `y ~ sw(a, b)`."
-        raise SpecError("A second formula cannot stand among the options.", node.span, mend)
-    mend = "Options read like `robust`, `cluster(firm)` or `where(year >= 2000)`."
-    raise SpecError(f"`{node}` is not an option.", node.span, mend)
+        hint = "For several models write `c(y1, y2) ~ x` or `y ~ sw(a, b)`."
+        raise SpecError("A second formula cannot stand among the options.", node.span, hint)
+    hint = "Options read like `robust`, `cluster(firm)` or `where(year >= 2000)`."
+    raise SpecError(f"`{node}` is not an option.", node.span, hint)
 
 
 def bars_as_or(node: Node) -> Node:
@@ -125,12 +125,12 @@ def _sides(node: Node) -> tuple[Node, ...]:
 def _formula(node: Node) -> Formula:
     first, *rest = node.operands if isinstance(node, Operation) and node.operators[0] == "|" else (node,)
     if not _sides(first):
-        mend = "Write `~` in place of `=`: `y ~ x`." if isinstance(node, Keyword) else _SHAPE
-        raise SpecError("This is not a formula: it has no `~`.", first.span, mend)
+        hint = "Write `~` in place of `=`: `y ~ x`." if isinstance(node, Keyword) else _SHAPE
+        raise SpecError("This is not a formula: it has no `~`.", first.span, hint)
     outcome, terms = _sides(first)
     effects = rest.pop(0) if rest and not _sides(rest[0]) else None
     endogenous, instruments = _sides(rest.pop(0)) if rest and _sides(rest[0]) else (None, None)
     if rest:
-        mend = f"{_SHAPE} Join effects with `+`; clusters are an option, `cluster(firm)`."
-        raise SpecError("The formula has a part too many.", rest[0].span, mend)
+        hint = f"{_SHAPE} Join effects with `+`; clusters are an option, `cluster(firm)`."
+        raise SpecError("The formula has a part too many.", rest[0].span, hint)
     return Formula(outcome, terms, effects, endogenous, instruments, node.span).mapped(bars_as_or)

@@ -88,7 +88,7 @@ def assignment(text: str, usage: str) -> tuple[str, str]:
     """The two sides of `name = value`."""
     name, value = cut(text, r"(?<![<>!=])=(?!=)")
     if not value or len(words(name)) != 1:
-        raise SpecError("This needs one name, `=` and a value.", mend=f"Write `{usage}`.")
+        raise SpecError("This needs one name, `=` and a value.", hint=f"Write `{usage}`.")
     return unquoted(name), value
 
 
@@ -108,10 +108,10 @@ class Arguments:
             option = re.fullmatch(r"(\w+)\s*(?:\((.*)\)|=(?!=)\s*(.*))?", item, re.DOTALL)
             if not option or option[1] not in known:
                 if option and option[3] is not None:
-                    raise SpecError(f"There is no option `{option[1]}`.", mend=suggestion(option[1], known, "options"))
+                    raise SpecError(f"There is no option `{option[1]}`.", hint=suggestion(option[1], known, "options"))
                 operands.append(item)
             elif option[1] in options:
-                raise SpecError(f"`{option[1]}` is given twice.", mend="Join the two, or keep one.")
+                raise SpecError(f"`{option[1]}` is given twice.", hint="Join the two, or keep one.")
             else:
                 options[option[1]] = (option[2] or option[3] or "").strip()
         return cls(operands, options)

@@ -9,7 +9,7 @@ Token = tuple[str, Span]
 
 _CLOSERS = {"(": ")", "[": "]"}
 _BACKTICKS = "A column name with spaces or signs goes in backticks: `book/market`."
-_CHARACTER_MENDS = {
+_CHARACTER_HINTS = {
     "%": "Write `x in [1, 2]` for membership and `mod(x, 2)` for a remainder. " + _BACKTICKS,
     "$": "Name the column alone; its table is given beside the spec. " + _BACKTICKS,
     "#": "Write `a:b` for Stata's `a#b`, and `a*b` for `a##b`. A comment follows a space.",
@@ -26,14 +26,14 @@ def explain_character(text: str, position: int) -> SpecError:
     character, span = text[position], Span(text, position, position + 1)
     if character in "\"'`":
         return SpecError("This quote is never closed.", span, f"Add the closing {character}.")
-    mend = next((mend for characters, mend in _CHARACTER_MENDS.items() if character in characters), _BACKTICKS)
-    return SpecError(f"`{character}` has no meaning in a spec.", span, mend)
+    hint = next((hint for characters, hint in _CHARACTER_HINTS.items() if character in characters), _BACKTICKS)
+    return SpecError(f"`{character}` has no meaning in a spec.", span, hint)
 
 
 def explain_token(before: list[Token], culprit: Token | None) -> SpecError:
     """`culprit` is the first token that cannot follow those `before` it; None is the end of the text."""
     if not before and not culprit:
-        return SpecError("The spec is empty.", mend="A model reads like `y ~ x1 + x2 | firm, cluster(firm)`.")
+        return SpecError("The spec is empty.", hint="A model reads like `y ~ x1 + x2 | firm, cluster(firm)`.")
     unclosed: list[Token] = []
     for token in before:
         if token[0] in _CLOSERS:
@@ -53,14 +53,14 @@ def explain_token(before: list[Token], culprit: Token | None) -> SpecError:
             return SpecError(f"Something is missing after `{previous}`.", previous_span)
         return SpecError(f"This `{culprit[0]}` closes nothing.", culprit[1], "Remove it, or add its opening partner.")
     word, span = culprit
-    return SpecError(f"`{word}` cannot stand here.", span, _mend(previous, follows_value, word, bool(unclosed)))
+    return SpecError(f"`{word}` cannot stand here.", span, _hint(previous, follows_value, word, bool(unclosed)))
 
 
 def _rest_of_line(span: Span) -> str:
     return span.text[span.end :].partition("\n")[0]
 
 
-def _mend(previous: str, follows_value: bool, word: str, in_brackets: bool) -> str:
+def _hint(previous: str, follows_value: bool, word: str, in_brackets: bool) -> str:
     if word == "~" and previous in ("(", "=", ""):
         return "A formula starts with its outcome, `y ~ x`, and an option names columns bare: `cluster(firm)`."
     if word == "~":

@@ -109,8 +109,8 @@ class _Algebra:
                 self._refuse_constants(node)
                 return self._product(node)
             case Operation(operands=(Number(), group), operators=("or",)):
-                mend = f"To absorb an effect write `y ~ x | {group}`."
-                raise SpecError("emfdsl has no mixed-model terms.", node.span, mend)
+                hint = f"To absorb an effect write `y ~ x | {group}`."
+                raise SpecError("emfdsl has no mixed-model terms.", node.span, hint)
             case Dot() if columns is not None:
                 return _collected(
                     (Name(name, span=node.span),) for name in columns if name not in self._vocabulary.used
@@ -123,8 +123,8 @@ class _Algebra:
                 raise SpecError("Weights are an option.", node.span, f"Write `y ~ x, weights({weight})`.")
             case Operation() | Prefixed():
                 raise _misread(node, f"`{node}` is arithmetic, which cannot stand bare among the terms.")
-        mend = "Terms are columns and functions of them. A column with an unusual name goes in backticks."
-        raise SpecError(f"`{node}` is not a term.", node.span, mend)
+        hint = "Terms are columns and functions of them. A column with an unusual name goes in backticks."
+        raise SpecError(f"`{node}` is not a term.", node.span, hint)
 
     @staticmethod
     def _refuse_constants(node: Operation) -> None:
@@ -152,10 +152,10 @@ class _Algebra:
 
     @staticmethod
     def _crossed(left: _Terms, right: _Terms, node: Node) -> list[Term]:
-        mend = "Cross fewer variables; `(a + b + c)^2` stops at pairs."
-        limits.enforce(len(left) * len(right), limits.PRODUCTS, "products", node.span, mend)
+        hint = "Cross fewer variables; `(a + b + c)^2` stops at pairs."
+        limits.enforce(len(left) * len(right), limits.PRODUCTS, "products", node.span, hint)
         crossed = _collected(tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values())
-        limits.enforce(len(crossed), limits.TERMS, "terms", node.span, mend)
+        limits.enforce(len(crossed), limits.TERMS, "terms", node.span, hint)
         return list(crossed.values())
 
     def _power(self, node: Operation, base: Node, exponent: Node) -> _Terms:
@@ -169,7 +169,7 @@ class _Algebra:
         try:
             terms = main_effects = self._terms(base)
         except SpecError as error:
-            raise (_misread(node, error.cause) if "`I(" in error.mend else error) from None
+            raise (_misread(node, error.cause) if "`I(" in error.hint else error) from None
         for _ in range(min(int(order), len(main_effects)) - 1):
             terms = _collected([*terms.values(), *self._crossed(terms, main_effects, node)])
         return terms
@@ -181,8 +181,8 @@ def _factors(node: Node) -> Term:
         return (node,)
     arguments = bind(node, ("g", "x", "ref"), 1, "i(g, x, ref=level)")
     if "x" in arguments and isinstance(constant(arguments["x"]), float | bool):
-        mend = f"For a reference level, write `i({arguments['g']}, ref={arguments['x']})`."
-        raise SpecError("The second argument of `i` is a variable, whose slopes it makes.", arguments["x"].span, mend)
+        hint = f"For a reference level, write `i({arguments['g']}, ref={arguments['x']})`."
+        raise SpecError("The second argument of `i` is a variable, whose slopes it makes.", arguments["x"].span, hint)
     if len(arguments) == 1:
         return (call("C", arguments["g"], span=node.span),)
     reference = [Keyword((arguments["ref"],), "ref")] if "ref" in arguments else []

@@ -136,7 +136,7 @@ class Absorber:
         if self._size > _MOST_LEVERAGE_LEVELS:
             raise EstimationError(
                 f"Leverage cannot be computed for {self._size:,} levels beside the largest effect's.",
-                mend=f"The limit is {_MOST_LEVERAGE_LEVELS:,}. Do without hc2, hc3 and intervals of predictions.",
+                hint=f"The limit is {_MOST_LEVERAGE_LEVELS:,}. Do without hc2, hc3 and intervals of predictions.",
             )
         for coefficients in self.solver.inverse_root() if self._rest else ():
             orthonormal = np.zeros((1, self._rows))

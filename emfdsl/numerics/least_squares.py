@@ -51,7 +51,7 @@ def measure(columns: Columns, weights: Floats, centre: bool) -> Extent:
     for column, size in zip(columns, extent.size, strict=True):
         if not size < 1e140 or (size < 1e-140 and (column[weights > 0] if len(weights) else column).any()):
             cause = f"Some values or weights are too {'small' if size < 1 else 'large'} to compute with."
-            raise EstimationError(cause, mend="Rescale them, or look for a coding error.")
+            raise EstimationError(cause, hint="Rescale them, or look for a coding error.")
     return extent
 
 

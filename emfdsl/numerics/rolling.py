@@ -14,7 +14,7 @@ from emfdsl.numerics.timeline import Timeline
 def periods_for(slopes: int, wanted: int | None = None) -> int:
     """The periods that a regression must have: at the least, enough to leave a residual."""
     if wanted is not None and wanted < slopes + 2:
-        raise SpecError(f"With {counted(slopes, 'factor')}, `min` must be at least {slopes + 2}.", mend="Raise it.")
+        raise SpecError(f"With {counted(slopes, 'factor')}, `min` must be at least {slopes + 2}.", hint="Raise it.")
     return wanted or slopes + 2
 
 
@@ -23,7 +23,7 @@ def fewest_periods(window: int, wanted: int | None, slopes: int) -> int:
     fewest = periods_for(slopes, wanted) if wanted else max(periods_for(slopes), math.ceil(2 * window / 5))
     if fewest > window:
         cause = f"A beta would need {fewest} periods, and `window` holds only {window}."
-        raise SpecError(cause, mend="Lengthen `window` or lower `min`, as in `window=60, min=24`.")
+        raise SpecError(cause, hint="Lengthen `window` or lower `min`, as in `window=60, min=24`.")
     return fewest
 
 

@@ -28,7 +28,7 @@ _NANOSECONDS_PER_DENSE_FLOP, _NANOSECONDS_PER_SPARSE_FLOP = 0.03, 0.5
 def not_converged() -> EstimationError:
     return EstimationError(
         "The absorbed effects could not be solved to full accuracy.",
-        mend="They are barely connected, or the weights span too many orders of magnitude. Absorb fewer effects.",
+        hint="They are barely connected, or the weights span too many orders of magnitude. Absorb fewer effects.",
     )
 
 

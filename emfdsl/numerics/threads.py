@@ -38,7 +38,7 @@ def _threads_asked_for() -> int | None:
     if not (text := os.environ.get("EMFDSL_THREADS", "").strip()):
         return None
     if not re.fullmatch(r"[1-9][0-9]{0,5}", text):
-        raise EmfError(f"EMFDSL_THREADS is `{text}`.", mend="Set it to a number of threads, 1 or more, or unset it.")
+        raise EmfError(f"EMFDSL_THREADS is `{text}`.", hint="Set it to a number of threads, 1 or more, or unset it.")
     return int(text)
 
 

@@ -15,7 +15,7 @@ class Timeline:
         placed = ticks >= 0
         if entities is not None:
             if 2 * self._span * entities.count >= 2**63:
-                raise DataError("The periods span too wide a range.", mend="Use dates, or number the periods 1, 2, 3.")
+                raise DataError("The periods span too wide a range.", hint="Use dates, or number the periods 1, 2, 3.")
             keys += np.multiply(entities.values, 2 * self._span, dtype=np.int64)  # no shift reaches the next entity
             placed &= entities.values >= 0
         rows = None if placed.all() else np.flatnonzero(placed)

@@ -136,8 +136,8 @@ class _Folder:
         if error:
             self._remove()
         if isinstance(error, OSError):
-            mend = "Make room, or name another folder in the environment variable TMPDIR."
-            raise DataError(f"Partitions could not be kept in {Path(self.name).parent}: {error}.", mend=mend) from error
+            hint = "Make room, or name another folder in the environment variable TMPDIR."
+            raise DataError(f"Partitions could not be kept in {Path(self.name).parent}: {error}.", hint=hint) from error
 
 
 def _run(function: Callable[..., Any], *blocks: Block) -> Any:

@@ -1,4 +1,4 @@
-"""What one pass finds out about a sample: its rows, its losses, its groups, and a few rows that show every level."""
+"""What one pass finds out about a sample: its rows, exclusions and groups, and a few rows that show every level."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -55,7 +55,7 @@ def added_by_level(first: pd.Series, second: pd.Series) -> pd.Series:
 class Census:
     rows: int
     largest: int  # the most that any block has
-    ledger: Mapping[str, int]
+    dropped_rows: Mapping[str, int]
     groups: Mapping[Grouping, Groups]
     # For each pair that is nested within every block: their distinct pairs of levels, unless that settles it.
     nested: Mapping[tuple[Grouping, Grouping], pd.Index | None]
@@ -83,20 +83,25 @@ class Survey:
 
     def of_block(self, sample: Sample, block: Block) -> Census:
         if not len(sample):
-            return Census(0, 0, _totals(sample.ledger), {}, {}, block[:0])
+            return Census(0, 0, _totals(sample.dropped_rows), {}, {}, block[:0])
         groups = {each: Groups.of(sample, each, self.is_local(each)) for each in self.groupings}
         nested = {
             (inner, outer): None if self.is_local(inner) else sample.levels(Grouping((*inner.keys, *outer.keys)))
             for inner, outer in itertools.permutations(self.groupings, 2)
             if sample.codes(inner).is_nested_in(sample.codes(outer))
         }
-        return Census(len(sample), len(sample), _totals(sample.ledger), groups, nested, self._skeleton(sample, block))
+        return Census(
+            len(sample), len(sample), _totals(sample.dropped_rows), groups, nested, self._skeleton(sample, block)
+        )
 
     def merged(self, first: Census, second: Census) -> Census:
-        ledger = _totals([*first.ledger.items(), *second.ledger.items()], _interleaved(first.ledger, second.ledger))
+        dropped_rows = _totals(
+            [*first.dropped_rows.items(), *second.dropped_rows.items()],
+            _interleaved(first.dropped_rows, second.dropped_rows),
+        )
         if not (first.rows and second.rows):
             whole = first if first.rows else second
-            return replace(whole, ledger=ledger)
+            return replace(whole, dropped_rows=dropped_rows)
         nested = {
             pair: None if pairs is None else pairs.append(second.nested[pair]).unique()
             for pair, pairs in first.nested.items()
@@ -105,7 +110,9 @@ class Survey:
         groups = {each: first.groups[each] + second.groups[each] for each in first.groups}
         both = stacked([first.skeleton, second.skeleton])
         skeleton = self._skeleton(Sample(self.context.scope(both)), both)
-        return Census(first.rows + second.rows, max(first.largest, second.largest), ledger, groups, nested, skeleton)
+        return Census(
+            first.rows + second.rows, max(first.largest, second.largest), dropped_rows, groups, nested, skeleton
+        )
 
     def _skeleton(self, sample: Sample, block: Block) -> Block:
         rows = [np.linspace(0, len(sample) - 1, _EXAMPLE_ROWS).astype(int)]
@@ -114,9 +121,9 @@ class Survey:
         return block.take(sample.positions[np.unique(np.concatenate(rows))])
 
 
-def _totals(ledger: Sequence[tuple[str, int]], order: Sequence[str] = ()) -> dict[str, int]:
+def _totals(dropped_rows: Sequence[tuple[str, int]], order: Sequence[str] = ()) -> dict[str, int]:
     totals = dict.fromkeys(order, 0)
-    for cause, rows in ledger:
+    for cause, rows in dropped_rows:
         totals[cause] = totals.get(cause, 0) + rows
     return totals
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from emfdsl.compiler import losses
+from emfdsl.compiler import exclusions
 from emfdsl.compiler.compile import Compiler, Model, Needs, without_singletons_in
 from emfdsl.compiler.design import Design, Shared, by_period
 from emfdsl.compiler.sample import Sample
@@ -49,7 +49,7 @@ class PartitionedCompiler:
 
 
 def _usable(models: Sequence[Model], settings: Settings, needs: Needs, sample: Sample) -> Sample:
-    return sample.less(*Compiler(sample.scope.table, {}).losses(sample.scope, models, settings, needs).items())
+    return sample.less(*Compiler(sample.scope.table, {}).exclusions(sample.scope, models, settings, needs).items())
 
 
 def _samples(
@@ -70,22 +70,24 @@ def _samples(
     if not rows + excluded:
         raise DataError("The table has no rows.")
     undecided = plan.undecided_rows(settings.where) if settings.where and excluded else 0
-    counts = {losses.outside(settings.where): excluded - undecided, losses.undecided(settings.where): undecided}
+    counts = {exclusions.outside(settings.where): excluded - undecided, exclusions.undecided(settings.where): undecided}
     earlier = tuple((cause, count) for cause, count in counts.items() if count)
-    by_ledger: dict[object, PartitionedSample] = {}
+    by_dropped_rows: dict[object, PartitionedSample] = {}
     for selection, census in zip(selections, censuses, strict=True):
-        if (ledger := tuple(census.ledger.items())) not in by_ledger:
-            by_ledger[ledger] = PartitionedSample.of(census, survey, earlier, blocks=stage.blocks, selection=selection)
-    return [by_ledger[tuple(census.ledger.items())] for census in censuses] * (len(models) // len(censuses))
+        if (dropped_rows := tuple(census.dropped_rows.items())) not in by_dropped_rows:
+            by_dropped_rows[dropped_rows] = PartitionedSample.of(
+                census, survey, earlier, blocks=stage.blocks, selection=selection
+            )
+    return [by_dropped_rows[tuple(census.dropped_rows.items())] for census in censuses] * (len(models) // len(censuses))
 
 
 def _censuses(survey: Survey, selections: list[Selection], block: Block) -> tuple[int, list[Census]]:
-    scope, by_ledger, found = survey.context.scope(block), dict[object, Census](), []
+    scope, by_dropped_rows, found = survey.context.scope(block), dict[object, Census](), []
     for selection in selections:
         sample = selection.sample(scope)
-        if sample.ledger not in by_ledger:
-            by_ledger[sample.ledger] = survey.of_block(sample, block)
-        found.append(by_ledger[sample.ledger])
+        if sample.dropped_rows not in by_dropped_rows:
+            by_dropped_rows[sample.dropped_rows] = survey.of_block(sample, block)
+        found.append(by_dropped_rows[sample.dropped_rows])
     return len(block), found
 
 

@@ -33,10 +33,10 @@ def on_cluster(client: Any, collection: Any, shows_progress: bool) -> Any:
                     progress(future)
         return future.result()
     except KilledWorker as error:
-        mend = "See the workers' logs. If they ran out of memory, give them more, or use smaller partitions."
-        raise EmfError("Each worker that took up one part of the fit died.", mend=mend) from error
+        hint = "See the workers' logs. If they ran out of memory, give them more, or use smaller partitions."
+        raise EmfError("Each worker that took up one part of the fit died.", hint=hint) from error
     except CancelledError as error:
-        mend = "Check that the scheduler is still running, and fit again."
-        raise EmfError(f"The cluster gave up the fit: {error}", mend=mend) from error
+        hint = "Check that the scheduler is still running, and fit again."
+        raise EmfError(f"The cluster gave up the fit: {error}", hint=hint) from error
     finally:
         future.cancel()

@@ -16,7 +16,7 @@ from emfdsl.expressions.records import (
 )
 from emfdsl.expressions.scope import Scope
 from emfdsl.language.nodes import Call, Node, Operation, is_call
-from emfdsl.language.options import Errors, Settings
+from emfdsl.language.options import Settings, VcovSpec
 from emfdsl.language.spec import Spec
 from emfdsl.partitioned.limits import RowsNeededError
 from emfdsl.time.clock import Clock
@@ -32,7 +32,7 @@ def refuse_model(spec: Spec, settings: Settings, needs: Needs) -> None:
         refuse_errors(settings.errors, knows_times=True)
 
 
-def refuse_errors(errors: Errors, knows_times: bool) -> None:
+def refuse_errors(errors: VcovSpec, knows_times: bool) -> None:
     is_covered = errors.kind in ("iid", "hc0", "hc1", "cluster") or (errors.kind == "dk" and knows_times)
     if errors.bootstrap or not is_covered:
         raise RowsNeededError(f"`{'wild' if errors.bootstrap else errors.kind}`")

@@ -11,7 +11,7 @@ class RowsNeededError(EstimationError):
     """The work needs all the rows in one place. Whoever can collect them catches this."""
 
     def __init__(self, what: str, *_: object) -> None:
-        super().__init__(f"{what} needs the rows in memory.", mend="Fit the model on a table in memory.")
+        super().__init__(f"{what} needs the rows in memory.", hint="Fit the model on a table in memory.")
         self.what, self.args = what, (what,)
 
 
@@ -21,4 +21,4 @@ def collecting(what: str) -> Iterator[None]:
     try:
         yield
     except TooLargeError as error:
-        raise TooLargeError(f"{what} needs the rows in memory. {error.cause}", mend=error.mend) from None
+        raise TooLargeError(f"{what} needs the rows in memory. {error.cause}", hint=error.hint) from None

@@ -12,7 +12,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.inference.identification import Regressors, blind_directions
 from emfdsl.inference.summing import Summing, cell_meat, signed_subsets
 from emfdsl.language.effects import Grouping
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import cross_products, group_sums, product
@@ -29,7 +29,7 @@ class PartitionedSumming(Summing):
     # By way, what the pass that summed the scores saw of each half of the clusters. It spares the search any pass.
     glimpses: dict[Way, Glimpse] = field(default_factory=dict)
 
-    def check(self, errors: Errors) -> None:
+    def check(self, errors: VcovSpec) -> None:
         refuse_errors(errors, knows_times=bool(self.sample.survey.times))
 
     def count(self, multiplier: Floats) -> int:

@@ -19,7 +19,7 @@ from emfdsl.expressions.records import Functions, is_factor_call, uses_clock
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.times import Operand
 from emfdsl.language.nodes import Name, Node
-from emfdsl.language.options import Errors, Settings
+from emfdsl.language.options import Settings, VcovSpec
 from emfdsl.language.spec import Spec
 from emfdsl.partitioned import comparisons, coverage
 from emfdsl.partitioned.blocks import Block, Blocks
@@ -120,7 +120,7 @@ def _count_undecided(context: Context, where: Node, block: Block) -> int:
     return int(np.isnan(context.scope(block).numbers(where)).sum()) if len(block) else 0
 
 
-def _is_clustered_by_date(errors: Errors, keys: Sequence[Node], head: Table) -> bool:
+def _is_clustered_by_date(errors: VcovSpec, keys: Sequence[Node], head: Table) -> bool:
     """Such clusters go by the clock, as a period may hold several dates."""
     if not keys or not any(keys[-1] in grouping.keys for grouping in errors.clusters):
         return False
@@ -132,7 +132,7 @@ def _refuse_mistakes(sketch: Scope, models: list[Model], settings: Settings, nee
     for key in sketch.plan.panel:
         sketch.labels(key)
     with contextlib.suppress(DataError):  # which a few rows may cause, and all of them may not
-        Compiler(sketch.table, {}).losses(sketch, models, settings, needs)
+        Compiler(sketch.table, {}).exclusions(sketch, models, settings, needs)
     with contextlib.suppress(DataError):
         if settings.where:
             sketch.value(settings.where)

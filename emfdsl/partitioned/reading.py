@@ -229,7 +229,7 @@ def _in_arrow(values: pd.Series | pd.Index, name: str) -> Any:
     try:
         converted = pa.array(values, from_pandas=True)
     except pa.ArrowException as error:
-        raise DataError(f"`{name}` mixes kinds of values: {error}", mend="Give it one type.") from error
+        raise DataError(f"`{name}` mixes kinds of values: {error}", hint="Give it one type.") from error
     return _decoded(converted.combine_chunks() if isinstance(converted, pa.ChunkedArray) else converted)
 
 

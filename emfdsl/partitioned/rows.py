@@ -89,7 +89,7 @@ def predict(
 def _on_new_data(plan: Plan, table: Table, inputs: Sequence[Node]) -> Plan:
     needed = [name for name in plan.table.names if any(name in node.names() for node in inputs)]
     if absent := [f"`{name}`" for name in needed if name not in table]:
-        raise DataError(f"The new data has no {listed(absent)}.", mend=f"It needs {listed(needed, most=30)}.")
+        raise DataError(f"The new data has no {listed(absent)}.", hint=f"It needs {listed(needed, most=30)}.")
     names = [name for name in dict.fromkeys([*plan.names, *needed]) if name in table]
     table = Table(read_like(definitions_of(table)[0], plan.source, names), table.declared_panel)
     return replace(plan, table=table, names=names, where=None, definitions=[])

@@ -79,7 +79,7 @@ class PartitionedSample(Sample):
     selection: Selection
     survey: Survey
     census: Census
-    earlier: tuple[tuple[str, int], ...]  # the losses before the blocks were kept
+    earlier: tuple[tuple[str, int], ...]  # the exclusions before the blocks were kept
     shared: dict[Any, Any] = field(default_factory=dict, init=False)  # among the models that have this sample
     companions: list[Any] = field(default_factory=list)  # those models' equations and offsets
 
@@ -88,8 +88,8 @@ class PartitionedSample(Sample):
         cls, census: Census, survey: Survey, earlier: tuple[tuple[str, int], ...], **fields: Any
     ) -> "PartitionedSample":
         scope = replace(survey.context, learnt={}).scope(census.skeleton)  # it has every level, to check references
-        ledger = (*earlier, *census.ledger.items())
-        sample = cls(scope, None, ledger, census=census, survey=survey, earlier=earlier, **fields)
+        dropped_rows = (*earlier, *census.dropped_rows.items())
+        sample = cls(scope, None, dropped_rows, census=census, survey=survey, earlier=earlier, **fields)
         sample.refuse_empty()
         return sample
 
@@ -109,7 +109,7 @@ class PartitionedSample(Sample):
             super().refuse_empty()
         except DataError as error:
             raise DataError(
-                error.cause, mend="\n".join([error.mend, *(self.survey.context.unmatched or {}).values()])
+                error.cause, hint="\n".join([error.hint, *(self.survey.context.unmatched or {}).values()])
             ) from None
 
     def summed(self, function: Callable[[Sample], _T], combine: Callable[[_T, _T], _T] = operator.add) -> _T:
@@ -194,7 +194,7 @@ def _less(cause: str, marks: Marks, sample: Sample) -> Sample:
 
 
 def _less_singletons(groupings: Sequence[Grouping], sample: Sample) -> Sample:
-    return sample.less(*sample.singleton_losses(groupings))
+    return sample.less(*sample.singleton_exclusions(groupings))
 
 
 def _is_among(grouping: Grouping, levels: pd.Index, sample: Sample) -> Array:

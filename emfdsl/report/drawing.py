@@ -52,7 +52,7 @@ class Figure(matplotlib.figure.Figure):
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write it in the format that the file's ending names."""
         if (suffix := as_path(path).suffix.lower()) not in FIGURE_SUFFIXES:
-            raise EmfError(f"A figure cannot be saved as `{path}`.", mend=f"The endings are {listed(FIGURE_SUFFIXES)}.")
+            raise EmfError(f"A figure cannot be saved as `{path}`.", hint=f"The endings are {listed(FIGURE_SUFFIXES)}.")
         return write_atomically(path, self.as_bytes(suffix[1:]))
 
     def as_bytes(self, file_format: str, dpi: int = 200) -> bytes:

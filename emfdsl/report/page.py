@@ -88,7 +88,7 @@ class Report:
         ]
 
     def _model(self, anchor: str, result: Result) -> str:
-        parts = [f'<h3 id="{anchor}">{escape(_name(result))}</h3>', _shown(result), *_ledger(result)]
+        parts = [f'<h3 id="{anchor}">{escape(_name(result))}</h3>', _shown(result), *_dropped_rows(result)]
         if len(self.results) <= _MOST_PLOTTED and len(result.coef()):
             parts.append(self._plot(result))
         return "\n".join([*parts, *_headed(self.extras.get(result.name, ()))])
@@ -108,12 +108,12 @@ def _links(targets: Iterable[tuple[str, str]]) -> str:
     return "<nav>" + " ".join(f'<a href="#{anchor}">{escape(text)}</a>' for anchor, text in targets) + "</nav>"
 
 
-def _ledger(result: Result) -> list[str]:
-    ledger, used = result.about.ledger, result.about.rows
-    if not (ledger or used):
+def _dropped_rows(result: Result) -> list[str]:
+    dropped_rows, used = result.about.dropped_rows, result.about.rows
+    if not (dropped_rows or used):
         return []
-    lines = [("Rows in the data", f"{used + sum(rows for _, rows in ledger):,}")]
-    lines += [(f"less: {cause}", f"−{rows:,}") for cause, rows in ledger]
+    lines = [("Rows in the data", f"{used + sum(rows for _, rows in dropped_rows):,}")]
+    lines += [(f"less: {cause}", f"−{rows:,}") for cause, rows in dropped_rows]
     return ["<h4>Sample</h4>", _facts([*lines, ("Rows used", f"{used:,}")], "facts ledger")]
 
 

@@ -28,7 +28,7 @@ def plot(
 
     results = [result for each in models for result in (each if isinstance(each, Iterable) else [each])]
     if not results or not all(isinstance(result, Result) for result in results):
-        raise EmfError("A plot needs one or more results.", mend="Write plot(first, second).")
+        raise EmfError("A plot needs one or more results.", hint="Write plot(first, second).")
     charts = _charts(results, _chosen_kind(results, kind), Labeller(read_labels(labels)))
     figure = draw([replace(charts[0], title=title)] if title is not None and len(charts) == 1 else charts)
     if title and len(charts) > 1:
@@ -41,7 +41,7 @@ def _chosen_kind(results: list[Result], kind: str | None) -> str:
     if kind is None:
         return kinds[0] if len(results) == 1 or kinds[0] in _COMPARABLE else "coefficients"
     if kind not in kinds:
-        raise EmfError(f"There is no plot `{kind}` of this.", mend=suggestion(str(kind), kinds, "plots"))
+        raise EmfError(f"There is no plot `{kind}` of this.", hint=suggestion(str(kind), kinds, "plots"))
     return kind
 
 

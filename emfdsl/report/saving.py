@@ -16,11 +16,11 @@ FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg")  # here, so that know
 def as_path(given: object) -> Path:
     """A user's path, with `~` expanded."""
     if not isinstance(given, str | os.PathLike) or "\0" in str(given):
-        raise EmfError(f"{given!r} is not a path.", mend="Give a file's name as text.")
+        raise EmfError(f"{given!r} is not a path.", hint="Give a file's name as text.")
     try:
         return Path(given).expanduser()
     except RuntimeError:
-        raise EmfError(f"{given} names a home folder that does not exist.", mend="Check the path.") from None
+        raise EmfError(f"{given} names a home folder that does not exist.", hint="Check the path.") from None
 
 
 def real_path(given: object) -> Path:
@@ -49,9 +49,9 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> Path
     target = real_path(path)
     if source := protected_file(target):
         cause = f"{source.name} holds data that you loaded, so it is not overwritten."
-        raise EmfError(cause, mend=f"Choose another name than {path}. If you mean to replace it, delete it first.")
+        raise EmfError(cause, hint=f"Choose another name than {path}. If you mean to replace it, delete it first.")
     if os.path.lexists(target) and not os.access(target, os.W_OK):  # renaming asks only for the folder's permission
-        raise EmfError(f"{path} is read-only.", mend="Choose another name, or allow the file to be written.")
+        raise EmfError(f"{path} is read-only.", hint="Choose another name, or allow the file to be written.")
     draft = target.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -64,6 +64,6 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> Path
         finally:
             remove_temporary(draft)
     except OSError as error:
-        mend = "Check the folder and its permissions, and close any program that has the file open."
-        raise EmfError(f"{path} cannot be written: {error.strerror}.", mend=mend) from error
+        hint = "Check the folder and its permissions, and close any program that has the file open."
+        raise EmfError(f"{path} cannot be written: {error.strerror}.", hint=hint) from error
     return target

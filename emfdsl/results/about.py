@@ -24,5 +24,5 @@ class About:
     df: float  # of the t tests; infinite for z
     level: float
     rows: int  # of the table that were used
-    ledger: tuple[tuple[str, int], ...]  # each cause of lost rows, and how many
+    dropped_rows: tuple[tuple[str, int], ...]  # each cause of lost rows, and how many
     statistics: tuple[Statistic, ...]  # those worth printing for this kind of model

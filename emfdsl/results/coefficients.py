@@ -72,7 +72,7 @@ class Coefficients:
     def _require_errors(self) -> None:
         if not self.estimation.has_errors:
             cause = f"This result ({self.estimation.title}) is calculated, not estimated: it has no standard errors."
-            raise EmfError(cause, mend="`coef()` and `tidy()` give its numbers.")
+            raise EmfError(cause, hint="`coef()` and `tidy()` give its numbers.")
 
     def _by_name(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values, self.estimation.names, name=name, copy=True)

@@ -11,7 +11,7 @@ from emfdsl.inference.averages import Gradients
 from emfdsl.inference.covariance import Covariance, covariance
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.charts import Chart
 from emfdsl.results.index import Index
@@ -48,7 +48,7 @@ class Derivation(NamedTuple):
     jacobian: Matrix
     gradients: Gradients | None = None  # where they are averages of its predictions or slopes
 
-    def covariance(self, found: Covariance, errors: Errors) -> Covariance:
+    def covariance(self, found: Covariance, errors: VcovSpec) -> Covariance:
         """From the source's."""
         if self.gradients:
             return self.gradients.covariance(found, self.source.sandwich, errors)
@@ -75,7 +75,7 @@ class Estimate:
     error_prefix: str = ""  # what the errors are errors of, where they are not a regression's
 
     # Inference, where it is not the sandwich's with a t or normal distribution.
-    own_covariance: Callable[[Errors], Covariance] | None = None
+    own_covariance: Callable[[VcovSpec], Covariance] | None = None
     derivation: Derivation | None = None
     reference: Reference = field(default_factory=Reference)
 
@@ -101,7 +101,7 @@ class Estimate:
     def has_errors(self) -> bool:
         return not self.sandwich.is_calculated
 
-    def covariance(self, errors: Errors) -> Covariance:
+    def covariance(self, errors: VcovSpec) -> Covariance:
         if self.derivation:
             return self.derivation.covariance(self.derivation.source.covariance(errors), errors).naming(self.names)
         if self.own_covariance:

@@ -58,7 +58,7 @@ class Origin:
             "table": Excerpt.of(scope.table, used, named, any(each.panel for each in designs)),
             "functions": {name: function for name, function in scope.plan.functions.items() if name in called},
             "group": design.group,
-            "sample": (design.sample.positions, design.sample.ledger) if has_own_rows else None,
+            "sample": (design.sample.positions, design.sample.dropped_rows) if has_own_rows else None,
             "steps": [(step.method, step.arguments) for step in self.steps],
         }
 

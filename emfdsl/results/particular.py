@@ -169,7 +169,7 @@ class ParticularMethods:
         if name not in self.estimation.methods:
             raise EmfError(
                 f"`{name}()` examines one least-squares regression, which this model ({self.estimation.title}) is not.",
-                mend="It belongs to `y ~ x`, with or without effects and weights, and to the panel estimators.",
+                hint="It belongs to `y ~ x`, with or without effects and weights, and to the panel estimators.",
             )
         return self._own(name, "y ~ x")
 
@@ -178,5 +178,5 @@ class ParticularMethods:
         if name in estimate.tables:
             return estimate.tables[name].copy
         if name not in estimate.methods:
-            raise EmfError(f"This model ({estimate.title}) has no `{name}()`.", mend=f"It belongs to `{example}`.")
+            raise EmfError(f"This model ({estimate.title}) has no `{name}()`.", hint=f"It belongs to `{example}`.")
         return functools.partial(estimate.methods[name], self)

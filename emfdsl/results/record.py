@@ -40,7 +40,7 @@ def record_of(result: "Result") -> Record:
         "facts": about.facts,
         "nobs": result.nobs,
         "rows": about.rows,
-        "dropped": about.ledger,
+        "dropped": about.dropped_rows,
         "level": about.level,
         "coefficients": table_record(result.coefficients()),
         "omitted_levels": result.omitted_levels,
@@ -92,8 +92,8 @@ def test_record(test: Test) -> Record:
 
 def write(path: str | os.PathLike[str], content: Record) -> Path:
     if (target := as_path(path)).suffix.lower() != ".json":
-        mend = "End the name in `.json`. For a table to publish, use `emf.table(result).save(...)`."
-        raise EmfError(f"A result is saved as JSON, so it cannot be called {target.name}.", mend=mend)
+        hint = "End the name in `.json`. For a table to publish, use `emf.table(result).save(...)`."
+        raise EmfError(f"A result is saved as JSON, so it cannot be called {target.name}.", hint=hint)
     plain = _as_json({"format": FORMAT, "version": VERSION, **content})
     return write_atomically(target, json.dumps(plain, ensure_ascii=False, allow_nan=False) + "\n")
 
@@ -179,5 +179,5 @@ def lacks_matrix(covariance: Covariance) -> bool:
 
 def no_covariances() -> EmfError:
     cause = "This needs the coefficients' covariances, and only their standard errors were stored."
-    mend = f"Fit the model again. `save` keeps the covariances of up to {_MOST_COVARIED:,} coefficients."
-    return EmfError(cause, mend=mend)
+    hint = f"Fit the model again. `save` keeps the covariances of up to {_MOST_COVARIED:,} coefficients."
+    return EmfError(cause, hint=hint)

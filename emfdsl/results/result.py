@@ -56,8 +56,8 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
     def __post_init__(self) -> None:
         if len(set(names := self.estimation.names)) < len(names):
             name = Counter(names).most_common(1)[0][0]
-            mend = f"A column has a name that the model gives to something else. Rename it, or write `I({Name(name)})`."
-            raise SpecError(f"Two coefficients would be called `{name}`.", mend=mend)
+            hint = f"A column has a name that the model gives to something else. Rename it, or write `I({Name(name)})`."
+            raise SpecError(f"Two coefficients would be called `{name}`.", hint=hint)
 
     @classmethod
     def of(cls, design: Design, estimate: Estimate, rules: tuple[OptionRule, ...], name: str = "") -> "Result":
@@ -107,7 +107,7 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
             df=found.df,
             level=design.settings.level,
             rows=len(estimate.sample),
-            ledger=estimate.sample.ledger,
+            dropped_rows=estimate.sample.dropped_rows,
             statistics=tuple(Statistic(name, text, self._statistic(name)) for name, text in estimate.shown.items()),
         )
 
@@ -161,8 +161,8 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
         setting = {rule.name: rule.setting for rule in self.rules}
         for option in options:
             if setting[option.name] not in ("errors", "level"):
-                mend = "Put it in the spec, and fit again."
-                raise SpecError(f"`{option}` belongs to the fit, not to its errors.", option.span, mend)
+                hint = "Put it in the spec, and fit again."
+                raise SpecError(f"`{option}` belongs to the fit, not to its errors.", option.span, hint)
         replaced = {setting[option.name] for option in options}
         spec = self.spec.with_options(
             [*(each for each in self.spec.options if setting[each.name] not in replaced), *options]

@@ -58,7 +58,7 @@ class Results(Sequence[Result]):
         if not isinstance(key, str):
             return self._results[key]
         if key not in self._by_name:
-            raise UnknownModelError(f"There is no model called `{key}`.", mend=suggestion(key, self._by_name, "models"))
+            raise UnknownModelError(f"There is no model called `{key}`.", hint=suggestion(key, self._by_name, "models"))
         return self._by_name[key]
 
     def __contains__(self, item: object) -> bool:

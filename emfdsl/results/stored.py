@@ -14,7 +14,7 @@ from emfdsl.data.table import as_table
 from emfdsl.errors import EmfError
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test
-from emfdsl.language.options import Errors, Settings
+from emfdsl.language.options import Settings, VcovSpec
 from emfdsl.language.spec import parse
 from emfdsl.numerics.jit import Array
 from emfdsl.results import pictures
@@ -65,7 +65,9 @@ class StoredResult(Result):
         settings = Settings(level=float(record["level"]))
         (design,) = Compiler(as_table({}), {}).designs(parse(record["spec"]), settings, Needs(data=False))
         assert isinstance(design, Design)
-        sample = replace(design.sample, ledger=tuple((str(cause), int(count)) for cause, count in record["dropped"]))
+        sample = replace(
+            design.sample, dropped_rows=tuple((str(cause), int(count)) for cause, count in record["dropped"])
+        )
         table, tidy = read_table(record["coefficients"]), record["tidy"] and read_table(record["tidy"])
         tests = {name: read_test(test) for name, test in record["tests"].items()}
         further = {title: read_table(each) for title, each in record["tables"].items()}
@@ -95,7 +97,7 @@ class StoredResult(Result):
                 own_covariance=lambda _: covariance,
                 reference=_AsStored(table[["statistic", "pvalue", "lower", "upper"]], settings.level),
             )
-        return cls(design, estimate, estimate.covariance(Errors()), (), record["name"], record=record)
+        return cls(design, estimate, estimate.covariance(VcovSpec()), (), record["name"], record=record)
 
     @property
     def notes(self) -> list[str]:
@@ -136,7 +138,7 @@ class StoredResult(Result):
     def in_memory(self, what: str = "This") -> Result:
         if self.refit is None:
             cause = f"{what} needs the model's rows, and this result was stored without them."
-            raise EmfError(cause, mend=f"Fit it again: emf.fit({str(self.spec)!r}, data).")
+            raise EmfError(cause, hint=f"Fit it again: emf.fit({str(self.spec)!r}, data).")
         fitted = self.refit()
         return fitted if fitted.name == self.name else fitted.named(self.name)
 

@@ -98,7 +98,9 @@ def fact_lines(facts: dict[str, str]) -> list[str]:
 
 def summarise(result: "Result") -> Summary:
     about = result.about
-    rows = f"{about.rows:,}" + f" of {about.rows + sum(lost for _, lost in about.ledger):,}" * bool(about.ledger)
+    rows = f"{about.rows:,}" + f" of {about.rows + sum(lost for _, lost in about.dropped_rows):,}" * bool(
+        about.dropped_rows
+    )
     letter, draws = "z" if math.isinf(about.df) else "t", result.covariance.draws
     facts = {
         "Group": about.group,

@@ -10,7 +10,7 @@ import numpy as np
 
 from emfdsl.inference.tests import TabulatedTest, Test, critical_value, two_sided_pvalues
 from emfdsl.inference.wild import PValueCurve, WildBootstrap
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.estimate import Estimate
@@ -33,7 +33,7 @@ class WildReference(Reference):
     combined: Matrix  # the result's coefficients by the regression's
 
     @classmethod
-    def of(cls, estimate: Estimate, errors: Errors) -> "WildReference":
+    def of(cls, estimate: Estimate, errors: VcovSpec) -> "WildReference":
         if estimate.derivation:
             combined, estimate = estimate.derivation.jacobian, estimate.derivation.source
         else:

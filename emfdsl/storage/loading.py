@@ -36,7 +36,7 @@ def load(path: str | os.PathLike[str], *, functions: Functions | None = None) ->
     try:
         content = file.read_bytes()
     except OSError as error:
-        raise DataError(f"{file} cannot be opened: {error.strerror}.", mend="Check the path.") from None
+        raise DataError(f"{file} cannot be opened: {error.strerror}.", hint="Check the path.") from None
     with _explaining_damage(file.name):
         if content.startswith(_PICKLE):
             return _Unpickled(file.name, functions or {}).top(read_inert(io.BytesIO(content)))
@@ -51,12 +51,12 @@ def _explaining_damage(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # a damaged file can hold anything anywhere
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0].rstrip(".")
-        raise DataError(f"{name} is damaged, or is not a stored result: {reason}.", mend=_OPENS) from error
+        raise DataError(f"{name} is damaged, or is not a stored result: {reason}.", hint=_OPENS) from error
 
 
 def _from_json(document: Any, name: str) -> Result | Results:
     if not isinstance(document, dict):
-        raise DataError(f"{name} holds no result.", mend=_OPENS)
+        raise DataError(f"{name} holds no result.", hint=_OPENS)
     if document.get("format") == FORMAT:
         _require_known(name, document["version"], VERSION)
     else:
@@ -69,7 +69,7 @@ def _from_json(document: Any, name: str) -> Result | Results:
 def _require_known(name: str, version: int, latest: int) -> None:
     if version > latest:
         cause = f"{name} is in version {version} of the format, and this release reads up to version {latest}."
-        raise DataError(cause, mend="Upgrade: pip install --upgrade emfdsl")
+        raise DataError(cause, hint="Upgrade: pip install --upgrade emfdsl")
 
 
 def _checked(record: Record) -> Result:
@@ -114,7 +114,7 @@ class _Unpickled(Rebuilder):
     def top(self, value: object) -> object:
         found = self(value)
         if not self._has_result:
-            raise DataError(f"{self._name} is a pickle, but not of a result.", mend=_OPENS)
+            raise DataError(f"{self._name} is a pickle, but not of a result.", hint=_OPENS)
         return found
 
     def of_package(self, inert: Inert) -> object:

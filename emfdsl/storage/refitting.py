@@ -42,8 +42,8 @@ class _OneModel(Compiler):
 
     def __init__(self, recipe: Record) -> None:
         if absent := [name for name, function in recipe["functions"].items() if function is None]:
-            mend = f"Give it again: emf.load(path, functions={{{absent[0]!r}: ...}})."
-            raise DataError(f"The spec calls `{absent[0]}`, a function of your own.", mend=mend)
+            hint = f"Give it again: emf.load(path, functions={{{absent[0]!r}: ...}})."
+            raise DataError(f"The spec calls `{absent[0]}`, a function of your own.", hint=hint)
         super().__init__(recipe["table"], recipe["functions"])
         self._recipe = recipe
 
@@ -57,9 +57,11 @@ class _OneModel(Compiler):
         yield design if recipe["sample"] is None else _narrowed(design, *recipe["sample"])
 
 
-def _narrowed(design: Design, positions: Rows, ledger: Sequence[tuple[str, int]]) -> Design:
+def _narrowed(design: Design, positions: Rows, dropped_rows: Sequence[tuple[str, int]]) -> Design:
     sample = design.sample.without(("outside the stored sample", ~np.isin(design.sample.positions, positions)))
-    return replace(design, sample=replace(sample, ledger=tuple(ledger)) if len(sample) == len(positions) else sample)
+    return replace(
+        design, sample=replace(sample, dropped_rows=tuple(dropped_rows)) if len(sample) == len(positions) else sample
+    )
 
 
 def refitted(stored: Result, release: str, fit: Callable[[], Result]) -> Result:
@@ -67,7 +69,7 @@ def refitted(stored: Result, release: str, fit: Callable[[], Result]) -> Result:
     try:
         result = fit().named(stored.name)
     except EmfError as error:
-        reason = " ".join(filter(None, [error.cause, error.mend]))
+        reason = " ".join(filter(None, [error.cause, error.hint]))
         return stored.noting(f"These are the numbers that {release} stored. They cannot be found again: {reason}")
     return noting_changes(stored, result, f"corrections since {release} have")
 

@@ -83,8 +83,8 @@ def _tables_in_order(study: Study) -> list[NamedTable]:
         first, *circle = error.args[1]
         entry = first.source.entry if isinstance(first, NamedTable) else first.spec
         cause = f"`{first.name}` is made from itself: {' → '.join(each.name for each in (first, *circle))}."
-        mend = "Fit the model on a table without the `predict` step, and start the next table from that one."
-        raise EmfError(entry.locating(EmfError(cause, mend=mend))) from None
+        hint = "Fit the model on a table without the `predict` step, and start the next table from that one."
+        raise EmfError(entry.locating(EmfError(cause, hint=hint))) from None
     return [part for part in parts if isinstance(part, NamedTable)]
 
 

@@ -87,8 +87,8 @@ def _data(entry: Entry | None) -> tuple[DataFile, ...]:
         if not position and not isinstance(item.value, dict):
             files.append(DataFile(item, item.file()))
         elif isinstance(item.value, str):
-            mend = f'Write {{file = "{item.value}", on = ["key"]}}.'
-            item.refuse("A further file needs the keys to join it on.", mend)
+            hint = f'Write {{file = "{item.value}", on = ["key"]}}.'
+            item.refuse("A further file needs the keys to join it on.", hint)
             files.append(DataFile(item, ""))
         else:
             files.append(_data_file(item, joined=position > 0))

@@ -66,8 +66,8 @@ class Entry:
             raise error
         self.document.problems.append((self.line, self.locating(error)))
 
-    def refuse(self, cause: str, mend: str = "") -> None:
-        self.report(EmfError(cause, mend=mend))
+    def refuse(self, cause: str, hint: str = "") -> None:
+        self.report(EmfError(cause, hint=hint))
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -80,13 +80,13 @@ class Entry:
         if type(self.value) in kinds:
             return True
         found = "empty" if self.value is None else _KINDS.get(type(self.value), "a date")
-        mend = (
+        hint = (
             "Put it in quotes; in YAML, an unquoted `#` starts a comment."
             if self.value is None
             else "Put it in quotes."
         )
         wanted = " or ".join(_KINDS[kind] for kind in kinds)
-        self.refuse(f"`{self.name}` should be {wanted}, but is {found}.", mend if kinds == (str,) else "")
+        self.refuse(f"`{self.name}` should be {wanted}, but is {found}.", hint if kinds == (str,) else "")
         return False
 
     def prose(self) -> str:

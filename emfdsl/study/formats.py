@@ -24,7 +24,7 @@ _PROSE = {"labels", "title", "notes"}
 def read_document(path: Path) -> Entry:
     reader = {".toml": _toml, ".yaml": _yaml, ".yml": _yaml}.get(path.suffix.lower())
     if reader is None:
-        raise EmfError(f"{path} is not a config file.", mend="Its name ends in .toml, .yaml or .yml.")
+        raise EmfError(f"{path} is not a config file.", hint="Its name ends in .toml, .yaml or .yml.")
     try:
         return reader(path, _text_of(path))
     except OSError as error:
@@ -40,18 +40,18 @@ def _text_of(path: Path) -> str:
     return re.sub(r"\r+\n?", "\n", text)
 
 
-def _syntax_error(path: Path, text: str, line: int, column: int, cause: str, mend: str) -> EmfError:
+def _syntax_error(path: Path, text: str, line: int, column: int, cause: str, hint: str) -> EmfError:
     written = "".join(text.split("\n")[line - 1 : line])
     if written.startswith("```"):
-        mend = "Remove the Markdown fences, the lines that start with ```."
+        hint = "Remove the Markdown fences, the lines that start with ```."
     elif "\\" in written and '"' in written:
-        mend = BACKSLASHES
+        hint = BACKSLASHES
     elif re.search("[“”‘’]", written):
-        mend = "Use straight quotes, not a word processor's curly ones."
+        hint = "Use straight quotes, not a word processor's curly ones."
     elif place := re.search("[:=]\xa0|\xa0=|^ *\xa0", text, re.MULTILINE):  # YAML notices only on a later line
         number = text.count("\n", 0, place.start()) + 1
-        mend = f"Line {number} has a non-breaking space. Type a plain one in its place."
-    return EmfError(f"{path}:{line}: {cause}.", Span(written, column, column + 1) if written else None, mend)
+        hint = f"Line {number} has a non-breaking space. Type a plain one in its place."
+    return EmfError(f"{path}:{line}: {cause}.", Span(written, column, column + 1) if written else None, hint)
 
 
 def _toml(path: Path, text: str) -> Entry:
@@ -60,10 +60,10 @@ def _toml(path: Path, text: str) -> Entry:
     except tomllib.TOMLDecodeError as error:
         cause, _, place = str(error).partition(" (at ")
         line, column = map(int, re.findall(r"\d+", place) or (text.rstrip().count("\n") + 1, 1))
-        mend = "Text goes in quotes, and so does a key with spaces or signs."
+        hint = "Text goes in quotes, and so does a key with spaces or signs."
         if re.search("overwrite|twice|Duplicate", cause):
-            cause, mend = "this key is given twice", "Remove or rename one of them."
-        raise _syntax_error(path, text, line, column - 1, f"This is not valid TOML: {cause}", mend) from None
+            cause, hint = "this key is given twice", "Remove or rename one of them."
+        raise _syntax_error(path, text, line, column - 1, f"This is not valid TOML: {cause}", hint) from None
     return Entry(Document(path, text, functools.cache(functools.partial(_toml_line, text))), values)
 
 
@@ -96,8 +96,8 @@ def _yaml(path: Path, text: str) -> Entry:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line, column = (mark.line + 1, mark.column) if mark else (1, 0)
-        mend = "Indent with spaces, and put quotes around a value that holds `: ` or starts with a sign such as @ or `."
-        raise _syntax_error(path, text, line, column, f"This is not valid YAML: {error.problem}", mend) from None
+        hint = "Indent with spaces, and put quotes around a value that holds `: ` or starts with a sign such as @ or `."
+        raise _syntax_error(path, text, line, column, f"This is not valid YAML: {error.problem}", hint) from None
     except yaml.YAMLError as error:
         raise EmfError(f"{path} is not valid YAML: {str(error).splitlines()[0]}.") from None
     reader = _YamlReader(path, text)
@@ -170,9 +170,9 @@ class _YamlReader:
         if self._count > _MOST_VALUES or depth > _MOST_LEVELS:
             raise EmfError(
                 f"{self.document.path} holds over {_MOST_VALUES:,} values or {_MOST_LEVELS} levels.",
-                mend="Use fewer aliases within aliases.",
+                hint="Use fewer aliases within aliases.",
             )
 
-    def _refuse(self, node: "yaml.Node", cause: str, mend: str) -> None:
+    def _refuse(self, node: "yaml.Node", cause: str, hint: str) -> None:
         line = node.start_mark.line + 1
-        self.document.problems.append((line, f"{self.document.path}:{line}: {cause}\n{mend}"))
+        self.document.problems.append((line, f"{self.document.path}:{line}: {cause}\n{hint}"))

@@ -67,7 +67,7 @@ def _of_verb(value: Any, name: str, output: Output) -> "PublicationTable | Figur
     frame = as_one_frame(value)
     if unused := [f"`{key}`" for key in output.options if key != "title" or frame is None]:
         what = f"a finished {output.kind}" if frame is None else "a table of numbers, which takes only a `title`"
-        raise EmfError(f"`{name}` is {what}.", mend=f"Remove {listed(unused)}.")
+        raise EmfError(f"`{name}` is {what}.", hint=f"Remove {listed(unused)}.")
     return value if frame is None else from_frame(frame, output.options.get("title"))
 
 

@@ -114,7 +114,7 @@ class Plan:
             compiler = compiler_for({}, self.functions)
             job.data = Data(compiler, compiler.table, ())
         elif not (model.data or self.study.data):
-            lack = EmfError("This model has no data.", mend='Add data = "file" at the top.')
+            lack = EmfError("This model has no data.", hint='Add data = "file" at the top.')
             job.faults.insert(0, (model.spec, lack))
         return job
 

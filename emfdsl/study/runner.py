@@ -108,7 +108,7 @@ class Runner:
     def _derive(self, name: str, verb: Verb) -> Fitted:
         source = self.needed(name)
         if (found := models_in(apply_verb(source, verb.line, self.study.document.folder), source)) is None:
-            raise EmfError(f"`{verb.line}` gives no model.", mend="Only models and tests between them have names.")
+            raise EmfError(f"`{verb.line}` gives no model.", hint="Only models and tests between them have names.")
         return found
 
     def needed(self, name: str) -> Fitted:

@@ -48,7 +48,7 @@ class Panel:
         step = "" if given is None else as_choice(parse_expression(given), "The step", STEPS)
         keys = tuple(map(unquoted, words(text)))
         if len(keys) not in (1, 2) or len(set(keys)) < len(keys):
-            raise SpecError("A panel is an entity and then a time.", mend="Write `panel firm, year`, or `panel date`.")
+            raise SpecError("A panel is an entity and then a time.", hint="Write `panel firm, year`, or `panel date`.")
         return cls(entry, keys, step)
 
     def __str__(self) -> str:
@@ -84,8 +84,8 @@ class Generate:
         if self.command == "replace":
             Scope(table).existing(Name(self.name))
         elif self.name in table:
-            mend = f"Write `replace {Name(self.name)} = {self.value}{_if(self.condition)}`."
-            raise SpecError(f"There is already a column `{self.name}`.", mend=mend)
+            hint = f"Write `replace {Name(self.name)} = {self.value}{_if(self.condition)}`."
+            raise SpecError(f"There is already a column `{self.name}`.", hint=hint)
         if (test := self.condition) is None:
             return defined(table, Definition(self.name, self.value), functions)
         otherwise: Node = Name(self.name)
@@ -127,10 +127,10 @@ class Predict:
         where, scale = arguments.options.get("where"), arguments.options.get("scale")
         wants_residuals = any(word in arguments.options for word in _RESIDUALS)
         if not name:
-            raise SpecError("`predict` needs the new column's name.", mend=f"Write `{model}.predict yhat`.")
+            raise SpecError("`predict` needs the new column's name.", hint=f"Write `{model}.predict yhat`.")
         if unknown or (wants_residuals and scale is not None):
-            mend = f"Write `predict {name}`, `predict {name}, residuals` or `predict {name}, scale(link)`."
-            raise SpecError(f"`predict` cannot take `{unknown[0] if unknown else 'scale'}` here.", mend=mend)
+            hint = f"Write `predict {name}`, `predict {name}, residuals` or `predict {name}, scale(link)`."
+            raise SpecError(f"`predict` cannot take `{unknown[0] if unknown else 'scale'}` here.", hint=hint)
         condition = None if where is None else read_expression(where, define)
         return cls(entry, model, name, condition, scale and unquoted(scale), wants_residuals)
 
@@ -143,13 +143,13 @@ class Predict:
     def apply(self, table: Table, functions: Functions, model_named: ModelNamed | None) -> Table:
         """With no models, as when a study is only checked, the column is all missing."""
         if self.name in table:
-            raise SpecError(f"There is already a column `{self.name}`.", mend="Choose another name.")
+            raise SpecError(f"There is already a column `{self.name}`.", hint="Choose another name.")
         if is_partitioned(table):
-            raise EmfError("A prediction cannot be kept beside partitions.", mend="Call `predict` from Python.")
+            raise EmfError("A prediction cannot be kept beside partitions.", hint="Call `predict` from Python.")
         if model_named is None:
             return defined(table, Definition(self.name, _MISSING))
         if not isinstance(result := model_named(self.model), Result):
-            raise EmfError("That spec gave several models, and a column holds one's values.", mend="Fit one by itself.")
+            raise EmfError("That spec gave several models, and a column holds one's values.", hint="Fit one by itself.")
         found = _residuals(result, table) if self.wants_residuals else _predictions(result, table, self.scale)
         rows, values = rows_meeting(table, self.condition, functions), np.full(len(found), np.nan)
         values[rows] = found[rows]
@@ -166,20 +166,20 @@ def _predictions(result: Result, table: Table, scale: str | None) -> Floats:
     """From the columns as they now stand, which may be another table's."""
     found = result.predict(None if table is result.design.scope.table else table, scale=scale)
     if not isinstance(found, pd.Series):
-        raise EmfError("This model predicts several outcomes for each row.", mend="Write `predict > FILE.csv`.")
+        raise EmfError("This model predicts several outcomes for each row.", hint="Write `predict > FILE.csv`.")
     return found.to_numpy(float)
 
 
 def _residuals(result: Result, table: Table) -> Floats:
     if definitions_of(table)[0] is not definitions_of(result.design.scope.table)[0]:
-        raise EmfError("The model was fitted before this table was loaded.", mend="Fit it again for its residuals.")
+        raise EmfError("The model was fitted before this table was loaded.", hint="Fit it again for its residuals.")
     found, rows = result.resid(), np.sort(result.estimation.sample.positions)
     if not (
         isinstance(found, pd.Series)
         and found.index.equals(table.index[rows])
         and found.index.names == table.index.names
     ):
-        raise EmfError("This model has no single residual for each row.", mend="Write `resid > FILE.csv`.")
+        raise EmfError("This model has no single residual for each row.", hint="Write `resid > FILE.csv`.")
     values = np.full(len(table), np.nan)
     values[rows] = found
     return values
@@ -204,6 +204,6 @@ def read_step(entry: Entry, define: Definitions) -> Step:
     if text is not None:
         return Predict.of(entry, unquoted(model), text, define)
     if command == "use":
-        raise SpecError("Only a table's first line is `use`.", mend="Give the other table a name of its own.")
-    mend = suggestion(command, ["generate", "replace", "panel", "MODEL.predict"], "steps")
-    raise SpecError(f"There is no step `{command}`.", mend=mend)
+        raise SpecError("Only a table's first line is `use`.", hint="Give the other table a name of its own.")
+    hint = suggestion(command, ["generate", "replace", "panel", "MODEL.predict"], "steps")
+    raise SpecError(f"There is no step `{command}`.", hint=hint)

@@ -128,5 +128,5 @@ class Tables:
                 try:
                     data.read.source.require_unambiguous(node.name)
                 except EmfError as error:
-                    errors.append(SpecError(error.cause, node.span, error.mend))
+                    errors.append(SpecError(error.cause, node.span, error.hint))
         return errors

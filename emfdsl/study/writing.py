@@ -68,8 +68,8 @@ class _Writer:
         if self._study.parent_of(table):
             return self._data((table.source,))
         if table.is_variable:
-            mend = "Write the table to a file, `use` that file, and fit the models again."
-            raise EmfError("A config file cannot read a notebook's variable.", mend=mend)
+            hint = "Write the table to a file, `use` that file, and fit the models again."
+            raise EmfError("A config file cannot read a notebook's variable.", hint=hint)
         name, options = name_and_options(table.source.name, table.folder)
         file = self._input(name, table.folder / as_path(name))
         return f"{file}, {options}" if options else file
@@ -78,7 +78,7 @@ class _Writer:
         if name in datasets.NAMES and not path.is_file():
             if (self._folder / name).is_file():
                 cause = f"The file {self._folder / name} would hide the example of that name."
-                raise EmfError(cause, mend="Save elsewhere.")
+                raise EmfError(cause, hint="Save elsewhere.")
             return name
         file = self._relative(path)
         return f"./{file}" if file in datasets.NAMES or file in self._study.tables else file

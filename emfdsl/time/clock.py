@@ -55,7 +55,7 @@ def read_clock(
         stray = next((each for each in levels[:500] if times_of(pd.Index([each]), name) is None), levels[0])
         raise UnclearTimeError(
             f"The order of `{name}` in time is unknown: `{stray}` is no date or number.",
-            mend="Use dates, numbers or an ordered categorical. In `panel(...)` the entity comes first.",
+            hint="Use dates, numbers or an ordered categorical. In `panel(...)` the entity comes first.",
         )
     if step == "observed" or (like and like.step == "observed time"):
         return Clock(
@@ -142,10 +142,10 @@ def _counted(levels: pd.Index, name: str, unit: str) -> tuple[Array, str]:
         steps = (numbers - numbers.min()) * 12 / MONTHS_IN[step]
         if np.abs(steps - steps.round()).max() < 0.06 and len(np.unique(steps.round())) == len(steps):
             return steps.round().astype(np.int64), step
-    mend = "Use dates, number the periods, or add `step=observed` to `panel(...)`."
+    hint = "Use dates, number the periods, or add `step=observed` to `panel(...)`."
     if are_years(numbers):
-        mend += f' If 2001.1 is a quarter, write `dates({name}="%Y.%q")` after the file\'s name.'
-    raise DataError(f"The times in `{name}` are not whole steps apart.", mend=mend)
+        hint += f' If 2001.1 is a quarter, write `dates({name}="%Y.%q")` after the file\'s name.'
+    raise DataError(f"The times in `{name}` are not whole steps apart.", hint=hint)
 
 
 def _refuse_unread_dates(levels: pd.Index, name: str) -> None:
@@ -154,20 +154,20 @@ def _refuse_unread_dates(levels: pd.Index, name: str) -> None:
     if len(strays) and numbers.max() > 10_000:
         cause = f"`{name}` holds dates as numbers, but also {strays[0]:.0f}, which is no date."
         raise UnclearTimeError(
-            cause, mend=f"Make it missing, as with `missing({strays[0]:.0f})` after the file's name."
+            cause, hint=f"Make it missing, as with `missing({strays[0]:.0f})` after the file's name."
         )
     last_two = numbers % 100
     if len(numbers) > 12 and len(np.unique(numbers // 100)) > 1 and 0 < last_two.min() <= 4 < last_two.max() <= 53:
         raise UnclearTimeError(
             f"`{name}` looks like dates of an unknown spelling: its last two digits never pass {last_two.max():.0f}.",
-            mend=f'Give the spelling after the file\'s name, as in `dates({name}="%y%m%d")`. Or add `step=observed` to '
+            hint=f'Give the spelling after the file\'s name, as in `dates({name}="%y%m%d")`. Or add `step=observed` to '
             "`panel(...)` to take the times in order, or `step=day` to count each whole number as a step.",
         )
 
 
 def _declared(times: Times, name: str, unit: str) -> Array:
     if is_longer(times.unit, unit):
-        raise DataError(f"`{name}` holds {times.unit}s, so its step cannot be one {unit}.", mend="Remove `step=`.")
+        raise DataError(f"`{name}` holds {times.unit}s, so its step cannot be one {unit}.", hint="Remove `step=`.")
     spill = _likely_spill(times.last_days) if times.unit == "day" and is_longer(unit, "month") else 0
     return period_numbers(times.last_days - spill, unit)
 
@@ -296,7 +296,7 @@ class _Dates:
             raise UnclearTimeError(
                 f"An entity's dates in `{name}` are about {spacing:.0f} days apart, but they keep to no calendar "
                 "period, and entities do not share them.",
-                mend="Number each entity's periods, or add a step to `panel(...)`: `step=day`, `week`, `month`, "
+                hint="Number each entity's periods, or add a step to `panel(...)`: `step=day`, `week`, `month`, "
                 "`quarter`, `half`, `year`, or `observed` for all the dates in order.",
             )
         own_steps = self.steps(np.searchsorted(days, self.own))

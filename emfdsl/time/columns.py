@@ -141,7 +141,7 @@ def _of_periods(levels: pd.PeriodIndex) -> Times:
 
 def _in_range(times: Times, name: str) -> Times:
     if (np.abs(times.starts.astype("datetime64[Y]").astype(np.int64) + 1970) > _NO_END).any():
-        raise DataError(f"`{name}` holds dates that are thousands of years away.", mend="Check their unit.")
+        raise DataError(f"`{name}` holds dates that are thousands of years away.", hint="Check their unit.")
     return times
 
 
@@ -189,8 +189,8 @@ def _of_numbers(numbers: Array, name: str, unit: str) -> Times | None:
     is_invalid = np.isnat(starts)
     if 0 < is_invalid.mean() < 0.2 and len(numbers) > 12:
         strays = listed((f"{number:.0f}" for number in numbers[is_invalid]), most=3)
-        mend = "Correct or drop those rows. If these are not dates, number the periods 1, 2, 3."
-        raise DataError(f"`{name}` holds dates, but the calendar has no {strays}.", mend=mend)
+        hint = "Correct or drop those rows. If these are not dates, number the periods 1, 2, 3."
+        raise DataError(f"`{name}` holds dates, but the calendar has no {strays}.", hint=hint)
     return None if is_invalid.any() else Times.of(unit, starts)
 
 
@@ -219,13 +219,13 @@ def _unit_of_numbers(years: Array, rest: Array, scale: int, name: str, suggested
             return unit
     last = int(years.min() * scale + rest.max())
     steps = " or ".join(f"`step={unit.removesuffix('-year')}`" for unit in (filled[0], usual))
-    mend = f"Add {steps} to `panel(...)`."
+    hint = f"Add {steps} to `panel(...)`."
     if filled[0] == "quarter":
-        mend += (
+        hint += (
             f" Elsewhere write `yearquarter({name})` or `yearmonth({name})`; or after the file's name, "
             f'`dates({name}="%Y0%q")` or `dates({name}="%Y%m")`.'
         )
     raise UnclearTimeError(
         f"`{name}` counts from 1 to {rest.max():.0f} in each year, so {last} could be a {filled[0]} or a {usual}.",
-        mend=mend,
+        hint=hint,
     )

@@ -108,5 +108,5 @@ def _refuse_lost_periods(periods: Times, days: Times, unit: str, names: tuple[st
         raise DataError(
             f"The keys cannot be matched: {names[0]} holds {unit}s, but {names[1]} holds days, and lacks "
             f"{periods.dates[is_lost][0].date()}.",
-            mend=f"Put the file of days first, so that each day gets its {unit}'s row, or join files of one frequency.",
+            hint=f"Put the file of days first, so that each day gets its {unit}'s row, or join files of one frequency.",
         )

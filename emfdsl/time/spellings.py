@@ -103,7 +103,7 @@ def times_in_text(texts: pd.Index, column: str, pattern: str = "", pivot: int | 
     if (unread := np.isnan(parts["year"])).any():
         if pattern:
             cause = f'`{column}` holds {_shown(texts[unread])}, which "{pattern}" does not describe.'
-            raise DataError(cause, mend="Correct the pattern, or name missing codes with `missing(...)`.")
+            raise DataError(cause, hint="Correct the pattern, or name missing codes with `missing(...)`.")
         return None
     _refuse_year_first(parts, texts, column)
     parts["year"] = _with_centuries(parts["year"], pivot, texts, column)
@@ -124,8 +124,8 @@ def _layout_of(pattern: str) -> str:
     parts = re.findall(r"\?P<(\w+)>", layout)
     is_known = all(piece in _CODES for piece in pieces if piece.startswith("%"))
     if not is_known or "year" not in parts or len(set(parts)) < len(parts):
-        mend = f"It needs a year, and may hold each of {listed(_CODES, len(_CODES))} once."
-        raise SpecError(f'"{pattern}" is not a pattern of dates.', mend=mend)
+        hint = f"It needs a year, and may hold each of {listed(_CODES, len(_CODES))} once."
+        raise SpecError(f'"{pattern}" is not a pattern of dates.', hint=hint)
     return layout + _TIME if "day" in parts and not set(parts) & set(re.findall(r"\?P<(\w+)>", _TIME)) else layout
 
 
@@ -167,7 +167,7 @@ def _refuse_year_first(parts: _Parts, texts: pd.Index, column: str) -> None:
         mark = "/" if "/" in texts[0] else "-"
         raise DataError(
             f"The year seems to come first in `{column}`: {_shown(texts)}.",
-            mend=f"After the file's name, write {_offer(column, mark, 'ymd')}, or else {_offer(column, mark, 'dmy')}.",
+            hint=f"After the file's name, write {_offer(column, mark, 'ymd')}, or else {_offer(column, mark, 'dmy')}.",
         )
 
 
@@ -198,7 +198,7 @@ def _with_centuries(years: np.ndarray, pivot: int | None, texts: pd.Index, colum
         raise DataError(
             f"The century is unknown in `{column}` ({_shown(texts[is_short])}): its years could be "
             f"{start} to {end}, or {start + 100} to {end + 100}.",
-            mend=f"After the file's name, write the last year that they can mean: `pivot({end})` or "
+            hint=f"After the file's name, write the last year that they can mean: `pivot({end})` or "
             f"`pivot({end + 100})`. Or write the years in full.",
         )
     return full
@@ -214,7 +214,7 @@ def _settled(parts: _Parts, texts: pd.Index, column: str, is_stated: bool) -> np
         # A few impossible days are slips. Many, or the fiscal year 2012-13, are labels of another kind.
         if is_stated or (impossible.mean() < 0.1 and texts[impossible].str.len().min() > len("2012-13")):
             cause = f"`{column}` holds dates, but the calendar has no {_shown(texts[impossible])}."
-            raise DataError(cause, mend="Correct or empty those cells.")
+            raise DataError(cause, hint="Correct or empty those cells.")
         return None
     if len(readings) == 1 or day_first.equals(month_first):
         return readings[0].to_numpy()
@@ -227,7 +227,7 @@ def _settled(parts: _Parts, texts: pd.Index, column: str, is_stated: bool) -> np
     options = (_offer(column, mark, order + year) for order in ("dm", "md"))
     raise DataError(
         f"Day and month cannot be told apart in `{column}`: {_shown(doubtful)} could be read either way.",
-        mend=f"After the file's name, write {' or '.join(options)}. Or write the dates year first, as in 2001-01-31.",
+        hint=f"After the file's name, write {' or '.join(options)}. Or write the dates year first, as in 2001-01-31.",
     )
 
 
@@ -266,12 +266,12 @@ def _in_utc(local: np.ndarray, parts: _Parts, texts: pd.Index, column: str) -> n
         return None
     if not has_offset.all() and not pd.DatetimeIndex(local).is_normalized:
         cause = f"Some times in `{column}` have an offset from UTC, and {_shown(texts[~has_offset])} has none."
-        raise DataError(cause, mend="Write an offset with all of them, or with none.")
+        raise DataError(cause, hint="Write an offset with all of them, or with none.")
     minutes = np.nan_to_num(parts["zone"]) * (
         60 * np.nan_to_num(parts["zone_hours"]) + np.nan_to_num(parts["zone_minutes"])
     )
     if (impossible := np.abs(minutes) >= 24 * 60).any():
-        raise DataError(f"In `{column}`, {_shown(texts[impossible])} is a day or more from UTC.", mend="Correct it.")
+        raise DataError(f"In `{column}`, {_shown(texts[impossible])} is a day or more from UTC.", hint="Correct it.")
     return local - minutes.astype(np.int64).astype("timedelta64[m]")
 
 

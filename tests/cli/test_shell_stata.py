@@ -10,7 +10,7 @@ from emfdsl.cli.shell.session import Session
 
 
 @pytest.mark.parametrize(
-    ("line", "mend"),
+    ("line", "hint"),
     [
         ("reg inv value capital", "`inv ~ value + capital`"),
         ("reg inv value if year > 1940", "`inv ~ value`. Options follow"),
@@ -22,12 +22,12 @@ from emfdsl.cli.shell.session import Session
         ("inv ~ value, cluster(firm) where(year > 1940)", "Put `,` before `where`"),
     ],
 )
-def test_habit(line, mend):
+def test_habit(line, hint):
     session = Session()
     execute(session, "use grunfeld")
     with pytest.raises(SpecError) as caught:
         execute(session, line)
-    assert mend in str(caught.value)
+    assert hint in str(caught.value)
 
 
 def test_a_column_may_have_the_name_of_a_stata_command():

@@ -110,7 +110,7 @@ def test_empty_and_damaged_files(tmp_path, suffix, content):
     path.write_bytes(content)
     with pytest.raises(DataError, match=path.name) as raised:
         table(path)
-    assert raised.value.mend
+    assert raised.value.hint
 
 
 def test_paths_that_hold_no_table(tmp_path):

@@ -40,7 +40,7 @@ def offered(spec, table):
     """The error's text, and the first thing that it says to write."""
     with pytest.raises(emf.EmfError) as caught:
         emf.fit(spec, table, panel=PANEL)
-    return str(caught.value), re.search(r"`(.+?)`", caught.value.mend)[1]
+    return str(caught.value), re.search(r"`(.+?)`", caught.value.hint)[1]
 
 
 WITH_RATE = ["ret - RF ~ mkt", "fm(ret - RF ~ bm)", "sorts(ret - RF ~ bm, n=3)", "capm(ret ~ mkt, rf=RF)"]

@@ -87,7 +87,7 @@ def test_long_sums_do_not_nest():
 
 
 @pytest.mark.parametrize(
-    ("text", "carets", "mend"),
+    ("text", "carets", "hint"),
     [
         ("y ~ log(x | firm", "       ^", "matching `)`"),
         ("y ~ x)", "     ^", "Remove it"),
@@ -101,11 +101,11 @@ def test_long_sums_do_not_nest():
         ("y ~ x + in", "        ^^", "backticks"),
     ],
 )
-def test_syntax_errors_point_and_mend(text, carets, mend):
+def test_syntax_errors_point_and_hint(text, carets, hint):
     with pytest.raises(emf.SpecError) as caught:
         emf.parse(text)
     assert str(caught.value).splitlines()[1:3] == ["    " + text, "    " + carets]
-    assert mend in str(caught.value)
+    assert hint in str(caught.value)
 
 
 @pytest.mark.parametrize(

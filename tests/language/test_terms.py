@@ -85,7 +85,7 @@ def test_arithmetic_is_never_misread(panel, assert_refused, terms, offer):
         ('y ~ I(__import__("os"))', "no function"),
     ],
 )
-def test_mistakes_are_named_with_their_mend(panel, assert_refused, spec, words):
+def test_mistakes_are_named_with_their_hint(panel, assert_refused, spec, words):
     assert_refused(spec, panel, words, "^")
 
 

@@ -32,7 +32,7 @@ def use(session: Session, text: str) -> str:
         text.removesuffix("clear").rstrip().removesuffix(",") if text.endswith((" clear", ",clear")) else text
     )
     if not name:
-        raise SpecError("`use` needs a file or an example table.", mend="Write `use crsp.parquet` or `use grunfeld`.")
+        raise SpecError("`use` needs a file or an example table.", hint="Write `use crsp.parquet` or `use grunfeld`.")
     session.use(name)
     table = session.table
     declared = f"; the panel is {' by '.join(table.declared_panel)}" if table.declared_panel else ""
@@ -107,7 +107,7 @@ def define(session: Session, text: str) -> str | None:
         return "\n".join(f"@{name} = {value}" for name, value in session.study.define.items()) or "Nothing is defined."
     name, value = assignment(text.removeprefix("@"), "define controls = size + bm")
     if not name.isidentifier():
-        raise SpecError(f"`{name}` cannot name a fragment.", mend="Use letters, digits and underscores.")
+        raise SpecError(f"`{name}` cannot name a fragment.", hint="Use letters, digits and underscores.")
     parse_items(value)
     session.define(name, value)
     return None
@@ -122,11 +122,11 @@ def label(session: Session, text: str) -> str | None:
     if name in ("var", "variable") and name not in session.columns and value:
         name, value = cut(value, r"\s+")
     if not value:
-        raise SpecError("`label` needs a name and then its text.", mend='Write `label bm "Book to market"`.')
+        raise SpecError("`label` needs a name and then its text.", hint='Write `label bm "Book to market"`.')
     name = unquoted(name)
     terms = [str(term) for each in session.results() for term in each.coef().index]
     if name.isidentifier() and name not in (known := [*session.columns, *terms, "Intercept"]):
-        raise EmfError(f"There is no column or term `{name}`.", mend=suggestion(name, known, "columns"))
+        raise EmfError(f"There is no column or term `{name}`.", hint=suggestion(name, known, "columns"))
     session.label(name, unquoted(value).strip())
     return None
 

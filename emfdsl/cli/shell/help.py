@@ -35,7 +35,7 @@ def show_help(session: Session, text: str) -> str:
     if pages := list(_pages(topic)):
         return "\n\n".join(pages)
     meant = nearest(topic, topics())
-    raise EmfError(f"There is no help on `{topic}`.", mend=f"Did you mean `{meant}`?" if meant else "Type `help`.")
+    raise EmfError(f"There is no help on `{topic}`.", hint=f"Did you mean `{meant}`?" if meant else "Type `help`.")
 
 
 @command("exit", "text", "quit q")

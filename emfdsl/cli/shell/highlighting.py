@@ -87,4 +87,4 @@ class SyntaxValidator(Validator):
             parse_items(spec)
         except SpecError as error:
             position = len(text) - len(spec) + error.span.start if error.span else len(text)
-            raise ValidationError(position, f"{error.cause} {error.mend}") from None
+            raise ValidationError(position, f"{error.cause} {error.hint}") from None

@@ -24,7 +24,7 @@ def execute(session: Session, line: str) -> object:
         return None
     if naming := NAMING.match(line):
         if not (text := line[naming.end() :]):
-            raise SpecError(f"Nothing follows `{naming[1]} =`.", mend=f"Write `{naming[1]} = y ~ x`.")
+            raise SpecError(f"Nothing follows `{naming[1]} =`.", hint=f"Write `{naming[1]} = y ~ x`.")
         return _evaluate(session, *text_and_file(text), name=naming[1])
     command, rest = command_of(line)
     return command.action(session, rest) if command else _evaluate(session, *text_and_file(line), name="")
@@ -74,18 +74,18 @@ def _evaluate(session: Session, text: str, file: str | None, name: str) -> objec
     if is_spec or has_formula(text) or text.startswith("@"):
         return _show(session, session.fit(text, name), file)
     if name:
-        mend = f"For a column write `generate {name} = {text}`; for a model, `{name} = y ~ x`."
-        raise SpecError(f"`{text}` is no model.", mend=mend)
+        hint = f"For a column write `generate {name} = {text}`; for a model, `{name} = y ~ x`."
+        raise SpecError(f"`{text}` is no model.", hint=hint)
     meant = nearest(word, [*COMMANDS, *all_verbs(), *comparisons(), *session.models])
-    mend = f"Did you mean `{meant}`?" if meant else "A model reads like `y ~ x`, and `help` lists the commands."
-    raise SpecError(f"`{word or text}` is no command.", mend=mend)
+    hint = f"Did you mean `{meant}`?" if meant else "A model reads like `y ~ x`, and `help` lists the commands."
+    raise SpecError(f"`{word or text}` is no command.", hint=hint)
 
 
 def _apply(session: Session, model: str, line: str, file: str | None, name: str) -> object:
     """What a verb derives, such as margins, does not displace its model unless it is named."""
     if names_a_column(line):
         if name or file:
-            raise SpecError(f"`{line}` makes a column, and no model or file.", mend=f"Write `{model}.{line}` alone.")
+            raise SpecError(f"`{line}` makes a column, and no model or file.", hint=f"Write `{model}.{line}` alone.")
         text = line.removeprefix("predict")
         step = Predict.of(session.entry(line), session.model(model).name, text, session.study.define)
         return f"{step.name}: {data_commands.add_column(session, step)}."

@@ -67,8 +67,8 @@ def plot_models(session: Session, text: str) -> object:
     if names and names[-1] not in session.models and session.models:
         kinds = {kind: None for result in session.results() for kind in result.plot_kinds}
         if names[-1] not in kinds:
-            mend = suggestion(names[-1], [*session.models, *kinds], "choices")
-            raise EmfError(f"There is no model or plot `{names[-1]}`.", mend=mend)
+            hint = suggestion(names[-1], [*session.models, *kinds], "choices")
+            raise EmfError(f"There is no model or plot `{names[-1]}`.", hint=hint)
         options["kind"] = names.pop()
     return publish_models(session, "figure", names or [session.last_name], options, file and unquoted(file))
 
@@ -84,7 +84,7 @@ def publish_models(
 def explain_spec(session: Session, text: str) -> str:
     """Say what a spec means, without fitting it."""
     if not text:
-        raise SpecError("`explain` needs a spec.", mend="Write `explain y ~ x | firm`.")
+        raise SpecError("`explain` needs a spec.", hint="Write `explain y ~ x | firm`.")
     return explain(text, session.table if session.current else None, define=session.study.define)
 
 
@@ -101,13 +101,13 @@ def save(session: Session, text: str) -> str:
     file, *names = map(unquoted, words(operands) or [""])
     flags = Arguments.of(f",{options or ''}", ["replace"])
     if not file.lower().endswith(".toml"):
-        raise SpecError("`save` writes a .toml file.", mend="Write `save study.toml`; quote a name that has spaces.")
+        raise SpecError("`save` writes a .toml file.", hint="Write `save study.toml`; quote a name that has spaces.")
     path, chosen = session.writable(file), names + flags.operands
     if os.path.lexists(path) and "replace" not in flags.options:
-        raise EmfError(f"{file} already exists.", mend=f"To overwrite it, write `save {operands}, replace`.")
+        raise EmfError(f"{file} already exists.", hint=f"To overwrite it, write `save {operands}, replace`.")
     study, remarks = _to_save(session, chosen)
     if not (study.models or study.outputs or any(table.steps for table in study.tables.values())):
-        raise EmfError("There is nothing to save yet.", mend="Type a spec first, such as `y ~ x`.")
+        raise EmfError("There is nothing to save yet.", hint="Type a spec first, such as `y ~ x`.")
     saved_as = {model.name: name for name, model in session.models.items() if model.name in study.models}
     held = f", with {listed(saved_as.values())}" if saved_as else ""
     for model in study.models.values():

@@ -124,12 +124,12 @@ class Session:
     @property
     def last_name(self) -> str:
         if not self.models:
-            raise EmfError("No model has been fitted yet.", mend="Type a spec first, such as `y ~ x`.")
+            raise EmfError("No model has been fitted yet.", hint="Type a spec first, such as `y ~ x`.")
         return next(reversed(self.models))
 
     def model(self, name: str) -> Model:
         if name not in self.models:
-            raise EmfError(f"There is no model `{name}`.", mend=suggestion(name, self.models, "models"))
+            raise EmfError(f"There is no model `{name}`.", hint=suggestion(name, self.models, "models"))
         return self.models[name]
 
     def fitted(self, name: str) -> Fitted:
@@ -243,7 +243,7 @@ class Session:
             raise EmfError("The file's name is missing.")
         if source := input_at(path := real_path(file), self.study.inputs):
             cause = f"{source.name} holds data that you loaded, so it is not overwritten."
-            raise EmfError(cause, mend=f"Choose another name than {file}.")
+            raise EmfError(cause, hint=f"Choose another name than {file}.")
         return path
 
 
@@ -264,8 +264,8 @@ def unique(name: str, taken: Container[str]) -> str:
 
 
 def unwritable() -> EmfError:
-    return EmfError("Only a table or a figure can be written to a file.", mend="For models, write `table > FILE`.")
+    return EmfError("Only a table or a figure can be written to a file.", hint="For models, write `table > FILE`.")
 
 
 def _no_data() -> DataError:
-    return DataError("No data is loaded.", mend="Write `use FILE`, or try an example: `use grunfeld`.")
+    return DataError("No data is loaded.", hint="Write `use FILE`, or try an example: `use grunfeld`.")

@@ -49,9 +49,9 @@ def refuse_stata(command: str, rest: str) -> None:
         if clusters := re.search(r"\b(?:vce\(cl\w* |cl\w*\()(.+?)\)", qualifiers or ""):
             spec += f", cluster({', '.join(words(clusters[1]))})"
         options = " Options follow commas: `, cluster(firm), where(year >= 1990)`." if qualifiers else ""
-        raise SpecError("A model is typed as a spec.", mend=f"Write `{spec}`.{options}")
-    if mend := _found(command, _OTHERS):
-        raise SpecError(f"`{command}` is no command here.", mend=mend)
+        raise SpecError("A model is typed as a spec.", hint=f"Write `{spec}`.{options}")
+    if hint := _found(command, _OTHERS):
+        raise SpecError(f"`{command}` is no command here.", hint=hint)
 
 
 def with_commas(verb_line: str, coefficients: Iterable[str]) -> str:

@@ -44,24 +44,24 @@ def open_file(path: Path, options: ReadOptions = _NO_OPTIONS) -> Source:
         # Absolute, as the working folder may change before the columns are read.
         path, sheet = file_and_sheet(path.expanduser().absolute())
         if not path.exists():
-            raise DataError(f"There is no file {path}.", mend=_where_to_look(path))
+            raise DataError(f"There is no file {path}.", hint=_where_to_look(path))
         is_parquet = path.is_dir() or re.search(
             r"\.(parquet|pq)\.(gzip|gz|snappy|zstd?|br(otli)?|lz4)$", path.name, re.I
         )
         suffix = ".parquet" if is_parquet else path.suffix.lower()
     except (OSError, RuntimeError) as error:
-        raise DataError(f"{path} cannot be opened: {error}.", mend="Check the path and its permissions.") from error
+        raise DataError(f"{path} cannot be opened: {error}.", hint="Check the path and its permissions.") from error
     if suffix not in _READER_OF:
         raise DataError(
             f"The name {path.name} does not tell which kind of table the file holds.",
-            mend=f"The known endings are {listed(SUFFIXES, most=len(SUFFIXES))}.",
+            hint=f"The known endings are {listed(SUFFIXES, most=len(SUFFIXES))}.",
         )
     reader = _READER_OF[suffix]
     allowed = (*_FORM_OPTIONS.get(reader, ()), *_VALUE_OPTIONS)
     if idle := [f"`{name}`" for name in options.given if name not in allowed]:
         raise DataError(
             f"A file of the format of {path.name} does not take {listed(idle)}.",
-            mend=f"Its read options are {listed(allowed)}.",
+            hint=f"Its read options are {listed(allowed)}.",
         )
     arguments: list[object] = [path]
     if reader in _FORM_OPTIONS:

@@ -23,7 +23,7 @@ class FileSource(ABC):
             self._stamps = self._current_stamps()
             protect(file for file, _, _ in self._stamps)
             if not any(size for _, size, _ in self._stamps):
-                raise DataError(f"{path.name} is empty.", mend="Export or download it again.")
+                raise DataError(f"{path.name} is empty.", hint="Export or download it again.")
             self.names: Sequence[str] = _distinct(self._read_header())
         self._positions = {name: position for position, name in enumerate(self.names)}
 
@@ -31,7 +31,7 @@ class FileSource(ABC):
         for name in names:
             if name not in self._positions:
                 raise DataError(
-                    f"{self.path.name} has no column `{name}`.", mend=suggestion(name, self.names, "columns")
+                    f"{self.path.name} has no column `{name}`.", hint=suggestion(name, self.names, "columns")
                 )
         positions = {name: self._positions[name] for name in names}
         if not positions:
@@ -57,7 +57,7 @@ class FileSource(ABC):
 
     def _require_unchanged(self) -> None:
         if not self.path.exists() or self._current_stamps() != self._stamps:
-            raise DataError(f"{self.path.name} has changed on disk since it was opened.", mend="Load it again.")
+            raise DataError(f"{self.path.name} has changed on disk since it was opened.", hint="Load it again.")
 
     @contextmanager
     def explaining_failures(self) -> Iterator[None]:
@@ -68,17 +68,17 @@ class FileSource(ABC):
         except MemoryError as error:
             cause = f"{self.path.name} is too large for this machine's memory, or is damaged and claims to be."
             raise DataError(
-                cause, mend="Check that it is complete. Large data can be a folder of Parquet files."
+                cause, hint="Check that it is complete. Large data can be a folder of Parquet files."
             ) from error
         except PermissionError as error:
             raise DataError(
                 f"{self.path} cannot be opened: permission is denied.",
-                mend="Check its permissions, and close any program that has it open.",
+                hint="Check its permissions, and close any program that has it open.",
             ) from error
         except BaseException as error:  # parsers raise anything on a damaged file; a panic in Rust is no Exception
             raise DataError(
                 f"{self.path.name} cannot be read as {self.kind}: {str(error).rstrip('.')}.",
-                mend="Check that the file is complete, and that its ending matches its format.",
+                hint="Check that the file is complete, and that its ending matches its format.",
             ) from error
 
 

@@ -55,7 +55,7 @@ class Body:
     def notes(self) -> tuple[str, ...]:
         """What was left out. Call it last."""
         if not self._started:
-            raise DataError(f"{self._file_name} has a header but no rows.", mend="Export or download it again.")
+            raise DataError(f"{self._file_name} has a header but no rows.", hint="Export or download it again.")
         notes = []
         if self._skipped:
             notes.append(f"Skipped in {self._file_name}, as not data: line {listed(self._skipped)}.")
@@ -118,6 +118,6 @@ class Body:
             raise DataError(
                 f"Line {row.line} of {self._file_name} has {counted(len(row.cells), 'cell')}, "
                 f"but the header has {width}: {row.text.strip()[:100]}",
-                mend="Complete or remove the line, and put quotes around any cell that contains the separator.",
+                hint="Complete or remove the line, and put quotes around any cell that contains the separator.",
             )
         return row

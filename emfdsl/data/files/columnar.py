@@ -67,7 +67,7 @@ class _ArrowDataset(FileSource):
         for name in stored:
             if kinds := self._clashes.get(name):
                 cause = f"`{name}` is stored as {listed(map(str, kinds))} in different files of {self.path.name}."
-                raise DataError(cause, mend="Write it with one type in all of them.")
+                raise DataError(cause, hint="Write it with one type in all of them.")
         return stored
 
     def _dataset(self) -> dataset.FileSystemDataset:

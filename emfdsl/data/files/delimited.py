@@ -51,7 +51,7 @@ class DelimitedFile(UntypedFile):
         if b"\0" in head.partition(b"\n")[0]:
             raise not_text(self.path)
         if head.lstrip()[:5].lower() in (b"<!doc", b"<html", b"<?xml"):
-            raise DataError(f"{self.path.name} is a web page or XML, not a text table.", mend="Download it again.")
+            raise DataError(f"{self.path.name} is a web page or XML, not a text table.", hint="Download it again.")
         if (sniffed := sniff(head, line, self._options)) is None:
             return None
         self._dialect, layout = sniffed
@@ -144,7 +144,7 @@ class DelimitedFile(UntypedFile):
             if spans_lines and not self._dialect.closes_its_quotes(row):
                 raise DataError(
                     f"A quote on line {row.line} of {self.path.name} is not closed.",
-                    mend="Close it or remove it; a quote inside a quoted cell is written twice.",
+                    hint="Close it or remove it; a quote inside a quoted cell is written twice.",
                 )
             yield row
 

@@ -36,8 +36,8 @@ class Workbook(UntypedFile):
             return [name for name, visibility in sheets.items() if visibility == SheetVisibleEnum.Visible]
         if asked := [name for name in sheets if name.strip().casefold() == self._sheet.strip().casefold()]:
             return asked[:1]
-        mend = suggestion(self._sheet, sheets, "sheets")
-        raise DataError(f"{self.path.name} has no sheet `{self._sheet}`.", mend=mend)
+        hint = suggestion(self._sheet, sheets, "sheets")
+        raise DataError(f"{self.path.name} has no sheet `{self._sheet}`.", hint=hint)
 
     def _read_header(self) -> Sequence[str]:
         options = self._options

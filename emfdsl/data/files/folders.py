@@ -33,7 +33,7 @@ def parquet_files(folder: Path) -> list[Path]:
     if (parts := logged_files(folder, files)) is None:
         parts = [file for file in files if _is_part(file)]
     if not parts:
-        raise DataError(f"{folder} is a folder with no Parquet files.", mend="Give the path of one data file.")
+        raise DataError(f"{folder} is a folder with no Parquet files.", hint="Give the path of one data file.")
     # part.2 comes before part.10
     return sorted(parts, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
 
@@ -48,10 +48,10 @@ def _is_part(file: Path) -> bool:
     if is_parquet and ending and ending not in _CODECS:
         raise DataError(
             f"{file.name} in {file.parent.name} is a Parquet file, but its ending suggests a backup or a partial copy.",
-            mend="To read it, end its name in `.parquet`. To leave it out, start its name with `_`, or move it.",
+            hint="To read it, end its name in `.parquet`. To leave it out, start its name with `_`, or move it.",
         )
     if not is_parquet and ending in _CODECS and Path(file.stem).suffix.lower() in _ENDINGS:
-        raise DataError(f"{file.name} in {file.parent.name} is packed as a whole, or damaged.", mend="Unpack it.")
+        raise DataError(f"{file.name} in {file.parent.name} is packed as a whole, or damaged.", hint="Unpack it.")
     return is_parquet
 
 

@@ -50,7 +50,7 @@ def find_table(
         if not (end := end_of(layout)) or not (layout := layout_from(end)):
             raise DataError(
                 f"{name} has {counted(found, 'table')}, so there is no `table({options.table})`.",
-                mend="If one was overlooked, give the line of its names in place of its number, as in `header(57)`.",
+                hint="If one was overlooked, give the line of its names in place of its number, as in `header(57)`.",
             )
     return replace(layout, declared_missing=layout.declared_missing or first.declared_missing)
 
@@ -249,10 +249,10 @@ def _declared_missing(preamble: list[Row]) -> tuple[float, ...]:
 def no_header(file_name: str, options: ReadOptions) -> DataError:
     if options.header:
         return DataError(
-            f"Line {options.header} of {file_name} holds no names.", mend="Count from 1, and include blank lines."
+            f"Line {options.header} of {file_name} holds no names.", hint="Count from 1, and include blank lines."
         )
     return DataError(
         f"{file_name} has no table with a row of column names.",
-        mend=f"Put the names above the data. If they are there, give their line, as in "
+        hint=f"Put the names above the data. If they are there, give their line, as in "
         f"{options.offer(file_name, header=1, table=0)}.",
     )

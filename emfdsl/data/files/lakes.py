@@ -34,7 +34,7 @@ def logged_files(folder: Path, files: list[Path]) -> list[Path] | None:
     for inner in sorted({parent for file in files for parent in file.parents if folder in parent.parents}):
         if kind := _kind_of(inner):
             raise DataError(
-                f"{folder} has the {kind} table {inner.name} within it.", mend="Give the path of one table."
+                f"{folder} has the {kind} table {inner.name} within it.", hint="Give the path of one table."
             )
     return None
 
@@ -46,7 +46,7 @@ def _kind_of(folder: Path) -> str:
 def _refusal(root: Path, kind: str, reason: str) -> DataError:
     return DataError(
         f"{root.name} is a table in {kind}'s format, {reason}.",
-        mend=f'Give it as `polars.scan_{kind.lower()}("{root.name}")`, or export it as plain Parquet files.'
+        hint=f'Give it as `polars.scan_{kind.lower()}("{root.name}")`, or export it as plain Parquet files.'
         if kind != "Hudi"
         else "Export it as plain Parquet files.",
     )

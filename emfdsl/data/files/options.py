@@ -118,7 +118,7 @@ def _as_node(value: object, option: str) -> Node:
         return String(value)
     if isinstance(value, int | float) and not isinstance(value, bool):
         return Number(float(value))
-    raise SpecError(f"`{option}` takes text or numbers, not {value}.", mend="Put it in quotes.")
+    raise SpecError(f"`{option}` takes text or numbers, not {value}.", hint="Put it in quotes.")
 
 
 def _member(option: str, node: Node) -> str | float | tuple[str, str]:
@@ -148,6 +148,6 @@ def _setting(option: str, node: Node) -> int | str:
         try:
             "a".encode(word)
         except (LookupError, ValueError):
-            mend = 'Use Python\'s name for it, such as "gbk", "shift-jis", "cp1250" or "utf-16".'
-            raise SpecError(f"There is no encoding {node}.", node.span, mend) from None
+            hint = 'Use Python\'s name for it, such as "gbk", "shift-jis", "cp1250" or "utf-16".'
+            raise SpecError(f"There is no encoding {node}.", node.span, hint) from None
     return word

@@ -24,7 +24,7 @@ class Overridden:
     def __init__(self, source: Source, path: Path, options: ReadOptions) -> None:
         for name in options.columns:
             if name not in source.names:
-                raise DataError(f"{path.name} has no column `{name}`.", mend=suggestion(name, source.names, "columns"))
+                raise DataError(f"{path.name} has no column `{name}`.", hint=suggestion(name, source.names, "columns"))
         self.path, self.names, self.index_names = path, source.names, getattr(source, "index_names", [])
         self._source, self._options = source, options
 
@@ -81,7 +81,7 @@ def _texts(values: pd.Index) -> pa.Array:
 
 def _as_dates(column: Column, name: str, pattern: str, pivot: int | None) -> Column:
     if column.values.dtype.kind == "M" or isinstance(column.values.dtype, pd.PeriodDtype):
-        raise DataError(f"`{name}` is stored as dates, so it has no spelling.", mend="Leave it out of `dates`.")
+        raise DataError(f"`{name}` is stored as dates, so it has no spelling.", hint="Leave it out of `dates`.")
     written = _as_written(column.values).cat
     is_code = matching(pa.array(list(written.categories), pa.string()), MISSING_CODE)
     written = written.remove_categories(written.categories[is_code]).cat
@@ -89,5 +89,5 @@ def _as_dates(column: Column, name: str, pattern: str, pivot: int | None) -> Col
     if dates is None and not pattern:
         return column
     if dates is None:
-        raise DataError(f'`{name}` holds no dates of the form "{pattern}".', mend="Check the pattern.")
+        raise DataError(f'`{name}` holds no dates of the form "{pattern}".', hint="Check the pattern.")
     return Column(pd.Series(dates.array.take(written.codes.to_numpy(np.intp), allow_fill=True)), column.notes)

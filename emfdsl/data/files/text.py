@@ -67,7 +67,7 @@ class Text:
                     yield block.removeprefix(codecs.BOM_UTF8)
             except UnicodeError as error:
                 cause = f"{self._path.name} is not text in the encoding {self._encoding}."
-                raise DataError(cause, mend="Name another encoding, or none.") from error
+                raise DataError(cause, hint="Name another encoding, or none.") from error
 
 
 def _cut(stream: IO[bytes]) -> Iterator[bytes]:
@@ -102,7 +102,7 @@ def _only_table(archive: zipfile.ZipFile, path: Path) -> str:
             return tables[0]
     raise DataError(
         f"{path.name} should hold one text table, but holds {listed(members) or 'nothing'}.",
-        mend="Unpack it, and give the path of the table.",
+        hint="Unpack it, and give the path of the table.",
     )
 
 

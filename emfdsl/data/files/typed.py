@@ -41,7 +41,7 @@ def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
     if pa.types.is_duration(kind):
         return _as_numpy(values)
     if pa.types.is_nested(kind):
-        raise DataError(f"`{name}` holds values of type {kind}.", mend="Save it as numbers, text or dates.")
+        raise DataError(f"`{name}` holds values of type {kind}.", hint="Save it as numbers, text or dates.")
     return as_text(values)
 
 

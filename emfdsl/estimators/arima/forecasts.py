@@ -40,7 +40,7 @@ def _refuse_own_lags(outcome: Node, terms: Sequence[Column], steps: int) -> None
     for term in terms if steps > 1 else ():
         if any(node == outcome for part in term.parts for node in part.node.walk()):
             cause = f"`{term.name}` depends on the outcome, so forecasts beyond one step would rest on each other."
-            raise SpecError(cause, mend="Leave the outcome's own past to the AR terms of `order`.")
+            raise SpecError(cause, hint="Leave the outcome's own past to the AR terms of `order`.")
 
 
 def _future_values(series: TimeSeries, terms: Sequence[Column], times: pd.Index, new: object) -> Matrix:
@@ -56,8 +56,8 @@ def _future_values(series: TimeSeries, terms: Sequence[Column], times: pd.Index,
                 values[j, ~_has_fitted_level(series.sample, rows, part.node)] = np.nan
         if (unknown := ~np.isfinite(values[j])).any():
             written, when = listed(f"`{part.node}`" for part in term.parts), level_text(times[unknown.argmax()])
-            mend = f"Pass the regressors' future values: `forecast({len(times)}, new=table)`, a row for each step."
-            raise DataError(f"The forecast for {times.name} {when} needs a usable value of {written}.", mend=mend)
+            hint = f"Pass the regressors' future values: `forecast({len(times)}, new=table)`, a row for each step."
+            raise DataError(f"The forecast for {times.name} {when} needs a usable value of {written}.", hint=hint)
     return values
 
 
@@ -97,11 +97,11 @@ def _given_rows(series: TimeSeries, times: pd.Index, new: Table | None) -> Rows:
         counts = np.bincount(places + 1, minlength=len(times) + 1)[1:]
         if (faults := np.flatnonzero(counts != 1)).size:
             has, when = counted(counts[faults[0]], "row"), level_text(times[faults[0]])
-            raise DataError(f"The new data has {has} for {times.name} {when}.", mend="Give it one for each step.")
+            raise DataError(f"The new data has {has} for {times.name} {when}.", hint="Give it one for each step.")
         return rows[np.argsort(places)[-len(times) :]]
     if len(rows) != len(times):
         cause = f"The new data has {counted(len(rows), 'row')}, for {counted(len(times), 'step')}."
-        raise DataError(cause, mend="Give it one for each step, in order.")
+        raise DataError(cause, hint="Give it one for each step, in order.")
     return rows
 
 

@@ -76,7 +76,7 @@ def _differenced(orders: Orders, columns: Matrix, is_seen: Floats) -> Sequence[F
         raise too_short(orders, 0, len(columns) - 1)
     if is_seen.sum() - counts.sum() < sum(orders.difference_lags):
         cause = f"Some of the {orders.period} seasons are observed too seldom to take seasonal differences."
-        raise DataError(cause, mend="Check the period, or do without the seasonal difference.")
+        raise DataError(cause, hint="Check the period, or do without the seasonal difference.")
     return list((columns - predictions).compress(counts, axis=1) / np.sqrt(variances[counts]))
 
 
@@ -84,7 +84,7 @@ def too_short(orders: Orders, count: int, regressors: int) -> EstimationError:
     has = counted(count, "observation") + " after differencing" * bool(orders.differences)
     needs = counted(sum(orders.degrees) + regressors, "coefficient")
     cause = f"The series is too short for {orders}: it has {has}, for {needs} and the variance."
-    return EstimationError(cause, mend="Use lower orders, fewer regressors or a longer series.")
+    return EstimationError(cause, hint="Use lower orders, fewer regressors or a longer series.")
 
 
 class Likelihood:

@@ -157,8 +157,8 @@ def maximise(likelihood: Likelihood, regressions: Regressions) -> Summit:
             summit = _converged(likelihood, climb(likelihood, rival.point))
     if summit is None:
         cause = f"The likelihood of {orders} did not converge to a maximum among stationary models."
-        mend = "Difference a series that trends, or use lower orders. One that its past predicts exactly has no fit."
-        raise EstimationError(cause, mend=mend)
+        hint = "Difference a series that trends, or use lower orders. One that its past predicts exactly has no fit."
+        raise EstimationError(cause, hint=hint)
     return summit
 
 

@@ -60,7 +60,7 @@ class Model:
         return self._by_row(self.surprises, "resid")
 
     def effects(self) -> dict[str, pd.Series]:
-        raise EmfError("This model absorbs no effects.", mend="Write them as terms, such as `C(month(date))`.")
+        raise EmfError("This model absorbs no effects.", hint="Write them as terms, such as `C(month(date))`.")
 
     @functools.cached_property
     def _past(self) -> Filtered:

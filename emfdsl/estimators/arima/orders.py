@@ -126,8 +126,8 @@ def _leading_order(option: Option, rule: OptionRule, most: int) -> tuple[Order |
 
 
 def _miswritten(option: Option, rule: OptionRule) -> SpecError:
-    mend = f"Write `{rule.usage}`: {rule.summary}."
-    return SpecError(f"`{option}` is not how `{rule.name}` is written.", option.span, mend)
+    hint = f"Write `{rule.usage}`: {rule.summary}."
+    return SpecError(f"`{option}` is not how `{rule.name}` is written.", option.span, hint)
 
 
 OPTIONS = (

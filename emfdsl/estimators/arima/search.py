@@ -52,8 +52,8 @@ class Search:
         regression = self.problem.prepared(simplest)[0].regression
         if regression.count <= sum(simplest.orders.degrees) + len(regression.kept) + 2:
             raise too_short(simplest.orders, regression.count, len(regression.kept))
-        mend = "Give the orders, as in `order=[1, 1, 1]`."
-        raise EstimationError("No model that was tried could be fitted.", mend=mend)
+        hint = "Give the orders, as in `order=[1, 1, 1]`."
+        raise EstimationError("No model that was tried could be fitted.", hint=hint)
 
     def table(self) -> pd.DataFrame:
         ranked = sorted(self.scores, key=self._score)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler import losses
+from emfdsl.compiler import exclusions
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.labels import places_in
@@ -39,7 +39,7 @@ class TimeSeries:
             members = in_group if passes is None else in_group & passes
             return cls(design.sample, np.cumsum(members)[design.sample.positions] - 1, 1, None, members)
         sample = design.sample
-        for cause, lost in (loss for key in keys for loss in losses.missing_group(design.scope, key)):
+        for cause, lost in (loss for key in keys for loss in exclusions.missing_group(design.scope, key)):
             sample = sample.without((cause, sample.take(lost)))
         _refuse_several(sample, design.scope.panel("`arima`"))
         panel = sample.panel("`arima`")
@@ -51,7 +51,7 @@ class TimeSeries:
         )
         if len(series) > _SPARSEST * len(sample):
             cause = f"`{panel.time_name}` spans {len(series):,} steps, and only {len(sample):,} of them have a value."
-            raise DataError(cause, mend="Use dates, or number the periods 1, 2, 3. Look too for a mistyped time.")
+            raise DataError(cause, hint="Use dates, or number the periods 1, 2, 3. Look too for a mistyped time.")
         return series
 
     def __len__(self) -> int:
@@ -95,8 +95,8 @@ class TimeSeries:
         """The periods in a year, or for daily data in a week."""
         steps = season(self.panel.clock_of(self.sample.positions[0])) if self.panel else 1
         if steps % self.stride or steps == self.stride:
-            mend = "Write it last, as in `seasonal=[0, 1, 1, 12]` or `seasonal=[auto, 12]`."
-            raise SpecError("The series' times do not show how long a season is.", mend=mend)
+            hint = "Write it last, as in `seasonal=[0, 1, 1, 12]` or `seasonal=[auto, 12]`."
+            raise SpecError("The series' times do not show how long a season is.", hint=hint)
         return steps // self.stride
 
     def notes(self) -> list[str]:
@@ -114,8 +114,8 @@ class TimeSeries:
 def _refuse_several(sample: Sample, panel: Panel) -> None:
     if panel.entity and (count := sample.labels(panel.entity).codes.count) > 1:
         name = panel.entity_name
-        mend = f"Add `by({name})` for a model of each, or choose one with `where({name} == ...)`."
-        raise DataError(f"`arima` fits one series, and the sample has {count:,}: one for each `{name}`.", mend=mend)
+        hint = f"Add `by({name})` for a model of each, or choose one with `where({name} == ...)`."
+        raise DataError(f"`arima` fits one series, and the sample has {count:,}: one for each `{name}`.", hint=hint)
 
 
 def _sharing(sample: Sample, groups: Codes | None) -> Array:

@@ -58,12 +58,12 @@ class Layout:
         for node in self.factors:
             value = self.sample.scope.value(node)
             if isinstance(value, Factor) and value.always_omits_references:
-                mend = f"Write `C({value.name})`."
-                raise SpecError(f"Type 3 has no reference levels, and `{node}` insists on one.", node.span, mend)
+                hint = f"Write `C({value.name})`."
+                raise SpecError(f"Type 3 has no reference levels, and `{node}` insists on one.", node.span, hint)
         if dropped:
             fault = next(self._empty_cells(), f"{listed(dropped)} cannot be told from the other terms")
             raise EstimationError(
-                f"Type 3 tests are not defined here: {fault}.", mend="Use `type=2`, or drop the term."
+                f"Type 3 tests are not defined here: {fault}.", hint="Use `type=2`, or drop the term."
             )
 
     def _empty_cells(self) -> Iterator[str]:

@@ -27,7 +27,7 @@ def in_pairs(sample: Sample, entity: Node, group: Node) -> Sample:
         who, _, which = sample.level_names(both)[int(sizes.argmax())].rpartition(", ")
         raise DataError(
             f"Rows cannot be paired: {label(entity)} {who} has {sizes.max():,} rows where `{label(group)}` is {which}.",
-            mend=f"Keep one row of each `{label(entity)}` in each group: choose it with `where`, or average them.",
+            hint=f"Keep one row of each `{label(entity)}` in each group: choose it with `where`, or average them.",
         )
     entities = sample.codes(by_entity)
     alone = entities.sizes[entities.values] < 2

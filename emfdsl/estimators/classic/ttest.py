@@ -75,16 +75,16 @@ def _kind(spec: Spec, settings: Settings) -> str:
         return "paired" if paired else "pooled" if equal else "welch"
     if equal or paired:
         option = "equal" if equal else "paired"
-        mend = "Remove it. `ttest(after - before ~ 1)` is a paired test as it is."
-        raise SpecError(f"`{option}` needs two groups, and `~ 1` has one.", spec.span, mend)
+        hint = "Remove it. `ttest(after - before ~ 1)` is a paired test as it is."
+        raise SpecError(f"`{option}` needs two groups, and `~ 1` has one.", spec.span, hint)
     return "one"
 
 
 def _factor(design: Design) -> Node | None:
     terms = design.equation.terms
     if len(factors := terms.factors()) > 1:
-        mend = f"{_SHAPE} For several factors or covariates, use `anova`."
-        raise SpecError("`ttest` compares the groups of one variable.", factors[1].span, mend)
+        hint = f"{_SHAPE} For several factors or covariates, use `anova`."
+        raise SpecError("`ttest` compares the groups of one variable.", factors[1].span, hint)
     if not terms.intercept or not (factors or isinstance(design.spec.formulas[0].terms, Number)):
         raise SpecError("This formula is no t test.", design.spec.formulas[0].terms.span, _SHAPE)
     return factors[0] if factors else None
@@ -147,7 +147,7 @@ def _require_rows(kind: str, sizes: np.ndarray, names: list[str]) -> None:
         raise EstimationError(f"A spread cannot be estimated from {counted(len(sizes), unit)}.")
     if kind == "welch" and sizes.min() < 2:
         cause = f"The group {names[sizes.argmin()]} has one row, and so no variance of its own."
-        raise EstimationError(cause, mend="`equal=true` takes the other group's for both.")
+        raise EstimationError(cause, hint="`equal=true` takes the other group's for both.")
 
 
 def _unbiasing(df: float) -> float:

@@ -111,7 +111,7 @@ class Cells(abc.ABC):
         if kind == "event":
             within = (self.events >= window[0]) & (self.events <= window[1])
             if not (within & after).any():
-                raise EstimationError("No period after treatment lies in the window.", mend="Widen `window`.")
+                raise EstimationError("No period after treatment lies in the window.", hint="Widen `window`.")
             places, parts = self.averages(within, self.events)
             names, later = event_names(places), places >= 0
         elif kind == "group":
@@ -162,7 +162,7 @@ def left_out(grid: CohortGrid, cohorts: Array, periods: Array, cause: str) -> li
 def refuse_no_effects(cells: Cells) -> None:
     if not (cells.events >= 0).any():
         cause = "No effect can be estimated: no cohort is seen both before and after treatment, beside a control."
-        raise EstimationError(cause, mend="\n".join([*cells.grid.sample.notes(), *cells.notes]))
+        raise EstimationError(cause, hint="\n".join([*cells.grid.sample.notes(), *cells.notes]))
 
 
 def described(estimate: Estimate, cells: Cells, facts: dict[str, str], notes: list[str]) -> Estimate:

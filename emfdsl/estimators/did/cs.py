@@ -157,8 +157,8 @@ class CallawaySantAnna(Study):
 
     def _no_overlap(self, block: Block, fault: NoOverlap) -> EstimationError:
         cause = f"There is no overlap for the cohort of {self.grid.cohort_name(block.cohort)}: {fault}."
-        mend = "Use fewer covariates or coarser ones, or leave out the entities that have no counterpart."
-        return EstimationError(cause, mend=mend + " `adjust=reg` extrapolates." * (self.options["adjust"] != "reg"))
+        hint = "Use fewer covariates or coarser ones, or leave out the entities that have no counterpart."
+        return EstimationError(cause, hint=hint + " `adjust=reg` extrapolates." * (self.options["adjust"] != "reg"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,8 +220,8 @@ def _grid(treatment: Treatment) -> CohortGrid:
     grid = CohortGrid(treatment, treatment.design.sample, treatment.onsets(), options["anticipation"])
     grid = grid.without_entities(FROM_THE_START, grid.ticks[grid.first_seen] + grid.anticipation >= grid.entity_onsets)
     if options["control"] == "never" and not grid.sizes[-1] and len(grid.onsets) > 1:
-        mend = "Add `control=notyet`, to compare each cohort with those treated later."
-        raise EstimationError("There is no control group: no entity is never treated.", mend=mend)
+        hint = "Add `control=notyet`, to compare each cohort with those treated later."
+        raise EstimationError("There is no control group: no entity is never treated.", hint=hint)
     return grid.with_controls()
 
 

@@ -35,19 +35,19 @@ class Switchers(Study):
     def __init__(self, treatment: Treatment) -> None:
         design = treatment.design
         if others := [term for term in design.equation.terms.terms if term != treatment.term]:
-            mend = "Remove them, or fit within groups of them: `by(...)`."
-            raise SpecError("`method=dcdh` takes no covariates.", others[0][0].span, mend)
+            hint = "Remove them, or fit within groups of them: `by(...)`."
+            raise SpecError("`method=dcdh` takes no covariates.", others[0][0].span, hint)
         self._grid = grid = Grid(treatment, design.sample)
         self._outcome, self._weights = grid.outcome(), grid.weights()
         self._status = grid.spread(grid.sample.take(treatment.status).astype(np.int8), absent=-1)
         switches = self._status[1:] + self._status[:-1] == 1
         self.treated, self._switches = int(switches.any(axis=0).sum()), int(switches.sum())
         if not self._switches:
-            mend = "The treatment is 1 only while it is on, as in `treated:post`."
-            raise EstimationError(f"`{treatment.name}` never changes from one period to the next.", mend=mend)
+            hint = "The treatment is 1 only while it is on, as in `treated:post`."
+            raise EstimationError(f"`{treatment.name}` never changes from one period to the next.", hint=hint)
         if not (overall := self._effect()):
             cause = "There is no control group: whenever entities switch, none stays as they were."
-            raise EstimationError(cause, mend="Add entities whose treatment does not change in those periods.")
+            raise EstimationError(cause, hint="Add entities whose treatment does not change in those periods.")
         self._overall = overall
 
     def estimate(self) -> Estimate:

@@ -55,11 +55,11 @@ def _describe(spec: Spec, settings: Settings) -> dict[str, str]:
     method = settings.own["method"]
     for option in spec.options:
         if method not in (users := _ONLY_FOR.get(option.name, [method])):
-            mend = f"Remove it. It belongs to {listed(f'`method={user}`' for user in users)}."
-            raise SpecError(f"`method={method}` does not use `{option.name}`.", option.span, mend)
+            hint = f"Remove it. It belongs to {listed(f'`method={user}`' for user in users)}."
+            raise SpecError(f"`method={method}` does not use `{option.name}`.", option.span, hint)
     if method != "twfe" and (effects := spec.formulas[0].effects):
-        mend = "Entities and periods are allowed for already. Only `method=twfe` absorbs more."
-        raise SpecError(f"`method={method}` does not take effects.", effects.span, mend)
+        hint = "Entities and periods are allowed for already. Only `method=twfe` absorbs more."
+        raise SpecError(f"`method={method}` does not take effects.", effects.span, hint)
     errors = {"Standard errors": "clustered by entity"} if settings.errors == BY_ENTITY else {}
     return {"Model": _MODELS[method], **errors}
 

@@ -109,8 +109,8 @@ class CohortGrid(Grid):
         if not lost.any():
             return self
         if lost[self.entity_onsets < np.inf].all():
-            mend = "The treatment is 1 only once it has begun, as in `treated:post`; or write `cohort(first_treated)`."
-            raise EstimationError(f"No entity is seen before `{self.treatment.name}` begins.", mend=mend)
+            hint = "The treatment is 1 only once it has begun, as in `treated:post`; or write `cohort(first_treated)`."
+            raise EstimationError(f"No entity is seen before `{self.treatment.name}` begins.", hint=hint)
         return self.without_rows(cause, lost[self.entities.values])
 
     def without_rows(self, cause: str, lost: Array) -> "CohortGrid":
@@ -122,7 +122,7 @@ class CohortGrid(Grid):
             return self
         if len(self.onsets) < 2:
             cause = f"There is no control group: every entity is first treated in {self.cohort_name(0)}."
-            raise EstimationError(cause, mend="Add entities that are treated later, or never.")
+            raise EstimationError(cause, hint="Add entities that are treated later, or never.")
         late = self.ticks >= self.onsets[-1] - self.anticipation
         cause = f"{NO_CONTROL_LEFT} once the last cohort, {self.cohort_name(len(self.onsets) - 1)}, is treated"
         return self.without_rows(cause, late[self.periods.codes.values])

@@ -12,7 +12,7 @@ from emfdsl.estimators.did.grid import Grid
 from emfdsl.inference.covariance import Covariance, Piecewise, covariance
 from emfdsl.inference.sandwich import EntityUnits, RowUnits, Sandwich
 from emfdsl.language.effects import Grouping
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.estimate import Estimate
@@ -97,10 +97,10 @@ def from_influence(
     )
 
 
-def _clustered(sandwich: Sandwich, names: Sequence[str], treated: Array, effects: int, errors: Errors) -> Covariance:
+def _clustered(sandwich: Sandwich, names: Sequence[str], treated: Array, effects: int, errors: VcovSpec) -> Covariance:
     if errors.kind != "cluster" or errors.bootstrap:
-        mend = "Use `cluster(...)`. The other errors belong to `method=twfe`."
-        raise EstimationError("This method's errors cluster, by entity or by groups of them.", errors.span, mend)
+        hint = "Use `cluster(...)`. The other errors belong to `method=twfe`."
+        raise EstimationError("This method's errors cluster, by entity or by groups of them.", errors.span, hint)
     found = covariance(sandwich, errors, names)
     if not sandwich.uses_t:  # errors with z tests are asymptotic, and so lack the correction for the number of clusters
         found = found.times(1 - 1 / min(found.clusters.values()))
@@ -136,7 +136,7 @@ def on_one_cluster(
 class PiecewiseCovariance(Piecewise):
     """Of so many coefficients that their influence functions are made a piece at a time, and never kept."""
 
-    def __init__(self, combine: Combine, count: int, piece: int, chosen: Errors) -> None:
+    def __init__(self, combine: Combine, count: int, piece: int, chosen: VcovSpec) -> None:
         self._estimate, self._chosen = combine, chosen
         super().__init__(self._of_combinations, count, piece)
 

@@ -58,10 +58,10 @@ def aggregate(result: Result, kind: str) -> Result:
     details: _Details = result.estimation.details
     study, fit = details.study, details.fit
     if kind not in KINDS:
-        raise EmfError(f"There is no aggregation `{kind}`.", mend=suggestion(str(kind), KINDS, "aggregations"))
+        raise EmfError(f"There is no aggregation `{kind}`.", hint=suggestion(str(kind), KINDS, "aggregations"))
     if kind not in study.kinds:
-        mend = f"It has {listed(study.kinds)}; `method=cs` and `method=sunab` have all."
-        raise EmfError(f"This model ({study.title}) has no aggregation `{kind}`.", mend=mend)
+        hint = f"It has {listed(study.kinds)}; `method=cs` and `method=sunab` have all."
+        raise EmfError(f"This model ({study.title}) has no aggregation `{kind}`.", hint=hint)
     found = study.aggregate(kind, result)
     is_same_fit = found.estimate.derivation is None  # else it is a regression of its own
     estimate = replace(
@@ -86,7 +86,7 @@ def bands(result: Result, level: float | None) -> pd.DataFrame:
     count, options = len(result.estimation.names), result.design.settings.own
     if count > _MOST_BANDED:
         cause = f"{counted(count, 'coefficient')} are too many for a simultaneous band."
-        raise EmfError(cause, mend="Aggregate by event time, group or period, or narrow the `window`.")
+        raise EmfError(cause, hint="Aggregate by event time, group or period, or narrow the `window`.")
     parts, found = slice(int(count > 1), None), result.covariance  # ATT is left out, unless it is all there is
     multiple = simultaneous_multiple(
         found.matrix[parts, parts], found.df, result.level_of(level), options["reps"], options["seed"]

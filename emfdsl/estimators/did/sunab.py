@@ -80,8 +80,8 @@ class _Regression:
         self.kept, self.slopes = solution.kept, solution.coefficients
         rows, parameters = len(grid.sample), 1 + len(self.kept) + sum(way.rank for way in self.ways)
         if rows <= parameters - 1 + grid.shape[1]:
-            mend = "There must be a cohort, or a control group, of more than one entity."
-            raise EstimationError(f"{rows:,} rows cannot identify every cohort's effects and their errors.", mend=mend)
+            hint = "There must be a cohort, or a control group, of more than one entity."
+            raise EstimationError(f"{rows:,} rows cannot identify every cohort's effects and their errors.", hint=hint)
         self.covariate_paths = paths[1:][self.kept]
         self.paths = paths[0] - np.tensordot(self.slopes, self.covariate_paths, 1)  # cohorts by periods
         self.scores = weights * solution.residuals.reshape(grid.shape) * math.sqrt((rows - 1) / (rows - parameters))
@@ -157,7 +157,7 @@ class SunAbraham(Study):
 
 def _departures(cells: _Interactions) -> list[str]:
     """Where fixest's regression is not identified, or takes treated rows for controls."""
-    causes, ways = [cause for cause, _ in cells.grid.sample.ledger], []
+    causes, ways = [cause for cause, _ in cells.grid.sample.dropped_rows], []
     if FROM_THE_START in causes:
         ways.append("keeps the entities with no untreated period, and takes their treated rows for controls")
     if any(cause.startswith(NO_CONTROL_LEFT) for cause in causes):

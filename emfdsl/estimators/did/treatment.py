@@ -49,8 +49,8 @@ class Treatment:
         term = next((term for term in terms if any(is_call(node, "cohort") for node in term)), terms[0])
         for other in terms:
             if other != term and (set(term) <= set(other) or any(is_call(node, "cohort") for node in other)):
-                mend = "For a group and a period write `treated:post`. For effects by group, add `by(...)`."
-                raise SpecError("`did` takes one treatment, which no other term may hold.", other[0].span, mend)
+                hint = "For a group and a period write `treated:post`. For effects by group, add `by(...)`."
+                raise SpecError("`did` takes one treatment, which no other term may hold.", other[0].span, hint)
         treatment = cls(design, term, *entity_and_period(design), design.sample.panel("`did`"))
         treatment._refuse_unusable()
         return treatment

@@ -22,7 +22,7 @@ from emfdsl.inference.covariance import Covariance, covariance
 from emfdsl.inference.tests import Test
 from emfdsl.language import limits
 from emfdsl.language.nodes import Name
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.sums import moments
 from emfdsl.results.after.derived import derived
@@ -59,7 +59,7 @@ class TwoWayFixedEffects(Study):
         (status,) = workspace.prepare([treatment.column])
         if moments(status.values, workspace.weights)[1] <= status.negligible:
             cause = f"There is no control group: the absorbed effects explain all of `{treatment.name}`."
-            raise EstimationError(cause, mend="Some entities' treatment must change while others' does not.")
+            raise EstimationError(cause, hint="Some entities' treatment must change while others' does not.")
         covariates, notes = treatment.covariates(workspace.sample)
         estimate = regress(self.title, workspace, treatment.design.equation.outcome, [treatment.column, *covariates])
         weights = negative_weights.negative_weights(workspace, treatment.column, linear_fit(estimate).columns[1:])
@@ -110,7 +110,7 @@ class TwoWayFixedEffects(Study):
             alone = on_one_cluster(lambda way: sample.codes(way).values, times >= 0, are_alone, result)
         return Findings(notes=[*alone, *self._few_clusters(result).notes])
 
-    def _keeps_errors(self, sample: Sample, errors: Errors) -> bool:
+    def _keeps_errors(self, sample: Sample, errors: VcovSpec) -> bool:
         """An event time that one cluster of entities has keeps fixest's error, if the treated lie in several."""
         entities, treated = sample.codes(self._treatment.entity), sample.numbers(_EVENT) >= 0
         ways = [sample.codes(way) for way in errors.clusters]
@@ -118,7 +118,7 @@ class TwoWayFixedEffects(Study):
             entities.is_nested_in(way) and len(np.unique(way.values[treated])) > 1 for way in ways
         )
 
-    def _event_covariance(self, regression: Estimate, errors: Errors) -> Covariance:
+    def _event_covariance(self, regression: Estimate, errors: VcovSpec) -> Covariance:
         sandwich = regression.sandwich
         if self._keeps_errors(regression.sample, errors):
             sandwich = replace(sandwich, regressors=())
@@ -157,8 +157,8 @@ class TwoWayFixedEffects(Study):
         if not len(events) or events[0] >= 0:
             raise EstimationError(f"No entity is seen before `{self._treatment.name}` begins.")
         if len(events) > limits.COLUMNS or shortage(len(events) * len(sample)):
-            mend = "Pool the distant ones with `window=[-12, 12]`, or use `method=sunab`."
-            raise EstimationError(f"{len(events):,} event times of {len(sample):,} rows are too many.", mend=mend)
+            hint = "Pool the distant ones with `window=[-12, 12]`, or use `method=sunab`."
+            raise EstimationError(f"{len(events):,} event times of {len(sample):,} rows are too many.", hint=hint)
         weights = None if design.settings.weights is None else sample.numbers(design.settings.weights)
         sizes = np.bincount(times.codes.values + 1, weights)[1:]
         reference = int(events[events < 0].max())
@@ -170,8 +170,8 @@ class TwoWayFixedEffects(Study):
         try:
             regression = regress(self.title, workspace, design.equation.outcome, columns)
         except EstimationError as error:
-            mend = 'Pool event times with `window=[-1, 0]`, or draw the estimate alone: `plot("coefficients")`.'
-            raise EstimationError(f"There is no event study. {error.cause}", error.span, mend) from None
+            hint = 'Pool event times with `window=[-1, 0]`, or draw the estimate alone: `plot("coefficients")`.'
+            raise EstimationError(f"There is no event study. {error.cause}", error.span, hint) from None
         notes, own = regression.notes + self._grid.timing.notes, functools.partial(self._event_covariance, regression)
         return replace(regression, notes=notes, own_covariance=own), events, sizes, reference
 

@@ -32,7 +32,7 @@ def named(columns: Sequence[Column]) -> str:
 
 
 def loss(outcome: Node, culprits: Sequence[Column], sample: Sample, separated: Array) -> tuple[str, Array]:
-    """The separated rows for the ledger. A reference level has no column, so it is named apart."""
+    """The separated rows, by cause. A reference level has no column, so it is named apart."""
     cause = f"`{label(outcome)}` is perfectly predicted by {named(culprits)}"
     factors = {x.parts[0].node: x for x in culprits if len(x.parts) == 1 and isinstance(x.parts[0].choice, str)}
     for node, column in factors.items():
@@ -46,16 +46,16 @@ def loss(outcome: Node, culprits: Sequence[Column], sample: Sample, separated: A
 
 def no_estimate(outcome: Node, culprits: Sequence[Column]) -> EstimationError:
     cause = f"`{label(outcome)}` is perfectly predicted by {named(culprits)} (separation), so no estimate exists."
-    return EstimationError(cause, mend="Remove it, or check whether the outcome was made from it.")
+    return EstimationError(cause, hint="Remove it, or check whether the outcome was made from it.")
 
 
 def no_convergence(culprits: Sequence[Column], offset: Node | None) -> EstimationError:
     growing = f"the effect of {named(culprits)}" if culprits else "an absorbed effect"
     cause = f"The likelihood reached no maximum: {growing} keeps growing."
-    mend = "It predicts the outcome all but perfectly. Remove it, or merge rare levels."
+    hint = "It predicts the outcome all but perfectly. Remove it, or merge rare levels."
     if offset:
-        mend += f" Or the offset `{offset}` is too large: it is added to the index as it is."
-    return EstimationError(cause, mend=mend)
+        hint += f" Or the offset `{offset}` is too large: it is added to the index as it is."
+    return EstimationError(cause, hint=hint)
 
 
 def refuse_unlogged_exposure(sample: Sample, outcome: Node, offset: Node) -> None:
@@ -69,8 +69,8 @@ def refuse_unlogged_exposure(sample: Sample, outcome: Node, offset: Node) -> Non
             f"The offset `{offset}` runs from {lowest:,.4g} to {highest:,.4g} where `{label(outcome)}` runs from "
             f"{least:,.4g} to {most:,.4g}. An offset is added to the logarithm of the mean, so this is far too wide."
         )
-        mend = f"For an exposure write `offset(log({offset}))`. If it is meant as it is, write `offset(I({offset}))`."
-        raise EstimationError(cause, offset.span, mend)
+        hint = f"For an exposure write `offset(log({offset}))`. If it is meant as it is, write `offset(I({offset}))`."
+        raise EstimationError(cause, offset.span, hint)
 
 
 def _ends(outcome: Node, offset: Node, sample: Sample) -> Array:

@@ -26,7 +26,7 @@ from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
 from emfdsl.language.nodes import Node
-from emfdsl.language.options import Errors, Settings, standard
+from emfdsl.language.options import Settings, VcovSpec, standard
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import moments
 from emfdsl.results.estimate import Estimate, Findings
@@ -216,6 +216,6 @@ for _name, _family, _fit_one in [
             needs=Needs(partitions="rows"),
             plots=tuple(binary.PLOTS) if _family.is_binary else (),
             equation=partial(_equation, _family),
-            weighted_errors=Errors("hc1"),
+            weighted_errors=VcovSpec("hc1"),
         )
     )

@@ -32,8 +32,8 @@ class Outcome:
         values = np.unique(sample.summed(partial(_telling_values, node)))
         if (others := values[(values != 0) & (values != 1)]).size:
             cause = f"`{node}` must be 0 or 1, true or false, or one of two labels; it has {level_text(others[-1])}."
-            mend = f"Say what counts as success: `I({node} == {level_text(values.max())})` or `I({node} > 0)`."
-            raise DataError(cause, node.span, mend)
+            hint = f"Say what counts as success: `I({node} == {level_text(values.max())})` or `I({node} > 0)`."
+            raise DataError(cause, node.span, hint)
         if len(values) == 1:
             raise DataError(f"`{node}` is {values[0]:.0f} in all {counted(len(sample), 'row')}.", node.span)
         return cls(node, node)
@@ -67,9 +67,9 @@ def _two_labels(node: Node, sample: Sample) -> Outcome:
 def _refuse_negative(node: Node, sample: Sample) -> None:
     negative, other_than_zero = sample.summed(partial(_count_signs, node))
     if negative:
-        mend = f"If those are codes for missing values, add `where({node} >= 0)`."
+        hint = f"If those are codes for missing values, add `where({node} >= 0)`."
         raise DataError(
-            f"`{node}` is negative in {counted(int(negative), 'row')}, and so is no count.", node.span, mend
+            f"`{node}` is negative in {counted(int(negative), 'row')}, and so is no count.", node.span, hint
         )
     if not other_than_zero:
         raise DataError(f"`{node}` is 0 in all {counted(len(sample), 'row')}.", node.span)

@@ -11,7 +11,7 @@ from emfdsl.estimators.iv.solvers import k_class
 from emfdsl.estimators.iv.stages import Stages
 from emfdsl.inference.covariance import Covariance, covariance
 from emfdsl.inference.tests import Test
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Floats, Matrix
 from emfdsl.numerics.sums import combination, cross_products, moments
 from emfdsl.results.numbers import significant
@@ -20,7 +20,7 @@ Intervals = list[tuple[float, float]]
 EMPTY_NOTE = "The Anderson-Rubin set is empty: no one slope agrees with all of the instruments."
 
 
-def confidence_set(stages: Stages, errors: Errors, level: float) -> Intervals | None:
+def confidence_set(stages: Stages, errors: VcovSpec, level: float) -> Intervals | None:
     """For a lone endogenous regressor; None where the errors cannot support the test.
 
     The moments are linear in the slope, and their covariance quadratic. So the set's ends are roots of a matrix
@@ -59,7 +59,7 @@ def describe_set(intervals: Intervals) -> str:
     return " ∪ ".join(pieces) or "empty"
 
 
-def _joint_covariance(stages: Stages, pair: list[Floats], errors: Errors) -> Covariance:
+def _joint_covariance(stages: Stages, pair: list[Floats], errors: VcovSpec) -> Covariance:
     """Of two variables' excluded coordinates, from their residuals."""
     workspace, count = stages.workspace, len(stages.roles.instruments)
     sandwich = sandwich_of(workspace, stages.reduced, last_directions(stages.reduced, count), pair[0])

@@ -11,25 +11,25 @@ from emfdsl.estimators.iv.stages import Stages
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import count_parameters
 from emfdsl.inference.tests import Test
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.sums import cross_products, moments
 
 
-def first_stage_test(stages: Stages, place: int, errors: Errors) -> Test:
+def first_stage_test(stages: Stages, place: int, errors: VcovSpec) -> Test:
     found = excluded_covariance(stages, stages.first[place].residuals, errors)
     hypothesis = f"The instruments do not move {stages.roles.endogenous[place].name} (first stage)"
     return found.test(hypothesis, stages.excluded[:, place])
 
 
-def effective_f(stages: Stages, errors: Errors) -> float:
+def effective_f(stages: Stages, errors: VcovSpec) -> float:
     """Montiel Olea and Pflueger (2013), for a lone endogenous regressor."""
     explained = stages.excluded[:, 0] @ stages.excluded[:, 0]
     noise = np.trace(excluded_covariance(stages, stages.first[0].residuals, errors).matrix)
     return float(explained / noise) if noise else math.inf
 
 
-def kleibergen_paap(stages: Stages, errors: Errors) -> float:
+def kleibergen_paap(stages: Stages, errors: VcovSpec) -> float:
     """The rk Wald statistic of Kleibergen and Paap (2006), as an F. Under iid errors it is Cragg and Donald's.
 
     It tests the combination of the regressors that is moved least, in the directions that the others leave free.
@@ -44,7 +44,7 @@ def kleibergen_paap(stages: Stages, errors: Errors) -> float:
     return test.statistic / len(stages.roles.instruments)
 
 
-def anderson_rubin_test(stages: Stages, errors: Errors) -> Test:
+def anderson_rubin_test(stages: Stages, errors: VcovSpec) -> Test:
     found = excluded_covariance(stages, stages.reduced.residuals, errors)
     zero = f"{stages.roles.endogenous[0].name} has" if len(stages.first) == 1 else "The instrumented regressors have"
     return found.test(f"{zero} no effect (Anderson-Rubin)", stages.excluded[:, -1])
@@ -67,13 +67,13 @@ def sargan_within(stages: Stages, test: Test) -> Test:
     return replace(test, hypothesis=hypothesis, statistic=test.statistic * (1 - absorbed / stages.rows))
 
 
-def hansen(stages: Stages, fit: Structural, errors: Errors) -> Test:
+def hansen(stages: Stages, fit: Structural, errors: VcovSpec) -> Test:
     """The least value of GMM's criterion, when it is weighted by this fit's residuals."""
     found = moment_covariance(stages, surplus_directions(stages), fit.residuals(stages), errors)
     return found.test("The instruments agree (Hansen's J)", surplus_moments(stages), as_chi2=True)
 
 
-def wu_hausman(stages: Stages, errors: Errors) -> Test:
+def wu_hausman(stages: Stages, errors: VcovSpec) -> Test:
     """Add the first stages' residuals to least squares, and test them."""
     workspace, (controls, endogenous, *_) = stages.workspace, stages.roles
     regressors = workspace.prepare([*controls, *endogenous])

@@ -11,7 +11,7 @@ from emfdsl.estimators.iv.model import Instrumented, unpacked
 from emfdsl.estimators.iv.stages import Stages
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import label
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.results.estimate import Findings
 from emfdsl.results.result import Result
 
@@ -52,7 +52,7 @@ def findings(result: Result) -> Findings:
     return Findings(statistics, _tables(result, stages), lines, notes)
 
 
-def _statistics(result: Result, model: Instrumented, errors: Errors) -> dict[str, float]:
+def _statistics(result: Result, model: Instrumented, errors: VcovSpec) -> dict[str, float]:
     stages = model.stages
     each = [test.statistic for name, test in result.tests().items() if name.startswith("first_stage_f")]
     statistics = {"first_stage_f": min(each, default=math.nan)}
@@ -106,9 +106,9 @@ def _validity_notes(result: Result, model: Instrumented) -> list[str]:
     return notes
 
 
-def _family(errors: Errors) -> Errors:
+def _family(errors: VcovSpec) -> VcovSpec:
     """The kinds of robust errors all have one weight matrix."""
-    return Errors("hc0") if errors.kind.startswith("hc") else errors
+    return VcovSpec("hc0") if errors.kind.startswith("hc") else errors
 
 
 def _set_notes(intervals: Intervals) -> list[str]:

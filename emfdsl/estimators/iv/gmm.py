@@ -10,7 +10,7 @@ from emfdsl.estimators.iv.model import Instrumented
 from emfdsl.estimators.iv.solvers import efficient_gmm, k_class
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.covariance import describe
-from emfdsl.language.options import Errors, standard
+from emfdsl.language.options import VcovSpec, standard
 from emfdsl.results.estimate import Estimate
 
 
@@ -32,7 +32,7 @@ register(
         title="Two-step GMM",
         usage="gmm(y ~ x | d ~ z1 + z2), cluster(firm)",
         fit=fit,
-        options=standard("robust", "cluster", "nw", "dk", "weights", "offset", errors=Errors("hc1")),
+        options=standard("robust", "cluster", "nw", "dk", "weights", "offset", errors=VcovSpec("hc1")),
         parts=("effects", "instruments"),
         needs=Needs(drops_singletons=True, partitions="rows"),
     )

@@ -17,7 +17,7 @@ from emfdsl.estimators.iv.stages import Stages
 from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.registry import ESTIMATORS
 from emfdsl.language.nodes import Name, Node, Number, call, chain, number
-from emfdsl.language.options import Errors, read_options
+from emfdsl.language.options import VcovSpec, read_options
 from emfdsl.language.spec import Formula, Option, Spec
 from emfdsl.language.terms import Terms
 from emfdsl.results.estimate import Estimate
@@ -48,13 +48,13 @@ def reduced_form(result: Result) -> Result:
 def anderson_rubin(result: Result, level: float | None = None) -> pd.DataFrame:
     model, errors = unpacked(result)
     if len(model.stages.first) > 1:
-        mend = "`tests()` has the Anderson-Rubin test that they are all zero."
-        raise EmfError("The Anderson-Rubin set is for one instrumented regressor, and here are several.", mend=mend)
+        hint = "`tests()` has the Anderson-Rubin test that they are all zero."
+        raise EmfError("The Anderson-Rubin set is for one instrumented regressor, and here are several.", hint=hint)
     intervals = confidence_set(model.stages, errors, result.level_of(level))
     if intervals is None:
         cause = "The Anderson-Rubin set is undefined: the instruments' covariance is singular."
-        mend = "It needs more clusters than instruments, each varying in several, and a fit that is not perfect."
-        raise EmfError(cause, mend=mend)
+        hint = "It needs more clusters than instruments, each varying in several, and a fit that is not perfect."
+        raise EmfError(cause, hint=hint)
     name = model.stages.roles.endogenous[0].name
     if not intervals:
         empty = _EmptySet(columns=["lower", "upper"], dtype=float)
@@ -124,7 +124,7 @@ def _regression(result: Result, estimate: Estimate, outcome: Node, without: tupl
     return Result.of(own, estimate, rules)
 
 
-def _as_options(errors: Errors) -> list[Option]:
+def _as_options(errors: VcovSpec) -> list[Option]:
     if errors.kind == "cluster":
         return [call("cluster", *(chain("^", grouping.keys) for grouping in errors.clusters))]
     if errors.lags is not None:

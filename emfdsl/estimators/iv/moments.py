@@ -9,7 +9,7 @@ from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.inference.covariance import Covariance, covariance
 from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Floats, Matrix
 from emfdsl.numerics.least_squares import Solution
 from emfdsl.numerics.sums import moments, product
@@ -38,17 +38,19 @@ def last_directions(solution: Solution, count: int) -> Matrix:
     return np.eye(len(solution.kept))[:, len(solution.kept) - count :]
 
 
-def excluded_covariance(stages: Stages, residuals: Floats, errors: Errors, within: Matrix | None = None) -> Covariance:
+def excluded_covariance(
+    stages: Stages, residuals: Floats, errors: VcovSpec, within: Matrix | None = None
+) -> Covariance:
     """Of a variable's excluded coordinates, or of those along the columns of `within`, from its residuals."""
     directions = last_directions(stages.reduced, len(stages.roles.instruments))
     directions = directions if within is None else directions @ within
     return covariance(sandwich_of(stages.workspace, stages.reduced, directions, residuals), errors, ())
 
 
-def moment_covariance(stages: Stages, directions: Matrix, residuals: Floats, errors: Errors) -> Covariance:
+def moment_covariance(stages: Stages, directions: Matrix, residuals: Floats, errors: VcovSpec) -> Covariance:
     """GMM's, from structural residuals. Of the usual corrections only the one for absorbed effects is kept."""
     sandwich = replace(sandwich_of(stages.workspace, stages.reduced, directions, residuals), regressors=())
     if errors.kind.startswith("hc"):
-        return covariance(replace(sandwich, parameters=0), Errors("hc1"), ())
+        return covariance(replace(sandwich, parameters=0), VcovSpec("hc1"), ())
     found = covariance(replace(sandwich, parameters=int(not stages.workspace.effects.span_constant)), errors, ())
     return found.times(found.df / (found.df + 1))

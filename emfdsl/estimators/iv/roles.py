@@ -37,21 +37,21 @@ def instrumented_terms(equation: Equation) -> tuple[tuple[Term, ...], tuple[Term
     endogenous, instruments, controls = equation.endogenous, equation.instruments, equation.terms
     assert endogenous and instruments
     if not (endogenous.intercept and instruments.intercept):
-        mend = "For no intercept write `y ~ 0 + x | d ~ z`."
-        raise SpecError("The intercept belongs to the regressors, before the first bar.", mend=mend)
+        hint = "For no intercept write `y ~ 0 + x | d ~ z`."
+        raise SpecError("The intercept belongs to the regressors, before the first bar.", hint=hint)
     if not endogenous.terms:
-        raise SpecError("No regressor is instrumented.", mend="Write `y ~ x | endogenous ~ instrument`.")
+        raise SpecError("No regressor is instrumented.", hint="Write `y ~ x | endogenous ~ instrument`.")
     for role, terms in (("instrumented", endogenous), ("an instrument", instruments)):
         for term in terms.terms:
             if equation.outcome in term:
                 raise SpecError(f"The outcome `{equation.outcome}` is also {role}.", term[0].span, "Remove it.")
     for term in endogenous.terms:
         if _is_among(term, controls):
-            mend = "Remove it from the terms before the first bar; it gets its coefficient all the same."
-            raise SpecError(f"`{_text(term)}` is both exogenous and instrumented.", term[0].span, mend)
+            hint = "Remove it from the terms before the first bar; it gets its coefficient all the same."
+            raise SpecError(f"`{_text(term)}` is both exogenous and instrumented.", term[0].span, hint)
         if _is_among(term, instruments):
-            mend = "If it is exogenous, put it before the first bar."
-            raise SpecError(f"`{_text(term)}` is its own instrument.", term[0].span, mend)
+            hint = "If it is exogenous, put it before the first bar."
+            raise SpecError(f"`{_text(term)}` is its own instrument.", term[0].span, hint)
     return endogenous.terms, tuple(term for term in instruments.terms if not _is_among(term, controls))
 
 

@@ -9,7 +9,7 @@ from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.iv.moments import moment_covariance
 from emfdsl.estimators.iv.stages import Stages
 from emfdsl.inference.covariance import describe
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import combination, cross_products
 
@@ -47,7 +47,7 @@ def k_class(stages: Stages, excess: float = 0.0) -> Structural:
     unexplained, stretch = _unexplained(stages), np.eye(controls + count)
     eigenvalues, vectors = np.linalg.eigh(np.eye(count) - excess * unexplained[:-1, :-1])
     if eigenvalues[0] < 1e-12:
-        raise EstimationError("LIML has no finite estimate on this sample.", mend="Add `fuller=1`.")
+        raise EstimationError("LIML has no finite estimate on this sample.", hint="Add `fuller=1`.")
     stretch[controls:, controls:] = vectors / np.sqrt(eigenvalues)
     step = -excess * stretch @ stretch[controls:].T @ unexplained[:-1, -1]
     return Structural(coefficients + root @ step, root @ stretch, fitted @ stretch)
@@ -62,11 +62,11 @@ def liml_excess(stages: Stages) -> float:
     largest = np.linalg.eigvalsh(_unexplained(stages) * scale * scale[:, None])[-1]
     if largest < 1e-14:
         cause = "LIML is undefined: the instruments explain the outcome and the regressors entirely."
-        raise EstimationError(cause, mend="Look for an identity among the variables.")
+        raise EstimationError(cause, hint="Look for an identity among the variables.")
     return float(1 / largest)
 
 
-def efficient_gmm(stages: Stages, errors: Errors) -> Structural:
+def efficient_gmm(stages: Stages, errors: VcovSpec) -> Structural:
     """Take out of 2SLS what the surplus moments predict of it. Only their covariance needs an inverse."""
     start = k_class(stages)
     if not stages.surplus:

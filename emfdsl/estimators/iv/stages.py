@@ -111,12 +111,12 @@ class Stages:
             have = f"only {len(instruments):,} ({_named(instruments)})" if instruments else "none"
             cause = f"Instrumenting {_named(endogenous)} needs {counted(len(endogenous), 'instrument')}, "
             cause += f"and {have} {'is' if len(instruments) < 2 else 'are'} {'left' if lost else 'given'}."
-            mend = "Add an instrument that is not a regressor and that varies apart from the controls and effects."
-            raise EstimationError(cause, mend="\n".join([*notes, mend]))
+            hint = "Add an instrument that is not a regressor and that varies apart from the controls and effects."
+            raise EstimationError(cause, hint="\n".join([*notes, hint]))
         if unidentified := self._unidentified():
             others = " apart from the other instrumented regressors" * (len(endogenous) > 1)
             cause = f"The instruments ({_named(instruments)}) do not move {_named(unidentified)}{others}."
-            raise EstimationError(cause, mend="Use an instrument that predicts it.")
+            raise EstimationError(cause, hint="Use an instrument that predicts it.")
 
 
 def _survivors(
@@ -136,8 +136,8 @@ def _independent_endogenous(
 ) -> list[Column]:
     _, kept, lost = _survivors(workspace, controls, endogenous, workspace.solve([*controls, *endogenous], y))
     if not kept:
-        mend = "It must vary apart from the controls and effects."
-        raise EstimationError("No instrumented regressor is left to estimate.", mend="\n".join([*lost, mend]))
+        hint = "It must vary apart from the controls and effects."
+        raise EstimationError("No instrumented regressor is left to estimate.", hint="\n".join([*lost, hint]))
     return kept
 
 
@@ -145,7 +145,7 @@ def _refuse_saturated(workspace: Workspace, columns: int) -> None:
     rows, parameters = len(workspace.sample), count_parameters(columns, workspace.effects.absorbed)
     if rows <= parameters:
         cause = f"{counted(rows, 'row')} cannot identify a first stage of {counted(parameters, 'parameter')}."
-        raise EstimationError(cause, mend="\n".join([*workspace.sample.notes(), "Use fewer instruments or terms."]))
+        raise EstimationError(cause, hint="\n".join([*workspace.sample.notes(), "Use fewer instruments or terms."]))
 
 
 def _named(columns: Sequence[Column]) -> str:

@@ -99,8 +99,8 @@ def regress_by_period(
     regressors = [column for column in columns if column != INTERCEPT]
     has_constant = INTERCEPT in columns or any(effect.intercept for effect in effects)
     if INTERCEPT in columns and effects:
-        mend = "Write `g[x]`, not `g[[x]]`."
-        raise EstimationError("Within periods, varying slopes need their intercepts.", mend=mend)
+        hint = "Write `g[x]`, not `g[[x]]`."
+        raise EstimationError("Within periods, varying slopes need their intercepts.", hint=hint)
     solve = partial(_solve, [*regressors, Column.of(outcome)], effects, weights, has_constant)
     periods, solved = gathered_by_period(sample, panel, solve)
     used, notes = _identified_somewhere(regressors, solved.slopes, INTERCEPT in columns)
@@ -132,8 +132,8 @@ def _identified_somewhere(regressors: list[Column], slopes: Matrix, has_intercep
         names = listed((f"`{regressors[j].name}`" for j in np.flatnonzero(never)), most=200)
         notes.append(f"{names} dropped: in every period, constant or collinear with the other terms.")
     if never.all() and (regressors or not has_intercept):
-        mend = "A regressor must vary across entities within a period: a beta does, the market return does not."
-        raise EstimationError("No regressor is left to estimate.", mend="\n".join([*notes, mend]))
+        hint = "A regressor must vary across entities within a period: a beta does, the market return does not."
+        raise EstimationError("No regressor is left to estimate.", hint="\n".join([*notes, hint]))
     return np.flatnonzero(~never), notes
 
 

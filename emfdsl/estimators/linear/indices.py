@@ -120,10 +120,10 @@ class UnknownEffects:
     """Effects that were removed without being estimated: slopes are known, and levels are not."""
 
     reason: str
-    mend: str
+    hint: str
     variables: Sequence[Node] = ()
 
     def values(self, *_: object, **__: object) -> NoReturn:
-        raise EmfError(f"{self.reason}, so the outcome's level cannot be predicted.", mend=self.mend)
+        raise EmfError(f"{self.reason}, so the outcome's level cannot be predicted.", hint=self.hint)
 
     fitted_columns = variance = design = gradients = values

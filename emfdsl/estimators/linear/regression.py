@@ -131,11 +131,11 @@ def refuse_unidentified(
 ) -> int:
     """Returns the number of parameters."""
     if not kept and (written or not workspace.effects.written):
-        raise EstimationError("No regressor is left to estimate.", mend="\n".join([*workspace.sample.notes(), *notes]))
+        raise EstimationError("No regressor is left to estimate.", hint="\n".join([*workspace.sample.notes(), *notes]))
     rows, parameters = workspace.rows, count_parameters(len(kept), workspace.effects.absorbed)
     if rows <= parameters:
         cause = f"{counted(rows, 'row')} cannot identify {counted(parameters, 'parameter')} and their errors."
-        raise EstimationError(cause, mend="\n".join([*workspace.sample.notes(), "Use fewer terms or effects."]))
+        raise EstimationError(cause, hint="\n".join([*workspace.sample.notes(), "Use fewer terms or effects."]))
     return parameters
 
 

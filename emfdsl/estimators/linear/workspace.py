@@ -49,7 +49,7 @@ class Effects:
     def values(self, absorber: Absorber | None, total: Callable[[], Floats]) -> dict[str, pd.Series]:
         """A sum of effects, by effect and level."""
         if not absorber:
-            raise EmfError("This model absorbs no effects.", mend="Effects follow a bar: `y ~ x | firm`.")
+            raise EmfError("This model absorbs no effects.", hint="Effects follow a bar: `y ~ x | firm`.")
         by_effect = dict(zip(self.by_size, absorber.decompose(total()), strict=True))
         return named_effects({each: (by_effect[each], self.sample.levels(each.grouping)) for each in self.written})
 

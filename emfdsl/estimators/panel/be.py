@@ -21,7 +21,7 @@ def fit(design: Design) -> Estimate:
     equation, sample = design.equation, design.sample
     entities = sample.codes(entity := entity_and_time(design)[0])
     if entities.count < 2:
-        raise EstimationError(f"`be` compares entities, and there is only one `{entity}`.", mend="Fit `y ~ x`.")
+        raise EstimationError(f"`be` compares entities, and there is only one `{entity}`.", hint="Fit `y ~ x`.")
     columns, notes = lay_out(equation.terms, sample)
     workspace = Workspace(sample, (), None, equation.terms.intercept, lambda _, matrix: entity_means(matrix, entities))
     estimate = regress("Between entities", workspace, equation.outcome, columns)

@@ -17,7 +17,7 @@ from emfdsl.estimators.linear.regression import linear_fit
 from emfdsl.inference.covariance import Covariance
 from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, call
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.sums import Columns, cross_products, group_sums, subtract_by_group
@@ -31,7 +31,7 @@ def entity_and_time(design: Design) -> tuple[Grouping, Grouping]:
     name = f"`{design.spec.estimator}`"
     *entity, time = design.scope.find_panel_keys(name)
     if not entity:
-        raise DataError(f"{name} needs a panel, and `{time}` is only a time.", mend=f"Add `panel(entity, {time})`.")
+        raise DataError(f"{name} needs a panel, and `{time}` is only a time.", hint=f"Add `panel(entity, {time})`.")
     return Grouping((entity[0],)), Grouping((time,))
 
 
@@ -118,7 +118,7 @@ class LevelsFit:
 
     def effects(self) -> dict[str, pd.Series]:
         if self.entity_effects is None:
-            raise EmfError("This model estimates no effects.", mend="Use `fe(...)` or `re(...)`.")
+            raise EmfError("This model estimates no effects.", hint="Use `fe(...)` or `re(...)`.")
         effects = self.entity_effects(self)
         return {str(effects.name): effects}
 
@@ -140,7 +140,7 @@ def judged_in_levels(estimate: Estimate, entity: Grouping, in_levels: Callable[[
 
 
 def _covariance_beside_levels(
-    estimate: Estimate, entity: Grouping, in_levels: Callable[[], Estimate], errors: Errors
+    estimate: Estimate, entity: Grouping, in_levels: Callable[[], Estimate], errors: VcovSpec
 ) -> Covariance:
     found = estimate.covariance(errors)
     if not _may_be_smeared(estimate, entity, errors):
@@ -152,7 +152,7 @@ def _covariance_beside_levels(
     return replace(found, blind_spots=found.blind_spots + spots).naming(estimate.names)
 
 
-def _may_be_smeared(estimate: Estimate, entity: Grouping, errors: Errors) -> bool:
+def _may_be_smeared(estimate: Estimate, entity: Grouping, errors: VcovSpec) -> bool:
     """It spares most fits the regression in levels."""
     entities = estimate.sample.codes(entity)
     if errors.kind in ("iid", "cluster"):
@@ -160,7 +160,7 @@ def _may_be_smeared(estimate: Estimate, entity: Grouping, errors: Errors) -> boo
     if errors.kind == "dk" or entities.count < 2:
         return True
     # What rests on one row rests on one entity, however it is smeared.
-    return bool(estimate.covariance(Errors("cluster", (entity,))).blind_spots)
+    return bool(estimate.covariance(VcovSpec("cluster", (entity,))).blind_spots)
 
 
 def with_panel_fit(estimate: Estimate, design: Design, fit: LevelsFit) -> Estimate:

@@ -40,7 +40,7 @@ class _DifferencesFit:
         return self.sample.series(self.errors, "resid")
 
     def effects(self) -> dict[str, pd.Series]:
-        raise EmfError("First differences remove the effects without estimating them.", mend="Use `fe(...)`.")
+        raise EmfError("First differences remove the effects without estimating them.", hint="Use `fe(...)`.")
 
 
 def fit(design: Design) -> Estimate:

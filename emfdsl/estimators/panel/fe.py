@@ -26,7 +26,7 @@ def fit(design: Design) -> Estimate:
     for grouping in groupings:
         if design.sample.codes(grouping).count == len(design.sample):
             one = "period" if grouping is entity else "entity"
-            raise EstimationError(f"Each `{grouping}` has one {one}, so nothing varies within it.", mend="Fit `y ~ x`.")
+            raise EstimationError(f"Each `{grouping}` has one {one}, so nothing varies within it.", hint="Fit `y ~ x`.")
     written = design.equation.effects
     added = [Effect(each) for each in groupings if not any(e.grouping == each and e.intercept for e in written)]
     effects = (*added, *written)

@@ -15,7 +15,7 @@ from emfdsl.inference.covariance import covariance
 from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import RowUnits, Sandwich
 from emfdsl.inference.tests import Test, wald
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import ONES, Array
 from emfdsl.numerics.least_squares import solve
 from emfdsl.results.result import Result
@@ -31,7 +31,7 @@ def hausman(fixed: Result, random: Result) -> Test:
     """
     for each in (fixed, random):
         if not isinstance(each, Result) or each.estimation.derivation:
-            raise EmfError("`hausman` compares fixed and random effects, as they were fitted.", mend=_USAGE)
+            raise EmfError("`hausman` compares fixed and random effects, as they were fitted.", hint=_USAGE)
     fixed, random = (each.in_memory("`hausman`") for each in (fixed, random))
     if _model(fixed) in ("re", "xtlogit re"):
         fixed, random = random, fixed
@@ -60,38 +60,38 @@ def _parts(random: Result) -> tuple[LevelsFit, Components]:
 
 def _refuse_other_models(fixed: Result, random: Result) -> None:
     if _model(random) != "re" or _model(fixed) not in ("fe", "ols", "pooled"):
-        raise EmfError("`hausman` compares fixed and random effects.", mend=_USAGE)
+        raise EmfError("`hausman` compares fixed and random effects.", hint=_USAGE)
     if fixed.design.equation.instruments is not None:
-        mend = "Fit the fixed effects without them. For whether they are needed, see `wu_hausman` in its `tests()`."
-        raise EmfError("Random effects take no instruments, so the two models cannot be compared.", mend=mend)
+        hint = "Fit the fixed effects without them. For whether they are needed, see `wu_hausman` in its `tests()`."
+        raise EmfError("Random effects take no instruments, so the two models cannot be compared.", hint=hint)
     entity, settings = entity_and_time(random.design)[0], fixed.design.settings
     if list(fixed.about.effects) != [str(entity)]:
-        mend = "For time effects, put `C(year)` among the terms of both models."
-        raise EmfError(f"The fixed-effects model must absorb `{entity}` alone.", mend=mend)
+        hint = "For time effects, put `C(year)` among the terms of both models."
+        raise EmfError(f"The fixed-effects model must absorb `{entity}` alone.", hint=hint)
     if settings.weights is not None or settings.offset is not None:
-        raise EmfError("Random effects have no weights or offset.", mend="Fit the fixed effects without them.")
+        raise EmfError("Random effects have no weights or offset.", hint="Fit the fixed effects without them.")
 
 
 def _refuse_other_regression(fixed: Result, random: Result) -> None:
     """Random effects begin with a within regression of their own, which must be the fixed-effects model."""
     (fitted, components), within = _parts(random), fixed.estimation.statistics
-    mend = "Fit one formula both ways. Only regressors that are constant over time may be left out of `fe`."
+    hint = "Fit one formula both ways. Only regressors that are constant over time may be left out of `fe`."
     if fixed.design.equation.outcome != fitted.outcome:
-        raise EmfError("The two models differ in their outcome.", mend=mend)
+        raise EmfError("The two models differ in their outcome.", hint=hint)
     # Fixed effects drop singletons, which carry nothing about the slopes.
     comparable = fitted.sample.without_singletons(entity_and_time(random.design)[:1])
     refuse_other_data(fixed.design, random.design, (fixed.estimation.sample, comparable))
     same_fit = math.isclose(within["sigma"] ** 2, components.within, rel_tol=1e-7)
     if not same_fit or within["df_resid"] != components.within_df:
-        raise EmfError("The two models differ in their regressors.", mend=mend)
+        raise EmfError("The two models differ in their regressors.", hint=hint)
 
 
-def _errors(fixed: Result, random: Result) -> Errors:
+def _errors(fixed: Result, random: Result) -> VcovSpec:
     """The errors that either model chose over iid."""
     chosen = [each.design.settings.errors for each in (fixed, random) if each.design.settings.errors.kind != "iid"]
     if len(set(chosen)) > 1:
-        raise EmfError("The two models have different standard errors.", mend="Give both the same, by `with_errors`.")
-    return chosen[0] if chosen else Errors()
+        raise EmfError("The two models have different standard errors.", hint="Give both the same, by `with_errors`.")
+    return chosen[0] if chosen else VcovSpec()
 
 
 def _slopes_correspond(fixed: Result, random: Result) -> bool:
@@ -138,7 +138,7 @@ def _with_deviations(random: Result) -> tuple[Array, Sandwich, Array]:
     return solution.coefficients, sandwich, added
 
 
-def _regression_form(coefficients: Array, sandwich: Sandwich, added: Array, errors: Errors) -> Test:
+def _regression_form(coefficients: Array, sandwich: Sandwich, added: Array, errors: VcovSpec) -> Test:
     if not added.any():
         raise EmfError("No regressor varies both within and between entities, so the two models cannot differ.")
     found = covariance(sandwich, errors, [""] * len(added))
@@ -147,6 +147,6 @@ def _regression_form(coefficients: Array, sandwich: Sandwich, added: Array, erro
         form += f"; without {counted(unseen, 'term')} that one cluster alone identifies"
     test = found.of(tested).test(f"{_HYPOTHESIS} ({form})", coefficients[tested], as_chi2=True)
     if math.isnan(test.statistic):
-        mend = "Use fewer regressors, and some that vary in several clusters."
-        raise EmfError(f"There are too few clusters to test {counted(int(added.sum()), 'coefficient')}.", mend=mend)
+        hint = "Use fewer regressors, and some that vary in several clusters."
+        raise EmfError(f"There are too few clusters to test {counted(int(added.sum()), 'coefficient')}.", hint=hint)
     return test

@@ -151,11 +151,11 @@ def _variance_components(sample: Sample, entity: Grouping, outcome: Node, column
     within, between = (solve(each[1:], each[0], ONES, negligible[1:]) for each in (split.within, split.between))
     within_df, between_df = len(sample) - count - len(within.kept), count - len(between.kept)
     if within_df < 1 or (within_squares := within.residuals @ within.residuals) <= negligible[0]:
-        raise EstimationError("Random effects need several periods, in which the outcome varies.", mend="Fit `y ~ x`.")
+        raise EstimationError("Random effects need several periods, in which the outcome varies.", hint="Fit `y ~ x`.")
     if between_df < 1:
         cause = f"{counted(count, 'entity', 'entities')} cannot give the variance of the entity effects"
         raise EstimationError(
-            f"{cause} beside {counted(len(between.kept), 'coefficient')}.", mend="Use `fe(...)`, or fewer terms."
+            f"{cause} beside {counted(len(between.kept), 'coefficient')}.", hint="Use `fe(...)`, or fewer terms."
         )
     variance = within_squares / within_df
     excess = between.residuals @ between.residuals - between_df * variance

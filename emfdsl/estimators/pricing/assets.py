@@ -108,8 +108,8 @@ def _placed(sample: Sample, panel: Panel) -> Sample:
 def _panel_of_long(design: Design) -> Panel:
     panel = design.scope.panel("`capm` on one column of returns")
     if not panel.entity:
-        mend = 'Name a column for each, `capm(cols("ret_*") ~ mkt)`, or add `panel(asset, time)`.'
-        raise DataError("`capm` needs several assets.", mend=mend)
+        hint = 'Name a column for each, `capm(cols("ret_*") ~ mkt)`, or add `panel(asset, time)`.'
+        raise DataError("`capm` needs several assets.", hint=hint)
     return panel
 
 
@@ -117,7 +117,7 @@ def _clock_of_wide(design: Design) -> Panel:
     scope, settings = design.scope, design.settings
     if len(settings.panel) == 2:
         raise DataError(
-            "With a column for each asset, a row is a period.", mend="Write `time(date)`, not `panel(...)`."
+            "With a column for each asset, a row is a period.", hint="Write `time(date)`, not `panel(...)`."
         )
     try:
         panel = scope.panel("`capm`")

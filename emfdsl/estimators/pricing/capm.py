@@ -72,7 +72,7 @@ def _facts(window: int | None, factor_means: pd.Series) -> dict[str, str]:
 
 
 def _lost_cells(design: Design, assets: Assets, second: SecondPass) -> list[str]:
-    """A wide row holds many returns, so the sample's own ledger of rows cannot count these."""
+    """A wide row holds many returns, so the sample's count of dropped rows cannot hold these."""
     if not assets.is_wide:
         return []
     missing = len(assets.sample) * len(design.equation.outcomes) - len(assets.returns)

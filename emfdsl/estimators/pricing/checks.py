@@ -147,8 +147,8 @@ class FactorChecks:
                 for each in self.factors
             ]
             cause = f"The factor `{label(node)}` is dated before the return `{outcome}`{shown[node]}."
-            mend = f"Write `{self.written(moved)}`. If you mean the earlier period's factor, write `I({node})`."
-            raise DataError(cause, node.span, mend)
+            hint = f"Write `{self.written(moved)}`. If you mean the earlier period's factor, write `I({node})`."
+            raise DataError(cause, node.span, hint)
         if dating.last > 0:
             self._refuse_early_rate(dating, in_step)
 
@@ -159,11 +159,11 @@ class FactorChecks:
         for rate, lead in rates.items():
             if lead is not None and lead < dating.last and lead not in in_step:
                 cause = f"The riskless rate `{rate}` is dated before the return `{self.design.equation.outcomes[0]}`."
-                mend = (
+                hint = (
                     f"Write `{_shifted(rate, dating.last - lead)}` in its place. "
                     f"If it is already the rate of the period ahead, write `I({rate})`."
                 )
-                raise DataError(cause, rate.span, mend)
+                raise DataError(cause, rate.span, hint)
 
     def _later(self, node: Node, periods: int) -> Array:
         return pd.Series(self.factors[node], self.periods).reindex(self.periods + periods).to_numpy()
@@ -194,9 +194,9 @@ class FactorChecks:
         if found:
             node, mismatch = next(iter(found.items()))
             converted = [call("I", found[each].converted(each)) if each in found else each for each in self.factors]
-            mend = f"Write `{self.written(converted)}`. If you mean the factor as it is, write `I({node})`."
+            hint = f"Write `{self.written(converted)}`. If you mean the factor as it is, write `I({node})`."
             cause = mismatch.cause(f"The factor `{label(node)}`", self.design.equation.outcomes[0])
-            raise DataError(cause, node.span, mend)
+            raise DataError(cause, node.span, hint)
 
     def _mismatch(self, node: Node, returns: Returns, frequency: Frequency) -> Mismatch | None:
         factor = Returns.of(self.factors[node])
@@ -251,11 +251,11 @@ def refuse_mixed_rate(design: Design, panel: Panel, returns: Array, rates: Array
     """Of the option `rf`, given each return and the rate beside it."""
     rate = design.settings.own["rf"]
     if not is_given(rate) and (mismatch := rate_mismatch(returns, rates, functools.partial(Frequency.of, panel))):
-        mend = (
+        hint = (
             f"Write `rf={mismatch.converted(rate)}`. The rate must be that of one period, not of a year. "
             f"If the units are as you mean them, write `rf=I({rate})`."
         )
-        raise DataError(mismatch.cause(f"The riskless rate `{rate}`", design.equation.outcomes[0]), rate.span, mend)
+        raise DataError(mismatch.cause(f"The riskless rate `{rate}`", design.equation.outcomes[0]), rate.span, hint)
 
 
 def refuse_grown_weights(design: Design, panel: Panel) -> None:
@@ -284,11 +284,11 @@ def refuse_grown_weights(design: Design, panel: Panel) -> None:
             f"The weight `{weight}` already holds the period's own return: its growth has a rank correlation of "
             f"{closest:.2f} with `{outcome}`" + ("." if own >= later else " of the period after.")
         )
-        mend = (
+        hint = (
             f"Weight by the value before the return: `weights({_shifted(weight, -1 if own >= later else -2)})`. "
             f"If you mean the weight as it is, write `weights(I({weight}))`."
         )
-        raise DataError(cause, weight.span, mend)
+        raise DataError(cause, weight.span, hint)
 
 
 def _of_first_assets(outcome: Node, weight: Node, sample: Sample) -> list[pd.DataFrame]:

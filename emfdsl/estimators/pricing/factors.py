@@ -18,8 +18,8 @@ from emfdsl.numerics.least_squares import is_well_conditioned
 def plain_terms(terms: Terms, what: str) -> list[Node]:
     for term in terms.terms:
         if len(term) > 1:
-            mend = f"For a product, write `I({'*'.join(map(str, term))})`."
-            raise SpecError(f"An interaction cannot be a {what}.", term[0].span, mend)
+            hint = f"For a product, write `I({'*'.join(map(str, term))})`."
+            raise SpecError(f"An interaction cannot be a {what}.", term[0].span, hint)
     return terms.factors()
 
 
@@ -29,14 +29,14 @@ def is_common(values: Array, periods: Codes) -> bool:
     return bool(np.abs(values - one_each[periods.values]).max() <= 1e-6 * np.abs(one_each).max())
 
 
-def by_period(sample: Sample, periods: Codes, factors: Sequence[Node], mend: str) -> Matrix:
+def by_period(sample: Sample, periods: Codes, factors: Sequence[Node], hint: str) -> Matrix:
     """Factors by periods. A factor has one value in each period, whatever the asset."""
     rows, series = periods.representatives(), []
     for factor in factors:
         values = sample.numbers(factor)
         if not is_common(values, periods):
             raise DataError(
-                f"`{label(factor)}` differs across assets within a period, so it is no factor.", factor.span, mend
+                f"`{label(factor)}` differs across assets within a period, so it is no factor.", factor.span, hint
             )
         series.append(values[rows])
         refuse_extreme(series[-1])
@@ -74,6 +74,6 @@ def are_collinear(factors: Matrix) -> bool:
 def refuse_collinear(factors: Matrix) -> None:
     if factors.shape[1] < len(factors) + 2:
         cause = f"{counted(factors.shape[1], 'period')} cannot identify a mean and {counted(len(factors), 'beta')}."
-        raise EstimationError(cause, mend="Use a longer sample.")
+        raise EstimationError(cause, hint="Use a longer sample.")
     if are_collinear(factors):
-        raise EstimationError("A factor is constant over time, or a combination of the others.", mend="Leave it out.")
+        raise EstimationError("A factor is constant over time, or a combination of the others.", hint="Leave it out.")

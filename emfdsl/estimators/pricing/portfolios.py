@@ -63,8 +63,8 @@ class Sorting:
         counts, returns = total(None), sample.numbers(self.outcome)
         weights = None if self.settings.weights is None else sample.numbers(self.settings.weights)
         sums, masses = (total(returns), counts) if weights is None else (total(returns * weights), total(weights))
-        mend = "`alpha` lists factors, such as the market's return."
-        factors = by_period(sample, periods, self.settings.own["alpha"], mend)
+        hint = "`alpha` lists factors, such as the market's return."
+        factors = by_period(sample, periods, self.settings.own["alpha"], hint)
         return Totals(times.to_numpy(), counts, sums, masses, factors.T)
 
     def unsorted(self, sample: Sample) -> Array:
@@ -152,10 +152,10 @@ def _names(shape: list[int]) -> list[str]:
 def _refuse_too_few(counts: Matrix) -> None:
     periods, portfolios = counts.shape
     if periods < 2:
-        raise EstimationError(f"Sorts need two periods, and have {periods}.", mend="Use a longer sample.")
+        raise EstimationError(f"Sorts need two periods, and have {periods}.", hint="Use a longer sample.")
     if portfolios > (assets := int(counts.sum(axis=1).max())):
         cause = f"There are {portfolios:,} portfolios, and no period has more than {counted(assets, 'asset')}."
-        raise EstimationError(cause, mend="Use fewer portfolios.")
+        raise EstimationError(cause, hint="Use fewer portfolios.")
     if np.count_nonzero(counts, axis=1).max() < 2:
         cause = "In every period all the assets fall in one portfolio, through tied signals."
-        raise EstimationError(cause, mend="Sort on a signal that differs across assets.")
+        raise EstimationError(cause, hint="Sort on a signal that differs across assets.")

@@ -53,5 +53,5 @@ def _shanken(inflation: float, of_factors: Matrix | float, matrix: Matrix) -> Ma
     corrected = (1 + inflation) * (matrix - of_factors) + of_factors
     if (np.diag(corrected) < 0).any():
         cause = "Shanken's correction gives a negative variance: a premium varies far less than its factor."
-        raise EstimationError(cause, mend="Write `shanken=false`, or leave out `nw`.")
+        raise EstimationError(cause, hint="Write `shanken=false`, or leave out `nw`.")
     return corrected

@@ -34,7 +34,7 @@ class SecondPass:
         has_betas, has_intercept = np.isfinite(idio), design.equation.terms.intercept
         if not has_betas.any():
             raise EstimationError(
-                f"No asset has betas: each has {lacking}.", mend="Use a longer sample, or lower `min`."
+                f"No asset has betas: each has {lacking}.", hint="Use a longer sample, or lower `min`."
             )
         regressors = loadings | _extras(design, assets, loadings, idio)
         names = ["Intercept"] * has_intercept + list(regressors)
@@ -86,7 +86,7 @@ def _extras(design: Design, assets: Assets, loadings: dict[str, Floats], idio: F
         else:
             extras[label(extra)] = _characteristic(extra, assets)
     if clashes := [name for name in extras if name in (*loadings, "Intercept")]:
-        raise SpecError(f"Two coefficients would be called `{clashes[0]}`.", mend="Rename that column.")
+        raise SpecError(f"Two coefficients would be called `{clashes[0]}`.", hint="Rename that column.")
     return extras
 
 
@@ -105,8 +105,8 @@ def _refuse_too_few(periods: int, needed: int, names: list[str], most_assets: in
         return
     cause = f"The second pass needs {needed} periods that identify {listed(names)}, and has {periods}."
     if most_assets < len(names):
-        raise EstimationError(cause, mend=f"That takes {len(names)} assets, and no period has over {most_assets}.")
-    raise EstimationError(cause, mend="Use a longer sample, or leave out a term that the others determine.")
+        raise EstimationError(cause, hint=f"That takes {len(names)} assets, and no period has over {most_assets}.")
+    raise EstimationError(cause, hint="Use a longer sample, or leave out a term that the others determine.")
 
 
 def _means_by_asset(assets: Assets, regressors: dict[str, Floats], used: Array) -> tuple[pd.DataFrame, pd.Series]:

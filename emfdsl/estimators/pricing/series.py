@@ -45,7 +45,7 @@ class SeriesFits:
             residuals[cells], weights[cells] = model.residuals, model.alpha_weights
         if not (kept := ~np.isnan(alphas)).any():
             cause = "No portfolio has a return in enough periods for an estimate."
-            raise EstimationError(cause, mend="Use a longer sample, or fewer portfolios.")
+            raise EstimationError(cause, hint="Use a longer sample, or fewer portfolios.")
         return cls(list(series.columns[kept]), alphas[kept], betas[kept], is_seen[kept], residuals[kept], weights[kept])
 
     def sandwich(self, units: PeriodUnits) -> Sandwich:

@@ -110,7 +110,7 @@ class _Selection:
     def _balanced(self, step: _Step, error: _Error, most: float) -> float:
         if not error.variance > 0:
             cause = "No bandwidth is optimal, because the outcome has no noise near the cutoff."
-            raise EstimationError(cause, mend="Check the outcome, or set the bandwidth with `bw=`.")
+            raise EstimationError(cause, hint="Check the outcome, or set the bandwidth with `bw=`.")
         # The bias's own variance keeps an estimate that is near zero from giving an endless bandwidth.
         squared_bias = 2 * (step.order + 1 - step.power) * (error.bias**2 + 3 * error.bias_variance)
         ratio = (2 * step.power + 1) * error.variance / squared_bias if squared_bias else math.inf

@@ -37,7 +37,7 @@ def placebo_cutoffs(result: Result, cutoffs: object = None) -> pd.DataFrame:
     model = model_of(result)
     asked = None if cutoffs is None else as_numbers(cutoffs, "Cutoffs are numbers")
     if model.plan.cutoff in (asked or ()):
-        raise SpecError(f"{model.plan.cutoff:.10g} is the true cutoff, and so no placebo.", mend="Leave it out.")
+        raise SpecError(f"{model.plan.cutoff:.10g} is the true cutoff, and so no placebo.", hint="Leave it out.")
     scores = (side.sample.numbers(model.score) for side in model.sides)
     quartiles = np.unique([np.quantile(each, _QUARTILES, method="lower") for each in scores])
     usual = [float(cutoff) for cutoff in quartiles if cutoff != model.plan.cutoff]
@@ -66,7 +66,7 @@ def _table(
             if asked:
                 raise
     if not rows:
-        raise EmfError("The rows are too few for any of the usual values.", mend="Give some of your own.")
+        raise EmfError("The rows are too few for any of the usual values.", hint="Give some of your own.")
     return pd.DataFrame.from_dict(rows, orient="index").reindex(values).astype({"rows": "Int64"})
 
 
@@ -82,5 +82,5 @@ def as_numbers(given: object, rule: str, above: float = -math.inf) -> list[float
     values = one_or_several(given)
     numbers = [float(value) for value in values if isinstance(value, Real) and not isinstance(value, bool)]
     if not values or len(numbers) < len(values) or not all(above < number < math.inf for number in numbers):
-        raise SpecError(f"{rule}, not {given!r}.", mend="Write one number, or a list such as [5, 10].")
+        raise SpecError(f"{rule}, not {given!r}.", hint="Write one number, or a list such as [5, 10].")
     return numbers

@@ -37,7 +37,7 @@ def densities(result: Result, bw: object = None) -> pd.DataFrame:
     sides = model_of(result).sides
     widths = _bandwidths(sides) if bw is None else as_numbers(bw, "Bandwidths are positive numbers", 0)
     if len(widths) > 2:
-        raise SpecError("`bw` is one bandwidth, or one for each side.", mend="Write 10, or [5, 10].")
+        raise SpecError("`bw` is one bandwidth, or one for each side.", hint="Write 10, or [5, 10].")
     rows = {}
     for side, width in zip(sides, (widths[0], widths[-1]), strict=True):
         slope = _coefficient(side, sum(map(len, sides)), width, _ORDER + 1, 1)

@@ -15,7 +15,7 @@ from emfdsl.estimators.rd.variance import Smoother, side_covariance
 from emfdsl.inference.covariance import Covariance, clustered_by
 from emfdsl.inference.tests import critical_value, two_sided_pvalues
 from emfdsl.language.nodes import label
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.threads import parallel_map
 
@@ -51,7 +51,7 @@ class Effect:
     limits: list[Limit]
     origin: Array  # of each column
 
-    def covariance(self, errors: Errors) -> Covariance:
+    def covariance(self, errors: VcovSpec) -> Covariance:
         """The sides count as independent, even where a cluster has rows on both."""
 
         def of_side(limit: Limit) -> Covariance:
@@ -71,7 +71,7 @@ class Effect:
         description = clustered_by(counts)
         return replace(both, description=description, clusters=counts)
 
-    def tidy(self, errors: Errors, level: float) -> pd.DataFrame:
+    def tidy(self, errors: VcovSpec, level: float) -> pd.DataFrame:
         estimate, se = self.coefficients, self.covariance(errors).errors
         with np.errstate(all="ignore"):  # a treatment that the score decides has no error
             z, reach = estimate / se, critical_value(level, math.inf) * se
@@ -103,7 +103,7 @@ class LocalFit:
         fit = cls(plan, bandwidths, limits, adjustment, origin, changes @ adjustment.combinations.T)
         if adjustment.kept and sum(fit.rows) <= 2 * (plan.order + 1) + len(adjustment.kept):
             cause = f"The {sum(fit.rows):,} rows within the bandwidth are too few for the covariates."
-            raise EstimationError(cause, mend="Use fewer covariates, or set a wider `bw`.")
+            raise EstimationError(cause, hint="Use fewer covariates, or set a wider `bw`.")
         return fit
 
     @property

@@ -108,7 +108,7 @@ def first_stage(result: Result, endogenous: str | None = None) -> Result:
     treatment = model_of(result).plan.treatment
     assert treatment is not None
     if endogenous not in (None, label(treatment)):
-        raise EmfError(f"`{endogenous}` is not this design's treatment.", mend=f"That is `{label(treatment)}`.")
+        raise EmfError(f"`{endogenous}` is not this design's treatment.", hint=f"That is `{label(treatment)}`.")
     return _sharp(result, treatment)
 
 

@@ -76,9 +76,9 @@ def _time_since_cutoff(design: Design, score: Node) -> Node | None:
 
 def _score(design: Design) -> Node:
     terms, (formula,) = design.equation.terms, design.spec.formulas
-    mend = f"Write `{design.spec.estimator}(y ~ score + covariates, cutoff=0)`."
+    hint = f"Write `{design.spec.estimator}(y ~ score + covariates, cutoff=0)`."
     if not terms.terms or len(terms.terms[0]) != 1:
-        raise SpecError("The formula's first term must be the score, by itself.", formula.terms.span, mend)
+        raise SpecError("The formula's first term must be the score, by itself.", formula.terms.span, hint)
     if not terms.intercept:
-        raise SpecError("Each side has an intercept, which cannot be removed.", formula.terms.span, mend)
+        raise SpecError("Each side has an intercept, which cannot be removed.", formula.terms.span, hint)
     return terms.terms[0][0]

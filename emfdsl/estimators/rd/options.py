@@ -8,9 +8,9 @@ from emfdsl.language.arguments import as_integer, as_number, elements
 from emfdsl.language.nodes import Node, String
 from emfdsl.language.options import (
     STANDARD_OPTIONS,
-    Errors,
     OptionRule,
     Settings,
+    VcovSpec,
     choice,
     flag,
     read_expression,
@@ -52,7 +52,7 @@ class Plan:
     given: Bandwidths | None
     selector: str
     selects_sharply: bool
-    errors: Errors  # those that the bandwidth is chosen under
+    errors: VcovSpec  # those that the bandwidth is chosen under
 
     @classmethod
     def of(cls, spec: Spec, settings: Settings) -> "Plan":
@@ -106,15 +106,15 @@ def _cutoff(option: Option, rule: OptionRule) -> float | str:
     try:
         return as_number(node, "The cutoff")
     except SpecError as error:
-        mend = "For a cutoff that differs by row, subtract it from the score: `y ~ I(score - threshold)`."
-        raise SpecError(error.cause, error.span, mend) from None
+        hint = "For a cutoff that differs by row, subtract it from the score: `y ~ I(score - threshold)`."
+        raise SpecError(error.cause, error.span, hint) from None
 
 
 def _pair(option: Option, rule: OptionRule) -> Pair:
     widths = [as_number(node, "A bandwidth", 0) for node in elements(rule.argument(option))]
     if len(widths) not in (1, 2):
-        mend = f"Write `{rule.usage}`, or `{rule.name}=[5, 10]` for below and above the cutoff."
-        raise SpecError(f"`{rule.name}` is one bandwidth, or one for each side.", option.span, mend)
+        hint = f"Write `{rule.usage}`, or `{rule.name}=[5, 10]` for below and above the cutoff."
+        raise SpecError(f"`{rule.name}` is one bandwidth, or one for each side.", option.span, hint)
     return widths[0], widths[-1]
 
 
@@ -124,8 +124,8 @@ def _order(least: int, option: Option, rule: OptionRule) -> int:
 
 def _slope_change(option: Option, rule: OptionRule) -> float:
     if not (change := as_number(rule.argument(option), "`slope_change`")):
-        mend = "Give the policy's slope above the cutoff less its slope below."
-        raise SpecError("A policy whose slope does not change has no kink.", option.span, mend)
+        hint = "Give the policy's slope above the cutoff less its slope below."
+        raise SpecError("A policy whose slope does not change has no kink.", option.span, hint)
     return change
 
 

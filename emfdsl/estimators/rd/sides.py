@@ -74,7 +74,7 @@ class Side:
         scaled *= self.sign
         return Polynomials.on(scaled, product(weights, self.weights), order)
 
-    def require(self, order: int, mend: str, bandwidth: float = math.inf, kernel: str = "") -> None:
+    def require(self, order: int, hint: str, bandwidth: float = math.inf, kernel: str = "") -> None:
         if count_within(self.distinct, bandwidth, kernel) <= order:
             window = self.within(bandwidth, kernel)
             where = f" and within the bandwidth {bandwidth:g}" * math.isfinite(bandwidth)
@@ -83,7 +83,7 @@ class Side:
                 f"{counted(len(window.distinct), 'distinct value')} of `{label(self.score)}`. A polynomial of order "
                 f"{order} needs {counted(order + 1, 'value')}.",
                 self.score.span,
-                mend,
+                hint,
             )
 
 

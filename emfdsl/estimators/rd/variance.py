@@ -10,7 +10,7 @@ from emfdsl.errors import EstimationError
 from emfdsl.estimators.rd.sides import Side
 from emfdsl.inference.covariance import Covariance, covariance, describe
 from emfdsl.inference.sandwich import RowUnits, Sandwich
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Floats
 from emfdsl.numerics.neighbours import neighbour_residuals
 from emfdsl.numerics.polynomials import Polynomials
@@ -22,11 +22,11 @@ class Smoother(NamedTuple):
     fit: Polynomials  # whose residuals stand for the errors, where the neighbours' do not
 
 
-def describe_errors(errors: Errors) -> str:
+def describe_errors(errors: VcovSpec) -> str:
     return "nearest-neighbour" if errors.kind == "iid" else describe(errors)
 
 
-def side_covariance(side: Side, smoothers: Sequence[Smoother], values: Floats, errors: Errors) -> Covariance:
+def side_covariance(side: Side, smoothers: Sequence[Smoother], values: Floats, errors: VcovSpec) -> Covariance:
     if errors.kind == "iid":
         residuals = neighbour_residuals(side.distances, values)
         scores = [each.weights * residuals for each in smoothers]
@@ -50,7 +50,7 @@ def side_covariance(side: Side, smoothers: Sequence[Smoother], values: Floats, e
     return covariance(sandwich, errors, ())
 
 
-def _corrected_residuals(fit: Polynomials, values: Floats, errors: Errors) -> Floats:
+def _corrected_residuals(fit: Polynomials, values: Floats, errors: VcovSpec) -> Floats:
     residuals, rows = fit.residuals(values), len(values)
     if errors.kind in ("hc2", "hc3"):
         free = np.maximum(1 - fit.leverage(), 1e-8)  # a row that is fitted exactly has no residual to inflate

@@ -62,7 +62,7 @@ def _coefficient_names(alone: dict[str, Estimate]) -> list[str]:
     names = [f"{equation}::{name}" for equation, each in alone.items() for name in each.names]
     if len(names) > _MOST_COEFFICIENTS:
         cause = f"The system has {len(names):,} coefficients; the limit is {_MOST_COEFFICIENTS:,}."
-        raise EstimationError(cause, mend="Use fewer equations or terms, or fit each alone with `by(...)`.")
+        raise EstimationError(cause, hint="Use fewer equations or terms, or fit each alone with `by(...)`.")
     return names
 
 

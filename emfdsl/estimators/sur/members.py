@@ -64,8 +64,8 @@ def _distinct(names: list[str]) -> list[str]:
 
 def by_formula(design: Design) -> tuple[Sample, list[Member], Units]:
     if len(design.equations) < 2:
-        mend = "Write `sur(y1 ~ x, y2 ~ z)`, or `sur(y ~ x, across=firm)`."
-        raise SpecError("A system needs at least two equations.", design.spec.span, mend)
+        hint = "Write `sur(y1 ~ x, y2 ~ z)`, or `sur(y ~ x, across=firm)`."
+        raise SpecError("A system needs at least two equations.", design.spec.span, hint)
     names = _distinct([label(equation.outcome) for equation in design.equations])
     members = [Member(name, equation, design.sample) for name, equation in zip(names, design.equations, strict=True)]
     return design.sample, members, RowUnits(design.sample)
@@ -85,8 +85,8 @@ def by_level(design: Design, across: Grouping) -> tuple[Sample, list[Member], Un
     periods, period_codes = present_periods(sample, panel)
     if groups.count > periods.count:  # before each is fitted, and their errors' singular covariance is formed
         cause = f"`{across}` gives {groups.count:,} equations, with {counted(periods.count, 'observation')} each."
-        mend = "A system needs more observations than equations. To fit each alone, use `by(...)`."
-        raise EstimationError(cause, across.span, mend)
+        hint = "A system needs more observations than equations. To fit each alone, use `by(...)`."
+        raise EstimationError(cause, across.span, hint)
     order = sample.codes(across).crossed(periods).order().reshape(groups.count, periods.count)
     names = _distinct(sample.level_names(across))
     members = [Member(name, design.equation, sample.selected(rows)) for name, rows in zip(names, order, strict=True)]
@@ -100,8 +100,8 @@ def fit_alone(design: Design, member: Member) -> Estimate:
     try:
         estimate = regress("", workspace, member.equation.outcome, columns)
     except EstimationError as error:
-        raise EstimationError(f"In the equation for {member.name}: {error.cause}", error.span, error.mend) from None
+        raise EstimationError(f"In the equation for {member.name}: {error.cause}", error.span, error.hint) from None
     if estimate.statistics["r2"] == 1:  # GLS would take its rounding errors for news about the other equations
-        raise EstimationError(f"The equation for {member.name} fits perfectly.", mend="Leave identities out.")
+        raise EstimationError(f"The equation for {member.name} fits perfectly.", hint="Leave identities out.")
     estimate.notes.extend(notes)
     return estimate

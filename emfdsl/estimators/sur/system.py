@@ -80,8 +80,8 @@ def _inverse_of(spread: Matrix, rows: int) -> Matrix:
     deviations, correlations = np.sqrt(np.diag(spread)), correlations_of(spread)
     if np.linalg.eigvalsh(correlations)[0] < 1e-11:
         cause = f"The residuals of the {len(spread):,} equations are collinear, over {counted(rows, 'observation')}."
-        mend = "A system needs more observations than equations. If the outcomes add up to a constant, leave one out."
-        raise EstimationError(cause, mend=mend)
+        hint = "A system needs more observations than equations. If the outcomes add up to a constant, leave one out."
+        raise EstimationError(cause, hint=hint)
     return np.linalg.inv(correlations) / deviations / deviations[:, None]
 
 

@@ -19,17 +19,17 @@ from emfdsl.results.result import Result
 
 def refuse_other_logit(fixed: Result, random: Result) -> None:
     mixed = random.estimation.details
-    mend = "Fit one formula both ways. Only regressors that are constant over time may be left out of `model=fe`."
+    hint = "Fit one formula both ways. Only regressors that are constant over time may be left out of `model=fe`."
     parts = [
         (x.estimation.details.outcome, x.design.settings.offset, x.estimation.details.entity) for x in (fixed, random)
     ]
     if parts[0] != parts[1]:
-        raise EmfError("The two models differ in their outcome, offset or entity.", mend=mend)
+        raise EmfError("The two models differ in their outcome, offset or entity.", hint=hint)
     refuse_other_data(fixed.design, random.design, (fixed.design.sample, random.design.sample))
     terms = [set(each.design.equation.terms.terms) for each in (fixed, random)]
     left_out = [x for x in mixed.columns if {part.node for part in x.parts} in map(set, terms[1] - terms[0])]
     if not terms[0] <= terms[1] or not are_constant(left_out, mixed.sample, mixed.entity):
-        raise EmfError("The two models differ in their regressors.", mend=mend)
+        raise EmfError("The two models differ in their regressors.", hint=hint)
 
 
 def slopes_correspond(fixed: Result, random: Result) -> bool:
@@ -55,6 +55,6 @@ def with_means(random: Result) -> tuple[Array, Sandwich, Array]:
         point = maximise(histories, np.append(start, max(0.5, random.estimation.statistics["sigma_u"]))).point
     except EstimationError:
         cause = "With the regressors' entity means the outcome is perfectly predicted, so they cannot be tested."
-        raise EstimationError(cause, mend="The test needs more entities, or fewer regressors.") from None
+        raise EstimationError(cause, hint="The test needs more entities, or fewer regressors.") from None
     places = np.arange(len(point.parameters))
     return as_written(histories, point), sandwich_of(histories, point), (count <= places) & (places < len(kept))

@@ -23,7 +23,7 @@ def fit(design: Design) -> Estimate:
     start = histories.start * (1 - histories.entities.count / rows)
     point, converged = ascend(functools.partial(_at, histories, x), start)
     if not converged:
-        raise EstimationError("The conditional likelihood reached no maximum.", mend="Look for wild outliers.")
+        raise EstimationError("The conditional likelihood reached no maximum.", hint="Look for wild outliers.")
     null = _at(histories, x[:, :0].copy(), start[:0]).loglik
     statistics = information_criteria(point.loglik, len(start), rows)
     return as_estimate(

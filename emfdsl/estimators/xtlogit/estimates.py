@@ -38,7 +38,7 @@ class Probabilities:
 
     def effects(self) -> dict[str, pd.Series]:
         if self.entity_effects is None:
-            raise EmfError("This model estimates no effects.", mend="`model=re` predicts them.")
+            raise EmfError("This model estimates no effects.", hint="`model=re` predicts them.")
         sample, entity = self.histories.sample, self.histories.entity
         return {str(entity): pd.Series(self.entity_effects, sample.levels(entity), name=str(entity), copy=True)}
 

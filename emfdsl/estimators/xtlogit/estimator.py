@@ -25,10 +25,10 @@ def fit(design: Design) -> Estimate:
     """Logit for a panel: with random intercepts, conditional on fixed effects, or averaged over the population."""
     entity, model = entity_and_time(design)[0], design.settings.own["model"]
     if design.sample.codes(entity).sizes.max() < 2:
-        raise EstimationError(f"Each `{entity}` has one period, so nothing varies within it.", mend="Use `logit(...)`.")
+        raise EstimationError(f"Each `{entity}` has one period, so nothing varies within it.", hint="Use `logit(...)`.")
     estimate = _MODELS[model](design)
     if estimate.statistics["entities"] < 2:
-        raise EstimationError(f"`xtlogit` needs several entities, and has one `{entity}`.", mend="Use `logit(...)`.")
+        raise EstimationError(f"`xtlogit` needs several entities, and has one `{entity}`.", hint="Use `logit(...)`.")
     return estimate
 
 

@@ -41,7 +41,7 @@ def _solve(histories: Histories) -> tuple[Point, float]:
         if length < TOLERANCE:
             return point, correlation
         coefficients = coefficients + step
-    raise EstimationError("The estimating equations reached no solution.", mend=_pooled_mend(histories))
+    raise EstimationError("The estimating equations reached no solution.", hint=_pooled_hint(histories))
 
 
 def _at(histories: Histories, columns: Array, coefficients: Array) -> tuple[Point, float]:
@@ -61,13 +61,13 @@ def _correlation(histories: Histories, pearson: Floats, totals: Array) -> float:
     sizes, count, squares = histories.entities.sizes, len(histories.columns), pearson @ pearson
     if (pairs := int(sizes @ (sizes - 1)) // 2) <= count:
         cause = f"{counted(pairs, 'pair')} of rows within a `{histories.entity}` cannot give their correlation."
-        raise EstimationError(cause, mend=_pooled_mend(histories))
+        raise EstimationError(cause, hint=_pooled_hint(histories))
     alpha = float((totals @ totals - squares) / 2 / (pairs - count) / squares * (len(pearson) - count))
     if not -1 / (sizes.max() - 1) < alpha < 1:
         cause = f"The correlation within entities comes to {alpha:.3g}, which {sizes.max():,} rows cannot share."
-        raise EstimationError(cause, mend=_pooled_mend(histories))
+        raise EstimationError(cause, hint=_pooled_hint(histories))
     return alpha
 
 
-def _pooled_mend(histories: Histories) -> str:
+def _pooled_hint(histories: Histories) -> str:
     return f"`logit(...), cluster({histories.entity})` estimates the same coefficients without the correlation."

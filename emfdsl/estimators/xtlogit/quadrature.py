@@ -59,7 +59,7 @@ def maximise(histories: Histories, start: Array) -> Integrated:
         coarse = point if converged else None
         start = point.parameters if sigma < _LARGEST_SIGMA else start
     cause = f"The likelihood reached no maximum: the effects of `{histories.entity}` keep growing."
-    raise EstimationError(cause, mend="With the regressors, they predict the outcome all but perfectly. Use model=pa.")
+    raise EstimationError(cause, hint="With the regressors, they predict the outcome all but perfectly. Use model=pa.")
 
 
 def _agree(coarse: Point, fine: Point) -> bool:

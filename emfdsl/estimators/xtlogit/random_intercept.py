@@ -68,10 +68,10 @@ def fit(design: Design) -> Estimate:
 
 def _refuse_unfit(histories: Histories) -> None:
     if any(column.name == SIGMA for column in histories.columns):
-        raise SpecError(f"`{SIGMA}` is the name of the effects' standard deviation.", mend=f"Write `I({SIGMA})`.")
+        raise SpecError(f"`{SIGMA}` is the name of the effects' standard deviation.", hint=f"Write `I({SIGMA})`.")
     if (group_sums([histories.y], histories.entities)[0] % histories.entities.sizes == 0).all():
         cause = f"`{histories.outcome.written}` varies within no `{histories.entity}`, so the effects are infinite."
-        raise EstimationError(cause, mend=f"Use `logit(...), cluster({histories.entity})`.")
+        raise EstimationError(cause, hint=f"Use `logit(...), cluster({histories.entity})`.")
 
 
 def _rho(sigma: float) -> float:

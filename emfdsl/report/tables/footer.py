@@ -86,7 +86,7 @@ def _labels_of(name: str, models: list[list[Statistic]]) -> list[str]:
     if texts := [each.label for model in models for each in model if name in (each.name, each.label)]:
         return texts
     known = dict.fromkeys(each.name for model in models for each in model)
-    raise EmfError(f"No model has a statistic `{name}`.", mend=suggestion(name, known, "statistics"))
+    raise EmfError(f"No model has a statistic `{name}`.", hint=suggestion(name, known, "statistics"))
 
 
 def _cells(found: list[Statistic]) -> list[Cell]:

@@ -21,7 +21,7 @@ def from_frame(frame: pd.DataFrame | pd.Series, title: str | None = None) -> Pub
     if isinstance(frame, pd.Series):
         frame = frame.to_frame("" if frame.name is None else frame.name)
     if not isinstance(frame, pd.DataFrame):
-        raise EmfError(f"A {type(frame).__name__} cannot be shown as a table.", mend="Give a pandas DataFrame.")
+        raise EmfError(f"A {type(frame).__name__} cannot be shown as a table.", hint="Give a pandas DataFrame.")
     index = frame.index
     only_counts = isinstance(index, pd.RangeIndex) and index.name is None and not index.start and frame.shape[1]
     levels = [] if only_counts else [index.get_level_values(j) for j in range(index.nlevels)]

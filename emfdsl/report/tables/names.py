@@ -70,7 +70,7 @@ def matching(option: str, wanted: Sequence[str], names: Sequence[str]) -> list[s
     for each in wanted:
         if not (covered := [name for name in names if _matches(each, name)]):
             known = dict.fromkeys([*names, *(_key(name, with_levels=False) for name in names if "[" in name)])
-            raise EmfError(f"`{each}` in `{option}` matches no coefficient.", mend=suggestion(each, known, "names"))
+            raise EmfError(f"`{each}` in `{option}` matches no coefficient.", hint=suggestion(each, known, "names"))
         found += covered
     return list(dict.fromkeys(found))
 

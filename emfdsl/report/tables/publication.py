@@ -49,14 +49,14 @@ class PublicationTable:
         """The table as "text", "md", "tex", "html" or "csv"."""
         if not isinstance(format, str) or format not in _RENDERERS:
             is_file = f".{format}" in SUFFIXES
-            mend = f'Write .save("table.{format}").' if is_file else suggestion(str(format), _RENDERERS, "formats")
-            raise EmfError(f"A table cannot be rendered as `{format}`.", mend=mend)
+            hint = f'Write .save("table.{format}").' if is_file else suggestion(str(format), _RENDERERS, "formats")
+            raise EmfError(f"A table cannot be rendered as `{format}`.", hint=hint)
         return _RENDERERS[format](self._grid)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a .txt, .md, .tex, .html, .csv, .docx or .xlsx file."""
         if not isinstance(path, str | os.PathLike) or (suffix := Path(path).suffix.lower()) not in _WRITERS:
-            raise EmfError(f"A table cannot be saved as `{path}`.", mend=f"The endings are {listed(SUFFIXES)}.")
+            raise EmfError(f"A table cannot be saved as `{path}`.", hint=f"The endings are {listed(SUFFIXES)}.")
         return write_atomically(path, _WRITERS[suffix](replace(self._grid, key=Path(path).stem)))
 
     def to_frame(self) -> pd.DataFrame:

@@ -81,18 +81,18 @@ def _flattened(models: object) -> Iterator[tuple[str, Result]]:
         for each in models:
             yield from _flattened(each)
     else:
-        mend = 'Fit the models first: table(fit("y ~ x", data), fit("y ~ x + z", data)).'
-        raise EmfError(f"A table is made of results, and cannot take a {type(models).__name__}.", mend=mend)
+        hint = 'Fit the models first: table(fit("y ~ x", data), fit("y ~ x + z", data)).'
+        raise EmfError(f"A table is made of results, and cannot take a {type(models).__name__}.", hint=hint)
 
 
 def _renamed(named: list[tuple[str, Result]], names: Names) -> list[tuple[str, Result]]:
     if not named:
-        raise EmfError("A table needs one or more results.", mend="Write table(first, second).")
+        raise EmfError("A table needs one or more results.", hint="Write table(first, second).")
     if names is None:
         return [(name * (name != result.about.outcome), result) for name, result in named]
     if len(given := options.read_texts("names", names)) != len(named):
         cause = f"`names` has {counted(len(given), 'name')} for {counted(len(named), 'model')}."
-        raise EmfError(cause, mend="Give a list with one name for each column.")
+        raise EmfError(cause, hint="Give a list with one name for each column.")
     return [(name, result) for name, (_, result) in zip(given, named, strict=True)]
 
 
@@ -110,7 +110,7 @@ def _chosen(names: list[str], keep: Names, drop: Names, order: Names) -> list[st
 
     kept = set(names if keep is None else covered("keep", keep)) - set(covered("drop", drop))
     if names and not kept:
-        raise EmfError("`keep` and `drop` leave no coefficient to show.", mend=f"The models have {listed(names)}.")
+        raise EmfError("`keep` and `drop` leave no coefficient to show.", hint=f"The models have {listed(names)}.")
     intercept_last = sorted(names, key=lambda name: name == "Intercept")
     return [name for name in dict.fromkeys([*covered("order", order), *intercept_last]) if name in kept]
 
@@ -135,10 +135,10 @@ class _Style:
 
     def __post_init__(self) -> None:
         if self.below not in options.BELOW:
-            mend = suggestion(str(self.below), options.BELOW, "choices")
-            raise EmfError(f"`below` cannot be {self.below!r}.", mend=mend)
+            hint = suggestion(str(self.below), options.BELOW, "choices")
+            raise EmfError(f"`below` cannot be {self.below!r}.", hint=hint)
         if not isinstance(self.stars, bool):
-            raise EmfError(f"`stars` is true or false, not {self.stars!r}.", mend=f"They mark {numbers.STAR_LEGEND}.")
+            raise EmfError(f"`stars` is true or false, not {self.stars!r}.", hint=f"They mark {numbers.STAR_LEGEND}.")
 
     def rows(self, tidies: list[pd.DataFrame], shown: list[str], label: Labeller) -> list[Row]:
         models = [tidy.to_dict("index") for tidy in tidies]

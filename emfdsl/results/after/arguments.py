@@ -32,7 +32,7 @@ def whole_number(value: object, what: str, least: int, most: int) -> int:
 
 def names_in(names: Names) -> list[str]:
     if not isinstance(names, Iterable | None):
-        raise SpecError(f"{names!r} names no variable.", mend='Write "x", or ["x", "z"].')
+        raise SpecError(f"{names!r} names no variable.", hint='Write "x", or ["x", "z"].')
     found = split_items(names) if isinstance(names, str) else map(str, () if names is None else names)
     return list(dict.fromkeys(found))
 
@@ -54,12 +54,12 @@ def values_in(at: At) -> tuple[dict[str, list[object]], bool]:
     if at is None or isinstance(at, Mapping):
         return {str(name): one_or_several(values) for name, values in (at or {}).items()}, False
     if not isinstance(at, str):
-        raise SpecError(f"`at` cannot be {at!r}.", mend=_AT)
+        raise SpecError(f"`at` cannot be {at!r}.", hint=_AT)
     items, found = split_items(at), dict[str, list[object]]()
     for item in (item for item in items if item != MEANS):
         name, *values = split_items(item, "=") or [item]
         if len(values) != 1:
-            raise SpecError(f"`{item}` gives no value.", mend=_AT)
+            raise SpecError(f"`{item}` gives no value.", hint=_AT)
         found.setdefault(name, []).extend(_written(values[0]))
     return found, MEANS in items
 

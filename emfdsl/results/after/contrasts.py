@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
 def contrasts(asked: Asked, against: str, adjust: str) -> "Result":
     if against not in _CONTRASTS:
-        raise SpecError(f"Levels cannot be set against {against!r}.", mend=f"Choose from {listed(_CONTRASTS)}.")
+        raise SpecError(f"Levels cannot be set against {against!r}.", hint=f"Choose from {listed(_CONTRASTS)}.")
     if not asked.variables:
-        raise SpecError("Name the factor whose levels are compared.", mend='Write contrasts("g") or pairwise("g").')
+        raise SpecError("Name the factor whose levels are compared.", hint='Write contrasts("g") or pairwise("g").')
     rows, notes = rows_of(
         asked, "pairwise" if against == "each" else "contrasts", functools.partial(_contrasts, against)
     )
@@ -60,8 +60,8 @@ def _contrasts(
         return {f"{name} - mean": each - mean for name, each in named.items()}
     pairs = _CONTRASTS[against](list(named), variable.term(variable.reference or "0"))
     pairs = list(itertools.islice(pairs, limits.TERMS + 1))
-    mend = "Compare with the reference level instead."
-    limits.enforce(len(pairs) * scenarios.groups.count, limits.TERMS, "comparisons", None, mend)
+    hint = "Compare with the reference level instead."
+    limits.enforce(len(pairs) * scenarios.groups.count, limits.TERMS, "comparisons", None, hint)
     return {f"{later} - {earlier}": named[later] - named[earlier] for earlier, later in pairs}
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from emfdsl.inference.averages import Gradients
 from emfdsl.language import limits
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Derivation, Estimate
 
@@ -44,5 +44,5 @@ def derived(
     if estimate.has_errors:
         found = derivation.covariance(result.covariance, result.design.errors).naming(names)
     else:
-        found = estimate.covariance(Errors())
+        found = estimate.covariance(VcovSpec())
     return replace(result, estimation=estimate, covariance=found)

@@ -75,15 +75,15 @@ class CoefficientSpace:
             return Name(text, span=node.span)
         is_arithmetic = isinstance(node, Operation) and node.operators[0] in ("+", "-", "*", "/", "^")
         if isinstance(node, Operation) and node.operators == ("^",) and _text(call("I", node)) in self._places:
-            mend = f"Write `I({node})` for that term's coefficient, or a product for the power of a coefficient."
-            raise SpecError(f"`{node}` could mean two things.", node.span, mend)
+            hint = f"Write `I({node})` for that term's coefficient, or a product for the power of a coefficient."
+            raise SpecError(f"`{node}` could mean two things.", node.span, hint)
         is_negation = isinstance(node, Prefixed) and node.operator == "negate"
         if is_arithmetic or _is_smooth(node) or isinstance(node, Number) or is_negation:
             return node.with_children(map(self._resolved, node.children))
-        mend = suggestion(text, self._names, "coefficients")
+        hint = suggestion(text, self._names, "coefficients")
         if isinstance(node, Operation) and node.operators[0] in ("<", "<=", ">", ">=", "!="):
-            mend = "A restriction is an equality. For a one-sided test, use `estimate` and halve its p-value."
-        raise SpecError(f"The model has no coefficient `{text}`.", node.span, mend)
+            hint = "A restriction is an equality. For a one-sided test, use `estimate` and halve its p-value."
+        raise SpecError(f"The model has no coefficient `{text}`.", node.span, hint)
 
 
 def _is_smooth(node: Node) -> bool:

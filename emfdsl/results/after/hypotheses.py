@@ -44,14 +44,14 @@ def joint_test(result: "Result", hypothesis: str, values: Array, jacobian: Matri
     implied = scaled @ np.linalg.lstsq(scaled[kept], values[kept], rcond=None)[0]
     reach = errors if jacobian is None else np.abs(jacobian) @ errors
     if (np.abs(implied - values) > 1e-6 * (np.abs(values) + reach))[np.setdiff1d(range(len(values)), kept)].any():
-        raise EmfError(f"The restrictions `{hypothesis}` contradict each other.", mend="Remove one.")
+        raise EmfError(f"The restrictions `{hypothesis}` contradict each other.", hint="Remove one.")
     tested = selection(kept, len(values)) if jacobian is None else jacobian[kept]
     found = result.reference.test(result, hypothesis, values[kept], tested)
     if math.isnan(found.statistic):
         amount = counted(len(kept), "restriction") + " at once" * (len(kept) > 1)
         cause = f"The errors ({result.about.errors}) cannot test {amount}."
-        mend = "Their covariance is singular, as with too few clusters, or an estimate that rests on a single one."
-        raise EmfError(cause, mend=mend)
+        hint = "Their covariance is singular, as with too few clusters, or an estimate that rests on a single one."
+        raise EmfError(cause, hint=hint)
     return found
 
 
@@ -77,10 +77,10 @@ def estimate(result: "Result", expressions: Text) -> "Result":
     for item in _items(space, expressions, 'estimate("x1 / x2")'):
         *name, text = split_items(item, "=")
         if name and (len(name) > 1 or not isinstance(parse_expression(name[0]), Name) or name[0] in result.coef()):
-            raise SpecError(f"`{item}` is a restriction.", mend='Use `test`, or name an estimate: "ratio = x1 / x2".')
+            raise SpecError(f"`{item}` is a restriction.", hint='Use `test`, or name an estimate: "ratio = x1 / x2".')
         key, node = [*name, text][0].replace("`", ""), parse_expression(text)
         if named.setdefault(key, node) != node:
-            raise SpecError(f"Two estimates are called `{key}`.", mend="Give each its own name.")
+            raise SpecError(f"Two estimates are called `{key}`.", hint="Give each its own name.")
     return derived(result, "Functions of the coefficients", list(named), *_evaluated(space, list(named.values())))
 
 
@@ -89,7 +89,7 @@ def _items(space: CoefficientSpace, text: Text, example: str) -> list[str]:
     items = [item for piece in pieces if isinstance(piece, str) for item in split_items(space.quoted(piece))]
     is_text = all(isinstance(piece, str) for piece in pieces)
     if not (items and is_text) or any(item.endswith("=") or item.startswith("=") for item in items):
-        raise SpecError(f"{text!r} is no complete expression in the coefficients.", mend=f"Write `{example}`.")
+        raise SpecError(f"{text!r} is no complete expression in the coefficients.", hint=f"Write `{example}`.")
     return items
 
 
@@ -102,7 +102,7 @@ def _differences(space: CoefficientSpace, item: str) -> list[Node]:
     if min(map(len, families)) == 1:
         return [chain("-", pair) for both in itertools.pairwise(families) for pair in _paired(*both)]
     if len({tuple(map(_levels, family)) for family in families}) > 1:
-        raise SpecError(f"The sides of `{item}` have different levels.", mend="To test that all are zero, add `= 0`.")
+        raise SpecError(f"The sides of `{item}` have different levels.", hint="To test that all are zero, add `= 0`.")
     return [chain("-", pair) for both in itertools.pairwise(families) for pair in zip(*both, strict=True)]
 
 

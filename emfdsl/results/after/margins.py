@@ -61,8 +61,8 @@ def _slope(
     scenarios: Scenarios, averager: Averager, scenario: Scenario, variable: Variable, is_elasticity: bool = False
 ) -> Averages:
     if not scenarios.has_slope(variable):
-        mend = f'Name the term itself, or compare values: means(at="{variable.node}=[1, 2]").'
-        raise SpecError(f"`{variable.name}` enters only in steps, and so has no slope.", mend=mend)
+        hint = f'Name the term itself, or compare values: means(at="{variable.node}=[1, 2]").'
+        raise SpecError(f"`{variable.name}` enters only in steps, and so has no slope.", hint=hint)
     return averager.slope(scenarios.supposing(scenario), variable.node, is_elasticity)
 
 

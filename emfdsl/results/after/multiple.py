@@ -49,7 +49,7 @@ class Adjusted(Reference):
 def adjustment(method: str, comparisons: int, levels: int | None) -> Adjusted:
     """`levels` is given where the comparisons are all the pairs among that many."""
     if method not in _METHODS:
-        raise SpecError(f"There is no adjustment {method!r}.", mend=f"Choose from {listed(_METHODS)}.")
+        raise SpecError(f"There is no adjustment {method!r}.", hint=f"Choose from {listed(_METHODS)}.")
     if method == "tukey" and levels is None:
         method = "sidak"  # which needs no structure among the comparisons
     return Adjusted(method, comparisons, levels or 0)

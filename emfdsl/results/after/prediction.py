@@ -48,8 +48,8 @@ def predict(
 
 def check_interval(interval: str | None) -> None:
     if interval not in (None, "confidence", "prediction"):
-        mend = 'Ask for "confidence", for the mean, or "prediction", for one outcome.'
-        raise SpecError(f"There is no interval {interval!r}.", mend=mend)
+        hint = 'Ask for "confidence", for the mean, or "prediction", for one outcome.'
+        raise SpecError(f"There is no interval {interval!r}.", hint=hint)
 
 
 def as_columns(new: object) -> object:
@@ -150,13 +150,13 @@ def _refuse_slow(predicted: int, fitted: int) -> None:
             f"With these effects and errors each interval takes a pass over the {fitted:,} fitted rows, "
             f"and {predicted:,} would take too long."
         )
-        raise EmfError(cause, mend=f"Give `predict` up to {most:,} rows at a time.")
+        raise EmfError(cause, hint=f"Give `predict` up to {most:,} rows at a time.")
 
 
 def _noise(result: "Result", index: Index, rows: Sample) -> Floats | float:
     if index.noise is None:
         cause = f"This model ({result.estimation.title}) has no normal error for one outcome."
-        raise EmfError(cause, mend='Ask for interval="confidence".')
+        raise EmfError(cause, hint='Ask for interval="confidence".')
     weights = result.design.settings.weights
     return index.noise / np.where(rows.numbers(weights) > 0, rows.numbers(weights), np.nan) if weights else index.noise
 
@@ -176,8 +176,8 @@ def _smeared(result: "Result", index: Index) -> Link:
     """Duan (1983): the mean of exp(residual) carries the mean of a logarithm to the mean of the level."""
     is_change = any(first < last for first, last in map(reach_of, index.outcome.walk()))
     if (base := log_base(index.outcome)) is None or is_change or not index.is_linear:
-        mend = "It is for an outcome that is a logarithm, such as `log(y)` or `log10(y)`, in a linear model."
-        raise SpecError(f"`{index.outcome}` has no scale `levels`.", mend=mend)
+        hint = "It is for an outcome that is a logarithm, such as `log(y)` or `log10(y)`, in a linear model."
+        raise SpecError(f"`{index.outcome}` has no scale `levels`.", hint=hint)
     sample, weights = index.sample, result.design.settings.weights
     residuals = sample.numbers(index.outcome) - linear_values(result, index, sample)
     return _Power(base, float(np.average(base**residuals, weights=sample.numbers(weights) if weights else None)))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def indices_of(result: "Result", verb: str) -> tuple[Index, ...]:
     if not result.estimation.indices:
         cause = f"This model ({result.estimation.title}) gives no outcome as a function of regressors, so no `{verb}`."
-        raise EmfError(cause, mend="Its coefficients can still be used in `test` and `estimate`.")
+        raise EmfError(cause, hint="Its coefficients can still be used in `test` and `estimate`.")
     return result.estimation.indices
 
 
@@ -32,7 +32,7 @@ def log_base(node: Node) -> float | None:
 def link_for(index: Index, scale: str | None, *others: str) -> Link:
     scales = {"link": Link(), **index.links}
     if scale is not None and scale not in scales:
-        raise SpecError(f"This model has no scale `{scale}`.", mend=suggestion(scale, [*scales, *others], "scales"))
+        raise SpecError(f"This model has no scale `{scale}`.", hint=suggestion(scale, [*scales, *others], "scales"))
     return scales[scale or next(iter(index.links))]
 
 
@@ -41,4 +41,4 @@ def refuse_joint(index: Index, scale: str | None, what: str) -> None:
     if groups := link_for(index, scale).groups:
         own = [f'"{name}"' for name, link in {"link": Link(), **index.links}.items() if not link.groups]
         cause = f"On this scale a prediction depends on the other rows of its `{groups[0]}`, and has no {what}."
-        raise EmfError(cause, mend=f"Ask for scale={' or '.join(own)}.")
+        raise EmfError(cause, hint=f"Ask for scale={' or '.join(own)}.")

@@ -139,7 +139,7 @@ class Scenarios:
                 f"`{each.name}`" for index in self._system for each in variables_of(index.factors, index.sample)
             )
             raise SpecError(
-                f"`{name}` is not a variable of this model.", mend=f"Its variables are {listed(known, 30)}."
+                f"`{name}` is not a variable of this model.", hint=f"Its variables are {listed(known, 30)}."
             )
         return nodes
 
@@ -169,7 +169,7 @@ class Scenarios:
         if variable.levels:
             if (level := level_text(value)) not in variable.levels:
                 cause = f"`{variable.name}` has no level {level} in the sample."
-                raise SpecError(cause, mend=suggestion(level, variable.levels, "levels"))
+                raise SpecError(cause, hint=suggestion(level, variable.levels, "levels"))
             return Scenario({variable.name: level}, {variable.node: variable.at_level(self.scope, level)})
         sample = self.index.sample
         if isinstance(value, str) and value in ("mean", MEANS):
@@ -178,7 +178,7 @@ class Scenarios:
         elif isinstance(value, int | float | np.number | np.bool_) and math.isfinite(value):
             number = float(value)
         else:
-            raise SpecError(f"`{variable.name}` cannot be set to {value!r}.", mend="Give numbers, or `mean`.")
+            raise SpecError(f"`{variable.name}` cannot be set to {value!r}.", hint="Give numbers, or `mean`.")
         return Scenario({} if value == MEANS else {variable.name: number}, {variable.node: number})
 
     def _group(self, grouping: Grouping) -> None:

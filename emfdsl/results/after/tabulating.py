@@ -42,7 +42,7 @@ def by_level(
 ) -> dict[str, Averages]:
     if not scenarios.is_discrete(variable):
         raise SpecError(
-            f"`{variable.name}` is continuous, and has no levels.", mend=f'Use at="{variable.node}=[1, 2]".'
+            f"`{variable.name}` is continuous, and has no levels.", hint=f'Use at="{variable.node}=[1, 2]".'
         )
     refuse_too_many((len(variable.levels) - 1) * scenarios.groups.count)
     return {
@@ -80,8 +80,8 @@ def rows_of(asked: Asked, verb: str, terms: Terms) -> tuple[list[Row], list[str]
                     rows += by_group(scenarios, scenario, terms(scenarios, averager, scenario, variable))
                 refuse_too_many(len(rows))
     if not rows or (notes and asked.variables):
-        mend = "A factor has `margins`, and no elasticity." * (verb == "elasticities" and not notes)
-        raise EmfError(" ".join(notes) or f"The model has no variable for `{verb}`.", mend=mend)
+        hint = "A factor has `margins`, and no elasticity." * (verb == "elasticities" and not notes)
+        raise EmfError(" ".join(notes) or f"The model has no variable for `{verb}`.", hint=hint)
     return rows, notes
 
 
@@ -103,7 +103,7 @@ def tabulated(asked: Asked, title: str, rows: list[Row], notes: list[str], meani
     table = np.array([row.averages.table[row.group] for row in rows])
     if undefined := [f"`{row.name}`" for row, values in zip(rows, table, strict=True) if not np.isfinite(values).all()]:
         raise EmfError(
-            f"{listed(undefined)} cannot be averaged: undefined in some rows.", mend="Check the values in `at`."
+            f"{listed(undefined)} cannot be averaged: undefined in some rows.", hint="Check the values in `at`."
         )
     plots = {"margins": functools.partial(charts_of, rows, meaning)} if rows[0].conditions else {}
     facts = {"Quantity": meaning, "At": asked.at if isinstance(asked.at, str) and "means" in asked.at else ""}

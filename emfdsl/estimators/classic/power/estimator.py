@@ -126,7 +126,7 @@ def _savings(result: Result) -> pd.DataFrame:
     answer = result.estimation.details
     if not can_be_resized(planned := answer.experiments[0]):
         cause = f"With n = {planned.n:.6g} and a power of {planned.power:.6g}, there is no size to compare with."
-        raise EmfError(cause, mend="Solve for `n` at a usual power, with a smaller effect if need be.")
+        raise EmfError(cause, hint="Solve for `n` at a usual power, with a smaller effect if need be.")
     return savings(planned, answer.unadjusted)[["n", *answer.counts, "change"]]
 
 

@@ -63,8 +63,8 @@ class Experiment:
             return replace(self, n=self._needed_n())
         if self.n < self.smallest_n:
             units = "units" if self.size == 1 else f"clusters of {self.size:.4g}"
-            mend = f"`n` counts the control arm's rows, and must be at least {math.ceil(self.smallest_n):,}."
-            raise EstimationError(f"With n = {self.n:g} the two arms have fewer than three {units}.", mend=mend)
+            hint = f"`n` counts the control arm's rows, and must be at least {math.ceil(self.smallest_n):,}."
+            raise EstimationError(f"With n = {self.n:g} the two arms have fewer than three {units}.", hint=hint)
         return replace(self, power=self.chance()) if unknown == "power" else replace(self, effect=self._least_effect())
 
     def _needed_n(self) -> float:
@@ -83,7 +83,7 @@ class Experiment:
             return _root(surplus, 0, self.sd / math.sqrt(self.n))
         if surplus(1 - self.p1) < 0:
             cause = f"No proportion above {self.p1:g} is detected with a power of {self.power:g} when n is {self.n:g}."
-            raise EstimationError(cause, mend="Raise `n`, or lower `power`.")
+            raise EstimationError(cause, hint="Raise `n`, or lower `power`.")
         return _root(surplus, 0, 1 - self.p1)
 
 
@@ -123,4 +123,4 @@ def _root(rising: Callable[[float], float], low: float, high: float) -> float:
         if rising(high) >= 0:
             return float(brentq(rising, low, high, xtol=1e-300, rtol=1e-13, maxiter=500))
         low, high = high, 2 * high
-    raise EstimationError("No experiment of any real size has this power.", mend="Check `effect` and its units.")
+    raise EstimationError("No experiment of any real size has this power.", hint="Check `effect` and its units.")

@@ -40,7 +40,7 @@ class Pilot:
             values["r2"], unadjusted["r2"] = estimate.statistics["adj_r2"], 0.0
             if values["r2"] > 1 - 1e-12:
                 cause = f"The covariates predict `{equation.outcome}` perfectly, which leaves no noise to plan for."
-                raise EstimationError(cause, mend="Use only what is known before the treatment.")
+                raise EstimationError(cause, hint="Use only what is known before the treatment.")
         if grouping:
             clusters = sample.codes(grouping)
             _require_clusters(design, sample, grouping)
@@ -53,15 +53,15 @@ class Pilot:
 def _require_clusters(design: Design, sample: Sample, grouping: Grouping) -> None:
     clusters, name = sample.codes(grouping), str(grouping)
     if clusters.count < 2:
-        raise EstimationError(f"`{name}` has a single cluster in the pilot data.", mend="Cluster by a finer group.")
+        raise EstimationError(f"`{name}` has a single cluster in the pilot data.", hint="Cluster by a finer group.")
     if clusters.sizes.max() == 1 and design.settings.own["size"]:
         cause = f"Each cluster of `{name}` has one row, so the correlation within larger ones is unknown."
-        raise EstimationError(cause, mend="Give `icc` in place of `cluster`.")
+        raise EstimationError(cause, hint="Give `icc` in place of `cluster`.")
     factors = [Grouping((node,)) for node in Layout(design.equation.terms, sample).factors]
     for control in [*factors, *(effect.grouping for effect in design.equation.effects)]:
         if sample.codes(control).is_nested_in(clusters):
             cause = f"The effects of `{control}` would absorb a treatment that is assigned by `{name}`."
-            raise EstimationError(cause, mend="Remove them; the outcome's earlier value can be a covariate.")
+            raise EstimationError(cause, hint="Remove them; the outcome's earlier value can be a covariate.")
 
 
 def _clustering(residuals: Floats, clusters: Codes) -> dict[str, float]:

@@ -80,10 +80,10 @@ class Question:
 
 
 def _clash(given: set[str], has_pilot: bool, has_clusters: bool) -> tuple[str, str] | None:
-    """The cause and mend, if some options cannot hold together."""
+    """The cause and hint, if some options cannot hold together."""
     if has_pilot and (extra := sorted(given & {"p1", "p2", "sd", "r2"})):
-        mend = "Remove it, or the formula. With pilot data, `effect` is in the outcome's units, also for a 0/1 outcome."
-        return f"The pilot data gives the outcome's spread, so `{extra[0]}` has no use.", mend
+        hint = "Remove it, or the formula. With pilot data, `effect` is in the outcome's units, also for a 0/1 outcome."
+        return f"The pilot data gives the outcome's spread, so `{extra[0]}` has no use.", hint
     if has_clusters and "icc" in given:
         return "`cluster` measures the correlation that `icc` gives.", "Keep one of them."
     if not has_clusters and len(given & {"icc", "size"}) == 1:

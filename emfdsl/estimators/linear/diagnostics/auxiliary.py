@@ -13,7 +13,7 @@ from emfdsl.errors import EstimationError, counted
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import Sandwich, count_parameters
 from emfdsl.inference.tests import Test
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import ONES, Floats, Matrix
 from emfdsl.numerics.least_squares import Solution, measure, solve
 from emfdsl.numerics.sums import Columns, moments, product
@@ -29,7 +29,7 @@ class Fitted:
     result: Result
 
     @property
-    def errors(self) -> Errors:
+    def errors(self) -> VcovSpec:
         return replace(self.result.design.errors, bootstrap=None)
 
     @property
@@ -102,7 +102,7 @@ class Auxiliary:
         statistic = len(self.outcome) * self.explained / moments(self.outcome, self.weights)[1]
         return Test(f"{hypothesis} ({self.name})", statistic, self.tested)
 
-    def score_test(self, hypothesis: str, choices: Sequence[Errors]) -> Test:
+    def score_test(self, hypothesis: str, choices: Sequence[VcovSpec]) -> Test:
         """The robust counterpart of nR², whose variance comes from the residuals under the null.
 
         The most cautious of the choices of errors counts. A multi-way covariance can be nearly singular,
@@ -116,14 +116,14 @@ class Auxiliary:
         test = min(tests, key=lambda test: test.statistic)
         return Test(test.hypothesis, test.statistic * test.df, test.df)
 
-    def wald_test(self, hypothesis: str, errors: Errors) -> Test:
+    def wald_test(self, hypothesis: str, errors: VcovSpec) -> Test:
         return self._test(hypothesis, errors, self.solution.residuals)
 
     @property
     def _free(self) -> int:
         return len(self.outcome) - count_parameters(len(self.solution.kept), self.like.absorbed)
 
-    def _test(self, hypothesis: str, errors: Errors, residuals: Floats) -> Test:
+    def _test(self, hypothesis: str, errors: VcovSpec, residuals: Floats) -> Test:
         solution, tested = self.solution, slice(self.first, None)
         sandwich = Sandwich(
             bread=solution.bread,
@@ -140,7 +140,7 @@ class Auxiliary:
         test = found.of(tested).test(title, solution.coefficients[tested])
         if math.isnan(test.statistic):
             cause = f"{self.name} cannot test {counted(test.df, 'term')} with errors {found.description}."
-            raise EstimationError(cause, mend="It needs more clusters or periods than terms.")
+            raise EstimationError(cause, hint="It needs more clusters or periods than terms.")
         return test
 
     def _leverage(self) -> Floats:

@@ -47,12 +47,12 @@ def breusch_godfrey(fitted: Fitted, lags: int = 1) -> Test:
 def durbin_watson(fitted: Fitted, alternative: str = "positive") -> Test:
     """Durbin and Watson (1950), summed over the pairs of rows that are one period apart."""
     if alternative not in _ALTERNATIVES:
-        raise EmfError(f"`alternative` cannot be {alternative!r}.", mend=f"Choose from {listed(_ALTERNATIVES)}.")
-    fit, mend = fitted.fit, "Use `breusch_godfrey()`."
+        raise EmfError(f"`alternative` cannot be {alternative!r}.", hint=f"Choose from {listed(_ALTERNATIVES)}.")
+    fit, hint = fitted.fit, "Use `breusch_godfrey()`."
     if fit.absorber:
-        raise EstimationError("Absorbed effects correlate the residuals, which misleads Durbin-Watson.", mend=mend)
+        raise EstimationError("Absorbed effects correlate the residuals, which misleads Durbin-Watson.", hint=hint)
     if lagged := _lagged_outcome(fitted):
-        raise EstimationError(f"Durbin-Watson is biased towards 2 by the lagged outcome in `{lagged}`.", mend=mend)
+        raise EstimationError(f"Durbin-Watson is biased towards 2 by the lagged outcome in `{lagged}`.", hint=hint)
     clock, residuals = _clock(fitted, "`durbin_watson()`", 1), fitted.residuals
     if len(residuals) - len(fit.columns) < 2:
         raise EstimationError("Durbin-Watson needs two more rows than coefficients.")
@@ -75,12 +75,12 @@ def _clock(fitted: Fitted, needed_by: str, lags: int) -> _Clock:
     periods, entities = sample.labels(panel.periods).codes, sample.labels(panel.entity).codes if panel.entity else None
     for name, codes in ((panel.time_name, periods), (panel.entity_name, entities)):
         if codes and codes.missing:
-            raise DataError(f"`{name}` is missing in {codes.missing:,} of the fitted rows.", mend="Fit without them.")
+            raise DataError(f"`{name}` is missing in {codes.missing:,} of the fitted rows.", hint="Fit without them.")
     timeline = Timeline(sample.take(panel.entity_ticks), entities)
     earlier = [timeline.earlier(lag) for lag in range(1, lags + 1)]
     if all(rows.max() < 0 for rows in earlier):
         cause = f"No two rows of a series lie within {counted(lags, panel.step)} of each other."
-        raise EstimationError(cause, mend="If the times are day numbers, make them dates; or number them 1, 2, 3.")
+        raise EstimationError(cause, hint="If the times are day numbers, make them dates; or number them 1, 2, 3.")
     return _Clock(earlier, entities, periods, " by ".join(filter(None, [panel.entity_name, panel.time_name])))
 
 
@@ -110,7 +110,7 @@ def _within(fitted: Fitted, clock: _Clock, hypothesis: str) -> Test:
         raise EstimationError(
             f"With absorbed effects, serial correlation is tested across entities: at least {_FEWEST_ENTITIES}, "
             "and twice the lags.",
-            mend="For a few long series, write the effects as terms: `y ~ x + C(firm)`.",
+            hint="For a few long series, write the effects as terms: `y ~ x + C(firm)`.",
         )
     if lagged := _lagged_outcome(fitted):
         raise EstimationError(f"With absorbed effects, the lagged outcome in `{lagged}` biases the residuals' lags.")
@@ -122,7 +122,7 @@ def _within(fitted: Fitted, clock: _Clock, hypothesis: str) -> Test:
     test = wald(f"{hypothesis} (Born-Breitung)", moments.sum(axis=1), moments @ moments.T, math.inf)
     if math.isnan(test.statistic) or np.abs(moments).max() < 1e-7:
         cause = f"The entities have too few periods to test {counted(len(moments), 'lag')} beside their effects."
-        raise EstimationError(cause, mend="It takes two more periods than lags.")
+        raise EstimationError(cause, hint="It takes two more periods than lags.")
     return test
 
 
@@ -138,7 +138,7 @@ def _shares_of_mean(fitted: Fitted, entities: Codes, periods: Codes) -> Floats:
     if has_slopes or not entities.is_nested_in(finest) or not all(map(finest.is_nested_in, lasting)):
         raise EstimationError(
             "These effects correlate an entity's residuals in a way that no serial test here allows for.",
-            mend="Each must be an intercept that holds whole entities, or that lies within a period.",
+            hint="Each must be an intercept that holds whole entities, or that lies within a period.",
         )
     totals = group_sums([fit.weights], finest)[0] if len(fit.weights) else finest.sizes
     return np.sqrt(product(fit.weights, 1 / totals[finest.values]))

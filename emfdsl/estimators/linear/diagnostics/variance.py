@@ -9,7 +9,7 @@ from emfdsl.errors import EmfError, EstimationError
 from emfdsl.estimators.linear.diagnostics.auxiliary import Auxiliary, Fitted
 from emfdsl.inference.tests import Test
 from emfdsl.language.effects import Grouping
-from emfdsl.language.options import Errors
+from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import ONES, Floats, Matrix
 from emfdsl.numerics.least_squares import measure
 from emfdsl.numerics.sums import product
@@ -28,7 +28,7 @@ def breusch_pagan(fitted: Fitted, studentize: bool = True) -> Test:
         return _constant_variance(fitted, "Breusch-Pagan", squares, regressors)
     if _dependence(fitted):
         cause = "The original Breusch-Pagan test needs independent normal residuals, and this model's are correlated."
-        raise EstimationError(cause, mend="Use `breusch_pagan()`, which allows for that.")
+        raise EstimationError(cause, hint="Use `breusch_pagan()`, which allows for that.")
     auxiliary = Auxiliary.on_constant("Breusch-Pagan", squares / squares.mean(), regressors, fitted.sandwich)
     return Test(f"{_CONSTANT} (Breusch-Pagan, for normal errors)", auxiliary.explained / 2, auxiliary.tested)
 
@@ -39,7 +39,7 @@ def white(fitted: Fitted) -> Test:
     terms, rows = count * (count + 3) // 2, fitted.sandwich.count
     if terms > _MOST_WHITE_TERMS or terms * rows > _MOST_WHITE_CELLS:
         cause = f"White's test of {count:,} regressors would take {terms:,} terms on {rows:,} rows, which is too many."
-        raise EstimationError(cause, mend="Use `breusch_pagan()`, or absorb the factors: `y ~ x | industry`.")
+        raise EstimationError(cause, hint="Use `breusch_pagan()`, or absorb the factors: `y ~ x | industry`.")
     regressors = _regressors(fitted)
     products = (first * second for first, second in itertools.combinations_with_replacement(regressors, 2))
     return _constant_variance(fitted, "White", _standardised(fitted) ** 2, [*regressors, *products])
@@ -49,7 +49,7 @@ def jarque_bera(fitted: Fitted) -> Test:
     """Jarque and Bera (1987)."""
     if short := _short_groups(fitted):
         cause = f"With so few rows for each `{short}`, a residual mixes its group's errors, which hides their shape."
-        raise EstimationError(cause, mend=f"Jarque-Bera needs about {_LONG_GROUP} rows in a group.")
+        raise EstimationError(cause, hint=f"Jarque-Bera needs about {_LONG_GROUP} rows in a group.")
     residuals = _standardised(fitted)
     scores = (residuals - residuals.mean()) / residuals.std()
     squares = scores * scores
@@ -88,15 +88,15 @@ def _standardised(fitted: Fitted) -> Floats:
         raise EstimationError(f"The residuals cannot be put on one scale. {error.cause}") from None
     if free.min() < 1e-9:
         cause = "The effects fit some rows perfectly, and those rows' residuals say nothing of their errors."
-        raise EstimationError(cause, mend="Drop the groups that have no more rows than parameters.")
+        raise EstimationError(cause, hint="Drop the groups that have no more rows than parameters.")
     return fitted.residuals / np.sqrt(free)
 
 
-def _dependence(fitted: Fitted) -> list[Errors]:
+def _dependence(fitted: Fitted) -> list[VcovSpec]:
     """The errors that allow for each cause of correlation among the squared residuals."""
     declared = [fitted.errors] * (fitted.errors.kind in ("cluster", "nw", "dk"))
     short = _short_groups(fitted)
-    return [*declared, Errors("cluster", (short,))] if short else declared
+    return [*declared, VcovSpec("cluster", (short,))] if short else declared
 
 
 def _short_groups(fitted: Fitted) -> Grouping | None:

@@ -23,7 +23,7 @@ def render(grid: Grid) -> bytes:
     end = start + len(grid.rows)
     if end + len(grid.footnotes) > _MOST_ROWS or grid.width > _MOST_COLUMNS:
         cause = f"An Excel sheet has at most {_MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns."
-        raise EmfError(cause, mend="Save as .csv.")
+        raise EmfError(cause, hint="Save as .csv.")
     content = io.BytesIO()
     with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
         sheet = _Sheet(book, [_DIGITS_IN_AN_EM * width + 3 for width in Ruler(grid, ems).widths(1)])

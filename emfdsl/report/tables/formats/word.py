@@ -23,7 +23,7 @@ _MOST_COLUMNS = 63
 
 def render(grid: Grid) -> bytes:
     if grid.width > _MOST_COLUMNS:
-        raise EmfError(f"A Word table has at most {_MOST_COLUMNS} columns.", mend="Split the table, or save as .xlsx.")
+        raise EmfError(f"A Word table has at most {_MOST_COLUMNS} columns.", hint="Split the table, or save as .xlsx.")
     document, ruler = docx.Document(), Ruler(grid, ems)
     document.core_properties.author = document.core_properties.comments = ""
     widths = [_SLACK * width + _GAP for width in ruler.widths(_GAP)]

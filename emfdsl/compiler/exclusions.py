@@ -12,10 +12,10 @@ from emfdsl.expressions.values import Basis, Factor
 from emfdsl.language.nodes import Name, Node, label
 from emfdsl.numerics.jit import Array, Floats
 
-Loss = tuple[str, Array]
+Exclusion = tuple[str, Array]
 
 
-def failing_where(scope: Scope) -> list[Loss]:
+def failing_where(scope: Scope) -> list[Exclusion]:
     if (truth := scope.where_truth) is None:
         return []
     return [(outside(scope.plan.where), truth == 0), (undecided(scope.plan.where), np.isnan(truth))]
@@ -29,12 +29,12 @@ def outside(where: Node | None) -> str:
     return f"outside where({where})"
 
 
-def missing_group(scope: Scope, node: Node) -> list[Loss]:
+def missing_group(scope: Scope, node: Node) -> list[Exclusion]:
     codes = scope.labels(node).codes
     return [(f"`{label(node)}` is missing", codes.values < 0)] if codes.missing else []
 
 
-def unusable_value(scope: Scope, node: Node) -> list[Loss]:
+def unusable_value(scope: Scope, node: Node) -> list[Exclusion]:
     value = scope.value(node)
     if isinstance(value, Labels | Factor):
         return missing_group(scope, node)
@@ -50,12 +50,12 @@ def unusable_value(scope: Scope, node: Node) -> list[Loss]:
     return [(f"`{label(node)}` {cause}", mask) for cause, mask in masks.items() if mask.any()]
 
 
-def unusable_weight(scope: Scope, node: Node) -> list[Loss]:
+def unusable_weight(scope: Scope, node: Node) -> list[Exclusion]:
     weights = scope.numbers(node)
     negative = (weights < 0) & np.isfinite(weights)
     if count := np.count_nonzero(negative if scope.passes_where is None else negative & scope.passes_where):
-        mend = f"Use `abs({node})` if the sign is only a flag, or leave those rows out with `where({node} > 0)`."
-        raise DataError(f"The weight `{node}` is negative in {count:,} of the rows.", node.span, mend)
+        hint = f"Use `abs({node})` if the sign is only a flag, or leave those rows out with `where({node} > 0)`."
+        raise DataError(f"The weight `{node}` is negative in {count:,} of the rows.", node.span, hint)
     zero = weights == 0
     return unusable_value(scope, node) + [(f"the weight `{label(node)}` is zero", zero)] * bool(zero.any())
 
