@@ -18,7 +18,7 @@ from emfdsl.language.nodes import Name, Node
 from emfdsl.numerics.jit import Matrix, Rows
 from emfdsl.results.after.arguments import whole_number
 from emfdsl.results.result import Result
-from emfdsl.time.future import places_among
+from emfdsl.time.placing import places_among
 from emfdsl.time.values import in_zone
 
 _FURTHEST = 10_000

@@ -15,7 +15,7 @@ from emfdsl.errors import DataError, SpecError, counted
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Rows
 from emfdsl.time.clock import season
-from emfdsl.time.future import times_at
+from emfdsl.time.placing import times_at
 
 _SPARSEST = 50  # periods for each observation
 
