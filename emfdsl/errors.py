@@ -22,7 +22,8 @@ class Span(NamedTuple):
         skipped = max(0, column - _EXCERPT_WIDTH // 2) if len(line) > _EXCERPT_WIDTH else 0
         excerpt = line[skipped : skipped + _EXCERPT_WIDTH]
         width = max(1, min(self.end - self.start, len(excerpt) - (column - skipped)))
-        before, after = "…" * (skipped > 0), "…" * (skipped + _EXCERPT_WIDTH < len(line))
+        before = "…" if skipped else ""
+        after = "…" if skipped + _EXCERPT_WIDTH < len(line) else ""
         return f"    {before}{excerpt}{after}\n    {' ' * (len(before) + column - skipped)}{'^' * width}"
 
 

@@ -9,13 +9,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.labels import Labels, encode, level_text
+from emfdsl.data.labels import Labels, level_text
 from emfdsl.errors import DataError, SpecError, listed
 from emfdsl.expressions.scope import Scope
-from emfdsl.expressions.values import Factor, Value
+from emfdsl.expressions.values import Factor, Value, as_labels
 from emfdsl.language.nodes import Node, label
 from emfdsl.numerics.jit import Array
-from emfdsl.time.columns import may_be_dates, stand_ins, time_named, times_of, times_of_both
+from emfdsl.time.columns import (
+    are_a_few_amounts,
+    are_spelt_alike,
+    may_be_dates,
+    stand_ins,
+    time_named,
+    times_of,
+    times_of_both,
+)
 from emfdsl.time.values import Times, can_be_subtracted, difference, is_longer, sides
 
 _EARLIEST_YEAR, _FEW = 1500, 12
@@ -45,28 +53,29 @@ class Operand(NamedTuple):
             return may_be_dates(np.atleast_1d(value))
         return isinstance(value, Labels | Factor)
 
-    def labels(self) -> Labels | None:
-        if isinstance(self.value, float | np.ndarray):
-            return encode(np.atleast_1d(self.value))
-        if isinstance(self.value, Factor):
-            return self.value.labels
-        return self.value if isinstance(self.value, Labels) else None
+    def labels(self) -> Labels:
+        """A constant has one row."""
+        return as_labels(self.value, self.node, len(self.value) if isinstance(self.value, np.ndarray) else 1)
 
 
 def time_sides(left: Operand, right: Operand) -> Array | None:
     """-1, 0 or 1 for each row where both are times of which a plain comparison would be wrong, and otherwise None."""
-    if not (left.may_be_time or right.may_be_time) or _are_in_order(left.as_fitted, right.as_fitted):
+    if not (left.may_be_time or right.may_be_time) or _are_in_order(left.as_fitted.value, right.as_fitted.value):
         return None
     if both := _as_times(left, right):
         return sides(*both)
-    column = left.as_fitted.labels() if isinstance(right.value, float) and right.value >= _EARLIEST_YEAR else None
-    times = (
-        column and left.may_be_time and column.levels.dtype.kind in "iuf" and times_of(column.levels, label(left.node))
-    )
-    if times and len(times) > _FEW:
-        cause = f"`{left.node}` holds {times.unit}s as numbers, and {right.node} is no date."
-        raise DataError(cause, right.node.span, 'Write a date in quotes, as in "2001-12".')
+    if isinstance(right.value, float) and right.value >= _EARLIEST_YEAR and left.may_be_time:
+        _refuse_beside_dates(left.as_fitted, right.node)
     return None
+
+
+def _refuse_beside_dates(column: Operand, number: Node) -> None:
+    """Every yyyymm number is above 2003.06, so the comparison would keep all the rows."""
+    levels = column.labels().levels
+    times = times_of(levels, label(column.node)) if levels.dtype.kind in "iuf" and len(levels) > _FEW else None
+    if times:
+        cause = f"`{column.node}` holds {times.unit}s as numbers, and {number} is no date."
+        raise DataError(cause, number.span, 'Write a date in quotes, as in "2001-12".')
 
 
 def time_difference(left: Operand, right: Operand) -> Array | None:
@@ -92,18 +101,11 @@ def level_sides(labels: Labels, name: str, text: str, written: Node) -> Array | 
     return sides(times, named)
 
 
-def _are_in_order(*operands: Operand) -> bool:
+def _are_in_order(left: Value, right: Value) -> bool:
     """Whether both are numbers that compare rightly as they are, even if they are dates."""
-    numbers = [np.atleast_1d(each.value) for each in operands if isinstance(each.value, float | np.ndarray)]
-    if len(numbers) < 2 or _digits(numbers[0]) != _digits(numbers[1]):
+    if not (isinstance(left, float | np.ndarray) and isinstance(right, float | np.ndarray)):
         return False
-    could_be_quarters = [len(each) > 1 and np.nanmax(each % 100, initial=0) <= 4 for each in numbers]  # as 201004 is
-    return _digits(numbers[0]) != 6 or not any(could_be_quarters) or all(np.nanmax(each % 100) <= 4 for each in numbers)
-
-
-def _digits(numbers: Array) -> int:
-    positive = numbers[(numbers > 0) & (numbers < np.inf)]
-    return len(f"{positive.min():.0f}") if len(positive) else 0
+    return are_spelt_alike(np.atleast_1d(left), np.atleast_1d(right))
 
 
 def _as_times(left: Operand, right: Operand) -> tuple[Times, Times] | None:
@@ -119,7 +121,6 @@ def _as_times(left: Operand, right: Operand) -> tuple[Times, Times] | None:
 
 def _like(operand: Operand, fitted: Times) -> Times:
     labels = operand.labels()
-    assert labels is not None
     times = times_of(labels.levels, label(operand.node), fitted.unit) if len(labels.levels) else fitted
     if times is None:
         cause = f"`{operand.node}` held {fitted.unit}s when the model was fitted, and now has other values."
@@ -128,29 +129,19 @@ def _like(operand: Operand, fitted: Times) -> Times:
 
 
 def _read(left: Operand, right: Operand) -> tuple[Times, Times] | None:
-    if isinstance(left.value, str):
-        both = None if isinstance(right.value, str) else _read(right, left)
-        return both and (both[1], both[0])
-    if (own := left.labels()) is None:
-        return None
+    if isinstance(left.value, str) and not isinstance(right.value, str):
+        both = _read(right, left)
+        return (both[1], both[0]) if both else None
+    own, other, names = left.labels(), right.labels(), (label(left.node), label(right.node))
     if isinstance(right.value, str):
-        times, named = times_of(own.levels, label(left.node)), time_named(right.value, own.levels)
+        times, named = times_of(own.levels, names[0]), time_named(right.value, own.levels)
         return (times.take(own.codes.values), named) if times and named else None
-    if (other := right.labels()) is None or _are_a_few_amounts(own.levels, other.levels):
+    if are_a_few_amounts(own.levels, other.levels):
         return None
-    names = label(left.node), label(right.node)
     if both := times_of_both(own.levels, other.levels, names):
         return both[0].take(own.codes.values), both[1].take(other.codes.values)
     _refuse_stand_ins((left, right), (own.levels, other.levels), names)
     return None
-
-
-def _are_a_few_amounts(*columns: pd.Index) -> bool:
-    """A few numbers can all be valid dates by chance, but those are then centuries apart."""
-    if not all(each.dtype.kind in "iuf" and 0 < len(each) <= _FEW for each in columns):
-        return False
-    years = [[int(f"{number:.0f}"[:4]) for number in each if number >= 1000] for each in columns]
-    return any(np.ptp(known) > 150 for each in years if (known := [year for year in each if year != 9999]))
 
 
 def _refuse_stand_ins(operands: Sequence[Operand], levels: Sequence[pd.Index], names: tuple[str, str]) -> None:

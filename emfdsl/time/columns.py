@@ -15,6 +15,7 @@ _PLAUSIBLE_YEARS = (1500, 2300)
 _NO_END = 9999  # the year that databases write for "not yet ended"
 # By what follows the year in a whole number: yyyy, yyyyq, yyyymm and yyyymmdd.
 _UNIT_OF_SCALE = {1: "year", 10: "quarter", 100: "month", 10_000: "day"}
+_DRAWS = np.arange(64) * 0.6180339887 % 1
 _NAMES_OF_UNITS = {"half-year": r"half|semes|^yh$", "quarter": r"q(ua?r?te?r|tr|$)", "month": r"mon|mth|mm|^ym$"}
 
 
@@ -88,9 +89,37 @@ def time_named(text: str, like: pd.Index | None = None) -> Times | None:
 
 def may_be_dates(numbers: Array) -> bool:
     """A quick look at a few rows, which spares most columns any more. Years alone are plain numbers."""
-    few = numbers[:: len(numbers) // 64 + 1]
-    few = few[np.isfinite(few)]
+    few = _a_few(numbers)
     return not (few % 1).any() and (not len(few) or bool((_scales(few) > 1).any()))
+
+
+def are_spelt_alike(first: Array, second: Array) -> bool:
+    """Whether the numbers have as many digits, and agree in whether they could be quarters such as 201004."""
+    own, other = (each[each > 0] for each in (_a_few(first), _a_few(second)))
+    if not (len(own) and len(other)):
+        own, other = (each[each > 0] for each in (first, second))
+    digits = {len(f"{each.min():.0f}") if len(each) else 0 for each in (own, other)}
+    if digits != {6}:
+        return len(digits) == 1
+    ends = [np.max(each % 100) <= 4 for each in (own, other)]
+    return ends[0] == ends[1] or len(first if ends[0] else second) == 1  # a lone 201003 is a month beside months
+
+
+def _a_few(numbers: Array) -> Array:
+    """Drawn at uneven steps, since even ones through a panel may meet the same period every time."""
+    few = numbers if len(numbers) <= len(_DRAWS) else numbers[(_DRAWS * len(numbers)).astype(np.int64)]
+    return few[np.isfinite(few)]
+
+
+def are_a_few_amounts(*columns: pd.Index) -> bool:
+    """A few numbers can all be valid dates by chance, but those are then centuries apart."""
+    if not all(each.dtype.kind in "iuf" and 0 < len(each) <= 12 for each in columns):
+        return False
+    for levels in columns:
+        years = {int(f"{number:.0f}"[:4]) for number in levels if number >= 1000} - {_NO_END}
+        if years and max(years) - min(years) > 150:
+            return True
+    return False
 
 
 def stand_ins(levels: pd.Index) -> Array:
