@@ -17,8 +17,7 @@ from emfdsl.errors import EstimationError
 from emfdsl.inference.covariance import Covariance, Piecewise, covariance, ways_of
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import MOST, BlindSpot
-from emfdsl.inference.sandwich import Sandwich
-from emfdsl.inference.summing import Summing, signed_subsets
+from emfdsl.inference.sandwich import Sandwich, Summing, signed_subsets
 from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix

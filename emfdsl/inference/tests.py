@@ -1,4 +1,10 @@
-"""Test statistics and their distributions. scipy.special is imported late, and scipy.stats never: both are slow."""
+"""Test statistics and their distributions. scipy.special is imported late, and scipy.stats never: both are slow.
+
+The studentised range. SciPy's takes a hundredth of a second for each value, which a table of pairs cannot spare.
+
+The distribution of Durbin and Watson's d = e'Ae / e'e, where e = Mu and u is normal noise.
+
+How likelihoods of different sizes are compared."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emfdsl.encoding import printable
-from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.jit import Array, Matrix, Rows
 
 
 @dataclass(frozen=True)
@@ -92,3 +98,77 @@ def wald(hypothesis: str, values: Array, covariance: Matrix, df: float) -> Test:
         if eigenvalues[0] > 1e-14 * eigenvalues[-1]:
             statistic = float(((values / scale) @ vectors) ** 2 @ (1 / eigenvalues))
     return Test(hypothesis, statistic if math.isinf(df) else statistic / max(1, len(values)), len(values), df)
+
+
+def range_tail(values: Array, means: int, df: float) -> Array:
+    """The chance that the range of normal means, over an independent estimate of their error, exceeds each value."""
+    from scipy import special
+
+    # The integrands are smooth and die away at both ends, where the trapezoidal rule converges very fast.
+    smallest = np.arange(-14, 8, 0.125)
+    density = means * np.exp(-(smallest**2) / 2) / math.sqrt(2 * math.pi) * 0.125
+    above = special.ndtr(-smallest)
+    scales, weights = _chi_rule(df)
+
+    def tail(value: float) -> float:
+        beyond = special.ndtr(-(smallest + value * scales[:, None]))
+        some_beyond = -np.expm1((means - 1) * np.log1p(-np.minimum(beyond / above, 1 - 1e-16)))
+        return min(1.0, weights @ some_beyond @ (density * above ** (means - 1)))
+
+    return np.array([math.nan if math.isnan(value) else tail(value) for value in values])
+
+
+def range_quantile(level: float, means: int, df: float) -> float:
+    from scipy.optimize import brentq
+
+    return float(brentq(lambda value: range_tail(np.array([value]), means, df)[0] - (1 - level), 0, 1e5, xtol=1e-10))
+
+
+def _chi_rule(df: float) -> tuple[Array, Array]:
+    """Points and weights for averaging over sqrt(χ²/df), evenly spaced in its logarithm."""
+    if math.isinf(df):
+        return np.ones(1), np.ones(1)
+    spread = 1 / math.sqrt(2 * df)
+    logs = np.arange(-12 * spread - 30 / df, 9 * spread, min(0.1, spread / 1.5))
+    weights = np.exp(df * (logs - np.expm1(2 * logs) / 2))
+    return np.exp(logs), weights / weights.sum()
+
+
+_MOST_EXACT_ROWS = 1000
+
+
+def durbin_watson_tails(statistic: float, basis: Matrix, later: Rows, earlier: Rows) -> tuple[float, float]:
+    """The chances of a smaller and of a larger d. `basis` is the regressors made orthonormal; A differences pairs."""
+    if basis.shape[1] > _MOST_EXACT_ROWS:
+        mean, variance = _moments(basis, later, earlier)
+        score = (statistic - mean) / math.sqrt(2 * variance)
+        return math.erfc(-score) / 2, math.erfc(score) / 2
+    residual_space = np.linalg.qr(basis.T, mode="complete")[0][:, len(basis) :]
+    changes = residual_space[later] - residual_space[earlier]
+    below = _chance_of_negative(np.linalg.eigvalsh(changes.T @ changes) - statistic)
+    return below, 1 - below
+
+
+def _chance_of_negative(weights: Array) -> float:
+    """Of a weighted sum of χ²(1), by Imhof (1961). Over log u his integrand is smooth and dies off both ways."""
+    step = 0.04
+    scaled = np.exp(np.arange(-40, 40, step))[:, None] * weights
+    integrand = np.sin(np.arctan(scaled).sum(axis=1) / 2) * np.exp(-np.log1p(scaled**2).sum(axis=1) / 4)
+    return float(np.clip(0.5 - step * integrand.sum() / math.pi, 0, 1))
+
+
+def _moments(basis: Matrix, later: Rows, earlier: Rows) -> tuple[float, float]:
+    """The exact mean and variance, from the traces of MA and (MA)²."""
+    count, rows = basis.shape
+    changes, applied = basis[:, later] - basis[:, earlier], np.zeros_like(basis)
+    applied[:, later] += changes
+    applied[:, earlier] -= changes
+    inner, neighbours = changes @ changes.T, np.bincount(np.concatenate([later, earlier]))
+    trace = 2 * len(later) - np.trace(inner)
+    trace_of_square = neighbours @ neighbours + 2 * len(later) - 2 * np.square(applied).sum() + np.square(inner).sum()
+    free = rows - count
+    return float(trace / free), float(2 * (trace_of_square - trace**2 / free) / (free * (free + 2)))
+
+
+def information_criteria(loglik: float, parameters: int, rows: int) -> dict[str, float]:
+    return {"loglik": loglik, "aic": 2 * parameters - 2 * loglik, "bic": math.log(rows) * parameters - 2 * loglik}

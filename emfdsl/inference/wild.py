@@ -2,20 +2,68 @@
 
 A draw multiplies each cluster's restricted residuals by a random number and fits again. The new fit's scores, summed
 by cluster, are linear in those numbers, so the rows are summed once and no draw goes back to them.
-"""
+
+The wild bootstrap's draws: one multiplier for each cluster, made a block at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from emfdsl.inference.draws import Draws
 from emfdsl.inference.sandwich import LeastSquares, Sandwich
-from emfdsl.language.options import VcovSpec
+from emfdsl.language.options import Bootstrap, VcovSpec
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.projection import Projection
 from emfdsl.numerics.sums import combination, group_sums, moments, product
+
+_POINTS = {
+    "rademacher": np.array([-1.0, 1.0]),
+    "webb": np.sqrt([1.5, 1, 0.5, 0.5, 1, 1.5]) * [-1, -1, -1, 1, 1, 1],
+}
+_FEW_CLUSTERS = 12  # up to here, two points give too few distinct draws (Webb, 2023)
+
+
+@dataclass(frozen=True)
+class Draws:
+    bootstrap: Bootstrap
+    clusters: int
+
+    @property
+    def weights(self) -> str:
+        return self.bootstrap.weights or ("webb" if self.clusters <= _FEW_CLUSTERS else "rademacher")
+
+    @property
+    def count(self) -> int:
+        return min(self._possible, self.bootstrap.reps)
+
+    @property
+    def is_exhaustive(self) -> bool:
+        return self._possible <= self.bootstrap.reps
+
+    def blocks(self, size: int) -> Iterator[Matrix]:
+        """Draws by clusters, at most `size` at a time. The draws do not depend on `size`."""
+        generator, base = np.random.default_rng(self.bootstrap.seed), len(self._points)
+        for first in range(0, self.count, size):
+            numbers = np.arange(first, min(first + size, self.count))
+            if self.is_exhaustive:
+                choices = numbers[:, None] // base ** np.arange(self.clusters) % base
+            else:
+                choices = generator.integers(base, size=(len(numbers), self.clusters))
+            yield self._points.take(choices)
+
+    def __str__(self) -> str:
+        draws = f"{self.count:,} draws of {self.weights.title()} weights"
+        return f"all {draws}" if self.is_exhaustive else f"{draws}, seed {self.bootstrap.seed}"
+
+    @property
+    def _points(self) -> Array:
+        return _POINTS[self.weights]
+
+    @property
+    def _possible(self) -> int:
+        return len(self._points) ** min(self.clusters, 64)
+
 
 _BLOCK_CELLS = 1 << 18  # of the arrays that a block of draws makes
 _MOST_MATRIX_CELLS = 1 << 23

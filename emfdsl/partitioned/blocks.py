@@ -1,5 +1,8 @@
-"""Partitions as a Dask bag of Arrow tables: mapping, summing, keeping and shuffling them."""
+"""Partitions as a Dask bag of Arrow tables: mapping, summing, keeping and shuffling them.
 
+Computing a Dask collection, with progress, and so that Ctrl-C leaves nothing running."""
+
+import contextlib
 import functools
 import operator
 import sys
@@ -7,6 +10,7 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,12 +22,45 @@ from dask.delayed import delayed
 
 from emfdsl.data.safeguards import remove_temporary, track_temporary
 from emfdsl.data.scheduler import active_client
-from emfdsl.errors import DataError
+from emfdsl.errors import DataError, EmfError
 from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.jit import Array
-from emfdsl.numerics.threads import one_thread
-from emfdsl.partitioned.computing import on_cluster, on_threads
-from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.numerics.threads import one_thread, thread_count
+from emfdsl.partitioned.coverage import RowsNeededError
+
+_QUIET_SECONDS = 1  # a shorter pass shows no progress
+
+
+def on_threads(collection: Any, shows_progress: bool) -> Any:
+    from dask.diagnostics.progress import ProgressBar
+
+    progress = ProgressBar(minimum=_QUIET_SECONDS, out=sys.stderr) if shows_progress else contextlib.nullcontext()
+    # Leaving the pool waits for its tasks, so that none writes to a folder after Ctrl-C has removed it.
+    with progress, ThreadPoolExecutor(thread_count()) as pool:
+        return collection.compute(scheduler="threads", pool=pool)
+
+
+def on_cluster(client: Any, collection: Any, shows_progress: bool) -> Any:
+    from distributed import KilledWorker, progress, wait
+
+    future = client.compute(collection)
+    try:
+        if shows_progress:
+            try:
+                wait(future, timeout=_QUIET_SECONDS)
+            except TimeoutError:
+                with contextlib.redirect_stdout(sys.stderr):
+                    progress(future)
+        return future.result()
+    except KilledWorker as error:
+        hint = "See the workers' logs. If they ran out of memory, give them more, or use smaller partitions."
+        raise EmfError("Each worker that took up one part of the fit died.", hint=hint) from error
+    except CancelledError as error:
+        hint = "Check that the scheduler is still running, and fit again."
+        raise EmfError(f"The cluster gave up the fit: {error}", hint=hint) from error
+    finally:
+        future.cancel()
+
 
 _T = TypeVar("_T")
 Block = Any  # an Arrow table

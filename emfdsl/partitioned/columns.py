@@ -25,7 +25,7 @@ from emfdsl.numerics.solvers import Solver
 from emfdsl.partitioned.sample import PartitionedSample, global_codes
 
 
-class Part(NamedTuple):
+class PreparedBlock(NamedTuple):
     """One block's prepared columns."""
 
     sample: Sample
@@ -46,18 +46,18 @@ class Preparation:
     origins: Array
     on_rest: Matrix  # columns by those levels: the coefficients that are taken out
 
-    def raw(self, sample: Sample) -> Part:
+    def raw(self, sample: Sample) -> PreparedBlock:
         effects = Effects([self.main] if self.main else [], sample)
         sample, absorbed, starts = effects.sample, list(effects.absorbed), effects.starts
         weights = sample.weights(self.weights)
         if self.rest and not self.main:  # an effect that takes out nothing stands first
             absorbed, starts = [_nothing(len(sample))], np.array([0, len(sample)])
         absorbed += [Absorbed(global_codes(sample, *each), [ONES]) for each in self.rest.items()]
-        return Part(
+        return PreparedBlock(
             sample, weights, Absorber(absorbed, starts, weights) if absorbed else None, fill(self.columns, sample)
         )
 
-    def finished(self, part: Part) -> tuple[Part, Matrix, Array]:
+    def finished(self, part: PreparedBlock) -> tuple[PreparedBlock, Matrix, Array]:
         """In place. Also the sums over the other effects' levels, and of squares, that are left."""
         matrix, sums, squares = part.matrix, self.on_rest, np.zeros(len(self.columns))
         matrix -= self.origins[:, None]
@@ -65,7 +65,7 @@ class Preparation:
             sums, squares = part.absorber.sweep(matrix, self.on_rest if self.on_rest.any() else None)
         return part._replace(matrix=self.transform(part.sample, matrix)) if self.transform else part, sums, squares
 
-    def prepared(self, sample: Sample) -> Part:
+    def prepared(self, sample: Sample) -> PreparedBlock:
         return self.finished(self.raw(sample))[0]
 
 

@@ -1,4 +1,6 @@
-"""The specs that cannot be fitted partition by partition. Each refusal makes the fit collect its columns."""
+"""The specs that cannot be fitted partition by partition. Each refusal makes the fit collect its columns.
+
+What cannot be done partition by partition."""
 
 import contextlib
 import re
@@ -6,21 +8,32 @@ from collections.abc import Iterator, Sequence
 
 from emfdsl.compiler.compile import Needs
 from emfdsl.data.labels import Labels
-from emfdsl.errors import DataError
-from emfdsl.expressions.records import (
-    Functions,
-    check_call,
-    needs_whole_column,
-    record_of,
-    subject_of,
-)
+from emfdsl.data.memory import TooLargeError
+from emfdsl.errors import DataError, EstimationError
+from emfdsl.expressions.records import Functions, check_call, needs_whole_column, record_of, subject_of
 from emfdsl.expressions.scope import Scope
 from emfdsl.language.nodes import Call, Node, Operation, is_call
 from emfdsl.language.options import Settings, VcovSpec
 from emfdsl.language.spec import Spec
-from emfdsl.partitioned.limits import RowsNeededError
 from emfdsl.time.clock import Clock
 from emfdsl.time.spellings import DATE_PATTERN
+
+
+class RowsNeededError(EstimationError):
+    """The work needs all the rows in one place. Whoever can collect them catches this."""
+
+    def __init__(self, what: str, *_: object) -> None:
+        super().__init__(f"{what} needs the rows in memory.", hint="Fit the model on a table in memory.")
+        self.what, self.args = what, (what,)
+
+
+@contextlib.contextmanager
+def collecting(what: str) -> Iterator[None]:
+    """If the columns are too large to collect, the error says what needed them."""
+    try:
+        yield
+    except TooLargeError as error:
+        raise TooLargeError(f"{what} needs the rows in memory. {error.cause}", hint=error.hint) from None
 
 
 def refuse_model(spec: Spec, settings: Settings, needs: Needs) -> None:

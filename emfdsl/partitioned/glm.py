@@ -17,7 +17,7 @@ from emfdsl.numerics.jit import ONES, Array
 from emfdsl.numerics.least_squares import solve
 from emfdsl.partitioned.blocks import Block, Blocks
 from emfdsl.partitioned.columns import Preparation
-from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.partitioned.coverage import RowsNeededError
 from emfdsl.partitioned.sample import PartitionedSample, Selection
 from emfdsl.partitioned.workspace import PartitionedWorkspace
 

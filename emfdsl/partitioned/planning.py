@@ -1,33 +1,121 @@
-"""What is read and computed for a spec. It is tried on a few rows first, so that a mistake costs no pass."""
+"""What is read and computed for a spec. It is tried on a few rows first, so that a mistake costs no pass.
+
+The panel's clock, read from all the distinct times and from some entities' own.
+
+Comparisons with text. That one block lacks the text says nothing of the others."""
 
 import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from emfdsl.compiler.compile import Compiler, Model, Needs
 from emfdsl.compiler.derived import Definition, defined, definitions_of
 from emfdsl.data.files.columnar import ParquetFile
 from emfdsl.data.frames import ArrowSource
+from emfdsl.data.labels import encode
 from emfdsl.data.source import Column
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError
+from emfdsl.expressions.comparisons import equalities, unmatched_texts
 from emfdsl.expressions.records import Functions, is_factor_call, uses_clock
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.times import Operand
-from emfdsl.language.nodes import Name, Node
+from emfdsl.language.nodes import Name, Node, String, label
 from emfdsl.language.options import Settings, VcovSpec
 from emfdsl.language.spec import Spec
-from emfdsl.partitioned import comparisons, coverage
+from emfdsl.partitioned import coverage
 from emfdsl.partitioned.blocks import Block, Blocks
-from emfdsl.partitioned.clock import clock_of
-from emfdsl.partitioned.context import Context
-from emfdsl.partitioned.limits import RowsNeededError
+from emfdsl.partitioned.coverage import RowsNeededError
 from emfdsl.partitioned.reading import Reading, read
-from emfdsl.partitioned.staging import Stage, across_rows, staged
+from emfdsl.partitioned.staging import Context, Stage, across_rows, hashed, staged
+from emfdsl.time.clock import Clock, read_clock
+from emfdsl.time.columns import UnclearTimeError
+
+Pair = tuple[Node, Node]
+Notes = dict[Pair, str]
+
+
+def bare_words(nodes: Sequence[Node], table: Table) -> dict[Node, Node]:
+    """The levels that are written without quotes, as in `industry == banks`, and the text of each."""
+    return {
+        right: String(right.name, span=right.span)
+        for left, right in equalities(nodes)
+        if isinstance(right, Name) and right.name not in table
+        if isinstance(left, Name) and left.name in table and not table.is_numeric(left.name)
+    }
+
+
+def unmatched(nodes: Sequence[Node], sketch: Scope, rows_for: Callable[[Sequence[Node]], Stage]) -> Notes:
+    """A note on each text that no row has. Only one that the first rows lack costs a pass, over its own column."""
+    if not (doubted := list(unmatched_texts(sketch, equalities(nodes)))):
+        return {}
+    stage = rows_for([left for left, _ in doubted])
+    notes = stage.blocks.summed(functools.partial(_of_block, stage.context, doubted), _in_both) or {}
+    for _, text in notes:
+        if isinstance(text, Name) and text in sketch.plan.stored:
+            sketch.existing(text)  # raises: it is neither a level nor a column
+    return notes
+
+
+def _of_block(context: Context, pairs: Sequence[Pair], block: Block) -> Notes | None:
+    return unmatched_texts(context.scope(block), pairs) if len(block) else None
+
+
+def _in_both(first: Notes, second: Notes) -> Notes:
+    """The longer note is the one that names a near miss."""
+    return {text: max(note, second[text], key=len) for text, note in first.items() if text in second}
+
+
+_SAMPLED_ENTITIES = 256
+
+
+class _Times(NamedTuple):
+    levels: pd.Index
+    rows: pd.DataFrame  # those of the entities whose hashes are smallest
+
+
+def clock_of(stage: Stage) -> Clock:
+    *entity, time = stage.context.panel
+    if (found := stage.blocks.summed(functools.partial(_times, stage.context), _merged)) is None:
+        raise DataError("The table has no rows.")
+    levels, rows = found
+    times = encode(pd.concat([levels.to_series(), rows["time"]], ignore_index=True))
+    owners = encode(np.concatenate([np.full(len(levels), np.nan), pd.factorize(rows["hash"])[0]])).codes
+    try:
+        clock = read_clock(times.levels, label(time), times.codes, owners if entity else None, stage.context.step)
+    except UnclearTimeError:
+        raise RowsNeededError(f"A time, `{time}`, whose step is unknown") from None
+    if clock.weeks_differ:
+        raise RowsNeededError(f"A time, `{time}`, in which only some entities trade at weekends")
+    return clock
+
+
+def _times(context: Context, block: Block) -> _Times | None:
+    if not len(block):
+        return None
+    *entities, time = map(context.scope(block).labels, context.panel)
+    if time.ordered:
+        raise RowsNeededError("A time that is an ordered category")
+    rows, owners = np.empty(0, int), np.empty(0, np.uint64)
+    for entity in entities:
+        hashes = hashed(entity.levels)
+        is_sampled = hashes <= np.sort(hashes)[:_SAMPLED_ENTITIES].max(initial=0)
+        rows = np.flatnonzero(entity.by_row(is_sampled, False) & (time.codes.values >= 0))
+        owners = hashes[entity.codes.values[rows]]
+    sampled = pd.DataFrame({"hash": owners, "time": time.levels[time.codes.values[rows]]})
+    return _Times(time.levels, sampled.drop_duplicates())
+
+
+def _merged(first: _Times, second: _Times) -> _Times:
+    rows = pd.concat([first.rows, second.rows]).drop_duplicates()
+    is_sampled = rows["hash"].isin(np.unique(rows["hash"])[:_SAMPLED_ENTITIES])
+    return _Times(first.levels.union(second.levels), rows[is_sampled])
+
 
 _HEAD_ROWS = 1000
 
@@ -106,14 +194,14 @@ def planned(
     head.load(names)
     # A block may lack a factor's reference level, and needs none to give its values.
     references = {part: () for node in written for part in node.walk() if is_factor_call(part)}
-    context = Context(None, keys, settings.step, stored=comparisons.bare_words(written, head), learnt=references)
+    context = Context(None, keys, settings.step, stored=bare_words(written, head), learnt=references)
     plan, sketch = Plan(table, names, definitions, context, settings.where, nodes), Scope(head, context)
     _refuse_mistakes(sketch, models, settings, needs)
     coverage.refuse_orders(written, sketch)
     if keys and is_timed:
         plan = plan.knowing(clock=clock_of(plan.only(keys)))
         coverage.refuse_cohorts(written, plan.context.clock)
-    return plan.knowing(unmatched=comparisons.unmatched(written, sketch, plan.only)), models
+    return plan.knowing(unmatched=unmatched(written, sketch, plan.only)), models
 
 
 def _count_undecided(context: Context, where: Node, block: Block) -> int:

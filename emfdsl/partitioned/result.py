@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from emfdsl.partitioned import rows
-from emfdsl.partitioned.limits import RowsNeededError, collecting
+from emfdsl.partitioned.coverage import RowsNeededError, collecting
 from emfdsl.partitioned.planning import Plan
 from emfdsl.results import pictures
 from emfdsl.results.after.verbs import PostEstimation

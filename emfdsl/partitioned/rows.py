@@ -20,14 +20,13 @@ from emfdsl.estimators.linear.regression import net_outcome
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.language.nodes import Node
 from emfdsl.partitioned.blocks import Block, Blocks
-from emfdsl.partitioned.effects import EffectValues
+from emfdsl.partitioned.coverage import RowsNeededError
 from emfdsl.partitioned.glm import Vector
-from emfdsl.partitioned.limits import RowsNeededError
 from emfdsl.partitioned.planning import Plan
 from emfdsl.partitioned.reading import index_of, read_like
 from emfdsl.partitioned.sample import PartitionedSample, Selection
 from emfdsl.partitioned.staging import across_rows, staged
-from emfdsl.partitioned.workspace import PartitionedWorkspace
+from emfdsl.partitioned.workspace import EffectValues, PartitionedWorkspace
 from emfdsl.results.after import prediction
 from emfdsl.results.after.scales import indices_of, link_for
 from emfdsl.results.estimate import Estimate

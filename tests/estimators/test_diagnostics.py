@@ -7,7 +7,7 @@ import pytest
 
 import emfdsl as emf
 from emfdsl.api.verbs import apply_verb
-from emfdsl.inference import durbin_watson
+from emfdsl.inference import tests
 
 FILES = sorted((Path(__file__).parent.parent / "reference/diagnostics").glob("*.json"))
 CHECKS = {
@@ -42,7 +42,7 @@ def test_durbin_watsons_approximation_meets_the_exact_pvalue(panel, monkeypatch)
     panel["y"] = np.random.default_rng(2).normal(size=len(panel)) / np.sqrt(panel.w)
     result = emf.fit("y ~ x + year, weights(w)", panel, panel=PANEL)
     exact = result.durbin_watson().pvalue
-    monkeypatch.setattr(durbin_watson, "_MOST_EXACT_ROWS", 0)
+    monkeypatch.setattr(tests, "_MOST_EXACT_ROWS", 0)
     assert 0.01 < exact < 0.99
     assert result.durbin_watson().pvalue == pytest.approx(exact, abs=0.003)
     assert result.durbin_watson("negative").pvalue == pytest.approx(1 - exact, abs=0.003)

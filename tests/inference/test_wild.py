@@ -8,7 +8,7 @@ import pytest
 
 import emfdsl as emf
 from emfdsl.inference import wild
-from emfdsl.inference.draws import Draws
+from emfdsl.inference.wild import Draws
 from emfdsl.language.options import Bootstrap
 
 PEERS = json.loads((Path(__file__).parent.parent / "reference/wild/peers.json").read_text())["checks"]

@@ -7,7 +7,7 @@ import pytest
 from dask import delayed
 
 import emfdsl as emf
-from emfdsl.partitioned import keys, reading
+from emfdsl.partitioned import fitting, reading
 from emfdsl.partitioned.result import PartitionedResult
 
 
@@ -71,8 +71,8 @@ def frame(parts):
 @pytest.fixture(autouse=True)
 def _as_if_large(monkeypatch):
     monkeypatch.setattr(reading, "BLOCK_ROWS", 600)
-    monkeypatch.setattr(keys, "_MANY_LEVELS", 50)
-    monkeypatch.setattr(keys, "_MANY_CELLS", 2000)
+    monkeypatch.setattr(fitting, "_MANY_LEVELS", 50)
+    monkeypatch.setattr(fitting, "_MANY_CELLS", 2000)
 
 
 @pytest.fixture(scope="session")

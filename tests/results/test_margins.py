@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import emfdsl as emf
-from emfdsl.inference.ranges import range_quantile, range_tail
+from emfdsl.inference.tests import range_quantile, range_tail
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from emfdsl.estimators.arima.likelihood import Likelihood, Regression
 from emfdsl.estimators.arima.orders import Orders
 from emfdsl.estimators.arima.series import TimeSeries
 from emfdsl.estimators.arima.starts import Regressions
-from emfdsl.inference.criteria import information_criteria
+from emfdsl.inference.tests import information_criteria
 from emfdsl.numerics.jit import Floats, Matrix
 
 

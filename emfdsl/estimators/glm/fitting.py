@@ -21,10 +21,10 @@ from emfdsl.estimators.linear.indices import FittedEffects, dropped_columns
 from emfdsl.estimators.linear.regression import PERFECT, uncentring
 from emfdsl.estimators.linear.workspace import Effects, workspace_on
 from emfdsl.estimators.registry import Estimator, register
-from emfdsl.inference.criteria import information_criteria
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
+from emfdsl.inference.tests import information_criteria
 from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, VcovSpec, standard
 from emfdsl.numerics.jit import Array, Floats, Matrix

@@ -11,7 +11,7 @@ from emfdsl.compiler.columns import Column
 from emfdsl.estimators.glm.families import Family
 from emfdsl.estimators.glm.vectors import Regression, Vector, vectors_of
 from emfdsl.estimators.linear.workspace import Workspace
-from emfdsl.inference.summing import Summing
+from emfdsl.inference.sandwich import Summing
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorber
 from emfdsl.numerics.jit import Array, Floats

@@ -8,7 +8,7 @@ import numpy as np
 
 from emfdsl.compiler.columns import Column
 from emfdsl.estimators.linear.workspace import Workspace
-from emfdsl.inference.summing import Summing
+from emfdsl.inference.sandwich import Summing
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorber
 from emfdsl.numerics.jit import Array, Floats

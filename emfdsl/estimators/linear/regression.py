@@ -12,10 +12,10 @@ from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.linear.diagnostics import diagnostic_methods
 from emfdsl.estimators.linear.indices import linear_index
 from emfdsl.estimators.linear.workspace import Effects, Prepared, Workspace
-from emfdsl.inference.criteria import information_criteria
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import LeastSquares, RowUnits, Sandwich, count_parameters
+from emfdsl.inference.tests import information_criteria
 from emfdsl.language.nodes import Node, chain
 from emfdsl.numerics.absorb import Absorber
 from emfdsl.numerics.jit import Array, Floats, Matrix

@@ -11,7 +11,7 @@ from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.design import Design, Shared
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EmfError
-from emfdsl.inference.summing import Summing
+from emfdsl.inference.sandwich import Summing
 from emfdsl.language.effects import Effect
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Absorbed, Absorber

@@ -10,7 +10,7 @@ from emfdsl.estimators.xtlogit.estimates import Probabilities, as_estimate
 from emfdsl.estimators.xtlogit.histories import Histories
 from emfdsl.estimators.xtlogit.links import OneSuccess, WithoutIntercept
 from emfdsl.estimators.xtlogit.newton import Point, ascend
-from emfdsl.inference.criteria import information_criteria
+from emfdsl.inference.tests import information_criteria
 from emfdsl.numerics.conditional_logit import add_conditional_terms, conditional_probabilities
 from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows
 from emfdsl.results.estimate import Estimate

@@ -15,8 +15,7 @@ from emfdsl.estimators.xtlogit.estimates import Probabilities, as_estimate
 from emfdsl.estimators.xtlogit.histories import Histories
 from emfdsl.estimators.xtlogit.links import Averaged
 from emfdsl.estimators.xtlogit.quadrature import maximise
-from emfdsl.inference.criteria import information_criteria
-from emfdsl.inference.tests import TabulatedTest, Test
+from emfdsl.inference.tests import TabulatedTest, Test, information_criteria
 from emfdsl.numerics.jit import Array
 from emfdsl.numerics.sums import group_sums
 from emfdsl.results.coefficients import Coefficients

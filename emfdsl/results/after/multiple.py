@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from emfdsl.errors import SpecError, listed
-from emfdsl.inference.ranges import range_quantile, range_tail
-from emfdsl.inference.tests import critical_value
+from emfdsl.inference.tests import critical_value, range_quantile, range_tail
 from emfdsl.numerics.jit import Array
 from emfdsl.results.reference import Reference
 

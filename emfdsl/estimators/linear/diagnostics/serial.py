@@ -8,8 +8,7 @@ import numpy as np
 from emfdsl.errors import DataError, EmfError, EstimationError, counted, listed
 from emfdsl.estimators.linear.diagnostics.auxiliary import Fitted
 from emfdsl.expressions.records import reach_of, record_of
-from emfdsl.inference.durbin_watson import durbin_watson_tails
-from emfdsl.inference.tests import TabulatedTest, Test, wald
+from emfdsl.inference.tests import TabulatedTest, Test, durbin_watson_tails, wald
 from emfdsl.language.nodes import Name
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Floats, Rows
