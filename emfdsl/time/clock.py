@@ -214,14 +214,17 @@ class _Dates:
 
     def read(self, name: str) -> _Reading:
         """The strictest reading that fits. Entities' own dates come before those that they make up together."""
-        shared = self.by_calendar()
-        if shared:
-            order = np.argsort(self.days)
-            own_steps = self.steps(shared[0][order][np.searchsorted(self.days[order], self.own)])
-            if not len(own_steps) or np.median(own_steps) == 1:
-                return shared
-            return self.by_majority(_MISCOUNTED) or shared
-        return self.by_majority(0.0) or self.evenly_spaced() or self.by_majority(_MISCOUNTED) or self.daily(name)
+        if shared := self.by_calendar():
+            is_own = not len(steps := self._own_steps(shared)) or np.median(steps) == 1
+            return shared if is_own else self.by_majority(_MISCOUNTED) or shared
+        calendar, even = self.by_majority(0.0), self.evenly_spaced()
+        if calendar and even and not np.array_equal(self._own_steps(calendar) == 1, self._own_steps(even) == 1):
+            return even  # the calendar fits only by closing a gap
+        return calendar or even or self.by_majority(_MISCOUNTED) or self.daily(name)
+
+    def _own_steps(self, reading: _Reading) -> Array:
+        order = np.argsort(self.days)
+        return self.steps(reading[0][order][np.searchsorted(self.days[order], self.own)])
 
     def stepping_like(self, fitted: Clock) -> _Reading:
         """A few new rows may be spaced in any way, which says nothing of the step."""

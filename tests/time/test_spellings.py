@@ -280,3 +280,9 @@ def test_a_row_at_the_cutoff_is_treated_whatever_its_rounding(score, cutoff):
     g = rng.integers(20, 45, 2000) / 10
     table = {"g": g, "widened": g.astype(np.float32).astype(float), "y": 2 * (g >= 3.3) + rng.normal(0, 0.1, 2000)}
     assert emf.fit(f"rd(y ~ {score}, cutoff={cutoff}, bw=0.55)", table).coef().iloc[0] == pytest.approx(2, abs=0.1)
+
+
+def test_a_missing_date_of_a_four_week_cycle_is_a_gap_though_months_would_hide_it():
+    times = pd.date_range("2001-01-02", periods=14, freq="28D").delete(1)
+    table = pd.DataFrame({"t": times, "x": np.arange(13.0), "y": np.arange(13.0) ** 2})
+    assert emf.fit("y ~ lag(x), time(t)", table).nobs == 11
