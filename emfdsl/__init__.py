@@ -16,7 +16,7 @@ from emfdsl.estimators.panel.hausman import hausman
 from emfdsl.inference.tests import Test
 from emfdsl.language.spec import Spec, parse
 from emfdsl.report.plots import plot
-from emfdsl.report.tables import table
+from emfdsl.report.regression import table
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 from emfdsl.storage.loading import load, restored

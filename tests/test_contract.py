@@ -20,7 +20,7 @@ from emfdsl.cli.commands import _FORMATS
 from emfdsl.estimators import ESTIMATORS
 from emfdsl.estimators.did.estimator import _METHODS as DID_METHODS
 from emfdsl.estimators.xtlogit.estimator import _MODELS as XTLOGIT_MODELS
-from emfdsl.report.tables.publication import SUFFIXES
+from emfdsl.report.tables import SUFFIXES
 from emfdsl.results.particular import ParticularMethods
 
 EXAMPLES = {

@@ -24,9 +24,17 @@ from emfdsl.language.nodes import Name, Node, chain, label, unchained
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import bars_as_or
 from emfdsl.numerics.jit import Floats, Rows
-from emfdsl.report.tables import PublicationTable, options
-from emfdsl.report.tables.descriptive import Described, descriptive_table
-from emfdsl.report.tables.names import Labeller
+from emfdsl.report.names import Labeller
+from emfdsl.report.tables import (
+    Described,
+    PublicationTable,
+    descriptive_table,
+    read_digits,
+    read_labels,
+    read_names,
+    read_texts,
+    read_title,
+)
 
 Texts = str | Sequence[str] | None
 
@@ -67,8 +75,8 @@ def summarize(
     `statistics` are among n, missing, mean, sd, sum, skewness, kurtosis, min, median, max, and percentiles such as
     p1 or p99.5. Text gets the share of each level. `.to_frame()` on the table gives the unrounded numbers.
     """
-    wanted, labeller = _read_statistics(statistics), Labeller(options.read_labels(labels))
-    digits, title = options.read_digits(digits), options.read_title(title)
+    wanted, labeller = _read_statistics(statistics), Labeller(read_labels(labels))
+    digits, title = read_digits(digits), read_title(title)
     table = compiler_for(data, functions).table
     conditions, keys = read_expressions("where", where, table, define), read_expressions("by", by, table, define)
     grouping = read_crossed(*keys) if keys else None
@@ -94,7 +102,7 @@ def summarize(
 
 
 def _read_statistics(statistics: Texts) -> list[str]:
-    given = _USUAL if statistics is None else options.read_names("statistics", statistics)
+    given = _USUAL if statistics is None else read_names("statistics", statistics)
     wanted = list(dict.fromkeys(name.lower() for name in given))
     known = ["n", "missing", *_MOMENTS, *_PERCENTILES]
     choices = f"Choose among {', '.join(known)}, and percentiles from p0 to p100."
@@ -114,7 +122,7 @@ def _percentile(name: str) -> float | None:
 
 def read_expressions(option: str, given: Texts, table: Table, define: Definitions | None) -> list[Node]:
     """A column's own name, such as Mkt-RF, needs no backticks here."""
-    texts = [] if given is None else options.read_texts(option, given)
+    texts = [] if given is None else read_texts(option, given)
     items = [item for text in texts for item in ([Name(text)] if text in table else parse_items(text))]
     nodes = expand(items, define or {})
     refuse_crossings_around((part for node in nodes for part in node.walk()), table.names)

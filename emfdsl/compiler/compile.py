@@ -1,33 +1,93 @@
-"""A Spec and a table to one Design for each model."""
+"""A Spec and a table to one Design for each model.
+
+Why rows cannot be used: each cause, with a mask over the table."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from emfdsl.compiler import exclusions
 from emfdsl.compiler.design import Design, Equation, Shared
-from emfdsl.compiler.exclusions import Exclusion
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.panel_inference import NoClockError
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError
 from emfdsl.expressions.comparisons import notes_on
-from emfdsl.expressions.records import Functions
+from emfdsl.expressions.records import Functions, is_clock_call, is_group_call, uses_clock
 from emfdsl.expressions.scope import Plan, Scope
-from emfdsl.expressions.values import Factor, refuse_continuous
+from emfdsl.expressions.values import Basis, Factor, refuse_continuous
 from emfdsl.language import limits
 from emfdsl.language.comments import refuse_crossings_around
 from emfdsl.language.effects import Grouping
 from emfdsl.language.multiples import single_models
-from emfdsl.language.nodes import Dot, Name, Node
+from emfdsl.language.nodes import Dot, Name, Node, label
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Formula, Spec
 from emfdsl.language.terms import Vocabulary
+from emfdsl.numerics.jit import Array, Floats
 from emfdsl.numerics.threads import parallel_map
+
+Exclusion = tuple[str, Array]
+
+
+def failing_where(scope: Scope) -> list[Exclusion]:
+    if (truth := scope.where_truth) is None:
+        return []
+    return [(outside(scope.plan.where), truth == 0), (undecided(scope.plan.where), np.isnan(truth))]
+
+
+def undecided(where: Node | None) -> str:
+    return f"where({where}) cannot be judged, as a value in it is missing"
+
+
+def outside(where: Node | None) -> str:
+    return f"outside where({where})"
+
+
+def missing_group(scope: Scope, node: Node) -> list[Exclusion]:
+    codes = scope.labels(node).codes
+    return [(f"`{label(node)}` is missing", codes.values < 0)] if codes.missing else []
+
+
+def unusable_value(scope: Scope, node: Node) -> list[Exclusion]:
+    value = scope.value(node)
+    if isinstance(value, Labels | Factor):
+        return missing_group(scope, node)
+    with np.errstate(all="ignore"):
+        columns = value.columns if isinstance(value, Basis) else [scope.numbers(node)]
+        if math.isfinite(sum(float(column.sum()) for column in columns)):  # the quickest test that all is well
+            return []
+        values: Floats = sum(columns[1:], columns[0])
+    missing = "is missing" if isinstance(node, Name) else "is missing or undefined"
+    if uses_clock(node):
+        missing += f" ({_why_no_neighbour(scope, node)})"
+    masks = {missing: np.isnan(values), "is infinite": np.isinf(values)}
+    return [(f"`{label(node)}` {cause}", mask) for cause, mask in masks.items() if mask.any()]
+
+
+def unusable_weight(scope: Scope, node: Node) -> list[Exclusion]:
+    weights = scope.numbers(node)
+    negative = (weights < 0) & np.isfinite(weights)
+    if count := np.count_nonzero(negative if scope.passes_where is None else negative & scope.passes_where):
+        hint = f"Use `abs({node})` if the sign is only a flag, or leave those rows out with `where({node} > 0)`."
+        raise DataError(f"The weight `{node}` is negative in {count:,} of the rows.", node.span, hint)
+    zero = weights == 0
+    return unusable_value(scope, node) + [(f"the weight `{label(node)}` is zero", zero)] * bool(zero.any())
+
+
+def _why_no_neighbour(scope: Scope, node: Node) -> str:
+    panel = scope.panel(str(node))
+    reasons = [f"a step is one {panel.clock.step}, and a gap gives no value"]
+    if (stride := panel.clock.stride) > 1:
+        reasons.append(f"rows are {stride} steps apart, so write `lag(x, {stride})`")
+    reached = [part for call in filter(is_clock_call, node.walk()) for part in call.walk() if is_group_call(part)]
+    if scope.plan.where and reached:
+        reasons.append(f"`{reached[0]}` may have none outside `where`, so put the lag inside it")
+    return "; ".join(reasons)
 
 
 @dataclass(frozen=True)
@@ -160,11 +220,11 @@ class Compiler:
             with contextlib.suppress(*[NoClockError] * (not needs.panel and settings.errors.kind == "nw")):
                 keys += scope.find_panel_keys(f"`{models[0].spec.estimator if needs.panel else settings.errors.kind}`")
         checks: list[tuple[Callable[[Scope, Node], list[Exclusion]], Node]] = [
-            *((exclusions.unusable_value, node) for node in variables),
-            *((exclusions.missing_group, key) for key in keys),
-            *((exclusions.unusable_weight, node) for node in [settings.weights] if node),
+            *((unusable_value, node) for node in variables),
+            *((missing_group, key) for key in keys),
+            *((unusable_weight, node) for node in [settings.weights] if node),
         ]
-        lost = dict(exclusions.failing_where(scope))
+        lost = dict(failing_where(scope))
 
         def run(item: tuple[Callable[[Scope, Node], list[Exclusion]], Node]) -> list[Exclusion]:
             return self.shared.get((*item, scope), partial(item[0], scope, item[1]))

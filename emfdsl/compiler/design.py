@@ -1,22 +1,30 @@
-"""The Design: everything that an estimator needs to fit one model."""
+"""The Design: everything that an estimator needs to fit one model.
+
+The variables that a model's terms are made of, as margins vary them."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from emfdsl.compiler.sample import Sample
+from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.panel import Panel
 from emfdsl.data.panel_inference import looks_like_time, names_a_time
 from emfdsl.errors import DataError, EmfError, SpecError
-from emfdsl.expressions.records import is_clock_call, is_factor_call
+from emfdsl.expressions.records import is_clock_call, is_factor_call, subject_of
 from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.slopes import is_step, smooth_inputs
+from emfdsl.expressions.values import Factor, Value
 from emfdsl.language.effects import Effect, Grouping, read_effects
-from emfdsl.language.nodes import Keyword, Name, Node, call, is_call, unchained
+from emfdsl.language.nodes import Keyword, Name, Node, call, is_call, label, unchained
 from emfdsl.language.options import BY_ENTITY, Settings, VcovSpec
 from emfdsl.language.spec import Formula, Spec
 from emfdsl.language.terms import Terms, Vocabulary, expand_terms
+from emfdsl.numerics.codes import Codes
 from emfdsl.time.columns import times_of
 
 _T = TypeVar("_T")
@@ -162,3 +170,47 @@ def _ends_months(scope: Scope, key: Node) -> bool:
         times = times_of(scope.labels(key).levels, key.name)
         return bool(times and times.end_months and not times.in_periods("month").is_unique)
     return False
+
+
+@dataclass(frozen=True)
+class Variable:
+    node: Node
+    levels: dict[str, int] = field(default_factory=dict)  # a factor's codes in the sample, by their printed names
+    reference: str = ""
+
+    @property
+    def name(self) -> str:
+        return label(self.node)
+
+    def term(self, level: str) -> str:
+        return f"{self.name}[{level}]"
+
+    def at_level(self, scope: Scope, level: str) -> Value:
+        """The factor as if every row had this level."""
+        labels, rows = scope.labels(self.node), len(scope.table)
+        sizes = rows * (np.arange(len(labels.levels)) == self.levels[level])
+        return Labels(Codes(np.full(rows, self.levels[level], np.int32), sizes), labels.levels, labels.order)
+
+
+def variables_of(factors: Iterable[Node], sample: Sample) -> list[Variable]:
+    """In the order written. One that is categorical in any term is so in all."""
+    found: dict[Node, Variable] = {}
+    for node in dict.fromkeys(factors):
+        if isinstance(sample.scope.value(node), Labels | Factor):
+            variable = _categorical(node, sample)
+            found[variable.node] = variable
+        else:
+            for each in [node] if is_step(node) else smooth_inputs(sample.scope, node):
+                found.setdefault(each, Variable(each))
+    return list(found.values())
+
+
+def _categorical(term: Node, sample: Sample) -> Variable:
+    node, value = term, sample.scope.value(term)
+    while is_factor_call(node) and not sample.scope.is_opaque(node):
+        node = subject_of(node)
+    labels = sample.scope.labels(term)
+    present = np.flatnonzero(np.bincount(sample.take(labels.codes.values)))
+    levels = {level_text(labels.levels[code]): int(code) for code in present}
+    references = [each for each in value.references if each in levels] if isinstance(value, Factor) else []
+    return Variable(node, levels, [*references, *levels][0])

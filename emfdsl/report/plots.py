@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from emfdsl.errors import EmfError, suggestion
-from emfdsl.report.tables.names import Labeller
-from emfdsl.report.tables.options import read_labels
+from emfdsl.report.names import Labeller
+from emfdsl.report.tables import read_labels
 from emfdsl.results import pictures
 from emfdsl.results.charts import Chart
 from emfdsl.results.result import Result

@@ -12,7 +12,7 @@ from emfdsl.errors import EmfError
 from emfdsl.language.fragments import Definitions
 from emfdsl.language.statements import cut, is_unfinished, model_and_verb, split_statements, uncommented, unquoted
 from emfdsl.report.saving import as_path
-from emfdsl.report.tables.options import BELOW, read_digits
+from emfdsl.report.tables import BELOW, read_digits
 from emfdsl.study.entries import Entry
 from emfdsl.study.formats import read_document
 from emfdsl.study.steps import read_step

@@ -10,7 +10,8 @@ from emfdsl.api.describing import summarize
 from emfdsl.errors import EmfError, listed
 from emfdsl.report.plots import plot
 from emfdsl.report.printing import is_figure
-from emfdsl.report.tables import PublicationTable, as_one_frame, from_frame, table
+from emfdsl.report.regression import table
+from emfdsl.report.tables import PublicationTable, as_one_frame, from_frame
 from emfdsl.results.result import Result
 from emfdsl.study.runner import Runner
 from emfdsl.study.study import DATA_OUTPUTS, Output

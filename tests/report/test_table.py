@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import emfdsl as emf
+from emfdsl.report.names import Labeller, matching
 from emfdsl.report.tables import from_frame
-from emfdsl.report.tables.names import Labeller, matching
 
 NAMES = ["Intercept", "x", "lag(x, 1)", "industry[b]", "industry[c]", "x:industry[b]", "first::x", "Mkt-RF"]
 

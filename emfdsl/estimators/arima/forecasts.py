@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.columns import Column, fill
-from emfdsl.compiler.new_rows import new_rows
+from emfdsl.compiler.derived import new_rows
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.labels import level_text
 from emfdsl.data.table import Table, as_table

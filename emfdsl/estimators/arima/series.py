@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler import exclusions
+from emfdsl.compiler.compile import missing_group
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.labels import places_in
@@ -39,7 +39,7 @@ class TimeSeries:
             members = in_group if passes is None else in_group & passes
             return cls(design.sample, np.cumsum(members)[design.sample.positions] - 1, 1, None, members)
         sample = design.sample
-        for cause, lost in (loss for key in keys for loss in exclusions.missing_group(design.scope, key)):
+        for cause, lost in (loss for key in keys for loss in missing_group(design.scope, key)):
             sample = sample.without((cause, sample.take(lost)))
         _refuse_several(sample, design.scope.panel("`arima`"))
         panel = sample.panel("`arima`")

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from emfdsl.compiler.variables import Variable
+from emfdsl.compiler.design import Variable
 from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.inference.tests import Test
 from emfdsl.language import limits

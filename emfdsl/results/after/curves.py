@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from emfdsl.compiler.variables import variables_of
+from emfdsl.compiler.design import variables_of
 from emfdsl.expressions.records import uses_clock
 from emfdsl.language.nodes import Name, Node, label
 from emfdsl.results.after.scales import link_for

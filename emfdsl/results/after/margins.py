@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from emfdsl.compiler.variables import Variable
+from emfdsl.compiler.design import Variable
 from emfdsl.errors import SpecError, listed
 from emfdsl.results.after.averages import Averager, Averages
 from emfdsl.results.after.derived import refuse_too_many

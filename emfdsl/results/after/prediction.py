@@ -9,7 +9,7 @@ import pandas as pd
 import scipy  # loads each submodule when it is first used
 
 from emfdsl.compiler.columns import fill
-from emfdsl.compiler.new_rows import new_rows
+from emfdsl.compiler.derived import new_rows
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import as_table
 from emfdsl.errors import EmfError, SpecError

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from emfdsl.compiler.columns import Column, Part, fill
-from emfdsl.compiler.variables import Variable, variables_of
+from emfdsl.compiler.design import Variable, variables_of
 from emfdsl.data.labels import level_text
 from emfdsl.errors import EmfError, SpecError, listed, suggestion
 from emfdsl.expressions.records import is_factor_call

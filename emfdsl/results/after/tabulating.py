@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import scipy  # loads each submodule when it is first used
 
-from emfdsl.compiler.variables import Variable
+from emfdsl.compiler.design import Variable
 from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.inference.averages import EffectGradients, Gradients
 from emfdsl.numerics.threads import serial_blas

@@ -1,23 +1,133 @@
-"""Models side by side."""
+"""Models side by side.
+
+The rows beneath the coefficients: how each model was fitted, and how well."""
 
 import itertools
 import math
 import re
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import pandas as pd
 
 from emfdsl.errors import EmfError, counted, listed, suggestion
-from emfdsl.report.tables import footer, options
-from emfdsl.report.tables.figures import decimals_for, figure, written
-from emfdsl.report.tables.grid import Cell, Grid, Row, one_line, stub
-from emfdsl.report.tables.names import Labeller, aligned, matching, shared_rows
-from emfdsl.report.tables.publication import PublicationTable
+from emfdsl.grid import Cell, Grid, Row, one_line, stub
+from emfdsl.report.names import Labeller, aligned, matching, shared_rows
+from emfdsl.report.tables import (
+    BELOW,
+    PublicationTable,
+    are_whole,
+    decimals_for,
+    figure,
+    read_digits,
+    read_labels,
+    read_names,
+    read_texts,
+    read_title,
+    written,
+)
 from emfdsl.results import numbers
-from emfdsl.results.about import About
+from emfdsl.results.about import About, Statistic
 from emfdsl.results.result import Result
+
+# These mean the same whatever the estimator.
+_UNIVERSAL = {"df": "Degrees of freedom", "f": "F", "f_pvalue": "p-value of F", "chi2": "χ²"}
+_UNIVERSAL |= {"chi2_pvalue": "p-value of χ²"}
+_WIDEST_LINE = 22
+
+
+def errors_note(abouts: list[About]) -> list[str]:
+    """Errors that all the models share are named once, in a note. Clusters always have a row."""
+    kinds = {about.errors for about in abouts}
+    return [f"Standard errors: {kind}." for kind in kinds if kind and len(kinds) == 1 and not abouts[0].clusters]
+
+
+def design_rows(abouts: list[About], label: Labeller) -> list[Row]:
+    rows: list[Row] = []
+    effects = [{"^".join(sorted(name.split("^"))): name for name in about.effects} for about in abouts]
+    for key, name in {key: name for each in effects for key, name in each.items()}.items():
+        rows.append([stub(f"{label.grouping(name)} FE"), *(Cell("Yes" if key in each else "No") for each in effects)])
+    if len({about.title for about in abouts}) > 1:
+        rows += _stacked("Estimator", [[about.title] for about in abouts])
+    rows += _stacked("Weights", [[about.weights and label(about.weights)] for about in abouts])
+    if not errors_note(abouts):
+        rows += _stacked("Standard errors", [_errors(about) for about in abouts])
+    return rows + _stacked("Clustered by", [list(map(label.grouping, about.clusters)) for about in abouts])
+
+
+def _errors(about: About) -> list[str]:
+    parts = re.sub("clustered by .*", "clustered", about.errors).split(", ")
+    return [part if part == "iid" else part[:1].upper() + part[1:] for part in parts]
+
+
+def _stacked(name: str, lines_by_model: list[list[str]]) -> list[Row]:
+    """Several short lines keep a column narrow."""
+    short = ([part for line in lines for part in _wrapped(line)] for lines in lines_by_model)
+    lines = [line for line in itertools.zip_longest(*short, fillvalue="") if any(line)]
+    return [[stub("" if number else name), *map(Cell, line)] for number, line in enumerate(lines)]
+
+
+def _wrapped(line: str) -> list[str]:
+    return textwrap.wrap(line, _WIDEST_LINE, break_long_words=False, break_on_hyphens=False)
+
+
+def statistic_rows(results: list[Result], wanted: str | Sequence[str] | None, label: Labeller) -> list[Row]:
+    models = [_offered(result) for result in results]
+    if wanted is None:
+        texts = [each.label for model in models for each in model]
+    else:
+        models = [[*model, *_unlisted(result, model)] for result, model in zip(results, models, strict=True)]
+        texts = [text for name in read_names("statistics", wanted) for text in _labels_of(name, models)]
+    rows: list[Row] = []
+    for text in dict.fromkeys(texts):
+        found = [next((each for each in model if each.label == text), Statistic("", "", math.nan)) for model in models]
+        if not all(math.isnan(each.value) for each in found):
+            rows.append([stub(label(text)), *_cells(found)])
+    return rows
+
+
+def _offered(result: Result) -> list[Statistic]:
+    return [Statistic("nobs", "Observations", result.nobs or math.nan), *result.about.statistics]
+
+
+def _unlisted(result: Result, offered: list[Statistic]) -> list[Statistic]:
+    """The rest of `glance()`. With no label to say what they mean, different estimators' are kept apart."""
+    names, title = {each.name for each in offered}, result.about.title
+    rest = {str(name): value for name, value in result.glance().items() if name not in names}
+    return [Statistic(name, _UNIVERSAL.get(name, f"{name} ({title})"), value) for name, value in rest.items()]
+
+
+def _labels_of(name: str, models: list[list[Statistic]]) -> list[str]:
+    if texts := [each.label for model in models for each in model if name in (each.name, each.label)]:
+        return texts
+    known = dict.fromkeys(each.name for model in models for each in model)
+    raise EmfError(f"No model has a statistic `{name}`.", hint=suggestion(name, known, "statistics"))
+
+
+def _cells(found: list[Statistic]) -> list[Cell]:
+    values = [each.value for each in found]
+    is_fraction = any("r2" in each.name or "pvalue" in each.name for each in found)
+    if are_whole(values) and not is_fraction:
+        return [replace(figure(value, 0), align="centre") for value in values]
+    cells = [figure(value, 1 if abs(value) >= 100 else 3, never_zero=not is_fraction) for value in values]
+    # A long number would push the column's estimates aside if their points were in line.
+    return [replace(cell, align="centre") for cell in cells] if any(abs(value) >= 100 for value in values) else cells
+
+
+def references_note(results: Sequence[Result], shown: Sequence[str], label: Labeller) -> list[str]:
+    """A row can hold differences from different levels."""
+    by_factor: dict[str, dict[str, list[str]]] = {}
+    for number, result in enumerate(results if len(results) > 1 else (), 1):
+        for factor, omitted in dict.fromkeys(filter(None, map(result.omitted_levels.get, shown))):
+            by_factor.setdefault(label(factor), {}).setdefault(omitted, []).append(f"({number})")
+    return [
+        f"{factor} is relative to {'; '.join(f'{level} in {listed(each)}' for level, each in levels.items())}."
+        for factor, levels in by_factor.items()
+        if len(levels) > 1
+    ]
+
 
 Models = Result | Iterable["Models"] | Mapping[str, "Models"]
 Names = str | Sequence[str] | None
@@ -43,7 +153,7 @@ def table(
     and `*` patterns. `labels` renames coefficients, outcomes, effects and clusters. `below` is what stands under each
     estimate, `digits` fixes the decimals, and `statistics` chooses the last rows by their names in `glance()`.
     """
-    style, label = _Style(below, stars, options.read_digits(digits)), Labeller(options.read_labels(labels))
+    style, label = _Style(below, stars, read_digits(digits)), Labeller(read_labels(labels))
     named = _renamed(list(_flattened(models)), names)
     results = [result for _, result in named]
     abouts, tidies = [result.about for result in results], [result.tidy() for result in results]
@@ -51,15 +161,15 @@ def table(
     shown = _chosen(_terms(tidies), keep, drop, order)
     sections = [
         style.rows(tidies, shown, label),
-        [*footer.design_rows(abouts, label), *footer.statistic_rows(results, statistics, label)],
+        [*design_rows(abouts, label), *statistic_rows(results, statistics, label)],
     ]
-    own_notes = [] if notes is None else options.read_texts("notes", notes)
+    own_notes = [] if notes is None else read_texts("notes", notes)
     grid = Grid(
         _header([name for name, _ in named], abouts, label),
         [section for section in sections if section],
-        options.read_title(title),
+        read_title(title),
         style.legend(abouts, tidies),
-        [*footer.errors_note(abouts), *footer.references_note(results, shown, label), *map(one_line, own_notes)],
+        [*errors_note(abouts), *references_note(results, shown, label), *map(one_line, own_notes)],
     )
     return PublicationTable(grid, _unrounded(tidies, shown))
 
@@ -90,7 +200,7 @@ def _renamed(named: list[tuple[str, Result]], names: Names) -> list[tuple[str, R
         raise EmfError("A table needs one or more results.", hint="Write table(first, second).")
     if names is None:
         return [(name * (name != result.about.outcome), result) for name, result in named]
-    if len(given := options.read_texts("names", names)) != len(named):
+    if len(given := read_texts("names", names)) != len(named):
         cause = f"`names` has {counted(len(given), 'name')} for {counted(len(named), 'model')}."
         raise EmfError(cause, hint="Give a list with one name for each column.")
     return [(name, result) for name, (_, result) in zip(given, named, strict=True)]
@@ -106,7 +216,7 @@ def _terms(tidies: list[pd.DataFrame]) -> list[str]:
 
 def _chosen(names: list[str], keep: Names, drop: Names, order: Names) -> list[str]:
     def covered(option: str, given: Names) -> list[str]:
-        return [] if given is None else matching(option, options.read_names(option, given), names)
+        return [] if given is None else matching(option, read_names(option, given), names)
 
     kept = set(names if keep is None else covered("keep", keep)) - set(covered("drop", drop))
     if names and not kept:
@@ -134,8 +244,8 @@ class _Style:
     digits: int | None
 
     def __post_init__(self) -> None:
-        if self.below not in options.BELOW:
-            hint = suggestion(str(self.below), options.BELOW, "choices")
+        if self.below not in BELOW:
+            hint = suggestion(str(self.below), BELOW, "choices")
             raise EmfError(f"`below` cannot be {self.below!r}.", hint=hint)
         if not isinstance(self.stars, bool):
             raise EmfError(f"`stars` is true or false, not {self.stars!r}.", hint=f"They mark {numbers.STAR_LEGEND}.")

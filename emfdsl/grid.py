@@ -1,7 +1,10 @@
 """What a table holds, in no particular format."""
 
 import itertools
+import math
 import re
+import textwrap
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -118,3 +121,43 @@ class Ruler:
             for j in covered:
                 widths[j] += max(0, lacking) / cell.span
         return widths
+
+
+_GAP = 3
+
+
+def printed_width(text: str) -> int:
+    """In a terminal's cells."""
+    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+
+
+def padded_to(text: str, width: int, is_left: bool) -> str:
+    spare = width - printed_width(text)
+    before = 0 if is_left else spare // 2
+    return " " * before + text + " " * (spare - before)
+
+
+def as_plain_text(grid: Grid) -> str:
+    ruler = Ruler(grid, printed_width)
+    widths = [math.ceil(width) for width in ruler.widths(_GAP)]
+
+    def room(first: int, span: int) -> int:
+        return sum(widths[first : first + span]) + _GAP * (span - 1)
+
+    def line(row: Row) -> str:
+        cells = []
+        for column, cell in placed(row):
+            before, after = (" " * int(spaces) for spaces in ruler.padding(column, cell))
+            padded = before + cell.text + cell.stars + after
+            cells.append(padded_to(padded, room(column, cell.span), cell.align == "left"))
+        return (" " * _GAP).join(cells).rstrip()
+
+    total = room(0, grid.width)
+    lines = [*textwrap.wrap(grid.title, max(total, 72)), "=" * total]
+    for row in grid.header:
+        rules = [Cell("-" * room(j, cell.span) * cell.is_heading, span=cell.span) for j, cell in placed(row)]
+        lines += [line(row), *filter(None, [line(rules)])]
+    for section in grid.sections:
+        lines += ["-" * total, *map(line, section)]
+    notes = [part for note in grid.footnotes for part in textwrap.wrap(note, max(total, 72), break_on_hyphens=False)]
+    return "\n".join([*lines, "=" * total, *notes])

@@ -1,0 +1,274 @@
+"""The table that users print and save.
+
+Checks of the options that tables share.
+
+Numbers as cells, and how many decimals they need.
+
+Any DataFrame as a table.
+
+The layout of summary statistics."""
+
+import itertools
+import math
+import numbers
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.data.labels import EXACT_DIGITS, level_text
+from emfdsl.encoding import printable
+from emfdsl.errors import EmfError, listed, suggestion
+from emfdsl.grid import Cell, Grid, Row, as_plain_text, one_line, stub
+from emfdsl.language.parser import split_items
+from emfdsl.report import excel, markup
+from emfdsl.report.names import Labeller
+from emfdsl.report.saving import write_atomically
+
+
+def _as_word(grid: Grid) -> bytes:
+    from emfdsl.report import word  # python-docx is slow to import
+
+    return word.render(grid)
+
+
+_RENDERERS: dict[str, Callable[[Grid], str]] = {
+    "text": as_plain_text,
+    "md": markup.markdown,
+    "tex": markup.latex,
+    "html": markup.html,
+    "csv": markup.comma_separated,
+}
+_WRITERS: dict[str, Callable[[Grid], str | bytes]] = {
+    ".txt": lambda grid: as_plain_text(grid) + "\n",
+    ".md": markup.markdown,
+    ".tex": markup.latex,
+    ".html": markup.html_page,
+    ".csv": lambda grid: markup.comma_separated(grid).encode("utf-8-sig"),  # Excel needs the mark to read R²
+    ".docx": _as_word,
+    ".xlsx": excel.render,
+}
+SUFFIXES = tuple(_WRITERS)
+
+
+class PublicationTable:
+    """A finished table. It prints as text, shows in notebooks, and saves in the format of a file's ending."""
+
+    def __init__(self, grid: Grid, numbers: pd.DataFrame) -> None:
+        self._grid, self._numbers = grid, numbers
+
+    def render(self, format: str = "text") -> str:
+        """The table as "text", "md", "tex", "html" or "csv"."""
+        if not isinstance(format, str) or format not in _RENDERERS:
+            is_file = f".{format}" in SUFFIXES
+            hint = f'Write .save("table.{format}").' if is_file else suggestion(str(format), _RENDERERS, "formats")
+            raise EmfError(f"A table cannot be rendered as `{format}`.", hint=hint)
+        return _RENDERERS[format](self._grid)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write a .txt, .md, .tex, .html, .csv, .docx or .xlsx file."""
+        if not isinstance(path, str | os.PathLike) or (suffix := Path(path).suffix.lower()) not in _WRITERS:
+            raise EmfError(f"A table cannot be saved as `{path}`.", hint=f"The endings are {listed(SUFFIXES)}.")
+        return write_atomically(path, _WRITERS[suffix](replace(self._grid, key=Path(path).stem)))
+
+    def to_frame(self) -> pd.DataFrame:
+        """The unrounded numbers, under their own names."""
+        return self._numbers.copy()
+
+    def __repr__(self) -> str:
+        return printable(self.render("text"))
+
+    def _repr_html_(self) -> str:
+        return self.render("html")
+
+
+BELOW = ("se", "t", "p", "ci", "none")  # what can stand under an estimate
+
+
+def read_texts(option: str, given: object) -> list[str]:
+    """A list of texts, or a lone one."""
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping | Set) else [given]
+    if not all(isinstance(item, str) for item in items):
+        raise EmfError(f"`{option}` takes text or a list of texts, not {given!r}.", hint=f'Write {option}=["a", "b"].')
+    return list(map(str, items))
+
+
+def read_names(option: str, given: object) -> list[str]:
+    """A list of names, or one text with commas between them."""
+    return split_items(given) if isinstance(given, str) else read_texts(option, given)
+
+
+def read_title(title: object) -> str:
+    if not isinstance(title, str | None):
+        raise EmfError(f"`title` is text, not {title!r}.", hint="Put it in quotes.")
+    return one_line(title or "")
+
+
+def read_digits(digits: object) -> int | None:
+    if digits is None:
+        return None
+    if isinstance(digits, bool) or not isinstance(digits, numbers.Integral) or not 0 <= int(digits) <= 15:
+        raise EmfError(f"`digits` is a whole number from 0 to 15, not {digits!r}.", hint="Write digits=3.")
+    return int(digits)
+
+
+def read_labels(labels: object) -> Mapping[str, str]:
+    hint = 'Write labels={"bm": "Book-to-market"}.'
+    if not isinstance(labels, Mapping | None):
+        raise EmfError(f"`labels` maps names to their labels, and cannot be {labels!r}.", hint=hint)
+    for name, text in (labels or {}).items():
+        if not (isinstance(name, str) and isinstance(text, str)):
+            raise EmfError(f"In `labels`, {name!r}: {text!r} is not a pair of texts.", hint=hint)
+    return labels or {}
+
+
+_MOST_DECIMALS = 7
+
+
+def decimals_for(values: Iterable[float], usual: int = 3) -> int:
+    """Enough for two significant digits of the largest value and one of the smallest; fewer for thousands."""
+    powers = [math.floor(math.log10(abs(value))) for value in values if value and math.isfinite(value)]
+    powers = [power for power in powers if power >= -_MOST_DECIMALS]  # anything smaller gets an exponent
+    if not powers:
+        return usual
+    if min(powers) >= 3:
+        return min(usual, 1)
+    return min(max(usual, 1 - max(powers), -min(powers)), _MOST_DECIMALS)
+
+
+def written(value: float, decimals: int, never_zero: bool = False) -> str:
+    """Blank if undefined. With `never_zero`, a value that would round to zero gets an exponent."""
+    if math.isnan(value):
+        return ""
+    vanishes = not round(float(value), decimals)
+    if abs(value) >= 1e15 or (never_zero and value and vanishes):
+        return f"{value:.1e}"
+    return f"{0 if vanishes else value:,.{decimals}f}"
+
+
+def figure(value: float, decimals: int, never_zero: bool = False, stars: str = "", enclosed: bool = False) -> Cell:
+    if not (text := written(value, decimals, never_zero)):
+        return Cell()
+    finite = float(value) if math.isfinite(value) else None
+    return Cell(f"({text})" if enclosed else text, "point", is_numeric=True, value=finite, stars=stars)
+
+
+def are_whole(values: Iterable[float]) -> bool:
+    return all(float(value).is_integer() for value in values if math.isfinite(value))
+
+
+def from_frame(frame: pd.DataFrame | pd.Series, title: str | None = None) -> PublicationTable:
+    """The frame as it stands. Its index is shown, unless that only counts the rows. Its CSV is not rounded."""
+    if isinstance(frame, pd.Series):
+        frame = frame.to_frame("" if frame.name is None else frame.name)
+    if not isinstance(frame, pd.DataFrame):
+        raise EmfError(f"A {type(frame).__name__} cannot be shown as a table.", hint="Give a pandas DataFrame.")
+    index = frame.index
+    only_counts = isinstance(index, pd.RangeIndex) and index.name is None and not index.start and frame.shape[1]
+    levels = [] if only_counts else [index.get_level_values(j) for j in range(index.nlevels)]
+    columns = [[stub(_text(value)) for value in level] for level in levels]
+    columns += [_cells(list(frame.iloc[:, j])) for j in range(frame.shape[1])]
+    header: list[Row] = []
+    for depth in range(frame.columns.nlevels):
+        names = [_text(level.name) * (depth == frame.columns.nlevels - 1) for level in levels]
+        names += map(_text, frame.columns.get_level_values(depth))
+        are_words = (any(cell.align == "left" for cell in column) for column in columns)
+        header.append([stub(name) if left else Cell(name) for name, left in zip(names, are_words, strict=True)])
+    grid = Grid(header, [list(zip(*columns, strict=True))], read_title(title), is_data=True)
+    return PublicationTable(grid, frame.copy())
+
+
+def as_one_frame(output: object) -> pd.DataFrame | pd.Series | None:
+    """What a method gave, if it is a table or tables by name. Those are stacked, each beside its name."""
+    if not isinstance(output, Mapping):
+        return output if isinstance(output, pd.DataFrame | pd.Series) else None
+    parts: dict[object, Any] = {name: as_one_frame(each) for name, each in output.items()}
+    if not parts or any(part is None for part in parts.values()):
+        return None
+    if len({part.index.nlevels for part in parts.values()}) > 1:
+        parts = {name: part.set_axis(list(map(_joined, part.index))) for name, part in parts.items()}
+    return pd.concat(parts)
+
+
+def _joined(key: object) -> str:
+    return ", ".join(map(_text, key)) if isinstance(key, tuple) else _text(key)
+
+
+def _text(value: object) -> str:
+    return "" if pd.isna(value) is True else level_text(value)
+
+
+def _cells(values: list[object]) -> list[Cell]:
+    found = {
+        row: float(value)
+        for row, value in enumerate(values)
+        if isinstance(value, numbers.Real) and not isinstance(value, bool | np.bool_)
+    }
+    if any(abs(value) > EXACT_DIGITS and isinstance(values[row], numbers.Integral) for row, value in found.items()):
+        found = {}  # identifiers, whose last digits a float would lose
+    decimals = 0 if are_whole(found.values()) else min(decimals_for(found.values()), 5)
+    cells = [
+        figure(found[row], decimals, never_zero=True) if row in found else stub(_text(value))
+        for row, value in enumerate(values)
+    ]
+    # Whole numbers may be years or codes, which take no commas.
+    return [
+        replace(cell, text=cell.text.replace(",", "")) if cell.is_numeric and not decimals else cell for cell in cells
+    ]
+
+
+_HEADINGS = {"n": "N", "sd": "SD"}
+_COUNTS = ("n", "missing")
+
+
+class Described(NamedTuple):
+    """One variable's statistics in one group."""
+
+    group: str
+    name: str
+    values: Mapping[str, float]
+
+
+def descriptive_table(
+    described: Sequence[Described],
+    statistics: Sequence[str],
+    by: str,
+    label: Labeller,
+    digits: int | None,
+    title: str,
+    notes: Sequence[str],
+) -> PublicationTable:
+    """A row for each variable, and a panel for each group of `by`."""
+    sizes = _sizes(described)
+
+    def row(each: Described) -> Row:
+        decimals = decimals_for([sizes[each.name]]) if digits is None else digits
+        # Only a variable that is tiny throughout gets exponents: a centred one's mean of 1e-17 reads best as 0.
+        is_tiny = digits is None and not round(sizes[each.name], decimals)
+        cells = (
+            figure(each.values.get(name, math.nan), 0 if name in _COUNTS else decimals, never_zero=is_tiny)
+            for name in statistics
+        )
+        return [stub(label(each.name)), *cells]
+
+    sections = []
+    for group, members in itertools.groupby(described, lambda each: each.group):
+        heading = [Cell(label.group(f"{by} = {group}"), "left", span=len(statistics) + 1, is_heading=True)]
+        sections.append([*[heading] * bool(by), *map(row, members)])
+    header = [stub(), *(Cell(_HEADINGS.get(name, name.capitalize())) for name in statistics)]
+    index = pd.MultiIndex.from_tuples([each[:2] for each in described], names=[by, "variable"])
+    numbers = pd.DataFrame([each.values for each in described], index if by else index.droplevel(0), list(statistics))
+    return PublicationTable(Grid([header], sections, title, notes=list(map(one_line, notes))), numbers)
+
+
+def _sizes(described: Sequence[Described]) -> dict[str, float]:
+    """Each variable's largest mean or standard deviation, over the groups."""
+    sizes = dict.fromkeys((each.name for each in described), 0.0)
+    for each in described:
+        values = (abs(each.values.get(name, math.nan)) for name in ("mean", "sd"))
+        sizes[each.name] = max([sizes[each.name], *filter(math.isfinite, values)])
+    return sizes
