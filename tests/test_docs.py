@@ -11,7 +11,7 @@ import pytest
 
 import emfdsl as emf
 from emfdsl.cli import main
-from emfdsl.cli.shell.running import run_lines
+from emfdsl.cli.shell.interpreter import run_lines
 from emfdsl.cli.shell.session import Session
 from emfdsl.estimators import ESTIMATORS
 

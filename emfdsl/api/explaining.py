@@ -13,9 +13,8 @@ from emfdsl.estimators.equations import Written
 from emfdsl.estimators.iv.roles import assign_roles, instrumented_terms
 from emfdsl.expressions.records import Functions, check_call
 from emfdsl.inference.covariance import describe
-from emfdsl.language.fragments import Definitions
 from emfdsl.language.nodes import Call, Dot, joined
-from emfdsl.language.spec import Spec
+from emfdsl.language.spec import Definitions, Spec
 from emfdsl.language.terms import Term
 from emfdsl.results.summary import fact_lines
 

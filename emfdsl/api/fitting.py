@@ -4,21 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from emfdsl.api.loading import data_named
 from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.derived import definitions_of, is_partitioned
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.returns import refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
+from emfdsl.data.loading import data_named
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
 from emfdsl.estimators import Estimator, estimator_for
 from emfdsl.expressions.records import Functions
-from emfdsl.language.fragments import Definitions
 from emfdsl.language.multiples import lists_models
 from emfdsl.language.nodes import Name, call, label
 from emfdsl.language.options import Settings
-from emfdsl.language.spec import Spec, parse
+from emfdsl.language.spec import Definitions, Spec, parse
 from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.result import Result
 from emfdsl.results.results import Fitted, Results

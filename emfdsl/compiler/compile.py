@@ -21,13 +21,12 @@ from emfdsl.expressions.records import Functions, is_clock_call, is_group_call, 
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.expressions.values import Basis, Factor, refuse_continuous
 from emfdsl.language import limits
-from emfdsl.language.comments import refuse_crossings_around
-from emfdsl.language.effects import Grouping
 from emfdsl.language.multiples import single_models
 from emfdsl.language.nodes import Dot, Name, Node, label
 from emfdsl.language.options import Settings
+from emfdsl.language.parser import refuse_crossings_around
 from emfdsl.language.spec import Formula, Spec
-from emfdsl.language.terms import Vocabulary
+from emfdsl.language.terms import Grouping, Vocabulary
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.numerics.threads import parallel_map
 

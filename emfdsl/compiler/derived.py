@@ -20,11 +20,10 @@ from emfdsl.expressions.comparisons import notes_on
 from emfdsl.expressions.records import Functions, reach_of, uses_clock
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.expressions.values import Factor
-from emfdsl.language.effects import Grouping
-from emfdsl.language.fragments import Definitions, expand
 from emfdsl.language.nodes import List, Name, Node
 from emfdsl.language.parser import parse_expression
-from emfdsl.language.spec import bars_as_or
+from emfdsl.language.spec import Definitions, bars_as_or, expand
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Rows
 
 

@@ -19,11 +19,10 @@ from emfdsl.expressions.records import is_clock_call, is_factor_call, subject_of
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.slopes import is_step, smooth_inputs
 from emfdsl.expressions.values import Factor, Value
-from emfdsl.language.effects import Effect, Grouping, read_effects
 from emfdsl.language.nodes import Keyword, Name, Node, call, is_call, label, unchained
 from emfdsl.language.options import BY_ENTITY, Settings, VcovSpec
 from emfdsl.language.spec import Formula, Spec
-from emfdsl.language.terms import Terms, Vocabulary, expand_terms
+from emfdsl.language.terms import Effect, Grouping, Terms, Vocabulary, expand_terms, read_effects
 from emfdsl.numerics.codes import Codes
 from emfdsl.time.columns import times_of
 

@@ -13,8 +13,8 @@ from emfdsl.data.labels import Labels, level_text
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, counted
 from emfdsl.expressions.scope import Scope
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, label
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes, singletons
 from emfdsl.numerics.jit import ONES, Array, Floats, Rows
 from emfdsl.numerics.sums import group_sums

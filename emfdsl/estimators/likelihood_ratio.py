@@ -12,8 +12,8 @@ from emfdsl.estimators.linear.workspace import Effects, Workspace
 from emfdsl.estimators.same_data import refuse_other_data
 from emfdsl.inference.sandwich import count_parameters
 from emfdsl.inference.tests import Test
-from emfdsl.language.effects import Effect
 from emfdsl.language.nodes import Node, Number, chain
+from emfdsl.language.terms import Effect
 from emfdsl.numerics.absorb import Absorbed
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.directions import orthogonal_directions

@@ -11,8 +11,8 @@ from emfdsl.expressions.records import function, record_of
 from emfdsl.expressions.scope import Invocation
 from emfdsl.expressions.values import Value
 from emfdsl.language.arguments import as_flag, as_number
-from emfdsl.language.effects import Grouping, read_crossed
 from emfdsl.language.nodes import Number
+from emfdsl.language.terms import Grouping, read_crossed
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Ints, Matrix
 from emfdsl.numerics.ranks import group_quantiles, group_ranks

@@ -27,7 +27,6 @@ from emfdsl.expressions.records import (
 )
 from emfdsl.expressions.users import call_users_function
 from emfdsl.expressions.values import Value, as_labels, as_numbers
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import (
     Boolean,
     Call,
@@ -43,6 +42,7 @@ from emfdsl.language.nodes import (
     label,
     unchained,
 )
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.time.clock import Clock

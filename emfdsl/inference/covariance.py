@@ -17,8 +17,8 @@ from emfdsl.inference.identification import TRACE, BlindSpot
 from emfdsl.inference.sandwich import Sandwich, count_parameters
 from emfdsl.inference.tests import Test, wald
 from emfdsl.inference.wild import Draws
-from emfdsl.language.effects import Grouping
 from emfdsl.language.options import Bootstrap, VcovSpec
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import cross_products

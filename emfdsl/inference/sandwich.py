@@ -15,8 +15,8 @@ from emfdsl.data.panel_inference import NoClockError
 from emfdsl.errors import DataError, EstimationError
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors, blind_in_memory
-from emfdsl.language.effects import Grouping
 from emfdsl.language.options import VcovSpec
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.absorb import Absorbed, Absorber
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix

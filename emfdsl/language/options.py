@@ -8,10 +8,10 @@ from typing import Any
 from emfdsl.errors import Span, SpecError, nearest, suggestion
 from emfdsl.language import limits
 from emfdsl.language.arguments import as_choice, as_flag, as_integer, as_name, as_number, bind, constant, elements
-from emfdsl.language.effects import Grouping, read_crossed, read_groupings
 from emfdsl.language.multiples import alternatives
 from emfdsl.language.nodes import Keyword, Name, Node, Number, String, chain, unchained
 from emfdsl.language.spec import Option
+from emfdsl.language.terms import Grouping, read_crossed, read_groupings
 
 
 @dataclass(frozen=True)

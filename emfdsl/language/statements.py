@@ -5,8 +5,7 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from dataclasses import dataclass
 
 from emfdsl.errors import SpecError, suggestion
-from emfdsl.language.comments import without_comments
-from emfdsl.language.parser import parse_expression, split_items
+from emfdsl.language.parser import parse_expression, split_items, without_comments
 
 _QUOTED = r""""[^"\n]*"|'[^'\n]*'|`[^`]*`"""
 _LAST_OPERATOR = re.compile(r"([-+*/:^~|,=&<>]|\b(and|or|not|in))$")

@@ -14,8 +14,8 @@ import pandas as pd
 from emfdsl.compiler.columns import Column, fill
 from emfdsl.compiler.sample import Sample
 from emfdsl.estimators.linear.workspace import Effects, Prepared, Transform
-from emfdsl.language.effects import Effect, Grouping
 from emfdsl.language.nodes import Node
+from emfdsl.language.terms import Effect, Grouping
 from emfdsl.numerics.absorb import Absorbed, Absorber, settle
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut

@@ -20,9 +20,9 @@ from emfdsl.data.table import Table
 from emfdsl.errors import DataError
 from emfdsl.estimators.registry import Estimator
 from emfdsl.expressions.records import Functions
-from emfdsl.language.effects import Grouping
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Spec
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array
 from emfdsl.partitioned.blocks import Block
 from emfdsl.partitioned.coverage import RowsNeededError, collecting

@@ -21,8 +21,8 @@ from emfdsl.inference.identification import (
     unexplained_squares,
 )
 from emfdsl.inference.sandwich import Summing, cell_meat, signed_subsets
-from emfdsl.language.effects import Grouping
 from emfdsl.language.options import VcovSpec
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, Rows
 from emfdsl.numerics.least_squares import condensed

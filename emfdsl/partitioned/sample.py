@@ -18,8 +18,8 @@ from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.values import Factor
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array
 from emfdsl.numerics.sums import group_sums

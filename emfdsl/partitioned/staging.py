@@ -23,8 +23,8 @@ from emfdsl.data.table import Table
 from emfdsl.expressions.records import arguments_of, is_clock_call, is_factor_call, is_group_call, uses_clock
 from emfdsl.expressions.scope import Invocation, Plan, Scope
 from emfdsl.expressions.values import Factor
-from emfdsl.language.effects import Grouping, read_crossed
 from emfdsl.language.nodes import Call, Name, Node
+from emfdsl.language.terms import Grouping, read_crossed
 from emfdsl.numerics.jit import ONES, Array
 from emfdsl.numerics.least_squares import Extent, measure
 from emfdsl.partitioned.blocks import Block, Blocks

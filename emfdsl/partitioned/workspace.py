@@ -24,8 +24,8 @@ from emfdsl.estimators.linear.workspace import (
     rough_origins,
     workspace_on,
 )
-from emfdsl.language.effects import Effect
 from emfdsl.language.nodes import Node
+from emfdsl.language.terms import Effect
 from emfdsl.numerics.absorb import Absorbed
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
 from emfdsl.numerics.sums import product, subtract_by_group

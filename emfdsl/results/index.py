@@ -9,8 +9,8 @@ import numpy as np
 from emfdsl.compiler.columns import Column
 from emfdsl.compiler.sample import Sample
 from emfdsl.inference.averages import EffectGradients
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.projection import Sparse
 

@@ -19,12 +19,11 @@ from emfdsl.language.spec import Option, Spec
 from emfdsl.report.saving import FIGURE_SUFFIXES, as_path, input_at, same_file
 from emfdsl.report.tables import SUFFIXES
 from emfdsl.study.config import read_config
-from emfdsl.study.entries import Entry
-from emfdsl.study.names import expressions_in, unknown_names
-from emfdsl.study.plan import Job, Plan, settings_of
+from emfdsl.study.document import Entry
+from emfdsl.study.runner import Job, Plan, settings_of
 from emfdsl.study.steps import Generate, Predict
 from emfdsl.study.study import DATA_OUTPUTS, NamedTable, Output, Study
-from emfdsl.study.tables import Fault
+from emfdsl.study.tables import Fault, expressions_in, unknown_names
 
 _ENDINGS = {"figure": FIGURE_SUFFIXES, "report": (".html", ".htm"), "json": (".json",)}  # all else is a table
 

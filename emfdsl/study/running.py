@@ -28,12 +28,10 @@ from emfdsl.report.saving import as_path, write_atomically
 from emfdsl.report.tables import PublicationTable, from_frame
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
-from emfdsl.study import outputs
 from emfdsl.study.checking import report_parts, report_study
 from emfdsl.study.config import read_config
-from emfdsl.study.entries import Entry
-from emfdsl.study.plan import Plan
-from emfdsl.study.runner import Runner, each_of, named
+from emfdsl.study.document import Entry
+from emfdsl.study.runner import Plan, Runner, each_of, is_of_verb, make_output, named, write_output
 from emfdsl.study.steps import Predict
 from emfdsl.study.study import DATA_OUTPUTS, Model, Output
 
@@ -178,10 +176,10 @@ class _Run:
             return
         if output.kind == "figure" and not (output.files or any(each.kind == "report" for each in self._study.outputs)):
             return  # nothing would show it
-        if (made := outputs.make(self._runner, output)) is None:
+        if (made := make_output(self._runner, output)) is None:
             return
-        self._write(output, lambda path: outputs.write(made, path))
-        if outputs.is_of_verb(self._runner, output):  # it is shown among the lines of `then`
+        self._write(output, lambda path: write_output(made, path))
+        if is_of_verb(self._runner, output):  # it is shown among the lines of `then`
             return
         made = from_frame(made) if isinstance(made, pd.DataFrame) else made
         if isinstance(made, PublicationTable):

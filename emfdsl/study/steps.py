@@ -9,23 +9,22 @@ import numpy as np
 import pandas as pd
 
 from emfdsl import datasets
-from emfdsl.api.browsing import rows_meeting
+from emfdsl.api.describing import rows_meeting
 from emfdsl.compiler.derived import Definition, defined, definitions_of, is_partitioned, read_expression
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, SpecError, suggestion
 from emfdsl.expressions.records import Functions, arguments_of, is_group_call
 from emfdsl.expressions.scope import Scope
 from emfdsl.language.arguments import as_choice
-from emfdsl.language.comments import refuse_crossings
-from emfdsl.language.fragments import Definitions
 from emfdsl.language.nodes import Call, Keyword, Name, Node, Number, String, call, chain, joined
 from emfdsl.language.options import STEPS
-from emfdsl.language.parser import parse_expression
+from emfdsl.language.parser import parse_expression, refuse_crossings
+from emfdsl.language.spec import Definitions
 from emfdsl.language.statements import Arguments, assignment, cut, uncommented, unquoted, words
 from emfdsl.numerics.jit import Floats
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
-from emfdsl.study.entries import Entry
+from emfdsl.study.document import Entry
 
 ModelNamed = Callable[[str], Result | Results]
 

@@ -7,15 +7,14 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from emfdsl.api.comparisons import Comparison
 from emfdsl.api.fitting import panel_names
-from emfdsl.api.loading import name_and_options
+from emfdsl.api.verbs import Comparison
 from emfdsl.data.files import file_and_sheet
-from emfdsl.language.fragments import expand
+from emfdsl.data.loading import name_and_options
 from emfdsl.language.parser import parse_items
-from emfdsl.language.spec import Option, as_option
+from emfdsl.language.spec import Option, as_option, expand
 from emfdsl.report.saving import as_path
-from emfdsl.study.entries import Document, Entry
+from emfdsl.study.document import Document, Entry
 from emfdsl.study.steps import Predict, Step
 
 MODEL_OUTPUTS = ("table", "figure")

@@ -1,26 +1,81 @@
-"""A study's tables: each file opened once, then joined, declared a panel and given its derived columns."""
+"""A study's tables: each file opened once, then joined, declared a panel and given its derived columns.
+
+Every unknown column and function in an expression, found without reading any rows."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from emfdsl.api.loading import data_named, name_and_options
 from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.derived import with_column
 from emfdsl.data.files import file_and_sheet
 from emfdsl.data.join import Join, Side
+from emfdsl.data.loading import data_named, name_and_options
 from emfdsl.data.table import Table, as_table
-from emfdsl.errors import EmfError, SpecError
-from emfdsl.expressions.records import Functions
+from emfdsl.errors import EmfError, SpecError, nearest
+from emfdsl.expressions.records import FUNCTIONS, Functions, check_call, record_of
 from emfdsl.expressions.scope import Scope
-from emfdsl.language.fragments import expand
-from emfdsl.language.nodes import Name, Node
-from emfdsl.language.parser import parse_expression
+from emfdsl.language.nodes import Call, Keyword, Name, Node, Operation
+from emfdsl.language.options import Settings
+from emfdsl.language.parser import parse_expression, refuse_crossings_around
+from emfdsl.language.spec import Spec, expand
+from emfdsl.language.terms import Grouping
 from emfdsl.report.saving import as_path, real_path
-from emfdsl.study.entries import Entry
-from emfdsl.study.names import references, unknown_names
+from emfdsl.study.document import Entry
 from emfdsl.study.study import DataFile, Study, panel_keys
+
+
+def expressions_in(spec: Spec, settings: Settings) -> list[Node]:
+    own = [value for each in settings.own.values() for value in (each if isinstance(each, tuple) else (each,))]
+    values = [settings.weights, settings.offset, settings.where, settings.by, *settings.errors.clusters, *own]
+    return [
+        *(part for formula in spec.formulas for part in formula.parts().values()),
+        *(value for value in values if isinstance(value, Node)),
+        *(key for value in values if isinstance(value, Grouping) for key in value.keys),
+    ]
+
+
+def references(nodes: Iterable[Node]) -> Iterator[Name | Call]:
+    """The columns and the calls."""
+    for node in nodes:
+        if isinstance(node, Name | Call):
+            yield node
+        if isinstance(node, Operation) and node.operators[-1] in ("in", "not in"):
+            yield from references(node.operands[:-1])
+        else:
+            words = record_of(node).words
+            children = node.children[:1] if "ref" in record_of(node).parameters[1:2] else node.children
+            yield from references(each for each in children if not (isinstance(each, Keyword) and each.name in words))
+
+
+def unknown_names(nodes: Iterable[Node], scope: Scope | None, functions: list[str]) -> Iterator[EmfError]:
+    """Without a scope, only the functions can be checked."""
+    nodes = list(nodes)
+    try:
+        refuse_crossings_around(references(nodes), scope.table.names if scope else ())
+    except EmfError as error:
+        yield error
+    levels = _possible_levels(nodes, scope.table.names if scope else [])
+    for node in dict.fromkeys(references(nodes)):
+        try:
+            if isinstance(node, Call):
+                check_call(node, functions)
+                if node.name not in functions and (known := FUNCTIONS.get(node.name)):
+                    known.bind(node)
+            elif scope and node not in levels:
+                scope.existing(node)
+        except EmfError as error:
+            yield error
+
+
+def _possible_levels(nodes: list[Node], columns: list[str]) -> set[Node]:
+    """In `industry == banks` only the rows can tell a level from a mistake, unless it misspells a column."""
+    tests = (part for node in nodes for part in node.walk() if isinstance(part, Operation))
+    words = (test.operands[1] for test in tests if test.operators in (("==",), ("!=",)))
+    return {word for word in words if isinstance(word, Name) and not nearest(word.name, columns)}
+
 
 Fault = tuple[Entry, EmfError]
 

@@ -11,11 +11,9 @@ from prompt_toolkit.input import create_pipe_input
 from prompt_toolkit.output import DummyOutput
 from prompt_toolkit.validation import ValidationError
 
-from emfdsl.cli.shell.completion import ShellCompleter
-from emfdsl.cli.shell.highlighting import SyntaxValidator
 from emfdsl.cli.shell.interpreter import execute
 from emfdsl.cli.shell.session import Session
-from emfdsl.cli.shell.terminal import Terminal
+from emfdsl.cli.shell.terminal import ShellCompleter, SyntaxValidator, Terminal
 
 
 @pytest.fixture

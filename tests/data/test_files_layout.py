@@ -8,8 +8,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from emfdsl.api.loading import data_named
 from emfdsl.data.files import text
+from emfdsl.data.loading import data_named
 from emfdsl.data.table import as_table
 from emfdsl.errors import DataError
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import emfdsl as emf
-from emfdsl.api.loading import data_named
 from emfdsl.data.files import ReadOptions
+from emfdsl.data.loading import data_named
 from emfdsl.data.table import as_table
 from emfdsl.errors import EmfError
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import emfdsl as emf
-from emfdsl.language.comments import without_comments
+from emfdsl.language.parser import without_comments
 
 
 @pytest.fixture(scope="module")

@@ -3,16 +3,16 @@
 import io
 import sys
 
-from emfdsl.cli.shell import data_commands
-from emfdsl.cli.shell.running import run_lines
+from emfdsl.cli.shell import commands
+from emfdsl.cli.shell.interpreter import run_lines
 from emfdsl.cli.shell.session import Session
 
 
 def run_shell(data: str | None, panel: str | None) -> int:
     """Run on standard input until it ends, and return the exit status."""
     session = Session()
-    greeting = [data_commands.use(session, data)] if data else []
-    greeting += [data_commands.panel(session, panel)] if panel else []
+    greeting = [commands.use(session, data)] if data else []
+    greeting += [commands.panel(session, panel)] if panel else []
     if sys.stdin.isatty() and sys.stdout.isatty():
         from emfdsl.cli.shell.terminal import Terminal
 

@@ -7,21 +7,29 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from emfdsl.api.comparisons import Comparison
 from emfdsl.api.fitting import Request
-from emfdsl.api.loading import name_and_options
-from emfdsl.api.verbs import verb_of
+from emfdsl.api.verbs import Comparison, verb_of
+from emfdsl.data.loading import name_and_options
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, SpecError, suggestion
 from emfdsl.language.spec import parse
 from emfdsl.report.printing import is_figure
 from emfdsl.report.saving import input_at, real_path, same_file
 from emfdsl.results.result import Result
-from emfdsl.study import outputs
 from emfdsl.study.config import read_output, read_verb
-from emfdsl.study.entries import Entry
-from emfdsl.study.plan import Plan
-from emfdsl.study.runner import Fitted, Runner, each_of, models_in, named
+from emfdsl.study.document import Entry
+from emfdsl.study.runner import (
+    Fitted,
+    Plan,
+    Runner,
+    each_of,
+    is_of_verb,
+    is_table,
+    make_output,
+    models_in,
+    named,
+    write_output,
+)
 from emfdsl.study.steps import Step
 from emfdsl.study.study import DataFile, Model, NamedTable, Output, Study
 
@@ -210,7 +218,7 @@ class Session:
         keys: dict[str, object] = {"models": f"{model.name}.{verb.name}"}
         if isinstance(value, Result):
             keys["names"] = name
-        elif not (is_figure(value) or outputs.is_table(value) or models_in(value, self._fitted[model])):
+        elif not (is_figure(value) or is_table(value) or models_in(value, self._fitted[model])):
             raise unwritable()
         return self.publish("figure" if is_figure(value) else "table", keys, file, runner)
 
@@ -228,10 +236,10 @@ class Session:
         output, runner = read_output(kind, self.entry({"file": [], **keys})), runner or self.runner()
         if file is not None:
             output.files.append((self.entry(file), self.writable(file)))
-        made = outputs.make(runner, output)
+        made = make_output(runner, output)
         for _, path in output.files:
-            outputs.write(made, path)
-            if kind in ("table", "figure", "summary", "describe") and not outputs.is_of_verb(runner, output):
+            write_output(made, path)
+            if kind in ("table", "figure", "summary", "describe") and not is_of_verb(runner, output):
                 self._labelled.append(output)
         if output.files or kind not in ("describe", "head"):  # on the screen, those are only a look at the data
             kept = [each for each in self.study.outputs if not _supersedes(output, each)]

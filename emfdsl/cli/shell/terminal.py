@@ -1,29 +1,218 @@
-"""The shell on a terminal: the prompt, its keys and its history."""
+"""The shell on a terminal: the prompt, its keys and its history.
+
+Colouring a line as it is typed, and finding its syntax errors before it is run.
+
+What may be typed at the cursor."""
 
 import contextlib
 import os
+import re
 import sys
 import threading
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
+from prompt_toolkit.document import Document
 from prompt_toolkit.filters import is_searching
+from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.lexers import Lexer
 from prompt_toolkit.styles import Style
+from prompt_toolkit.validation import ValidationError, Validator
 from rich.console import Console
 from rich.text import Text
 
 import emfdsl
-from emfdsl.cli.shell.completion import ShellCompleter
-from emfdsl.cli.shell.highlighting import STYLES, ShellLexer, SyntaxValidator
-from emfdsl.cli.shell.interpreter import execute, needs_more, statements
-from emfdsl.cli.shell.running import error_text, show_figure
+from emfdsl import datasets
+from emfdsl.api.verbs import comparisons
+from emfdsl.cli.shell.commands import COMMANDS, Command, all_verbs, first_line
+from emfdsl.cli.shell.help import option_rules, topics
+from emfdsl.cli.shell.interpreter import NAMING, command_of, error_text, execute, needs_more, show_figure, statements
 from emfdsl.cli.shell.session import Session
+from emfdsl.errors import SpecError
+from emfdsl.estimators import ESTIMATORS
+from emfdsl.expressions.records import FUNCTIONS
+from emfdsl.language.nodes import Name
+from emfdsl.language.options import OptionRule
+from emfdsl.language.parser import parse_items
+from emfdsl.language.statements import cut, has_formula, masked, open_brackets, uncommented
 from emfdsl.report.printing import as_text, is_figure
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
+
+Choices = dict[str, str]  # what is inserted, and what it is
+
+
+class ShellCompleter(Completer):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        text = document.text_before_cursor
+        command, rest = command_of(text)
+        if command and text.lstrip() != text.strip().split()[0]:
+            path = (
+                rest if command.takes in ("data", "file") else cut(rest, ">")[1] if command.takes == "models" else None
+            )
+            if path is not None:
+                yield from _paths(path.lstrip("\"'"), complete_event)
+                yield from _matching(dict.fromkeys(datasets.NAMES if command.takes == "data" else (), "example"), path)
+                return
+        start = text.rfind("`") if text.count("`") % 2 else re.search(r"@?[\w.]*$", text).start()  # type: ignore[union-attr]
+        before, word = text[:start], text[start:]
+        if not re.search("[\"']", re.sub(r"\"_*\"|'_*'", "", masked(before))):  # not within a string
+            yield from _matching(self._choices(before, word), word)
+
+    def _choices(self, before: str, word: str) -> Choices:
+        naming = NAMING.match(before)
+        before = before[naming.end() :] if naming else before
+        if not before.strip():
+            return self._openers(word, with_commands=not naming)
+        command, rest = command_of(before + word)
+        if command and command.takes != "spec":
+            return self._operands(command, rest)
+        if before.split()[0] in comparisons() and not has_formula(before):
+            return self._models()
+        if command and not before.split()[1:]:
+            return _estimators() | self._expressions()
+        if re.search(r"\bwith_errors[\s(]+$", before):
+            return _options(rule for rule in option_rules().values() if rule.setting == "errors")
+        called = re.search(r"(\w+)\(", rest if command else before)
+        estimator = ESTIMATORS.get(called[1]) if called else None
+        inside_estimator = bool(estimator) and len(open_brackets(before)) == 1 and cut(before + ")", ",")[1] is None
+        if before.rstrip().endswith(",") and (inside_estimator or not open_brackets(before)):
+            return _options((estimator or ESTIMATORS["ols"]).options)
+        return self._expressions()
+
+    def _openers(self, word: str, with_commands: bool) -> Choices:
+        model, dot, _ = word.partition(".")
+        if dot and model in self._session.models:
+            return {f"{model}.{verb}": summary for verb, summary in all_verbs().items()}
+        commands = {name: each.summary for name, each in COMMANDS.items()} if with_commands else {}
+        verbs = all_verbs() | {name: first_line(each) for name, each in comparisons().items()}
+        return self._columns() | self._models() | (verbs if self._session.models else {}) | commands | _estimators()
+
+    def _operands(self, command: Command, rest: str) -> Choices:
+        if command.takes == "topics":
+            return dict.fromkeys(topics(), "")
+        follows_comma = cut(rest, ",")[1] is not None and not open_brackets(rest)
+        options = {f"{name}(": "option" for name in command.options} if follows_comma else {}
+        if command.takes != "models" or open_brackets(rest):
+            return options | (self._expressions() if command.takes == "columns" else self._columns())
+        results = self._session.results()
+        kinds = {kind: "plot" for result in results for kind in result.plot_kinds} if command.name == "plot" else {}
+        return options or self._models() | kinds
+
+    def _models(self) -> Choices:
+        return {name: " ".join(model.spec.value.split()) for name, model in self._session.models.items()}
+
+    def _columns(self) -> Choices:
+        return {str(Name(name)): self._session.study.labels.get(name, "column") for name in self._session.columns}
+
+    def _expressions(self) -> Choices:
+        fragments = {f"@{name}": str(value) for name, value in self._session.study.define.items()}
+        return self._columns() | fragments | {f"{name}(": each.summary for name, each in FUNCTIONS.items()}
+
+
+def _estimators() -> Choices:
+    return {f"{name}(": each.title for name, each in ESTIMATORS.items()}
+
+
+def _options(rules: Iterable[OptionRule]) -> Choices:
+    """An option is followed by what its usage shows, unless it can stand alone."""
+    alone = ("robust", "nw", "dk")
+    return {
+        rule.name + ("" if rule.name in alone else rule.usage.removeprefix(rule.name)[:1]): rule.summary
+        for rule in rules
+    }
+
+
+def _matching(choices: Choices, word: str) -> Iterator[Completion]:
+    typed = word.lstrip("`").lower()
+    for text, meaning in choices.items():
+        if text.lstrip("`").lower().startswith(typed):
+            yield Completion(text, -len(word), display_meta=meaning)
+
+
+def _paths(typed: str, event: CompleteEvent) -> Iterator[Completion]:
+    for found in PathCompleter(expanduser=True).get_completions(Document(typed), event):
+        if not found.display_text.startswith(".") or typed.rpartition(os.sep)[2]:
+            yield Completion(found.text + (os.sep if found.display_text.endswith("/") else ""), display=found.display)
+
+
+# The terminal's own palette, which suits a light background as well as a dark one.
+STYLES = {
+    "prompt": "ansiblue bold",
+    "command": "bold",
+    "estimator": "ansimagenta bold",
+    "function": "ansiblue",
+    "option": "ansimagenta",
+    "column": "ansicyan",
+    "model": "ansigreen bold",
+    "fragment": "ansigreen",
+    "literal": "ansiyellow",
+    "structure": "bold",
+    "comment": "ansibrightblack italic",
+}
+_TOKEN = re.compile(
+    r"""(?P<comment>(?<!\S)#.*)|(?P<literal>"[^"]*"?|'[^']*'|\d[\d_.]*)|(?P<fragment>@[\w.]*)"""
+    r"|(?P<structure>[~|])|(?P<word>`[^`]*`?|\w[\w.]*)|\s+|."
+)
+
+
+class ShellLexer(Lexer):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def lex_document(self, document: Document) -> Callable[[int], StyleAndTextTuples]:
+        is_command = command_of(document.text)[0] and not NAMING.match(document.text)
+
+        def styled(number: int) -> StyleAndTextTuples:
+            pieces: StyleAndTextTuples = []
+            for token in _TOKEN.finditer(document.lines[number]):
+                kind = token.lastgroup or ""
+                if kind == "word":
+                    is_first = number == 0 and not token.string[: token.start()].strip()
+                    kind = "command" if is_first and is_command else self._kind(token[0], token.string[token.end() :])
+                pieces.append((f"class:{kind}" if kind else "", token[0]))
+            return pieces
+
+        return styled
+
+    def _kind(self, word: str, after: str) -> str:
+        is_called = after.startswith("(")
+        kinds = {
+            "estimator": is_called and word in ESTIMATORS,
+            "function": is_called and word in FUNCTIONS,
+            "column": not is_called and word.strip("`") in self._session.columns,
+            "option": word in option_rules(),
+            "model": word.partition(".")[0] in self._session.models,
+        }
+        return next((kind for kind, holds in kinds.items() if holds), "command" if word in all_verbs() else "")
+
+
+class SyntaxValidator(Validator):
+    """Keeps a malformed spec in the editor, with the cursor on the fault."""
+
+    def validate(self, document: Document) -> None:
+        text = document.text
+        if len(list(statements(text.splitlines()))) > 1:  # a pasted block reports its errors as it runs
+            return
+        naming = NAMING.match(text)
+        spec = text[naming.end() :] if naming else text
+        first_word = re.match(r"\s*(\w*)", spec)
+        is_verb = first_word and (first_word[1] in all_verbs() | comparisons() or spec[first_word.end() :][:1] == ".")
+        if is_verb or command_of(spec)[0] or not has_formula(uncommented(spec)):
+            return
+        try:
+            parse_items(spec)
+        except SpecError as error:
+            position = len(text) - len(spec) + error.span.start if error.span else len(text)
+            raise ValidationError(position, f"{error.cause} {error.hint}") from None
 
 
 class Terminal:

@@ -17,10 +17,9 @@ from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.language.arguments import as_integer
-from emfdsl.language.effects import Grouping
 from emfdsl.language.options import OptionRule, standard
 from emfdsl.language.spec import Option
-from emfdsl.language.terms import Term
+from emfdsl.language.terms import Grouping, Term
 from emfdsl.numerics.jit import Matrix
 from emfdsl.results.charts import Chart, Series
 from emfdsl.results.estimate import Estimate, Findings

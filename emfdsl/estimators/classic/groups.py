@@ -8,8 +8,8 @@ import pandas as pd
 
 from emfdsl.compiler.sample import Sample
 from emfdsl.inference.tests import critical_value
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.results.charts import Series
 

@@ -11,9 +11,8 @@ from emfdsl.data.labels import Labels
 from emfdsl.errors import EstimationError, SpecError, counted, listed
 from emfdsl.expressions.records import record_of
 from emfdsl.expressions.values import Factor
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Name, Node, label
-from emfdsl.language.terms import Term, Terms
+from emfdsl.language.terms import Grouping, Term, Terms
 
 _FEW_VALUES = 10
 

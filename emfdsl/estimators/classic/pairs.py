@@ -4,8 +4,8 @@ import numpy as np
 
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, label
+from emfdsl.language.terms import Grouping
 
 
 def pairing_key(sample: Sample, group: Node) -> Node:

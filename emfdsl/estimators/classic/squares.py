@@ -9,9 +9,8 @@ import numpy as np
 from emfdsl.compiler.columns import INTERCEPT, Column, Part, fill, lay_out
 from emfdsl.compiler.sample import Sample
 from emfdsl.language import limits
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
-from emfdsl.language.terms import Term, Terms
+from emfdsl.language.terms import Grouping, Term, Terms
 from emfdsl.numerics.jit import ONES, Array, Matrix
 from emfdsl.numerics.least_squares import independent_columns, measure
 

@@ -15,10 +15,10 @@ from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.expressions.values import Factor
 from emfdsl.inference.sandwich import Sandwich
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, Number, label
 from emfdsl.language.options import Settings, flag, standard
 from emfdsl.language.spec import Spec
+from emfdsl.language.terms import Grouping
 from emfdsl.results.charts import Chart
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result

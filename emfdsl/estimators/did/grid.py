@@ -9,7 +9,7 @@ from emfdsl.data.labels import level_text
 from emfdsl.errors import EstimationError
 from emfdsl.estimators.did.treatment import Onsets, Treatment
 from emfdsl.inference.sandwich import EntityUnits, RowUnits
-from emfdsl.language.effects import Grouping
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.time.columns import on_axis

@@ -11,8 +11,8 @@ from emfdsl.errors import EstimationError, listed
 from emfdsl.estimators.did.grid import Grid
 from emfdsl.inference.covariance import Covariance, Piecewise, covariance
 from emfdsl.inference.sandwich import EntityUnits, RowUnits, Sandwich
-from emfdsl.language.effects import Grouping
 from emfdsl.language.options import VcovSpec
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.estimate import Estimate

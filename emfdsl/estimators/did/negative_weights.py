@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from emfdsl.compiler.columns import Column, fill
 from emfdsl.estimators.did.treatment import Treatment
 from emfdsl.estimators.linear.workspace import Workspace
-from emfdsl.language.effects import Effect
+from emfdsl.language.terms import Effect
 from emfdsl.numerics.sums import product
 
 LABELS = {"negative_weights": "Negative TWFE weights", "negative_weight_sum": "Sum of negative weights"}

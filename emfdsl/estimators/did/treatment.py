@@ -15,9 +15,8 @@ from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.panel.entities import entity_and_period
 from emfdsl.expressions.cohorts import first_ticks
 from emfdsl.expressions.records import arguments_of
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Call, Node, is_call, label
-from emfdsl.language.terms import Term
+from emfdsl.language.terms import Grouping, Term
 from emfdsl.numerics.jit import Array, Floats
 
 _HOW = "Write `did(y ~ treated)`, with 1 in each treated row, or `did(y ~ cohort(first_treated))`."

@@ -11,8 +11,8 @@ from emfdsl.data.labels import Labels, level_text
 from emfdsl.errors import DataError, counted, listed
 from emfdsl.estimators.glm.families import Family
 from emfdsl.expressions.values import Factor
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, String, call, chain, label
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array
 
 

@@ -14,8 +14,8 @@ from emfdsl.data.panel import Panel
 from emfdsl.errors import EmfError, EstimationError, counted, listed
 from emfdsl.estimators.linear.periods import gathered_by_period, in_periods, periods_in
 from emfdsl.estimators.linear.workspace import loadings_of
-from emfdsl.language.effects import Effect
 from emfdsl.language.nodes import Node
+from emfdsl.language.terms import Effect
 from emfdsl.numerics.absorb import Absorbed, Absorber
 from emfdsl.numerics.by_run import run_moments, solve_runs
 from emfdsl.numerics.codes import Codes

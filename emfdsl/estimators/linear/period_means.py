@@ -9,7 +9,7 @@ from emfdsl.compiler.design import Design
 from emfdsl.data.panel import Panel
 from emfdsl.errors import EstimationError
 from emfdsl.inference.sandwich import Sandwich, Times
-from emfdsl.language.effects import Grouping
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix, Rows
 from emfdsl.results.charts import Chart, Series

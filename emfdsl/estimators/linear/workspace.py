@@ -12,8 +12,8 @@ from emfdsl.compiler.design import Design, Shared
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EmfError
 from emfdsl.inference.sandwich import Summing
-from emfdsl.language.effects import Effect
 from emfdsl.language.nodes import Node
+from emfdsl.language.terms import Effect
 from emfdsl.numerics.absorb import Absorbed, Absorber
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import Solution, measure, solve

@@ -15,9 +15,9 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EmfError, counted
 from emfdsl.estimators.linear.regression import linear_fit
 from emfdsl.inference.covariance import Covariance
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, call
 from emfdsl.language.options import VcovSpec
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.sums import Columns, cross_products, group_sums, subtract_by_group

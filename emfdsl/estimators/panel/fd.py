@@ -17,9 +17,9 @@ from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.panel.entities import LevelsFit, entity_and_time, judged_in_levels, with_panel_fit
 from emfdsl.estimators.registry import Estimator, register
-from emfdsl.language.effects import Effect, Grouping
 from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, standard
+from emfdsl.language.terms import Effect, Grouping
 from emfdsl.numerics.jit import Floats
 from emfdsl.numerics.timeline import Timeline
 from emfdsl.results.estimate import Estimate

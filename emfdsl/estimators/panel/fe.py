@@ -13,8 +13,8 @@ from emfdsl.estimators.linear.workspace import workspace_on
 from emfdsl.estimators.panel.entities import LevelsFit, entity_and_period, with_panel_fit
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.tests import Test
-from emfdsl.language.effects import Effect
 from emfdsl.language.options import Settings, choice, standard
+from emfdsl.language.terms import Effect
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
 

@@ -30,9 +30,9 @@ from emfdsl.estimators.panel.entities import (
 )
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.tests import Test
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, standard
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import ONES, Array, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import Extent, condensed, solve
 from emfdsl.numerics.sums import group_sums

@@ -14,8 +14,8 @@ from emfdsl.errors import DataError
 from emfdsl.estimators.linear.periods import present_periods
 from emfdsl.estimators.pricing.checks import FactorChecks, refuse_mixed_rate
 from emfdsl.estimators.pricing.factors import by_period, refuse_collinear
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node, chain, label
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Floats, Ints, Matrix, Rows
 from emfdsl.numerics.timeline import Timeline

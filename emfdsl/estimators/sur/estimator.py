@@ -15,8 +15,8 @@ from emfdsl.estimators.registry import Estimator, register
 from emfdsl.estimators.sur.members import SystemFit, by_formula, by_level, fit_alone
 from emfdsl.estimators.sur.system import Solved, System, correlations_of
 from emfdsl.inference.tests import Test
-from emfdsl.language.effects import Grouping
 from emfdsl.language.options import OptionRule, Settings, read_grouping, standard
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Matrix
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.index import Index

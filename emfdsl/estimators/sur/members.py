@@ -15,8 +15,8 @@ from emfdsl.estimators.linear.periods import present_periods
 from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import workspace_on
 from emfdsl.inference.sandwich import RowUnits, Units
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import label
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Matrix
 from emfdsl.results.estimate import Estimate
 

@@ -14,7 +14,7 @@ from emfdsl.estimators.glm.separation import maximise
 from emfdsl.estimators.linear.indices import dropped_columns
 from emfdsl.estimators.linear.regression import uncentring
 from emfdsl.estimators.panel.entities import entity_and_time, take_out_means
-from emfdsl.language.effects import Effect, Grouping
+from emfdsl.language.terms import Effect, Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows
 from emfdsl.numerics.least_squares import solve

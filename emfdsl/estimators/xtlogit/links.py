@@ -8,8 +8,8 @@ import pandas as pd
 
 from emfdsl.compiler.sample import Sample
 from emfdsl.estimators.glm.families import Logit
-from emfdsl.language.effects import Grouping
 from emfdsl.language.nodes import Node
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array
 from emfdsl.numerics.mixed_logit import average_logistic
 from emfdsl.results.index import Link

@@ -10,11 +10,10 @@ import pandas as pd
 from emfdsl.data.table import Table
 from emfdsl.errors import SpecError
 from emfdsl.language.arguments import constant, elements
-from emfdsl.language.comments import refuse_crossings
-from emfdsl.language.effects import Grouping, read_crossed
 from emfdsl.language.multiples import periods
 from emfdsl.language.nodes import Name, Node, Operation
-from emfdsl.language.parser import parse_expression, split_items
+from emfdsl.language.parser import parse_expression, refuse_crossings, split_items
+from emfdsl.language.terms import Grouping, read_crossed
 
 Names = str | Sequence[str] | None
 At = str | Mapping[str, object] | None

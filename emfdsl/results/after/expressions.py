@@ -10,10 +10,9 @@ from emfdsl.errors import EmfError, SpecError, suggestion
 from emfdsl.expressions.records import is_factor_call, record_of
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.slopes import slope
-from emfdsl.language.comments import refuse_crossings
 from emfdsl.language.multiples import alternatives
 from emfdsl.language.nodes import Name, Node, Number, Operation, Prefixed, call, unchained
-from emfdsl.language.parser import parse_expression
+from emfdsl.language.parser import parse_expression, refuse_crossings
 from emfdsl.numerics.jit import Array
 
 

@@ -16,7 +16,7 @@ from emfdsl.errors import EmfError, SpecError
 from emfdsl.expressions.records import reach_of
 from emfdsl.inference.averages import PIECE, Gradients
 from emfdsl.inference.tests import critical_value
-from emfdsl.language.effects import Grouping
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.results.after.relations import Relations
 from emfdsl.results.after.scales import indices_of, link_for, log_base, refuse_joint

@@ -18,9 +18,9 @@ from emfdsl.expressions.records import is_factor_call
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.values import Value
 from emfdsl.language import limits
-from emfdsl.language.effects import Grouping
 from emfdsl.language.multiples import alternatives
 from emfdsl.language.nodes import Name, Node, label
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.results.after.arguments import MEANS, At, Names, grouping_of, names_in, node_of, values_in
 from emfdsl.results.after.relations import Relations

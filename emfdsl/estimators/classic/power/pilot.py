@@ -11,7 +11,7 @@ from emfdsl.errors import EstimationError, SpecError
 from emfdsl.estimators.classic.layout import Layout
 from emfdsl.estimators.linear.regression import linear_fit, regress
 from emfdsl.estimators.linear.workspace import Workspace
-from emfdsl.language.effects import Grouping
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Floats
 

@@ -8,8 +8,8 @@ from emfdsl.compiler.columns import INTERCEPT, fill
 from emfdsl.errors import EmfError, EstimationError
 from emfdsl.estimators.linear.diagnostics.auxiliary import Auxiliary, Fitted
 from emfdsl.inference.tests import Test
-from emfdsl.language.effects import Grouping
 from emfdsl.language.options import VcovSpec
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import ONES, Floats, Matrix
 from emfdsl.numerics.least_squares import measure
 from emfdsl.numerics.sums import product
