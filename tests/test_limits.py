@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import emfdsl as emf
-from emfdsl.data import memory
+from emfdsl.data import resources
 
 ROWS, FORTY = 12_000, [f"g{j}" for j in range(40)]
 
@@ -104,13 +104,13 @@ def test_a_design_is_judged_by_the_containers_memory(own, files, table, tmp_path
     for name, text in (files | {"own": own}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(resources, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(resources, "_OWN_CGROUPS", tmp_path / "own")
     assert_refused("y ~ C(firm)", table, "0.2 GB of memory", "0.1 GB in all", "absorb it")
     assert emf.fit("y ~ x | firm", table).nobs == ROWS
 
 
 def test_a_large_machine_may_hold_a_large_design(monkeypatch):
-    monkeypatch.setattr(memory, "total_bytes", lambda: 10**12)
-    assert not memory.shortage(10**10)
-    assert memory.shortage(10**11)
+    monkeypatch.setattr(resources, "total_bytes", lambda: 10**12)
+    assert not resources.shortage(10**10)
+    assert resources.shortage(10**11)

@@ -13,7 +13,7 @@ import pandas as pd
 from emfdsl.api.fitting import PanelKeys, compiler_for, panel_names
 from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.derived import Definition, defined, read_expression
-from emfdsl.data.labels import Labels, level_text
+from emfdsl.data.columns import Labels, level_text
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, counted, listed, nearest
 from emfdsl.expressions.comparisons import notes_on

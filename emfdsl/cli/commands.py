@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TextIO
 
 import emfdsl
-from emfdsl.data.scheduler import connected
+from emfdsl.data.resources import connected
 from emfdsl.errors import EmfError
 from emfdsl.report.tables import from_frame
 from emfdsl.results.result import Result

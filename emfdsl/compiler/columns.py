@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import Labels, level_text
-from emfdsl.data.memory import shortage
+from emfdsl.data.columns import Labels, level_text
+from emfdsl.data.resources import shortage
 from emfdsl.errors import DataError, SpecError, listed
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.values import Basis, Factor, as_numbers, refuse_continuous

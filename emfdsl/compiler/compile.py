@@ -12,8 +12,8 @@ import numpy as np
 
 from emfdsl.compiler.design import Design, Equation, Shared
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import Labels, level_text
-from emfdsl.data.panel_inference import NoClockError
+from emfdsl.data.columns import Labels, level_text
+from emfdsl.data.panel import NoClockError
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError
 from emfdsl.expressions.comparisons import notes_on

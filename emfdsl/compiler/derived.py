@@ -11,10 +11,8 @@ import pandas as pd
 
 from emfdsl.compiler.returns import refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.conforming import Conformed, extends_order
-from emfdsl.data.labels import Labels
-from emfdsl.data.source import Column
-from emfdsl.data.table import Table
+from emfdsl.data.columns import Column, Labels
+from emfdsl.data.table import Conformed, Table, extends_order
 from emfdsl.errors import DataError, listed
 from emfdsl.expressions.comparisons import notes_on
 from emfdsl.expressions.records import Functions, reach_of, uses_clock

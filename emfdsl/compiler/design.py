@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import Labels, level_text
-from emfdsl.data.panel import Panel
-from emfdsl.data.panel_inference import looks_like_time, names_a_time
+from emfdsl.data.columns import Labels, level_text
+from emfdsl.data.panel import Panel, looks_like_time, names_a_time
 from emfdsl.errors import DataError, EmfError, SpecError
 from emfdsl.expressions.records import is_clock_call, is_factor_call, subject_of
 from emfdsl.expressions.scope import Scope

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import Labels
+from emfdsl.data.columns import Labels
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, EmfError
 from emfdsl.expressions.scope import Scope

@@ -9,7 +9,7 @@ from typing import ClassVar, TypeVar
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.labels import Labels, level_text
+from emfdsl.data.columns import Labels, level_text
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, counted
 from emfdsl.expressions.scope import Scope

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.frames import ArrowSource, PandasSource, PolarsFrame
-from emfdsl.data.panel_inference import looks_like_time, names_a_time, panel_of_index
-from emfdsl.data.snapshots import Snapshot
-from emfdsl.data.source import Column
+from emfdsl.data.columns import Column
+from emfdsl.data.frames import ArrowSource, PandasSource, PolarsFrame, Snapshot
+from emfdsl.data.panel import looks_like_time, names_a_time, panel_of_index
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, listed
 

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.labels import Labels, encode, level_text
-from emfdsl.data.source import Column
+from emfdsl.data.columns import Column, Labels, encode, level_text
 from emfdsl.errors import DataError, counted, listed
 from emfdsl.numerics.jit import Array
 from emfdsl.numerics.threads import row_blocks

@@ -31,7 +31,7 @@ def describe(name: str) -> str:
     dataset = _find(name)
     width = max(map(len, dataset.columns))
     columns = "\n".join(f"  {column:{width}}  {meaning}" for column, meaning in dataset.columns.items())
-    return "\n\n".join([textwrap.dedent(dataset.about).strip(), columns, textwrap.fill(dataset.credit, 100)])
+    return "\n\n".join([textwrap.dedent(dataset.description).strip(), columns, textwrap.fill(dataset.credit, 100)])
 
 
 def _find(name: str) -> Dataset:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from emfdsl.datasets import loans, reforms, stocks
+from emfdsl.datasets import simulations
 
 
 @dataclass(frozen=True)
 class Dataset:
     """An example table. Unless it is simulated, its rows are in the CSV file of its name."""
 
-    about: str
+    description: str
     columns: dict[str, str]
     credit: str
     panel: tuple[str, ...] = ()
@@ -22,12 +22,12 @@ class Dataset:
 
 CATALOGUE = {
     "engel": Dataset(
-        about="The budgets of 235 Belgian working-class households: a cross-section with unequal variances.",
+        description="The budgets of 235 Belgian working-class households: a cross-section with unequal variances.",
         columns={"income": "annual income, Belgian francs", "food": "annual spending on food, Belgian francs"},
         credit="Engel (1857), as used by Koenker and Bassett (1982). Public domain; from statsmodels' `engel`.",
     ),
     "grunfeld": Dataset(
-        about="Investment by ten large US firms, 1935-54: a balanced yearly panel.",
+        description="Investment by ten large US firms, 1935-54: a balanced yearly panel.",
         columns={
             "firm": "the firm's name",
             "year": "1935 to 1954",
@@ -40,7 +40,7 @@ CATALOGUE = {
         panel=("firm", "year"),
     ),
     "loans": Dataset(
-        about=loans.ABOUT,
+        description=simulations.LOANS_DESCRIPTION,
         columns={
             "branch": "the bank's branch",
             "industry": "the firm's industry",
@@ -53,10 +53,10 @@ CATALOGUE = {
             "investment": "its investment in the next year, thousands",
         },
         credit="Simulated by emfdsl from a fixed seed. No firm in it is real.",
-        simulate=loans.simulate,
+        simulate=simulations.loans,
     ),
     "longley": Dataset(
-        about="Nearly collinear US series, 1947-62: the classic test of a least-squares routine's accuracy.",
+        description="Nearly collinear US series, 1947-62: the classic test of a least-squares routine's accuracy.",
         columns={
             "year": "1947 to 1962",
             "employed": "total employment",
@@ -71,7 +71,7 @@ CATALOGUE = {
         panel=("year",),
     ),
     "macro": Dataset(
-        about="The US economy from 1959Q1 to 2009Q3: a lone quarterly series.",
+        description="The US economy from 1959Q1 to 2009Q3: a lone quarterly series.",
         columns={
             "quarter": "the quarter's last day",
             "gdp": "real gross domestic product, billions of 2005 dollars at an annual rate",
@@ -92,7 +92,7 @@ CATALOGUE = {
         dates=("quarter",),
     ),
     "reforms": Dataset(
-        about=reforms.ABOUT,
+        description=simulations.REFORMS_DESCRIPTION,
         columns={
             "firm": "the firm's number",
             "year": "2005 to 2016",
@@ -106,10 +106,10 @@ CATALOGUE = {
         },
         credit="Simulated by emfdsl from a fixed seed. No number in it is real.",
         panel=("firm", "year"),
-        simulate=reforms.simulate,
+        simulate=simulations.reforms,
     ),
     "stocks": Dataset(
-        about=stocks.ABOUT,
+        description=simulations.STOCKS_DESCRIPTION,
         columns={
             "permno": "the stock's number",
             "month": "the month's last day",
@@ -126,10 +126,10 @@ CATALOGUE = {
         },
         credit="Simulated by emfdsl from a fixed seed. No number in it is market data.",
         panel=("permno", "month"),
-        simulate=stocks.simulate,
+        simulate=simulations.stocks,
     ),
     "unemployment": Dataset(
-        about="Unemployment in 14 US industries, January 2000 to February 2010: a balanced monthly panel.",
+        description="Unemployment in 14 US industries, January 2000 to February 2010: a balanced monthly panel.",
         columns={
             "industry": "eleven private industries, agriculture, government and the self-employed",
             "month": "the month's last day",

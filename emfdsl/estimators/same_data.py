@@ -7,7 +7,7 @@ import pandas as pd
 
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import Labels
+from emfdsl.data.columns import Labels
 from emfdsl.errors import EmfError, listed
 from emfdsl.language.nodes import Name, Node
 from emfdsl.numerics.jit import Floats, Matrix

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from emfdsl.data.labels import Labels, level_text
+from emfdsl.data.columns import Labels, level_text
 from emfdsl.errors import SpecError, suggestion
 from emfdsl.expressions.records import function
 from emfdsl.expressions.scope import Invocation, Scope

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emfdsl.data.labels import Labels, level_text
+from emfdsl.data.columns import Labels, level_text
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError
 from emfdsl.expressions.records import function

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.labels import EXACT_DIGITS, Labels, level_text
+from emfdsl.data.columns import EXACT_DIGITS, Labels, level_text
 from emfdsl.errors import DataError, EmfError, SpecError, nearest
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.times import Operand, level_sides, time_sides

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.labels import Labels, encode
+from emfdsl.data.columns import Labels, encode
 from emfdsl.errors import DataError
 from emfdsl.expressions.records import function
 from emfdsl.expressions.scope import Invocation

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.labels import Labels
-from emfdsl.data.panel import Panel
-from emfdsl.data.panel_inference import infer_panel, panel_of_index
+from emfdsl.data.columns import Labels
+from emfdsl.data.panel import Panel, infer_panel, panel_of_index
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, suggestion
 from emfdsl.expressions.records import (

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.labels import Labels, level_text
+from emfdsl.data.columns import Labels, level_text
 from emfdsl.errors import DataError, SpecError, listed
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.values import Factor, Value, as_labels

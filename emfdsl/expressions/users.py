@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.labels import Labels
+from emfdsl.data.columns import Labels
 from emfdsl.data.table import as_table
 from emfdsl.errors import DataError
 from emfdsl.expressions.values import Basis, Factor, Value, as_labels, as_numbers

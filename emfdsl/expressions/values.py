@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.labels import Labels, encode
+from emfdsl.data.columns import Labels, encode
 from emfdsl.errors import DataError, SpecError, listed
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.jit import Floats

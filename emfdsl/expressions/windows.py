@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from emfdsl.data.labels import Labels
+from emfdsl.data.columns import Labels
 from emfdsl.errors import SpecError
 from emfdsl.expressions.records import Arguments, function, reach_of
 from emfdsl.expressions.scope import Invocation

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy  # loads each submodule when it is first used
 
-from emfdsl.data.memory import shortage
+from emfdsl.data.resources import shortage
 from emfdsl.errors import EstimationError
 from emfdsl.inference.covariance import Covariance, Piecewise, covariance, ways_of
 from emfdsl.inference.factored import Factored

@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import places_in
-from emfdsl.data.panel_inference import NoClockError
+from emfdsl.data.columns import places_in
+from emfdsl.data.panel import NoClockError
 from emfdsl.errors import DataError, EstimationError
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors, blind_in_memory

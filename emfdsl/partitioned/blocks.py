@@ -20,8 +20,7 @@ import numpy as np
 import pyarrow as pa
 from dask.delayed import delayed
 
-from emfdsl.data.safeguards import remove_temporary, track_temporary
-from emfdsl.data.scheduler import active_client
+from emfdsl.data.resources import active_client, remove_temporary, track_temporary
 from emfdsl.errors import DataError, EmfError
 from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.jit import Array

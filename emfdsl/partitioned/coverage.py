@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from emfdsl.compiler.compile import Needs
-from emfdsl.data.labels import Labels
-from emfdsl.data.memory import TooLargeError
+from emfdsl.data.columns import Labels
+from emfdsl.data.resources import TooLargeError
 from emfdsl.errors import DataError, EstimationError
 from emfdsl.expressions.records import Functions, check_call, needs_whole_column, record_of, subject_of
 from emfdsl.expressions.scope import Scope

@@ -15,10 +15,9 @@ import pandas as pd
 
 from emfdsl.compiler.compile import Compiler, Model, Needs
 from emfdsl.compiler.derived import Definition, defined, definitions_of
+from emfdsl.data.columns import Column, encode
 from emfdsl.data.files.columnar import ParquetFile
 from emfdsl.data.frames import ArrowSource
-from emfdsl.data.labels import encode
-from emfdsl.data.source import Column
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError
 from emfdsl.expressions.comparisons import equalities, unmatched_texts

@@ -13,11 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import delayed
 
-from emfdsl.data.dask_frames import DaskSource
-from emfdsl.data.files.columnar import ParquetFile
-from emfdsl.data.files.folders import is_narrow
+from emfdsl.data.columns import EXACT_DIGITS
+from emfdsl.data.files.columnar import ParquetFile, is_narrow
 from emfdsl.data.frames import ArrowSource, PandasSource, in_double_precision, nearest_floats, with_findings
-from emfdsl.data.labels import EXACT_DIGITS
+from emfdsl.data.lazy import DaskSource
 from emfdsl.data.missing_codes import Evidence, Findings, evidence_in, notes_on, without_codes
 from emfdsl.errors import DataError
 from emfdsl.expressions.comparisons import COMPARISONS, MIRRORED

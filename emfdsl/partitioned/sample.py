@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.sample import SINGLETONS, Marks, Sample
-from emfdsl.data.labels import Labels, places_in
+from emfdsl.data.columns import Labels, places_in
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError
 from emfdsl.expressions.scope import Scope

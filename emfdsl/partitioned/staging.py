@@ -16,8 +16,8 @@ import pandas as pd
 import pyarrow as pa
 
 from emfdsl.compiler.derived import Definition
+from emfdsl.data.columns import Labels
 from emfdsl.data.frames import ArrowSource
-from emfdsl.data.labels import Labels
 from emfdsl.data.panel import ticks_of
 from emfdsl.data.table import Table
 from emfdsl.expressions.records import arguments_of, is_clock_call, is_factor_call, is_group_call, uses_clock

@@ -12,7 +12,7 @@ import pandas as pd
 
 from emfdsl.compiler.columns import Column, lay_out
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import places_in
+from emfdsl.data.columns import places_in
 from emfdsl.estimators.linear.regression import net_outcome
 from emfdsl.estimators.linear.workspace import (
     Effects,

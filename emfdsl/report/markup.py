@@ -12,7 +12,7 @@ import re
 import unicodedata
 from html import escape
 
-from emfdsl.data.labels import level_text
+from emfdsl.data.columns import level_text
 from emfdsl.grid import Cell, Grid, Row, Ruler, ems, padded_to, placed, printed_width
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeGuard
 
 import pandas as pd
 
-from emfdsl.data.labels import level_text
+from emfdsl.data.columns import level_text
 
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
-from emfdsl.data.safeguards import is_one_file, protected_file, remove_temporary, track_temporary
+from emfdsl.data.resources import is_one_file, protected_file, remove_temporary, track_temporary
 from emfdsl.errors import EmfError
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg")  # here, so that knowing them does not import matplotlib

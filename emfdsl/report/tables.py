@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.labels import EXACT_DIGITS, level_text
+from emfdsl.data.columns import EXACT_DIGITS, level_text
 from emfdsl.encoding import printable
 from emfdsl.errors import EmfError, listed, suggestion
 from emfdsl.grid import Cell, Grid, Row, as_plain_text, one_line, stub

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from emfdsl.data.columns import Column
 from emfdsl.data.excerpt import Excerpt
-from emfdsl.data.source import Column
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, counted, listed
 from emfdsl.expressions.records import Functions

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from emfdsl.data.decoding import as_utf8, not_text
+from emfdsl.data.files.text import as_utf8, not_text
 from emfdsl.data.loading import name_and_options
 from emfdsl.errors import EmfError, Span, counted, listed, suggestion
 from emfdsl.language.parser import crossings

@@ -17,7 +17,7 @@ from emfdsl.api.describing import read_expressions
 from emfdsl.api.fitting import compiler_for
 from emfdsl.compiler.compile import columns_named
 from emfdsl.compiler.derived import is_partitioned
-from emfdsl.data.scheduler import active_client, connected
+from emfdsl.data.resources import active_client, connected
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, counted
 from emfdsl.expressions.records import Functions

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import emfdsl as emf
-from emfdsl.data import frames, snapshots
+from emfdsl.data import frames
 from emfdsl.data.table import as_table
 
 BORROWERS = {
@@ -68,14 +68,14 @@ def test_a_column_assigned_to_a_dask_frame_does_not_reach_a_result(arrays, asser
 def test_what_only_pandas_holds_is_not_copied(arrays):
     table = pd.DataFrame(arrays).assign(z=lambda rows: rows.x + 1, day=pd.date_range("2001", periods=300))
     results = [emf.fit("y ~ x + z", table.copy(deep=False)) for _ in range(2)]
-    assert snapshots.borrowed_positions(table) == []
+    assert frames.borrowed_positions(table) == []
     assert all(np.shares_memory(each.design.scope.table.numbers("z"), table.z) for each in results)
 
 
 @pytest.mark.parametrize("borrower", ["pandas", "polars", "arrow"])
 def test_a_large_table_is_copied_as_it_is_read_and_watched_until_then(arrays, borrower, monkeypatch):
-    monkeypatch.setattr(snapshots, "_COPIED_CELLS", 10)
-    monkeypatch.setattr(snapshots, "_WATCHED_ROWS", 20)
+    monkeypatch.setattr(frames, "_COPIED_CELLS", 10)
+    monkeypatch.setattr(frames, "_WATCHED_ROWS", 20)
     expected, result = emf.fit("y ~ x, cluster(year)", arrays), emf.fit("y ~ x", BORROWERS[borrower](arrays))
     arrays["x"] *= 100
     arrays["firm"] //= 2

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import emfdsl as emf
-from emfdsl.data import memory
+from emfdsl.data import resources
 from emfdsl.partitioned import blocks, reading
 from emfdsl.partitioned.result import PartitionedResult
 
@@ -24,7 +24,7 @@ UNCOVERED = [
 
 @pytest.fixture
 def scarce_memory(monkeypatch):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 1000)
+    monkeypatch.setattr(resources, "available_bytes", lambda: 1000)
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_separation_names_its_cause(table, tmp_path, monkeypatch, assert_same, a
     table = table.assign(sure=(table.event == "yes") & (table.w > 2.9))
     table.to_parquet(tmp_path / "all.parquet")
     assert_same(emf.fit("logit(event ~ z + sure)", tmp_path), emf.fit("logit(event ~ z + sure)", table))
-    monkeypatch.setattr(memory, "available_bytes", lambda: 1000)
+    monkeypatch.setattr(resources, "available_bytes", lambda: 1000)
     assert_refused("logit(event ~ z + sure)", tmp_path, "separation")
 
 

@@ -2,30 +2,30 @@
 
 import os
 import re
-from importlib import import_module
 from pathlib import Path
 
+from emfdsl.data.columns import Source
 from emfdsl.data.files.options import ReadOptions
-from emfdsl.data.source import Source
+from emfdsl.data.files.text import TEXT_SUFFIXES
 from emfdsl.errors import DataError, listed, suggestion
 
-TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_READERS = {
-    "delimited.DelimitedFile": (*TEXT_SUFFIXES, ".gz", ".bz2", ".xz", ".zip", ".zst"),
-    "columnar.ParquetFile": (".parquet", ".pq"),
-    "columnar.FeatherFile": (".feather", ".arrow", ".ipc"),
-    "stata.StataFile": (".dta",),
-    "sas.SasFile": (".sas7bdat", ".xpt"),
-    "excel.Workbook": _WORKBOOKS,
+_FORMATS = {
+    "text": (*TEXT_SUFFIXES, ".gz", ".bz2", ".xz", ".zip", ".zst"),
+    "parquet": (".parquet", ".pq"),
+    "feather": (".feather", ".arrow", ".ipc"),
+    "stata": (".dta",),
+    "sas": (".sas7bdat", ".xpt"),
+    "workbook": _WORKBOOKS,
 }
-_READER_OF = {suffix: reader for reader, suffixes in _READERS.items() for suffix in suffixes}
-SUFFIXES = tuple(_READER_OF)
+_FORMAT_OF = {suffix: format for format, suffixes in _FORMATS.items() for suffix in suffixes}
+SUFFIXES = tuple(_FORMAT_OF)
+_PACKED_PARQUET = r"(?i)\.(parquet|pq)\.(gzip|gz|snappy|zstd?|br(otli)?|lz4)$"
 _VALUE_OPTIONS = ("missing", "text", "dates", "pivot")  # these apply to every format
 _FORM_OPTIONS = {
-    "delimited.DelimitedFile": ("header", "table", "encoding", "separator", "decimal"),
-    "excel.Workbook": ("header", "table", "decimal"),
-    "stata.StataFile": ("encoding",),
+    "text": ("header", "table", "encoding", "separator", "decimal"),
+    "workbook": ("header", "table", "decimal"),
+    "stata": ("encoding",),
 }
 _NO_OPTIONS = ReadOptions()
 
@@ -45,36 +45,44 @@ def open_file(path: Path, options: ReadOptions = _NO_OPTIONS) -> Source:
         path, sheet = file_and_sheet(path.expanduser().absolute())
         if not path.exists():
             raise DataError(f"There is no file {path}.", hint=_where_to_look(path))
-        is_parquet = path.is_dir() or re.search(
-            r"\.(parquet|pq)\.(gzip|gz|snappy|zstd?|br(otli)?|lz4)$", path.name, re.I
-        )
-        suffix = ".parquet" if is_parquet else path.suffix.lower()
+        suffix = ".parquet" if path.is_dir() or re.search(_PACKED_PARQUET, path.name) else path.suffix.lower()
     except (OSError, RuntimeError) as error:
         raise DataError(f"{path} cannot be opened: {error}.", hint="Check the path and its permissions.") from error
-    if suffix not in _READER_OF:
+    if suffix not in _FORMAT_OF:
         raise DataError(
             f"The name {path.name} does not tell which kind of table the file holds.",
             hint=f"The known endings are {listed(SUFFIXES, most=len(SUFFIXES))}.",
         )
-    reader = _READER_OF[suffix]
-    allowed = (*_FORM_OPTIONS.get(reader, ()), *_VALUE_OPTIONS)
+    allowed = (*_FORM_OPTIONS.get(_FORMAT_OF[suffix], ()), *_VALUE_OPTIONS)
     if idle := [f"`{name}`" for name in options.given if name not in allowed]:
         raise DataError(
             f"A file of the format of {path.name} does not take {listed(idle)}.",
             hint=f"Its read options are {listed(allowed)}.",
         )
-    arguments: list[object] = [path]
-    if reader in _FORM_OPTIONS:
-        arguments.append(options)
-    if sheet:
-        arguments.append(sheet)
-    module, name = reader.split(".")
-    source = getattr(import_module(f"{__name__}.{module}"), name)(*arguments)
+    source = _open(_FORMAT_OF[suffix], path, options, sheet)
     if any(name in _VALUE_OPTIONS for name in options.given):
-        from emfdsl.data.files.overrides import Overridden
+        from emfdsl.data.files.cells import Overridden
 
         return Overridden(source, path, options)
     return source
+
+
+def _open(format: str, path: Path, options: ReadOptions, sheet: str) -> Source:
+    if format == "text":
+        from emfdsl.data.files.delimited import DelimitedFile
+
+        return DelimitedFile(path, options)
+    if format == "workbook":
+        from emfdsl.data.files.excel import Workbook
+
+        return Workbook(path, options, sheet)
+    if format in ("stata", "sas"):
+        from emfdsl.data.files.stata_sas import SasFile, StataFile
+
+        return StataFile(path, options) if format == "stata" else SasFile(path)
+    from emfdsl.data.files.columnar import FeatherFile, ParquetFile
+
+    return ParquetFile(path) if format == "parquet" else FeatherFile(path)
 
 
 def _where_to_look(missing: Path) -> str:

@@ -1,19 +1,90 @@
-"""What a column of text cells holds: numbers, dates, true and false, or text."""
+"""Numbers as people and spreadsheets write them: 1,234.5, 1.234,5, (12), 12-, $12 and 12%.
 
+What a column of text cells holds: numbers, dates, true and false, or text.
+
+The read options that concern a column's values, and so apply to a file of any format."""
+
+import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emfdsl.data.files.numbers import matching, plain_spelling, spelt_as_numbers
+from emfdsl.data.columns import Column, Source
+from emfdsl.data.files.base import as_text, encode, to_series
 from emfdsl.data.files.options import ReadOptions
-from emfdsl.data.files.typed import as_text, encode, to_series
-from emfdsl.data.source import Column
-from emfdsl.errors import DataError, counted, listed
+from emfdsl.errors import DataError, counted, listed, suggestion
 from emfdsl.time.spellings import parse_dates, spelt_as_dates
+
+_SPACERS = " '’\u00a0\u2009\u202f"
+_CURRENCY = "[$€£¥]"
+_MINUS = "-−–"
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+@cache
+def _pattern(mark: str) -> str:
+    """Numbers with this decimal mark. Both `re` and Arrow's RE2 read the pattern."""
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{_OTHER_MARK[mark]}{_SPACERS}]\d{{3}})+)"
+    digits = rf"(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    amount = rf"(?:{_CURRENCY} ?)?{digits}(?:[{_SPACERS}]?(?:%|{_CURRENCY}))?"
+    signed = rf"[{_MINUS}+]?{amount}|{amount}-|\({amount}\)"
+    return rf"^(?:(?:{_CURRENCY} *)?(?:{signed})|[-+]?(?i:inf|infinity))$"
+
+
+@cache
+def _compiled(mark: str) -> re.Pattern[str]:
+    return re.compile(_pattern(mark))
+
+
+def is_number(text: str) -> bool:
+    return any(_compiled(mark).match(text) for mark in _OTHER_MARK)
+
+
+def decimal_mark(texts: Iterable[str], usual: str | None) -> str | None:
+    """The mark that most of `texts` prove: 0,5 proves the comma, while 1,234 proves nothing.
+
+    Without proof it is the `usual` one, unless `texts` give cause for doubt; then it is None.
+    """
+    marked = pa.array({text for text in texts if "." in text or "," in text}, pa.string())
+    point, comma = spelt_as_numbers(marked, "."), spelt_as_numbers(marked, ",")
+    if lead := int(point.sum()) - int(comma.sum()):
+        return "." if lead > 0 else ","
+    doubtful = matching(marked.filter(point), "[.]" if usual == "," else ",").any()
+    return None if doubtful and usual != "." else usual or "."
+
+
+def spelt_as_numbers(texts: pa.Array, mark: str) -> np.ndarray:
+    return matching(texts, _pattern(mark))
+
+
+def numbers_among(texts: pa.Array, mark: str) -> np.ndarray:
+    """Each text's value, NaN if it is no number."""
+    plain = plain_spelling(pc.if_else(spelt_as_numbers(texts, mark), texts, None), mark)
+    return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def matching(texts: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+
+
+def plain_spelling(numbers: pa.Array, mark: str) -> pa.Array:
+    """`numbers`, which all fit `mark`, rewritten as Arrow reads them. A percentage becomes a fraction."""
+    for pattern, replacement in (
+        (rf"{_CURRENCY}|[{_OTHER_MARK[mark]}{_SPACERS}]|^\+", ""),
+        (",", "."),
+        (rf"^[{_MINUS}(]([^)]*)\)?$|^(.*)-$", r"-\1\2"),
+        ("%", "e-2"),
+    ):
+        numbers = pc.replace_substring_regex(numbers, pattern, replacement)
+    return numbers
+
 
 # What SAS, Stata, R, pandas, databases and spreadsheets write for a missing value, and CRSP's letter codes.
 MISSING_CODE = (
@@ -208,3 +279,78 @@ class _DistinctCells:
 
     def _shown(self, chosen: np.ndarray) -> str:
         return listed((f"`{text}`" for text in self.texts.filter(chosen).to_pylist()), most=_MOST_SHOWN)
+
+
+class Overridden:
+    """A file's columns under `missing`, `text`, `dates` and `pivot`."""
+
+    def __init__(self, source: Source, path: Path, options: ReadOptions) -> None:
+        for name in options.columns:
+            if name not in source.names:
+                raise DataError(f"{path.name} has no column `{name}`.", hint=suggestion(name, source.names, "columns"))
+        self.path, self.names, self.index_names = path, source.names, getattr(source, "index_names", [])
+        self._source, self._options = source, options
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        return {name: self._overridden(column, name) for name, column in self._source.read(names).items()}
+
+    def _overridden(self, column: Column, name: str) -> Column:
+        options = self._options
+        if options.missing:
+            column = _without_codes(column, name, options)
+        if name in options.text:
+            return Column(_as_written(column.values), column.notes)
+        if pattern := dict(options.dates).get(name):
+            return _as_dates(column, name, pattern, options.pivot)
+        if options.pivot and isinstance(column.values.dtype, pd.CategoricalDtype) and not column.fault:
+            try:
+                return _as_dates(column, name, "", options.pivot)
+            except DataError as doubt:
+                return replace(column, fault=str(doubt))
+        return column
+
+
+def _without_codes(column: Column, name: str, options: ReadOptions) -> Column:
+    values, words = column.values, options.missing_words
+    numbers = [*options.missing_numbers, *numbers_among(pa.array(words, pa.string()), options.decimal or ".")]
+    if values.dtype.kind in "iuf":
+        numbers += [code for code, label in column.value_labels.items() if label in words]
+        # A Python number is compared in the column's own precision.
+        coded = np.any([(values == float(number)).to_numpy(bool, na_value=False) for number in numbers], axis=0)
+    else:
+        value_of_row, distinct = pd.factorize(values)
+        texts = _texts(pd.Index(distinct))
+        is_code = np.isin(texts.to_pylist(), words) | np.isin(numbers_among(texts, options.decimal or "."), numbers)
+        coded = np.append(is_code, False)[value_of_row]
+    if not coded.any():
+        return column
+    notes = (*column.notes, *notes_on_missing(Counter(_as_written(values[coded]).value_counts().to_dict()), name))
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return replace(column, values=values.mask(coded).cat.remove_unused_categories(), notes=notes)
+    return replace(column, values=to_series(pa.array(values, mask=coded | values.isna().to_numpy()), name), notes=notes)
+
+
+def _as_written(values: pd.Series) -> pd.Series:
+    value_of_row, distinct = pd.factorize(values)
+    return as_text(_texts(pd.Index(distinct)).take(pa.array(value_of_row, mask=value_of_row < 0)))
+
+
+def _texts(values: pd.Index) -> pa.Array:
+    """A whole number is written without a point, whatever type holds it."""
+    if values.dtype.kind == "f":
+        return pa.array([np.format_float_positional(value, trim="-") for value in values.to_numpy()], pa.string())
+    return pa.array(list(values.astype(str)), pa.string())
+
+
+def _as_dates(column: Column, name: str, pattern: str, pivot: int | None) -> Column:
+    if column.values.dtype.kind == "M" or isinstance(column.values.dtype, pd.PeriodDtype):
+        raise DataError(f"`{name}` is stored as dates, so it has no spelling.", hint="Leave it out of `dates`.")
+    written = _as_written(column.values).cat
+    is_code = matching(pa.array(list(written.categories), pa.string()), MISSING_CODE)
+    written = written.remove_categories(written.categories[is_code]).cat
+    dates = parse_dates(written.categories, name, pattern, pivot)
+    if dates is None and not pattern:
+        return column
+    if dates is None:
+        raise DataError(f'`{name}` holds no dates of the form "{pattern}".', hint="Check the pattern.")
+    return Column(pd.Series(dates.array.take(written.codes.to_numpy(np.intp), allow_fill=True)), column.notes)

@@ -1,27 +1,220 @@
-"""Parquet files and folders, and Feather (Arrow IPC) files."""
+"""Parquet files and folders, and Feather (Arrow IPC) files.
+
+A folder of Parquet files: which files belong to it, their one schema, and the keys in its subfolders' names.
+
+Folders with a log of which Parquet files are current: Delta is read by its log, and Iceberg and Hudi are refused."""
 
 import functools
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
 import pandas.core.arrays.arrow.extension_types  # until this is imported, stored periods read as integers
 import pyarrow as pa
-from pyarrow import dataset
+from pyarrow import dataset, parquet
 
-from emfdsl.data.files.base import FileSource
-from emfdsl.data.files.folders import hive_keys, is_narrow, parquet_files, unified
-from emfdsl.data.files.typed import to_series
+from emfdsl.data.columns import Column
+from emfdsl.data.files.base import FileSource, to_series
 from emfdsl.data.frames import as_column
-from emfdsl.data.memory import refuse_too_large
 from emfdsl.data.missing_codes import Findings
-from emfdsl.data.scheduler import require_dask
-from emfdsl.data.source import Column
+from emfdsl.data.resources import refuse_too_large, require_dask
 from emfdsl.errors import DataError, listed
 from emfdsl.numerics.decimals import as_typed
+
+_MARKS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json*", "Hudi": ".hoodie"}
+# Those that change nothing in how files are read, or whose use shows in the log and is refused there.
+_READER_FEATURES = {"timestampNtz", "vacuumProtocolCheck", "deletionVectors", "columnMapping"}
+
+
+def logged_files(folder: Path, files: list[Path]) -> list[Path] | None:
+    """The current files of the table that the folder is, or is a part of. None if it has no log.
+
+    `files` are all that lie in it, the stale ones too.
+    """
+    root = folder.resolve()
+    while "=" in root.name and not _kind_of(root):
+        root = root.parent
+    if root.name == "data" and _kind_of(root.parent) == "Iceberg":
+        root = root.parent
+    if (kind := _kind_of(root)) == "Delta":
+        part = folder.resolve().relative_to(root)
+        return [folder / file.relative_to(part) for file in _delta_files(root) if file.is_relative_to(part)]
+    if kind:
+        raise _refusal(root, kind, "whose log is not read, so stale files could not be told from current ones")
+    for inner in sorted({parent for file in files for parent in file.parents if folder in parent.parents}):
+        if kind := _kind_of(inner):
+            raise DataError(
+                f"{folder} has the {kind} table {inner.name} within it.", hint="Give the path of one table."
+            )
+    return None
+
+
+def _kind_of(folder: Path) -> str:
+    return next((kind for kind, mark in _MARKS.items() if any(folder.glob(mark))), "")
+
+
+def _refusal(root: Path, kind: str, reason: str) -> DataError:
+    return DataError(
+        f"{root.name} is a table in {kind}'s format, {reason}.",
+        hint=f'Give it as `polars.scan_{kind.lower()}("{root.name}")`, or export it as plain Parquet files.'
+        if kind != "Hudi"
+        else "Export it as plain Parquet files.",
+    )
+
+
+def _delta_files(root: Path) -> list[Path]:
+    """Relative to the root."""
+    current: dict[str, dict[str, Any]] = {}
+    latest: dict[str, Any] = {"protocol": {}, "metaData": {}}
+    for actions in _commits(root):
+        for action in actions:  # a commit may remove a file and add it again, in either order
+            if removed := action.get("remove"):
+                current.pop(unquote(removed["path"]), None)
+        for action in actions:
+            if added := action.get("add"):
+                current[unquote(added["path"])] = added
+            latest |= {key: action[key] for key in latest if action.get(key)}
+    if obstacle := _obstacle(root, current, latest["protocol"], latest["metaData"]):
+        raise _refusal(root, "Delta", f"and {obstacle}")
+    return list(map(Path, current))
+
+
+def _commits(root: Path) -> Iterator[list[dict[str, Any]]]:
+    """The actions of the last whole checkpoint, and then of each later version."""
+    versions: dict[int, Path] = {}
+    checkpoints: dict[tuple[int, int], list[Path]] = {}  # by their version and their number of parts
+    for file in (root / "_delta_log").iterdir():
+        if re.fullmatch(r"\d{20}\.json", file.name):
+            versions[int(file.stem)] = file
+        elif found := re.fullmatch(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10}))?\.parquet", file.name):
+            checkpoints.setdefault((int(found[1]), int(found[2] or 1)), []).append(file)
+    first = 0
+    if whole := [key for key, parts in checkpoints.items() if len(parts) == key[1]]:
+        first = max(whole)[0] + 1
+        for part in checkpoints[max(whole)]:
+            with parquet.ParquetFile(part) as opened:
+                yield opened.read(["add", "protocol", "metaData"]).to_pylist()
+    for version in range(first, max(versions, default=0) + 1):
+        if version not in versions:
+            raise _refusal(root, "Delta", f"and its log lacks version {version}")
+        yield [json.loads(line) for line in versions[version].read_bytes().splitlines() if line.strip()]
+
+
+def _obstacle(root: Path, files: dict[str, dict[str, Any]], protocol: dict[str, Any], metadata: dict[str, Any]) -> str:
+    """Why the current files, read as plain Parquet, would not be the table."""
+    if unknown := set(protocol.get("readerFeatures") or ()) - _READER_FEATURES:
+        return f"it uses the feature `{min(unknown)}`, which is not read"
+    if dict(metadata.get("configuration") or {}).get("delta.columnMapping.mode", "none") != "none":
+        return "its files have other names for its columns"
+    for path, added in files.items():
+        keys = {unquote(part.partition("=")[0]) for part in Path(path).parent.parts}
+        if added.get("deletionVector"):
+            return f"rows of {path} are marked as deleted"
+        if Path(path).is_absolute() or ".." in Path(path).parts or not (root / path).is_file():
+            return f"its file {path} is not in its folder"
+        if not keys >= set(metadata.get("partitionColumns") or ()):
+            return "its subfolders' names do not give its partitions' keys"
+    return ""
+
+
+_ENDINGS = (".parquet", ".parq", ".pq")
+_CODECS = (".gzip", ".gz", ".snappy", ".zstd", ".zst", ".brotli", ".br", ".lz4", ".bz2", ".xz", ".zip")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_DUCKDB_NULL = "NULL"
+_KEY_TYPES = {
+    r"-?\d{1,18}": pa.int64(),
+    r"-?\d{1,15}(\.\d+)?": pa.float64(),
+    r"true|false|True|False": pa.bool_(),
+    r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d{1,6})?)?": pa.timestamp("us"),
+}
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    files = [
+        file
+        for file in folder.rglob("*")
+        if not any(name.startswith((".", "_")) for name in file.relative_to(folder).parts) and file.is_file()
+    ]
+    if (parts := logged_files(folder, files)) is None:
+        parts = [file for file in files if _is_part(file)]
+    if not parts:
+        raise DataError(f"{folder} is a folder with no Parquet files.", hint="Give the path of one data file.")
+    # part.2 comes before part.10
+    return sorted(parts, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def _is_part(file: Path) -> bool:
+    """A Parquet file is never passed over in silence. Hive and Athena give theirs no ending."""
+    ending = file.suffix.lower()
+    if ending in _ENDINGS:
+        return True
+    with file.open("rb") as opened:
+        is_parquet = opened.read(4) == b"PAR1"
+    if is_parquet and ending and ending not in _CODECS:
+        raise DataError(
+            f"{file.name} in {file.parent.name} is a Parquet file, but its ending suggests a backup or a partial copy.",
+            hint="To read it, end its name in `.parquet`. To leave it out, start its name with `_`, or move it.",
+        )
+    if not is_parquet and ending in _CODECS and Path(file.stem).suffix.lower() in _ENDINGS:
+        raise DataError(f"{file.name} in {file.parent.name} is packed as a whole, or damaged.", hint="Unpack it.")
+    return is_parquet
+
+
+def unified(schemas: Sequence[pa.Schema]) -> tuple[pa.Schema, dict[str, list[pa.DataType]]]:
+    """A column that is empty or whole in one file may be wider in another. Also those whose types clash."""
+    kinds: dict[str, dict[pa.DataType, None]] = {}
+    for schema in schemas:
+        if len(set(schema.names)) < len(schema):
+            raise pa.ArrowInvalid("several columns have the same name")
+        for name, kind in zip(schema.names, schema.types, strict=True):
+            kinds.setdefault(name, {})[pa.float64() if is_narrow(kind) else kind] = None
+    fields, clashes = [], {}
+    for name, own in kinds.items():
+        try:
+            fields.append(pa.field(name, _widest(list(own))))
+        except pa.ArrowException:
+            fields.append(pa.field(name, next(iter(own))))
+            clashes[name] = list(own)
+    return pa.schema(fields), clashes
+
+
+def is_narrow(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) and kind.bit_width < 64
+
+
+def _widest(kinds: list[pa.DataType]) -> pa.DataType:
+    if len(kinds) == 1:
+        return kinds[0]
+    plain = [kind.value_type if pa.types.is_dictionary(kind) and not kind.ordered else kind for kind in kinds]
+    return pa.unify_schemas([pa.schema({"": kind}) for kind in plain], promote_options="permissive").types[0]
+
+
+def hive_keys(files: Sequence[Path], stored: pa.Schema) -> dataset.Partitioning | None:
+    """From paths such as `year=2020/part.parquet`. A key has the type that its values spell."""
+    values: dict[str, set[str]] = {}
+    for name, sign, value in (part.partition("=") for file in files for part in file.parent.parts):
+        if sign:
+            values.setdefault(unquote(name), set()).add(unquote(value))
+    null = _HIVE_NULL if any(_HIVE_NULL in each for each in values.values()) else _DUCKDB_NULL
+    # Where the files hold a key themselves, their own values are read.
+    fields = {name: _spelt_type(own - {null}) for name, own in values.items() if name not in stored.names}
+    return dataset.HivePartitioning(pa.schema(fields), null_fallback=null) if fields else None
+
+
+def _spelt_type(texts: set[str]) -> pa.DataType:
+    spelt = (kind for pattern, kind in _KEY_TYPES.items() if all(re.fullmatch(pattern, text) for text in texts))
+    kind = next(spelt, pa.string())
+    if kind not in (pa.int64(), pa.float64()):
+        return kind
+    # 01 and 1 are two keys, though 1.0 and 1 are one.
+    are_distinct = len({text.removesuffix(".0") for text in texts}) == len(set(map(Decimal, texts)))
+    return kind if are_distinct else pa.string()
 
 
 class _ArrowDataset(FileSource):

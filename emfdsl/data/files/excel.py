@@ -7,11 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from emfdsl.data.files.body import Body
-from emfdsl.data.files.cells import Spelling
+from emfdsl.data.files.cells import Spelling, decimal_mark
 from emfdsl.data.files.header import HEAD_ROWS, find_layout, find_table, no_header
-from emfdsl.data.files.layout import Layout, Row
-from emfdsl.data.files.numbers import decimal_mark
+from emfdsl.data.files.layout import Body, Layout, Row
 from emfdsl.data.files.options import ReadOptions
 from emfdsl.data.files.untyped import Cells, UntypedFile
 from emfdsl.errors import DataError, suggestion

@@ -8,7 +8,7 @@ import pandas as pd
 from emfdsl.compiler.columns import Column, fill
 from emfdsl.compiler.derived import new_rows
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import level_text
+from emfdsl.data.columns import level_text
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, SpecError, counted, listed
 from emfdsl.estimators.arima.model import Model

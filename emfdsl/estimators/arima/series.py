@@ -8,9 +8,8 @@ import pandas as pd
 from emfdsl.compiler.compile import missing_group
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import places_in
-from emfdsl.data.panel import Panel
-from emfdsl.data.panel_inference import NoClockError
+from emfdsl.data.columns import places_in
+from emfdsl.data.panel import NoClockError, Panel
 from emfdsl.errors import DataError, SpecError, counted
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Rows

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import Labels
+from emfdsl.data.columns import Labels
 from emfdsl.errors import EstimationError, SpecError, counted, listed
 from emfdsl.expressions.records import record_of
 from emfdsl.expressions.values import Factor

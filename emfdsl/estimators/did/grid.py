@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import level_text
+from emfdsl.data.columns import level_text
 from emfdsl.errors import EstimationError
 from emfdsl.estimators.did.treatment import Onsets, Treatment
 from emfdsl.inference.sandwich import EntityUnits, RowUnits

@@ -8,7 +8,7 @@ import numpy as np
 from emfdsl.compiler.columns import Column, Part, lay_out
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import level_text
+from emfdsl.data.columns import level_text
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, EstimationError, SpecError, counted
 from emfdsl.estimators.magnitudes import refuse_extreme

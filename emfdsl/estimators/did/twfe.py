@@ -8,8 +8,8 @@ import pandas as pd
 
 from emfdsl.compiler.columns import Column, Part
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import encode
-from emfdsl.data.memory import shortage
+from emfdsl.data.columns import encode
+from emfdsl.data.resources import shortage
 from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.did import negative_weights
 from emfdsl.estimators.did.grid import CohortGrid

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import Labels, level_text
+from emfdsl.data.columns import Labels, level_text
 from emfdsl.errors import DataError, counted, listed
 from emfdsl.estimators.glm.families import Family
 from emfdsl.expressions.values import Factor

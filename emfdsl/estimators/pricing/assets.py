@@ -8,7 +8,7 @@ import pandas as pd
 
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import encode
+from emfdsl.data.columns import encode
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError
 from emfdsl.estimators.linear.periods import present_periods

@@ -22,7 +22,7 @@ from emfdsl.compiler.returns import (
     takes_percent_rate,
 )
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.labels import encode
+from emfdsl.data.columns import encode
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError
 from emfdsl.expressions.records import reach_of, record_of, subject_of

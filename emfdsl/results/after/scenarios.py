@@ -12,7 +12,7 @@ import numpy as np
 
 from emfdsl.compiler.columns import Column, Part, fill
 from emfdsl.compiler.design import Variable, variables_of
-from emfdsl.data.labels import level_text
+from emfdsl.data.columns import level_text
 from emfdsl.errors import EmfError, SpecError, listed, suggestion
 from emfdsl.expressions.records import is_factor_call
 from emfdsl.expressions.scope import Scope

@@ -1,8 +1,11 @@
-"""A column as groups: sorted levels, and each row's code."""
+"""What a table in memory or in a file must offer.
+
+A column as groups: sorted levels, and each row's code."""
 
 import functools
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,28 @@ from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Rows
 from emfdsl.numerics.threads import fork_safe_lock
 from emfdsl.time.values import in_one_zone
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column, with what its reader learnt about it."""
+
+    values: pd.Series
+    notes: tuple[str, ...] = ()  # shown with each result that uses the column
+    value_labels: Mapping[float, str] = field(default_factory=dict)  # name the levels of a numeric column
+    # Set on text that is nearly numbers or dates. It may still identify groups; any other use raises this.
+    fault: str = ""
+    uses_codes: bool = False  # whether `NA` or -99 is missing in this column, and so in new rows of it
+
+
+class Source(Protocol):
+    """Named columns of one length, read when asked for. A source can be pickled."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]: ...
+
 
 EXACT_DIGITS = 2**53  # whole numbers from here on lose their last digits as floats
 _ROUNDING = 1e-12  # the share of a level by which arithmetic may have moved it

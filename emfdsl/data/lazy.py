@@ -5,12 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from emfdsl.data.frames import PandasSource
-from emfdsl.data.memory import refuse_too_large
+from emfdsl.data.columns import Column
+from emfdsl.data.frames import PandasSource, matching_rows
 from emfdsl.data.missing_codes import Findings
-from emfdsl.data.scheduler import require_dask
-from emfdsl.data.snapshots import matching_rows
-from emfdsl.data.source import Column
+from emfdsl.data.resources import refuse_too_large, require_dask
 from emfdsl.errors import DataError
 
 
