@@ -15,8 +15,8 @@ from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Node, Number, chain
 from emfdsl.language.terms import Effect
 from emfdsl.numerics.absorb import Absorbed
+from emfdsl.numerics.by_group import orthogonal_directions
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.directions import orthogonal_directions
 from emfdsl.numerics.jit import ONES, Floats
 from emfdsl.numerics.least_squares import solve
 from emfdsl.results.index import Index

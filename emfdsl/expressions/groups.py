@@ -13,9 +13,9 @@ from emfdsl.expressions.values import Value
 from emfdsl.language.arguments import as_flag, as_number
 from emfdsl.language.nodes import Number
 from emfdsl.language.terms import Grouping, read_crossed
+from emfdsl.numerics.by_group import group_quantiles, group_ranks
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Ints, Matrix
-from emfdsl.numerics.ranks import group_quantiles, group_ranks
 
 Statistics = Callable[[Floats, Ints, int], Matrix]  # values, codes and the number of groups: groups by statistics
 

@@ -13,7 +13,7 @@ from emfdsl.expressions.times import Operand, time_difference
 from emfdsl.expressions.values import Factor, Value, as_numbers
 from emfdsl.language.arguments import as_integer
 from emfdsl.numerics.jit import Floats, Rows
-from emfdsl.numerics.rolling import fewest_periods, rolling_regressions
+from emfdsl.numerics.timeline import fewest_periods, rolling_regressions
 
 
 def _periods(arguments: Arguments) -> int:

@@ -19,9 +19,9 @@ from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import MOST, BlindSpot
 from emfdsl.inference.sandwich import Sandwich, Summing, signed_subsets
 from emfdsl.language.options import VcovSpec
+from emfdsl.numerics.absorb import Projection, Sparse
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix
-from emfdsl.numerics.projection import Projection, Sparse
 from emfdsl.numerics.sums import group_sums
 
 PIECE = 256  # quantities whose errors are made together

@@ -13,8 +13,8 @@ import numpy as np
 
 from emfdsl.inference.sandwich import LeastSquares, Sandwich
 from emfdsl.language.options import Bootstrap, VcovSpec
+from emfdsl.numerics.absorb import Projection
 from emfdsl.numerics.jit import Array, Floats, Matrix
-from emfdsl.numerics.projection import Projection
 from emfdsl.numerics.sums import combination, group_sums, moments, product
 
 _POINTS = {

@@ -1,1 +1,1 @@
-"""Arrays only: group codes, sums, absorbing effects, least squares."""
+"""Arrays only: group codes, sums, absorbing effects, least squares, maximising a likelihood."""

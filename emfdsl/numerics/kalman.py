@@ -21,11 +21,11 @@ _SETTLED = 1e-14  # once the state's covariance changes by less, the gain is kep
 
 @kernel
 def likelihoods(
-    points: Matrix, shape: Rows, differences: Floats, columns: Matrix, roots: CubeOut, losses: FloatsOut
+    points: Matrix, shape: Rows, differences: Floats, columns: Matrix, roots: CubeOut, objectives: FloatsOut
 ) -> None:
-    """At each point: the Cholesky root of the standardised innovations' products, and the loss.
+    """At each point: the Cholesky root of the standardised innovations' products, and the objective.
 
-    The loss is the negative log likelihood for each observation, less a constant.
+    The objective is the negative log likelihood for each observation, less a constant.
     The last column is the outcome, and is NaN at each gap.
     """
     count, length = columns.shape
@@ -45,7 +45,7 @@ def likelihoods(
             for t in range(length):
                 errors[j, t] = (columns[j, t] - errors[j, t]) * scales[t] if scales[t] else 0.0
         _root_of_products(errors, roots[place])
-        losses[place] = math.log(roots[place, -1, -1] / math.sqrt(used)) + total / (2 * used)
+        objectives[place] = math.log(roots[place, -1, -1] / math.sqrt(used)) + total / (2 * used)
 
 
 @kernel

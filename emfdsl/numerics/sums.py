@@ -21,7 +21,7 @@ _MANY_COLUMNS, _MOSTLY = 80, 0.93  # beyond both, a sparse product beats BLAS
 def product(*factors: Floats) -> Floats:
     """The element-wise product, where an empty array stands for ones."""
     present = [factor for factor in factors if len(factor)]
-    return present[0] * product(*present[1:]) if len(present) > 1 else (*present, ONES)[0]
+    return functools.reduce(np.multiply, present) if present else ONES
 
 
 def scaled_tiles(columns: Columns, scale: Floats, rows: slice) -> Iterator[Matrix]:

@@ -20,8 +20,7 @@ from emfdsl.numerics.absorb import Absorbed, Absorber, settle
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import Extent, condensed, measure
-from emfdsl.numerics.schur import FormedSchur
-from emfdsl.numerics.solvers import Solver
+from emfdsl.numerics.schur import FormedSchur, Solver
 from emfdsl.partitioned.sample import PartitionedSample, global_codes
 
 

@@ -26,8 +26,7 @@ from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, Rows
 from emfdsl.numerics.least_squares import condensed
-from emfdsl.numerics.schur import FormedSchur
-from emfdsl.numerics.solvers import Solver
+from emfdsl.numerics.schur import FormedSchur, Solver
 from emfdsl.numerics.sums import cross_products, group_sums, product
 from emfdsl.partitioned.columns import Basis, Preparation, PreparedBlock
 from emfdsl.partitioned.coverage import refuse_errors

@@ -11,8 +11,8 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.inference.averages import EffectGradients
 from emfdsl.language.nodes import Node
 from emfdsl.language.terms import Grouping
+from emfdsl.numerics.absorb import Sparse
 from emfdsl.numerics.jit import Array, Floats, Matrix
-from emfdsl.numerics.projection import Sparse
 
 
 class Link:

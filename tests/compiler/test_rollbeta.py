@@ -6,7 +6,7 @@ import emfdsl as emf
 from emfdsl.data.table import as_table
 from emfdsl.expressions.scope import Scope
 from emfdsl.language.parser import parse_expression
-from emfdsl.numerics import rolling
+from emfdsl.numerics import timeline
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_it_is_the_slope_over_the_calendar_periods_before(table, arguments, wind
 
 def test_blocks_of_rows_join_up(table, monkeypatch):
     whole = rollbeta(table, "window=15")
-    monkeypatch.setattr(rolling, "BLOCK_ROWS", 2)
+    monkeypatch.setattr(timeline, "BLOCK_ROWS", 2)
     np.testing.assert_allclose(rollbeta(table, "window=15"), whole, rtol=1e-10)
 
 

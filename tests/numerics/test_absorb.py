@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.linalg import lsmr
 
 import emfdsl as emf
-from emfdsl.numerics import schur, solvers
+from emfdsl.numerics import schur
 
 
 def dummies(table, group, slope=None):
@@ -33,7 +33,7 @@ def path(request, monkeypatch):
         monkeypatch.setattr(schur, "_ALWAYS_DENSE_LEVELS", 0)
         monkeypatch.setattr(schur, "_DENSE_LEVELS", 0)
         monkeypatch.setattr(schur.Schur, "nanoseconds_to_form", lambda self: 0)
-        monkeypatch.setattr(solvers, "_NANOSECONDS_PER_SPARSE_FLOP", 0 if request.param == "sparse factor" else np.inf)
+        monkeypatch.setattr(schur, "_NANOSECONDS_PER_SPARSE_FLOP", 0 if request.param == "sparse factor" else np.inf)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -88,7 +88,7 @@ def test_many_blocks_and_threads_agree_with_a_sparse_solver(monkeypatch):
 
 
 def test_a_solver_that_fails_returns_no_numbers(panel, monkeypatch):
-    monkeypatch.setattr(solvers.Solver, "solve", lambda self, right, tolerable: 0 * right)
+    monkeypatch.setattr(schur.Solver, "solve", lambda self, right, tolerable: 0 * right)
     with pytest.raises(emf.EstimationError, match="full accuracy"):
         emf.fit("y ~ x | firm + year", panel)
 

@@ -17,7 +17,7 @@ from emfdsl.estimators.linear.workspace import loadings_of
 from emfdsl.language.nodes import Node
 from emfdsl.language.terms import Effect
 from emfdsl.numerics.absorb import Absorbed, Absorber
-from emfdsl.numerics.by_run import run_moments, solve_runs
+from emfdsl.numerics.by_group import run_moments, solve_runs
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows
 

@@ -13,10 +13,9 @@ from emfdsl.errors import EmfError
 from emfdsl.estimators.linear.workspace import Effects, loadings_of
 from emfdsl.inference.averages import EffectGradients
 from emfdsl.language.nodes import Node
-from emfdsl.numerics.absorb import Absorber
+from emfdsl.numerics.absorb import Absorber, Projection, Sparse
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
 from emfdsl.numerics.least_squares import measure
-from emfdsl.numerics.projection import Projection, Sparse
 from emfdsl.numerics.sums import product
 from emfdsl.results.index import Index
 

@@ -9,8 +9,8 @@ from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.pricing.assets import Assets
 from emfdsl.estimators.pricing.factors import FactorModel, are_collinear
 from emfdsl.inference.tests import Test, wald
-from emfdsl.numerics.by_run import regress_runs
-from emfdsl.numerics.rolling import periods_for
+from emfdsl.numerics.by_group import regress_runs
+from emfdsl.numerics.timeline import periods_for
 
 _PERFECT_FIT = 1e-12  # the share of an asset's variance that rounding can leave unexplained
 

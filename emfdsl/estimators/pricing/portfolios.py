@@ -15,9 +15,9 @@ from emfdsl.estimators.magnitudes import refuse_extreme
 from emfdsl.estimators.pricing.factors import by_period
 from emfdsl.language.nodes import Node, label
 from emfdsl.language.options import Settings
+from emfdsl.numerics.by_group import bins_of, group_quantiles
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Ints, Matrix
-from emfdsl.numerics.ranks import bins_of, group_quantiles
 
 _NOWHERE = np.int32(-1)
 

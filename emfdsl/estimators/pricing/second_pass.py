@@ -11,10 +11,10 @@ from emfdsl.estimators.pricing.assets import Assets
 from emfdsl.estimators.pricing.factors import is_common
 from emfdsl.estimators.pricing.first_pass import FirstPass
 from emfdsl.language.nodes import Node, label
-from emfdsl.numerics.by_run import regress_runs
+from emfdsl.numerics.by_group import regress_runs
 from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.jit import Array, Floats, Matrix, Rows
-from emfdsl.numerics.rolling import fewest_periods, rolling_regressions
+from emfdsl.numerics.timeline import fewest_periods, rolling_regressions
 
 
 @dataclass(frozen=True)

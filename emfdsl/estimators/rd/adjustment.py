@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emfdsl.numerics.jit import Array, Matrix
-from emfdsl.numerics.least_squares import measure, solve
-from emfdsl.numerics.polynomials import Polynomials
+from emfdsl.numerics.least_squares import Polynomials, measure, solve
 
 
 class Adjustment(NamedTuple):

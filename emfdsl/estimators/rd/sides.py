@@ -12,7 +12,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EstimationError, counted
 from emfdsl.language.nodes import Node, label
 from emfdsl.numerics.jit import Floats, Matrix
-from emfdsl.numerics.polynomials import Polynomials
+from emfdsl.numerics.least_squares import Polynomials
 from emfdsl.numerics.sums import product
 from emfdsl.numerics.threads import parallel_map
 

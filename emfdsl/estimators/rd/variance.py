@@ -12,8 +12,8 @@ from emfdsl.inference.covariance import Covariance, covariance, describe
 from emfdsl.inference.sandwich import RowUnits, Sandwich
 from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Floats
+from emfdsl.numerics.least_squares import Polynomials
 from emfdsl.numerics.neighbours import neighbour_residuals
-from emfdsl.numerics.polynomials import Polynomials
 from emfdsl.numerics.sums import cross_products
 
 

@@ -11,8 +11,8 @@ from emfdsl.estimators.xtlogit.histories import Histories
 from emfdsl.estimators.xtlogit.links import OneSuccess, WithoutIntercept
 from emfdsl.estimators.xtlogit.newton import Point, ascend
 from emfdsl.inference.tests import information_criteria
-from emfdsl.numerics.conditional_logit import add_conditional_terms, conditional_probabilities
 from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows
+from emfdsl.numerics.panel_logit import add_conditional_terms, conditional_probabilities
 from emfdsl.results.estimate import Estimate
 
 

@@ -11,7 +11,7 @@ from emfdsl.estimators.glm.families import Logit
 from emfdsl.language.nodes import Node
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array
-from emfdsl.numerics.mixed_logit import average_logistic
+from emfdsl.numerics.panel_logit import average_logistic
 from emfdsl.results.index import Link
 
 

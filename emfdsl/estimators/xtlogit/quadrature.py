@@ -10,7 +10,7 @@ from emfdsl.errors import EstimationError
 from emfdsl.estimators.xtlogit.histories import Histories
 from emfdsl.estimators.xtlogit.newton import Point, ascend
 from emfdsl.numerics.jit import Array, MatrixOut, Rows
-from emfdsl.numerics.mixed_logit import add_integrated_terms, find_modes
+from emfdsl.numerics.panel_logit import add_integrated_terms, find_modes
 
 _POINTS = (8, 16, 32, 64, 128, 256, 512, 1024)
 _AGREEMENT = 3e-3  # between two rules: in the log-likelihood, and in standard errors of the parameters

@@ -13,9 +13,9 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.slopes import slope
 from emfdsl.language.nodes import Node
+from emfdsl.numerics.absorb import Sparse
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
-from emfdsl.numerics.projection import Sparse
 from emfdsl.numerics.sums import Columns, combination, group_sums, product
 from emfdsl.results.after.scales import log_base
 from emfdsl.results.index import Index, Link
