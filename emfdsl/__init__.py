@@ -11,8 +11,8 @@ from emfdsl.api.describing import summarize
 from emfdsl.api.explaining import explain
 from emfdsl.api.fitting import fit
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
+from emfdsl.estimators.hausman import hausman
 from emfdsl.estimators.likelihood_ratio import lrtest
-from emfdsl.estimators.panel.hausman import hausman
 from emfdsl.inference.tests import Test
 from emfdsl.language.spec import Spec, parse
 from emfdsl.report.plots import plot

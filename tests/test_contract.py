@@ -18,7 +18,7 @@ from emfdsl.api.verbs import verbs
 from emfdsl.cli import main
 from emfdsl.cli.commands import _FORMATS
 from emfdsl.estimators import ESTIMATORS
-from emfdsl.estimators.did.estimator import _METHODS as DID_METHODS
+from emfdsl.estimators.did import _METHODS as DID_METHODS
 from emfdsl.estimators.xtlogit.estimator import _MODELS as XTLOGIT_MODELS
 from emfdsl.report.tables import SUFFIXES
 from emfdsl.results.particular import ParticularMethods

@@ -9,8 +9,8 @@ from emfdsl.compiler.design import Design, Equation
 from emfdsl.compiler.sample import Sample
 from emfdsl.encoding import printable
 from emfdsl.errors import listed
-from emfdsl.estimators.equations import Written
-from emfdsl.estimators.iv.roles import assign_roles, instrumented_terms
+from emfdsl.estimators.iv.stages import assign_roles, instrumented_terms
+from emfdsl.estimators.registry import Written
 from emfdsl.expressions.records import Functions, check_call
 from emfdsl.inference.covariance import describe
 from emfdsl.language.nodes import Call, Dot, joined

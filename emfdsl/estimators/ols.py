@@ -5,7 +5,7 @@ from dataclasses import replace
 from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
-from emfdsl.estimators.iv.fitting import two_stage_least_squares
+from emfdsl.estimators.iv.two_stage import two_stage_least_squares
 from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.registry import Estimator, register

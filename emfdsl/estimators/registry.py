@@ -1,4 +1,6 @@
-"""The record of each estimator. Checking, help, completion and the reference all derive from it."""
+"""A model as an equation, for `explain`.
+
+The record of each estimator. Checking, help, completion and the reference all derive from it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -6,10 +8,33 @@ from dataclasses import dataclass, field, replace
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError, suggestion
-from emfdsl.estimators.equations import Written, linear
 from emfdsl.language.options import STANDARD_OPTIONS, OptionRule, Settings, VcovSpec, read_options
 from emfdsl.language.spec import Spec
 from emfdsl.results.estimate import Estimate
+
+_MOST_TERMS = 30
+
+
+@dataclass(frozen=True)
+class Written:
+    """What a formula holds, by name."""
+
+    outcome: str
+    has_intercept: bool
+    regressors: list[str]
+    others: list[str]  # absorbed effects and the offset
+
+    def index(self, *extra: str, intercept: str = "β0", term: str = "β{j}·{name}") -> str:
+        """The sum of its terms. An empty `intercept` leaves that out."""
+        terms = [intercept] * (self.has_intercept and bool(intercept))
+        terms += [term.format(j=j, name=name) for j, name in enumerate(self.regressors[:_MOST_TERMS], 1)]
+        terms += [f"… ({len(self.regressors) - _MOST_TERMS:,} more)"] * (len(self.regressors) > _MOST_TERMS)
+        return " + ".join([*terms, *self.others, *extra]) or "0"
+
+
+def linear(written: Written, settings: Settings) -> str:
+    return f"{written.outcome} = {written.index('ε')}"
+
 
 Fit = Callable[[Design], Estimate]
 

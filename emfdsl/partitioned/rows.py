@@ -13,10 +13,9 @@ from emfdsl.compiler.design import Shared
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, listed
+from emfdsl.estimators.fama_macbeth import CrossSections
 from emfdsl.estimators.glm.fitting import GlmFit
-from emfdsl.estimators.linear.cross_sections import CrossSections
-from emfdsl.estimators.linear.indices import FittedEffects
-from emfdsl.estimators.linear.regression import net_outcome
+from emfdsl.estimators.linear.fitted import FittedEffects, net_outcome
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.language.nodes import Node
 from emfdsl.partitioned.blocks import Block, Blocks

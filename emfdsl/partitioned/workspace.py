@@ -13,7 +13,7 @@ import pandas as pd
 from emfdsl.compiler.columns import Column, lay_out
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import places_in
-from emfdsl.estimators.linear.regression import net_outcome
+from emfdsl.estimators.linear.fitted import net_outcome
 from emfdsl.estimators.linear.workspace import (
     Effects,
     Prepared,

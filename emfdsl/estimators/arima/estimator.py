@@ -14,9 +14,8 @@ from emfdsl.estimators.arima.orders import OPTIONS, Orders
 from emfdsl.estimators.arima.points import largest_roots
 from emfdsl.estimators.arima.problem import Candidate, Problem, criteria
 from emfdsl.estimators.arima.search import Search
-from emfdsl.estimators.equations import Written
-from emfdsl.estimators.linear.indices import UnknownEffects
-from emfdsl.estimators.registry import Estimator, register
+from emfdsl.estimators.linear.fitted import UnknownEffects
+from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test
 from emfdsl.language.options import Settings, standard

@@ -13,7 +13,8 @@ from emfdsl.errors import DataError, SpecError
 from emfdsl.estimators.classic.groups import Groups, dots
 from emfdsl.estimators.classic.layout import Layout
 from emfdsl.estimators.classic.squares import columns_by_term, hypotheses
-from emfdsl.estimators.linear.regression import linear_fit, regress
+from emfdsl.estimators.linear.fitted import linear_fit
+from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.language.arguments import as_integer

@@ -11,7 +11,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EstimationError, SpecError, counted, listed
 from emfdsl.estimators.classic.groups import Groups, dots
 from emfdsl.estimators.classic.pairs import in_pairs, pairing_key
-from emfdsl.estimators.magnitudes import refuse_extreme
+from emfdsl.estimators.linear.workspace import refuse_extreme
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.expressions.values import Factor
 from emfdsl.inference.sandwich import Sandwich

@@ -8,11 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from emfdsl.errors import EstimationError, SpecError, counted
-from emfdsl.estimators.did import negative_weights
-from emfdsl.estimators.did.grid import Grid
-from emfdsl.estimators.did.influence import from_influence, on_one_cluster
-from emfdsl.estimators.did.study import Aggregation, Study, event_names, few_clusters
-from emfdsl.estimators.did.treatment import Treatment
+from emfdsl.estimators.did.aggregation import (
+    Aggregation,
+    Study,
+    event_names,
+    few_clusters,
+    from_influence,
+    on_one_cluster,
+)
+from emfdsl.estimators.did.treatment import Grid, Treatment
+from emfdsl.estimators.did.twfe import LABELS, negative_weights, two_way
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Estimate, Findings
@@ -52,14 +57,14 @@ class Switchers(Study):
 
     def estimate(self) -> Estimate:
         grid, treatment, placebo = self._grid, self._grid.treatment, self._effect(lag=1)
-        workspace = Workspace.of(treatment.design, negative_weights.two_way(treatment))
+        workspace = Workspace.of(treatment.design, two_way(treatment))
         statistics = {
             "entities": grid.shape[1],
             "switchers": self._overall.switches,
             "placebo": placebo.value if placebo else np.nan,
-            **negative_weights.negative_weights(workspace, treatment.column),
+            **negative_weights(workspace, treatment.column),
         }
-        shown = {"entities": "Entities", "switchers": "Switches", "placebo": "Placebo", **negative_weights.LABELS}
+        shown = {"entities": "Entities", "switchers": "Switches", "placebo": "Placebo", **LABELS}
         lost = self._switches - self._overall.switches
         notes = [f"{counted(lost, 'switch', 'switches')} left out, as no entity stayed as they were."] * bool(lost)
         estimate = replace(self._with_overall([], []), effects=grid.effects)

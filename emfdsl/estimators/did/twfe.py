@@ -1,33 +1,54 @@
-"""Two-way fixed effects, static and as an event study."""
+"""Two-way fixed effects, static and as an event study.
+
+The weights that two-way fixed effects put on each treated row (de Chaisemartin and D'Haultfœuille, 2020)."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.columns import Column, Part
+from emfdsl.compiler.columns import Column, Part, fill
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import encode
 from emfdsl.data.resources import shortage
 from emfdsl.errors import EstimationError, counted
-from emfdsl.estimators.did import negative_weights
-from emfdsl.estimators.did.grid import CohortGrid
-from emfdsl.estimators.did.influence import on_one_cluster
-from emfdsl.estimators.did.study import Aggregation, Study, event_names, few_clusters
-from emfdsl.estimators.did.treatment import Treatment
-from emfdsl.estimators.linear.regression import linear_fit, regress
+from emfdsl.estimators.did.aggregation import Aggregation, Study, event_names, few_clusters, on_one_cluster
+from emfdsl.estimators.did.treatment import CohortGrid, Treatment
+from emfdsl.estimators.linear.fitted import linear_fit
+from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.inference.covariance import Covariance, covariance
 from emfdsl.inference.tests import Test
 from emfdsl.language import limits
 from emfdsl.language.nodes import Name
 from emfdsl.language.options import VcovSpec
+from emfdsl.language.terms import Effect
 from emfdsl.numerics.jit import Array, Matrix
-from emfdsl.numerics.sums import moments
+from emfdsl.numerics.sums import moments, product
 from emfdsl.results.after.derived import derived
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result
+
+LABELS = {"negative_weights": "Negative TWFE weights", "negative_weight_sum": "Sum of negative weights"}
+_ROUNDING = 1e-10
+
+
+def two_way(treatment: Treatment) -> tuple[Effect, ...]:
+    """The effects of entities and periods, and any that the formula adds."""
+    time = Effect(treatment.time)
+    return tuple(dict.fromkeys([Effect(treatment.entity), time, *treatment.design.equation.effects]))
+
+
+def negative_weights(workspace: Workspace, treatment: Column, covariates: Sequence[Column] = ()) -> dict[str, float]:
+    """A treated row's weight is its part of the treatment that the effects and covariates leave unexplained."""
+    residuals = workspace.solve(covariates, workspace.prepare([treatment, *covariates])[0]).residuals
+    weights = product(residuals, workspace.weights)[fill([treatment], workspace.sample)[0] == 1]
+    weights /= weights.sum()
+    negative = weights[weights < -_ROUNDING]
+    return {"negative_weights": len(negative), "negative_weight_sum": float(negative.sum())}
+
 
 _EVENT = Name("(event time)")
 _MOST_UNASKED = 3e7  # values in the dummies of an event study that is made only for the summary's test
@@ -38,7 +59,7 @@ class TwoWayFixedEffects(Study):
     kinds = ("event", "simple")
 
     def __init__(self, treatment: Treatment) -> None:
-        self._treatment, self._effects = treatment, negative_weights.two_way(treatment)
+        self._treatment, self._effects = treatment, two_way(treatment)
         self._absorbed = tuple(effect.grouping for effect in self._effects if effect.intercept)
         self._sample = treatment.design.sample.without_singletons(self._absorbed)
         entities, status = self._sample.codes(treatment.entity), self._sample.take(treatment.status)
@@ -62,7 +83,7 @@ class TwoWayFixedEffects(Study):
             raise EstimationError(cause, hint="Some entities' treatment must change while others' does not.")
         covariates, notes = treatment.covariates(workspace.sample)
         estimate = regress(self.title, workspace, treatment.design.equation.outcome, [treatment.column, *covariates])
-        weights = negative_weights.negative_weights(workspace, treatment.column, linear_fit(estimate).columns[1:])
+        weights = negative_weights(workspace, treatment.column, linear_fit(estimate).columns[1:])
         if count := int(weights["negative_weights"]):
             notes.append(
                 f"The effects of {counted(count, 'treated row')} have negative weights, which sum to "
@@ -72,7 +93,7 @@ class TwoWayFixedEffects(Study):
         return replace(
             estimate,
             statistics=estimate.statistics | weights,
-            shown={"within_r2": estimate.shown["within_r2"], **negative_weights.LABELS},
+            shown={"within_r2": estimate.shown["within_r2"], **LABELS},
             notes=notes + estimate.notes,
             tests_slopes=False,
             findings=self._few_clusters,

@@ -11,16 +11,15 @@ from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
-from emfdsl.estimators.equations import Written
 from emfdsl.estimators.glm import binary, ratios
 from emfdsl.estimators.glm.families import LOGIT, POISSON, PROBIT, Family
 from emfdsl.estimators.glm.outcomes import Outcome
 from emfdsl.estimators.glm.separation import Layout, maximise
 from emfdsl.estimators.glm.solver import Maximum, Problem, Rows
-from emfdsl.estimators.linear.indices import FittedEffects, dropped_columns
+from emfdsl.estimators.linear.fitted import FittedEffects, dropped_columns
 from emfdsl.estimators.linear.regression import PERFECT, uncentring
 from emfdsl.estimators.linear.workspace import Effects, workspace_on
-from emfdsl.estimators.registry import Estimator, register
+from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters

@@ -1,25 +1,111 @@
-"""The reduced form and the first stages. Every estimate is small algebra on their coordinates.
+"""The columns of an equation with instruments, by their role.
+
+The reduced form and the first stages. Every estimate is small algebra on their coordinates.
 
 The coordinates are on an orthonormal basis whose first directions span the controls. The rest, the excluded
 directions, span what the instruments add, so the controls are partialled out by leaving the first rows aside.
-"""
+
+The covariance of the instruments' moments, under any choice of errors."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from emfdsl.compiler.columns import Column
-from emfdsl.errors import EstimationError, counted, listed
-from emfdsl.estimators.iv.roles import Roles
+from emfdsl.compiler.columns import Column, lay_out
+from emfdsl.compiler.design import Equation
+from emfdsl.compiler.sample import Sample
+from emfdsl.errors import EstimationError, SpecError, counted, listed
 from emfdsl.estimators.linear.regression import collinearity_notes, prepare_model
 from emfdsl.estimators.linear.workspace import Prepared, Workspace
-from emfdsl.inference.sandwich import count_parameters
-from emfdsl.language.nodes import Node
+from emfdsl.inference.covariance import Covariance, covariance
+from emfdsl.inference.identification import Regressors
+from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
+from emfdsl.language.nodes import Call, Node, is_call, label
+from emfdsl.language.options import VcovSpec
+from emfdsl.language.terms import Term, Terms
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.least_squares import Solution, solve
-from emfdsl.numerics.sums import combination
+from emfdsl.numerics.sums import combination, moments, product
+
+
+class Roles(NamedTuple):
+    controls: list[Column]  # the exogenous regressors, which are their own instruments
+    endogenous: list[Column]
+    instruments: list[Column]  # the excluded ones
+    notes: list[str]
+
+
+def assign_roles(equation: Equation, sample: Sample) -> Roles:
+    """Factors are coded as they would be in a regression on the controls and them."""
+    endogenous, instruments = instrumented_terms(equation)
+    constant_absorbed = any(effect.intercept for effect in equation.effects)
+    controls, notes = lay_out(equation.terms, sample, constant_absorbed)
+    added = []
+    for terms in (endogenous, instruments):
+        together = Terms(equation.terms.terms + terms, equation.terms.intercept)
+        columns, more = lay_out(together, sample, constant_absorbed)
+        added.append([column for column in columns if column not in controls])
+        notes += more
+    return Roles(controls, added[0], added[1], [*dict.fromkeys(notes), *_cautions(equation, endogenous)])
+
+
+def instrumented_terms(equation: Equation) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
+    """The endogenous terms and the excluded instruments, once no term is found in two roles that conflict."""
+    endogenous, instruments, controls = equation.endogenous, equation.instruments, equation.terms
+    assert endogenous and instruments
+    if not (endogenous.intercept and instruments.intercept):
+        hint = "For no intercept write `y ~ 0 + x | d ~ z`."
+        raise SpecError("The intercept belongs to the regressors, before the first bar.", hint=hint)
+    if not endogenous.terms:
+        raise SpecError("No regressor is instrumented.", hint="Write `y ~ x | endogenous ~ instrument`.")
+    for role, terms in (("instrumented", endogenous), ("an instrument", instruments)):
+        for term in terms.terms:
+            if equation.outcome in term:
+                raise SpecError(f"The outcome `{equation.outcome}` is also {role}.", term[0].span, "Remove it.")
+    for term in endogenous.terms:
+        if _is_among(term, controls):
+            hint = "Remove it from the terms before the first bar; it gets its coefficient all the same."
+            raise SpecError(f"`{_text(term)}` is both exogenous and instrumented.", term[0].span, hint)
+        if _is_among(term, instruments):
+            hint = "If it is exogenous, put it before the first bar."
+            raise SpecError(f"`{_text(term)}` is its own instrument.", term[0].span, hint)
+    return endogenous.terms, tuple(term for term in instruments.terms if not _is_among(term, controls))
+
+
+def _cautions(equation: Equation, endogenous: tuple[Term, ...]) -> list[str]:
+    assert equation.instruments
+    notes = [
+        f"`{_text(term)}` is a regressor, so it does not count among the excluded instruments."
+        for term in equation.instruments.terms
+        if _is_among(term, equation.terms)
+    ]
+    for term in (*equation.terms.terms, *equation.instruments.terms):
+        used = {*term, *(part for node in term if is_call(node, "I") for part in _arithmetic_parts(node))}
+        notes += [
+            f"`{_text(term)}` is taken as exogenous, though it is made from the instrumented `{_text(each)}`."
+            for each in endogenous
+            if used.issuperset(each)
+        ]
+    return notes
+
+
+def _arithmetic_parts(node: Node) -> Iterator[Node]:
+    """Without looking inside functions: a lag of an endogenous variable may well be exogenous."""
+    for child in node.children:
+        yield child
+        if not isinstance(child, Call):
+            yield from _arithmetic_parts(child)
+
+
+def _is_among(term: Term, terms: Terms) -> bool:
+    return set(term) in map(set, terms.terms)
+
+
+def _text(term: Term) -> str:
+    return ":".join(map(label, term))
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,3 +236,44 @@ def _refuse_saturated(workspace: Workspace, columns: int) -> None:
 
 def _named(columns: Sequence[Column]) -> str:
     return listed(f"`{column.name}`" for column in columns)
+
+
+def sandwich_of(workspace: Workspace, solution: Solution, directions: Matrix, residuals: Floats) -> Sandwich:
+    """For a regression's coordinates on some orthonormal directions, had it left these residuals."""
+    weights, absorber, absorbed = workspace.weights, workspace.absorber, workspace.effects.absorbed
+    df = workspace.rows - count_parameters(len(solution.kept), absorbed)
+    return Sandwich(
+        bread=(solution.whitener @ directions).T,
+        columns=solution.basis,
+        multiplier=product(weights, residuals),
+        classical=moments(residuals, weights)[1] / df * np.eye(directions.shape[1]),
+        units=RowUnits(workspace.sample),
+        parameters=len(solution.kept),
+        absorbed=absorbed,
+        regressors=(Regressors(solution.basis, solution.whitener, directions.T, weights, absorber),),
+        summing=workspace.summing,
+        leverage=lambda: product(weights, solution.leverage() + (absorber.leverage() if absorber else 0)),
+    )
+
+
+def last_directions(solution: Solution, count: int) -> Matrix:
+    """Those that a regression's last columns add."""
+    return np.eye(len(solution.kept))[:, len(solution.kept) - count :]
+
+
+def excluded_covariance(
+    stages: Stages, residuals: Floats, errors: VcovSpec, within: Matrix | None = None
+) -> Covariance:
+    """Of a variable's excluded coordinates, or of those along the columns of `within`, from its residuals."""
+    directions = last_directions(stages.reduced, len(stages.roles.instruments))
+    directions = directions if within is None else directions @ within
+    return covariance(sandwich_of(stages.workspace, stages.reduced, directions, residuals), errors, ())
+
+
+def moment_covariance(stages: Stages, directions: Matrix, residuals: Floats, errors: VcovSpec) -> Covariance:
+    """GMM's, from structural residuals. Of the usual corrections only the one for absorbed effects is kept."""
+    sandwich = replace(sandwich_of(stages.workspace, stages.reduced, directions, residuals), regressors=())
+    if errors.kind.startswith("hc"):
+        return covariance(replace(sandwich, parameters=0), VcovSpec("hc1"), ())
+    found = covariance(replace(sandwich, parameters=int(not stages.workspace.effects.span_constant)), errors, ())
+    return found.times(found.df / (found.df + 1))

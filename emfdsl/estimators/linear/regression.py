@@ -2,67 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from emfdsl.compiler.columns import INTERCEPT, Column, fill
+from emfdsl.compiler.columns import INTERCEPT, Column
 from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.linear.diagnostics import diagnostic_methods
-from emfdsl.estimators.linear.indices import linear_index
-from emfdsl.estimators.linear.workspace import Effects, Prepared, Workspace
+from emfdsl.estimators.linear.fitted import LinearFit, linear_fit, linear_index, net_outcome
+from emfdsl.estimators.linear.workspace import Prepared, Workspace
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import LeastSquares, RowUnits, Sandwich, count_parameters
 from emfdsl.inference.tests import information_criteria
-from emfdsl.language.nodes import Node, chain
-from emfdsl.numerics.absorb import Absorber
-from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.language.nodes import Node
+from emfdsl.numerics.jit import Matrix
 from emfdsl.numerics.least_squares import Solution
 from emfdsl.numerics.sums import moments, product
 from emfdsl.results.estimate import Estimate
 
 PERFECT = "The fit is perfect, so its standard errors are rounding error."
-
-
-@dataclass(frozen=True)
-class LinearFit:
-    outcome: Node
-    offset: Node | None
-    columns: list[Column]
-    coefficients: Array
-    root: Matrix  # the inverse of X'WX, for the columns as written, is root @ root.T
-    solution: Solution
-    absorbed: Effects
-    absorber: Absorber | None
-    weights: Floats
-
-    def fitted(self) -> pd.Series:
-        sample = self.absorbed.sample
-        return sample.series(sample.numbers(self.outcome) - self.solution.residuals, "fitted")
-
-    def residuals(self) -> pd.Series:
-        return self.absorbed.sample.series(self.solution.residuals, "resid")
-
-    def effects(self) -> dict[str, pd.Series]:
-        return self.absorbed.values(self.absorber, self.effects_total)
-
-    def effects_total(self) -> Floats:
-        matrix = fill([net_outcome(self.outcome, self.offset), *self.columns], self.absorbed.sample)
-        return matrix[0] - self.coefficients @ matrix[1:] - self.solution.residuals
-
-    def leverage(self) -> Floats:
-        return product(self.weights, self.solution.leverage() + (self.absorber.leverage() if self.absorber else 0))
-
-
-def linear_fit(estimate: Estimate) -> LinearFit:
-    assert isinstance(estimate.rows, LinearFit)
-    return estimate.rows
-
-
-def net_outcome(outcome: Node, offset: Node | None) -> Column:
-    return Column.of(outcome if offset is None else chain("-", [outcome, offset]))
 
 
 def regress(

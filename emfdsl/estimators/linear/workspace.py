@@ -1,4 +1,6 @@
-"""Columns with the effects taken out, shared by all the models that have the same rows, weights and effects."""
+"""Columns with the effects taken out, shared by all the models that have the same rows, weights and effects.
+
+The limits on the size of values, for estimators that square them outside a workspace."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -155,3 +157,8 @@ class Workspace:
 def workspace_on(sample: Sample, *arguments: Any, shared: Shared | None = None) -> Workspace:
     """The kind of workspace that suits the sample, for the arguments of `Workspace`."""
     return (shared or Shared()).get(("workspace", sample, *arguments), lambda: Workspace(sample, *arguments))
+
+
+def refuse_extreme(*columns: Floats) -> None:
+    """If their squares would overflow or vanish. A column's extremes or means can stand for it, and spare a pass."""
+    measure(list(columns), ONES, centre=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from emfdsl.compiler.columns import Column, fill, lay_out
 from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError
-from emfdsl.estimators.magnitudes import refuse_extreme
+from emfdsl.estimators.linear.workspace import refuse_extreme
 from emfdsl.estimators.rd.bandwidths import choose
 from emfdsl.estimators.rd.effect import LocalFit
 from emfdsl.estimators.rd.options import Plan

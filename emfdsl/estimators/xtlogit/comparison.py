@@ -6,8 +6,8 @@ import numpy as np
 
 from emfdsl.compiler.columns import INTERCEPT, fill
 from emfdsl.errors import EmfError, EstimationError
-from emfdsl.estimators.panel.entities import are_constant, entity_means
-from emfdsl.estimators.same_data import refuse_other_data
+from emfdsl.estimators.entities import are_constant, entity_means
+from emfdsl.estimators.likelihood_ratio import refuse_other_data
 from emfdsl.estimators.xtlogit.estimates import as_written, sandwich_of
 from emfdsl.estimators.xtlogit.histories import Histories, Regressors
 from emfdsl.estimators.xtlogit.quadrature import maximise

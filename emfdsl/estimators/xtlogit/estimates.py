@@ -9,8 +9,8 @@ import pandas as pd
 
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EmfError
+from emfdsl.estimators.entities import repeats_note, rows_per_entity, size_tally
 from emfdsl.estimators.glm import ratios
-from emfdsl.estimators.panel.entities import repeats_note, rows_per_entity, size_tally
 from emfdsl.estimators.xtlogit.histories import Histories
 from emfdsl.estimators.xtlogit.newton import Point
 from emfdsl.inference.identification import Regressors

@@ -3,11 +3,10 @@
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError
-from emfdsl.estimators.equations import Written
+from emfdsl.estimators.entities import entity_and_time
 from emfdsl.estimators.glm import binary
 from emfdsl.estimators.glm.families import LOGIT
-from emfdsl.estimators.panel.entities import entity_and_time
-from emfdsl.estimators.registry import Estimator, register
+from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.estimators.xtlogit import conditional, population, random_intercept
 from emfdsl.language.options import Settings, choice, standard
 from emfdsl.language.spec import Spec

@@ -8,12 +8,12 @@ import numpy as np
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
+from emfdsl.estimators.entities import entity_and_time, take_out_means
 from emfdsl.estimators.glm.families import LOGIT
 from emfdsl.estimators.glm.outcomes import Outcome
 from emfdsl.estimators.glm.separation import maximise
-from emfdsl.estimators.linear.indices import dropped_columns
+from emfdsl.estimators.linear.fitted import dropped_columns
 from emfdsl.estimators.linear.regression import uncentring
-from emfdsl.estimators.panel.entities import entity_and_time, take_out_means
 from emfdsl.language.terms import Effect, Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows

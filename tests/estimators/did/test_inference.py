@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from emfdsl.errors import EstimationError
-from emfdsl.estimators.did import cells
+from emfdsl.estimators.did import aggregation
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_errors_are_those_of_the_infinitesimal_jackknife(fit, holed, spec, kind)
 
 def test_the_cells_covariance_does_not_depend_on_its_pieces(fit, numbers, monkeypatch):
     whole = fit("did(y ~ on + x), cluster(state)").aggregate("cells")
-    monkeypatch.setattr(cells, "_PIECE_CELLS", 5)
+    monkeypatch.setattr(aggregation, "_PIECE_CELLS", 5)
     pieces = fit("did(y ~ on + x)").aggregate("cells").with_errors("cluster(state)")
     pd.testing.assert_frame_equal(pieces.vcov(), whole.vcov())
     pd.testing.assert_series_equal(pieces.se(), whole.se())

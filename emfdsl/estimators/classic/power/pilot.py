@@ -9,7 +9,8 @@ from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EstimationError, SpecError
 from emfdsl.estimators.classic.layout import Layout
-from emfdsl.estimators.linear.regression import linear_fit, regress
+from emfdsl.estimators.linear.fitted import linear_fit
+from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes

@@ -1,0 +1,152 @@
+"""Hausman's test of random against fixed effects."""
+
+import math
+
+import numpy as np
+
+from emfdsl.compiler.columns import INTERCEPT, Column, fill
+from emfdsl.errors import EmfError, counted
+from emfdsl.estimators.entities import LevelsFit, are_constant, entity_and_time, take_out_means
+from emfdsl.estimators.likelihood_ratio import refuse_other_data
+from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.estimators.random_effects import Components
+from emfdsl.estimators.xtlogit import comparison as logits
+from emfdsl.inference.covariance import covariance
+from emfdsl.inference.identification import Regressors
+from emfdsl.inference.sandwich import RowUnits, Sandwich
+from emfdsl.inference.tests import Test, wald
+from emfdsl.language.options import VcovSpec
+from emfdsl.numerics.jit import ONES, Array
+from emfdsl.numerics.least_squares import solve
+from emfdsl.results.result import Result
+
+_HYPOTHESIS = "The effects are unrelated to the regressors"
+_USAGE = "Give it fe(y ~ x) and re(y ~ x), or xtlogit with model=fe and model=re."
+
+
+def hausman(fixed: Result, random: Result) -> Test:
+    """Test random effects against fixed effects. A small p-value speaks for fixed effects.
+
+    It is the textbook contrast where that is valid, and otherwise the regression (Mundlak) form.
+    """
+    for each in (fixed, random):
+        if not isinstance(each, Result) or each.estimation.derivation:
+            raise EmfError("`hausman` compares fixed and random effects, as they were fitted.", hint=_USAGE)
+    fixed, random = (each.in_memory("`hausman`") for each in (fixed, random))
+    if _model(fixed) in ("re", "xtlogit re"):
+        fixed, random = random, fixed
+    if (_model(fixed), _model(random)) == ("xtlogit fe", "xtlogit re"):
+        logits.refuse_other_logit(fixed, random)
+        correspond, augmented = logits.slopes_correspond, logits.with_means
+    else:
+        _refuse_other_models(fixed, random)
+        _refuse_other_regression(fixed, random)
+        correspond, augmented = _slopes_correspond, _with_deviations
+    errors = _errors(fixed, random)
+    contrast = _contrast(fixed, random) if errors.kind == "iid" and correspond(fixed, random) else None
+    return contrast or _regression_form(*augmented(random), errors)
+
+
+def _model(result: Result) -> str:
+    name = result.spec.estimator or "ols"
+    return f"{name} {result.design.settings.own['model']}" if name == "xtlogit" else name
+
+
+def _parts(random: Result) -> tuple[LevelsFit, Components]:
+    fitted, components = random.estimation.rows, random.estimation.details
+    assert isinstance(fitted, LevelsFit) and isinstance(components, Components)
+    return fitted, components
+
+
+def _refuse_other_models(fixed: Result, random: Result) -> None:
+    if _model(random) != "re" or _model(fixed) not in ("fe", "ols", "pooled"):
+        raise EmfError("`hausman` compares fixed and random effects.", hint=_USAGE)
+    if fixed.design.equation.instruments is not None:
+        hint = "Fit the fixed effects without them. For whether they are needed, see `wu_hausman` in its `tests()`."
+        raise EmfError("Random effects take no instruments, so the two models cannot be compared.", hint=hint)
+    entity, settings = entity_and_time(random.design)[0], fixed.design.settings
+    if list(fixed.about.effects) != [str(entity)]:
+        hint = "For time effects, put `C(year)` among the terms of both models."
+        raise EmfError(f"The fixed-effects model must absorb `{entity}` alone.", hint=hint)
+    if settings.weights is not None or settings.offset is not None:
+        raise EmfError("Random effects have no weights or offset.", hint="Fit the fixed effects without them.")
+
+
+def _refuse_other_regression(fixed: Result, random: Result) -> None:
+    """Random effects begin with a within regression of their own, which must be the fixed-effects model."""
+    (fitted, components), within = _parts(random), fixed.estimation.statistics
+    hint = "Fit one formula both ways. Only regressors that are constant over time may be left out of `fe`."
+    if fixed.design.equation.outcome != fitted.outcome:
+        raise EmfError("The two models differ in their outcome.", hint=hint)
+    # Fixed effects drop singletons, which carry nothing about the slopes.
+    comparable = fitted.sample.without_singletons(entity_and_time(random.design)[:1])
+    refuse_other_data(fixed.design, random.design, (fixed.estimation.sample, comparable))
+    same_fit = math.isclose(within["sigma"] ** 2, components.within, rel_tol=1e-7)
+    if not same_fit or within["df_resid"] != components.within_df:
+        raise EmfError("The two models differ in their regressors.", hint=hint)
+
+
+def _errors(fixed: Result, random: Result) -> VcovSpec:
+    """The errors that either model chose over iid."""
+    chosen = [each.design.settings.errors for each in (fixed, random) if each.design.settings.errors.kind != "iid"]
+    if len(set(chosen)) > 1:
+        raise EmfError("The two models have different standard errors.", hint="Give both the same, by `with_errors`.")
+    return chosen[0] if chosen else VcovSpec()
+
+
+def _slopes_correspond(fixed: Result, random: Result) -> bool:
+    """Whether a name means one slope in both. It does not where `fe` dropped a term that varies over time."""
+    (fitted, components), slopes = _parts(random), fixed.coef().to_dict()
+    if not slopes or slopes.keys() != components.within_slopes.keys():
+        return False
+    gaps = np.array([slope - components.within_slopes[name] for name, slope in slopes.items()])
+    others = [column for column in fitted.columns if column.name not in slopes]
+    return bool((np.abs(gaps) < 1e-4 * fixed.se()).all()) and are_constant(others, fitted.sample, components.entity)
+
+
+def _contrast(fixed: Result, random: Result) -> Test | None:
+    """The textbook statistic, if the difference of the covariances is positive definite."""
+    names, scale = list(fixed.coef().index), fixed.se().to_numpy()
+    spread = (fixed.vcov() - random.vcov().loc[names, names]).to_numpy()
+    if np.linalg.eigvalsh(spread / scale / scale[:, None])[0] <= 1e-9:
+        return None
+    return wald(f"{_HYPOTHESIS} (Hausman)", (fixed.coef() - random.coef()[names]).to_numpy(), spread, math.inf)
+
+
+def _with_deviations(random: Result) -> tuple[Array, Sandwich, Array]:
+    """The quasi-demeaned regression with each regressor's deviation from its entity mean, and which those are."""
+    fitted, components = _parts(random)
+    workspace = Workspace(fitted.sample, (), None, INTERCEPT in fitted.columns, components.quasi_demeaned)
+    y, *regressors = workspace.prepare([Column.of(fitted.outcome), *fitted.columns])
+    deviations = fill(fitted.columns, fitted.sample)
+    take_out_means(deviations, fitted.sample.codes(components.entity))
+    negligible = np.tile([x.negligible for x in regressors], 2)
+    solution = solve([*(x.values for x in regressors), *deviations], y.values, ONES, negligible)
+    added, residuals = np.array(solution.kept) >= len(regressors), solution.residuals
+    classical = residuals @ residuals / (len(residuals) - len(added)) * (solution.root @ solution.root.T)
+    units = RowUnits(fitted.sample)
+    sandwich = Sandwich(
+        bread=solution.bread,
+        columns=solution.basis,
+        multiplier=residuals,
+        classical=classical,
+        units=units,
+        parameters=len(added),
+        regressors=(Regressors(solution.basis, solution.whitener, solution.root, ONES),),
+        leverage=solution.leverage,
+    )
+    return solution.coefficients, sandwich, added
+
+
+def _regression_form(coefficients: Array, sandwich: Sandwich, added: Array, errors: VcovSpec) -> Test:
+    if not added.any():
+        raise EmfError("No regressor varies both within and between entities, so the two models cannot differ.")
+    found = covariance(sandwich, errors, [""] * len(added))
+    form, tested = f"Hausman, in Mundlak's regression form; errors {found.description}", added & ~found.is_unseen
+    if unseen := int(np.count_nonzero(added & found.is_unseen)):
+        form += f"; without {counted(unseen, 'term')} that one cluster alone identifies"
+    test = found.of(tested).test(f"{_HYPOTHESIS} ({form})", coefficients[tested], as_chi2=True)
+    if math.isnan(test.statistic):
+        hint = "Use fewer regressors, and some that vary in several clusters."
+        raise EmfError(f"There are too few clusters to test {counted(int(added.sum()), 'coefficient')}.", hint=hint)
+    return test

@@ -1,0 +1,136 @@
+"""What 2SLS, LIML and GMM share, from a Design to an Estimate.
+
+Limited-information maximum likelihood, and Fuller's (1977) modification.
+
+Two-step efficient GMM (Hansen, 1982) for a linear equation."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from emfdsl.compiler.compile import Needs
+from emfdsl.compiler.design import Design
+from emfdsl.errors import SpecError, listed
+from emfdsl.estimators.iv import postestimation
+from emfdsl.estimators.iv.equations import (
+    Structural,
+    efficient_gmm,
+    in_printed_order,
+    k_class,
+    liml_excess,
+    structural_equation,
+)
+from emfdsl.estimators.iv.postestimation import Instrumented
+from emfdsl.estimators.iv.stages import Roles, Stages, assign_roles
+from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.estimators.registry import Estimator, register
+from emfdsl.inference.covariance import describe
+from emfdsl.language.arguments import as_number
+from emfdsl.language.options import OptionRule, VcovSpec, standard
+from emfdsl.language.spec import Option
+from emfdsl.results.estimate import Estimate
+
+_METHODS: tuple[Callable[..., object], ...] = (
+    postestimation.first_stage,
+    postestimation.reduced_form,
+    postestimation.anderson_rubin,
+    postestimation.iv_checks,
+)
+
+
+def two_stage_least_squares(design: Design) -> Estimate:
+    """Two-stage least squares, with any number of absorbed effects."""
+    stages, written = first_steps(design)
+    fit = k_class(stages)
+    return instrumented_estimate("Two-stage least squares", Instrumented(stages, fit), fit, written)
+
+
+def first_steps(design: Design) -> tuple[Stages, Roles]:
+    """The stages, and the columns as they were written."""
+    equation, name = design.equation, design.spec.estimator
+    if equation.instruments is None:
+        raise SpecError(f"`{name}` needs instruments.", design.spec.span, f"Write `{name}(y ~ x | d ~ z1 + z2)`.")
+    workspace = Workspace.of(design, equation.effects)
+    written = assign_roles(equation, workspace.sample)
+    return Stages.of(workspace, equation.outcome, design.settings.offset, written), written
+
+
+def instrumented_estimate(title: str, model: Instrumented, fit: Structural, written: Roles) -> Estimate:
+    _, endogenous, instruments, notes = model.stages.roles
+    estimate = structural_equation(title, model.stages, fit, in_printed_order(written.controls, written.endogenous))
+    strength = {"first_stage_f": "First-stage F"} if len(endogenous) == 1 else {"kleibergen_paap": "Kleibergen-Paap F"}
+    return replace(
+        estimate,
+        shown={name: text for name, text in estimate.shown.items() if name != "adj_r2"} | strength,
+        notes=notes + estimate.notes,
+        facts={
+            "Instrumented": listed(column.name for column in endogenous),
+            "Instruments": listed(column.name for column in instruments),
+        },
+        details=model,
+        tests=postestimation.tests,
+        findings=postestimation.findings,
+        methods={method.__name__: method for method in _METHODS},
+    )
+
+
+def without_leverage(estimate: Estimate) -> Estimate:
+    """2SLS has the leverage of its second stage. The others have none that is agreed on."""
+    return replace(estimate, sandwich=replace(estimate.sandwich, leverage=None))
+
+
+def fit_liml(design: Design) -> Estimate:
+    """Limited-information maximum likelihood: less biased than 2SLS under many or weak instruments."""
+    (stages, written), fuller = first_steps(design), design.settings.own["fuller"]
+    excess = liml_excess(stages) - fuller / stages.df_resid
+    solved, title = k_class(stages, excess), f"Fuller({fuller:g})" if fuller else "LIML"
+    estimate = without_leverage(instrumented_estimate(title, Instrumented(stages, solved), solved, written))
+    return replace(
+        estimate, statistics=estimate.statistics | {"kappa": 1 + excess}, shown=estimate.shown | {"kappa": "κ"}
+    )
+
+
+def _read_fuller(option: Option, rule: OptionRule) -> float:
+    if (value := as_number(rule.argument(option), "`fuller`")) < 0:
+        raise SpecError("`fuller` cannot be negative.", option.span, "1 and 4 are usual.")
+    return value
+
+
+register(
+    Estimator(
+        name="liml",
+        title="Limited-information maximum likelihood",
+        usage="liml(y ~ x | d ~ z1 + z2, fuller=1)",
+        fit=fit_liml,
+        options=(
+            OptionRule("fuller", "fuller=1", "Fuller's constant, which gives the estimate moments", _read_fuller, 0.0),
+            *standard("iid", "robust", "cluster", "nw", "dk", "weights", "offset"),
+        ),
+        parts=("effects", "instruments"),
+        needs=Needs(drops_singletons=True, partitions="rows"),
+    )
+)
+
+
+def fit_gmm(design: Design) -> Estimate:
+    """Two-step GMM, weighted to be efficient under the spec's errors, which are robust by default."""
+    (stages, written), weighting = first_steps(design), design.settings.errors
+    start = k_class(stages)
+    if weighting.kind in ("nw", "dk") and weighting.lags is None:
+        weighting = replace(weighting, lags=structural_equation("", stages, start).covariance(weighting).lags)
+    model, solved = Instrumented(stages, start, design.settings.errors), efficient_gmm(stages, weighting)
+    estimate = without_leverage(instrumented_estimate("Two-step GMM", model, solved, written))
+    weights = "robust" if weighting.kind.startswith("hc") else describe(weighting)
+    return replace(estimate, facts=estimate.facts | {"Weight matrix": weights})
+
+
+register(
+    Estimator(
+        name="gmm",
+        title="Two-step GMM",
+        usage="gmm(y ~ x | d ~ z1 + z2), cluster(firm)",
+        fit=fit_gmm,
+        options=standard("robust", "cluster", "nw", "dk", "weights", "offset", errors=VcovSpec("hc1")),
+        parts=("effects", "instruments"),
+        needs=Needs(drops_singletons=True, partitions="rows"),
+    )
+)

@@ -1,1 +1,0 @@
-"""Estimators for panels, and the tests that choose among them."""

@@ -1,1 +1,0 @@
-"""Asset-pricing tests."""

@@ -1,1 +1,0 @@
-"""Seemingly unrelated regressions (Zellner, 1962)."""

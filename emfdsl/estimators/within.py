@@ -1,0 +1,208 @@
+"""The within estimator.
+
+First differences.
+
+The between estimator.
+
+Pooled least squares."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.columns import INTERCEPT, lay_out
+from emfdsl.compiler.compile import Needs
+from emfdsl.compiler.design import Design
+from emfdsl.compiler.sample import Sample
+from emfdsl.errors import EmfError, EstimationError
+from emfdsl.estimators import ols
+from emfdsl.estimators.entities import (
+    LevelsFit,
+    entity_and_period,
+    entity_and_time,
+    entity_means,
+    judged_in_levels,
+    with_panel_fit,
+)
+from emfdsl.estimators.linear.fitted import UnknownEffects, linear_fit
+from emfdsl.estimators.linear.regression import regress
+from emfdsl.estimators.linear.workspace import Workspace, workspace_on
+from emfdsl.estimators.registry import ESTIMATORS, Estimator, Written, register
+from emfdsl.inference.sandwich import EntityUnits, RowUnits
+from emfdsl.inference.tests import Test
+from emfdsl.language.nodes import Node
+from emfdsl.language.options import Settings, choice, standard
+from emfdsl.language.terms import Effect, Grouping
+from emfdsl.numerics.jit import Floats
+from emfdsl.numerics.timeline import Timeline
+from emfdsl.results.estimate import Estimate
+from emfdsl.results.result import Result
+
+
+def fit_fixed_effects(design: Design) -> Estimate:
+    """Fixed effects: least squares within each entity, each period, or both. Further effects may follow a bar."""
+    entity, time = entity_and_period(design)
+    groupings = {"entity": [entity], "time": [time], "both": [entity, time]}[design.settings.own["effects"]]
+    for grouping in groupings:
+        if design.sample.codes(grouping).count == len(design.sample):
+            one = "period" if grouping is entity else "entity"
+            raise EstimationError(f"Each `{grouping}` has one {one}, so nothing varies within it.", hint="Fit `y ~ x`.")
+    written = design.equation.effects
+    added = [Effect(each) for each in groupings if not any(e.grouping == each and e.intercept for e in written)]
+    effects = (*added, *written)
+    absorbed = tuple(effect.grouping for effect in effects if effect.intercept)
+    sample = design.shared.get(("within", design.sample, absorbed), lambda: design.sample.without_singletons(absorbed))
+    estimate = ols.fit(replace(design, equations=(replace(design.equation, effects=effects),), sample=sample))
+    if design.equation.instruments:
+        estimate = replace(estimate, title="Fixed-effects 2SLS")
+    else:
+        estimate = replace(estimate, title="Fixed effects", tests=_effects_are_zero)
+    return with_panel_fit(estimate, design, LevelsFit.of(estimate, estimate.sample))
+
+
+def _effects_are_zero(result: Result) -> dict[str, Test]:
+    within, fitted = result.estimation.statistics, linear_fit(result.estimation)
+    workspace = workspace_on(result.estimation.sample, (), result.design.settings.weights, True)
+    pooled = regress("", workspace, fitted.outcome, [INTERCEPT, *fitted.columns]).statistics
+    if not (extra := int(pooled["df_resid"] - within["df_resid"])) or not within["sigma"]:
+        return {}
+    gain = pooled["sigma"] ** 2 * pooled["df_resid"] / within["sigma"] ** 2 - within["df_resid"]
+    return {"effects_f": Test("All effects are zero (under iid errors)", gain / extra, extra, within["df_resid"])}
+
+
+def _fixed_effects_equation(written: Written, settings: Settings) -> str:
+    effects = [f"α[{each}]" for each in ("entity", "time") if settings.own["effects"] in (each, "both")]
+    return f"{written.outcome} = {written.index(*effects, 'ε', intercept='')}"
+
+
+register(
+    Estimator(
+        name="fe",
+        title="Fixed effects",
+        usage="fe(y ~ x, effects=both), cluster(firm)",
+        fit=fit_fixed_effects,
+        options=(
+            choice("effects", ("entity", "time", "both"), "which effects are absorbed"),
+            *standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights"),
+        ),
+        parts=("effects", "instruments"),
+        needs=Needs(panel=True, partitions="entity"),
+        equation=_fixed_effects_equation,
+    )
+)
+
+
+_REMOVED = UnknownEffects("First differences remove the effects", "Use `fitted()` for the changes, or fit `fe(...)`.")
+
+
+@dataclass(frozen=True)
+class _DifferencesFit:
+    sample: Sample
+    changes: Floats
+    errors: Floats
+
+    def fitted(self) -> pd.Series:
+        return self.sample.series(self.changes - self.errors, "fitted")
+
+    def residuals(self) -> pd.Series:
+        return self.sample.series(self.errors, "resid")
+
+    def effects(self) -> dict[str, pd.Series]:
+        raise EmfError("First differences remove the effects without estimating them.", hint="Use `fe(...)`.")
+
+
+def fit_differences(design: Design) -> Estimate:
+    """Least squares, with no intercept, on each entity's changes from one period to the next."""
+    equation, levels, entity = design.equation, design.sample, entity_and_time(design)[0]
+    entities, panel = levels.codes(entity), levels.panel("`fd`")
+    previous = Timeline(levels.take(panel.entity_ticks), entities).earlier(1)
+    advice = f" (rows are {panel.clock.stride} apart: number the periods 1, 2, 3)" * (panel.clock.stride > 1)
+    sample = levels.without((f"the entity has no usable row one {panel.step} earlier{advice}", previous < 0))
+    columns, notes = lay_out(equation.terms, levels, constant_absorbed=True)
+    workspace = Workspace(
+        sample, (), design.settings.weights, has_constant=False, less=levels.selected(previous[previous >= 0])
+    )
+    estimate = regress("First differences", workspace, equation.outcome, columns)
+    in_levels, outcome = LevelsFit.of(estimate, levels), levels.numbers(equation.outcome)
+    changes = np.compress(previous >= 0, outcome - outcome[previous])
+    rows = _DifferencesFit(sample, changes, linear_fit(estimate).solution.residuals)
+    index = replace(estimate.indices[0], sample=levels, absorbed=_REMOVED)
+    estimate = replace(estimate, notes=notes + estimate.notes, rows=rows, indices=(index,))
+    estimate = judged_in_levels(estimate, entity, partial(_within, in_levels, entity, design.settings.weights))
+    estimate = with_panel_fit(estimate, design, in_levels)
+    return replace(estimate, shown={"r2": "Raw R² of changes", **estimate.shown})
+
+
+def _within(fitted: LevelsFit, entity: Grouping, weights: Node | None) -> Estimate:
+    workspace = Workspace(fitted.sample, (Effect(entity),), weights, has_constant=True)
+    return regress("", workspace, fitted.outcome, fitted.columns)
+
+
+def _differences_equation(written: Written, settings: Settings) -> str:
+    return f"Δ{written.outcome} = {written.index('Δε', intercept='', term='β{j}·Δ{name}')}"
+
+
+register(
+    Estimator(
+        name="fd",
+        title="First differences",
+        usage="fd(y ~ x), cluster(firm)",
+        fit=fit_differences,
+        options=standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights"),
+        needs=Needs(panel=True),
+        equation=_differences_equation,
+    )
+)
+
+
+def fit_between(design: Design) -> Estimate:
+    """Least squares on the entities' means, with each entity counting equally."""
+    equation, sample = design.equation, design.sample
+    entities = sample.codes(entity := entity_and_time(design)[0])
+    if entities.count < 2:
+        raise EstimationError(f"`be` compares entities, and there is only one `{entity}`.", hint="Fit `y ~ x`.")
+    columns, notes = lay_out(equation.terms, sample)
+    workspace = Workspace(sample, (), None, equation.terms.intercept, lambda _, matrix: entity_means(matrix, entities))
+    estimate = regress("Between entities", workspace, equation.outcome, columns)
+    in_levels = LevelsFit.of(estimate, sample)
+    estimate = replace(
+        estimate,
+        sandwich=replace(estimate.sandwich, units=EntityUnits(RowUnits(sample), entities)),
+        notes=notes + estimate.notes,
+        rows=in_levels,
+        observations=entities.count,
+    )
+    return with_panel_fit(estimate, design, in_levels)
+
+
+def _between_equation(written: Written, settings: Settings) -> str:
+    return f"mean({written.outcome}) = {written.index('ε', term='β{j}·mean({name})')}, with a row for each entity"
+
+
+register(
+    Estimator(
+        name="be",
+        title="Between entities",
+        usage="be(y ~ x)",
+        fit=fit_between,
+        options=standard("iid", "robust", "cluster"),
+        needs=Needs(panel=True),
+        equation=_between_equation,
+    )
+)
+
+
+def fit_pooled(design: Design) -> Estimate:
+    """Least squares on all rows alike. Where a panel is declared, the three panel R² come with it."""
+    estimate = ols.fit(design)
+    estimate = replace(estimate, title="Pooled " + estimate.title[0].lower() + estimate.title[1:])
+    if len(design.scope.declared_panel_keys) < 2 or design.equation.effects or design.settings.offset is not None:
+        return estimate
+    if estimate.sample.codes(entity_and_time(design)[0]).missing:
+        return estimate
+    return with_panel_fit(estimate, design, LevelsFit.of(estimate, estimate.sample))
+
+
+register(replace(ESTIMATORS["ols"], name="pooled", title="Pooled least squares", usage="pooled(y ~ x)", fit=fit_pooled))
