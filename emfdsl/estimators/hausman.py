@@ -10,7 +10,7 @@ from emfdsl.estimators.entities import LevelsFit, are_constant, entity_and_time,
 from emfdsl.estimators.likelihood_ratio import refuse_other_data
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.random_effects import Components
-from emfdsl.estimators.xtlogit import comparison as logits
+from emfdsl.estimators.xtlogit import random_intercept as logits
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import RowUnits, Sandwich

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from emfdsl.compiler.columns import Column
 from emfdsl.compiler.sample import Sample
-from emfdsl.estimators.glm.vectors import Regression, Vectors, vectors_of
+from emfdsl.estimators.glm.solver import Regression, Vectors, vectors_of
 from emfdsl.language.nodes import Name, Node, Number
 from emfdsl.numerics.jit import ONES, Array
 from emfdsl.numerics.least_squares import solve

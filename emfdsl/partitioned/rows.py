@@ -14,7 +14,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, listed
 from emfdsl.estimators.fama_macbeth import CrossSections
-from emfdsl.estimators.glm.fitting import GlmFit
+from emfdsl.estimators.glm.estimator import GlmFit
 from emfdsl.estimators.linear.fitted import FittedEffects, net_outcome
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.language.nodes import Node

@@ -4,7 +4,7 @@ import pytest
 from scipy import linalg, signal
 
 import emfdsl as emf
-from emfdsl.estimators.arima import maximum
+from emfdsl.estimators.arima import likelihood
 
 ROWS = 120
 MONTHS = pd.date_range("2000-01-31", periods=ROWS, freq="ME")
@@ -88,7 +88,7 @@ def test_rival_maxima_are_searched(monkeypatch):
         return np.array([emf.fit("arima(y ~ 1, order=[2, 0, 2])", table).glance()["loglik"] for table in tables])
 
     searched = logliks()
-    monkeypatch.setattr(maximum, "other_starts", lambda *_: [])
+    monkeypatch.setattr(likelihood, "other_starts", lambda *_: [])
     gains = searched - logliks()
     assert gains.min() > -1e-6
     assert gains.max() > 0.5
@@ -297,10 +297,10 @@ def test_lagged_regressors_are_forecast_on_a_clock_of_ordered_labels(series, row
 
 
 def test_cutting_climbs_short_saves_work_and_keeps_the_maximum(series, monkeypatch):
-    evaluate, calls = maximum.Likelihood.evaluate, []
-    monkeypatch.setattr(maximum.Likelihood, "evaluate", lambda *given: calls.append(1) or evaluate(*given))
+    evaluate, calls = likelihood.Likelihood.evaluate, []
+    monkeypatch.setattr(likelihood.Likelihood, "evaluate", lambda *given: calls.append(1) or evaluate(*given))
     spec = "arima(y ~ x, order=[3, 0, 2])"
     short, work = emf.fit(spec, series), len(calls)
-    monkeypatch.setattr(maximum, "_SAME_TRAIL", 0)
+    monkeypatch.setattr(likelihood, "_SAME_TRAIL", 0)
     assert short.glance()["loglik"] == pytest.approx(emf.fit(spec, series).glance()["loglik"], abs=1e-3)
     assert work < len(calls) - work

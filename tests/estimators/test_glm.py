@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 from scipy.special import expit
 
 import emfdsl as emf
-from emfdsl.estimators.glm import culprits
+from emfdsl.estimators.glm import separation
 from emfdsl.estimators.glm.families import PROBIT
 
 MODELS = ["logit(default", "probit(default", "poisson(claims"]
@@ -295,7 +295,7 @@ def test_complete_separation_names_every_column_that_it_takes(assert_refused):
 
 
 def test_a_likelihood_with_no_maximum_names_what_keeps_growing():
-    assert "no maximum: an absorbed effect keeps growing" in str(culprits.no_convergence([], None))
+    assert "no maximum: an absorbed effect keeps growing" in str(separation._no_convergence([], None))
 
 
 @pytest.mark.filterwarnings("error")

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import emfdsl as emf
+from emfdsl.estimators.rd.sides import neighbour_residuals
 from emfdsl.numerics.least_squares import Polynomials
-from emfdsl.numerics.neighbours import neighbour_residuals
 
 
 def make_scores(seed=0, rows=800):

@@ -1,5 +1,10 @@
-"""The sample as one series, on an unbroken run of periods."""
+"""The sample as one series, on an unbroken run of periods.
 
+Autocorrelations of a series that is NaN at its gaps, and the test that they are zero.
+
+How many differences a series needs, by Hyndman and Khandakar's rules. It is NaN at its gaps."""
+
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +16,9 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import places_in
 from emfdsl.data.panel import NoClockError, Panel
 from emfdsl.errors import DataError, SpecError, counted
+from emfdsl.inference.tests import Test
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import Array, Rows
+from emfdsl.numerics.jit import Array, Floats, Rows
 from emfdsl.time.clock import season
 from emfdsl.time.placing import times_at
 
@@ -120,3 +126,116 @@ def _refuse_several(sample: Sample, panel: Panel) -> None:
 def _sharing(sample: Sample, groups: Codes | None) -> Array:
     """Which of the table's rows are in the same group as the sample's."""
     return groups.values == groups.values[sample.positions[0]] if groups else np.ones(len(sample.scope.table), bool)
+
+
+def count_seen(values: Floats) -> int:
+    return int(np.count_nonzero(~np.isnan(values)))
+
+
+def lagged_products(values: Floats, lags: int) -> Floats:
+    """The sums of x[t]·x[t + k], for k from 0 to `lags`."""
+    return np.correlate(np.append(values, np.zeros(lags)), values)
+
+
+def autocorrelations(values: Floats, lags: int) -> Floats:
+    """From lag one, over the pairs that are both observed, as R's `acf` takes them."""
+    is_seen = ~np.isnan(values)
+    centred = np.where(is_seen, values - values[is_seen].mean(), 0.0)
+    covariances = lagged_products(centred, lags) / (lagged_products(is_seen * 1.0, lags) + np.arange(lags + 1))
+    return np.clip(covariances[1:] / (covariances[0] or np.nan), -1, 1)
+
+
+def partial_autocorrelations(correlations: Floats) -> Floats:
+    """By Durbin and Levinson's recursion."""
+    phi, partials = np.empty(0), []
+    for k, correlation in enumerate(correlations):
+        partial = (correlation - phi[::-1] @ correlations[:k]) / (1 - phi @ correlations[:k])
+        phi = np.append(phi - partial * phi[::-1], partial)
+        partials.append(partial)
+    return np.array(partials)
+
+
+def usual_lags(count: int, period: int, terms: int) -> int:
+    """Hyndman and Athanasopoulos's: ten or two seasons, at most a fifth of the series, and three beyond the terms."""
+    return max(min(10 if period == 1 else 2 * period, round(count / 5)), terms + 3)
+
+
+def ljung_box(shocks: Floats, lags: int, terms: int) -> Test:
+    """Ljung and Box (1978). Each ARMA term costs a degree of freedom."""
+    count, hypothesis = count_seen(shocks), f"No residual autocorrelation to lag {lags} (Ljung-Box)"
+    if lags >= count:
+        return Test(hypothesis, np.nan, lags - terms)
+    weighted = autocorrelations(shocks, lags) ** 2 / (count - np.arange(1, lags + 1))
+    return Test(hypothesis, count * (count + 2) * float(weighted.sum()), lags - terms)
+
+
+_KPSS_AT_5_PERCENT = 0.463
+_STRONG_SEASON = 0.64
+_SEASONS_SMOOTHED = 11
+
+
+def ordinary_differences(values: Floats) -> int:
+    """Up to two, until the KPSS test no longer rejects a stationary level."""
+    count = 0
+    while count < 2 and kpss(values[~np.isnan(values)]) > _KPSS_AT_5_PERCENT:
+        values, count = np.diff(values), count + 1
+    return count
+
+
+def kpss(values: Floats) -> float:
+    """Kwiatkowski, Phillips, Schmidt and Shin (1992), with 3√n/13 lags."""
+    if len(values) < 3 or np.ptp(values) <= 1e-10 * np.abs(values).max():
+        return 0.0
+    centred, lags = values - values.mean(), int(3 * math.sqrt(len(values)) / 13)
+    products = lagged_products(centred, lags)
+    long_run = 2 * products @ (1 - np.arange(lags + 1) / (lags + 1)) - products[0]
+    return float(np.square(centred.cumsum()).mean() / long_run)
+
+
+def seasonal_differences(values: Floats, period: int) -> int:
+    return int(len(values) > 2 * period and seasonal_strength(values, period) > _STRONG_SEASON)
+
+
+def seasonal_strength(values: Floats, period: int) -> float:
+    """The share of the detrended variance that is seasonal (Wang, Smith and Hyndman, 2006).
+
+    The parts are those of STL (Cleveland, Cleveland, McRae and Terpenning, 1990).
+    """
+    values, trend = _filled(values, period), np.zeros(len(values))
+    for _ in range(2):
+        season = _season(values - trend, period)
+        trend = _loess(values - season, math.ceil(1.5 * period / (1 - 1.5 / _SEASONS_SMOOTHED)) | 1)
+    return float(1 - np.var(values - trend - season) / (np.var(values - trend) or np.inf))
+
+
+def _filled(values: Floats, period: int) -> Floats:
+    """A gap takes its season's mean, and the line between its neighbours' departures from theirs."""
+    times, seen = np.arange(len(values)), np.flatnonzero(~np.isnan(values))
+    counts = np.bincount(seen % period, minlength=period)
+    means = (np.bincount(seen % period, values[seen], period) / np.maximum(counts, 1))[times % period]
+    return means + np.interp(times, seen, (values - means)[seen])
+
+
+def _season(detrended: Floats, period: int) -> Floats:
+    cycles = np.empty(len(detrended) + 2 * period)
+    for phase in range(period):
+        cycles[phase::period] = _loess(detrended[phase::period], _SEASONS_SMOOTHED, is_linear=False, beyond=1)
+    slow = cycles
+    for width in (period, period, 3):
+        slow = np.convolve(slow, np.ones(width) / width, "valid")
+    return cycles[period:-period] - _loess(slow, period | 1)
+
+
+def _loess(values: Floats, span: int, is_linear: bool = True, beyond: int = 0) -> Floats:
+    """Tricube-weighted lines or means of the nearest values, at each time and `beyond` either end."""
+    times, width = np.arange(-beyond, len(values) + beyond)[:, None], min(span, len(values))
+    nearest = np.clip(times - width // 2, 0, len(values) - width) + np.arange(width)
+    offsets = nearest - times
+    reach = np.abs(offsets).max(axis=1, keepdims=True) + (span - width) // 2
+    weights = (1 - np.abs(offsets / reach) ** 3) ** 3
+    weights /= weights.sum(axis=1, keepdims=True)
+    if is_linear:
+        centre = (weights * offsets).sum(axis=1, keepdims=True)
+        spread = (weights * (offsets - centre) ** 2).sum(axis=1, keepdims=True)
+        weights *= 1 - centre * (offsets - centre) / np.where(spread > 0, spread, np.inf)
+    return (weights * values[nearest]).sum(axis=1)

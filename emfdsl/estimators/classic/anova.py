@@ -1,30 +1,169 @@
-"""Analysis of variance and of covariance: a regression, told by its terms."""
+"""Analysis of variance and of covariance: a regression, told by its terms.
+
+An analysis of variance's factors and covariates, and what the user should know of them.
+
+Each term's sum of squares, as a linear hypothesis about a regression's coefficients."""
 
 import itertools
 import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.columns import INTERCEPT, Column
+from emfdsl.compiler.columns import INTERCEPT, Column, Part, fill, lay_out
 from emfdsl.compiler.design import Design
-from emfdsl.errors import DataError, SpecError
-from emfdsl.estimators.classic.groups import Groups, dots
-from emfdsl.estimators.classic.layout import Layout
-from emfdsl.estimators.classic.squares import columns_by_term, hypotheses
+from emfdsl.compiler.sample import Sample
+from emfdsl.data.columns import Labels
+from emfdsl.errors import DataError, EstimationError, SpecError, counted, listed
+from emfdsl.estimators.classic.ttest import Groups, dots
 from emfdsl.estimators.linear.fitted import linear_fit
 from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.registry import Estimator, register
+from emfdsl.expressions.records import record_of
+from emfdsl.expressions.values import Factor
+from emfdsl.language import limits
 from emfdsl.language.arguments import as_integer
+from emfdsl.language.nodes import Name, Node, label
 from emfdsl.language.options import OptionRule, standard
 from emfdsl.language.spec import Option
-from emfdsl.language.terms import Grouping, Term
-from emfdsl.numerics.jit import Matrix
+from emfdsl.language.terms import Grouping, Term, Terms
+from emfdsl.numerics.jit import ONES, Array, Matrix
+from emfdsl.numerics.least_squares import independent_columns, measure
 from emfdsl.results.charts import Chart, Series
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result
+
+_FEW_VALUES = 10
+
+
+@dataclass(frozen=True)
+class Layout:
+    terms: Terms
+    sample: Sample
+
+    @property
+    def factors(self) -> list[Node]:
+        return [node for node in self.terms.factors() if isinstance(self.sample.scope.value(node), Labels | Factor)]
+
+    def name(self, node: Node) -> str:
+        """As its coefficients spell it: `g` for `C(g)`, unless `g` is a covariate too."""
+        value = self.sample.scope.value(node)
+        return value.name if isinstance(value, Factor) and Name(value.name) not in self.terms.factors() else label(node)
+
+    def term_name(self, term: Term) -> str:
+        return ":".join(map(self.name, term))
+
+    def notes(self, kind: int) -> list[str]:
+        notes = [f"{text}, which costs it degrees of freedom." for text in self._empty_cells()]
+        covariates = [node for node in self.terms.factors() if node not in self.factors]
+        for node in covariates:
+            count = len(np.unique(self.sample.numbers(node))) if isinstance(node, Name) else 0
+            if 2 < count <= min(_FEW_VALUES, len(self.sample) / 2):
+                notes.append(
+                    f"`{node}` is numeric, and so a covariate with one slope. "
+                    f"To compare its {count} values as groups, write `C({node})`."
+                )
+        interacted = {node for term in self.terms.terms if len(term) > 1 for node in term}
+        return notes + [
+            f"Type 3 tests the terms that `{node}` is crossed with at {node} = 0. "
+            f"For its mean write `center({node})`; for equally weighted groups, `C({node})`."
+            for node in covariates
+            if kind == 3 and node in interacted and not record_of(node).is_centred
+        ]
+
+    def require_type_3(self, dropped: list[str]) -> None:
+        """Its hypotheses are about equally weighted cells, so every cell and coefficient must exist."""
+        for node in self.factors:
+            value = self.sample.scope.value(node)
+            if isinstance(value, Factor) and value.always_omits_references:
+                hint = f"Write `C({value.name})`."
+                raise SpecError(f"Type 3 has no reference levels, and `{node}` insists on one.", node.span, hint)
+        if dropped:
+            fault = next(self._empty_cells(), f"{listed(dropped)} cannot be told from the other terms")
+            raise EstimationError(
+                f"Type 3 tests are not defined here: {fault}.", hint="Use `type=2`, or drop the term."
+            )
+
+    def _empty_cells(self) -> Iterator[str]:
+        """Of fully crossed factors. Those nested in others lack most combinations by design."""
+        written = set(self.terms.terms)
+        for term in self.terms.terms:
+            if len(term) > 1 and all(node in self.factors and (node,) in written for node in term):
+                present = set(self.sample.level_names(Grouping(term)))
+                levels = [self.sample.level_names(Grouping((node,))) for node in term]
+                if empty := [f"({cell})" for cell in map(", ".join, itertools.product(*levels)) if cell not in present]:
+                    yield f"`{self.term_name(term)}` has {counted(len(empty), 'empty cell')}, {listed(empty, 4)}"
+
+
+def columns_by_term(terms: Sequence[Term], sample: Sample) -> dict[Term, list[Column]]:
+    """Main effects first, as in R. A term's columns are those that it adds to the terms before it."""
+    hint = "Cross fewer factors; `(a + b + c)^2` stops at pairs."
+    limits.enforce(len(terms), limits.ANOVA_TERMS, "terms to test", terms[-1][0].span, hint)
+    ordered, seen, found = tuple(sorted(terms, key=len)), {INTERCEPT}, {}
+    for count, term in enumerate(ordered, 1):
+        columns, _ = lay_out(Terms(ordered[:count], intercept=True), sample)
+        found[term] = [column for column in columns if column not in seen]
+        seen.update(columns)
+    return found
+
+
+def hypotheses(by_term: dict[Term, list[Column]], slopes: list[Column], sample: Sample, kind: int) -> list[Matrix]:
+    """For each term, a matrix with a row for each degree of freedom.
+
+    Its product with the coefficients of `slopes` is the fit's coordinates in an orthonormal basis of what the term adds
+    to those it is adjusted for. Their squares add up to the term's sum of squares.
+    """
+    columns = list(itertools.chain(*by_term.values()))
+    matrix = fill(columns, sample)
+    if kind == 3:
+        matrix = np.concatenate([matrix, *(_sum_coded(own, sample) for own in by_term.values())])
+    negligible = measure(matrix, ONES, centre=True).negligible()  # centring takes out the intercept
+    triangle = np.asarray(np.linalg.qr(matrix.T, mode="r"))  # the same lengths and angles, in few rows
+    numbers = itertools.count(len(matrix) - len(columns))
+    places = {term: [next(numbers) for _ in own] for term, own in by_term.items()}
+    fitted = triangle[:, [columns.index(column) for column in slopes]]
+    found = []
+    for term, own in places.items():
+        before = [place for other in _adjusted_for(term, list(by_term), kind) for place in places[other]]
+        found.append(_added_directions(triangle, before, own, negligible).T @ fitted)
+    return found
+
+
+def _adjusted_for(term: Term, terms: list[Term], kind: int) -> list[Term]:
+    if kind == 1:
+        return terms[: terms.index(term)]
+    return [other for other in terms if other != term and (kind == 3 or not set(term) < set(other))]
+
+
+def _added_directions(triangle: Matrix, before: list[int], own: list[int], negligible: Array) -> Matrix:
+    both = np.array(before + own, int)
+    kept = np.array(independent_columns(triangle[:, both], negligible[both]), int)
+    return np.linalg.qr(triangle[:, both[kept]])[0][:, kept >= len(before)]
+
+
+def _sum_coded(columns: list[Column], sample: Sample) -> Matrix:
+    """One term's columns, with each factor that omits a level coded to sum to zero over its levels."""
+    levels: dict[tuple[tuple[Node, ...], Node], set[object]] = defaultdict(set)
+    for column in columns:
+        for part in column.parts:
+            levels[_nodes(column), part.node].add(part.choice)
+
+    def coded(column: Column, part: Part) -> Array:
+        values = fill([Column((part,), "")], sample)[0]
+        count = sample.codes(Grouping((part.node,))).count if isinstance(part.choice, str) else 0
+        return values - 1 / count if len(levels[_nodes(column), part.node]) < count else values
+
+    products = [np.prod([coded(column, part) for part in column.parts], axis=0) for column in columns]
+    return np.reshape(products, (len(columns), len(sample)))
+
+
+def _nodes(column: Column) -> tuple[Node, ...]:
+    return tuple(part.node for part in column.parts)
+
 
 _TYPES = {
     1: "each term after those above it",

@@ -1,6 +1,11 @@
-"""Student's and Welch's t tests."""
+"""Student's and Welch's t tests.
+
+Matching each entity's row in one group with its row in the other.
+
+An outcome within groups: their means, and the picture of them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,19 +14,93 @@ import pandas as pd
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EstimationError, SpecError, counted, listed
-from emfdsl.estimators.classic.groups import Groups, dots
-from emfdsl.estimators.classic.pairs import in_pairs, pairing_key
 from emfdsl.estimators.linear.workspace import refuse_extreme
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.expressions.values import Factor
 from emfdsl.inference.sandwich import Sandwich
+from emfdsl.inference.tests import critical_value
 from emfdsl.language.nodes import Node, Number, label
 from emfdsl.language.options import Settings, flag, standard
 from emfdsl.language.spec import Spec
 from emfdsl.language.terms import Grouping
-from emfdsl.results.charts import Chart
+from emfdsl.numerics.jit import Array, Floats
+from emfdsl.results.charts import Chart, Series
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result
+
+_MOST_POINTS = 1000
+
+
+@dataclass(frozen=True)
+class Groups:
+    names: list[str]
+    codes: Array  # each value's group
+    values: Floats
+
+    @classmethod
+    def of(cls, sample: Sample, outcome: Node, factors: Sequence[Node]) -> "Groups":
+        """One for each combination of the factors' levels that has rows."""
+        grouping = Grouping(tuple(factors))
+        return cls(sample.level_names(grouping), sample.codes(grouping).values, sample.numbers(outcome))
+
+    @classmethod
+    def lone(cls, name: str, values: Floats) -> "Groups":
+        return cls([name], np.zeros(len(values), int), values)
+
+    def moments(self) -> pd.DataFrame:
+        """Each group's n, mean and sd."""
+        found = pd.Series(self.values).groupby(self.codes).agg(["size", "mean", "std"])
+        return pd.DataFrame(found.to_numpy(), self.names, ["n", "mean", "sd"]).astype({"n": int})
+
+    def table(self, level: float) -> pd.DataFrame:
+        """With each mean's error and interval, from its own group's spread."""
+        table = self.moments()
+        errors = table["sd"] / np.sqrt(table["n"])
+        reach = errors * [critical_value(level, size - 1) for size in table["n"]]
+        return table.assign(se=errors, lower=table["mean"] - reach, upper=table["mean"] + reach)
+
+    def reversed(self) -> "Groups":
+        return Groups(self.names[::-1], len(self.names) - 1 - self.codes, self.values)
+
+    def cloud(self) -> list[Series]:
+        """The values, unless they are so many that their range would dwarf the means' intervals."""
+        if len(self.values) > _MOST_POINTS:
+            return []
+        return [Series("cloud", np.array(self.names)[self.codes], self.values, colour=-1)]
+
+
+def dots(table: pd.DataFrame, label: str = "", colour: int = 0) -> Series:
+    """The means in a table of groups, with their intervals if it has them."""
+    means, lower, upper = table.reindex(columns=["mean", "lower", "upper"]).to_numpy().T
+    return Series("dots", list(table.index), means, lower, upper, label=label, colour=colour)
+
+
+def pairing_key(sample: Sample, group: Node) -> Node:
+    """The panel's entity."""
+    *entity, time = sample.scope.find_panel_keys("A paired test")
+    if not entity or entity[0] == group:
+        fault = f"which is `{group}` itself" if entity else "and there is none"
+        cause = f"Rows are paired by the panel's entity, {fault}."
+        raise DataError(cause, time.span, f"Name the subjects first: `panel(id, {label(group)})`.")
+    return entity[0]
+
+
+def in_pairs(sample: Sample, entity: Node, group: Node) -> Sample:
+    """The entities seen in both groups: each one's row of the first group, and then its row of the second."""
+    by_entity, by_group = Grouping((entity,)), Grouping((group,))
+    sample = sample.without((f"missing `{label(entity)}`", sample.codes(by_entity).values < 0))
+    both = Grouping((entity, group))
+    if (sizes := sample.codes(both).sizes).max() > 1:
+        who, _, which = sample.level_names(both)[int(sizes.argmax())].rpartition(", ")
+        raise DataError(
+            f"Rows cannot be paired: {label(entity)} {who} has {sizes.max():,} rows where `{label(group)}` is {which}.",
+            hint=f"Keep one row of each `{label(entity)}` in each group: choose it with `where`, or average them.",
+        )
+    entities = sample.codes(by_entity)
+    alone = entities.sizes[entities.values] < 2
+    sample = sample.without((f"their `{label(entity)}` has no row in the other group", alone))
+    return sample.selected(np.lexsort((sample.codes(by_group).values, sample.codes(by_entity).values)))
+
 
 # Each kind's title, and what its error comes from.
 _KINDS = {

@@ -1,20 +1,92 @@
-"""The rows on each side of the cutoff, nearest first, so that those within any bandwidth are a slice."""
+"""The rows on each side of the cutoff, nearest first, so that those within any bandwidth are a slice.
+
+The covariance of weighted sums of one side's outcomes. Every estimate here is such a sum.
+
+Covariates and a fuzzy treatment both come down to a linear combination of the columns.
+
+Residuals that need no model: each value against those of its nearest neighbours."""
 
 import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from emfdsl.compiler.columns import Column, fill
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EstimationError, counted
+from emfdsl.inference.covariance import Covariance, covariance, describe
+from emfdsl.inference.sandwich import RowUnits, Sandwich
 from emfdsl.language.nodes import Node, label
-from emfdsl.numerics.jit import Floats, Matrix
-from emfdsl.numerics.least_squares import Polynomials
-from emfdsl.numerics.sums import product
+from emfdsl.language.options import VcovSpec
+from emfdsl.numerics.jit import Array, Floats, FloatsOut, Matrix, at, kernel
+from emfdsl.numerics.least_squares import Polynomials, measure, solve
+from emfdsl.numerics.sums import cross_products, product
 from emfdsl.numerics.threads import parallel_map
+
+_NEIGHBOURS = 3
+_TIE = 1 + 1.5e-8  # gaps this close are equal, so that rounding, and thus units and origin, picks no neighbour
+
+
+def neighbour_residuals(positions: Floats, values: Floats) -> Floats:
+    """Abadie and Imbens (2006): each square estimates its row's variance. The positions are sorted, and two or more.
+
+    A row has at least three neighbours, and with each neighbour all that are as near.
+    """
+    residuals = np.full(len(values), np.nan)
+    _fill_untied(positions, values, residuals)
+    _fill_rest(positions, values, min(_NEIGHBOURS, len(values) - 1), residuals)
+    return residuals
+
+
+@kernel
+def _fill_untied(positions: Floats, values: Floats, residuals: FloatsOut) -> None:
+    # With no tie about, a row's k-th neighbour below vies with its (4 - k)-th above. That needs no search or branch.
+    for row in range(_NEIGHBOURS + 1, len(positions) - _NEIGHBOURS - 1):
+        here, total = positions[at(row)], 0.0
+        is_tied = (positions[at(row - 1)] == here) | (positions[at(row + 1)] == here)
+        for k in range(1, _NEIGHBOURS + 1):
+            low, high = row - k, row + _NEIGHBOURS + 1 - k
+            below, above = positions[at(low)], positions[at(high)]
+            is_tied |= (positions[at(low - 1)] == below) | (positions[at(high + 1)] == above)
+            is_tied |= (here - below <= (above - here) * _TIE) & (above - here <= (here - below) * _TIE)
+            lower, upper = values[at(low)], values[at(high)]
+            total += lower if here - below < above - here else upper
+        residual = (_NEIGHBOURS * values[at(row)] - total) * (_NEIGHBOURS * (_NEIGHBOURS + 1)) ** -0.5
+        residuals[at(row)] = math.nan if is_tied else residual
+
+
+@kernel
+def _fill_rest(positions: Floats, values: Floats, least: int, residuals: FloatsOut) -> None:
+    rows, start = len(positions), 0
+    while start < rows:
+        if not math.isnan(residuals[start]):
+            start += 1
+            continue
+        here, stop, total = positions[start], start, 0.0
+        while stop < rows and positions[stop] == here:
+            total += values[stop]
+            stop += 1
+        low, high = start, stop
+        while high - low <= least:
+            below = positions[low - 1] if low else -math.inf
+            above = positions[high] if high < rows else math.inf
+            if here - below <= (above - here) * _TIE:
+                while low and positions[low - 1] == below:
+                    low -= 1
+                    total += values[low]
+            if above - here <= (here - below) * _TIE:
+                while high < rows and positions[high] == above:
+                    total += values[high]
+                    high += 1
+        count = high - low
+        scale = 1 / math.sqrt(count * (count - 1))
+        for row in range(start, stop):
+            residuals[row] = (count * values[row] - total) * scale
+        start = stop
+
 
 _EDGE = 1e-9  # a row this near a window's edge is on it, whatever the rounding of the score's units
 _ROUNDING = 1e-13
@@ -130,3 +202,74 @@ def spread(sides: Sides) -> tuple[float, float]:
     mean = sum(side.sign * float(side.distances.sum()) for side in sides) / rows
     deviations = ((side.distances - side.sign * mean) / reach for side in sides)
     return mean, reach * (sum(float(each @ each) for each in deviations) / (rows - 1)) ** 0.5
+
+
+class Smoother(NamedTuple):
+    weights: Floats
+    fit: Polynomials  # whose residuals stand for the errors, where the neighbours' do not
+
+
+def describe_errors(errors: VcovSpec) -> str:
+    return "nearest-neighbour" if errors.kind == "iid" else describe(errors)
+
+
+def side_covariance(side: Side, smoothers: Sequence[Smoother], values: Floats, errors: VcovSpec) -> Covariance:
+    if errors.kind == "iid":
+        residuals = neighbour_residuals(side.distances, values)
+        scores = [each.weights * residuals for each in smoothers]
+    elif any(np.count_nonzero(each.fit.weights) <= each.fit.order + 1 for each in smoothers):
+        cause = (
+            f"Too few points lie just {side.name} the cutoff: the fit passes through them all, and has no residuals."
+        )
+        raise EstimationError(cause, errors.span, "Widen `bw`, or use the default errors, `nn`.")
+    else:
+        scores = [each.weights * _corrected_residuals(each.fit, values, errors) for each in smoothers]
+    unclustered = cross_products(scores)
+    if not errors.clusters:
+        return Covariance(unclustered, math.inf, describe_errors(errors))
+    for grouping in errors.clusters:
+        if side.sample.codes(grouping).count < 2:
+            cause = f"`{grouping}` has a single cluster among the {len(side):,} rows just {side.name} the cutoff."
+            raise EstimationError(cause, grouping.span, "Cluster by a finer group, or set a wider `bw`.")
+    # The residuals carry each fit's own (n - 1) / (n - k); with one parameter, the sandwich adds G / (G - 1) alone.
+    bread, units = np.eye(len(scores)), RowUnits(side.sample)
+    sandwich = Sandwich.of_scores(bread, scores, unclustered, units, count=len(side), uses_t=False)
+    return covariance(sandwich, errors, ())
+
+
+def _corrected_residuals(fit: Polynomials, values: Floats, errors: VcovSpec) -> Floats:
+    residuals, rows = fit.residuals(values), len(values)
+    if errors.kind in ("hc2", "hc3"):
+        free = np.maximum(1 - fit.leverage(), 1e-8)  # a row that is fitted exactly has no residual to inflate
+        return residuals / (np.sqrt(free) if errors.kind == "hc2" else free)
+    if errors.kind == "hc0":
+        return residuals
+    return residuals * math.sqrt((rows - bool(errors.clusters)) / (rows - fit.order - 1))
+
+
+class Adjustment(NamedTuple):
+    combinations: Matrix  # responses by columns: each response, less the covariates times their slopes
+    kept: list[int]  # the covariates that the polynomials and earlier covariates do not explain
+
+
+def adjust(windows: Sequence[tuple[Matrix, Polynomials]], responses: int) -> Adjustment:
+    """Calonico, Cattaneo, Farrell and Titiunik (2019): each window has its own polynomial, and all share the slopes."""
+    combinations = np.eye(responses, len(windows[0][0]))
+    if combinations.shape[1] == responses:
+        return Adjustment(combinations, [])
+    weights = np.concatenate([fit.weights for _, fit in windows])
+    negligible = measure(np.hstack([columns[responses:] for columns, _ in windows]), weights, False).negligible()
+    partialled = np.hstack([fit.residuals(columns) for columns, fit in windows])
+    for response, combination in enumerate(combinations):
+        solution = solve(partialled[responses:], partialled[response], weights, negligible)
+        combination[responses:][solution.kept] = -solution.coefficients
+    return Adjustment(combinations, solution.kept)
+
+
+def ratio_gradient(numerator: float, denominator: float) -> Array:
+    return np.array([1.0, -numerator / denominator]) / denominator
+
+
+def is_rounding_error(smoother: Array, values: Array, total: float) -> bool:
+    """Whether a total that was made from these weights and values is zero but for rounding."""
+    return bool(abs(total) <= 1e-11 * (np.abs(smoother) @ np.abs(values)))

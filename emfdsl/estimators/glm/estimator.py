@@ -1,8 +1,16 @@
-"""Logit, probit and Poisson regressions."""
+"""Logit, probit and Poisson regressions.
 
+How well fitted probabilities tell successes from failures. Rows count by their weights.
+
+Coefficients as odds ratios and rate ratios."""
+
+import functools
+import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,9 +19,8 @@ from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
-from emfdsl.estimators.glm import binary, ratios
-from emfdsl.estimators.glm.families import LOGIT, POISSON, PROBIT, Family
-from emfdsl.estimators.glm.outcomes import Outcome
+from emfdsl.errors import EmfError
+from emfdsl.estimators.glm.families import LOGIT, POISSON, PROBIT, Family, Outcome
 from emfdsl.estimators.glm.separation import Layout, maximise
 from emfdsl.estimators.glm.solver import Maximum, Problem, Rows
 from emfdsl.estimators.linear.fitted import FittedEffects, dropped_columns
@@ -28,9 +35,99 @@ from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, VcovSpec, standard
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import moments
+from emfdsl.results.after.derived import derived
+from emfdsl.results.after.scenarios import Scenarios
+from emfdsl.results.charts import Chart, Series
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.index import Index
+from emfdsl.results.pictures import spread_over
+from emfdsl.results.reference import Reference
 from emfdsl.results.result import Result
+
+_MOST_CURVES = 6
+
+
+class _Rows(NamedTuple):
+    probability: Floats
+    successes: Floats
+    failures: Floats
+
+    @classmethod
+    def of(cls, result: Result) -> "_Rows":
+        sample, weights = result.estimation.sample, result.design.settings.weights
+        probability = result.fitted().to_numpy()
+        y = np.round(probability + result.resid().to_numpy())
+        size = sample.series(sample.numbers(weights), "").to_numpy() if weights else np.ones(1)
+        size = size / size.mean()
+        return cls(probability, y * size, (1 - y) * size)
+
+
+def classification(result: Result, threshold: float) -> pd.DataFrame:
+    if not isinstance(threshold, float) or not 0 < threshold < 1:
+        raise EmfError(f"A threshold is a probability, such as 0.5, not {threshold!r}.")
+    probability, successes, failures = _Rows.of(result)
+    predicted = probability >= threshold
+    counts = np.array([[actual[~predicted].sum(), actual[predicted].sum()] for actual in (failures, successes)])
+    counts = np.vstack([counts, counts.sum(axis=0)])
+    table = pd.DataFrame(counts, ["failure", "success", "all"], ["predicted failure", "predicted success"])
+    table = table if result.design.settings.weights else table.astype(int)
+    return table.assign(correct=np.append(np.diag(counts), np.trace(counts)) / counts.sum(axis=1))
+
+
+def roc(result: Result) -> pd.DataFrame:
+    probability, successes, failures = _Rows.of(result)
+    order = np.argsort(-probability)
+    ends = np.append(np.flatnonzero(np.diff(probability[order])), len(order) - 1)  # of each run of ties
+    rates = (np.append(0, np.cumsum(each[order])[ends] / each.sum()) for each in (failures, successes))
+    thresholds = pd.Index(np.append(np.inf, probability[order[ends]]), name="threshold")
+    return pd.DataFrame(dict(zip(["false_positive_rate", "true_positive_rate"], rates, strict=True)), thresholds)
+
+
+def binary_summary(result: Result) -> Findings:
+    if result.estimation.sample.is_partitioned:  # the area needs all the probabilities in order
+        return Findings()
+    false, true = roc(result).to_numpy().T
+    area, correct = float(np.diff(false) @ (true[1:] + true[:-1]) / 2), classification(result, 0.5)["correct"]["all"]
+    line = f"Area under the ROC curve {area:.4f}   Correctly classified at 0.5: {100 * correct:.1f}%"
+    return Findings({"auc": area, "correct": correct}, lines=[line])
+
+
+def _roc_chart(result: Result) -> list[Chart]:
+    curve = roc(result)
+    false, true = curve.to_numpy()[spread_over(len(curve))].T
+    series = [Series("dashes", [0, 1], [0, 1], colour=-1), Series("line", false, true)]
+    return [Chart(f"ROC curve, area {result.glance()['auc']:.3f}", "False positive rate", "True positive rate", series)]
+
+
+def _probability_label(result: Result) -> str:
+    success = result.about.facts.get("Success", "").rpartition(", not ")[0]
+    return f"Probability that {success}" if success else f"Probability of {result.about.outcome}"
+
+
+def probability_charts(result: Result) -> list[Chart]:
+    """The average probability along each variable, with the others as they are."""
+    (index,) = result.estimation.indices
+    scenarios = Scenarios(result, index, None, None)
+    known = [each for each in scenarios.variables.values() if not scenarios.obstacle(each)]
+    charts = []
+    for variable in itertools.islice(sorted(known, key=scenarios.is_discrete), _MOST_CURVES):
+        if scenarios.is_discrete(variable):
+            mark, x, tidy = "dots", [*(variable.levels or "01")], result.means([variable.name]).tidy()
+        else:
+            low, high = np.quantile(index.sample.numbers(variable.node), [0.002, 0.998])
+            grid = np.linspace(low, high, 25)
+            mark, x, tidy = "line", list(np.unique(grid)), result.means(at={variable.name: grid}).tidy()
+        lower, upper = (tidy[end].clip(0, 1) for end in ("lower", "upper"))
+        series = Series(mark, x, tidy["estimate"], lower, upper)
+        charts.append(Chart("", variable.name, _probability_label(result), [series]))
+    if not charts:
+        raise EmfError("The model has no variable to plot the probability along.")
+    return charts
+
+
+BINARY_METHODS: dict[str, Callable[..., Any]] = {"classification": classification, "roc": roc}
+BINARY_PLOTS: dict[str, Callable[[Result], list[Chart]]] = {"probability": probability_charts, "roc": _roc_chart}
+
 
 _SHORT_GROUP = 30  # rows; the bias from estimating a group's effect is of the order of one over its rows
 
@@ -122,10 +219,10 @@ def _fit(design: Design, family: Family) -> Estimate:
         notes=layout.notes + _bias_notes(effects) * family.is_binary + [PERFECT] * is_perfect,
         effects=effects.sizes(),
         rows=fit,
-        plots=binary.PLOTS if family.is_binary else {},
+        plots=BINARY_PLOTS if family.is_binary else {},
         facts={"Success": outcome.success},
-        findings=binary.findings if family.is_binary else _dispersion,
-        methods={**ratios.METHODS.get(family.title, {}), **(binary.METHODS if family.is_binary else {})},
+        findings=binary_summary if family.is_binary else _dispersion,
+        methods={**_RATIO_METHODS.get(family.title, {}), **(BINARY_METHODS if family.is_binary else {})},
         indices=(index,),
     )
 
@@ -213,8 +310,51 @@ for _name, _family, _fit_one in [
             options=standard("iid", "robust", "cluster", "nw", "dk", "weights", "offset"),
             parts=("effects",),
             needs=Needs(partitions="rows"),
-            plots=tuple(binary.PLOTS) if _family.is_binary else (),
+            plots=tuple(BINARY_PLOTS) if _family.is_binary else (),
             equation=partial(_equation, _family),
             weighted_errors=VcovSpec("hc1"),
         )
     )
+
+
+if TYPE_CHECKING:
+    from emfdsl.results.coefficients import Coefficients
+
+
+@dataclass(frozen=True)
+class _OnLogScale(Reference):
+    """A ratio is tested against one, and its interval is that of its logarithm."""
+
+    def statistics(self, result: "Coefficients") -> Array:
+        ratios = result.estimation.coefficients
+        return np.log(ratios) * ratios / result.covariance.errors
+
+    def bounds(self, result: "Coefficients", level: float) -> tuple[Array, Array]:
+        ratios = result.estimation.coefficients
+        with np.errstate(over="ignore"):
+            factor = np.exp(self.multiple(result, level) * result.covariance.errors / ratios)
+        return ratios / factor, ratios * factor
+
+
+def exponentiated(title: str, result: Result) -> Result:
+    (index,) = result.estimation.indices
+    names = result.estimation.names[index.places]
+    ratios = np.exp(np.clip(result.estimation.coefficients[index.places], -300, 300))
+    jacobian = ratios[:, None] * np.eye(len(result.estimation.names))[index.places]
+    facts = {**result.estimation.facts, "Tests": "of a ratio of one"}
+    plots = {"ratios": _chart}
+    return derived(result, title, names, ratios, jacobian, reference=_OnLogScale(), facts=facts, plots=plots)
+
+
+def _chart(result: Result) -> list[Chart]:
+    tidy = result.tidy().drop("Intercept", errors="ignore") if len(result.coef()) > 1 else result.tidy()
+    dots = Series("dots", list(tidy.index), tidy["estimate"], tidy["lower"], tidy["upper"])
+    return [Chart(result.about.outcome, "", result.about.title, [dots], y_rules=[1], sideways=True)]
+
+
+odds_ratios = functools.partial(exponentiated, "Odds ratios")
+_rate_ratios = functools.partial(exponentiated, "Rate ratios")
+_RATIO_METHODS = {
+    "Logit": {"odds_ratios": odds_ratios},
+    "Poisson": {"odds_ratios": _rate_ratios, "rate_ratios": _rate_ratios},
+}

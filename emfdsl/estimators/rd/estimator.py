@@ -1,37 +1,63 @@
-"""`rd` and `rk`."""
+"""`rd` and `rk`.
 
-from collections.abc import Callable
+What the summary adds under the result's own errors: each side's rows, and a fuzzy design's two stages."""
+
 from dataclasses import replace
+
+import pandas as pd
 
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EmfError, listed
-from emfdsl.estimators.rd import checks, density, plots
-from emfdsl.estimators.rd.effect import NAMES
-from emfdsl.estimators.rd.findings import findings
-from emfdsl.estimators.rd.model import Model, model_of
+from emfdsl.estimators.rd.checks import CHECKS, PLOTS
+from emfdsl.estimators.rd.effect import NAMES, Model, model_of
 from emfdsl.estimators.rd.options import OF_JUMPS, OF_KINKS, OF_SELECTION, SELECTORS, Plan
-from emfdsl.estimators.rd.variance import describe_errors
+from emfdsl.estimators.rd.sides import describe_errors
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.language.nodes import Node, label, unchained
 from emfdsl.language.options import Settings, read_options
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Spec, as_option
-from emfdsl.results.estimate import Estimate
+from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result
 
-_PLOTS = {
-    "bins": plots.bins,
-    "density": plots.density,
-    "sensitivity": plots.sensitivity,
-    "placebo_cutoffs": plots.placebo_cutoffs,
-}
-_CHECKS: dict[str, Callable[..., object]] = {
-    "density_test": density.density_test,
-    "densities": density.densities,
-    "sensitivity": checks.sensitivity,
-    "placebo_cutoffs": checks.placebo_cutoffs,
-}
+_WEAK = 10  # the rule of thumb of Staiger and Stock (1997)
+_FEW_CLUSTERS = 20
+
+
+def findings(result: Result) -> Findings:
+    model, settings = model_of(result), result.design.settings
+    plan, statistics, tables, notes = model.plan, {}, {"Each side of the cutoff": _sides(model)}, []
+    if not plan.given and settings.errors != plan.errors:
+        notes.append(
+            f"The bandwidth is the one chosen for the errors that the model was fitted with "
+            f"({describe_errors(plan.errors)}). For the one that suits these errors, put them in the spec."
+        )
+    if (fewest := min(result.covariance.clusters.values(), default=_FEW_CLUSTERS)) < _FEW_CLUSTERS:
+        notes.append(f"Only {fewest} clusters lie near the cutoff. With so few, z tests reject too often.")
+    if plan.treatment is not None:
+        outcome, treatment = (model.fit.change_in(j).tidy(settings.errors, settings.level) for j in range(2))
+        tables[f"First stage: {model.columns[1].name}"] = treatment
+        tables[f"Reduced form: {model.columns[0].name}"] = outcome
+        strength = float(treatment["statistic"]["robust"]) ** 2
+        statistics = {"first_stage": float(treatment["estimate"]["conventional"]), "first_stage_f": strength}
+        if strength < _WEAK:
+            notes.append(
+                f"The first stage is weak: the {plan.change} in `{model.columns[1].name}` has a robust F of "
+                f"{strength:.2f}, under {_WEAK}. The ratio and its interval may mislead; rely on the reduced form."
+            )
+    lines = ["Report the conventional estimate, with the robust p-value and interval."]
+    return Findings(statistics, tables, lines, notes)
+
+
+def _sides(model: Model) -> pd.DataFrame:
+    columns = {
+        "Rows": [len(side) for side in model.sides],
+        "Within bandwidth": model.fit.rows,
+        "Bandwidth": model.fit.bandwidths.main,
+        "Bias bandwidth": model.fit.bandwidths.bias,
+    }
+    return pd.DataFrame(columns, [side.name for side in model.sides])
 
 
 def discontinuity(design: Design) -> Estimate:
@@ -69,7 +95,7 @@ def _estimate(design: Design, kind: str) -> Estimate:
         statistics=statistics,
         shown=widths | {"rows_below": "Effective N below", "rows_above": "Effective N above"},
         notes=model.notes,
-        plots=dict(_PLOTS),
+        plots=dict(PLOTS),
         facts={
             "Cutoff": f"{label(design.equation.terms.terms[0][0])} = {plan.cutoff_text}",
             "Covariates": listed(model.covariates),
@@ -78,7 +104,7 @@ def _estimate(design: Design, kind: str) -> Estimate:
         tests_slopes=False,
         details=model,
         findings=findings,
-        methods=_CHECKS | ({"first_stage": first_stage, "reduced_form": reduced_form} if plan.treatment else {}),
+        methods=CHECKS | ({"first_stage": first_stage, "reduced_form": reduced_form} if plan.treatment else {}),
         own_covariance=effect.covariance,  # the kind of errors decides the residuals, and each side has its correction
     )
 
@@ -133,4 +159,4 @@ for _name, _title, _fit, _options in [
     ("rk", "Regression kink", kink, OF_KINKS),
 ]:
     _usage = f"{_name}(y ~ score + covariates, cutoff=0)"
-    register(Estimator(_name, _title, _usage, _fit, _options, plots=tuple(_PLOTS), describe=_describe))
+    register(Estimator(_name, _title, _usage, _fit, _options, plots=tuple(PLOTS), describe=_describe))

@@ -1,1 +1,0 @@
-"""The size, detectable effect and power of a two-arm experiment."""
