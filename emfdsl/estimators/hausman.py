@@ -10,7 +10,7 @@ from emfdsl.estimators.entities import LevelsFit, are_constant, entity_and_time,
 from emfdsl.estimators.likelihood_ratio import refuse_other_data
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.random_effects import Components
-from emfdsl.estimators.xtlogit import random_intercept as logits
+from emfdsl.estimators.xtlogit import random_intercept
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import RowUnits, Sandwich
@@ -36,8 +36,8 @@ def hausman(fixed: Result, random: Result) -> Test:
     if _model(fixed) in ("re", "xtlogit re"):
         fixed, random = random, fixed
     if (_model(fixed), _model(random)) == ("xtlogit fe", "xtlogit re"):
-        logits.refuse_other_logit(fixed, random)
-        correspond, augmented = logits.slopes_correspond, logits.with_means
+        random_intercept.refuse_other_logit(fixed, random)
+        correspond, augmented = random_intercept.slopes_correspond, random_intercept.with_means
     else:
         _refuse_other_models(fixed, random)
         _refuse_other_regression(fixed, random)

@@ -88,7 +88,7 @@ def test_rival_maxima_are_searched(monkeypatch):
         return np.array([emf.fit("arima(y ~ 1, order=[2, 0, 2])", table).glance()["loglik"] for table in tables])
 
     searched = logliks()
-    monkeypatch.setattr(likelihood, "other_starts", lambda *_: [])
+    monkeypatch.setattr(likelihood, "_other_starts", lambda *_: [])
     gains = searched - logliks()
     assert gains.min() > -1e-6
     assert gains.max() > 0.5
@@ -296,11 +296,11 @@ def test_lagged_regressors_are_forecast_on_a_clock_of_ordered_labels(series, row
     np.testing.assert_allclose(found, expected)
 
 
-def test_cutting_climbs_short_saves_work_and_keeps_the_maximum(series, monkeypatch):
+def test_cutting_searches_short_saves_work_and_keeps_the_maximum(series, monkeypatch):
     evaluate, calls = likelihood.Likelihood.evaluate, []
     monkeypatch.setattr(likelihood.Likelihood, "evaluate", lambda *given: calls.append(1) or evaluate(*given))
     spec = "arima(y ~ x, order=[3, 0, 2])"
     short, work = emf.fit(spec, series), len(calls)
-    monkeypatch.setattr(likelihood, "_SAME_TRAIL", 0)
+    monkeypatch.setattr(likelihood, "_SAME_PATH", 0)
     assert short.glance()["loglik"] == pytest.approx(emf.fit(spec, series).glance()["loglik"], abs=1e-3)
     assert work < len(calls) - work

@@ -1,8 +1,7 @@
-"""The likelihood as a function of the ARMA terms alone: the regressors and the variance are concentrated out.
+"""The likelihood of the ARMA terms, with the regressors and the variance concentrated out, and its maximum.
 
-Where to start looking for the likelihood's maximum.
-
-Finding the likelihood's maximum, and proving that it is one."""
+Quasi-Newton searches from one start or many come near the maximum. Newton's method then proves that it is one.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,8 +14,24 @@ import numpy as np
 from emfdsl.errors import DataError, EstimationError, counted
 from emfdsl.estimators.arima.orders import Orders, Polynomial, coefficients_at, inverse_roots, invertible, point_near
 from emfdsl.estimators.arima.series import lagged_products, ljung_box, usual_lags
+from emfdsl.numerics import newton
 from emfdsl.numerics.jit import ONES, Floats, Matrix
 from emfdsl.numerics.least_squares import measure, solve
+
+# Polynomials with their roots on the unit circle.
+_REAL_ROOTS = np.array([[1.0, -1.0], [1.0, 1.0]])
+_PAIRS_OF_ROOTS = np.array([[1, 0, -1], *([1, -2 * np.cos(angle), 1] for angle in np.linspace(0.04, 0.96, 12) * np.pi)])
+_LOOSE, _TIGHT = (0.85, 0.92), (0.97, 0.995)  # the radii of a start's AR and MA roots
+_EDGE = 8.0  # of an autoregression's point: a partial autocorrelation within 3e-7 of one
+_GRADIENT_STEP, _HESSIAN_STEP = 1e-7, 1e-4
+_MOST_ITERATIONS, _MOST_ROUNDS = 500, 25
+_OVERWHELMED = 1e3  # an objective above any that a model can have
+_NEGLIGIBLE = 1e-4  # in the log likelihood
+_SAME_PATH = 0.2  # in every coordinate; from 0.3 on, searches that were cut short begin to hide higher maxima
+_SHARP = 0.08  # a standard error below which the data leave no room for a rival maximum
+_FLAT = 1e-3  # a curvature that says nothing of how far to step
+_MANY_TERMS = 20  # beyond this, searching from every start would take minutes
+_Watch = Callable[[Any], None]
 
 
 class Filtered(NamedTuple):
@@ -52,8 +67,9 @@ class Regression:
         """Only the orders' differences matter. An intercept is the first regressor."""
         columns, is_seen = np.vstack([regressors, outcome]), ~np.isnan(outcome)
         extent = measure(list(columns.compress(is_seen, axis=1)), ONES, centre=False)
-        origins = extent.mean * (has_intercept or orders.differences > 0)
-        origins[: int(has_intercept)] = 0
+        origins = extent.mean.copy() if has_intercept or orders.differences else np.zeros(len(columns))
+        if has_intercept:
+            origins[0] = 0
         columns -= origins[:, None]
         *whitened, target = _differenced(orders, columns, is_seen)
         negligible = np.maximum(1e-18 * extent.spread, 1e-28 * extent.size)
@@ -62,15 +78,16 @@ class Regression:
         if len(target) <= len(kept):
             raise too_short(orders, len(target), len(kept))
         if squares <= negligible[-1]:
-            after = " once it is differenced" * bool(orders.differences)
-            beyond = " beyond what its regressors explain" * (len(kept) > has_intercept)
+            after = " once it is differenced" if orders.differences else ""
+            beyond = " beyond what its regressors explain" if len(kept) > int(has_intercept) else ""
             raise EstimationError(f"The outcome does not vary{beyond}{after}, so it has no errors to model.")
         scale, uncentring = math.sqrt(squares / len(target)), np.eye(len(kept))
         residuals = (columns[-1] - solution.coefficients @ columns[kept]) / scale
         standard = np.ascontiguousarray(np.vstack([solution.root.T @ columns[kept], residuals]))
-        uncentring[: int(has_intercept)] -= origins[kept]
-        coefficients = uncentring @ solution.coefficients
-        coefficients[: int(has_intercept)] += origins[-1]
+        coefficients = solution.coefficients.copy()
+        if has_intercept:
+            uncentring[0] -= origins[kept]
+            coefficients[0] = uncentring[0] @ solution.coefficients + origins[-1]
         return cls(standard, len(target), kept, scale, coefficients, scale * uncentring @ solution.root)
 
 
@@ -87,7 +104,7 @@ def _differenced(orders: Orders, columns: Matrix, is_seen: Floats) -> Sequence[F
 
 
 def too_short(orders: Orders, count: int, regressors: int) -> EstimationError:
-    has = counted(count, "observation") + " after differencing" * bool(orders.differences)
+    has = counted(count, "observation") + (" after differencing" if orders.differences else "")
     needs = counted(sum(orders.degrees) + regressors, "coefficient")
     cause = f"The series is too short for {orders}: it has {has}, for {needs} and the variance."
     return EstimationError(cause, hint="Use lower orders, fewer regressors or a longer series.")
@@ -103,35 +120,34 @@ class Likelihood:
         self._kernel, self._arguments = likelihoods, (orders.shape, orders.differencing, regression.columns)
 
     def evaluate(self, points: Matrix) -> tuple[Floats, Matrix]:
-        """At each point, the loss, and the Cholesky root from which generalised least squares follows."""
-        width = len(self.regression.columns)
-        roots, losses = np.zeros((len(points), width, width)), np.empty(len(points))
-        self._kernel(points, *self._arguments, roots, losses)
-        return losses, roots
+        """At each point, the objective, and the Cholesky root from which generalised least squares follows.
 
-    def loglik(self, loss: float) -> float:
-        return -self.regression.count * (loss + math.log(self.regression.scale) + math.log(2 * math.pi * math.e) / 2)
+        The objective is minus the log-likelihood of an average observation, less a constant.
+        """
+        width = len(self.regression.columns)
+        roots, objectives = np.zeros((len(points), width, width)), np.empty(len(points))
+        self._kernel(points, *self._arguments, roots, objectives)
+        return objectives, roots
+
+    def loglik(self, objective: float) -> float:
+        return -self.regression.count * (
+            objective + math.log(self.regression.scale) + math.log(2 * math.pi * math.e) / 2
+        )
 
     def shocks(self, point: Floats) -> Floats:
         """The outcome's standardised innovations by period, the regressors' coefficients being re-estimated."""
         columns = self.regression.columns
-        errors = columns[-1] - slopes(self.evaluate(point[None])[1])[0] @ columns[:-1]
+        errors = columns[-1] - _slopes(self.evaluate(point[None])[1])[0] @ columns[:-1]
         (predictions,), variances = filtered(self.orders, point, errors[None])
         return np.where(np.isfinite(variances), (errors - predictions) / np.sqrt(variances), np.nan)
 
 
-def slopes(roots: Matrix) -> Matrix:
+def _slopes(roots: Matrix) -> Matrix:
     """The regressors' coefficients in standard form, at each point."""
     return np.linalg.solve(roots[:, :-1, :-1].transpose(0, 2, 1), roots[:, -1, :-1, None])[..., 0]
 
 
-# Polynomials with their roots on the unit circle.
-_REAL_ROOTS = np.array([[1.0, -1.0], [1.0, 1.0]])
-_PAIRS_OF_ROOTS = np.array([[1, 0, -1], *([1, -2 * np.cos(angle), 1] for angle in np.linspace(0.04, 0.96, 12) * np.pi)])
-_LOOSE, _TIGHT = (0.85, 0.92), (0.97, 0.995)  # the radii of a start's AR and MA roots
-
-
-class Regressions:
+class Starts:
     """Hannan and Rissanen (1982): regress the series on its lags, and on those of a long autoregression's shocks."""
 
     def __init__(self, orders: Orders, regression: Regression) -> None:
@@ -143,7 +159,7 @@ class Regressions:
         phi = solve_toeplitz(products[:-1], products[1:]) if lags and products[0] else []
         self._shocks = np.convolve(values, np.append(1, np.negative(phi)))[: len(values)]
 
-    def start(self, orders: Orders) -> Floats:
+    def first(self, orders: Orders) -> Floats:
         lagged = np.zeros((sum(orders.degrees), len(self._values)))
         for each in orders.polynomials:
             source = self._values if each.is_autoregressive else self._shocks
@@ -153,7 +169,7 @@ class Regressions:
         return point_near(orders, coefficients, 0.97)
 
 
-def other_starts(orders: Orders, regressions: Regressions, found: Floats) -> Iterator[Floats]:
+def _other_starts(orders: Orders, starts: Starts, found: Floats) -> Iterator[Floats]:
     """Near the places where rival maxima lie: at unit roots, and where AR and MA roots all but cancel."""
     yield np.zeros(sum(orders.degrees))
     ar, ma, seasonal_ar, seasonal_ma = orders.polynomials
@@ -164,25 +180,27 @@ def other_starts(orders: Orders, regressions: Regressions, found: Floats) -> Ite
         choices += [((each,), factor, _LOOSE) for each in pair if each.degree for factor in _REAL_ROOTS]
         choices += [(pair, factor, radii) for factor in _REAL_ROOTS if shared for radii in (_LOOSE, _TIGHT)]
         choices += [(pair, factor, _LOOSE) for factor in _PAIRS_OF_ROOTS if shared > 1]
-        yield from (_with_factor(orders, regressions, *choice) for choice in choices)
+        yield from (_with_factor(orders, starts, *choice) for choice in choices)
 
 
 def _pushed_to_circle(average: Polynomial, point: Floats) -> Iterator[Floats]:
     """The point with each real root of the moving average in turn, or each pair, next to the unit circle."""
     roots = inverse_roots(average, point)
-    for root in roots[(roots.imag >= 0) & (roots != 0)] if average.degree > 1 else ():
+    if average.degree < 2:
+        return
+    for root in roots[(roots.imag >= 0) & (roots != 0)]:
         is_moved, start = (roots == root) | (roots == root.conjugate()), point.copy()
         start[average.places] = np.poly(np.where(is_moved, roots * _TIGHT[1] / abs(root), roots))[1:].real
         yield start
 
 
 def _with_factor(
-    orders: Orders, regressions: Regressions, chosen: tuple[Polynomial, ...], factor: Floats, radii: tuple[float, float]
+    orders: Orders, starts: Starts, chosen: tuple[Polynomial, ...], factor: Floats, radii: tuple[float, float]
 ) -> Floats:
     """A smaller model's start, with the chosen polynomials multiplied by the factor, its roots drawn in."""
     extra = len(factor) - 1
-    smaller = orders.with_degrees(*(each.degree - extra * (each in chosen) for each in orders.polynomials))
-    base, parts = coefficients_at(smaller, regressions.start(smaller)), []
+    smaller = orders.with_degrees(*(each.degree - (extra if each in chosen else 0) for each in orders.polynomials))
+    base, parts = coefficients_at(smaller, starts.first(smaller)), []
     for each, small in zip(orders.polynomials, smaller.polynomials, strict=True):
         sign, radius = (-1, radii[0]) if each.is_autoregressive else (1, radii[1])
         damped = factor * radius ** np.arange(len(factor)) if each in chosen else np.ones(1)
@@ -190,113 +208,38 @@ def _with_factor(
     return point_near(orders, np.concatenate(parts), 0.995)
 
 
-def resized(point: Floats, source: Orders, target: Orders) -> Floats:
-    """Another model's point, with terms cut off or added as zeros."""
-    start = np.zeros(sum(target.degrees))
-    for old, new in zip(source.polynomials, target.polynomials, strict=True):
-        kept = min(old.degree, new.degree)
-        start[new.places][:kept] = point[old.places][:kept]
-    return start
-
-
-_EDGE = 8.0  # of an autoregression's point: a partial autocorrelation within 3e-7 of one
-_SLOPE_STEP, _CURVATURE_STEP = 1e-7, 1e-4
-_MOST_ITERATIONS, _MOST_ROUNDS = 500, 25
-_OVERWHELMED = 1e3  # a loss above any that a model can have
-_NEGLIGIBLE = 1e-4  # in the log likelihood
-_SAME_TRAIL = 0.2  # in every coordinate; from 0.3 on, climbs that were cut short begin to hide higher maxima
-_SHARP = 0.08  # a standard error below which the data leave no room for a rival maximum
-_MANY_TERMS = 20  # beyond this, climbing from every start would take minutes
-
-_Watch = Callable[[Any], None]
-
-
-class Climb(NamedTuple):
-    loss: float
-    point: Floats
-
-
-def climb(likelihood: Likelihood, start: Floats, tolerance: float = 1e-4, watch: _Watch | None = None) -> Climb:
-    """By L-BFGS-B, to a gradient of about `tolerance` standard errors, or until `watch` raises StopIteration."""
-    from scipy.optimize import Bounds, minimize
-
-    steps = np.eye(len(start) + 1, len(start), -1) * _SLOPE_STEP
-
-    def loss_and_gradient(point: Floats) -> tuple[float, Floats]:
-        losses = likelihood.evaluate(point + steps)[0]
-        if not math.isfinite(losses.sum()):  # rounding has overwhelmed the filter, next to several unit roots
-            return _OVERWHELMED, np.zeros(len(point))
-        return losses[0], (losses[1:] - losses[0]) / _SLOPE_STEP
-
-    if not len(start):
-        return Climb(loss_and_gradient(start)[0], start)
-    reach = _reach(likelihood)
-    gradient = tolerance / math.sqrt(likelihood.regression.count)
-    options = {"gtol": gradient, "ftol": gradient**2 / 100, "maxiter": _MOST_ITERATIONS, "maxcor": 20}
-    bounds = Bounds(-reach, reach)
-    found = minimize(
-        loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options, callback=watch
-    )
-    return Climb(float(found.fun), invertible(likelihood.orders, found.x))
-
-
-def _reach(likelihood: Likelihood) -> Floats:
-    """A moving average may stray past invertibility, so that the unit circle is no wall to stick to."""
-    return np.array(
-        [
-            _EDGE if each.is_autoregressive else 2.0 * math.comb(each.degree, lag + 1)
-            for each in likelihood.orders.polynomials
-            for lag in range(each.degree)
-        ]
-    )
-
-
 @dataclass(frozen=True, eq=False)
-class Summit:
-    """The likelihood about a point, by central differences."""
+class Optimum:
+    """A point at or near the maximum, with the likelihood's derivatives there."""
 
     likelihood: Likelihood
     point: Floats
-    loss: float
-    gradient: Floats  # of the negative log likelihood
-    curvatures: Floats  # the eigenvalues of the observed information
-    directions: Matrix
+    objective: float
+    gradient: Floats  # of the log-likelihood
+    curvature: newton.Curvature
     roots: Matrix  # at the point, a step up in each coordinate, and a step down
 
     @classmethod
-    def at(cls, likelihood: Likelihood, point: Floats) -> "Summit":
-        size, count, step = len(point), likelihood.regression.count, _CURVATURE_STEP
-        axes, (rows, columns) = np.eye(size), np.tril_indices(size, -1)
-        pairs = axes[rows] + axes[columns]
-        losses, roots = likelihood.evaluate(point + step * np.vstack([np.zeros(size), axes, -axes, pairs, -pairs]))
-        rises = count * np.nan_to_num(losses[1:] - losses[0], nan=1.0)
-        up, down, both_up, both_down = np.split(rises, [size, 2 * size, 2 * size + len(pairs)])
-        information = np.diag(own := up + down)
-        information[rows, columns] = (both_up + both_down - own[rows] - own[columns]) / 2
-        curvatures, directions = np.linalg.eigh(information / step**2)
-        return cls(
-            likelihood, point, losses[0], (up - down) / (2 * step), curvatures, directions, roots[: 2 * size + 1]
-        )
+    def at(cls, likelihood: Likelihood, point: Floats) -> "Optimum":
+        size = len(point)
+        objectives, roots = likelihood.evaluate(point + _HESSIAN_STEP * newton.stencil(size))
+        gains = -likelihood.regression.count * np.nan_to_num(objectives[1:] - objectives[0], nan=1.0)
+        gradient, hessian = newton.central_differences(np.append(0, gains), size, _HESSIAN_STEP)
+        return cls(likelihood, point, objectives[0], gradient, newton.Curvature.of(-hessian), roots[: 2 * size + 1])
+
+    @property
+    def loglik(self) -> float:
+        return self.likelihood.loglik(self.objective)
 
     @property
     def is_curved(self) -> bool:
         """Whether the likelihood falls in every direction, by more than the differences' rounding error."""
-        return bool((self.curvatures > 1e-7 * self.likelihood.regression.count).all())
+        return bool((self.curvature.values > 1e-7 * self.likelihood.regression.count).all())
 
     @property
     def runs_off(self) -> bool:
         """Whether the likelihood has no bound, as where the past predicts the series exactly."""
         return bool((np.abs(self.gradient[np.abs(self.point) > _EDGE - 1]) > 0.5).any())
-
-    def improved(self) -> Climb:
-        """The best of some steps: Newton's, and either way along each direction that does not curve down."""
-        along = self.gradient @ self.directions / np.maximum(np.abs(self.curvatures), 1e-3)
-        flat = self.directions.T[self.curvatures < 1e-3]
-        moves, lengths = np.vstack([-self.directions @ along, flat, -flat]), 4.0 ** -np.arange(5)
-        reach = _reach(self.likelihood)
-        points = np.clip(np.vstack([self.point + length * moves for length in lengths]), -reach, reach)
-        losses = np.nan_to_num(self.likelihood.evaluate(points)[0], nan=np.inf)
-        return Climb(losses.min(), invertible(self.likelihood.orders, points[losses.argmin()]))
 
     def coefficients(self) -> Floats:
         """The ARMA terms, and then the regressors'."""
@@ -305,10 +248,12 @@ class Summit:
     def covariance(self) -> Matrix:
         """The inverse observed information: that of the ARMA terms, carried to the regressors, plus their own."""
         size, regression = len(self.point), self.likelihood.regression
-        steps = _CURVATURE_STEP * np.vstack([np.eye(size), -np.eye(size)])
+        steps = _HESSIAN_STEP * np.vstack([np.eye(size), -np.eye(size)])
         up, down = np.split(self._coefficients(self.point + steps, self.roots[1:]), 2)
-        carried = self.directions.T @ (up - down) / (2 * _CURVATURE_STEP)
-        covariance = carried.T / self.curvatures @ carried if self.is_curved else np.zeros((up.shape[1],) * 2)
+        carried = self.curvature.directions.T @ (up - down) / (2 * _HESSIAN_STEP)
+        covariance = np.zeros((up.shape[1], up.shape[1]))
+        if self.is_curved:
+            covariance += carried.T / self.curvature.values @ carried
         own = np.linalg.solve(self.roots[0, :-1, :-1], regression.basis.T) * (self.sigma / regression.scale)
         covariance[size:, size:] += own.T @ own
         if not self.is_curved:
@@ -323,61 +268,125 @@ class Summit:
     def _coefficients(self, points: Matrix, roots: Matrix) -> Matrix:
         regression = self.likelihood.regression
         terms = np.reshape([coefficients_at(self.likelihood.orders, point) for point in points], points.shape)
-        return np.hstack([terms, regression.least_squares + slopes(roots) @ regression.basis.T])
+        return np.hstack([terms, regression.least_squares + _slopes(roots) @ regression.basis.T])
 
 
-def maximise(likelihood: Likelihood, regressions: Regressions) -> Summit:
-    """From the regressions' start; and from many more, unless that gives a sharp and adequate model."""
+def maximise(likelihood: Likelihood, starts: Starts) -> Optimum:
+    """From the first start; and from many more, unless that gives a sharp and adequate model."""
     orders, regression = likelihood.orders, likelihood.regression
     if regression.count <= sum(orders.degrees) + len(regression.kept) + 1:
         raise too_short(orders, regression.count, len(regression.kept))
-    first = climb(likelihood, regressions.start(orders))
-    summit = _converged(likelihood, first)
-    if summit is None or not _is_beyond_doubt(summit):
-        starts = other_starts(orders, regressions, first.point)
-        rivals = _rivals(likelihood, first, islice(starts, 1) if len(first.point) > _MANY_TERMS else starts)
-        rival = min([first, *rivals], key=lambda each: each.loss)
-        if summit is None or rival.loss < summit.loss - _NEGLIGIBLE / regression.count:
-            summit = _converged(likelihood, climb(likelihood, rival.point))
-    if summit is None:
+    first = quasi_newton(likelihood, starts.first(orders))
+    optimum = _converged(likelihood, first)
+    if optimum is None or not _is_beyond_doubt(optimum):
+        others = _other_starts(orders, starts, first.point)
+        rivals = _rivals(likelihood, first, islice(others, 1) if len(first.point) > _MANY_TERMS else others)
+        rival = min([first, *rivals], key=lambda each: each.objective)
+        if optimum is None or rival.objective < optimum.objective - _NEGLIGIBLE / regression.count:
+            optimum = _converged(likelihood, quasi_newton(likelihood, rival.point))
+    if optimum is None:
         cause = f"The likelihood of {orders} did not converge to a maximum among stationary models."
         hint = "Difference a series that trends, or use lower orders. One that its past predicts exactly has no fit."
         raise EstimationError(cause, hint=hint)
-    return summit
+    return optimum
 
 
-def _rivals(likelihood: Likelihood, first: Climb, starts: Iterable[Floats]) -> Iterator[Climb]:
-    """A climb that comes upon an earlier one's trail, at a place no higher, would only follow it, and so stops."""
-    steps = [np.append(first.loss, first.point)]
+class Trial(NamedTuple):
+    """Where a quasi-Newton search ended."""
+
+    objective: float
+    point: Floats
+
+
+def quasi_newton(likelihood: Likelihood, start: Floats, tolerance: float = 1e-4, watch: _Watch | None = None) -> Trial:
+    """By L-BFGS-B, to a gradient of about `tolerance` standard errors, or until `watch` raises StopIteration."""
+    from scipy.optimize import Bounds, minimize
+
+    steps = np.eye(len(start) + 1, len(start), -1) * _GRADIENT_STEP
+
+    def objective_and_gradient(point: Floats) -> tuple[float, Floats]:
+        objectives = likelihood.evaluate(point + steps)[0]
+        if not math.isfinite(objectives.sum()):  # rounding has overwhelmed the filter, next to several unit roots
+            return _OVERWHELMED, np.zeros(len(point))
+        return objectives[0], (objectives[1:] - objectives[0]) / _GRADIENT_STEP
+
+    if not len(start):
+        return Trial(objective_and_gradient(start)[0], start)
+    reach = _reach(likelihood)
+    gradient = tolerance / math.sqrt(likelihood.regression.count)
+    options = {"gtol": gradient, "ftol": gradient**2 / 100, "maxiter": _MOST_ITERATIONS, "maxcor": 20}
+    bounds = Bounds(-reach, reach)
+    found = minimize(
+        objective_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options, callback=watch
+    )
+    return Trial(float(found.fun), invertible(likelihood.orders, found.x))
+
+
+def _reach(likelihood: Likelihood) -> Floats:
+    """A moving average may stray past invertibility, so that the unit circle is no wall to stick to."""
+    return np.array(
+        [
+            _EDGE if each.is_autoregressive else 2.0 * math.comb(each.degree, lag + 1)
+            for each in likelihood.orders.polynomials
+            for lag in range(each.degree)
+        ]
+    )
+
+
+def _rivals(likelihood: Likelihood, first: Trial, starts: Iterable[Floats]) -> Iterator[Trial]:
+    """A search that comes upon an earlier one's path, at a place no higher, would only follow it, and so stops."""
+    steps = [np.append(first.objective, first.point)]
 
     def watch(intermediate_result: Any) -> None:  # SciPy knows it by this name
         steps.append(step := np.append(intermediate_result.fun, intermediate_result.x))
-        if ((np.abs(trails - step)[:, 1:].max(axis=1) < _SAME_TRAIL) & (trails[:, 0] <= step[0])).any():
+        if ((np.abs(paths - step)[:, 1:].max(axis=1) < _SAME_PATH) & (paths[:, 0] <= step[0])).any():
             raise StopIteration
 
     for start in starts:
-        trails = np.array(steps)
-        yield climb(likelihood, start, 1e-2, watch)
+        paths = np.array(steps)
+        yield quasi_newton(likelihood, start, 1e-2, watch)
 
 
-def _converged(likelihood: Likelihood, found: Climb) -> Summit | None:
-    """The optimiser's word is not taken: no step that the derivatives suggest may gain anything."""
-    for _ in range(_MOST_ROUNDS):
-        summit = Summit.at(likelihood, found.point)
-        if not math.isfinite(summit.loss):
-            return None
-        better = summit.improved()
-        if (summit.loss - better.loss) * likelihood.regression.count < _NEGLIGIBLE:
-            return None if summit.runs_off else summit
-        found = climb(likelihood, better.point)
-    return None
+class _Step(NamedTuple):
+    target: Floats
+    has_converged: bool
+    slack: float = _NEGLIGIBLE
 
 
-def _is_beyond_doubt(summit: Summit) -> bool:
-    orders, terms = summit.likelihood.orders, len(summit.point)
-    if not summit.is_curved or not (orders.ordinary.ma or orders.seasonal.ma):
-        return summit.is_curved
-    if summit.curvatures[0] < _SHARP**-2:
+class _Newton(NamedTuple):
+    """Its derivatives are dear, so a quasi-Newton search follows each step."""
+
+    likelihood: Likelihood
+
+    def step(self, point: Optimum) -> _Step:
+        """The best of several: Newton's, and either way along each direction that does not curve down."""
+        flat = point.curvature.directions.T[point.curvature.values < _FLAT]
+        moves = np.vstack([point.curvature.uphill(point.gradient, _FLAT), flat, -flat])
+        reach = _reach(self.likelihood)
+        targets = np.clip(np.vstack([point.point + moves / 4**k for k in range(5)]), -reach, reach)
+        objectives = np.nan_to_num(self.likelihood.evaluate(targets)[0], nan=np.inf)
+        gain = (point.objective - objectives.min()) * self.likelihood.regression.count
+        return _Step(targets[objectives.argmin()], gain < _NEGLIGIBLE)
+
+    def moved(self, point: Optimum, step: _Step, share: float) -> Optimum:
+        start = invertible(self.likelihood.orders, share * step.target + (1 - share) * point.point)
+        return Optimum.at(self.likelihood, quasi_newton(self.likelihood, start).point)
+
+
+def _converged(likelihood: Likelihood, found: Trial) -> Optimum | None:
+    """L-BFGS-B's word is not taken: no step that the derivatives suggest may gain anything."""
+    start = Optimum.at(likelihood, found.point)
+    if not math.isfinite(start.objective):
+        return None
+    optimum, step = newton.maximise(_Newton(likelihood), start, _MOST_ROUNDS)
+    return optimum if step.has_converged and not optimum.runs_off else None
+
+
+def _is_beyond_doubt(optimum: Optimum) -> bool:
+    orders, terms = optimum.likelihood.orders, len(optimum.point)
+    if not optimum.is_curved or not (orders.ordinary.ma or orders.seasonal.ma):
+        return optimum.is_curved
+    if optimum.curvature.values[0] < _SHARP**-2:
         return False
-    lags = usual_lags(summit.likelihood.regression.count, orders.period, terms)
-    return ljung_box(summit.likelihood.shocks(summit.point), lags, terms).pvalue > 1e-3
+    lags = usual_lags(optimum.likelihood.regression.count, orders.period, terms)
+    return ljung_box(optimum.likelihood.shocks(optimum.point), lags, terms).pvalue > 1e-3

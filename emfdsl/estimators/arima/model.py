@@ -1,10 +1,4 @@
-"""A series with its regressors, ready to be fitted under any orders.
-
-A fitted model: its account of the sample, and its forecasts.
-
-Forecasts, and the future regressors that they need.
-
-The forecast, the one-step-ahead fit, and the correlograms."""
+"""A series with its regressors, and a model fitted to it: its predictions of the past, its forecasts and its plots."""
 
 import functools
 import math
@@ -22,7 +16,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import level_text
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, SpecError, counted, listed
-from emfdsl.estimators.arima.likelihood import Filtered, Likelihood, Regression, Regressions, filtered
+from emfdsl.estimators.arima.likelihood import Filtered, Likelihood, Regression, Starts, filtered
 from emfdsl.estimators.arima.orders import Orders
 from emfdsl.estimators.arima.series import TimeSeries, autocorrelations, count_seen, partial_autocorrelations
 from emfdsl.inference.tests import critical_value, information_criteria
@@ -35,23 +29,28 @@ from emfdsl.time.columns import on_axis
 from emfdsl.time.placing import places_among
 from emfdsl.time.values import in_zone
 
+_FURTHEST = 10_000
+_HORIZONS_OF_HISTORY = 8
+
 
 class Candidate(NamedTuple):
     orders: Orders
     drift: bool
 
     def __str__(self) -> str:
-        return str(self.orders) + " with drift" * self.drift
+        return f"{self.orders} with drift" if self.drift else str(self.orders)
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """Ready to be fitted under any orders."""
+
     series: TimeSeries
     outcome: Floats  # by period
     written: list[Column]
     values: Matrix  # of those columns
     notes: list[str]
-    _prepared: dict[Candidate, tuple[Regression, Regressions]] = field(default_factory=dict)
+    _prepared: dict[Candidate, tuple[Regression, Starts]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, design: Design) -> "Problem":
@@ -66,8 +65,12 @@ class Problem:
 
     def columns(self, candidate: Candidate) -> list[Column | None]:
         """Its regressors, None being the drift. Differencing removes the intercept."""
-        intercept = [INTERCEPT] * (self.has_intercept and not candidate.orders.differences)
-        return [*intercept, *(column for column in self.written if column != INTERCEPT), *[None] * candidate.drift]
+        columns: list[Column | None] = [column for column in self.written if column != INTERCEPT]
+        if self.has_intercept and not candidate.orders.differences:
+            columns.insert(0, INTERCEPT)
+        if candidate.drift:
+            columns.append(None)
+        return columns
 
     def regressors(self, columns: list[Column | None]) -> Matrix:
         trend = np.arange(1.0, len(self.series) + 1)
@@ -78,19 +81,19 @@ class Problem:
         columns = self.columns(candidate)
         return Regression.of(candidate.orders, self.outcome, self.regressors(columns), INTERCEPT in columns)
 
-    def prepared(self, candidate: Candidate) -> tuple[Likelihood, Regressions]:
+    def prepared(self, candidate: Candidate) -> tuple[Likelihood, Starts]:
         """Candidates that differ only in their ARMA terms share the work."""
         key = candidate._replace(orders=candidate.orders.with_degrees(0, 0, 0, 0))
         if key not in self._prepared:
             regression = self.regression(candidate)
-            self._prepared[key] = regression, Regressions(key.orders, regression)
-        regression, regressions = self._prepared[key]
-        return Likelihood(candidate.orders, regression), regressions
+            self._prepared[key] = regression, Starts(key.orders, regression)
+        regression, starts = self._prepared[key]
+        return Likelihood(candidate.orders, regression), starts
 
 
-def criteria(likelihood: Likelihood, loss: float) -> dict[str, float]:
+def criteria(likelihood: Likelihood, objective: float) -> dict[str, float]:
     """The variance counts as a parameter."""
-    count, loglik = likelihood.regression.count, likelihood.loglik(loss)
+    count, loglik = likelihood.regression.count, likelihood.loglik(objective)
     parameters = sum(likelihood.orders.degrees) + len(likelihood.regression.kept) + 1
     usual, spare = information_criteria(loglik, parameters, count), count - parameters - 1
     aicc = usual["aic"] + 2 * parameters * (parameters + 1) / spare if spare > 0 else math.inf
@@ -154,23 +157,21 @@ class Model:
         return series.sample.series(by_period[series.places], name).dropna()
 
 
-_FURTHEST = 10_000
-
-
 def forecast(result: Result, steps: int, new: object, level: float | None) -> pd.DataFrame:
     model: Model = result.estimation.details
     series, reach = model.problem.series, critical_value(result.level_of(level), np.inf)
     places = len(series) + np.arange(whole_number(steps, "The number of steps", 1, _FURTHEST))
     times, terms = series.times(places), [column for column in model.columns if column and column.parts]
-    _refuse_own_lags(result.design.equation.outcome, terms, steps)
+    if steps > 1:
+        _refuse_own_lags(result.design.equation.outcome, terms)
     values = dict(zip(terms, _future_values(series, terms, times, new), strict=True))
     regressors = [values.get(column, np.ones(steps)) if column else places + 1.0 for column in model.columns]
     fit, se = model.ahead(np.reshape(regressors, (-1, steps)))
     return pd.DataFrame({"fit": fit, "se": se, "lower": fit - reach * se, "upper": fit + reach * se}, times)
 
 
-def _refuse_own_lags(outcome: Node, terms: Sequence[Column], steps: int) -> None:
-    for term in terms if steps > 1 else ():
+def _refuse_own_lags(outcome: Node, terms: Sequence[Column]) -> None:
+    for term in terms:
         if any(node == outcome for part in term.parts for node in part.node.walk()):
             cause = f"`{term.name}` depends on the outcome, so forecasts beyond one step would rest on each other."
             raise SpecError(cause, hint="Leave the outcome's own past to the AR terms of `order`.")
@@ -258,9 +259,6 @@ def _like_the_column(times: pd.Index, series: TimeSeries, name: str, own: Rows) 
     return values.where(own < 0, _taken(scope.table, name, own)) if (own >= 0).any() else values
 
 
-_HORIZONS_OF_HISTORY = 8
-
-
 def forecast_plot(result: Result) -> list[Chart]:
     """The recent past and what follows it. Where future regressors are unknown, the fit to the past."""
     model: Model = result.estimation.details
@@ -298,9 +296,10 @@ def one_step(result: Result) -> list[Chart]:
 def correlograms(result: Result) -> list[Chart]:
     """Of what the ARMA terms must explain, and of what they leave."""
     model: Model = result.estimation.details
-    words = ["differenced"] * bool(model.orders.differences)
-    words.append("errors" if any(column and column.parts for column in model.columns) else "series")
-    subjects = {" ".join(words): model.orders.differenced(model.errors), "residuals": model.shocks}
+    modelled = "errors" if any(column and column.parts for column in model.columns) else "series"
+    if model.orders.differences:
+        modelled = f"differenced {modelled}"
+    subjects = {modelled: model.orders.differenced(model.errors), "residuals": model.shocks}
     return [
         chart
         for subject, values in subjects.items()

@@ -1,6 +1,7 @@
-"""A model's orders, and the options that give them.
+"""A model's orders, the options that give them, and the roots of its four polynomials.
 
-Between a model's coefficients and the optimiser's points, at which every autoregression is stationary."""
+The optimiser works on points in place of coefficients, so that every autoregression that it tries is stationary.
+"""
 
 import functools
 import itertools
@@ -92,7 +93,7 @@ class Orders(NamedTuple):
         return Orders(ordinary, seasonal, self.period)
 
     def __str__(self) -> str:
-        return f"ARIMA{self.ordinary}" + f"{self.seasonal}[{self.period}]" * any(self.seasonal)
+        return f"ARIMA{self.ordinary}{self.seasonal}[{self.period}]" if any(self.seasonal) else f"ARIMA{self.ordinary}"
 
 
 class Season(NamedTuple):
@@ -187,6 +188,15 @@ def invertible(orders: Orders, point: Floats) -> Floats:
             roots[outside] = 1 / roots[outside]
             point[each.places] = np.poly(roots)[1:].real
     return point
+
+
+def resized(point: Floats, source: Orders, target: Orders) -> Floats:
+    """Another model's point, with terms cut off or added as zeros."""
+    start = np.zeros(sum(target.degrees))
+    for old, new in zip(source.polynomials, target.polynomials, strict=True):
+        kept = min(old.degree, new.degree)
+        start[new.places][:kept] = point[old.places][:kept]
+    return start
 
 
 def largest_roots(orders: Orders, point: Floats) -> dict[Polynomial, float]:

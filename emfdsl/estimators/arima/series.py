@@ -1,8 +1,7 @@
-"""The sample as one series, on an unbroken run of periods.
+"""The sample as one series, on an unbroken run of periods; its autocorrelations; and the differences that it needs.
 
-Autocorrelations of a series that is NaN at its gaps, and the test that they are zero.
-
-How many differences a series needs, by Hyndman and Khandakar's rules. It is NaN at its gaps."""
+Values by period are NaN at the gaps. The differences follow Hyndman and Khandakar's (2008) rules.
+"""
 
 import math
 from dataclasses import dataclass
@@ -23,6 +22,9 @@ from emfdsl.time.clock import season
 from emfdsl.time.placing import times_at
 
 _SPARSEST = 50  # periods for each observation
+_KPSS_AT_5_PERCENT = 0.463
+_STRONG_SEASON = 0.64
+_SEASONS_SMOOTHED = 11
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ class TimeSeries:
             members = in_group if passes is None else in_group & passes
             return cls(design.sample, np.cumsum(members)[design.sample.positions] - 1, 1, None, members)
         sample = design.sample
-        for cause, lost in (loss for key in keys for loss in missing_group(design.scope, key)):
+        for cause, lost in (each for key in keys for each in missing_group(design.scope, key)):
             sample = sample.without((cause, sample.take(lost)))
         _refuse_several(sample, design.scope.panel("`arima`"))
         panel = sample.panel("`arima`")
@@ -141,7 +143,7 @@ def autocorrelations(values: Floats, lags: int) -> Floats:
     """From lag one, over the pairs that are both observed, as R's `acf` takes them."""
     is_seen = ~np.isnan(values)
     centred = np.where(is_seen, values - values[is_seen].mean(), 0.0)
-    covariances = lagged_products(centred, lags) / (lagged_products(is_seen * 1.0, lags) + np.arange(lags + 1))
+    covariances = lagged_products(centred, lags) / (lagged_products(is_seen.astype(float), lags) + np.arange(lags + 1))
     return np.clip(covariances[1:] / (covariances[0] or np.nan), -1, 1)
 
 
@@ -167,11 +169,6 @@ def ljung_box(shocks: Floats, lags: int, terms: int) -> Test:
         return Test(hypothesis, np.nan, lags - terms)
     weighted = autocorrelations(shocks, lags) ** 2 / (count - np.arange(1, lags + 1))
     return Test(hypothesis, count * (count + 2) * float(weighted.sum()), lags - terms)
-
-
-_KPSS_AT_5_PERCENT = 0.463
-_STRONG_SEASON = 0.64
-_SEASONS_SMOOTHED = 11
 
 
 def ordinary_differences(values: Floats) -> int:

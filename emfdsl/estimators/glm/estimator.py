@@ -1,16 +1,11 @@
-"""Logit, probit and Poisson regressions.
+"""Logit, probit and Poisson regressions, and what follows them: ratios, classification and the ROC curve."""
 
-How well fitted probabilities tell successes from failures. Rows count by their weights.
-
-Coefficients as odds ratios and rate ratios."""
-
-import functools
 import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,6 +33,7 @@ from emfdsl.numerics.sums import moments
 from emfdsl.results.after.derived import derived
 from emfdsl.results.after.scenarios import Scenarios
 from emfdsl.results.charts import Chart, Series
+from emfdsl.results.coefficients import Coefficients
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.index import Index
 from emfdsl.results.pictures import spread_over
@@ -45,90 +41,6 @@ from emfdsl.results.reference import Reference
 from emfdsl.results.result import Result
 
 _MOST_CURVES = 6
-
-
-class _Rows(NamedTuple):
-    probability: Floats
-    successes: Floats
-    failures: Floats
-
-    @classmethod
-    def of(cls, result: Result) -> "_Rows":
-        sample, weights = result.estimation.sample, result.design.settings.weights
-        probability = result.fitted().to_numpy()
-        y = np.round(probability + result.resid().to_numpy())
-        size = sample.series(sample.numbers(weights), "").to_numpy() if weights else np.ones(1)
-        size = size / size.mean()
-        return cls(probability, y * size, (1 - y) * size)
-
-
-def classification(result: Result, threshold: float) -> pd.DataFrame:
-    if not isinstance(threshold, float) or not 0 < threshold < 1:
-        raise EmfError(f"A threshold is a probability, such as 0.5, not {threshold!r}.")
-    probability, successes, failures = _Rows.of(result)
-    predicted = probability >= threshold
-    counts = np.array([[actual[~predicted].sum(), actual[predicted].sum()] for actual in (failures, successes)])
-    counts = np.vstack([counts, counts.sum(axis=0)])
-    table = pd.DataFrame(counts, ["failure", "success", "all"], ["predicted failure", "predicted success"])
-    table = table if result.design.settings.weights else table.astype(int)
-    return table.assign(correct=np.append(np.diag(counts), np.trace(counts)) / counts.sum(axis=1))
-
-
-def roc(result: Result) -> pd.DataFrame:
-    probability, successes, failures = _Rows.of(result)
-    order = np.argsort(-probability)
-    ends = np.append(np.flatnonzero(np.diff(probability[order])), len(order) - 1)  # of each run of ties
-    rates = (np.append(0, np.cumsum(each[order])[ends] / each.sum()) for each in (failures, successes))
-    thresholds = pd.Index(np.append(np.inf, probability[order[ends]]), name="threshold")
-    return pd.DataFrame(dict(zip(["false_positive_rate", "true_positive_rate"], rates, strict=True)), thresholds)
-
-
-def binary_summary(result: Result) -> Findings:
-    if result.estimation.sample.is_partitioned:  # the area needs all the probabilities in order
-        return Findings()
-    false, true = roc(result).to_numpy().T
-    area, correct = float(np.diff(false) @ (true[1:] + true[:-1]) / 2), classification(result, 0.5)["correct"]["all"]
-    line = f"Area under the ROC curve {area:.4f}   Correctly classified at 0.5: {100 * correct:.1f}%"
-    return Findings({"auc": area, "correct": correct}, lines=[line])
-
-
-def _roc_chart(result: Result) -> list[Chart]:
-    curve = roc(result)
-    false, true = curve.to_numpy()[spread_over(len(curve))].T
-    series = [Series("dashes", [0, 1], [0, 1], colour=-1), Series("line", false, true)]
-    return [Chart(f"ROC curve, area {result.glance()['auc']:.3f}", "False positive rate", "True positive rate", series)]
-
-
-def _probability_label(result: Result) -> str:
-    success = result.about.facts.get("Success", "").rpartition(", not ")[0]
-    return f"Probability that {success}" if success else f"Probability of {result.about.outcome}"
-
-
-def probability_charts(result: Result) -> list[Chart]:
-    """The average probability along each variable, with the others as they are."""
-    (index,) = result.estimation.indices
-    scenarios = Scenarios(result, index, None, None)
-    known = [each for each in scenarios.variables.values() if not scenarios.obstacle(each)]
-    charts = []
-    for variable in itertools.islice(sorted(known, key=scenarios.is_discrete), _MOST_CURVES):
-        if scenarios.is_discrete(variable):
-            mark, x, tidy = "dots", [*(variable.levels or "01")], result.means([variable.name]).tidy()
-        else:
-            low, high = np.quantile(index.sample.numbers(variable.node), [0.002, 0.998])
-            grid = np.linspace(low, high, 25)
-            mark, x, tidy = "line", list(np.unique(grid)), result.means(at={variable.name: grid}).tidy()
-        lower, upper = (tidy[end].clip(0, 1) for end in ("lower", "upper"))
-        series = Series(mark, x, tidy["estimate"], lower, upper)
-        charts.append(Chart("", variable.name, _probability_label(result), [series]))
-    if not charts:
-        raise EmfError("The model has no variable to plot the probability along.")
-    return charts
-
-
-BINARY_METHODS: dict[str, Callable[..., Any]] = {"classification": classification, "roc": roc}
-BINARY_PLOTS: dict[str, Callable[[Result], list[Chart]]] = {"probability": probability_charts, "roc": _roc_chart}
-
-
 _SHORT_GROUP = 30  # rows; the bias from estimating a group's effect is of the order of one over its rows
 
 
@@ -196,9 +108,11 @@ def _fit(design: Design, family: Family) -> Estimate:
     layout, maximum = maximise(design, outcome, family)
     sample, effects, columns = layout.workspace.sample, layout.workspace.effects, layout.columns
     to_written = uncentring(layout.workspace, columns)
-    coefficients = to_written @ maximum.coefficients
+    coefficients = to_written @ maximum.point.coefficients
     fit = GlmFit(family, layout.rows, columns, coefficients, effects, maximum, layout.workspace.mean_weight)
-    is_perfect = bool(maximum.pearson <= 1e-22 * abs(maximum.point.loglik))
+    notes = layout.notes + _bias_notes(family, effects)
+    if maximum.pearson <= 1e-22 * abs(maximum.point.loglik):
+        notes.append(PERFECT)
     index = Index(
         sample,
         outcome.written,
@@ -216,7 +130,7 @@ def _fit(design: Design, family: Family) -> Estimate:
         sample=sample,
         statistics=_statistics(family, layout, maximum),
         shown={"loglik": "Log-likelihood", "pseudo_r2": "Pseudo R² (McFadden)"},
-        notes=layout.notes + _bias_notes(effects) * family.is_binary + [PERFECT] * is_perfect,
+        notes=notes,
         effects=effects.sizes(),
         rows=fit,
         plots=BINARY_PLOTS if family.is_binary else {},
@@ -271,15 +185,15 @@ def _totals(family: Family, rows: Rows, sample: Sample) -> Array:
     return np.array([weights.sum() if len(weights) else len(y), moments(y, weights)[0], family.constant(y, weights)])
 
 
-def _bias_notes(effects: Effects) -> list[str]:
-    if not effects.absorbed:
+def _bias_notes(family: Family, effects: Effects) -> list[str]:
+    if not family.is_binary or not effects.absorbed:
         return []
     effect, size = effects.by_size[0], len(effects.sample) / effects.absorbed[0].codes.count
     note = (
         f"With {size:.3g} rows for each `{effect.grouping}`, estimating its effects biases the coefficients away from "
         "zero. The conditional logit, `xtlogit(..., model=fe)`, has no such bias."
     )
-    return [note] * (size < _SHORT_GROUP)
+    return [note] if size < _SHORT_GROUP else []
 
 
 def _dispersion(result: Result) -> Findings:
@@ -289,11 +203,128 @@ def _dispersion(result: Result) -> Findings:
         "Use `robust` or `cluster(...)`."
     )
     is_off = result.design.settings.errors.kind == "iid" and abs(math.log(dispersion or 1e-300)) > math.log(1.5)
-    return Findings(notes=[note] * is_off)
+    return Findings(notes=[note] if is_off else [])
 
 
 def _equation(family: Family, written: Written, settings: Settings) -> str:
     return family.equation(written.outcome, written.index())
+
+
+@dataclass(frozen=True)
+class _OnLogScale(Reference):
+    """A ratio is tested against one, and its interval is that of its logarithm."""
+
+    def statistics(self, result: Coefficients) -> Array:
+        ratios = result.estimation.coefficients
+        return np.log(ratios) * ratios / result.covariance.errors
+
+    def bounds(self, result: Coefficients, level: float) -> tuple[Array, Array]:
+        ratios = result.estimation.coefficients
+        with np.errstate(over="ignore"):
+            factor = np.exp(self.multiple(result, level) * result.covariance.errors / ratios)
+        return ratios / factor, ratios * factor
+
+
+def _exponentiated(title: str, result: Result) -> Result:
+    (index,) = result.estimation.indices
+    names = result.estimation.names[index.places]
+    ratios = np.exp(np.clip(result.estimation.coefficients[index.places], -300, 300))
+    jacobian = ratios[:, None] * np.eye(len(result.estimation.names))[index.places]
+    facts = {**result.estimation.facts, "Tests": "of a ratio of one"}
+    plots = {"ratios": _ratio_chart}
+    return derived(result, title, names, ratios, jacobian, reference=_OnLogScale(), facts=facts, plots=plots)
+
+
+def _ratio_chart(result: Result) -> list[Chart]:
+    tidy = result.tidy().drop("Intercept", errors="ignore") if len(result.coef()) > 1 else result.tidy()
+    dots = Series("dots", list(tidy.index), tidy["estimate"], tidy["lower"], tidy["upper"])
+    return [Chart(result.about.outcome, "", result.about.title, [dots], y_rules=[1], sideways=True)]
+
+
+class _Predictions(NamedTuple):
+    """Successes and failures count by their rows' weights."""
+
+    probability: Floats
+    successes: Floats
+    failures: Floats
+
+    @classmethod
+    def of(cls, result: Result) -> "_Predictions":
+        sample, weights = result.estimation.sample, result.design.settings.weights
+        probability = result.fitted().to_numpy()
+        y = np.round(probability + result.resid().to_numpy())
+        size = sample.series(sample.numbers(weights), "").to_numpy() if weights else np.ones(1)
+        size = size / size.mean()
+        return cls(probability, y * size, (1 - y) * size)
+
+
+def classification(result: Result, threshold: float) -> pd.DataFrame:
+    if not isinstance(threshold, float) or not 0 < threshold < 1:
+        raise EmfError(f"A threshold is a probability, such as 0.5, not {threshold!r}.")
+    probability, successes, failures = _Predictions.of(result)
+    predicted = probability >= threshold
+    counts = np.array([[actual[~predicted].sum(), actual[predicted].sum()] for actual in (failures, successes)])
+    counts = np.vstack([counts, counts.sum(axis=0)])
+    table = pd.DataFrame(counts, ["failure", "success", "all"], ["predicted failure", "predicted success"])
+    table = table if result.design.settings.weights else table.astype(int)
+    return table.assign(correct=np.append(np.diag(counts), np.trace(counts)) / counts.sum(axis=1))
+
+
+def roc(result: Result) -> pd.DataFrame:
+    probability, successes, failures = _Predictions.of(result)
+    order = np.argsort(-probability)
+    ends = np.append(np.flatnonzero(np.diff(probability[order])), len(order) - 1)  # of each run of ties
+    rates = (np.append(0, np.cumsum(each[order])[ends] / each.sum()) for each in (failures, successes))
+    thresholds = pd.Index(np.append(np.inf, probability[order[ends]]), name="threshold")
+    return pd.DataFrame(dict(zip(["false_positive_rate", "true_positive_rate"], rates, strict=True)), thresholds)
+
+
+def binary_summary(result: Result) -> Findings:
+    if result.estimation.sample.is_partitioned:  # the area needs all the probabilities in order
+        return Findings()
+    false, true = roc(result).to_numpy().T
+    area, correct = float(np.diff(false) @ (true[1:] + true[:-1]) / 2), classification(result, 0.5)["correct"]["all"]
+    line = f"Area under the ROC curve {area:.4f}   Correctly classified at 0.5: {100 * correct:.1f}%"
+    return Findings({"auc": area, "correct": correct}, lines=[line])
+
+
+def _roc_chart(result: Result) -> list[Chart]:
+    curve = roc(result)
+    false, true = curve.to_numpy()[spread_over(len(curve))].T
+    series = [Series("dashes", [0, 1], [0, 1], colour=-1), Series("line", false, true)]
+    return [Chart(f"ROC curve, area {result.glance()['auc']:.3f}", "False positive rate", "True positive rate", series)]
+
+
+def _probability_label(result: Result) -> str:
+    success = result.about.facts.get("Success", "").rpartition(", not ")[0]
+    return f"Probability that {success}" if success else f"Probability of {result.about.outcome}"
+
+
+def _probability_charts(result: Result) -> list[Chart]:
+    """The average probability along each variable, with the others as they are."""
+    (index,) = result.estimation.indices
+    scenarios = Scenarios(result, index, None, None)
+    known = [each for each in scenarios.variables.values() if not scenarios.obstacle(each)]
+    charts = []
+    for variable in itertools.islice(sorted(known, key=scenarios.is_discrete), _MOST_CURVES):
+        if scenarios.is_discrete(variable):
+            mark, x, tidy = "dots", [*(variable.levels or "01")], result.means([variable.name]).tidy()
+        else:
+            low, high = np.quantile(index.sample.numbers(variable.node), [0.002, 0.998])
+            grid = np.linspace(low, high, 25)
+            mark, x, tidy = "line", list(np.unique(grid)), result.means(at={variable.name: grid}).tidy()
+        lower, upper = (tidy[end].clip(0, 1) for end in ("lower", "upper"))
+        series = Series(mark, x, tidy["estimate"], lower, upper)
+        charts.append(Chart("", variable.name, _probability_label(result), [series]))
+    if not charts:
+        raise EmfError("The model has no variable to plot the probability along.")
+    return charts
+
+
+BINARY_METHODS: dict[str, Callable[..., Any]] = {"classification": classification, "roc": roc}
+
+
+BINARY_PLOTS: dict[str, Callable[[Result], list[Chart]]] = {"probability": _probability_charts, "roc": _roc_chart}
 
 
 for _name, _family, _fit_one in [
@@ -317,43 +348,12 @@ for _name, _family, _fit_one in [
     )
 
 
-if TYPE_CHECKING:
-    from emfdsl.results.coefficients import Coefficients
+odds_ratios = partial(_exponentiated, "Odds ratios")
 
 
-@dataclass(frozen=True)
-class _OnLogScale(Reference):
-    """A ratio is tested against one, and its interval is that of its logarithm."""
-
-    def statistics(self, result: "Coefficients") -> Array:
-        ratios = result.estimation.coefficients
-        return np.log(ratios) * ratios / result.covariance.errors
-
-    def bounds(self, result: "Coefficients", level: float) -> tuple[Array, Array]:
-        ratios = result.estimation.coefficients
-        with np.errstate(over="ignore"):
-            factor = np.exp(self.multiple(result, level) * result.covariance.errors / ratios)
-        return ratios / factor, ratios * factor
+_rate_ratios = partial(_exponentiated, "Rate ratios")
 
 
-def exponentiated(title: str, result: Result) -> Result:
-    (index,) = result.estimation.indices
-    names = result.estimation.names[index.places]
-    ratios = np.exp(np.clip(result.estimation.coefficients[index.places], -300, 300))
-    jacobian = ratios[:, None] * np.eye(len(result.estimation.names))[index.places]
-    facts = {**result.estimation.facts, "Tests": "of a ratio of one"}
-    plots = {"ratios": _chart}
-    return derived(result, title, names, ratios, jacobian, reference=_OnLogScale(), facts=facts, plots=plots)
-
-
-def _chart(result: Result) -> list[Chart]:
-    tidy = result.tidy().drop("Intercept", errors="ignore") if len(result.coef()) > 1 else result.tidy()
-    dots = Series("dots", list(tidy.index), tidy["estimate"], tidy["lower"], tidy["upper"])
-    return [Chart(result.about.outcome, "", result.about.title, [dots], y_rules=[1], sideways=True)]
-
-
-odds_ratios = functools.partial(exponentiated, "Odds ratios")
-_rate_ratios = functools.partial(exponentiated, "Rate ratios")
 _RATIO_METHODS = {
     "Logit": {"odds_ratios": odds_ratios},
     "Poisson": {"odds_ratios": _rate_ratios, "rate_ratios": _rate_ratios},

@@ -1,6 +1,4 @@
-"""Each model's link and likelihood, as functions of the linear index.
-
-Reading binary and count outcomes, and dropping the groups that say nothing about the slopes."""
+"""Each model's link and likelihood, as functions of the linear index, and the outcomes that it accepts."""
 
 import math
 from collections.abc import Sequence

@@ -1,6 +1,7 @@
-"""The solver's vectors, with one value for each row. Here they are arrays; partitioned data has its own.
+"""Maximising a GLM's likelihood, with absorbed effects. Each Newton step is a weighted least squares.
 
-Iteratively reweighted least squares, with absorbed effects."""
+It works on vectors, with one value for each row. Here they are arrays; partitioned data has its own.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from emfdsl.estimators.glm.families import Family
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.inference.sandwich import Summing
 from emfdsl.language.nodes import Node
+from emfdsl.numerics import newton
 from emfdsl.numerics.absorb import Absorber
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.numerics.least_squares import Solution, solve
@@ -22,6 +24,11 @@ from emfdsl.numerics.sums import combination, moments
 from emfdsl.numerics.threads import parallel_map, row_blocks
 
 Vector = Any
+_MOST_ITERATIONS, _MOST_HALVINGS = 100, 40
+_SETTLING = 5  # iterations, after which a step may be a sign of separation
+_TOLERANCE = 3e-8  # of a step in the index: its weighted root mean square
+_LARGEST_RESIDUAL = 1e8  # a wild outlier is given more weight, so that its working residual costs no digits
+_STILL = 1e-7  # a row that moves this little, beside the one that moves most, does not move
 
 
 class Regression(NamedTuple):
@@ -70,11 +77,9 @@ class Vectors:
         solution = solve(self._columns, within, weights, np.zeros(len(self._columns)))
 
         def fit() -> Floats:
-            return (
-                target - solution.residuals
-                if absorber
-                else combination(self._columns, solution.coefficients, len(target))
-            )
+            if absorber:
+                return target - solution.residuals
+            return combination(self._columns, solution.coefficients, len(target))
 
         return Regression(solution, absorber, fit, lambda: weights * solution.residuals, Summing())
 
@@ -84,25 +89,27 @@ def vectors_of(workspace: Workspace, columns: Sequence[Column]) -> Vectors:
     return Vectors(workspace, columns)
 
 
-_MOST_ITERATIONS, _MOST_HALVINGS = 100, 40
-_TOLERANCE = 3e-8  # of a step in the index: its weighted root mean square
-_LARGEST_RESIDUAL = 1e8  # a wild outlier is given more weight, so that its working residual costs no digits
-_STILL = 1e-7  # a row that moves this little, beside the one that moves most, does not move
-
-
 @dataclass(frozen=True)
 class Point:
     """The likelihood at one index, and the regression that leads on from it."""
 
+    coefficients: Array
     index: Vector
     loglik: float
     weights: Vector
     residuals: Vector  # times the weights, they are the scores
+    iteration: int
+
+
+class _Step(NamedTuple):
+    regression: Regression  # its coefficients are the step's direction
+    change: Vector  # in the index
+    has_converged: bool
+    slack: float
 
 
 @dataclass(frozen=True)
 class Maximum:
-    coefficients: Array
     point: Point
     information: Vector  # each row's expected curvature: the weights of the last regression
     solution: Solution
@@ -129,73 +136,76 @@ class Rows(NamedTuple):
 
 
 class Problem:
-    def __init__(self, family: Family, workspace: Workspace, columns: Sequence[Column], rows: Rows) -> None:
+    def __init__(
+        self, family: Family, workspace: Workspace, columns: Sequence[Column], rows: Rows, seeks_separation: bool = True
+    ) -> None:
         """The columns are independent."""
+        self._seeks_separation = seeks_separation
         self._family, self._vectors, self._count = family, vectors_of(workspace, columns), len(columns)
         self._y, self._prior, self._offset = map(self._vectors.of, rows, (0.0, 1.0, 0.0))
 
-    def maximise(self, seeks_separation: bool = True) -> Maximum:
-        total, rows = np.sum(self._vectors.gathered(_total, self._y), axis=0)
-        start = partial(_start, self._family, total / rows)
-        found = self._regress(*self._vectors.mapped(start, 2, self._y, self._prior, self._offset))
-        coefficients, point = found.solution.coefficients, self._at(self._offset, found.fit())
-        for iteration in range(_MOST_ITERATIONS):
-            found = self._regress(point.residuals, point.weights)
-            direction, step = found.solution.coefficients, found.fit()
-            if self._has_converged(point, step):
-                return self._finished(coefficients + direction, point, step, found)
-            if seeks_separation and iteration >= 5:
-                self._refuse_separation(coefficients, point, direction, step)
-            share, point = self._advanced(point, step)
-            coefficients = coefficients + share * direction
-        raise Divergence(direction, None)
+    def maximise(self) -> Maximum:
+        point, step = newton.maximise(self, self._start(), _MOST_ITERATIONS, _MOST_HALVINGS)
+        if not step.has_converged:
+            self._refuse_separation(point, step)
+            raise Divergence(step.regression.solution.coefficients, None)
+        return self._finished(point, step)
 
-    def _at(self, index: Vector, step: Vector, share: float = 1.0) -> Point:
+    def step(self, point: Point) -> _Step:
+        found = self._regress(point.residuals, point.weights)
+        change = found.fit()
+        step = _Step(found, change, self._has_converged(point, change), 1e-11 * abs(point.loglik))
+        if not step.has_converged and point.iteration >= _SETTLING:
+            self._refuse_separation(point, step)
+        return step
+
+    def moved(self, point: Point, step: _Step, share: float) -> Point:
+        coefficients = point.coefficients + share * step.regression.solution.coefficients
+        return self._at(coefficients, point.index, step.change, share, point.iteration + 1)
+
+    def _start(self) -> Point:
+        total, rows = np.sum(self._vectors.gathered(_total, self._y), axis=0)
+        first = partial(_first_regression, self._family, total / rows)
+        found = self._regress(*self._vectors.mapped(first, 2, self._y, self._prior, self._offset))
+        return self._at(found.solution.coefficients, self._offset, found.fit(), 1.0, 0)
+
+    def _at(self, coefficients: Array, index: Vector, change: Vector, share: float, iteration: int) -> Point:
         moved = partial(_moved, self._family, share)
-        index, logliks, weights, residuals = self._vectors.mapped(moved, 4, self._y, self._prior, index, step)
-        return Point(index, sum(self._vectors.gathered(np.sum, logliks)), weights, residuals)
+        index, logliks, weights, residuals = self._vectors.mapped(moved, 4, self._y, self._prior, index, change)
+        return Point(coefficients, index, sum(self._vectors.gathered(np.sum, logliks)), weights, residuals, iteration)
 
     def _regress(self, target: Vector, weights: Vector) -> Regression:
         found = self._vectors.regress(target, weights)
         if len(found.solution.kept) < self._count:
-            raise Divergence(np.isin(np.arange(self._count), found.solution.kept, invert=True) * 1.0, None)
+            raise Divergence(np.isin(np.arange(self._count), found.solution.kept, invert=True).astype(float), None)
         return found
 
-    def _has_converged(self, point: Point, step: Vector) -> bool:
-        squares, size = np.sum(self._vectors.gathered(_sizes, step, point.weights, point.residuals), axis=0)
-        return squares <= _TOLERANCE**2 * size and all(self._vectors.gathered(_is_at_rest, point.index, step))
+    def _has_converged(self, point: Point, change: Vector) -> bool:
+        squares, size = np.sum(self._vectors.gathered(_sizes, change, point.weights, point.residuals), axis=0)
+        return squares <= _TOLERANCE**2 * size and all(self._vectors.gathered(_is_at_rest, point.index, change))
 
-    def _advanced(self, point: Point, step: Vector) -> tuple[float, Point]:
-        """Newton's step, halved until the likelihood does not fall."""
-        share = 1.0
-        for _ in range(_MOST_HALVINGS):
-            tried = self._at(point.index, step, share)
-            if tried.loglik >= point.loglik - 1e-11 * abs(point.loglik):
-                return share, tried
-            share /= 2
-        return 0.0, point
-
-    def _refuse_separation(self, coefficients: Array, point: Point, direction: Array, step: Vector) -> None:
+    def _refuse_separation(self, point: Point, step: _Step) -> None:
         """A change of the index that helps some rows and harms none proves that no maximum exists."""
-        signs = self._vectors.gathered(partial(_signs, self._family), self._y, point.index, self._offset, step)
+        if not self._seeks_separation:
+            return
+        signs = self._vectors.gathered(partial(_signs, self._family), self._y, point.index, self._offset, step.change)
         worst_miss, reach, harm = np.max(signs, axis=0)
         if worst_miss < 0:
-            raise Divergence(coefficients, self._vectors.collected(np.isfinite, self._y))
+            raise Divergence(point.coefficients, self._vectors.collected(np.isfinite, self._y))
         if reach > 0.01 and harm <= _STILL * reach:
             least = 1e4 * _STILL * reach
-            raise Divergence(
-                direction, self._vectors.collected(lambda y, x: self._family.bound(y) * x > least, self._y, step)
-            )
+            helped = self._vectors.collected(lambda y, x: self._family.bound(y) * x > least, self._y, step.change)
+            raise Divergence(step.regression.solution.coefficients, helped)
 
-    def _finished(self, coefficients: Array, point: Point, step: Vector, found: Regression) -> Maximum:
-        information, point = point.weights, self._at(point.index, step)
+    def _finished(self, point: Point, step: _Step) -> Maximum:
+        """The last step is taken too, as its regression has been paid for."""
+        found, information, point = step.regression, point.weights, self.moved(point, step, 1.0)
         if not self._family.is_canonical:
             vectors = self._prior, point.index, point.weights, point.residuals
             target, information = self._vectors.mapped(partial(_expected, self._family), 2, *vectors)
             found = self._regress(target, information)
         pearson = sum(each[1] for each in self._vectors.gathered(moments, point.residuals, point.weights))
         return Maximum(
-            coefficients=coefficients,
             point=point,
             information=information,
             solution=found.solution,
@@ -217,7 +227,7 @@ def _working(family: Family, y: Floats, prior: Floats, index: Floats) -> tuple[A
     return prior * loglik, prior * curvature, score / curvature
 
 
-def _start(family: Family, mean: float, y: Floats, prior: Floats, offset: Floats) -> tuple[Array, Array]:
+def _first_regression(family: Family, mean: float, y: Floats, prior: Floats, offset: Floats) -> tuple[Array, Array]:
     """The first regression's outcome and weights, from means halfway between each row's outcome and all rows'."""
     index = family.index((y + mean) / 2)
     _, weights, residuals = _working(family, y, prior, index)

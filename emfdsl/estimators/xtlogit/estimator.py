@@ -1,129 +1,37 @@
-"""The `xtlogit` estimator.
-
-Chamberlain's (1980) conditional logit: given an entity's number of successes, its effect drops out.
-
-The population-averaged logit: Liang and Zeger's (1986) estimating equations, with exchangeable correlation."""
+"""The `xtlogit` estimator, with its conditional and population-averaged models."""
 
 import functools
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
+from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.entities import entity_and_time
 from emfdsl.estimators.glm.estimator import BINARY_METHODS, BINARY_PLOTS, binary_summary
-from emfdsl.estimators.glm.families import LOGIT
+from emfdsl.estimators.glm.families import LOGIT, Logit
 from emfdsl.estimators.registry import Estimator, Written, register
-from emfdsl.estimators.xtlogit import random_intercept
 from emfdsl.estimators.xtlogit.histories import Histories, Probabilities, as_estimate
-from emfdsl.estimators.xtlogit.newton import TOLERANCE, Point, ascend
-from emfdsl.estimators.xtlogit.random_intercept import OneSuccess, WithoutIntercept
+from emfdsl.estimators.xtlogit.random_intercept import fit_random_intercept
 from emfdsl.inference.tests import information_criteria
+from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, choice, standard
 from emfdsl.language.spec import Spec
+from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows
-from emfdsl.numerics.panel_logit import add_conditional_terms, conditional_probabilities
+from emfdsl.numerics.newton import Derivatives, maximise_smooth
+from emfdsl.numerics.panel_logit import (
+    add_conditional_terms,
+    conditional_probabilities,
+)
 from emfdsl.numerics.sums import cross_products, group_sums
 from emfdsl.results.estimate import Estimate
-
-
-def _fit_conditional(design: Design) -> Estimate:
-    histories = Histories.of(design, within=True)
-    x, rows = histories.x.values, len(histories.y)
-    # Estimating the effects inflates the coefficients by about T/(T − 1).
-    start = histories.start * (1 - histories.entities.count / rows)
-    point, converged = ascend(functools.partial(_conditional_at, histories, x), start)
-    if not converged:
-        raise EstimationError("The conditional likelihood reached no maximum.", hint="Look for wild outliers.")
-    null = _conditional_at(histories, x[:, :0].copy(), start[:0]).loglik
-    statistics = information_criteria(point.loglik, len(start), rows)
-    return as_estimate(
-        "Conditional logit",
-        design,
-        Probabilities(histories, functools.partial(_given_totals, histories, point.parameters)),
-        point,
-        links={"one_success": OneSuccess(histories.entity), "zero_effect": WithoutIntercept()},
-        statistics=statistics | {"null_loglik": null, "pseudo_r2": 1 - point.loglik / null},
-        shown={"loglik": "Log-likelihood", "pseudo_r2": "Pseudo R² (McFadden)"},
-    )
-
-
-def _conditional_at(histories: Histories, x: Matrix, coefficients: Array) -> Point:
-    index = x @ coefficients + histories.offset
-
-    def add_terms(_: slice, starts: Rows, scores: MatrixOut, information: MatrixOut) -> float:
-        return add_conditional_terms(starts, x, histories.y, index, scores, information)
-
-    return Point(coefficients, *histories.summed(add_terms, len(coefficients)))
-
-
-def _given_totals(histories: Histories, coefficients: Array) -> Floats:
-    found = np.empty(len(histories.y))
-    conditional_probabilities(histories.entities.starts(), histories.y, histories.index(coefficients), found)
-    return found
-
+from emfdsl.results.index import Link
 
 _MOST_ITERATIONS = 200
-
-
-def _fit_averaged(design: Design) -> Estimate:
-    histories = Histories.of(design, within=False)
-    point, correlation = _solve(histories)
-    estimate = as_estimate(
-        "Population-averaged logit",
-        design,
-        Probabilities.through(LOGIT, histories, point.parameters),
-        point,
-        links={"averaged": LOGIT},
-        statistics={"correlation": correlation},
-        shown={"correlation": "Correlation within entities"},
-    )
-    return replace(estimate, methods=estimate.methods | BINARY_METHODS, plots=BINARY_PLOTS, findings=binary_summary)
-
-
-def _solve(histories: Histories) -> tuple[Point, float]:
-    coefficients, columns = histories.start, np.ascontiguousarray(histories.x.values.T)
-    for _ in range(_MOST_ITERATIONS):
-        point, correlation = _equations_at(histories, columns, coefficients)
-        step, length = point.step()
-        if length < TOLERANCE:
-            return point, correlation
-        coefficients = coefficients + step
-    raise EstimationError("The estimating equations reached no solution.", hint=_pooled_hint(histories))
-
-
-def _equations_at(histories: Histories, columns: Array, coefficients: Array) -> tuple[Point, float]:
-    """An entity's inverse correlation is (I − c·11′)/(1 − α), so it takes only sums over its rows."""
-    entities, index, sign = histories.entities, histories.index(coefficients), LOGIT.bound(histories.y)
-    deviation, pearson = np.sqrt(LOGIT.slope(index)), sign * np.exp(np.minimum(-sign * index / 2, 150))
-    totals, sums = group_sums([pearson], entities)[0], group_sums(columns, entities, deviation)
-    alpha = _correlation(histories, pearson, totals)
-    shared = sums * alpha / (1 + (entities.sizes - 1) * alpha)
-    scores = group_sums(columns, entities, deviation * pearson) - shared * totals
-    information = cross_products(columns, deviation) - shared @ sums.T
-    return Point(coefficients, np.nan, scores.T / (1 - alpha), information / (1 - alpha)), alpha
-
-
-def _correlation(histories: Histories, pearson: Floats, totals: Array) -> float:
-    """The mean product of two residuals of one entity over the mean square, each less the coefficients' count."""
-    sizes, count, squares = histories.entities.sizes, len(histories.columns), pearson @ pearson
-    if (pairs := int(sizes @ (sizes - 1)) // 2) <= count:
-        cause = f"{counted(pairs, 'pair')} of rows within a `{histories.entity}` cannot give their correlation."
-        raise EstimationError(cause, hint=_pooled_hint(histories))
-    alpha = float((totals @ totals - squares) / 2 / (pairs - count) / squares * (len(pearson) - count))
-    if not -1 / (sizes.max() - 1) < alpha < 1:
-        cause = f"The correlation within entities comes to {alpha:.3g}, which {sizes.max():,} rows cannot share."
-        raise EstimationError(cause, hint=_pooled_hint(histories))
-    return alpha
-
-
-def _pooled_hint(histories: Histories) -> str:
-    return f"`logit(...), cluster({histories.entity})` estimates the same coefficients without the correlation."
-
-
-_MODELS = {"re": random_intercept.fit, "fe": _fit_conditional, "pa": _fit_averaged}
 _ASSUMPTIONS = {
     "re": ", with u normal",
     "fe": ", with α conditioned out",
@@ -153,6 +61,132 @@ def _equation(written: Written, settings: Settings) -> str:
 
 def _describe(spec: Spec, settings: Settings) -> dict[str, str]:
     return {"Standard errors": "clustered by entity"} if settings.errors.kind.startswith("hc") else {}
+
+
+def _fit_conditional(design: Design) -> Estimate:
+    """Chamberlain (1980): given an entity's number of successes, its effect drops out."""
+    histories = Histories.of(design, within=True)
+    x, rows = histories.x.values, len(histories.y)
+    # Estimating the effects inflates the coefficients by about T/(T − 1).
+    start = histories.start * (1 - histories.entities.count / rows)
+    point, converged = maximise_smooth(functools.partial(_conditional_at, histories, x), start)
+    if not converged:
+        raise EstimationError("The conditional likelihood reached no maximum.", hint="Look for wild outliers.")
+    null = _conditional_at(histories, x[:, :0].copy(), start[:0]).loglik
+    statistics = information_criteria(point.loglik, len(start), rows)
+    return as_estimate(
+        "Conditional logit",
+        design,
+        Probabilities(histories, functools.partial(_given_totals, histories, point.parameters)),
+        point,
+        links={"one_success": _OneSuccess(histories.entity), "zero_effect": _WithoutIntercept()},
+        statistics=statistics | {"null_loglik": null, "pseudo_r2": 1 - point.loglik / null},
+        shown={"loglik": "Log-likelihood", "pseudo_r2": "Pseudo R² (McFadden)"},
+    )
+
+
+def _conditional_at(histories: Histories, x: Matrix, coefficients: Array) -> Derivatives:
+    index = x @ coefficients + histories.offset
+
+    def add_terms(_: slice, starts: Rows, scores: MatrixOut, information: MatrixOut) -> float:
+        return add_conditional_terms(starts, x, histories.y, index, scores, information)
+
+    return Derivatives(coefficients, *histories.summed(add_terms, len(coefficients)))
+
+
+def _given_totals(histories: Histories, coefficients: Array) -> Floats:
+    found = np.empty(len(histories.y))
+    conditional_probabilities(histories.entities.starts(), histories.y, histories.index(coefficients), found)
+    return found
+
+
+class _WithoutIntercept(Logit):
+    note = (
+        "These set each entity's effect to zero, and there is no intercept, so they change with the regressors' "
+        'origins. Those on scale="link", and odds ratios, do not.'
+    )
+
+
+@dataclass(frozen=True)
+class _OneSuccess(Link):
+    """The chance that a row is its entity's success, if there is just one among the rows that have an index."""
+
+    entity: Grouping
+    codes: Array | None = None
+
+    @property
+    def groups(self) -> tuple[Node, ...]:
+        return self.entity.keys
+
+    def on(self, rows: Sample) -> Link:
+        return replace(self, codes=rows.codes(self.entity).values)
+
+    def mean(self, index: Array) -> Array:
+        assert self.codes is not None
+        known = pd.Series(np.where(self.codes >= 0, index, np.nan))
+        odds = (known - known.groupby(self.codes).transform("max")).transform(np.exp)
+        return (odds / odds.groupby(self.codes).transform("sum")).to_numpy()
+
+
+def _fit_averaged(design: Design) -> Estimate:
+    """Liang and Zeger's (1986) estimating equations, with exchangeable correlation."""
+    histories = Histories.of(design, within=False)
+    at = functools.partial(_equations_at, histories, np.ascontiguousarray(histories.x.values.T))
+    point, converged = maximise_smooth(at, histories.start, _MOST_ITERATIONS)
+    if not converged:
+        raise EstimationError("The estimating equations reached no solution.", hint=_pooled_hint(histories))
+    correlation = _correlation(histories, *_pearson(histories, histories.index(point.parameters)))
+    estimate = as_estimate(
+        "Population-averaged logit",
+        design,
+        Probabilities.through(LOGIT, histories, point.parameters),
+        point,
+        links={"averaged": LOGIT},
+        statistics={"correlation": correlation},
+        shown={"correlation": "Correlation within entities"},
+    )
+    return replace(estimate, methods=estimate.methods | BINARY_METHODS, plots=BINARY_PLOTS, findings=binary_summary)
+
+
+def _equations_at(histories: Histories, columns: Array, coefficients: Array) -> Derivatives:
+    """An entity's inverse correlation is (I − c·11′)/(1 − α), so it takes only sums over its rows.
+
+    There is no likelihood. A constant stands for it, so that every step is taken whole.
+    """
+    entities, index = histories.entities, histories.index(coefficients)
+    deviation, (pearson, totals) = np.sqrt(LOGIT.slope(index)), _pearson(histories, index)
+    alpha, sums = _correlation(histories, pearson, totals), group_sums(columns, entities, deviation)
+    shared = sums * alpha / (1 + (entities.sizes - 1) * alpha)
+    scores = group_sums(columns, entities, deviation * pearson) - shared * totals
+    information = cross_products(columns, deviation) - shared @ sums.T
+    return Derivatives(coefficients, 0.0, scores.T / (1 - alpha), information / (1 - alpha))
+
+
+def _pearson(histories: Histories, index: Floats) -> tuple[Floats, Array]:
+    """The standardised residuals, and each entity's total of them."""
+    sign = LOGIT.bound(histories.y)
+    residuals = sign * np.exp(np.minimum(-sign * index / 2, 150))
+    return residuals, group_sums([residuals], histories.entities)[0]
+
+
+def _correlation(histories: Histories, pearson: Floats, totals: Array) -> float:
+    """The mean product of two residuals of one entity over the mean square, each less the coefficients' count."""
+    sizes, count, squares = histories.entities.sizes, len(histories.columns), pearson @ pearson
+    if (pairs := int(sizes @ (sizes - 1)) // 2) <= count:
+        cause = f"{counted(pairs, 'pair')} of rows within a `{histories.entity}` cannot give their correlation."
+        raise EstimationError(cause, hint=_pooled_hint(histories))
+    alpha = float((totals @ totals - squares) / 2 / (pairs - count) / squares * (len(pearson) - count))
+    if not -1 / (sizes.max() - 1) < alpha < 1:
+        cause = f"The correlation within entities comes to {alpha:.3g}, which {sizes.max():,} rows cannot share."
+        raise EstimationError(cause, hint=_pooled_hint(histories))
+    return alpha
+
+
+def _pooled_hint(histories: Histories) -> str:
+    return f"`logit(...), cluster({histories.entity})` estimates the same coefficients without the correlation."
+
+
+_MODELS = {"re": fit_random_intercept, "fe": _fit_conditional, "pa": _fit_averaged}
 
 
 register(

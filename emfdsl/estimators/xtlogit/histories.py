@@ -1,6 +1,7 @@
-"""What the three panel logits start from: each entity's rows, cleared of separation by an ordinary logit.
+"""What the three panel logits share.
 
-From a solution to the Estimate that all three panel logits share."""
+They start from each entity's rows, cleared of separation by an ordinary logit, and end in one kind of Estimate.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -19,27 +20,27 @@ from emfdsl.estimators.glm.families import LOGIT, Outcome
 from emfdsl.estimators.glm.separation import maximise
 from emfdsl.estimators.linear.fitted import dropped_columns
 from emfdsl.estimators.linear.regression import uncentring
-from emfdsl.estimators.xtlogit.newton import Point
-from emfdsl.inference.identification import Regressors as Identified
+from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import EntityUnits, RowUnits, Sandwich
 from emfdsl.language.terms import Effect, Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows
 from emfdsl.numerics.least_squares import solve
+from emfdsl.numerics.newton import Derivatives
 from emfdsl.numerics.threads import parallel_map, row_blocks
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.index import Index, Link
 
 
 @dataclass(frozen=True)
-class Regressors:
+class Orthonormal:
     """Columns made orthonormal under the rows' information, so that units, origins and outliers cost no digits."""
 
     values: Matrix  # rows first
     to_written: Matrix  # carries their coefficients to those of the columns as written
 
     @classmethod
-    def of(cls, matrix: MatrixOut, weights: Floats, has_intercept: bool) -> "Regressors":
+    def of(cls, matrix: MatrixOut, weights: Floats, has_intercept: bool) -> "Orthonormal":
         """From independent columns, the intercept first."""
         count, rows = matrix.shape
         uncentre = np.eye(count)
@@ -66,7 +67,7 @@ class Histories:
     notes: list[str]
     y: Floats
     offset: Floats
-    x: Regressors
+    x: Orthonormal
     weights: Floats  # each row's information in the ordinary logit
     ordinary: Array  # the ordinary logit's coefficients, as written
     ordinary_loglik: float
@@ -76,7 +77,7 @@ class Histories:
         """The conditional likelihood is separated just where a logit with entity effects is: that is `within`."""
         entity, offset = entity_and_time(design)[0], design.settings.offset
         outcome = Outcome.of(design.equation.outcome, design.sample, LOGIT)
-        equation = replace(design.equation, effects=(Effect(entity),) * within)
+        equation = replace(design.equation, effects=(Effect(entity),) if within else ())
         layout, maximum = maximise(replace(design, equations=(equation,)), outcome, LOGIT)
         sample, columns = layout.workspace.sample, layout.columns
         order = sample.codes(entity).order()
@@ -93,9 +94,9 @@ class Histories:
             notes=layout.notes,
             y=sample.numbers(outcome.numbers),
             offset=sample.numbers(offset) if offset else np.zeros(len(sample)),
-            x=Regressors.of(matrix, weights, INTERCEPT in columns),
+            x=Orthonormal.of(matrix, weights, INTERCEPT in columns),
             weights=weights,
-            ordinary=uncentring(layout.workspace, columns) @ maximum.coefficients,
+            ordinary=uncentring(layout.workspace, columns) @ maximum.point.coefficients,
             ordinary_loglik=maximum.point.loglik,
         )
 
@@ -154,7 +155,7 @@ def _means(link: Link, histories: Histories, slopes: Array) -> Floats:
     return link.mean(histories.index(slopes))
 
 
-def sandwich_of(histories: Histories, point: Point) -> Sandwich:
+def sandwich_of(histories: Histories, point: Derivatives) -> Sandwich:
     """Each entity has one score, so robust errors are clustered by entity."""
     to_written = _to_written(histories, point)
     bread = to_written @ np.linalg.inv(point.information)
@@ -162,17 +163,17 @@ def sandwich_of(histories: Histories, point: Point) -> Sandwich:
     scores = np.ascontiguousarray(point.scores.T)
     sandwich = Sandwich.of_scores(bread, scores, bread @ to_written.T, units, count=len(point.scores), uses_t=False)
     columns = list(histories.x.values.T)
-    regressors = Identified(
+    regressors = Regressors(
         columns, np.eye(len(columns)), to_written[:, : len(columns)], histories.weights, units=histories.entities
     )
     return replace(sandwich, regressors=(regressors,))
 
 
-def as_written(histories: Histories, point: Point) -> Array:
+def as_written(histories: Histories, point: Derivatives) -> Array:
     return _to_written(histories, point) @ point.parameters
 
 
-def _to_written(histories: Histories, point: Point) -> Matrix:
+def _to_written(histories: Histories, point: Derivatives) -> Matrix:
     """Parameters beyond the columns' are left as they are."""
     matrix, count = np.eye(len(point.parameters)), len(histories.x.to_written)
     matrix[:count, :count] = histories.x.to_written
@@ -183,7 +184,7 @@ def as_estimate(
     title: str,
     design: Design,
     rows: Probabilities,
-    point: Point,
+    point: Derivatives,
     *,
     links: Mapping[str, Link],
     statistics: dict[str, float],

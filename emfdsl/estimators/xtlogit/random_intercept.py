@@ -1,10 +1,7 @@
-"""The logit with a normal intercept for each entity.
+"""The logit with a normal intercept for each entity, and what Hausman's test needs to compare it with the conditional.
 
-The random-intercept likelihood by adaptive Gauss-Hermite quadrature, with as many points as it turns out to need.
-
-The probabilities that a panel logit predicts, without knowing any entity's effect.
-
-What Hausman's test needs of a conditional and a random-intercept logit."""
+The intercepts are integrated out by adaptive Gauss-Hermite quadrature, with as many points as it turns out to need.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -16,27 +13,24 @@ import scipy  # loads each submodule when it is first used
 
 from emfdsl.compiler.columns import INTERCEPT, fill
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EmfError, EstimationError, SpecError
 from emfdsl.estimators.entities import are_constant, entity_means
 from emfdsl.estimators.glm.estimator import BINARY_METHODS, BINARY_PLOTS, binary_summary
-from emfdsl.estimators.glm.families import LOGIT, Logit
+from emfdsl.estimators.glm.families import LOGIT
 from emfdsl.estimators.likelihood_ratio import refuse_other_data
 from emfdsl.estimators.xtlogit.histories import (
     Histories,
+    Orthonormal,
     Probabilities,
-    Regressors,
     as_estimate,
     as_written,
     sandwich_of,
 )
-from emfdsl.estimators.xtlogit.newton import Point, ascend
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import TabulatedTest, Test, information_criteria
-from emfdsl.language.nodes import Node
-from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import ONES, Array, MatrixOut, Rows
 from emfdsl.numerics.least_squares import measure, solve
+from emfdsl.numerics.newton import Derivatives, maximise_smooth
 from emfdsl.numerics.panel_logit import add_integrated_terms, average_logistic, find_modes
 from emfdsl.numerics.sums import group_sums
 from emfdsl.results.coefficients import Coefficients
@@ -45,37 +39,103 @@ from emfdsl.results.index import Link
 from emfdsl.results.reference import Reference
 from emfdsl.results.result import Result
 
+_POINTS = (8, 16, 32, 64, 128, 256, 512, 1024)
+_AGREEMENT = 3e-3  # between two rules: in the log-likelihood, and in standard errors of the parameters
+_LEAST_SIGMA, _LARGEST_SIGMA = 1e-4, 50
+SIGMA = "sigma_u"
+_LOGISTIC_VARIANCE = math.pi**2 / 3
+_AT_BOUNDARY = "The likelihood is highest where the entity effects do not vary, so σ is zero: this is the pooled logit."
 
-class WithoutIntercept(Logit):
-    note = (
-        "These set each entity's effect to zero, and there is no intercept, so they change with the regressors' "
-        'origins. Those on scale="link", and odds ratios, do not.'
+
+def fit_random_intercept(design: Design) -> Estimate:
+    histories = Histories.of(design, within=False)
+    _refuse_unfit(histories)
+    point, sigma, effects, points = _maximise(histories, np.append(histories.start, 1.0))
+    count = len(histories.columns)
+    averaged = _Averaged(sigma, count) if sigma else LOGIT
+    estimate = as_estimate(
+        "Random-intercept logit",
+        design,
+        Probabilities.through(averaged, histories, point.parameters[:count], effects),
+        point,
+        links={"averaged": averaged, "zero_effect": LOGIT},
+        statistics=information_criteria(point.loglik, count + 1, len(histories.y)) | {SIGMA: sigma, "rho": _rho(sigma)},
+        shown={"loglik": "Log-likelihood", "rho": "ρ"},
     )
+    methods = estimate.methods | BINARY_METHODS
+    estimate = replace(estimate, tests=_tests, tests_slopes=False, methods=methods, plots=BINARY_PLOTS)
+    if not sigma:
+        return replace(estimate, notes=[*estimate.notes, _AT_BOUNDARY], findings=binary_summary)
+    facts = estimate.facts | {"Quadrature": f"adaptive Gauss-Hermite, {points} points"}
+    return replace(estimate, names=[*estimate.names, SIGMA], facts=facts, findings=_rho_summary, reference=_WithSigma())
+
+
+def _refuse_unfit(histories: Histories) -> None:
+    if any(column.name == SIGMA for column in histories.columns):
+        raise SpecError(f"`{SIGMA}` is the name of the effects' standard deviation.", hint=f"Write `I({SIGMA})`.")
+    if (group_sums([histories.y], histories.entities)[0] % histories.entities.sizes == 0).all():
+        cause = f"`{histories.outcome.written}` varies within no `{histories.entity}`, so the effects are infinite."
+        raise EstimationError(cause, hint=f"Use `logit(...), cluster({histories.entity})`.")
+
+
+class _Integrated(NamedTuple):
+    point: Derivatives  # σ is its last parameter, or is zero and left out
+    sigma: float
+    effects: Array  # each entity's most likely one
+    points: int
+
+
+class _Quadrature:
+    """The likelihood under one rule. It is even and smooth in σ, so that zero is an ordinary place to arrive at."""
+
+    def __init__(self, histories: Histories, points: int) -> None:
+        nodes, weights = scipy.special.roots_hermitenorm(points)
+        nodes, weights = nodes[weights > 1e-100], weights[weights > 1e-100]
+        self._histories = histories
+        self._rule = np.array([nodes, np.log(weights / math.sqrt(2 * math.pi)) + nodes**2 / 2])
+        self.peaks = np.zeros((histories.entities.count, 2))
+
+    def at(self, parameters: Array) -> Derivatives:
+        histories, sigma = self._histories, abs(float(parameters[-1]))
+        x, y, index = histories.x.values, histories.y, histories.index(parameters[:-1])
+
+        def add_terms(block: slice, starts: Rows, scores: MatrixOut, information: MatrixOut) -> float:
+            find_modes(starts, y, index, sigma, peaks := self.peaks[block])
+            return add_integrated_terms(starts, x, y, index, sigma, peaks, self._rule, scores, information)
+
+        return Derivatives(np.append(parameters[:-1], sigma), *histories.summed(add_terms, len(parameters)))
+
+
+def _maximise(histories: Histories, start: Array) -> _Integrated:
+    """The points are doubled until that changes nothing."""
+    coarse = None
+    for points in _POINTS:
+        likelihood = _Quadrature(histories, points)
+        point, converged = maximise_smooth(likelihood.at, start)
+        sigma = float(point.parameters[-1])
+        if converged and sigma < _LEAST_SIGMA:
+            return _pooled(histories, point)
+        if converged and coarse and _agree(coarse, point):
+            return _Integrated(point, sigma, sigma * likelihood.peaks[:, 0], points)
+        coarse = point if converged else None
+        start = point.parameters if sigma < _LARGEST_SIGMA else start
+    cause = f"The likelihood reached no maximum: the effects of `{histories.entity}` keep growing."
+    raise EstimationError(cause, hint="With the regressors, they predict the outcome all but perfectly. Use model=pa.")
+
+
+def _agree(coarse: Derivatives, fine: Derivatives) -> bool:
+    move = fine.parameters - coarse.parameters
+    return max(abs(fine.loglik - coarse.loglik), math.sqrt(move @ fine.information @ move)) < _AGREEMENT
+
+
+def _pooled(histories: Histories, near: Derivatives) -> _Integrated:
+    """At σ = 0 its score vanishes for every entity, so it has no error and leaves the others' alone."""
+    point = Derivatives(near.parameters[:-1], near.loglik, near.scores[:, :-1], near.information[:-1, :-1])
+    return _Integrated(point, 0.0, np.zeros(histories.entities.count), 0)
 
 
 @dataclass(frozen=True)
-class OneSuccess(Link):
-    """The chance that a row is its entity's success, if there is just one among the rows that have an index."""
-
-    entity: Grouping
-    codes: Array | None = None
-
-    @property
-    def groups(self) -> tuple[Node, ...]:
-        return self.entity.keys
-
-    def on(self, rows: Sample) -> Link:
-        return replace(self, codes=rows.codes(self.entity).values)
-
-    def mean(self, index: Array) -> Array:
-        assert self.codes is not None
-        known = pd.Series(np.where(self.codes >= 0, index, np.nan))
-        odds = (known - known.groupby(self.codes).transform("max")).transform(np.exp)
-        return (odds / odds.groupby(self.codes).transform("sum")).to_numpy()
-
-
-@dataclass(frozen=True)
-class Averaged(Link):
+class _Averaged(Link):
     """The probability averaged over normal effects. Their standard deviation is the coefficient at `place`."""
 
     sigma: float
@@ -105,72 +165,6 @@ class Averaged(Link):
         return found
 
 
-_POINTS = (8, 16, 32, 64, 128, 256, 512, 1024)
-_AGREEMENT = 3e-3  # between two rules: in the log-likelihood, and in standard errors of the parameters
-_LEAST_SIGMA, _LARGEST_SIGMA = 1e-4, 50
-
-
-class Integrated(NamedTuple):
-    point: Point  # σ is its last parameter, or is zero and left out
-    sigma: float
-    effects: Array  # each entity's most likely one
-    points: int
-
-
-class Likelihood:
-    """It is even and smooth in σ, so that zero is an ordinary place to arrive at."""
-
-    def __init__(self, histories: Histories, points: int) -> None:
-        nodes, weights = scipy.special.roots_hermitenorm(points)
-        nodes, weights = nodes[weights > 1e-100], weights[weights > 1e-100]
-        self._histories = histories
-        self._rule = np.array([nodes, np.log(weights / math.sqrt(2 * math.pi)) + nodes**2 / 2])
-        self.peaks = np.zeros((histories.entities.count, 2))
-
-    def at(self, parameters: Array) -> Point:
-        histories, sigma = self._histories, abs(float(parameters[-1]))
-        x, y, index = histories.x.values, histories.y, histories.index(parameters[:-1])
-
-        def add_terms(block: slice, starts: Rows, scores: MatrixOut, information: MatrixOut) -> float:
-            find_modes(starts, y, index, sigma, peaks := self.peaks[block])
-            return add_integrated_terms(starts, x, y, index, sigma, peaks, self._rule, scores, information)
-
-        return Point(np.append(parameters[:-1], sigma), *histories.summed(add_terms, len(parameters)))
-
-
-def maximise(histories: Histories, start: Array) -> Integrated:
-    """The points are doubled until that changes nothing."""
-    coarse = None
-    for points in _POINTS:
-        likelihood = Likelihood(histories, points)
-        point, converged = ascend(likelihood.at, start)
-        sigma = float(point.parameters[-1])
-        if converged and sigma < _LEAST_SIGMA:
-            return _pooled(histories, point)
-        if converged and coarse and _agree(coarse, point):
-            return Integrated(point, sigma, sigma * likelihood.peaks[:, 0], points)
-        coarse = point if converged else None
-        start = point.parameters if sigma < _LARGEST_SIGMA else start
-    cause = f"The likelihood reached no maximum: the effects of `{histories.entity}` keep growing."
-    raise EstimationError(cause, hint="With the regressors, they predict the outcome all but perfectly. Use model=pa.")
-
-
-def _agree(coarse: Point, fine: Point) -> bool:
-    move = fine.parameters - coarse.parameters
-    return max(abs(fine.loglik - coarse.loglik), math.sqrt(move @ fine.information @ move)) < _AGREEMENT
-
-
-def _pooled(histories: Histories, near: Point) -> Integrated:
-    """At σ = 0 its score vanishes for every entity, so it has no error and leaves the others' alone."""
-    point = Point(near.parameters[:-1], near.loglik, near.scores[:, :-1], near.information[:-1, :-1])
-    return Integrated(point, 0.0, np.zeros(histories.entities.count), 0)
-
-
-SIGMA = "sigma_u"
-_LOGISTIC_VARIANCE = math.pi**2 / 3
-_AT_BOUNDARY = "The likelihood is highest where the entity effects do not vary, so σ is zero: this is the pooled logit."
-
-
 @dataclass(frozen=True)
 class _WithSigma(Reference):
     """Zero is the edge of σ's range: it has no z test, and its interval is that of its logarithm."""
@@ -185,42 +179,11 @@ class _WithSigma(Reference):
         return lower, upper
 
 
-def fit(design: Design) -> Estimate:
-    histories = Histories.of(design, within=False)
-    _refuse_unfit(histories)
-    point, sigma, effects, points = maximise(histories, np.append(histories.start, 1.0))
-    count = len(histories.columns)
-    averaged = Averaged(sigma, count) if sigma else LOGIT
-    estimate = as_estimate(
-        "Random-intercept logit",
-        design,
-        Probabilities.through(averaged, histories, point.parameters[:count], effects),
-        point,
-        links={"averaged": averaged, "zero_effect": LOGIT},
-        statistics=information_criteria(point.loglik, count + 1, len(histories.y)) | {SIGMA: sigma, "rho": _rho(sigma)},
-        shown={"loglik": "Log-likelihood", "rho": "ρ"},
-    )
-    methods = estimate.methods | BINARY_METHODS
-    estimate = replace(estimate, tests=_tests, tests_slopes=False, methods=methods, plots=BINARY_PLOTS)
-    if not sigma:
-        return replace(estimate, notes=[*estimate.notes, _AT_BOUNDARY], findings=binary_summary)
-    facts = estimate.facts | {"Quadrature": f"adaptive Gauss-Hermite, {points} points"}
-    return replace(estimate, names=[*estimate.names, SIGMA], facts=facts, findings=_findings, reference=_WithSigma())
-
-
-def _refuse_unfit(histories: Histories) -> None:
-    if any(column.name == SIGMA for column in histories.columns):
-        raise SpecError(f"`{SIGMA}` is the name of the effects' standard deviation.", hint=f"Write `I({SIGMA})`.")
-    if (group_sums([histories.y], histories.entities)[0] % histories.entities.sizes == 0).all():
-        cause = f"`{histories.outcome.written}` varies within no `{histories.entity}`, so the effects are infinite."
-        raise EstimationError(cause, hint=f"Use `logit(...), cluster({histories.entity})`.")
-
-
 def _rho(sigma: float) -> float:
     return sigma**2 / (sigma**2 + _LOGISTIC_VARIANCE)
 
 
-def _findings(result: Result) -> Findings:
+def _rho_summary(result: Result) -> Findings:
     sigma, error, lower, upper = result.coefficients().loc[SIGMA, ["estimate", "se", "lower", "upper"]]
     rho = _rho(sigma)
     row = {"estimate": rho, "se": 2 * rho * (1 - rho) * error / sigma, "lower": _rho(lower), "upper": _rho(upper)}
@@ -231,7 +194,8 @@ def _findings(result: Result) -> Findings:
 
 def _tests(result: Result) -> dict[str, Test]:
     estimate, histories = result.estimation, result.estimation.details
-    ratio = max(0.0, 2 * (estimate.statistics["loglik"] - histories.ordinary_loglik)) * (SIGMA in estimate.names)
+    gain = estimate.statistics["loglik"] - histories.ordinary_loglik
+    ratio = max(0.0, 2 * gain) if SIGMA in estimate.names else 0.0
     # Under the hypothesis σ is on its boundary, and half of all samples give zero (Self and Liang, 1987).
     pvalue = float(scipy.special.chdtrc(1, ratio)) / 2 if ratio else 1.0
     hypothesis = "ρ is zero (likelihood ratio against the pooled logit)"
@@ -272,11 +236,11 @@ def with_means(random: Result) -> tuple[Array, Sandwich, Array]:
     negligible = measure(matrix, ONES, centre=False).negligible()
     matrix = np.vstack([matrix, entity_means(matrix, entities)[:, entities.values]])
     kept = solve(matrix, histories.y, ONES, np.append(np.zeros(count), negligible + 1e-20 * len(histories.y))).kept
-    x = Regressors.of(matrix[kept], histories.weights, INTERCEPT in histories.columns)
+    x = Orthonormal.of(matrix[kept], histories.weights, INTERCEPT in histories.columns)
     start = x.from_written(np.append(random.estimation.coefficients[:count], np.zeros(len(kept) - count)))
     histories = replace(histories, x=x)
     try:
-        point = maximise(histories, np.append(start, max(0.5, random.estimation.statistics["sigma_u"]))).point
+        point = _maximise(histories, np.append(start, max(0.5, random.estimation.statistics["sigma_u"]))).point
     except EstimationError:
         cause = "With the regressors' entity means the outcome is perfectly predicted, so they cannot be tested."
         raise EstimationError(cause, hint="The test needs more entities, or fewer regressors.") from None
