@@ -1,14 +1,8 @@
-"""The two-pass test of a factor model (Fama and MacBeth, 1973; Shanken, 1992).
+"""The two-pass test of a factor model (Fama and MacBeth, 1973).
 
-Long or wide returns in one shape.
-
-Each asset's own regression on the factors, and the test that all their alphas are zero.
-
-Each period's regression of returns on betas, across assets.
-
-The premia: the means of the second pass's slopes, Shanken's (1992) correction, and their tests.
-
-The plots of the two-pass test and of sorts."""
+Long or wide returns take one shape. The first pass gives each asset's betas and the GRS test, and the second each
+period's slopes on the betas. Their means are the premia, whose errors take Shanken's (1992) correction.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +28,7 @@ from emfdsl.estimators.factors import (
     refuse_mixed_rate,
 )
 from emfdsl.estimators.linear.workspace import refuse_extreme
-from emfdsl.estimators.periods import PeriodUnits, mean_over_periods, over_time, present_periods
+from emfdsl.estimators.periods import PeriodUnits, average_r2, mean_over_periods, over_time, present_periods
 from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import Sandwich
@@ -51,10 +45,51 @@ from emfdsl.results.charts import Chart, Series
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
 
+_PERFECT_FIT = 1e-12  # the share of an asset's variance that rounding can leave unexplained
+
+
+def fit(design: Design) -> Estimate:
+    """The two-pass test: each asset's betas over time, then their premia across assets, period by period.
+
+    Data is long, with a panel, or wide, with a column for each asset: `capm(cols("S?V?") ~ mkt, rf=rf)`.
+    """
+    own, factors = design.settings.own, plain_terms(design.equation.terms, "factor")
+    if not factors:
+        raise SpecError("`capm` needs at least one factor.", design.spec.span, "Write `capm(ret ~ mkt)`.")
+    factor_names, assets = list(map(label, factors)), Assets.of(design, factors)
+    first = FirstPass.of(assets, factor_names, None if own["window"] else own["min"])
+    second = SecondPass.of(design, assets, first)
+    units = PeriodUnits(assets.panel, assets.period_codes[second.periods])
+    premia = Premia.of(second, assets.factors[:, second.periods], factor_names, units, own["shanken"])
+    grs, grs_notes = first.grs(assets)
+    slopes = pd.DataFrame(second.slopes, units.index(), second.names)
+    market_line = partial(_security_market_line, second.regressor_means, second.return_means, premia.factor_means)
+    r2_label = "Average R²" if design.equation.terms.intercept else "Average raw R²"
+    return Estimate(
+        title="Two-pass factor model",
+        names=second.names,
+        coefficients=premia.coefficients,
+        sandwich=premia.sandwich,
+        sample=assets.sample if assets.is_wide else assets.sample.without(*second.dropped),
+        statistics={"periods": len(second.periods), "assets": len(second.return_means), "r2": second.r2},
+        shown={"periods": "Periods (T)", "assets": "Assets", "r2": r2_label},
+        notes=[*_dropped_cells(design, assets, second), *grs_notes],
+        tables={"periods": slopes, "betas": first.betas, "alphas": first.alphas},
+        plots={"sml": market_line, "periods": over_time},
+        error_prefix="Fama-MacBeth with Shanken's correction" if own["shanken"] else "Fama-MacBeth",
+        facts={
+            "Betas": f"rolling, over the {own['window']} periods before" if own["window"] else "from the full sample",
+            "Factor means": ", ".join(f"{name} {mean:.5g}" for name, mean in premia.factor_means.items()),
+        },
+        observations=second.observations,
+        tests=partial(premia.tests, grs),
+        tests_slopes=False,
+    )
+
 
 @dataclass(frozen=True)
 class Assets:
-    """One cell for each asset and period that has a return."""
+    """Long or wide returns in one shape: a cell for each asset and period that has a return."""
 
     sample: Sample
     rows: Rows  # each cell's place in the sample
@@ -82,7 +117,7 @@ class Assets:
         with np.errstate(invalid="ignore"):  # a wide row may have no return at all
             average = np.bincount(cell_periods, cells, periods.count) / np.bincount(cell_periods, None, periods.count)
         by_factor = dict(zip(factors, series, strict=True))
-        FactorChecks(design, panel, period_codes, average, by_factor, _as_terms).refuse_slips()
+        FactorChecks(design, panel, period_codes, average, by_factor, _as_terms).refuse_mismatches()
         if (riskless := design.settings.own["rf"]) is not None:
             rates = sample.numbers(riskless)[rows]
             refuse_mixed_rate(design, panel, cells, rates)
@@ -147,9 +182,8 @@ def _panel_of_long(design: Design) -> Panel:
 def _clock_of_wide(design: Design) -> Panel:
     scope, settings = design.scope, design.settings
     if len(settings.panel) == 2:
-        raise DataError(
-            "With a column for each asset, a row is a period.", hint="Write `time(date)`, not `panel(...)`."
-        )
+        hint = "Write `time(date)`, not `panel(...)`."
+        raise DataError("With a column for each asset, a row is a period.", hint=hint)
     try:
         panel = scope.panel("`capm`")
     except DataError:
@@ -159,12 +193,9 @@ def _clock_of_wide(design: Design) -> Panel:
     return Panel(None, panel.time, "", panel.time_name)
 
 
-_PERFECT_FIT = 1e-12  # the share of an asset's variance that rounding can leave unexplained
-
-
 @dataclass(frozen=True)
 class FirstPass:
-    """By asset; NaN where its periods cannot give betas."""
+    """Each asset's own regression on the factors; NaN where its periods cannot give betas."""
 
     betas: pd.DataFrame
     alphas: pd.DataFrame  # with the regression's other statistics
@@ -214,7 +245,7 @@ class FirstPass:
         return test, [f"The GRS test uses the {periods:,} periods that all assets have."] if is_partial else []
 
 
-def security_market_line(
+def _security_market_line(
     regressors: pd.DataFrame, earned: pd.Series, factor_means: pd.Series, result: Result
 ) -> list[Chart]:
     """Each asset's mean return against its mean beta; with several factors, against what its betas predict."""
@@ -246,11 +277,13 @@ def _assets(x: pd.Series, y: pd.Series) -> Series:
 
 @dataclass(frozen=True)
 class SecondPass:
+    """Each period's regression of returns on betas, across assets."""
+
     names: list[str]
     slopes: Matrix  # periods by coefficients
     periods: Rows  # those that identify the slopes, among the assets' own
     r2: float  # the average
-    losses: list[tuple[str, Array]]  # the cells left out, by cause
+    dropped: list[tuple[str, Array]]  # the cells left out, by cause
     observations: int
     regressor_means: pd.DataFrame  # by asset, over the cells used
     return_means: pd.Series
@@ -260,11 +293,10 @@ class SecondPass:
         loadings, idio, lacking = _loadings(design, assets, first)
         has_betas, has_intercept = np.isfinite(idio), design.equation.terms.intercept
         if not has_betas.any():
-            raise EstimationError(
-                f"No asset has betas: each has {lacking}.", hint="Use a longer sample, or lower `min`."
-            )
+            hint = "Use a longer sample, or lower `min`."
+            raise EstimationError(f"No asset has betas: each has {lacking}.", hint=hint)
         regressors = loadings | _extras(design, assets, loadings, idio)
-        names = ["Intercept"] * has_intercept + list(regressors)
+        names = ["Intercept", *regressors] if has_intercept else list(regressors)
 
         periods, present = compacted(np.where(has_betas, assets.periods, -1), len(assets.period_codes))
         matrix = np.take([*regressors.values(), assets.returns], periods.order(), axis=1)
@@ -275,15 +307,14 @@ class SecondPass:
 
         used = has_betas & identified[periods.values]
         thin = f"in {counted(int((~identified).sum()), 'period')} with too few assets, or too little variation"
-        losses = [(f"the asset has {lacking}", ~has_betas), (thin, has_betas & ~used)]
+        dropped = [(f"the asset has {lacking}", ~has_betas), (thin, has_betas & ~used)]
         regressor_means, return_means = _means_by_asset(assets, regressors, used)
-        r2 = float(np.nanmean(fits.r2()[identified]))
         return cls(
             names=names,
             slopes=slopes[identified],
             periods=present[identified],
-            r2=r2,
-            losses=losses,
+            r2=average_r2(fits.r2()[identified]),
+            dropped=dropped,
             observations=int(used.sum()),
             regressor_means=regressor_means,
             return_means=return_means,
@@ -368,13 +399,14 @@ class Premia:
             of_gaps = replace(of_gaps, adjust=partial(_shanken, inflation, 0.0))  # the factors' own noise has cancelled
         return cls(means, sandwich, pd.Series(factors.mean(axis=1), names), gaps, of_gaps)
 
-    def tests(self, result: Result) -> dict[str, Test]:
+    def tests(self, grs: Test | None, result: Result) -> dict[str, Test]:
         found, tests = result.covariance, {}
         if result.design.equation.terms.intercept:
             tests["zero_intercept"] = found.of(slice(1)).test("The intercept is zero", self.coefficients[:1])
         of_gaps = covariance(self.of_gaps, result.design.settings.errors, list(self.factor_means.index))
         hypothesis = "The premium is the factor's mean" if len(self.gaps) == 1 else "The premia are the factors' means"
-        return tests | {"premia_are_means": of_gaps.test(hypothesis, self.gaps)}
+        tests["premia_are_means"] = of_gaps.test(hypothesis, self.gaps)
+        return tests | {"grs": grs} if grs else tests
 
 
 def _shanken(inflation: float, of_factors: Matrix | float, matrix: Matrix) -> Matrix:
@@ -385,64 +417,13 @@ def _shanken(inflation: float, of_factors: Matrix | float, matrix: Matrix) -> Ma
     return corrected
 
 
-def fit(design: Design) -> Estimate:
-    """The two-pass test: each asset's betas over time, then their premia across assets, period by period.
-
-    Data is long, with a panel, or wide, with a column for each asset: `capm(cols("S?V?") ~ mkt, rf=rf)`.
-    """
-    own, factors = design.settings.own, _factors(design)
-    factor_names, assets = list(map(label, factors)), Assets.of(design, factors)
-    first = FirstPass.of(assets, factor_names, None if own["window"] else own["min"])
-    second = SecondPass.of(design, assets, first)
-    units = PeriodUnits(assets.panel, assets.period_codes[second.periods])
-    premia = Premia.of(second, assets.factors[:, second.periods], factor_names, units, own["shanken"])
-    grs, grs_notes = first.grs(assets)
-    slopes = pd.DataFrame(second.slopes, units.index(), second.names)
-    market_line = partial(security_market_line, second.regressor_means, second.return_means, premia.factor_means)
-    r2_label = "Average R²" if design.equation.terms.intercept else "Average raw R²"
-    return Estimate(
-        title="Two-pass factor model",
-        names=second.names,
-        coefficients=premia.coefficients,
-        sandwich=premia.sandwich,
-        sample=assets.sample if assets.is_wide else assets.sample.without(*second.losses),
-        statistics={"periods": len(second.periods), "assets": len(second.return_means), "r2": second.r2},
-        shown={"periods": "Periods (T)", "assets": "Assets", "r2": r2_label},
-        notes=[*_lost_cells(design, assets, second), *grs_notes],
-        tables={"periods": slopes, "betas": first.betas, "alphas": first.alphas},
-        plots={"sml": market_line, "periods": over_time},
-        error_prefix="Fama-MacBeth" + " with Shanken's correction" * own["shanken"],
-        facts=_facts(own["window"], premia.factor_means),
-        observations=second.observations,
-        tests=partial(_tests, premia, grs),
-        tests_slopes=False,
-    )
-
-
-def _factors(design: Design) -> list[Node]:
-    if not (factors := plain_terms(design.equation.terms, "factor")):
-        raise SpecError("`capm` needs at least one factor.", design.spec.span, "Write `capm(ret ~ mkt)`.")
-    return factors
-
-
-def _facts(window: int | None, factor_means: pd.Series) -> dict[str, str]:
-    return {
-        "Betas": f"rolling, over the {window} periods before" if window else "from the full sample",
-        "Factor means": ", ".join(f"{name} {mean:.5g}" for name, mean in factor_means.items()),
-    }
-
-
-def _lost_cells(design: Design, assets: Assets, second: SecondPass) -> list[str]:
+def _dropped_cells(design: Design, assets: Assets, second: SecondPass) -> list[str]:
     """A wide row holds many returns, so the sample's count of dropped rows cannot hold these."""
     if not assets.is_wide:
         return []
     missing = len(assets.sample) * len(design.equation.outcomes) - len(assets.returns)
-    counts = [("the return is missing", missing), *((cause, int(lost.sum())) for cause, lost in second.losses)]
+    counts = [("the return is missing", missing), *((cause, int(lost.sum())) for cause, lost in second.dropped)]
     return [f"{counted(count, 'asset-period')} dropped: {cause}." for cause, count in counts if count]
-
-
-def _tests(premia: Premia, grs: Test | None, result: Result) -> dict[str, Test]:
-    return premia.tests(result) | ({"grs": grs} if grs else {})
 
 
 def _read_extras(option: Option, rule: OptionRule) -> tuple[str | Node, ...]:
@@ -450,11 +431,10 @@ def _read_extras(option: Option, rule: OptionRule) -> tuple[str | Node, ...]:
 
 
 def _equation(written: Written, settings: Settings) -> str:
-    returns = written.outcome + f" − {settings.own['rf']}" * bool(settings.own["rf"])
+    returns = f"{written.outcome} − {settings.own['rf']}" if settings.own["rf"] else written.outcome
     first = written.index("ε", intercept="α[i]", term="β{j}[i]·{name}")
-    second = written.index(
-        *["(extra terms)"] * bool(settings.own["extra"]), "η", intercept="λ0[t]", term="λ{j}[t]·β{j}[i]"
-    )
+    rest = "(extra terms) + η" if settings.own["extra"] else "η"
+    second = written.index(rest, intercept="λ0[t]", term="λ{j}[t]·β{j}[i]")
     return f"{returns} = {first}, for each asset i\n{returns} = {second}, in each period t"
 
 

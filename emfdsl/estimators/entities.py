@@ -1,4 +1,4 @@
-"""What the panel estimators share: the entities of a sample, and fit within and between them."""
+"""What the panel estimators share: the entities of a sample, their means, and the fit within and between them."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,15 +9,17 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.columns import Column, fill
+from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EmfError, counted
 from emfdsl.estimators.linear.fitted import linear_fit
+from emfdsl.estimators.linear.regression import regress
+from emfdsl.estimators.linear.workspace import workspace_on
 from emfdsl.inference.covariance import Covariance
 from emfdsl.language.nodes import Node, call
 from emfdsl.language.options import VcovSpec
-from emfdsl.language.terms import Grouping
+from emfdsl.language.terms import Effect, Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.sums import Columns, cross_products, group_sums, subtract_by_group
@@ -53,7 +55,7 @@ def repeats_note(design: Design, sample: Sample) -> list[str]:
     entity, time = entity_and_time(design)
     repeats = sample.summed(partial(_count_repeats, entity, time))
     note = f"{counted(repeats, 'row repeats', 'rows repeat')} another's `{entity}` and `{time}`; all were kept."
-    return [note] * bool(repeats)
+    return [note] if repeats else []
 
 
 def _count_repeats(entity: Grouping, time: Grouping, sample: Sample) -> int:
@@ -73,9 +75,8 @@ def rows_per_entity(tally: Counter[int]) -> str:
 
 def entity_means(columns: Columns, entities: Codes, weights: Floats = ONES) -> Matrix:
     """Columns by entities."""
-    return group_sums(columns, entities, weights) / (
-        group_sums([weights], entities) if len(weights) else entities.sizes
-    )
+    totals = group_sums([weights], entities) if len(weights) else entities.sizes
+    return group_sums(columns, entities, weights) / totals
 
 
 def take_out_means(matrix: MatrixOut, entities: Codes, weights: Floats = ONES, share: Array | float = 1.0) -> Matrix:
@@ -126,6 +127,11 @@ class LevelsFit:
         """Over the sample's parts, each with this fit."""
         outcome, columns, coefficients = self.outcome, self.columns, self.coefficients
         return self.sample.summed(lambda part: function(LevelsFit(part, outcome, columns, coefficients)))
+
+    def refitted(self, effects: tuple[Effect, ...] = (), weights: Node | None = None) -> Estimate:
+        """Least squares on the same columns, untransformed."""
+        workspace = workspace_on(self.sample, effects, weights, bool(effects) or INTERCEPT in self.columns)
+        return regress("", workspace, self.outcome, self.columns)
 
     def errors(self) -> Floats:
         return self.sample.numbers(self.outcome) - self.index()

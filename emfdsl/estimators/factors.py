@@ -1,6 +1,8 @@
-"""Factors, and time-series regressions on them.
+"""What `capm` and `sorts` share: factors, time-series regressions on them, and checks on their units and dates.
 
-The classic slips with returns: factors or a rate in other units or of another period, and weights that peek."""
+The checks refuse a factor or a riskless rate in other units or of another period than the returns, and weights that
+look ahead.
+"""
 
 import functools
 import math
@@ -36,6 +38,20 @@ from emfdsl.numerics.jit import Array, Matrix, Rows
 from emfdsl.numerics.least_squares import is_well_conditioned
 from emfdsl.numerics.timeline import Timeline
 
+_LIBRARY_FACTOR = re.compile(
+    r"(ex|r_?)?(mkt|market)(.?(rf|excess|ret))?|rm(.?rf)?|[ve]wret[dx]|sprtrn"
+    r"|smb|hml|rmw|cma|umd|mom|wml|bab|qmj|[sl]t.?rev|r_(me|ia|roe|eg)",
+    re.IGNORECASE,
+)
+_FEWEST_PERIODS = 6
+_WATCHED_ASSETS = 100
+_WATCHED_ROWS = 10_000
+
+# What markets show, by the year and in decimals.
+_FACTOR_VOLATILITY = 0.55  # at most
+_MARKET_VOLATILITY = (0.08, 0.3)
+_BETAS = (0.5, 2)  # of the average stock
+
 
 def plain_terms(terms: Terms, what: str) -> list[Node]:
     for term in terms.terms:
@@ -57,9 +73,8 @@ def by_period(sample: Sample, periods: Codes, factors: Sequence[Node], hint: str
     for factor in factors:
         values = sample.numbers(factor)
         if not is_common(values, periods):
-            raise DataError(
-                f"`{label(factor)}` differs across assets within a period, so it is no factor.", factor.span, hint
-            )
+            cause = f"`{label(factor)}` differs across assets within a period, so it is no factor."
+            raise DataError(cause, factor.span, hint)
         series.append(values[rows])
         refuse_extreme(series[-1])
     return np.array(series).reshape(len(factors), periods.count)
@@ -99,21 +114,6 @@ def refuse_collinear(factors: Matrix) -> None:
         raise EstimationError(cause, hint="Use a longer sample.")
     if are_collinear(factors):
         raise EstimationError("A factor is constant over time, or a combination of the others.", hint="Leave it out.")
-
-
-_LIBRARY_FACTOR = re.compile(
-    r"(ex|r_?)?(mkt|market)(.?(rf|excess|ret))?|rm(.?rf)?|[ve]wret[dx]|sprtrn"
-    r"|smb|hml|rmw|cma|umd|mom|wml|bab|qmj|[sl]t.?rev|r_(me|ia|roe|eg)",
-    re.IGNORECASE,
-)
-_FEWEST_PERIODS = 6
-_WATCHED_ASSETS = 100
-_WATCHED_ROWS = 10_000
-
-# What markets show, by the year and in decimals.
-_FACTOR_VOLATILITY = 0.55  # at most
-_MARKET_VOLATILITY = (0.08, 0.3)
-_BETAS = (0.5, 2)  # of the average stock
 
 
 class _Use(NamedTuple):
@@ -193,7 +193,7 @@ class FactorChecks:
     factors: Mapping[Node, Array]
     written: Callable[[Sequence[Node]], str]  # how the estimator's spec lists factors
 
-    def refuse_slips(self) -> None:
+    def refuse_mismatches(self) -> None:
         self._refuse_early()
         self._refuse_mixed_units()
 
@@ -313,7 +313,7 @@ class FactorChecks:
 def _is_library_factor(node: Node) -> bool:
     """Such as `SMB` or `lead(mkt) - lead(rf)`, but not `scale(mkt)` or `mkt*recession`."""
     names = [name for name in node.names() if not names_a_rate(name)]
-    is_plain = all(part.name in ("lag", "lead") for part in node.walk() if isinstance(part, Call))
+    is_plain = all(_unshifted(part)[0] is not part for part in node.walk() if isinstance(part, Call))
     is_linear = not any("^" in getattr(part, "operators", ()) for part in node.walk())
     return is_plain and is_linear and len(names) == 1 and bool(_LIBRARY_FACTOR.fullmatch(names[0]))
 

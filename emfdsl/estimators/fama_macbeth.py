@@ -1,6 +1,4 @@
-"""Fama-MacBeth regressions.
-
-One regression in each period's cross-section."""
+"""Fama-MacBeth regressions: one in each period's cross-section, and then the mean of their coefficients."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +19,7 @@ from emfdsl.estimators.linear.regression import PERFECT
 from emfdsl.estimators.linear.workspace import loadings_of
 from emfdsl.estimators.periods import (
     PeriodUnits,
+    average_r2,
     cross_sectional_panel,
     gathered_by_period,
     in_periods,
@@ -77,6 +76,82 @@ class CrossSections:
         return part.numbers(self.outcome) - residuals[0]
 
 
+def fit(design: Design) -> Estimate:
+    """Fama-MacBeth: one regression in each period, then the mean of their coefficients.
+
+    Errors come from how the coefficients vary over time. The default, `iid`, takes the periods as independent: these
+    are the errors that a summary calls "Fama-MacBeth". Weights act, and effects are absorbed, within each period.
+    """
+    equation, sample = design.equation, design.sample
+    panel = cross_sectional_panel(design)
+    constant_absorbed = any(effect.intercept for effect in equation.effects)
+    columns, notes = lay_out(equation.terms, sample, constant_absorbed)
+    sections = _regress_by_period(design, panel, columns)
+    _refuse_few_periods(sections, panel.time_name)
+    _refuse_constant(sections)
+    notes += sections.notes
+    if (sections.r2 > 1 - 1e-14).all() and (sections.sizes > len(columns)).all():
+        notes.append(PERFECT)
+    units = PeriodUnits(panel, sections.periods)
+    mean, sandwich = mean_over_periods(sections.coefficients, units)
+    names = [column.name for column in sections.columns]
+    r2_label = "Average R²" if constant_absorbed or equation.terms.intercept else "Average raw R²"
+    dropped = dropped_columns(columns, sections.columns)
+    absorbed = UnknownEffects("Each period has its own effects", "Write them as terms.") if equation.effects else None
+    return Estimate(
+        title="Fama-MacBeth",
+        names=names,
+        coefficients=mean,
+        sandwich=sandwich,
+        sample=sections.sample,
+        statistics={
+            "r2": average_r2(sections.r2),
+            "periods": len(sections.periods),
+            "average_n": sections.sizes.mean(),
+        },
+        shown={"periods": "Periods (T)", "average_n": "Average N", "r2": r2_label},
+        notes=notes,
+        effects={str(effect): sections.sample.codes(effect.grouping).count for effect in equation.effects},
+        rows=sections,
+        tables={"periods": pd.DataFrame(sections.coefficients, units.index(), names)},
+        plots={"periods": over_time},
+        error_prefix="Fama-MacBeth",
+        indices=(Index(sections.sample, equation.outcome, sections.columns, dropped=dropped, absorbed=absorbed),),
+    )
+
+
+def _regress_by_period(design: Design, panel: Panel, columns: Sequence[Column]) -> CrossSections:
+    sample, weights = design.sample, design.settings.weights
+    outcome, effects = design.equation.outcome, design.equation.effects
+    regressors = [column for column in columns if column != INTERCEPT]
+    has_constant = INTERCEPT in columns or any(effect.intercept for effect in effects)
+    if INTERCEPT in columns and effects:
+        hint = "Write `g[x]`, not `g[[x]]`."
+        raise EstimationError("Within periods, varying slopes need their intercepts.", hint=hint)
+    solve = partial(_solve, [*regressors, Column.of(outcome)], effects, weights, has_constant)
+    periods, solved = gathered_by_period(sample, panel, solve)
+    used, notes = _identified_somewhere(regressors, solved.slopes, INTERCEPT in columns)
+    kept, slopes = [regressors[j] for j in used], solved.slopes[:, used]
+    identified = ~np.isnan(slopes).any(axis=1)
+    if not identified.all():
+        sample = sample.excluding(_why_skipped(kept, slopes), partial(in_periods, solved.times[~identified]))
+    if INTERCEPT in columns:
+        kept = [INTERCEPT, *kept]
+        slopes = np.column_stack([solved.means[:, -1] - (solved.means[:, used] * slopes).sum(axis=1), slopes])
+    return CrossSections(
+        sample=sample,
+        periods=periods[identified],
+        sizes=solved.sizes[identified],
+        outcome=outcome,
+        columns=kept,
+        coefficients=slopes[identified],
+        r2=solved.r2[identified],
+        notes=notes,
+        absorbed=effects,
+        weights=weights,
+    )
+
+
 class _Solved(NamedTuple):
     """By period. A slope is missing where its column is collinear."""
 
@@ -106,44 +181,6 @@ def _solve(
     return _Solved(times.to_numpy(), periods.sizes, slopes, raw.extent.mean, r2)
 
 
-def regress_by_period(
-    sample: Sample,
-    panel: Panel,
-    outcome: Node,
-    columns: Sequence[Column],
-    effects: tuple[Effect, ...] = (),
-    weights: Node | None = None,
-) -> CrossSections:
-    regressors = [column for column in columns if column != INTERCEPT]
-    has_constant = INTERCEPT in columns or any(effect.intercept for effect in effects)
-    if INTERCEPT in columns and effects:
-        hint = "Write `g[x]`, not `g[[x]]`."
-        raise EstimationError("Within periods, varying slopes need their intercepts.", hint=hint)
-    solve = partial(_solve, [*regressors, Column.of(outcome)], effects, weights, has_constant)
-    periods, solved = gathered_by_period(sample, panel, solve)
-    used, notes = _identified_somewhere(regressors, solved.slopes, INTERCEPT in columns)
-    kept, slopes = [regressors[j] for j in used], solved.slopes[:, used]
-    identified = ~np.isnan(slopes).any(axis=1)
-    if not identified.all():
-        sample = sample.excluding(_why_skipped(kept, slopes), partial(in_periods, solved.times[~identified]))
-    if INTERCEPT in columns:
-        kept = [INTERCEPT, *kept]
-        slopes = np.column_stack([solved.means[:, -1] - (solved.means[:, used] * slopes).sum(axis=1), slopes])
-    sizes, r2 = solved.sizes[identified], solved.r2[identified]
-    return CrossSections(
-        sample=sample,
-        periods=periods[identified],
-        sizes=sizes,
-        outcome=outcome,
-        columns=kept,
-        coefficients=slopes[identified],
-        r2=r2,
-        notes=notes,
-        absorbed=effects,
-        weights=weights,
-    )
-
-
 def _identified_somewhere(regressors: list[Column], slopes: Matrix, has_intercept: bool) -> tuple[Rows, list[str]]:
     never, notes = np.isnan(slopes).all(axis=0), []
     if never.any():
@@ -156,11 +193,11 @@ def _identified_somewhere(regressors: list[Column], slopes: Matrix, has_intercep
 
 
 def _why_skipped(columns: list[Column], slopes: Matrix) -> str:
-    culprits = [columns[j] for j in np.flatnonzero(np.isnan(slopes).any(axis=0))]
+    unidentified = [columns[j] for j in np.flatnonzero(np.isnan(slopes).any(axis=0))]
     cause = f"in {counted(int(np.isnan(slopes).any(axis=1).sum()), 'period')} with too few rows or too little variation"
-    cause += f" for {listed(f'`{column.name}`' for column in culprits)}"
-    has_factor = any(isinstance(part.choice, str) for column in culprits for part in column.parts)
-    return cause + " (a factor absorbed as an effect, `y ~ x | g`, costs no periods)" * has_factor
+    cause += f" for {listed(f'`{column.name}`' for column in unidentified)}"
+    has_factor = any(isinstance(part.choice, str) for column in unidentified for part in column.parts)
+    return f"{cause} (a factor absorbed as an effect, `y ~ x | g`, costs no periods)" if has_factor else cause
 
 
 def _absorb_within(
@@ -183,44 +220,6 @@ def _absorb_within(
     matrix[:, order] = grouped
 
 
-def fit(design: Design) -> Estimate:
-    """Fama-MacBeth: one regression in each period, then the mean of their coefficients.
-
-    Errors come from how the coefficients vary over time. The default, `iid`, takes the periods as independent: these
-    are the errors that a summary calls "Fama-MacBeth". Weights act, and effects are absorbed, within each period.
-    """
-    equation, sample = design.equation, design.sample
-    panel = cross_sectional_panel(design)
-    constant_absorbed = any(effect.intercept for effect in equation.effects)
-    columns, notes = lay_out(equation.terms, sample, constant_absorbed)
-    sections = regress_by_period(sample, panel, equation.outcome, columns, equation.effects, design.settings.weights)
-    _refuse_few_periods(sections, panel.time_name)
-    _refuse_constant(sections)
-    is_perfect = bool((sections.r2 > 1 - 1e-14).all() and (sections.sizes > len(columns)).all())
-    units = PeriodUnits(panel, sections.periods)
-    mean, sandwich = mean_over_periods(sections.coefficients, units)
-    names = [column.name for column in sections.columns]
-    r2_label = "Average R²" if constant_absorbed or equation.terms.intercept else "Average raw R²"
-    dropped = dropped_columns(columns, sections.columns)
-    absorbed = UnknownEffects("Each period has its own effects", "Write them as terms.") if equation.effects else None
-    return Estimate(
-        title="Fama-MacBeth",
-        names=names,
-        coefficients=mean,
-        sandwich=sandwich,
-        sample=sections.sample,
-        statistics=_statistics(sections),
-        shown={"periods": "Periods (T)", "average_n": "Average N", "r2": r2_label},
-        notes=notes + sections.notes + [PERFECT] * is_perfect,
-        effects={str(effect): sections.sample.codes(effect.grouping).count for effect in equation.effects},
-        rows=sections,
-        tables={"periods": pd.DataFrame(sections.coefficients, units.index(), names)},
-        plots={"periods": over_time},
-        error_prefix="Fama-MacBeth",
-        indices=(Index(sections.sample, equation.outcome, sections.columns, dropped=dropped, absorbed=absorbed),),
-    )
-
-
 def _refuse_few_periods(sections: CrossSections, time: str) -> None:
     if (count := len(sections.periods)) < 2:
         cause = f"Fama-MacBeth needs at least two periods of `{time}`, and has {counted(count, 'usable one')}."
@@ -231,15 +230,6 @@ def _refuse_constant(sections: CrossSections) -> None:
     if sections.columns != [INTERCEPT] and np.isnan(sections.r2).all():
         cause = f"The outcome `{sections.outcome}` does not vary within any period."
         raise EstimationError(cause, sections.outcome.span, "Fit a series over time as `y ~ x, nw`.")
-
-
-def _statistics(sections: CrossSections) -> dict[str, float]:
-    r2 = sections.r2[~np.isnan(sections.r2)]
-    return {
-        "r2": r2.mean() if len(r2) else np.nan,
-        "periods": len(sections.periods),
-        "average_n": sections.sizes.mean(),
-    }
 
 
 def _equation(written: Written, settings: Settings) -> str:

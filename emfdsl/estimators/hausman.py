@@ -8,12 +8,12 @@ from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.errors import EmfError, counted
 from emfdsl.estimators.entities import LevelsFit, are_constant, entity_and_time, take_out_means
 from emfdsl.estimators.likelihood_ratio import refuse_other_data
+from emfdsl.estimators.linear.regression import sandwich_of
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.random_effects import Components
 from emfdsl.estimators.xtlogit import random_intercept
 from emfdsl.inference.covariance import covariance
-from emfdsl.inference.identification import Regressors
-from emfdsl.inference.sandwich import RowUnits, Sandwich
+from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test, wald
 from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import ONES, Array
@@ -122,20 +122,8 @@ def _with_deviations(random: Result) -> tuple[Array, Sandwich, Array]:
     take_out_means(deviations, fitted.sample.codes(components.entity))
     negligible = np.tile([x.negligible for x in regressors], 2)
     solution = solve([*(x.values for x in regressors), *deviations], y.values, ONES, negligible)
-    added, residuals = np.array(solution.kept) >= len(regressors), solution.residuals
-    classical = residuals @ residuals / (len(residuals) - len(added)) * (solution.root @ solution.root.T)
-    units = RowUnits(fitted.sample)
-    sandwich = Sandwich(
-        bread=solution.bread,
-        columns=solution.basis,
-        multiplier=residuals,
-        classical=classical,
-        units=units,
-        parameters=len(added),
-        regressors=(Regressors(solution.basis, solution.whitener, solution.root, ONES),),
-        leverage=solution.leverage,
-    )
-    return solution.coefficients, sandwich, added
+    added = np.array(solution.kept) >= len(regressors)
+    return solution.coefficients, sandwich_of(workspace, solution, solution.root, solution.residuals), added
 
 
 def _regression_form(coefficients: Array, sandwich: Sandwich, added: Array, errors: VcovSpec) -> Test:

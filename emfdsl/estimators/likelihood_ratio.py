@@ -1,6 +1,4 @@
-"""The likelihood-ratio test of nested models.
-
-Whether two models that a test compares were fitted on the same data, in whatever order its rows stood."""
+"""The likelihood-ratio test of nested models, and the check that two models were fitted on the same data."""
 
 from collections.abc import Sequence
 
@@ -14,7 +12,7 @@ from emfdsl.data.columns import Labels
 from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.estimators.arima.model import Model as Arima
 from emfdsl.estimators.linear.fitted import FittedEffects
-from emfdsl.estimators.linear.workspace import Effects, Workspace
+from emfdsl.estimators.linear.workspace import Effects, Workspace, loadings_of
 from emfdsl.inference.sandwich import count_parameters
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, Node, Number, chain
@@ -24,14 +22,18 @@ from emfdsl.numerics.by_group import orthogonal_directions
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Floats, Matrix
 from emfdsl.numerics.least_squares import solve
+from emfdsl.numerics.sums import product
 from emfdsl.results.index import Index
 from emfdsl.results.result import Result
 
 _ROUNDING = 1e-7  # of a variable's range, so that a copy in single precision is the same data
+_LEAST_SQUARES = (None, "ols", "pooled", "fe", "anova")
+_NEGLIGIBLE = 1e-10  # of a probe's mean square
+_MOST_RANKED = 4000  # levels and slopes beside the largest effect's, whose matrix is decomposed
 
 
 def refuse_other_data(inner: Design, outer: Design, samples: tuple[Sample, Sample]) -> None:
-    """The inner model's variables must hold the same values in both samples, row for row.
+    """The inner model's variables must hold the same values in both samples, row for row in any order.
 
     A column that only the outer model uses may differ, or be absent from the inner one's table.
     """
@@ -95,11 +97,6 @@ def _are_alike(values: Matrix, tolerance: float) -> bool:
     return bool(np.abs(own - other).max() <= tolerance)
 
 
-_LEAST_SQUARES = (None, "ols", "pooled", "fe", "anova")
-_NEGLIGIBLE = 1e-10  # of a probe's mean square
-_MOST_RANKED = 4000  # levels and slopes beside the largest effect's, whose matrix is decomposed
-
-
 def lrtest(small: Result, big: Result) -> Test:
     """The likelihood-ratio test of a model against a larger one on the same rows, given in either order."""
     for each in (small, big):
@@ -116,8 +113,8 @@ def lrtest(small: Result, big: Result) -> Test:
     if not df or statistic < -1e-6 or not _is_nested(small, big):
         raise EmfError("Neither model is a special case of the other.", hint="Compare their `aic` or `bic` instead.")
     is_iid = all(each.design.settings.errors.kind == "iid" for each in (small, big))
-    hypothesis = "The smaller model holds (likelihood ratio" + ", which assumes iid errors" * (not is_iid) + ")"
-    return Test(hypothesis, max(0.0, statistic), df)
+    caveat = "" if is_iid else ", which assumes iid errors"
+    return Test(f"The smaller model holds (likelihood ratio{caveat})", max(0.0, statistic), df)
 
 
 def _extra_parameters(first: Result, second: Result) -> int:
@@ -196,7 +193,7 @@ def _is_nested(small: Result, big: Result) -> bool:
         return False
     for inner, outer in zip(small.estimation.indices, big.estimation.indices, strict=False):
         effects = _written_effects(outer)
-        spanned = outer.written + [INTERCEPT] * any(effect.intercept for effect in effects)
+        spanned = [*outer.written, INTERCEPT] if any(effect.intercept for effect in effects) else outer.written
         extra = [x for x in inner.columns if x not in spanned]
         if inner.offset != outer.offset:
             extra.append(Column.of(chain("-", [inner.offset or Number(0.0), outer.offset or Number(0.0)])))
@@ -228,7 +225,7 @@ def _probe(workspace: Workspace, effect: Effect) -> Floats:
     """Random values of an effect, less what the workspace absorbs. Whatever spans them spans the effect."""
     sample, random = workspace.sample, np.random.default_rng(0)
     codes = sample.codes(effect.grouping)
-    loadings = [np.ones(len(sample))] * effect.intercept + [sample.numbers(slope) for slope in effect.slopes]
+    loadings = [product(np.ones(len(sample)), each) for each in loadings_of(effect, sample)]
     probe = np.sum([random.normal(size=codes.count)[codes.values] * x / (np.abs(x).max() or 1) for x in loadings], 0)
     if workspace.absorber:
         workspace.absorber.absorb(probe[None], np.array([_NEGLIGIBLE * len(sample)]))

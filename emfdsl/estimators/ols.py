@@ -1,4 +1,4 @@
-"""Least squares."""
+"""Ordinary and weighted least squares. A workspace prepares the columns, and `regress` fits them."""
 
 from dataclasses import replace
 

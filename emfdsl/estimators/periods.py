@@ -1,6 +1,7 @@
-"""Work that is done period by period, on a sample or on parts of it that have whole periods.
+"""Work that is done period by period, and inference on the mean of each period's estimate (Fama and MacBeth, 1973).
 
-Inference on the mean of one estimate for each period, as in Fama and MacBeth (1973)."""
+It is done on a sample, or on parts of one that have whole periods.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -76,6 +77,11 @@ def mean_over_periods(estimates: Matrix, units: PeriodUnits) -> tuple[Array, San
     deviations = np.ascontiguousarray((estimates - mean).T)
     classical = deviations @ deviations.T / (count * (count - 1))
     return mean, Sandwich.of_scores(np.eye(len(mean)) / count, deviations, classical, units, count=count, uses_t=True)
+
+
+def average_r2(r2: Array) -> float:
+    """Over the periods in which the outcome varies."""
+    return np.nan if np.isnan(r2).all() else float(np.nanmean(r2))
 
 
 def over_time(result: Result) -> list[Chart]:

@@ -101,12 +101,7 @@ def fit(design: Design) -> Estimate:
         details=components,
         indices=(replace(estimate.indices[0], noise=components.between + components.within),),
     )
-    return with_panel_fit(judged_in_levels(estimate, entity, partial(_pooled, in_levels)), design, in_levels)
-
-
-def _pooled(fitted: LevelsFit) -> Estimate:
-    workspace = workspace_on(fitted.sample, (), None, INTERCEPT in fitted.columns)
-    return regress("", workspace, fitted.outcome, fitted.columns)
+    return with_panel_fit(judged_in_levels(estimate, entity, in_levels.refitted), design, in_levels)
 
 
 def _r2(workspace: Workspace, estimate: Estimate) -> float:
@@ -143,7 +138,7 @@ class _Split(NamedTuple):
 
 def _variance_components(sample: Sample, entity: Grouping, outcome: Node, columns: Sequence[Column]) -> Components:
     written = [Column.of(outcome), *columns]
-    origins = rough_origins(written, sample) * (INTERCEPT in columns)
+    origins = rough_origins(written, sample) if INTERCEPT in columns else np.zeros(len(written))
     split = sample.summed(partial(_Split.of, entity, written, origins), _Split.merged)
     spread = np.square(split.within).sum(axis=1) + np.square(split.between).sum(axis=1)
     negligible, count = Extent(origins, spread, split.squares + spread).negligible(), split.tally.total()
@@ -168,7 +163,7 @@ def _effects_do_not_vary(result: Result) -> dict[str, Test]:
     """Breusch and Pagan (1980), in Baltagi and Li's (1990) form for unbalanced panels."""
     fitted, components = result.estimation.rows, result.estimation.details
     assert isinstance(fitted, LevelsFit)
-    pooled = linear_fit(_pooled(fitted))
+    pooled = linear_fit(fitted.refitted())
     fit = replace(fitted, columns=pooled.columns, coefficients=pooled.coefficients)
     squares, rows = pooled.solution.residuals @ pooled.solution.residuals, len(fitted.sample)
     excess = fit.summed(partial(_squared_sums, components.entity)) / squares - 1

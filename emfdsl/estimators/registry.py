@@ -1,6 +1,4 @@
-"""A model as an equation, for `explain`.
-
-The record of each estimator. Checking, help, completion and the reference all derive from it."""
+"""The record of each estimator. Checking, help, completion, `explain` and the reference all derive from it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -17,7 +15,7 @@ _MOST_TERMS = 30
 
 @dataclass(frozen=True)
 class Written:
-    """What a formula holds, by name."""
+    """What a formula holds, by name, from which `explain` states the model as an equation."""
 
     outcome: str
     has_intercept: bool
@@ -26,9 +24,10 @@ class Written:
 
     def index(self, *extra: str, intercept: str = "β0", term: str = "β{j}·{name}") -> str:
         """The sum of its terms. An empty `intercept` leaves that out."""
-        terms = [intercept] * (self.has_intercept and bool(intercept))
+        terms = [intercept] if self.has_intercept and intercept else []
         terms += [term.format(j=j, name=name) for j, name in enumerate(self.regressors[:_MOST_TERMS], 1)]
-        terms += [f"… ({len(self.regressors) - _MOST_TERMS:,} more)"] * (len(self.regressors) > _MOST_TERMS)
+        if len(self.regressors) > _MOST_TERMS:
+            terms.append(f"… ({len(self.regressors) - _MOST_TERMS:,} more)")
         return " + ".join([*terms, *self.others, *extra]) or "0"
 
 
@@ -36,15 +35,12 @@ def linear(written: Written, settings: Settings) -> str:
     return f"{written.outcome} = {written.index('ε')}"
 
 
-Fit = Callable[[Design], Estimate]
-
-
 @dataclass(frozen=True)
 class Estimator:
     name: str
     title: str
     usage: str
-    fit: Fit  # its docstring is the estimator's help
+    fit: Callable[[Design], Estimate]  # its docstring is the estimator's help
     options: tuple[OptionRule, ...]
     parts: tuple[str, ...] = ()  # of "effects" and "instruments", those that its formula may have
     needs: Needs = field(default_factory=Needs)

@@ -1,8 +1,4 @@
-"""Portfolio sorts.
-
-Assets sorted into portfolios in each period, and the portfolios' returns.
-
-The means or alphas of return series that have gaps: each from its own periods, with one covariance for them all."""
+"""Portfolio sorts: assets sorted into portfolios in each period, and the means or alphas of their returns."""
 
 import itertools
 import math
@@ -47,6 +43,47 @@ from emfdsl.results.reference import Reference
 from emfdsl.results.result import Result
 
 _NOWHERE = np.int32(-1)
+
+
+def fit(design: Design) -> Estimate:
+    """Mean returns of portfolios formed each period on one signal or two, and of the long-short portfolio.
+
+    The signal and weights must be known before the return, so lag them: `sorts(ret ~ lag(bm)), weights(lag(size))`.
+    """
+    factors, sample, panel = design.settings.own["alpha"], design.sample, cross_sectional_panel(design)
+    signals = plain_terms(design.equation.terms, "signal")
+    sorting = Sorting(design.equation.outcome, signals, _breakpoint_shares(design, len(signals)), design.settings)
+    period_codes, totals = gathered_by_period(sample, panel, sorting.totals)
+    portfolios = Portfolios.of(sorting, totals)
+    units, counts = PeriodUnits(panel, period_codes[portfolios.formed]), portfolios.counts
+    factor_values = totals.factors[portfolios.formed].T
+    if factors:
+        refuse_collinear(factor_values)
+    average, by_factor = np.nanmean(portfolios.returns, axis=1), dict(zip(factors, factor_values, strict=True))
+    FactorChecks(design, panel, units.periods, average, by_factor, _as_option).refuse_mismatches()
+    refuse_grown_weights(design, panel)
+    if counts.sum() < len(sample):
+        sample = sample.excluding(f"no row where {sorting.breaks} sets their breakpoints", sorting.unsorted)
+    series = pd.DataFrame(portfolios.with_spreads(sorting.names), units.index())
+    fits = SeriesFits.of(series, factor_values)
+    betas = {"betas": pd.DataFrame(fits.betas, fits.names, list(map(label, factors)))} if factors else {}
+    sizes, measure = counts[counts > 0], "Alpha" if factors else "Mean return"
+    return Estimate(
+        title="Portfolio alphas" if factors else "Portfolio means",
+        names=fits.names,
+        coefficients=fits.alphas,
+        sandwich=fits.sandwich(units),
+        sample=sample,
+        statistics={"periods": len(series), "average_size": sizes.mean(), "smallest_size": sizes.min()},
+        shown={"periods": "Periods (T)", "average_size": "Average portfolio size", "smallest_size": "Smallest size"},
+        notes=_notes_on_gaps(series, fits.names),
+        reference=fits.reference,
+        tables={"portfolios": series, **betas},
+        plots={"sorts": partial(_sorted_portfolios, sorting.names, sorting.shape, measure)},
+        error_prefix="from the portfolios' time series",
+        facts=_facts(sorting),
+        tests_slopes=False,
+    )
 
 
 class Totals(NamedTuple):
@@ -190,7 +227,7 @@ def _refuse_too_few(counts: Matrix) -> None:
 
 @dataclass(frozen=True)
 class SeriesFits:
-    """Of the series that have periods enough. With no factors, an alpha is a mean."""
+    """The alphas of return series, each from its own periods if it has enough. With no factors, an alpha is a mean."""
 
     names: list[str]
     alphas: Array
@@ -259,47 +296,6 @@ class _WithGaps(Reference):
         return replace(test, df_denominator=test.df_denominator - self.gaps[jacobian.any(axis=0)].max(initial=0))
 
 
-def fit(design: Design) -> Estimate:
-    """Mean returns of portfolios formed each period on one signal or two, and of the long-short portfolio.
-
-    The signal and weights must be known before the return, so lag them: `sorts(ret ~ lag(bm)), weights(lag(size))`.
-    """
-    factors, sample, panel = design.settings.own["alpha"], design.sample, cross_sectional_panel(design)
-    signals = plain_terms(design.equation.terms, "signal")
-    sorting = Sorting(design.equation.outcome, signals, _breakpoint_shares(design, len(signals)), design.settings)
-    period_codes, totals = gathered_by_period(sample, panel, sorting.totals)
-    portfolios = Portfolios.of(sorting, totals)
-    units, counts = PeriodUnits(panel, period_codes[portfolios.formed]), portfolios.counts
-    factor_values = totals.factors[portfolios.formed].T
-    if factors:
-        refuse_collinear(factor_values)
-    average, by_factor = np.nanmean(portfolios.returns, axis=1), dict(zip(factors, factor_values, strict=True))
-    FactorChecks(design, panel, units.periods, average, by_factor, _as_option).refuse_slips()
-    refuse_grown_weights(design, panel)
-    if counts.sum() < len(sample):
-        sample = sample.excluding(f"no row where {sorting.breaks} sets their breakpoints", sorting.unsorted)
-    series = pd.DataFrame(portfolios.with_spreads(sorting.names), units.index())
-    fits = SeriesFits.of(series, factor_values)
-    betas = {"betas": pd.DataFrame(fits.betas, fits.names, list(map(label, factors)))} if factors else {}
-    sizes, measure = counts[counts > 0], "Alpha" if factors else "Mean return"
-    return Estimate(
-        title="Portfolio alphas" if factors else "Portfolio means",
-        names=fits.names,
-        coefficients=fits.alphas,
-        sandwich=fits.sandwich(units),
-        sample=sample,
-        statistics={"periods": len(series), "average_size": sizes.mean(), "smallest_size": sizes.min()},
-        shown={"periods": "Periods (T)", "average_size": "Average portfolio size", "smallest_size": "Smallest size"},
-        notes=_notes_on_gaps(series, fits.names),
-        reference=fits.reference,
-        tables={"portfolios": series, **betas},
-        plots={"sorts": partial(sorted_portfolios, sorting.names, sorting.shape, measure)},
-        error_prefix="from the portfolios' time series",
-        facts=_facts(sorting),
-        tests_slopes=False,
-    )
-
-
 def _as_option(factors: Sequence[Node]) -> str:
     return f"alpha={List(tuple(factors))}"
 
@@ -345,7 +341,7 @@ def _facts(sorting: Sorting) -> dict[str, str]:
     }
 
 
-def sorted_portfolios(signals: Sequence[str], shape: Sequence[int], measure: str, result: Result) -> list[Chart]:
+def _sorted_portfolios(signals: Sequence[str], shape: Sequence[int], measure: str, result: Result) -> list[Chart]:
     """The means or alphas along the last signal, and the running sum of its long-short return."""
     series, width = result.portfolios(), shape[-1]
     tidy, spread = result.tidy().reindex(series.columns), series.iloc[:, -1].dropna()

@@ -1,8 +1,4 @@
-"""`sur`: from its equations to one Estimate.
-
-A system's equations, each with its rows and its own least-squares fit.
-
-Two-step GLS, from the equations' least-squares fits."""
+"""Seemingly unrelated regressions (Zellner, 1962): each equation by least squares, and then all by two-step GLS."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -34,6 +30,9 @@ from emfdsl.numerics.sums import combination, cross_products, product
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.index import Index
 from emfdsl.results.result import Result
+
+_MOST_COEFFICIENTS = 10_000
+_MOST_SHOWN = 12  # equations whose R² the summary prints
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def _distinct(names: list[str]) -> list[str]:
     return given
 
 
-def by_formula(design: Design) -> tuple[Sample, list[Member], Units]:
+def _by_formula(design: Design) -> tuple[Sample, list[Member], Units]:
     if len(design.equations) < 2:
         hint = "Write `sur(y1 ~ x, y2 ~ z)`, or `sur(y ~ x, across=firm)`."
         raise SpecError("A system needs at least two equations.", design.spec.span, hint)
@@ -86,7 +85,7 @@ def by_formula(design: Design) -> tuple[Sample, list[Member], Units]:
     return design.sample, members, RowUnits(design.sample)
 
 
-def by_level(design: Design, across: Grouping) -> tuple[Sample, list[Member], Units]:
+def _by_level(design: Design, across: Grouping) -> tuple[Sample, list[Member], Units]:
     if len(design.equations) > 1:
         raise SpecError("With `across`, `sur` takes one formula.", across.span, "Remove the others, or `across`.")
     panel = design.scope.panel("`sur(..., across=)`")
@@ -144,9 +143,11 @@ class System:
         self.spread = gram[count:, count:] / self.rows  # the covariance of the equations' errors
 
     def solve(self, units: Units) -> Solved:
+        from scipy.linalg import block_diag
+
         precision, owner = _inverse_of(self.spread, self.rows), self._owner
-        whitener = _block_diagonal([each.solution.whitener for each in self.fits])
-        root = _block_diagonal([each.root for each in self.fits])
+        whitener = block_diag(*(each.solution.whitener for each in self.fits))
+        root = block_diag(*(each.root for each in self.fits))
         inverse = np.linalg.inv(whitener.T @ (self._xx * precision[np.ix_(owner, owner)]) @ whitener)
         step = inverse @ whitener.T @ (self._xe * precision[owner]).sum(axis=1)
         errors = self._errors_after(whitener @ step)
@@ -179,13 +180,13 @@ class System:
         return [column * multipliers[j] for column, j in zip(self._bases, self._owner, strict=True)]
 
 
-def correlations_of(spread: Matrix) -> Matrix:
+def _correlations_of(spread: Matrix) -> Matrix:
     deviations = np.sqrt(np.diag(spread))
     return spread / deviations / deviations[:, None]
 
 
 def _inverse_of(spread: Matrix, rows: int) -> Matrix:
-    deviations, correlations = np.sqrt(np.diag(spread)), correlations_of(spread)
+    deviations, correlations = np.sqrt(np.diag(spread)), _correlations_of(spread)
     if np.linalg.eigvalsh(correlations)[0] < 1e-11:
         cause = f"The residuals of the {len(spread):,} equations are collinear, over {counted(rows, 'observation')}."
         hint = "A system needs more observations than equations. If the outcomes add up to a constant, leave one out."
@@ -193,20 +194,10 @@ def _inverse_of(spread: Matrix, rows: int) -> Matrix:
     return np.linalg.inv(correlations) / deviations / deviations[:, None]
 
 
-def _block_diagonal(blocks: list[Array]) -> Matrix:
-    from scipy.linalg import block_diag
-
-    return block_diag(*blocks)
-
-
-_MOST_COEFFICIENTS = 10_000
-_MOST_SHOWN = 12  # equations whose R² the summary prints
-
-
 def fit(design: Design) -> Estimate:
     """Seemingly unrelated regressions by two-step GLS: several formulas, or one for each level of `across`."""
     across = design.settings.own["across"]
-    sample, members, units = by_level(design, across) if across else by_formula(design)
+    sample, members, units = _by_level(design, across) if across else _by_formula(design)
     alone = {member.name: fit_alone(design, member) for member in members}
     names = _coefficient_names(alone)
     system = System([linear_fit(each) for each in alone.values()])
@@ -222,7 +213,7 @@ def fit(design: Design) -> Estimate:
         shown=shown,
         notes=[f"In {name}: {note}" for name, each in alone.items() for note in each.notes],
         rows=SystemFit(members, solved.errors, bool(across)),
-        tables={"correlations": pd.DataFrame(correlations_of(system.spread), list(alone), list(alone))},
+        tables={"correlations": pd.DataFrame(_correlations_of(system.spread), list(alone), list(alone))},
         tests=_independence,
         indices=tuple(_indices(alone, system.spread, across)),
     )
@@ -261,8 +252,8 @@ def _independence(result: Result) -> dict[str, Test]:
 
 
 def _equation(written: Written, settings: Settings) -> str:
-    across = settings.own["across"]
-    return linear(written, settings) + f", with its own coefficients for each {across}" * bool(across)
+    equation, across = linear(written, settings), settings.own["across"]
+    return f"{equation}, with its own coefficients for each {across}" if across else equation
 
 
 register(

@@ -1,10 +1,4 @@
-"""The within estimator.
-
-First differences.
-
-The between estimator.
-
-Pooled least squares."""
+"""Least squares on a panel: within entities (fixed effects), in first differences, between entities, and pooled."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,13 +26,14 @@ from emfdsl.estimators.linear.workspace import Workspace, workspace_on
 from emfdsl.estimators.registry import ESTIMATORS, Estimator, Written, register
 from emfdsl.inference.sandwich import EntityUnits, RowUnits
 from emfdsl.inference.tests import Test
-from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, choice, standard
-from emfdsl.language.terms import Effect, Grouping
+from emfdsl.language.terms import Effect
 from emfdsl.numerics.jit import Floats
 from emfdsl.numerics.timeline import Timeline
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
+
+_REMOVED = UnknownEffects("First differences remove the effects", "Use `fitted()` for the changes, or fit `fe(...)`.")
 
 
 def fit_fixed_effects(design: Design) -> Estimate:
@@ -77,26 +72,6 @@ def _fixed_effects_equation(written: Written, settings: Settings) -> str:
     return f"{written.outcome} = {written.index(*effects, 'ε', intercept='')}"
 
 
-register(
-    Estimator(
-        name="fe",
-        title="Fixed effects",
-        usage="fe(y ~ x, effects=both), cluster(firm)",
-        fit=fit_fixed_effects,
-        options=(
-            choice("effects", ("entity", "time", "both"), "which effects are absorbed"),
-            *standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights"),
-        ),
-        parts=("effects", "instruments"),
-        needs=Needs(panel=True, partitions="entity"),
-        equation=_fixed_effects_equation,
-    )
-)
-
-
-_REMOVED = UnknownEffects("First differences remove the effects", "Use `fitted()` for the changes, or fit `fe(...)`.")
-
-
 @dataclass(frozen=True)
 class _DifferencesFit:
     sample: Sample
@@ -118,43 +93,26 @@ def fit_differences(design: Design) -> Estimate:
     equation, levels, entity = design.equation, design.sample, entity_and_time(design)[0]
     entities, panel = levels.codes(entity), levels.panel("`fd`")
     previous = Timeline(levels.take(panel.entity_ticks), entities).earlier(1)
-    advice = f" (rows are {panel.clock.stride} apart: number the periods 1, 2, 3)" * (panel.clock.stride > 1)
+    advice = f" (rows are {panel.clock.stride} apart: number the periods 1, 2, 3)" if panel.clock.stride > 1 else ""
     sample = levels.without((f"the entity has no usable row one {panel.step} earlier{advice}", previous < 0))
     columns, notes = lay_out(equation.terms, levels, constant_absorbed=True)
-    workspace = Workspace(
-        sample, (), design.settings.weights, has_constant=False, less=levels.selected(previous[previous >= 0])
-    )
+    earlier = levels.selected(previous[previous >= 0])
+    workspace = Workspace(sample, (), design.settings.weights, has_constant=False, less=earlier)
     estimate = regress("First differences", workspace, equation.outcome, columns)
     in_levels, outcome = LevelsFit.of(estimate, levels), levels.numbers(equation.outcome)
     changes = np.compress(previous >= 0, outcome - outcome[previous])
     rows = _DifferencesFit(sample, changes, linear_fit(estimate).solution.residuals)
     index = replace(estimate.indices[0], sample=levels, absorbed=_REMOVED)
     estimate = replace(estimate, notes=notes + estimate.notes, rows=rows, indices=(index,))
-    estimate = judged_in_levels(estimate, entity, partial(_within, in_levels, entity, design.settings.weights))
+    estimate = judged_in_levels(
+        estimate, entity, partial(in_levels.refitted, (Effect(entity),), design.settings.weights)
+    )
     estimate = with_panel_fit(estimate, design, in_levels)
     return replace(estimate, shown={"r2": "Raw R² of changes", **estimate.shown})
 
 
-def _within(fitted: LevelsFit, entity: Grouping, weights: Node | None) -> Estimate:
-    workspace = Workspace(fitted.sample, (Effect(entity),), weights, has_constant=True)
-    return regress("", workspace, fitted.outcome, fitted.columns)
-
-
 def _differences_equation(written: Written, settings: Settings) -> str:
     return f"Δ{written.outcome} = {written.index('Δε', intercept='', term='β{j}·Δ{name}')}"
-
-
-register(
-    Estimator(
-        name="fd",
-        title="First differences",
-        usage="fd(y ~ x), cluster(firm)",
-        fit=fit_differences,
-        options=standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights"),
-        needs=Needs(panel=True),
-        equation=_differences_equation,
-    )
-)
 
 
 def fit_between(design: Design) -> Estimate:
@@ -181,6 +139,47 @@ def _between_equation(written: Written, settings: Settings) -> str:
     return f"mean({written.outcome}) = {written.index('ε', term='β{j}·mean({name})')}, with a row for each entity"
 
 
+def fit_pooled(design: Design) -> Estimate:
+    """Least squares on all rows alike. Where a panel is declared, the three panel R² come with it."""
+    estimate = ols.fit(design)
+    estimate = replace(estimate, title="Pooled " + estimate.title[0].lower() + estimate.title[1:])
+    if len(design.scope.declared_panel_keys) < 2 or design.equation.effects or design.settings.offset is not None:
+        return estimate
+    if estimate.sample.codes(entity_and_time(design)[0]).missing:
+        return estimate
+    return with_panel_fit(estimate, design, LevelsFit.of(estimate, estimate.sample))
+
+
+register(
+    Estimator(
+        name="fe",
+        title="Fixed effects",
+        usage="fe(y ~ x, effects=both), cluster(firm)",
+        fit=fit_fixed_effects,
+        options=(
+            choice("effects", ("entity", "time", "both"), "which effects are absorbed"),
+            *standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights"),
+        ),
+        parts=("effects", "instruments"),
+        needs=Needs(panel=True, partitions="entity"),
+        equation=_fixed_effects_equation,
+    )
+)
+
+
+register(
+    Estimator(
+        name="fd",
+        title="First differences",
+        usage="fd(y ~ x), cluster(firm)",
+        fit=fit_differences,
+        options=standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights"),
+        needs=Needs(panel=True),
+        equation=_differences_equation,
+    )
+)
+
+
 register(
     Estimator(
         name="be",
@@ -192,17 +191,6 @@ register(
         equation=_between_equation,
     )
 )
-
-
-def fit_pooled(design: Design) -> Estimate:
-    """Least squares on all rows alike. Where a panel is declared, the three panel R² come with it."""
-    estimate = ols.fit(design)
-    estimate = replace(estimate, title="Pooled " + estimate.title[0].lower() + estimate.title[1:])
-    if len(design.scope.declared_panel_keys) < 2 or design.equation.effects or design.settings.offset is not None:
-        return estimate
-    if estimate.sample.codes(entity_and_time(design)[0]).missing:
-        return estimate
-    return with_panel_fit(estimate, design, LevelsFit.of(estimate, estimate.sample))
 
 
 register(replace(ESTIMATORS["ols"], name="pooled", title="Pooled least squares", usage="pooled(y ~ x)", fit=fit_pooled))

@@ -1,10 +1,7 @@
-"""Difference in differences.
+"""Difference in differences: the estimator `did`, and what its result offers whichever the method.
 
-The estimator `did`: its options, and the choice among its methods.
-
-What a difference in differences offers once it is fitted: aggregations, bands, the pre-trend test and plots.
-
-Simultaneous confidence bands."""
+`treatment` finds who is treated when. Each method has a file, and `aggregation` holds what they share.
+"""
 
 import functools
 import math
@@ -17,7 +14,7 @@ import pandas as pd
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EmfError, SpecError, counted, listed, suggestion
-from emfdsl.estimators.did.aggregation import KINDS, Study
+from emfdsl.estimators.did.aggregation import KINDS, Method
 from emfdsl.estimators.did.callaway_santanna import CallawaySantAnna
 from emfdsl.estimators.did.dcdh import Switchers
 from emfdsl.estimators.did.sun_abraham import SunAbraham
@@ -34,27 +31,6 @@ from emfdsl.results.charts import Chart, Series
 from emfdsl.results.estimate import Estimate
 from emfdsl.results.result import Result
 
-
-def simultaneous_multiple(covariance: Matrix, df: float, level: float, reps: int, seed: int) -> float:
-    """How many standard errors cover all the coefficients at once: a quantile of their largest t statistic.
-
-    This is the multiplier bootstrap with a normal multiplier for each cluster. The clusters' influence times such
-    multipliers is exactly normal with this covariance, so it is drawn as that, at a cost that ignores their number.
-    """
-    varies = np.diag(covariance) > 0
-    if varies.sum() < 2:
-        return critical_value(level, df)
-    errors = np.sqrt(np.diag(covariance)[varies])
-    eigenvalues, vectors = np.linalg.eigh(covariance[np.ix_(varies, varies)] / errors / errors[:, None])
-    root = (vectors * np.sqrt(eigenvalues.clip(0))) @ vectors.T  # symmetric, so the vectors' signs do not matter
-    generator, largest = np.random.default_rng(seed), np.empty(reps)
-    for block in row_blocks(reps, 1000):
-        largest[block] = np.abs(generator.standard_normal((block.stop - block.start, len(root))) @ root).max(axis=1)
-    if math.isfinite(df):
-        largest /= np.sqrt(generator.chisquare(df, reps) / df)
-    return max(float(np.quantile(largest, level)), critical_value(level, df))
-
-
 _MEANINGS = {
     "event": "by event time",
     "group": "by group",
@@ -64,107 +40,7 @@ _MEANINGS = {
 }
 _MOST_BANDED = 2000
 _MOST_DOTS = 45
-
-
-@dataclass(frozen=True)
-class _Details:
-    study: Study
-    fit: Estimate
-    kind: str | None = None  # None for the fit itself
-    places: Array | None = None
-    reference: int | None = None
-
-
-def _fitted(study: Study) -> Estimate:
-    estimate = replace(study.estimate(), title=study.title)
-    return _equipped(estimate, _Details(study, estimate), study.plot_kinds, has_test=True)
-
-
-def _equipped(estimate: Estimate, details: _Details, plots: list[str], has_test: bool) -> Estimate:
-    return replace(
-        estimate,
-        details=details,
-        methods=estimate.methods | {"aggregate": aggregate, "bands": bands},
-        plots={kind: functools.partial(_chart, kind) for kind in plots},
-        tests=_tests if has_test else None,
-    )
-
-
-@serial_blas()
-def aggregate(result: Result, kind: str) -> Result:
-    details: _Details = result.estimation.details
-    study, fit = details.study, details.fit
-    if kind not in KINDS:
-        raise EmfError(f"There is no aggregation `{kind}`.", hint=suggestion(str(kind), KINDS, "aggregations"))
-    if kind not in study.kinds:
-        hint = f"It has {listed(study.kinds)}; `method=cs` and `method=sunab` have all."
-        raise EmfError(f"This model ({study.title}) has no aggregation `{kind}`.", hint=hint)
-    found = study.aggregate(kind, result)
-    is_same_fit = found.estimate.derivation is None  # else it is a regression of its own
-    estimate = replace(
-        found.estimate,
-        title=study.title,
-        facts=fit.facts | {"Effects": _MEANINGS[kind]},
-        effects=fit.effects,
-        findings=found.estimate.findings or fit.findings,
-        statistics=fit.statistics if is_same_fit else {},
-        shown=fit.shown if is_same_fit else {},
-        notes=fit.notes * is_same_fit + found.estimate.notes,
-    )
-    details = _Details(study, fit, kind, found.places, found.reference)
-    estimate = _equipped(estimate, details, [kind] * (kind in study.plot_kinds), has_test=kind in ("event", "cells"))
-    return Result.of(result.design, estimate, result.rules, result.name)
-
-
-@serial_blas()
-def bands(result: Result, level: float | None) -> pd.DataFrame:
-    if result.estimation.details.kind is None:
-        result = aggregate(result, "event")
-    count, options = len(result.estimation.names), result.design.settings.own
-    if count > _MOST_BANDED:
-        cause = f"{counted(count, 'coefficient')} are too many for a simultaneous band."
-        raise EmfError(cause, hint="Aggregate by event time, group or period, or narrow the `window`.")
-    parts, found = slice(int(count > 1), None), result.covariance  # ATT is left out, unless it is all there is
-    multiple = simultaneous_multiple(
-        found.matrix[parts, parts], found.df, result.level_of(level), options["reps"], options["seed"]
-    )
-    centre, reach = result.coef().iloc[parts], multiple * result.se().iloc[parts]
-    return pd.DataFrame({"estimate": centre, "lower": centre - reach, "upper": centre + reach})
-
-
-@serial_blas()
-def _tests(result: Result) -> dict[str, Test]:
-    test = result.estimation.details.study.pretrend(result)
-    return {"pretrend": test} if test else {}
-
-
-def _chart(kind: str, result: Result) -> list[Chart]:
-    if result.estimation.details.kind != kind:
-        result = aggregate(result, kind)
-    details: _Details = result.estimation.details
-    inner, outer = result.confint().iloc[1:], bands(result, None)
-    x, values = np.asarray(details.places), np.column_stack([outer, inner])
-    if details.reference is not None and details.reference not in x:
-        place = int(x.searchsorted(details.reference))
-        x, values = np.insert(x, place, details.reference), np.insert(values, place, 0, axis=0)
-    centre, lowest, highest, lower, upper = values.T
-    mark = "dots" if len(x) <= _MOST_DOTS or kind == "group" else "line"
-    about = result.about
-    series = [
-        Series(mark, x, centre, lower, upper),
-        Series(mark, x, centre * math.nan, lowest, highest),
-    ]
-    panel = result.design.scope.panel("the plot")
-    x_label = {
-        "event": f"{panel.step.capitalize()}s since treatment",
-        "group": "Treated group",
-        "calendar": panel.time_name,
-    }[kind]
-    y_label = f"Effect, with {100 * about.level:g}% intervals\n(the pale ones simultaneous)"
-    return [Chart(about.outcome, x_label, y_label, series, y_rules=[0], x_rules=[-0.5] * (kind == "event"))]
-
-
-_METHODS: dict[str, Callable[[Treatment], Study]] = {
+_METHODS: dict[str, Callable[[Treatment], Method]] = {
     "cs": CallawaySantAnna,
     "dcdh": Switchers,
     "sunab": SunAbraham,
@@ -187,13 +63,128 @@ _ONLY_FOR = {
 }
 
 
+@dataclass(frozen=True)
+class _Details:
+    method: Method
+    fit: Estimate
+    kind: str | None = None  # None for the fit itself
+    places: Array | None = None
+    reference: int | None = None
+
+
 def fit(design: Design) -> Estimate:
     """Difference in differences: the average effect of a treatment on the treated.
 
     The first term is the treatment: a 0/1 column, or `cohort(first_treated)`. The others are covariates.
     `aggregate` gives the effects by event time, cohort or period.
     """
-    return _fitted(_METHODS[design.settings.own["method"]](Treatment.of(design)))
+    method = _METHODS[design.settings.own["method"]](Treatment.of(design))
+    estimate = replace(method.estimate(), title=method.title)
+    return _equipped(estimate, _Details(method, estimate), method.plot_kinds, has_test=True)
+
+
+def _equipped(estimate: Estimate, details: _Details, plots: list[str], has_test: bool) -> Estimate:
+    return replace(
+        estimate,
+        details=details,
+        methods=estimate.methods | {"aggregate": aggregate, "bands": bands},
+        plots={kind: functools.partial(_chart, kind) for kind in plots},
+        tests=_tests if has_test else None,
+    )
+
+
+@serial_blas()
+def aggregate(result: Result, kind: str) -> Result:
+    details: _Details = result.estimation.details
+    method, fit = details.method, details.fit
+    if kind not in KINDS:
+        raise EmfError(f"There is no aggregation `{kind}`.", hint=suggestion(str(kind), KINDS, "aggregations"))
+    if kind not in method.kinds:
+        hint = f"It has {listed(method.kinds)}; `method=cs` and `method=sunab` have all."
+        raise EmfError(f"This model ({method.title}) has no aggregation `{kind}`.", hint=hint)
+    found = method.aggregate(kind, result)
+    is_same_fit = found.estimate.derivation is None  # else it is a regression of its own
+    estimate = replace(
+        found.estimate,
+        title=method.title,
+        facts=fit.facts | {"Effects": _MEANINGS[kind]},
+        effects=fit.effects,
+        findings=found.estimate.findings or fit.findings,
+        statistics=fit.statistics if is_same_fit else {},
+        shown=fit.shown if is_same_fit else {},
+        notes=fit.notes + found.estimate.notes if is_same_fit else found.estimate.notes,
+    )
+    details = _Details(method, fit, kind, found.places, found.reference)
+    estimate = _equipped(
+        estimate, details, [kind] if kind in method.plot_kinds else [], has_test=kind in ("event", "cells")
+    )
+    return Result.of(result.design, estimate, result.rules, result.name)
+
+
+@serial_blas()
+def bands(result: Result, level: float | None) -> pd.DataFrame:
+    if result.estimation.details.kind is None:
+        result = aggregate(result, "event")
+    count, options = len(result.estimation.names), result.design.settings.own
+    if count > _MOST_BANDED:
+        cause = f"{counted(count, 'coefficient')} are too many for a simultaneous band."
+        raise EmfError(cause, hint="Aggregate by event time, group or period, or narrow the `window`.")
+    parts, found = slice(1 if count > 1 else 0, None), result.covariance  # ATT is left out, unless it is alone
+    multiple = _simultaneous_multiple(
+        found.matrix[parts, parts], found.df, result.level_of(level), options["reps"], options["seed"]
+    )
+    centre, reach = result.coef().iloc[parts], multiple * result.se().iloc[parts]
+    return pd.DataFrame({"estimate": centre, "lower": centre - reach, "upper": centre + reach})
+
+
+def _simultaneous_multiple(covariance: Matrix, df: float, level: float, reps: int, seed: int) -> float:
+    """How many standard errors cover all the coefficients at once: a quantile of their largest t statistic.
+
+    This is the multiplier bootstrap with a normal multiplier for each cluster. The clusters' influence times such
+    multipliers is exactly normal with this covariance, so it is drawn as that, at a cost that ignores their number.
+    """
+    varies = np.diag(covariance) > 0
+    if varies.sum() < 2:
+        return critical_value(level, df)
+    errors = np.sqrt(np.diag(covariance)[varies])
+    eigenvalues, vectors = np.linalg.eigh(covariance[np.ix_(varies, varies)] / errors / errors[:, None])
+    root = (vectors * np.sqrt(eigenvalues.clip(0))) @ vectors.T  # symmetric, so the vectors' signs do not matter
+    generator, largest = np.random.default_rng(seed), np.empty(reps)
+    for block in row_blocks(reps, 1000):
+        largest[block] = np.abs(generator.standard_normal((block.stop - block.start, len(root))) @ root).max(axis=1)
+    if math.isfinite(df):
+        largest /= np.sqrt(generator.chisquare(df, reps) / df)
+    return max(float(np.quantile(largest, level)), critical_value(level, df))
+
+
+@serial_blas()
+def _tests(result: Result) -> dict[str, Test]:
+    test = result.estimation.details.method.pretrend(result)
+    return {"pretrend": test} if test else {}
+
+
+def _chart(kind: str, result: Result) -> list[Chart]:
+    if result.estimation.details.kind != kind:
+        result = aggregate(result, kind)
+    details: _Details = result.estimation.details
+    inner, outer = result.confint().iloc[1:], bands(result, None)
+    x, values = np.asarray(details.places), np.column_stack([outer, inner])
+    if details.reference is not None and details.reference not in x:
+        place = int(x.searchsorted(details.reference))
+        x, values = np.insert(x, place, details.reference), np.insert(values, place, 0, axis=0)
+    centre, lowest, highest, lower, upper = values.T
+    mark = "dots" if len(x) <= _MOST_DOTS or kind == "group" else "line"
+    series = [Series(mark, x, centre, lower, upper), Series(mark, x, centre * math.nan, lowest, highest)]
+    panel = result.design.scope.panel("the plot")
+    x_label = {
+        "event": f"{panel.step.capitalize()}s since treatment",
+        "group": "Treated group",
+        "calendar": panel.time_name,
+    }[kind]
+    y_label = f"Effect, with {100 * result.about.level:g}% intervals\n(the pale ones simultaneous)"
+    return [
+        Chart(result.about.outcome, x_label, y_label, series, y_rules=[0], x_rules=[-0.5] if kind == "event" else [])
+    ]
 
 
 def _describe(spec: Spec, settings: Settings) -> dict[str, str]:

@@ -1,8 +1,7 @@
-"""What every method of difference in differences provides.
+"""What the methods of `did` share: effects for each cohort in each period, their averages and the pre-trend test.
 
-Estimates whose errors come from what each entity adds to them.
-
-Effects for each cohort in each period, and their averages."""
+The errors come from influence functions: what each entity adds to the error of an average.
+"""
 
 import abc
 import functools
@@ -26,7 +25,12 @@ from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result
 
-FEW_CLUSTERS = 5
+_FEW_CLUSTERS = 5
+_ROUNDING = 1e-11  # times a coefficient's square, a variance beside which rounding error shows as such
+_MOST_NAMED = 40
+KINDS = ("event", "group", "calendar", "simple", "cells")
+_PIECE_VALUES, _PIECE_CELLS = 1 << 21, 128
+_MOST_NAMED_COHORTS = 12  # cohorts along a chart; more stand on an axis of time
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,11 @@ class Aggregation:
     reference: int | None = None  # an event time whose effect is zero by construction
 
 
-class Study(abc.ABC):
+class Method(abc.ABC):
+    """What every method of difference in differences provides."""
+
     title: str
-    kinds: tuple[str, ...]  # of aggregation
+    kinds: tuple[str, ...] = KINDS  # of aggregation
     treated: int  # the entities whose effects are estimated
 
     @abc.abstractmethod
@@ -62,8 +68,8 @@ class Study(abc.ABC):
         if not len(tested):
             return None
         first, last = (event.estimate.names[1 + place] for place in tested[[0, -1]])
-        hypothesis = f"No pre-trend, in {first}" + f" to {last}" * (first != last)
-        return test_zero(hypothesis, result, event.estimate, 1 + tested)
+        span = first if first == last else f"{first} to {last}"
+        return test_zero(f"No pre-trend, in {span}", result, event.estimate, 1 + tested)
 
     def most_restrictions(self, result: Result) -> int:
         """A Wald test rejects far too often once its restrictions outnumber the root of its observations."""
@@ -77,22 +83,18 @@ def test_zero(hypothesis: str, result: Result, estimate: Estimate, places: Array
     return tested.reference.test(tested, hypothesis, estimate.coefficients[places], chosen)
 
 
-def few_clusters(sample: Sample, treated: Array, controls: Array, result: Result) -> Findings:
+def few_clusters(sample: Sample, treated: Array, controls: Array, result: Result) -> list[str]:
     """A shock to the treated rows or their controls passes for the effect, unless enough clusters show the noise."""
     ways, notes = [sample.codes(way).values for way in result.design.errors.clusters], []
     for group, rows in (("treated", treated), ("controls", controls)):
-        fewest = min((np.count_nonzero(np.bincount(way[rows])) for way in ways), default=FEW_CLUSTERS)
-        if fewest < FEW_CLUSTERS:
+        fewest = min((np.count_nonzero(np.bincount(way[rows])) for way in ways), default=_FEW_CLUSTERS)
+        if fewest < _FEW_CLUSTERS:
             notes.append(f"Errors are unreliable where the {group} have few clusters. They have {fewest}.")
-    return Findings(notes=notes)
+    return notes
 
 
 def event_names(events: Array) -> list[str]:
     return [f"e[{event}]" for event in events]
-
-
-_ROUNDING = 1e-11  # times a coefficient's square, a variance beside which rounding error shows as such
-_MOST_NAMED = 40
 
 
 class Loadings:
@@ -138,17 +140,8 @@ class Loadings:
         return rows, matrix.reshape(len(rows), width)
 
 
-Combine = Callable[[Loadings], Estimate]  # linear combinations of the coefficients, as an estimate of their own
-
-
 def from_influence(
-    grid: Grid,
-    names: Sequence[str],
-    values: Array,
-    influence: Matrix,
-    treated: Array,
-    uses_t: bool,
-    slopes: int = 0,
+    grid: Grid, names: Sequence[str], values: Array, influence: Matrix, treated: Array, uses_t: bool, slopes: int = 0
 ) -> Estimate:
     """`influence` is coefficients by the grid's entities, of which `treated` marks those whose effects are estimated.
 
@@ -206,10 +199,11 @@ def on_one_cluster(
     return notes
 
 
-class PiecewiseCovariance(Piecewise):
+class _PiecewiseCovariance(Piecewise):
     """Of so many coefficients that their influence functions are made a piece at a time, and never kept."""
 
-    def __init__(self, combine: Combine, count: int, piece: int, chosen: VcovSpec) -> None:
+    def __init__(self, combine: Callable[[Loadings], Estimate], count: int, piece: int, chosen: VcovSpec) -> None:
+        """`combine` gives linear combinations of the coefficients, as an estimate of their own."""
         self._estimate, self._chosen = combine, chosen
         super().__init__(self._of_combinations, count, piece)
 
@@ -223,14 +217,9 @@ class PiecewiseCovariance(Piecewise):
         return self._estimate(chosen).covariance(self._chosen)
 
 
-KINDS = ("event", "group", "calendar", "simple", "cells")
-_PIECE_VALUES, _PIECE_CELLS = 1 << 21, 128
-_MOST_NAMED_COHORTS = 12  # cohorts along a chart; more stand on an axis of time
-
-
 @dataclass(frozen=True, eq=False)
 class Cells(abc.ABC):
-    """In order of cohort.
+    """The effects of each cohort in each period, in order of cohort.
 
     An average's loadings are its derivatives by each cell's effect, and then by the log of each cohort's size.
     """
@@ -288,9 +277,9 @@ class Cells(abc.ABC):
     def estimate(self, loadings: Loadings, names: Sequence[str] = ("ATT",)) -> Estimate:
         values = self._values(loadings)
         estimate = from_influence(self.grid, names, values, self.influence(loadings), self.treated, self.uses_t)
-        return replace(estimate, findings=functools.partial(self.findings, loadings))
+        return replace(estimate, findings=functools.partial(self.cluster_notes, loadings))
 
-    def findings(self, loadings: Loadings, result: Result) -> Findings:
+    def cluster_notes(self, loadings: Loadings, result: Result) -> Findings:
         """Of a result whose first coefficients have these loadings."""
         on_cells = loadings.within(slice(0, len(self.effects)))
         alone = on_one_cluster(self.grid.clusters, self.treated, functools.partial(self._are_alone, on_cells), result)
@@ -330,21 +319,20 @@ class Cells(abc.ABC):
                 places = grid.period_places(grid.ticks.searchsorted(grid.onsets[cohorts]))
         else:
             periods, parts = self.averages(after, self.periods)
-            places = grid.period_places(periods)
-            names, later = [f"t[{grid.period_name(period)}]" for period in periods], np.ones(len(places), bool)
+            (places, names), later = grid.calendar(periods), np.ones(len(periods), bool)
         estimate = self.estimate(self.overall(kind, parts, later).above(parts), ["ATT", *names])
         return Aggregation(estimate, places, self.reference if kind == "event" else None)
 
     def _each(self) -> Aggregation:
-        names, cells = cell_names(self.grid, self.cohorts, self.periods), np.arange(len(self.effects))
+        names, cells = _cell_names(self.grid, self.cohorts, self.periods), np.arange(len(self.effects))
         each = Loadings(len(cells), cells, cells, np.ones(len(cells)))
         overall = self.overall("cells", each, self.events >= 0)
         alone, (periods, entities) = self.estimate(overall), self.grid.shape
         piece = max(min(periods, _PIECE_CELLS), min(_PIECE_VALUES // entities, _PIECE_CELLS))
         values = np.append(alone.coefficients, self.effects)
-        own = functools.partial(PiecewiseCovariance, functools.partial(self._combined, overall), len(values), piece)
-        findings = functools.partial(self.findings, overall.above(each))
-        estimate = replace(alone, names=["ATT", *names], coefficients=values, own_covariance=own, findings=findings)
+        own = functools.partial(_PiecewiseCovariance, functools.partial(self._combined, overall), len(values), piece)
+        notes = functools.partial(self.cluster_notes, overall.above(each))
+        estimate = replace(alone, names=["ATT", *names], coefficients=values, own_covariance=own, findings=notes)
         return Aggregation(estimate, np.array(names))
 
     def _combined(self, overall: Loadings, jacobian: Loadings) -> Estimate:
@@ -356,15 +344,15 @@ class Cells(abc.ABC):
         return self.estimate(loadings, [""] * loadings.height)
 
 
-def cell_names(grid: CohortGrid, cohorts: Array, periods: Array) -> list[str]:
+def _cell_names(grid: CohortGrid, cohorts: Array, periods: Array) -> list[str]:
     cohort_name, period_name = functools.cache(grid.cohort_name), functools.cache(grid.period_name)
     return [f"ATT({cohort_name(g)}, {period_name(t)})" for g, t in zip(cohorts, periods, strict=True)]
 
 
-def left_out(grid: CohortGrid, cohorts: Array, periods: Array, cause: str) -> list[str]:
+def left_out_note(grid: CohortGrid, cohorts: Array, periods: Array, cause: str) -> list[str]:
     """A note on cells that have no estimate."""
-    names = cell_names(grid, cohorts, periods)
-    return [f"{counted(len(names), 'cell')} left out, as {cause}: {listed(names, 3)}."] * bool(names)
+    names = _cell_names(grid, cohorts, periods)
+    return [f"{counted(len(names), 'cell')} left out, as {cause}: {listed(names, 3)}."] if names else []
 
 
 def refuse_no_effects(cells: Cells) -> None:
@@ -373,17 +361,16 @@ def refuse_no_effects(cells: Cells) -> None:
         raise EstimationError(cause, hint="\n".join([*cells.grid.sample.notes(), *cells.notes]))
 
 
-def described(estimate: Estimate, cells: Cells, facts: dict[str, str], notes: list[str]) -> Estimate:
+def with_cohort_facts(estimate: Estimate, cells: Cells, facts: dict[str, str], notes: list[str]) -> Estimate:
     """With what is said of any design of cohorts."""
     grid = cells.grid
-    counts = {"entities": grid.shape[1], "treated_entities": grid.treated, "cohorts": len(grid.onsets)}
-    labels = {"entities": "Entities", "treated_entities": "Treated entities", "cohorts": "Cohorts"}
+    anticipation = counted(grid.anticipation, grid.treatment.panel.step) if grid.anticipation else ""
     return replace(
         estimate,
-        statistics={**counts},
+        statistics={"entities": grid.shape[1], "treated_entities": grid.treated, "cohorts": len(grid.onsets)},
         effects=grid.effects,
-        shown=labels,
-        facts=facts | {"Anticipation": counted(grid.anticipation, grid.treatment.panel.step) * bool(grid.anticipation)},
+        shown={"entities": "Entities", "treated_entities": "Treated entities", "cohorts": "Cohorts"},
+        facts=facts | {"Anticipation": anticipation},
         notes=[*notes, *grid.timing.notes, *cells.notes],
     )
 
@@ -395,8 +382,8 @@ def _thin_cohorts(grid: CohortGrid, result: Result) -> list[str]:
         clusters = grid.clusters(grouping)
         sizes = np.minimum(sizes, [len(np.unique(clusters[grid.members(cohort)])) for cohort in cohorts])
     names = [*map(grid.cohort_name, cohorts[:-1]), "the controls"]
-    thin = [name for name, size in zip(names, sizes, strict=True) if size < FEW_CLUSTERS]
-    note = f"Errors are too small where a cohort has few clusters. These have under {FEW_CLUSTERS}: {listed(thin)}."
+    thin = [name for name, size in zip(names, sizes, strict=True) if size < _FEW_CLUSTERS]
+    note = f"Errors are too small where a cohort has few clusters. These have under {_FEW_CLUSTERS}: {listed(thin)}."
     if sizes[-1] == 1:
         note += " Every effect rests on the controls' one cluster."
     return [note] if thin else []

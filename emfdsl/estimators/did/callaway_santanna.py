@@ -1,9 +1,4 @@
-"""Callaway and Sant'Anna (2021): each cohort against its controls, two periods at a time.
-
-One difference in differences between two periods, adjusted for covariates (Sant'Anna and Zhao, 2020).
-
-The effect and its influence function are linear in the outcome's changes. So one propensity score and one
-factored regression serve every pair of periods that has the same entities and covariates."""
+"""Callaway and Sant'Anna (2021): each cohort against its controls, two periods at a time."""
 
 import functools
 from collections import defaultdict
@@ -16,15 +11,14 @@ import numpy as np
 from emfdsl.compiler.columns import fill
 from emfdsl.errors import EstimationError, listed
 from emfdsl.estimators.did.aggregation import (
-    KINDS,
     Aggregation,
     Cells,
     Loadings,
-    Study,
-    described,
-    left_out,
+    Method,
+    left_out_note,
     refuse_no_effects,
     test_zero,
+    with_cohort_facts,
 )
 from emfdsl.estimators.did.treatment import FROM_THE_START, CohortGrid, Treatment
 from emfdsl.estimators.linear.workspace import refuse_extreme
@@ -37,6 +31,9 @@ _SURE = 0.999  # a propensity score from here up leaves an entity with no counte
 _TRIMMED = 0.995  # a control from here up gets no weight
 _SINGULAR = 1e-11
 _MOST_ITERATIONS = 60
+_CONTROLS = {"never": "never treated", "notyet": "not yet treated"}
+_ADJUSTMENTS = {"dr": "doubly robust", "reg": "by regression", "ipw": "by inverse probability weights"}
+_MOST_TESTED_CELLS = 100
 
 
 class NoOverlap(Exception):
@@ -44,6 +41,12 @@ class NoOverlap(Exception):
 
 
 class Comparison:
+    """One difference in differences between two periods, adjusted for covariates (Sant'Anna and Zhao, 2020).
+
+    The effect and its influence function are linear in the outcome's changes. So one propensity score and one
+    factored regression serve every pair of periods that has the same entities and covariates.
+    """
+
     def __init__(self, treated: int, weights: Floats, covariates: Matrix, adjust: str, logit: Array | None) -> None:
         """The first `treated` entities are the treated. `logit` is that of an earlier copy, which spares refitting."""
         self._treated, self._controls = slice(treated), slice(treated, None)
@@ -148,11 +151,6 @@ def _fit_logit(x: Matrix, is_treated: Array, weights: Floats) -> Array:
     raise NoOverlap("the propensity score has no maximum likelihood")
 
 
-_CONTROLS = {"never": "never treated", "notyet": "not yet treated"}
-_ADJUSTMENTS = {"dr": "doubly robust", "reg": "by regression", "ipw": "by inverse probability weights"}
-_MOST_TESTED_CELLS = 100
-
-
 class Block(NamedTuple):
     """Cells of one cohort that share their entities, weights and covariates, and so one `Comparison`."""
 
@@ -163,9 +161,8 @@ class Block(NamedTuple):
     logit: Array | None = None
 
 
-class CallawaySantAnna(Study):
+class CallawaySantAnna(Method):
     title = "Callaway-Sant'Anna"
-    kinds = KINDS
 
     def __init__(self, treatment: Treatment) -> None:
         self.options = treatment.design.settings.own
@@ -183,8 +180,8 @@ class CallawaySantAnna(Study):
 
     def estimate(self) -> Estimate:
         adjusted = f"{listed(column.name for column in self._columns)}; {_ADJUSTMENTS[self.options['adjust']]}"
-        facts = {"Controls": _CONTROLS[self.options["control"]], "Covariates": adjusted * bool(self._columns)}
-        return described(self._after.estimate(self._after.by_cohort()), self._after, facts, self._notes)
+        facts = {"Controls": _CONTROLS[self.options["control"]], "Covariates": adjusted if self._columns else ""}
+        return with_cohort_facts(self._after.estimate(self._after.by_cohort()), self._after, facts, self._notes)
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
         cells = self._all if kind in ("event", "cells") else self._after
@@ -210,9 +207,8 @@ class CallawaySantAnna(Study):
         entities = np.concatenate([treated, np.flatnonzero(counts & seen)])
         if not 0 < len(treated) < len(entities):
             return None
-        weights, *covariates = (
-            each[min(pair) % len(each)].take(entities) for each in (self._weights, *self._covariates)
-        )
+        base_values = (each[min(pair) % len(each)] for each in (self._weights, *self._covariates))
+        weights, *covariates = (values.take(entities) for values in base_values)
         x = np.reshape(covariates, (-1, len(entities)))
         comparison = Comparison(len(treated), weights, x, self.options["adjust"], block.logit)
         changes = np.empty((len(block.periods), len(entities)))
@@ -243,7 +239,7 @@ class CallawaySantAnna(Study):
         cohorts, periods = _cells_of(blocks)
         order = np.lexsort((periods, cohorts))
         cause = "they lack treated entities or like controls that are seen in both periods"
-        notes, placebo_notes = (left_out(grid, *_cells_of(lacking[key]), cause) for key in (True, False))
+        notes, placebo_notes = (left_out_note(grid, *_cells_of(lacking[key]), cause) for key in (True, False))
         places = np.split(np.argsort(order), np.cumsum([len(block.periods) for block in blocks])[:-1])
         cohorts, values = cohorts[order], np.concatenate([[], *effects])[order]
         weights = self.cohort_weights[cohorts]
@@ -260,7 +256,7 @@ class CallawaySantAnna(Study):
             alike = defaultdict(list)
             for pair in self._pairs(cohort, placebos):
                 seen = frozenset(pattern[period] for period in pair)
-                alike[first_untreated[max(pair)], seen, min(pair) * varies].append(pair)
+                alike[first_untreated[max(pair)], seen, min(pair) if varies else 0].append(pair)
             for (first_control, *_), pairs in alike.items():
                 yield Block(cohort, int(first_control), *np.array(pairs).T)
 
@@ -284,7 +280,9 @@ class CallawaySantAnna(Study):
     def _no_overlap(self, block: Block, fault: NoOverlap) -> EstimationError:
         cause = f"There is no overlap for the cohort of {self.grid.cohort_name(block.cohort)}: {fault}."
         hint = "Use fewer covariates or coarser ones, or leave out the entities that have no counterpart."
-        return EstimationError(cause, hint=hint + " `adjust=reg` extrapolates." * (self.options["adjust"] != "reg"))
+        if self.options["adjust"] != "reg":
+            hint += " `adjust=reg` extrapolates."
+        return EstimationError(cause, hint=hint)
 
 
 @dataclass(frozen=True, eq=False)
@@ -292,13 +290,13 @@ class _GroupTime(Cells):
     """The cells' influence functions are never kept: each average makes them again, a block at a time."""
 
     placebo_notes: list[str]
-    study: CallawaySantAnna
+    method: CallawaySantAnna
     blocks: list[Block]
     places: list[Array]  # of each block's cells
 
     @property
     def reference(self) -> int | None:
-        return self.grid.shared_reference() if self.study.options["base"] == "universal" else None
+        return self.grid.shared_reference() if self.method.options["base"] == "universal" else None
 
     def by_cohort(self) -> Loadings:
         """Over time within each cohort, and then across cohorts."""
@@ -309,11 +307,11 @@ class _GroupTime(Cells):
         return self.by_cohort() if kind in ("group", "cells") else parts.mean(later)
 
     def influence(self, loadings: Loadings) -> Matrix:
-        grid, study, count = self.grid, self.study, len(self.effects)
+        grid, method, count = self.grid, self.method, len(self.effects)
         influence = np.zeros((loadings.height, grid.shape[1]))
         rows, on_sizes = loadings.block(slice(count, count + len(grid.onsets)))
         for cohort in np.flatnonzero(on_sizes.any(axis=0)).tolist():
-            shares = study.entity_weights[grid.members(cohort)] / study.cohort_weights[cohort]
+            shares = method.entity_weights[grid.members(cohort)] / method.cohort_weights[cohort]
             influence[rows, grid.members(cohort)] = np.outer(on_sizes[:, cohort], shares)
         for cohort in np.unique(self.cohorts[loadings.within(slice(0, count)).columns]):
             cells = self.of_cohort(cohort)
@@ -333,7 +331,7 @@ class _GroupTime(Cells):
         """The block's part in these rows of the influence, given their loadings on its cells."""
         used, reached = on_cells.any(axis=0), on_cells.any(axis=1)
         if used.any():
-            found = self.study.compare(block._replace(periods=block.periods[used], bases=block.bases[used]))
+            found = self.method.compare(block._replace(periods=block.periods[used], bases=block.bases[used]))
             assert found
             entities, changes, comparison = found
             parts = comparison.influence(on_cells[np.ix_(reached, used)] @ changes)

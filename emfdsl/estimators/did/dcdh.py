@@ -10,14 +10,14 @@ import numpy as np
 from emfdsl.errors import EstimationError, SpecError, counted
 from emfdsl.estimators.did.aggregation import (
     Aggregation,
-    Study,
+    Method,
     event_names,
     few_clusters,
     from_influence,
     on_one_cluster,
 )
 from emfdsl.estimators.did.treatment import Grid, Treatment
-from emfdsl.estimators.did.twfe import LABELS, negative_weights, two_way
+from emfdsl.estimators.did.twfe import WEIGHT_LABELS, negative_weights, two_way
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.results.estimate import Estimate, Findings
@@ -33,7 +33,7 @@ class _Effect(NamedTuple):
     movers: Array  # marks the entities that switch
 
 
-class Switchers(Study):
+class Switchers(Method):
     title = "de Chaisemartin-D'Haultfœuille"
     kinds = ("event", "group", "calendar", "simple")
 
@@ -64,9 +64,9 @@ class Switchers(Study):
             "placebo": placebo.value if placebo else np.nan,
             **negative_weights(workspace, treatment.column),
         }
-        shown = {"entities": "Entities", "switchers": "Switches", "placebo": "Placebo", **LABELS}
+        shown = {"entities": "Entities", "switchers": "Switches", "placebo": "Placebo", **WEIGHT_LABELS}
         lost = self._switches - self._overall.switches
-        notes = [f"{counted(lost, 'switch', 'switches')} left out, as no entity stayed as they were."] * bool(lost)
+        notes = [f"{counted(lost, 'switch', 'switches')} left out, as no entity stayed as they were."] if lost else []
         estimate = replace(self._with_overall([], []), effects=grid.effects)
         return replace(estimate, statistics=statistics, shown=shown, notes=notes)
 
@@ -83,10 +83,10 @@ class Switchers(Study):
             names = places.tolist()
         else:
             periods, effects = _known({period: self._effect(periods=[period]) for period in range(1, grid.shape[0])})
-            places, names = grid.period_places(periods), [f"t[{grid.period_name(period)}]" for period in periods]
+            places, names = grid.calendar(periods)
         return Aggregation(self._with_overall(names, effects), places)
 
-    def _findings(self, by_effect: Matrix, result: Result) -> Findings:
+    def _cluster_notes(self, by_effect: Matrix, result: Result) -> Findings:
         def are_alone(clusters: Array) -> Array:
             return np.array([not np.ptp(clusters[movers]) for movers in by_effect])
 
@@ -95,14 +95,12 @@ class Switchers(Study):
             moves[movers], stays[stayers] = True, True
         entities = self._grid.entities.values
         few = few_clusters(self._grid.sample, moves[entities], stays[entities], result)
-        return Findings(
-            notes=[*on_one_cluster(self._grid.clusters, self._overall.movers, are_alone, result), *few.notes]
-        )
+        return Findings(notes=on_one_cluster(self._grid.clusters, self._overall.movers, are_alone, result) + few)
 
     def _with_overall(self, names: list[str], effects: list[_Effect]) -> Estimate:
         values, influence, _, movers = map(np.array, zip(self._overall, *effects, strict=True))
         estimate = from_influence(self._grid, ["ATT", *names], values, influence, self._overall.movers, uses_t=False)
-        return replace(estimate, findings=functools.partial(self._findings, movers))
+        return replace(estimate, findings=functools.partial(self._cluster_notes, movers))
 
     def _effect(self, lag: int = 0, periods: Sequence[int] = (), origins: Sequence[int] = (0, 1)) -> _Effect | None:
         """The switchers' mean effect; with a `lag`, the placebo from the change that many periods before."""

@@ -11,15 +11,14 @@ import numpy as np
 from emfdsl.compiler.columns import Column, fill
 from emfdsl.errors import EstimationError, listed
 from emfdsl.estimators.did.aggregation import (
-    KINDS,
     Aggregation,
     Cells,
     Loadings,
-    Study,
-    described,
+    Method,
     from_influence,
-    left_out,
+    left_out_note,
     refuse_no_effects,
+    with_cohort_facts,
 )
 from emfdsl.estimators.did.treatment import FROM_THE_START, NO_CONTROL_LEFT, CohortGrid, Treatment
 from emfdsl.numerics.jit import Array, Matrix
@@ -133,9 +132,8 @@ class _Interactions(Cells):
         return influence
 
 
-class SunAbraham(Study):
+class SunAbraham(Method):
     title = "Sun-Abraham"
-    kinds = KINDS
 
     def __init__(self, treatment: Treatment) -> None:
         grid = _grid(treatment)
@@ -153,8 +151,8 @@ class SunAbraham(Study):
         estimate = from_influence(grid, ["ATT", *names], values, influence, cells.treated, True, slopes=len(names))
         estimate = replace(estimate, findings=att.findings)
         dropped = [f"`{column.name}`" for column in self._columns if column.name not in names]
-        notes = [f"{listed(dropped)} dropped: collinear with the effects or earlier terms."] * bool(dropped)
-        return described(estimate, cells, {}, self._notes + notes + _departures(cells))
+        notes = [f"{listed(dropped)} dropped: collinear with the effects or earlier terms."] if dropped else []
+        return with_cohort_facts(estimate, cells, {}, self._notes + notes + _departures(cells))
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
         return self._cells.aggregate(kind, result.design.settings.own["window"])
@@ -203,7 +201,7 @@ def _interactions(grid: CohortGrid, regression: _Regression) -> _Interactions:
     known = (chains[cohorts, periods] == chains[cohorts, base]) & (controls.chains[periods] == controls.chains[base])
     known &= base >= 0
     cause = "their cohort or the controls cannot be followed from the reference period"
-    notes = left_out(grid, cohorts[~known], periods[~known], cause)
+    notes = left_out_note(grid, cohorts[~known], periods[~known], cause)
     cohorts, periods, gaps = cohorts[known], periods[known], regression.paths[:-1] - regression.paths[-1]
     effects = gaps[cohorts, periods] - gaps[cohorts, base[known]]
     return _Interactions(grid, cohorts, periods, effects, totals[cohorts, periods], notes, regression, bases)

@@ -1,6 +1,4 @@
-"""The treatment among a formula's terms, and when it begins for each entity.
-
-A sample laid out as periods by entities, with each cohort's entities together."""
+"""The treatment among a formula's terms, when it begins for each entity, and the grid of periods by entities."""
 
 import functools
 from dataclasses import dataclass, replace
@@ -18,13 +16,15 @@ from emfdsl.estimators.linear.workspace import refuse_extreme
 from emfdsl.expressions.cohorts import first_ticks
 from emfdsl.expressions.records import arguments_of
 from emfdsl.inference.sandwich import EntityUnits, RowUnits
-from emfdsl.language.nodes import Call, Node, is_call, label
+from emfdsl.language.nodes import Node, is_call, label
 from emfdsl.language.terms import Grouping, Term
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.time.columns import on_axis
 
 _HOW = "Write `did(y ~ treated)`, with 1 in each treated row, or `did(y ~ cohort(first_treated))`."
+FROM_THE_START = "their entity is treated from the start, with no earlier period to compare"
+NO_CONTROL_LEFT = "no control is left"
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Treatment:
     def _first(self) -> Node | None:
         """The argument of `cohort`."""
         node, *others = self.term
-        return arguments_of(node)["first"] if isinstance(node, Call) and node.name == "cohort" and not others else None
+        return arguments_of(node)["first"] if is_call(node, "cohort") and not others else None
 
     def _refuse_unusable(self) -> None:
         status, span = self.design.sample.take(self.status), self.term[0].span
@@ -137,7 +137,7 @@ class Treatment:
             f"Treatment began during a gap in the rows of {counted(int(vague), 'entity', 'entities')}, and is dated "
             "by the first treated row. `cohort(...)` can give the true dates."
         )
-        return Onsets(onsets, {}, [note] * bool(vague))
+        return Onsets(onsets, {}, [note] if vague else [])
 
     def _edge(self, sample: Sample, treated: bool, after: Array | None = None, before: Array | None = None) -> Array:
         """Each entity's first treated tick in the sample, or its last untreated one, within the given bounds."""
@@ -165,11 +165,9 @@ def _refuse_outcome(outcome: Node, sample: Sample) -> None:
     refuse_extreme(np.array([lowest, highest]))
 
 
-FROM_THE_START = "their entity is treated from the start, with no earlier period to compare"
-NO_CONTROL_LEFT = "no control is left"
-
-
 class Grid:
+    """A sample laid out as periods by entities."""
+
     def __init__(self, treatment: Treatment, sample: Sample, order: Array | None = None) -> None:
         """`order` lists the sample's entities as they are to stand."""
         self.treatment, self.sample = treatment, sample
@@ -218,6 +216,10 @@ class Grid:
 
     def period_name(self, period: int) -> str:
         return level_text(self.periods.levels[period])
+
+    def calendar(self, periods: Array) -> tuple[Array, list[str]]:
+        """The places and names of effects by period."""
+        return self.period_places(periods), [f"t[{self.period_name(period)}]" for period in periods]
 
     def period_places(self, periods: Array) -> Array:
         """Where these periods stand along a chart."""

@@ -1,6 +1,4 @@
-"""Two-way fixed effects, static and as an event study.
-
-The weights that two-way fixed effects put on each treated row (de Chaisemartin and D'Haultfœuille, 2020)."""
+"""Two-way fixed effects, static and as an event study, and the negative weights that they can put on treated rows."""
 
 import functools
 from collections.abc import Sequence
@@ -14,7 +12,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import encode
 from emfdsl.data.resources import shortage
 from emfdsl.errors import EstimationError, counted
-from emfdsl.estimators.did.aggregation import Aggregation, Study, event_names, few_clusters, on_one_cluster
+from emfdsl.estimators.did.aggregation import Aggregation, Method, event_names, few_clusters, on_one_cluster
 from emfdsl.estimators.did.treatment import CohortGrid, Treatment
 from emfdsl.estimators.linear.fitted import linear_fit
 from emfdsl.estimators.linear.regression import regress
@@ -31,30 +29,13 @@ from emfdsl.results.after.derived import derived
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result
 
-LABELS = {"negative_weights": "Negative TWFE weights", "negative_weight_sum": "Sum of negative weights"}
+WEIGHT_LABELS = {"negative_weights": "Negative TWFE weights", "negative_weight_sum": "Sum of negative weights"}
 _ROUNDING = 1e-10
-
-
-def two_way(treatment: Treatment) -> tuple[Effect, ...]:
-    """The effects of entities and periods, and any that the formula adds."""
-    time = Effect(treatment.time)
-    return tuple(dict.fromkeys([Effect(treatment.entity), time, *treatment.design.equation.effects]))
-
-
-def negative_weights(workspace: Workspace, treatment: Column, covariates: Sequence[Column] = ()) -> dict[str, float]:
-    """A treated row's weight is its part of the treatment that the effects and covariates leave unexplained."""
-    residuals = workspace.solve(covariates, workspace.prepare([treatment, *covariates])[0]).residuals
-    weights = product(residuals, workspace.weights)[fill([treatment], workspace.sample)[0] == 1]
-    weights /= weights.sum()
-    negative = weights[weights < -_ROUNDING]
-    return {"negative_weights": len(negative), "negative_weight_sum": float(negative.sum())}
-
-
 _EVENT = Name("(event time)")
 _MOST_UNASKED = 3e7  # values in the dummies of an event study that is made only for the summary's test
 
 
-class TwoWayFixedEffects(Study):
+class TwoWayFixedEffects(Method):
     title = "Two-way fixed effects"
     kinds = ("event", "simple")
 
@@ -68,7 +49,7 @@ class TwoWayFixedEffects(Study):
 
     @property
     def plot_kinds(self) -> list[str]:
-        return ["event"] * self._stays_on
+        return ["event"] if self._stays_on else []
 
     def estimate(self) -> Estimate:
         return self._static
@@ -93,7 +74,7 @@ class TwoWayFixedEffects(Study):
         return replace(
             estimate,
             statistics=estimate.statistics | weights,
-            shown={"within_r2": estimate.shown["within_r2"], **LABELS},
+            shown={"within_r2": estimate.shown["within_r2"], **WEIGHT_LABELS},
             notes=notes + estimate.notes,
             tests_slopes=False,
             findings=self._few_clusters,
@@ -103,7 +84,8 @@ class TwoWayFixedEffects(Study):
         """The controls are the rows that are untreated while others are treated."""
         sample, treatment = self._sample, self._treatment
         treated, periods = sample.take(treatment.status) == 1, sample.codes(treatment.time).values
-        return few_clusters(sample, treated, ~treated & (np.bincount(periods, treated) > 0)[periods], result)
+        controls = ~treated & (np.bincount(periods, treated) > 0)[periods]
+        return Findings(notes=few_clusters(sample, treated, controls, result))
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
         if kind == "simple":
@@ -111,13 +93,13 @@ class TwoWayFixedEffects(Study):
         regression, events, sizes, reference = self._event_study
         chosen = 1.0 * (np.array(event_names(events))[:, None] == np.array(regression.names))
         kept = chosen.any(axis=1)
-        events, chosen, sizes = events[kept], chosen[kept], (sizes * (events >= 0))[kept]
+        events, chosen, sizes = events[kept], chosen[kept], np.where(events >= 0, sizes, 0)[kept]
         if not sizes.any():
             raise EstimationError("No effect after treatment can be told from the absorbed effects.")
         jacobian = np.vstack([sizes / sizes.sum() @ chosen, chosen])
         estimate = _combined(result, regression, ["ATT", *event_names(events)], jacobian)
-        findings = functools.partial(self._of_event_times, regression.sample, events)
-        return Aggregation(replace(estimate, notes=regression.notes, findings=findings), events, reference)
+        cluster_notes = functools.partial(self._of_event_times, regression.sample, events)
+        return Aggregation(replace(estimate, notes=regression.notes, findings=cluster_notes), events, reference)
 
     def _of_event_times(self, sample: Sample, events: Array, result: Result) -> Findings:
         times = sample.numbers(_EVENT)
@@ -135,9 +117,8 @@ class TwoWayFixedEffects(Study):
         """An event time that one cluster of entities has keeps fixest's error, if the treated lie in several."""
         entities, treated = sample.codes(self._treatment.entity), sample.numbers(_EVENT) >= 0
         ways = [sample.codes(way) for way in errors.clusters]
-        return bool(ways) and all(
-            entities.is_nested_in(way) and len(np.unique(way.values[treated])) > 1 for way in ways
-        )
+        are_spread = (entities.is_nested_in(way) and len(np.unique(way.values[treated])) > 1 for way in ways)
+        return bool(ways) and all(are_spread)
 
     def _event_covariance(self, regression: Estimate, errors: VcovSpec) -> Covariance:
         sandwich = regression.sandwich
@@ -200,3 +181,18 @@ class TwoWayFixedEffects(Study):
 def _combined(result: Result, source: Estimate, names: list[str], jacobian: Matrix) -> Estimate:
     fitted = Result.of(result.design, source, result.rules)
     return derived(fitted, "", names, jacobian @ source.coefficients, jacobian).estimation
+
+
+def two_way(treatment: Treatment) -> tuple[Effect, ...]:
+    """The effects of entities and periods, and any that the formula adds."""
+    time = Effect(treatment.time)
+    return tuple(dict.fromkeys([Effect(treatment.entity), time, *treatment.design.equation.effects]))
+
+
+def negative_weights(workspace: Workspace, treatment: Column, covariates: Sequence[Column] = ()) -> dict[str, float]:
+    """De Chaisemartin and D'Haultfœuille (2020): a treated row's weight is its treatment's residual."""
+    residuals = workspace.solve(covariates, workspace.prepare([treatment, *covariates])[0]).residuals
+    weights = product(residuals, workspace.weights)[fill([treatment], workspace.sample)[0] == 1]
+    weights /= weights.sum()
+    negative = weights[weights < -_ROUNDING]
+    return {"negative_weights": len(negative), "negative_weight_sum": float(negative.sum())}

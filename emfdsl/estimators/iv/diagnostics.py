@@ -1,6 +1,4 @@
-"""The tests of the instruments' strength and validity, and of whether they are needed.
-
-The slopes that the test of Anderson and Rubin (1949) does not reject, however weak the instruments."""
+"""Tests of weak instruments, of over-identification and of endogeneity, and the Anderson-Rubin confidence set."""
 
 import itertools
 import math
@@ -9,15 +7,18 @@ from dataclasses import replace
 import numpy as np
 
 from emfdsl.estimators.iv.equations import Structural, k_class, surplus_directions, surplus_moments
-from emfdsl.estimators.iv.stages import Stages, excluded_covariance, last_directions, moment_covariance, sandwich_of
+from emfdsl.estimators.iv.stages import Stages, excluded_covariance, last_directions, moment_covariance
+from emfdsl.estimators.linear.regression import sandwich_of
 from emfdsl.inference.covariance import Covariance, covariance
-from emfdsl.inference.sandwich import count_parameters
 from emfdsl.inference.tests import Test
 from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Floats, Matrix
 from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.sums import combination, cross_products, moments
 from emfdsl.results.numbers import significant
+
+Intervals = list[tuple[float, float]]
+EMPTY_NOTE = "The Anderson-Rubin set is empty: no one slope agrees with all of the instruments."
 
 
 def first_stage_test(stages: Stages, place: int, errors: VcovSpec) -> Test:
@@ -48,27 +49,19 @@ def kleibergen_paap(stages: Stages, errors: VcovSpec) -> float:
     return test.statistic / len(stages.roles.instruments)
 
 
-def anderson_rubin_test(stages: Stages, errors: VcovSpec) -> Test:
-    found = excluded_covariance(stages, stages.reduced.residuals, errors)
-    zero = f"{stages.roles.endogenous[0].name} has" if len(stages.first) == 1 else "The instrumented regressors have"
-    return found.test(f"{zero} no effect (Anderson-Rubin)", stages.excluded[:, -1])
-
-
 def sargan(stages: Stages, fit: Structural) -> Test:
     """nR², of the residuals on the instruments and controls."""
     misfit = stages.excluded @ np.append(-fit.slopes(stages), 1.0)
     explained = float(misfit @ misfit)
     total = explained + moments(stages.reduced_residuals(fit.slopes(stages)), stages.workspace.weights)[1]
-    return Test(
-        "The instruments agree (Sargan)", stages.rows * explained / total if total else math.nan, stages.surplus
-    )
+    statistic = stages.rows * explained / total if total else math.nan
+    return Test("The instruments agree (Sargan)", statistic, stages.surplus)
 
 
 def sargan_within(stages: Stages, test: Test) -> Test:
     """With n less the degrees of freedom that the effects absorb."""
-    absorbed = count_parameters(0, stages.workspace.effects.absorbed)
-    hypothesis = "With n net of the effects"
-    return replace(test, hypothesis=hypothesis, statistic=test.statistic * (1 - absorbed / stages.rows))
+    statistic = test.statistic * stages.workspace.df_resid(0) / stages.rows
+    return replace(test, hypothesis="With n net of the effects", statistic=statistic)
 
 
 def hansen(stages: Stages, fit: Structural, errors: VcovSpec) -> Test:
@@ -87,20 +80,23 @@ def wu_hausman(stages: Stages, errors: VcovSpec) -> Test:
     count = sum(j >= len(regressors) for j in solution.kept)
     subject = f"{endogenous[0].name} is" if len(endogenous) == 1 else "The instrumented regressors are"
     hypothesis = f"{subject} exogenous (Wu-Hausman)"
-    if not count or stages.rows <= count_parameters(len(solution.kept), workspace.effects.absorbed):
+    if not count or workspace.df_resid(len(solution.kept)) <= 0:
         return Test(hypothesis, math.nan, count)
     directions = last_directions(solution, count)
-    found = covariance(sandwich_of(workspace, solution, directions, solution.residuals), errors, ())
+    found = covariance(sandwich_of(workspace, solution, directions.T, solution.residuals), errors, ())
     return found.test(hypothesis, directions.T @ np.linalg.solve(solution.root, solution.coefficients))
 
 
-Intervals = list[tuple[float, float]]
-EMPTY_NOTE = "The Anderson-Rubin set is empty: no one slope agrees with all of the instruments."
+def anderson_rubin_test(stages: Stages, errors: VcovSpec) -> Test:
+    found = excluded_covariance(stages, stages.reduced.residuals, errors)
+    zero = f"{stages.roles.endogenous[0].name} has" if len(stages.first) == 1 else "The instrumented regressors have"
+    return found.test(f"{zero} no effect (Anderson-Rubin)", stages.excluded[:, -1])
 
 
 def confidence_set(stages: Stages, errors: VcovSpec, level: float) -> Intervals | None:
-    """For a lone endogenous regressor; None where the errors cannot support the test.
+    """The slopes that the test of Anderson and Rubin (1949) does not reject, however weak the instruments.
 
+    It is for a lone endogenous regressor, and None where the errors cannot support the test.
     The moments are linear in the slope, and their covariance quadratic. So the set's ends are roots of a matrix
     polynomial, and between two roots one test decides.
     """
@@ -140,7 +136,7 @@ def describe_set(intervals: Intervals) -> str:
 def _joint_covariance(stages: Stages, pair: list[Floats], errors: VcovSpec) -> Covariance:
     """Of two variables' excluded coordinates, from their residuals."""
     workspace, count = stages.workspace, len(stages.roles.instruments)
-    sandwich = sandwich_of(workspace, stages.reduced, last_directions(stages.reduced, count), pair[0])
+    sandwich = sandwich_of(workspace, stages.reduced, last_directions(stages.reduced, count).T, pair[0])
     spread = cross_products(pair, np.sqrt(workspace.weights)) / stages.df_resid
     (regressors,) = sandwich.regressors
     regressors = replace(regressors, root=np.vstack([regressors.root] * 2))

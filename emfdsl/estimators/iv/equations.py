@@ -1,6 +1,7 @@
-"""The k-class estimators, of which 2SLS and LIML are two, and efficient GMM.
+"""The structural equation, solved by a k-class estimator (2SLS, LIML) or by efficient GMM.
 
-The structural equation, the first stages and the reduced form, each as an Estimate."""
+It, the first stages and the reduced form each become an Estimate here.
+"""
 
 import math
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.least_squares import Solution
 from emfdsl.numerics.sums import combination, cross_products
 from emfdsl.results.estimate import Estimate
+
+_OF_A_LIKELIHOOD = ("loglik", "aic", "bic")
 
 
 class Structural(NamedTuple):
@@ -120,9 +123,6 @@ def _unexplained(stages: Stages) -> Matrix:
     return scale.T @ cross_products(residuals, np.sqrt(stages.workspace.weights)) @ scale
 
 
-_OF_A_LIKELIHOOD = ("loglik", "aic", "bic")
-
-
 def structural_equation(title: str, stages: Stages, fit: Structural, written: Sequence[Column] = ()) -> Estimate:
     """`written` has the regressors that were dropped too, so that they are noted."""
     controls, endogenous, *_ = stages.roles
@@ -141,8 +141,7 @@ def structural_equation(title: str, stages: Stages, fit: Structural, written: Se
     estimate = as_estimate(title, stages.workspace, stages.outcome, stages.y, columns, solution, stages.offset)
     statistics = {name: value for name, value in estimate.statistics.items() if name not in _OF_A_LIKELIHOOD}
     regressors = _regressors(stages, [columns[j] for j in solution.kept])
-    sandwich = replace(estimate.sandwich, least_squares=None, regressors=regressors)
-    return replace(estimate, statistics=statistics, sandwich=sandwich)
+    return replace(estimate, statistics=statistics, sandwich=replace(estimate.sandwich, regressors=regressors))
 
 
 def _regressors(stages: Stages, kept: list[Column]) -> tuple[Regressors, Regressors]:
@@ -176,8 +175,9 @@ def as_outcome(column: Column) -> Node:
 
 def in_printed_order(controls: list[Column], leading: list[Column]) -> list[Column]:
     """As in fixest: the intercept, the columns of interest, and then the other controls."""
-    constant = int(INTERCEPT in controls)
-    return [*controls[:constant], *leading, *controls[constant:]]
+    if INTERCEPT in controls:
+        return [INTERCEPT, *leading, *controls[1:]]
+    return [*leading, *controls]
 
 
 def _is_expression(column: Column) -> bool:

@@ -1,11 +1,9 @@
-"""A fitted equation with instruments, and the errors that its checks are made under.
-
-The methods that a result with instruments has of its own.
-
-What a careful user checks, made under the result's own errors and only when asked for."""
+"""What a result with instruments adds: its methods, tests and notes, made under its own errors when asked for."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,7 @@ import pandas as pd
 from emfdsl.compiler.design import Equation
 from emfdsl.errors import EmfError, listed, suggestion
 from emfdsl.estimators.iv import diagnostics, equations
-from emfdsl.estimators.iv.diagnostics import EMPTY_NOTE, Intervals, confidence_set, describe_set
+from emfdsl.estimators.iv.diagnostics import EMPTY_NOTE, confidence_set, describe_set
 from emfdsl.estimators.iv.equations import Structural, k_class, liml_excess
 from emfdsl.estimators.iv.stages import Stages, instrumented_terms
 from emfdsl.estimators.linear.regression import regress
@@ -25,6 +23,11 @@ from emfdsl.language.spec import Formula, Option, Spec
 from emfdsl.language.terms import Terms
 from emfdsl.results.estimate import Estimate, Findings
 from emfdsl.results.result import Result
+
+_WEAK = 10  # the rule of thumb of Staiger and Stock (1997)
+_STRENGTH_OF_ONE = {"first_stage_f": "first-stage F", "effective_f": "effective F"}
+_STRENGTH_OF_SEVERAL = {"kleibergen_paap": "Kleibergen-Paap F"}
+_MOST_INSTRUMENTS, _MOST_STAGES = 10, 4  # that a summary prints
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Instrumented:
         return names.index(endogenous) if endogenous else 0
 
 
-def unpacked(result: Result) -> tuple[Instrumented, VcovSpec]:
+def _model_and_errors(result: Result) -> tuple[Instrumented, VcovSpec]:
     model, errors = result.estimation.details, result.design.settings.errors
     assert isinstance(model, Instrumented)
     return model, replace(errors, lags=result.covariance.lags)  # a lag chosen from the data holds for all the tests
@@ -61,19 +64,19 @@ class _EmptySet(pd.DataFrame):  # type: ignore[misc]
 
 
 def first_stage(result: Result, endogenous: str | None = None) -> Result:
-    model, _ = unpacked(result)
+    model, _ = _model_and_errors(result)
     place = model.place_of(endogenous)
     outcome = equations.as_outcome(model.stages.roles.endogenous[place])
     return _regression(result, equations.first_stage(model.stages, place), outcome, without=("offset",))
 
 
 def reduced_form(result: Result) -> Result:
-    stages = unpacked(result)[0].stages
+    stages = _model_and_errors(result)[0].stages
     return _regression(result, equations.reduced_form(stages), stages.outcome)
 
 
 def anderson_rubin(result: Result, level: float | None = None) -> pd.DataFrame:
-    model, errors = unpacked(result)
+    model, errors = _model_and_errors(result)
     if len(model.stages.first) > 1:
         hint = "`tests()` has the Anderson-Rubin test that they are all zero."
         raise EmfError("The Anderson-Rubin set is for one instrumented regressor, and here are several.", hint=hint)
@@ -92,7 +95,7 @@ def anderson_rubin(result: Result, level: float | None = None) -> pd.DataFrame:
 
 def iv_checks(result: Result, endogenous: str | None = None) -> pd.DataFrame:
     """The checklist of Angrist and Pischke (2009, section 4.6.4)."""
-    model, errors = unpacked(result)
+    model, errors = _model_and_errors(result)
     stages, (controls, instrumented, *_) = model.stages, model.stages.roles
     name = instrumented[model.place_of(endogenous)].name
 
@@ -133,12 +136,14 @@ def _with_strongest_instrument(stages: Stages) -> Stages:
 
 def _regression(result: Result, estimate: Estimate, outcome: Node, without: tuple[str, ...] = ()) -> Result:
     """A regression on the instruments and controls, as a result with a spec of its own."""
-    (model, errors), design, rules = unpacked(result), result.design, ESTIMATORS["ols"].options
+    (model, errors), design, rules = _model_and_errors(result), result.design, ESTIMATORS["ols"].options
     written, effects = design.equation, tuple(model.stages.workspace.effects.written)
     terms = Terms(instrumented_terms(written)[1] + written.terms.terms, written.terms.intercept)
     implied = [chain("^", each.grouping.keys) for each in effects if each not in written.effects]  # by `fe`
     absorbed = [*implied, *filter(None, [design.spec.formulas[0].effects])]
-    summands = [*[Number(0.0)] * (not terms.intercept), *(chain(":", term) for term in terms.terms)]
+    summands = [chain(":", term) for term in terms.terms]
+    if not terms.intercept:
+        summands.insert(0, Number(0.0))
     formula = Formula(outcome, chain("+", summands), chain("+", absorbed) if absorbed else None)
     passed_on = {rule.name for rule in rules if rule.setting != "errors"} - set(without)
     options = [*_as_options(errors), *(option for option in design.spec.options if option.name in passed_on)]
@@ -161,19 +166,11 @@ def _as_options(errors: VcovSpec) -> list[Option]:
     return [Name("robust") if errors.kind == "hc1" else call("robust", Name(errors.kind))]
 
 
-_WEAK = 10  # the rule of thumb of Staiger and Stock (1997)
-_STRENGTH_OF_ONE = {"first_stage_f": "first-stage F", "effective_f": "effective F"}
-_STRENGTH_OF_SEVERAL = {"kleibergen_paap": "Kleibergen-Paap F"}
-_MOST_INSTRUMENTS, _MOST_STAGES = 10, 4  # that a summary prints
-
-
 def tests(result: Result) -> dict[str, Test]:
-    model, errors = unpacked(result)
+    model, errors = _model_and_errors(result)
     stages, endogenous = model.stages, model.stages.roles.endogenous
-    found = {
-        "first_stage_f" + f"::{column.name}" * (len(endogenous) > 1): diagnostics.first_stage_test(stages, j, errors)
-        for j, column in enumerate(endogenous)
-    }
+    names = [f"first_stage_f::{column.name}" for column in endogenous] if len(endogenous) > 1 else ["first_stage_f"]
+    found = {name: diagnostics.first_stage_test(stages, j, errors) for j, name in enumerate(names)}
     if stages.surplus and errors.kind == "iid":
         found["sargan"] = diagnostics.sargan(stages, model.tested)
     elif stages.surplus:
@@ -182,8 +179,8 @@ def tests(result: Result) -> dict[str, Test]:
     return found | {"anderson_rubin": diagnostics.anderson_rubin_test(stages, errors)}
 
 
-def findings(result: Result) -> Findings:
-    model, errors = unpacked(result)
+def instrument_report(result: Result) -> Findings:
+    model, errors = _model_and_errors(result)
     stages, level = model.stages, result.design.settings.level
     statistics, lines = _statistics(result, model, errors), []
     notes = [*_strength_notes(stages, statistics), *_validity_notes(result, model)]
@@ -194,7 +191,10 @@ def findings(result: Result) -> Findings:
         if (intervals := confidence_set(stages, errors, level)) is not None:
             name = stages.roles.endogenous[0].name
             lines.append(f"Anderson-Rubin {100 * level:g}% set for {name}: {describe_set(intervals)}")
-            notes += _set_notes(intervals)
+            if not intervals:
+                notes.append(EMPTY_NOTE)
+            elif math.isinf(intervals[-1][1]):
+                notes.append("The Anderson-Rubin set is unbounded: the first stage is not significant at this level.")
     return Findings(statistics, _tables(result, stages), lines, notes)
 
 
@@ -215,7 +215,7 @@ def _statistics(result: Result, model: Instrumented, errors: VcovSpec) -> dict[s
 def _tables(result: Result, stages: Stages) -> dict[str, pd.DataFrame]:
     _, endogenous, instruments, _ = stages.roles
     names = [column.name for column in instruments[:_MOST_INSTRUMENTS]]
-    cut = f" (the first {len(names)} of {len(instruments):,} instruments)" * (len(names) < len(instruments))
+    cut = f" (the first {len(names)} of {len(instruments):,} instruments)" if len(names) < len(instruments) else ""
     regressions = {f"First stage: {each.name}": first_stage(result, each.name) for each in endogenous[:_MOST_STAGES]}
     regressions[f"Reduced form: {label(stages.outcome)}"] = reduced_form(result)
     return {title + cut: regression.tidy().loc[names] for title, regression in regressions.items()}
@@ -257,9 +257,6 @@ def _family(errors: VcovSpec) -> VcovSpec:
     return VcovSpec("hc0") if errors.kind.startswith("hc") else errors
 
 
-def _set_notes(intervals: Intervals) -> list[str]:
-    if not intervals:
-        return [EMPTY_NOTE]
-    if math.isinf(intervals[-1][1]):
-        return ["The Anderson-Rubin set is unbounded: the first stage is not significant at this level."]
-    return []
+METHODS: dict[str, Callable[..., Any]] = {
+    each.__name__: each for each in (first_stage, reduced_form, anderson_rubin, iv_checks)
+}

@@ -1,10 +1,5 @@
-"""What 2SLS, LIML and GMM share, from a Design to an Estimate.
+"""The estimators with instruments: 2SLS, LIML with Fuller's (1977) modification, and Hansen's (1982) two-step GMM."""
 
-Limited-information maximum likelihood, and Fuller's (1977) modification.
-
-Two-step efficient GMM (Hansen, 1982) for a linear equation."""
-
-from collections.abc import Callable
 from dataclasses import replace
 
 from emfdsl.compiler.compile import Needs
@@ -29,22 +24,37 @@ from emfdsl.language.options import OptionRule, VcovSpec, standard
 from emfdsl.language.spec import Option
 from emfdsl.results.estimate import Estimate
 
-_METHODS: tuple[Callable[..., object], ...] = (
-    postestimation.first_stage,
-    postestimation.reduced_form,
-    postestimation.anderson_rubin,
-    postestimation.iv_checks,
-)
-
 
 def two_stage_least_squares(design: Design) -> Estimate:
     """Two-stage least squares, with any number of absorbed effects."""
-    stages, written = first_steps(design)
+    stages, written = _first_steps(design)
     fit = k_class(stages)
-    return instrumented_estimate("Two-stage least squares", Instrumented(stages, fit), fit, written)
+    return _instrumented_estimate("Two-stage least squares", Instrumented(stages, fit), fit, written)
 
 
-def first_steps(design: Design) -> tuple[Stages, Roles]:
+def fit_liml(design: Design) -> Estimate:
+    """Limited-information maximum likelihood: less biased than 2SLS under many or weak instruments."""
+    (stages, written), fuller = _first_steps(design), design.settings.own["fuller"]
+    excess = liml_excess(stages) - fuller / stages.df_resid
+    solved, title = k_class(stages, excess), f"Fuller({fuller:g})" if fuller else "LIML"
+    estimate = _without_leverage(_instrumented_estimate(title, Instrumented(stages, solved), solved, written))
+    statistics = estimate.statistics | {"kappa": 1 + excess}
+    return replace(estimate, statistics=statistics, shown=estimate.shown | {"kappa": "κ"})
+
+
+def fit_gmm(design: Design) -> Estimate:
+    """Two-step GMM, weighted to be efficient under the spec's errors, which are robust by default."""
+    (stages, written), weighting = _first_steps(design), design.settings.errors
+    start = k_class(stages)
+    if weighting.kind in ("nw", "dk") and weighting.lags is None:
+        weighting = replace(weighting, lags=structural_equation("", stages, start).covariance(weighting).lags)
+    model, solved = Instrumented(stages, start, design.settings.errors), efficient_gmm(stages, weighting)
+    estimate = _without_leverage(_instrumented_estimate("Two-step GMM", model, solved, written))
+    weights = "robust" if weighting.kind.startswith("hc") else describe(weighting)
+    return replace(estimate, facts=estimate.facts | {"Weight matrix": weights})
+
+
+def _first_steps(design: Design) -> tuple[Stages, Roles]:
     """The stages, and the columns as they were written."""
     equation, name = design.equation, design.spec.estimator
     if equation.instruments is None:
@@ -54,7 +64,7 @@ def first_steps(design: Design) -> tuple[Stages, Roles]:
     return Stages.of(workspace, equation.outcome, design.settings.offset, written), written
 
 
-def instrumented_estimate(title: str, model: Instrumented, fit: Structural, written: Roles) -> Estimate:
+def _instrumented_estimate(title: str, model: Instrumented, fit: Structural, written: Roles) -> Estimate:
     _, endogenous, instruments, notes = model.stages.roles
     estimate = structural_equation(title, model.stages, fit, in_printed_order(written.controls, written.endogenous))
     strength = {"first_stage_f": "First-stage F"} if len(endogenous) == 1 else {"kleibergen_paap": "Kleibergen-Paap F"}
@@ -68,25 +78,14 @@ def instrumented_estimate(title: str, model: Instrumented, fit: Structural, writ
         },
         details=model,
         tests=postestimation.tests,
-        findings=postestimation.findings,
-        methods={method.__name__: method for method in _METHODS},
+        findings=postestimation.instrument_report,
+        methods=postestimation.METHODS,
     )
 
 
-def without_leverage(estimate: Estimate) -> Estimate:
+def _without_leverage(estimate: Estimate) -> Estimate:
     """2SLS has the leverage of its second stage. The others have none that is agreed on."""
     return replace(estimate, sandwich=replace(estimate.sandwich, leverage=None))
-
-
-def fit_liml(design: Design) -> Estimate:
-    """Limited-information maximum likelihood: less biased than 2SLS under many or weak instruments."""
-    (stages, written), fuller = first_steps(design), design.settings.own["fuller"]
-    excess = liml_excess(stages) - fuller / stages.df_resid
-    solved, title = k_class(stages, excess), f"Fuller({fuller:g})" if fuller else "LIML"
-    estimate = without_leverage(instrumented_estimate(title, Instrumented(stages, solved), solved, written))
-    return replace(
-        estimate, statistics=estimate.statistics | {"kappa": 1 + excess}, shown=estimate.shown | {"kappa": "κ"}
-    )
 
 
 def _read_fuller(option: Option, rule: OptionRule) -> float:
@@ -109,18 +108,6 @@ register(
         needs=Needs(drops_singletons=True, partitions="rows"),
     )
 )
-
-
-def fit_gmm(design: Design) -> Estimate:
-    """Two-step GMM, weighted to be efficient under the spec's errors, which are robust by default."""
-    (stages, written), weighting = first_steps(design), design.settings.errors
-    start = k_class(stages)
-    if weighting.kind in ("nw", "dk") and weighting.lags is None:
-        weighting = replace(weighting, lags=structural_equation("", stages, start).covariance(weighting).lags)
-    model, solved = Instrumented(stages, start, design.settings.errors), efficient_gmm(stages, weighting)
-    estimate = without_leverage(instrumented_estimate("Two-step GMM", model, solved, written))
-    weights = "robust" if weighting.kind.startswith("hc") else describe(weighting)
-    return replace(estimate, facts=estimate.facts | {"Weight matrix": weights})
 
 
 register(

@@ -1,1 +1,1 @@
-"""The linear core that estimators are built on."""
+"""The linear core: a `workspace` of columns, a `regression` on them, what is `fitted`, and its `diagnostics`."""

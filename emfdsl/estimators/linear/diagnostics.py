@@ -1,12 +1,7 @@
-"""What the diagnostics share: the regression under test, and auxiliary regressions beside it.
+"""Tests of a regression's assumptions, as methods of its result: of variance, normality, serial correlation and form.
 
-Tests of the errors' variance and shape.
-
-Tests of serial correlation. They pair rows by the clock: never across entities, and never across a gap.
-
-Checks of the regressors: their functional form, and their collinearity.
-
-Tests of a regression's assumptions, as methods of its result."""
+The serial tests pair rows by the clock: never across entities, and never across a gap.
+"""
 
 import contextlib
 import functools
@@ -22,7 +17,7 @@ import pandas as pd
 
 from emfdsl.compiler.columns import INTERCEPT, fill
 from emfdsl.errors import DataError, EmfError, EstimationError, counted, listed
-from emfdsl.estimators.linear.fitted import LinearFit
+from emfdsl.estimators.linear.fitted import LinearFit, leverage
 from emfdsl.expressions.records import reach_of, record_of
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import Sandwich, count_parameters
@@ -39,9 +34,18 @@ from emfdsl.numerics.timeline import Timeline
 from emfdsl.results.after.arguments import whole_number
 from emfdsl.results.result import Result
 
+_CONSTANT = "The variance is constant"
+_MOST_WHITE_TERMS, _MOST_WHITE_CELLS = 1000, 2.5e8
+_LONG_GROUP = 20  # rows for each parameter of an effect; from here its residuals are as good as independent
+_FEWEST_ENTITIES = 10
+_MOST_LAGS = 1000
+_ALTERNATIVES = ("positive", "negative", "two-sided")
+
 
 @dataclass(frozen=True)
-class Fitted:
+class _Regression:
+    """The regression under test."""
+
     fit: LinearFit
     result: Result
 
@@ -55,7 +59,7 @@ class Fitted:
 
     @property
     def iid_caveat(self) -> str:
-        return "; under iid errors" * (self.errors.kind != "iid")
+        return "" if self.errors.kind == "iid" else "; under iid errors"
 
     @functools.cached_property
     def residuals(self) -> Floats:
@@ -70,7 +74,7 @@ class Fitted:
         """On the same scale."""
         return product(self.residuals, 1 / np.sqrt(self.fit.weights))
 
-    def extended(self, name: str, added: Matrix) -> "Auxiliary":
+    def extended(self, name: str, added: Matrix) -> "_Auxiliary":
         """The residuals' regression on the model's own columns and effects, and some more."""
         fit = self.fit
         negligible = measure(added, fit.weights, centre=False).negligible()
@@ -78,11 +82,11 @@ class Fitted:
             fit.absorber.absorb(added, negligible)
         base, outcome = fit.solution.basis, self.unweighted_residuals
         solution = solve([*base, *added], outcome, fit.weights, np.concatenate([np.zeros(len(base)), negligible]))
-        return Auxiliary(name, solution, len(base), outcome, fit.weights, self.sandwich)
+        return _Auxiliary(name, solution, len(base), outcome, fit.weights, self.sandwich)
 
 
 @dataclass(frozen=True)
-class Auxiliary:
+class _Auxiliary:
     """A regression whose outcome is orthogonal to its first columns, and whose other columns are tested."""
 
     name: str
@@ -100,7 +104,7 @@ class Auxiliary:
             raise EstimationError(cause)
 
     @classmethod
-    def on_constant(cls, name: str, outcome: Floats, columns: Columns, like: Sandwich) -> "Auxiliary":
+    def on_constant(cls, name: str, outcome: Floats, columns: Columns, like: Sandwich) -> "_Auxiliary":
         """The columns are centred in place."""
         negligible = np.concatenate([[0], measure(columns, ONES, centre=True).negligible()])
         centred = outcome - outcome.mean()
@@ -119,7 +123,7 @@ class Auxiliary:
         statistic = len(self.outcome) * self.explained / moments(self.outcome, self.weights)[1]
         return Test(f"{hypothesis} ({self.name})", statistic, self.tested)
 
-    def score_test(self, hypothesis: str, choices: Sequence[VcovSpec]) -> Test:
+    def lm_test(self, hypothesis: str, choices: Sequence[VcovSpec]) -> Test:
         """The robust counterpart of nR², whose variance comes from the residuals under the null.
 
         The most cautious of the choices of errors counts. A multi-way covariance can be nearly singular,
@@ -153,76 +157,68 @@ class Auxiliary:
             leverage=self._leverage,
         )
         found = covariance(sandwich, errors, [""] * len(solution.kept))
-        title = f"{hypothesis} ({self.name}{f'; errors {found.description}' * (errors.kind != 'iid')})"
-        test = found.of(tested).test(title, solution.coefficients[tested])
+        name = self.name if errors.kind == "iid" else f"{self.name}; errors {found.description}"
+        test = found.of(tested).test(f"{hypothesis} ({name})", solution.coefficients[tested])
         if math.isnan(test.statistic):
             cause = f"{self.name} cannot test {counted(test.df, 'term')} with errors {found.description}."
             raise EstimationError(cause, hint="It needs more clusters or periods than terms.")
         return test
 
     def _leverage(self) -> Floats:
-        added = product(self.weights, self.solution.leverage())
-        model = self.like.least_squares
-        if self.like.absorbed and model and model.absorber:
-            return added + product(self.weights, model.absorber.leverage())
-        return added
+        fit = self.like.least_squares
+        return leverage(self.solution, self.weights, fit.absorber if fit and self.like.absorbed else None)
 
 
-_CONSTANT = "The variance is constant"
-_MOST_WHITE_TERMS, _MOST_WHITE_CELLS = 1000, 2.5e8
-_LONG_GROUP = 20  # rows for each parameter of an effect; from here its residuals are as good as independent
-
-
-def breusch_pagan(fitted: Fitted, studentize: bool = True) -> Test:
+def breusch_pagan(model: _Regression, studentize: bool = True) -> Test:
     """Breusch and Pagan (1979); studentised, Koenker (1981)."""
     if not isinstance(studentize, bool):
         raise EmfError(f"`studentize` is true or false, not {studentize!r}.")
-    squares, regressors = _standardised(fitted) ** 2, _regressors(fitted)
+    squares, regressors = _standardised(model) ** 2, _regressors(model)
     if studentize:
-        return _constant_variance(fitted, "Breusch-Pagan", squares, regressors)
-    if _dependence(fitted):
+        return _constant_variance(model, "Breusch-Pagan", squares, regressors)
+    if _dependence(model):
         cause = "The original Breusch-Pagan test needs independent normal residuals, and this model's are correlated."
         raise EstimationError(cause, hint="Use `breusch_pagan()`, which allows for that.")
-    auxiliary = Auxiliary.on_constant("Breusch-Pagan", squares / squares.mean(), regressors, fitted.sandwich)
+    auxiliary = _Auxiliary.on_constant("Breusch-Pagan", squares / squares.mean(), regressors, model.sandwich)
     return Test(f"{_CONSTANT} (Breusch-Pagan, for normal errors)", auxiliary.explained / 2, auxiliary.tested)
 
 
-def white(fitted: Fitted) -> Test:
+def white(model: _Regression) -> Test:
     """White (1980): Koenker's test on the regressors, their squares and their products."""
-    count = sum(column != INTERCEPT for column in fitted.fit.columns)
-    terms, rows = count * (count + 3) // 2, fitted.sandwich.count
+    count = sum(column != INTERCEPT for column in model.fit.columns)
+    terms, rows = count * (count + 3) // 2, model.sandwich.count
     if terms > _MOST_WHITE_TERMS or terms * rows > _MOST_WHITE_CELLS:
         cause = f"White's test of {count:,} regressors would take {terms:,} terms on {rows:,} rows, which is too many."
         raise EstimationError(cause, hint="Use `breusch_pagan()`, or absorb the factors: `y ~ x | industry`.")
-    regressors = _regressors(fitted)
+    regressors = _regressors(model)
     products = (first * second for first, second in itertools.combinations_with_replacement(regressors, 2))
-    return _constant_variance(fitted, "White", _standardised(fitted) ** 2, [*regressors, *products])
+    return _constant_variance(model, "White", _standardised(model) ** 2, [*regressors, *products])
 
 
-def jarque_bera(fitted: Fitted) -> Test:
+def jarque_bera(model: _Regression) -> Test:
     """Jarque and Bera (1987)."""
-    if short := _short_groups(fitted):
+    if short := _short_groups(model):
         cause = f"With so few rows for each `{short}`, a residual mixes its group's errors, which hides their shape."
         raise EstimationError(cause, hint=f"Jarque-Bera needs about {_LONG_GROUP} rows in a group.")
-    residuals = _standardised(fitted)
-    scores = (residuals - residuals.mean()) / residuals.std()
-    squares = scores * scores
-    skewness, excess = np.mean(squares * scores), np.mean(squares * squares) - 3
-    statistic = float(len(scores) * (skewness**2 / 6 + excess**2 / 24))
-    return Test(f"The errors are normal (Jarque-Bera{fitted.iid_caveat})", statistic, 2)
+    residuals = _standardised(model)
+    standard = (residuals - residuals.mean()) / residuals.std()
+    squares = standard * standard
+    skewness, excess = np.mean(squares * standard), np.mean(squares * squares) - 3
+    statistic = float(len(standard) * (skewness**2 / 6 + excess**2 / 24))
+    return Test(f"The errors are normal (Jarque-Bera{model.iid_caveat})", statistic, 2)
 
 
-def _constant_variance(fitted: Fitted, name: str, squares: Floats, columns: list[Floats]) -> Test:
+def _constant_variance(model: _Regression, name: str, squares: Floats, columns: list[Floats]) -> Test:
     if np.ptp(squares) < 1e-9:
         raise EstimationError("The residuals are all of one size, so their variance has nothing to explain.")
-    auxiliary = Auxiliary.on_constant(name, squares, columns, fitted.sandwich)
-    errors = _dependence(fitted)
-    return auxiliary.score_test(_CONSTANT, errors) if errors else auxiliary.n_r_squared(_CONSTANT)
+    auxiliary = _Auxiliary.on_constant(name, squares, columns, model.sandwich)
+    errors = _dependence(model)
+    return auxiliary.lm_test(_CONSTANT, errors) if errors else auxiliary.n_r_squared(_CONSTANT)
 
 
-def _regressors(fitted: Fitted) -> list[Floats]:
+def _regressors(model: _Regression) -> list[Floats]:
     """Those that vary, standardised. The variance depends on their levels, not on what the effects leave of them."""
-    fit = fitted.fit
+    fit = model.fit
     matrix: Matrix = fill(fit.columns, fit.absorbed.sample) if fit.absorber else np.array(fit.solution.basis)
     if len(matrix):
         extent = measure(matrix, ONES, centre=True)
@@ -231,11 +227,11 @@ def _regressors(fitted: Fitted) -> list[Floats]:
     raise EstimationError("The model has no regressor for the variance to depend on.")
 
 
-def _standardised(fitted: Fitted) -> Floats:
+def _standardised(model: _Regression) -> Floats:
     """Effects shrink the residuals of small groups most, which would pass for heteroskedasticity."""
-    fit = fitted.fit
+    fit = model.fit
     if not fit.absorber:
-        return fitted.residuals
+        return model.residuals
     try:
         free = 1 - product(fit.weights, fit.absorber.leverage())
     except EstimationError as error:
@@ -243,28 +239,23 @@ def _standardised(fitted: Fitted) -> Floats:
     if free.min() < 1e-9:
         cause = "The effects fit some rows perfectly, and those rows' residuals say nothing of their errors."
         raise EstimationError(cause, hint="Drop the groups that have no more rows than parameters.")
-    return fitted.residuals / np.sqrt(free)
+    return model.residuals / np.sqrt(free)
 
 
-def _dependence(fitted: Fitted) -> list[VcovSpec]:
+def _dependence(model: _Regression) -> list[VcovSpec]:
     """The errors that allow for each cause of correlation among the squared residuals."""
-    declared = [fitted.errors] * (fitted.errors.kind in ("cluster", "nw", "dk"))
-    short = _short_groups(fitted)
+    declared = [model.errors] if model.errors.kind in ("cluster", "nw", "dk") else []
+    short = _short_groups(model)
     return [*declared, VcovSpec("cluster", (short,))] if short else declared
 
 
-def _short_groups(fitted: Fitted) -> Grouping | None:
+def _short_groups(model: _Regression) -> Grouping | None:
     """The largest effect, if its groups are so short that their residuals are bound to each other."""
-    effects = fitted.fit.absorbed
-    if not effects.absorbed or fitted.sandwich.count >= _LONG_GROUP * effects.absorbed[0].parameters:
+    effects = model.fit.absorbed
+    if not effects.absorbed or model.sandwich.count >= _LONG_GROUP * effects.absorbed[0].parameters:
         return None
     largest = effects.absorbed[0].codes
     return next(effect.grouping for effect in effects.written if effects.sample.codes(effect.grouping) is largest)
-
-
-_FEWEST_ENTITIES = 10
-_MOST_LAGS = 1000
-_ALTERNATIVES = ("positive", "negative", "two-sided")
 
 
 class _Clock(NamedTuple):
@@ -274,31 +265,31 @@ class _Clock(NamedTuple):
     text: str
 
 
-def breusch_godfrey(fitted: Fitted, lags: int = 1) -> Test:
+def breusch_godfrey(model: _Regression, lags: int = 1) -> Test:
     """Breusch (1978) and Godfrey (1978), with zero for a lagged residual that does not exist."""
-    lags = whole_number(lags, "`lags`", 1, min(_MOST_LAGS, fitted.sandwich.count))
-    clock = _clock(fitted, "`breusch_godfrey()`", lags)
+    lags = whole_number(lags, "`lags`", 1, min(_MOST_LAGS, model.sandwich.count))
+    clock = _clock(model, "`breusch_godfrey()`", lags)
     hypothesis = f"No serial correlation to lag {lags} in {clock.text}"
-    if fitted.fit.absorber:
-        return _within(fitted, clock, hypothesis)
-    unweight = 1 / np.sqrt(fitted.fit.weights)
-    lagged = np.array([product(_lagged(fitted.residuals, rows), unweight) for rows in clock.earlier])
-    auxiliary = fitted.extended("Breusch-Godfrey", lagged)
-    if fitted.errors.kind == "iid":
+    if model.fit.absorber:
+        return _within(model, clock, hypothesis)
+    unweight = 1 / np.sqrt(model.fit.weights)
+    lagged = np.array([product(_lagged(model.residuals, rows), unweight) for rows in clock.earlier])
+    auxiliary = model.extended("Breusch-Godfrey", lagged)
+    if model.errors.kind == "iid":
         return auxiliary.n_r_squared(hypothesis)
-    return auxiliary.score_test(hypothesis, [fitted.errors])
+    return auxiliary.lm_test(hypothesis, [model.errors])
 
 
-def durbin_watson(fitted: Fitted, alternative: str = "positive") -> Test:
+def durbin_watson(model: _Regression, alternative: str = "positive") -> Test:
     """Durbin and Watson (1950), summed over the pairs of rows that are one period apart."""
     if alternative not in _ALTERNATIVES:
         raise EmfError(f"`alternative` cannot be {alternative!r}.", hint=f"Choose from {listed(_ALTERNATIVES)}.")
-    fit, hint = fitted.fit, "Use `breusch_godfrey()`."
+    fit, hint = model.fit, "Use `breusch_godfrey()`."
     if fit.absorber:
         raise EstimationError("Absorbed effects correlate the residuals, which misleads Durbin-Watson.", hint=hint)
-    if lagged := _lagged_outcome(fitted):
+    if lagged := _lagged_outcome(model):
         raise EstimationError(f"Durbin-Watson is biased towards 2 by the lagged outcome in `{lagged}`.", hint=hint)
-    clock, residuals = _clock(fitted, "`durbin_watson()`", 1), fitted.residuals
+    clock, residuals = _clock(model, "`durbin_watson()`", 1), model.residuals
     if len(residuals) - len(fit.columns) < 2:
         raise EstimationError("Durbin-Watson needs two more rows than coefficients.")
     later = np.flatnonzero(clock.earlier[0] >= 0)
@@ -308,13 +299,13 @@ def durbin_watson(fitted: Fitted, alternative: str = "positive") -> Test:
     below, above = durbin_watson_tails(statistic, basis, later, earlier)
     pvalue = {"positive": below, "negative": above}.get(alternative, 2 * min(below, above))
     kind = "" if alternative == "two-sided" else f"{alternative} "
-    hypothesis = f"No {kind}serial correlation in {clock.text} (Durbin-Watson{fitted.iid_caveat})"
+    hypothesis = f"No {kind}serial correlation in {clock.text} (Durbin-Watson{model.iid_caveat})"
     return TabulatedTest(hypothesis, statistic, 1, name="d", probability=pvalue)
 
 
-def _clock(fitted: Fitted, needed_by: str, lags: int) -> _Clock:
-    sample = fitted.fit.absorbed.sample
-    if len(sample) != fitted.sandwich.count:
+def _clock(model: _Regression, needed_by: str, lags: int) -> _Clock:
+    sample = model.fit.absorbed.sample
+    if len(sample) != model.sandwich.count:
         raise EstimationError(f"This regression's observations are entities, and {needed_by} needs periods.")
     panel = sample.panel(needed_by)
     periods, entities = sample.labels(panel.periods).codes, sample.labels(panel.entity).codes if panel.entity else None
@@ -333,33 +324,29 @@ def _lagged(values: Floats, earlier: Rows) -> Floats:
     return np.append(values, 0.0)[earlier]
 
 
-def _lagged_outcome(fitted: Fitted) -> str | None:
+def _lagged_outcome(model: _Regression) -> str | None:
     """A regressor that looks back at any column of the outcome."""
-    names = {node for node in fitted.fit.outcome.walk() if isinstance(node, Name)}
-    for column in fitted.fit.columns:
-        calls = (
-            node
-            for part in column.parts
-            for node in part.node.walk()
-            if record_of(node).keeps_units and reach_of(node)[0] < 0
-        )
-        if any(names.intersection(call.walk()) for call in calls):
+    names = {node for node in model.fit.outcome.walk() if isinstance(node, Name)}
+    for column in model.fit.columns:
+        nodes = (node for part in column.parts for node in part.node.walk())
+        lags = (node for node in nodes if record_of(node).keeps_units and reach_of(node)[0] < 0)
+        if any(names.intersection(lag.walk()) for lag in lags):
             return column.name
     return None
 
 
-def _within(fitted: Fitted, clock: _Clock, hypothesis: str) -> Test:
+def _within(model: _Regression, clock: _Clock, hypothesis: str) -> Test:
     """Born and Breitung (2016): each entity's autocovariances, less what taking out a mean puts into them."""
-    entities, residuals = clock.entities, fitted.residuals
+    entities, residuals = clock.entities, model.residuals
     if entities is None or entities.count < max(_FEWEST_ENTITIES, 2 * len(clock.earlier)):
         raise EstimationError(
             f"With absorbed effects, serial correlation is tested across entities: at least {_FEWEST_ENTITIES}, "
             "and twice the lags.",
             hint="For a few long series, write the effects as terms: `y ~ x + C(firm)`.",
         )
-    if lagged := _lagged_outcome(fitted):
+    if lagged := _lagged_outcome(model):
         raise EstimationError(f"With absorbed effects, the lagged outcome in `{lagged}` biases the residuals' lags.")
-    shares = _shares_of_mean(fitted, entities, clock.periods)
+    shares = _shares_of_mean(model, entities, clock.periods)
     squares, free = group_sums([residuals**2, 1 - shares**2], entities)
     variances = np.divide(squares, free, out=np.zeros(entities.count), where=free > 1e-9)[entities.values]
     products = [residuals * _lagged(residuals, r) + variances * shares * _lagged(shares, r) for r in clock.earlier]
@@ -371,9 +358,9 @@ def _within(fitted: Fitted, clock: _Clock, hypothesis: str) -> Test:
     return test
 
 
-def _shares_of_mean(fitted: Fitted, entities: Codes, periods: Codes) -> Floats:
+def _shares_of_mean(model: _Regression, entities: Codes, periods: Codes) -> Floats:
     """s such that the effects give two residuals of an entity the covariance -s·s', for errors of variance one."""
-    fit = fitted.fit
+    fit = model.fit
     effects = fit.absorbed.absorbed
     lasting = [effect.codes for effect in effects if not effect.codes.is_nested_in(periods)]
     if not lasting:
@@ -389,31 +376,31 @@ def _shares_of_mean(fitted: Fitted, entities: Codes, periods: Codes) -> Floats:
     return np.sqrt(product(fit.weights, 1 / totals[finest.values]))
 
 
-def reset(fitted: Fitted, power: int = 3) -> Test:
+def reset(model: _Regression, power: int = 3) -> Test:
     """Ramsey (1969), under the result's own errors."""
-    powers, fit = range(2, whole_number(power, "`power`", 2, 6) + 1), fitted.fit
+    powers, fit = range(2, whole_number(power, "`power`", 2, 6) + 1), model.fit
     if all(column == INTERCEPT for column in fit.columns):
         raise EstimationError("The model has no regressor whose form could be tested.")
-    index = _index(fitted)
+    index = _index(model)
     if INTERCEPT in fit.columns or fit.absorbed.span_constant:
         index -= index.mean()
     index /= np.abs(index).max() or 1
-    auxiliary = fitted.extended("RESET", np.array([index**each for each in powers]))
-    return auxiliary.wald_test("The functional form is right", fitted.errors)
+    auxiliary = model.extended("RESET", np.array([index**each for each in powers]))
+    return auxiliary.wald_test("The functional form is right", model.errors)
 
 
-def _index(fitted: Fitted) -> Floats:
+def _index(model: _Regression) -> Floats:
     """The regressors' part of the fitted values. Estimated effects are left out, as they hold the rows' own errors."""
-    fit, solution = fitted.fit, fitted.fit.solution
+    fit, solution = model.fit, model.fit.solution
     if fit.absorber:
         return fit.coefficients @ fill(fit.columns, fit.absorbed.sample)
     on_basis = solution.whitener @ np.linalg.solve(solution.root, solution.coefficients)
     return combination(solution.basis, on_basis, len(solution.residuals))
 
 
-def vif(fitted: Fitted) -> pd.Series:
+def vif(model: _Regression) -> pd.Series:
     """1 / (1 - R²) of each regressor on the others, net of the constant and the effects."""
-    fit = fitted.fit
+    fit = model.fit
     slopes = [j for j, column in enumerate(fit.columns) if column != INTERCEPT]
     if not slopes:
         raise EstimationError("The model has no regressor whose variance could be inflated.")
@@ -426,11 +413,11 @@ def vif(fitted: Fitted) -> pd.Series:
 _TESTS: tuple[Callable[..., Test], ...] = (breusch_pagan, white, breusch_godfrey, durbin_watson, reset, jarque_bera)
 
 
-def diagnostics(fitted: Fitted) -> pd.DataFrame:
+def diagnostics(model: _Regression) -> pd.DataFrame:
     rows, refusals = {}, []
     for run in _TESTS:
         try:
-            test = run(fitted)
+            test = run(model)
         except EmfError as error:
             refusals.append(error)
         else:
@@ -438,7 +425,7 @@ def diagnostics(fitted: Fitted) -> pd.DataFrame:
     if not rows:
         raise EmfError(f"No diagnostic applies to this model. {refusals[0].cause}")
     with contextlib.suppress(EmfError):
-        inflation = vif(fitted)
+        inflation = vif(model)
         rows["vif"] = (f"Largest variance inflation: {inflation.round(6).idxmax()}", "", inflation.max(), float("nan"))
     return pd.DataFrame.from_dict(rows, "index", columns=["hypothesis", "distribution", "statistic", "pvalue"])
 
@@ -451,4 +438,4 @@ def diagnostic_methods(fit: LinearFit) -> dict[str, Callable[..., Any]]:
 
 def _called(method: Callable[..., Any], fit: LinearFit, result: Result, *arguments: object) -> Any:
     with serial_blas():
-        return method(Fitted(fit, result), *arguments)
+        return method(_Regression(fit, result), *arguments)

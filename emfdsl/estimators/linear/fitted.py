@@ -1,4 +1,4 @@
-"""What a fit with absorbed effects needs in order to predict."""
+"""What a linear fit says of rows: fitted values, residuals, leverage and the absorbed effects, on new rows too."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -48,8 +48,10 @@ class LinearFit:
         matrix = fill([net_outcome(self.outcome, self.offset), *self.columns], self.absorbed.sample)
         return matrix[0] - self.coefficients @ matrix[1:] - self.solution.residuals
 
-    def leverage(self) -> Floats:
-        return product(self.weights, self.solution.leverage() + (self.absorber.leverage() if self.absorber else 0))
+
+def leverage(solution: Solution, weights: Floats, absorber: Absorber | None) -> Floats:
+    """The diagonal of the hat matrix, with the effects' part in it."""
+    return product(weights, solution.leverage() + (absorber.leverage() if absorber else 0))
 
 
 def linear_fit(estimate: Estimate) -> LinearFit:
@@ -78,6 +80,8 @@ def dropped_columns(written: Sequence[Column], kept: Sequence[Column]) -> list[C
 
 @dataclass(frozen=True)
 class FittedEffects:
+    """What a fit with absorbed effects needs in order to predict."""
+
     effects: Effects
     absorber: Absorber
     columns: Sequence[Column]

@@ -1,22 +1,26 @@
-"""One least-squares regression in a workspace, from columns to Estimate."""
+"""One least-squares regression, from a workspace's columns to an Estimate.
+
+The Estimate holds a sandwich and no standard errors: `inference` makes any covariance of that one sandwich.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from emfdsl.compiler.columns import INTERCEPT, Column
 from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.linear.diagnostics import diagnostic_methods
-from emfdsl.estimators.linear.fitted import LinearFit, linear_fit, linear_index, net_outcome
+from emfdsl.estimators.linear.fitted import LinearFit, leverage, linear_fit, linear_index, net_outcome
 from emfdsl.estimators.linear.workspace import Prepared, Workspace
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import LeastSquares, RowUnits, Sandwich, count_parameters
 from emfdsl.inference.tests import information_criteria
 from emfdsl.language.nodes import Node
-from emfdsl.numerics.jit import Matrix
+from emfdsl.numerics.jit import Floats, Matrix
 from emfdsl.numerics.least_squares import Solution
 from emfdsl.numerics.sums import moments, product
 from emfdsl.results.estimate import Estimate
@@ -27,24 +31,24 @@ PERFECT = "The fit is perfect, so its standard errors are rounding error."
 def regress(
     title: str, workspace: Workspace, outcome: Node, columns: Sequence[Column], offset: Node | None = None
 ) -> Estimate:
-    y = prepare_model(workspace, outcome, columns, offset)[0]
+    """Least squares of the outcome, less any offset, on the columns. Collinear ones are dropped, with a note."""
+    y = prepare_outcome(workspace, outcome, columns, offset)
     solution = workspace.solve(columns, y)
     estimate = as_estimate(title, workspace, outcome, y, columns, solution, offset)
+    # The wild bootstrap and the diagnostics hold for least squares alone, and not with instruments.
     fit = linear_fit(estimate)
     sandwich = replace(estimate.sandwich, least_squares=LeastSquares(solution, fit.root, fit.weights, fit.absorber))
     return replace(estimate, sandwich=sandwich, methods=diagnostic_methods(fit))
 
 
-def prepare_model(
-    workspace: Workspace, outcome: Node, columns: Sequence[Column], offset: Node | None
-) -> list[Prepared]:
-    """The outcome less its offset, which must vary, and then the columns."""
-    y, *regressors = workspace.prepare([net_outcome(outcome, offset), *columns])
+def prepare_outcome(workspace: Workspace, outcome: Node, columns: Sequence[Column], offset: Node | None) -> Prepared:
+    """The outcome less its offset, which must vary. The columns are absorbed with it, in the same passes."""
+    y, *_ = workspace.prepare([net_outcome(outcome, offset), *columns])
     if moments(y.values, workspace.weights)[1] <= y.negligible:
-        where = " once the effects are absorbed" * bool(workspace.effects.written and y.variation > y.negligible)
+        where = " once the effects are absorbed" if workspace.effects.written and y.variation > y.negligible else ""
         rows = counted(workspace.rows, "row")
         raise EstimationError(f"The outcome `{outcome}` does not vary{where}, in {rows}.", outcome.span)
-    return [y, *regressors]
+    return y
 
 
 def as_estimate(
@@ -70,14 +74,21 @@ def as_estimate(
     if squares <= 1e-22 * y.variation:
         notes.append(PERFECT)
     variance = squares / (workspace.rows - parameters)
+    statistics = _statistics(workspace, y, kept, squares, parameters)
+    labels = {
+        "r2": "R²" if workspace.has_constant else "Raw R² (no intercept)",
+        "adj_r2": "Adjusted R²",
+        "within_r2": "Within R²",
+        "sigma": "Root MSE",
+    }
     return Estimate(
         title=title,
         names=[column.name for column in kept],
         coefficients=coefficients,
-        sandwich=_sandwich(workspace, fit, to_written, variance),
+        sandwich=sandwich_of(workspace, solution, root, solution.residuals, variance),
         sample=workspace.sample,
-        statistics=_statistics(workspace, y, kept, squares, parameters),
-        shown=_shown(workspace),
+        statistics=statistics,
+        shown={name: label for name, label in labels.items() if name in statistics},
         notes=notes,
         effects=effects.sizes(),
         rows=fit,
@@ -85,10 +96,34 @@ def as_estimate(
     )
 
 
+def sandwich_of(
+    workspace: Workspace, solution: Solution, root: Matrix, residuals: Floats, variance: float | None = None
+) -> Sandwich:
+    """For the estimates that are `root` times a solution's coordinates on its orthonormal basis.
+
+    The scores are the basis times these `residuals`, whose `variance` is given where it is already known.
+    """
+    weights, absorber = workspace.weights, workspace.absorber
+    if variance is None:
+        variance = moments(residuals, weights)[1] / workspace.df_resid(len(solution.kept))
+    return Sandwich(
+        bread=root @ solution.whitener.T,
+        columns=solution.basis,
+        multiplier=product(weights, residuals),
+        classical=Factored.of_root(math.sqrt(variance) * root),
+        units=RowUnits(workspace.sample),
+        parameters=len(solution.kept),
+        absorbed=workspace.effects.absorbed,
+        regressors=(Regressors(solution.basis, solution.whitener, root, weights, absorber),),
+        leverage=partial(leverage, solution, weights, absorber),
+        summing=workspace.summing,
+    )
+
+
 def refuse_unidentified(
     workspace: Workspace, written: Sequence[Column], kept: Sequence[Column], notes: list[str]
 ) -> int:
-    """Returns the number of parameters."""
+    """Refuse a model with no regressor or too few rows. Otherwise count its parameters, the effects' among them."""
     if not kept and (written or not workspace.effects.written):
         raise EstimationError("No regressor is left to estimate.", hint="\n".join([*workspace.sample.notes(), *notes]))
     rows, parameters = workspace.rows, count_parameters(len(kept), workspace.effects.absorbed)
@@ -111,59 +146,31 @@ def collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: Wo
     for j in sorted(set(range(len(columns))) - set(kept)):
         (x,) = workspace.prepare([columns[j]])
         if x.variation <= x.negligible:
-            cause = (
-                "no variation in the data that is fitted" if workspace.is_transformed else "no variation in the sample"
-            )
+            cause = f"no variation in the {'data that is fitted' if workspace.is_transformed else 'sample'}"
         elif moments(x.values, workspace.weights)[1] <= x.negligible:
             cause = "collinear with the absorbed effects"
         else:
-            cause = "collinear with earlier terms" + " and the absorbed effects" * bool(workspace.absorber)
+            cause = "collinear with earlier terms" + (" and the absorbed effects" if workspace.absorber else "")
         by_cause.setdefault(cause, []).append(f"`{columns[j].name}`")
     return [f"{listed(names, most=200)} dropped: {cause}." for cause, names in by_cause.items()]
-
-
-def _sandwich(workspace: Workspace, fit: LinearFit, to_written: Matrix, variance: float) -> Sandwich:
-    return Sandwich(
-        bread=to_written @ fit.solution.bread,
-        columns=fit.solution.basis,
-        multiplier=product(fit.weights, fit.solution.residuals),
-        classical=Factored.of_root(math.sqrt(variance) * fit.root),
-        units=RowUnits(workspace.sample),
-        parameters=len(fit.columns),
-        absorbed=workspace.effects.absorbed,
-        regressors=(Regressors(fit.solution.basis, fit.solution.whitener, fit.root, fit.weights, fit.absorber),),
-        leverage=fit.leverage,
-        summing=workspace.summing,
-    )
 
 
 def _statistics(
     workspace: Workspace, y: Prepared, kept: Sequence[Column], squares: float, parameters: int
 ) -> dict[str, float]:
     rows, unexplained = workspace.rows, squares / y.variation
-    spread = math.log(2 * math.pi * squares / rows) if squares else -math.inf
-    loglik = (workspace.log_weights - rows * (spread + 1)) / 2
-    return {
+    log_variance = math.log(2 * math.pi * squares / rows) if squares else -math.inf
+    loglik = (workspace.log_weights - rows * (log_variance + 1)) / 2
+    statistics = {
         "r2": 1 - unexplained,
-        "adj_r2": 1 - unexplained * (rows - workspace.has_constant) / (rows - parameters),
+        "adj_r2": 1 - unexplained * (rows - int(workspace.has_constant)) / (rows - parameters),
         "sigma": math.sqrt(squares / workspace.mean_weight / (rows - parameters)),
         **information_criteria(loglik, parameters, rows),
         "df_resid": rows - parameters,
-        **({"within_r2": 1 - squares / _variation_within(workspace, y, kept)} if workspace.effects.written else {}),
     }
-
-
-def _variation_within(workspace: Workspace, y: Prepared, kept: Sequence[Column]) -> float:
-    values = y.values
-    if INTERCEPT in kept:  # slopes alone do not absorb the outcome's origin
-        values = values + y.origin * workspace.prepare([INTERCEPT])[0].values
-    return moments(values, workspace.weights)[1]
-
-
-def _shown(workspace: Workspace) -> dict[str, str]:
-    return {
-        "r2": "R²" if workspace.has_constant else "Raw R² (no intercept)",
-        "adj_r2": "Adjusted R²",
-        **({"within_r2": "Within R²"} if workspace.effects.written else {}),
-        "sigma": "Root MSE",
-    }
+    if workspace.effects.written:
+        within = y.values
+        if INTERCEPT in kept:  # slopes alone do not absorb the outcome's origin
+            within = within + y.origin * workspace.prepare([INTERCEPT])[0].values
+        statistics["within_r2"] = 1 - squares / moments(within, workspace.weights)[1]
+    return statistics

@@ -1,6 +1,8 @@
-"""Columns with the effects taken out, shared by all the models that have the same rows, weights and effects.
+"""Columns that are ready for least squares: centred, and with the fixed effects absorbed.
 
-The limits on the size of values, for estimators that square them outside a workspace."""
+By the Frisch-Waugh-Lovell theorem, a regression on them has the slopes and residuals of one with a dummy for each
+effect. Absorbing is the costly step, so models with the same rows, weights and effects share one workspace.
+"""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +15,7 @@ from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.design import Design, Shared
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EmfError
-from emfdsl.inference.sandwich import Summing
+from emfdsl.inference.sandwich import Summing, count_parameters
 from emfdsl.language.nodes import Node
 from emfdsl.language.terms import Effect
 from emfdsl.numerics.absorb import Absorbed, Absorber
@@ -24,63 +26,12 @@ Transform = Callable[[Sample, MatrixOut], Matrix]
 
 
 class Prepared(NamedTuple):
+    """One column of a workspace."""
+
     values: Floats
     origin: float  # what was subtracted before the effects were absorbed
     variation: float  # its weighted sum of squares about that origin
-    negligible: float
-
-
-class Effects:
-    """A model's effects on its sample, whose rows are put in the order that absorbing needs."""
-
-    def __init__(self, effects: Sequence[Effect], sample: Sample) -> None:
-        self.written = effects
-        self.by_size = sorted(effects, key=lambda effect: -_on(sample, effect).parameters)
-        self.sample, self.starts = sample, np.empty(0, np.int64)
-        if effects:
-            self.sample, self.starts = sample.grouped(sample.codes(self.by_size[0].grouping))
-        self.absorbed = tuple(_on(self.sample, effect) for effect in self.by_size)
-        self.span_constant = any(effect.intercept for effect in effects)
-
-    def absorber(self, weights: Floats) -> Absorber | None:
-        return Absorber(self.absorbed, self.starts, weights) if self.absorbed else None
-
-    def sizes(self) -> dict[str, int]:
-        return {str(effect): self.sample.codes(effect.grouping).count for effect in self.written}
-
-    def values(self, absorber: Absorber | None, total: Callable[[], Floats]) -> dict[str, pd.Series]:
-        """A sum of effects, by effect and level."""
-        if not absorber:
-            raise EmfError("This model absorbs no effects.", hint="Effects follow a bar: `y ~ x | firm`.")
-        by_effect = dict(zip(self.by_size, absorber.decompose(total()), strict=True))
-        return named_effects({each: (by_effect[each], self.sample.levels(each.grouping)) for each in self.written})
-
-
-def named_effects(by_effect: Mapping[Effect, tuple[list[Array], pd.Index]]) -> dict[str, pd.Series]:
-    """From each effect's intercepts and slopes. Each intercept after the first effect's is zero at its first level."""
-    intercepts = [values[0] for effect, (values, _) in by_effect.items() if effect.intercept]
-    for later in intercepts[1:]:
-        intercepts[0] += later[0]
-        later -= later[0]
-    named: dict[str, pd.Series] = {}
-    for effect, (values, index) in by_effect.items():
-        names = [str(effect.grouping)] * effect.intercept + [f"{effect.grouping}[{x}]" for x in effect.slopes]
-        named |= {name: pd.Series(each, index, name=name) for name, each in zip(names, values, strict=True)}
-    return named
-
-
-def rough_origins(columns: Sequence[Column], sample: Sample) -> Array:
-    """A value near each column's centre, which all parts of the sample can subtract alike. The intercept's is zero."""
-    return np.median(fill(columns, sample.example), axis=1) * [column != INTERCEPT for column in columns]
-
-
-def loadings_of(effect: Effect, sample: Sample) -> list[Floats]:
-    """What each of an effect's values multiplies: one for its intercept, and then its slopes' variables."""
-    return [ONES] * effect.intercept + list(map(sample.numbers, effect.slopes))
-
-
-def _on(sample: Sample, effect: Effect) -> Absorbed:
-    return Absorbed(sample.codes(effect.grouping), loadings_of(effect, sample))
+    negligible: float  # a sum of squares below this is rounding error
 
 
 class Workspace:
@@ -127,11 +78,16 @@ class Workspace:
     def summing(self) -> Summing:
         return Summing()
 
+    def df_resid(self, coefficients: int) -> int:
+        """The degrees of freedom that so many coefficients and the effects leave."""
+        return self.rows - count_parameters(coefficients, self.effects.absorbed)
+
     def prepare(self, columns: Sequence[Column]) -> list[Prepared]:
+        """Each column is computed, centred and absorbed once, however many models ask for it."""
         if new := [column for column in dict.fromkeys(columns) if column not in self._prepared]:
             matrix = fill(new, self.sample)
             extent = measure(matrix, self.weights, centre=self.has_constant)
-            origins: Array = extent.mean * self.has_constant
+            origins: Array = extent.mean.copy() if self.has_constant else np.zeros(len(new))
             if INTERCEPT in new:
                 matrix[new.index(INTERCEPT)], origins[new.index(INTERCEPT)] = 1.0, 0.0
             negligible = extent.negligible()
@@ -148,9 +104,8 @@ class Workspace:
 
     def solve(self, columns: Sequence[Column], y: Prepared) -> Solution:
         regressors = self.prepare(columns)
-        return solve(
-            [x.values for x in regressors], y.values, self.weights, np.array([x.negligible for x in regressors])
-        )
+        negligible = np.array([x.negligible for x in regressors])
+        return solve([x.values for x in regressors], y.values, self.weights, negligible)
 
 
 @functools.singledispatch
@@ -159,6 +114,62 @@ def workspace_on(sample: Sample, *arguments: Any, shared: Shared | None = None) 
     return (shared or Shared()).get(("workspace", sample, *arguments), lambda: Workspace(sample, *arguments))
 
 
+class Effects:
+    """A model's effects on its sample, whose rows are put in the order that absorbing needs."""
+
+    def __init__(self, effects: Sequence[Effect], sample: Sample) -> None:
+        self.written = effects
+        self.by_size = sorted(effects, key=lambda effect: -_absorbed(sample, effect).parameters)
+        self.sample, self.starts = sample, np.empty(0, np.int64)
+        if effects:
+            self.sample, self.starts = sample.grouped(sample.codes(self.by_size[0].grouping))
+        self.absorbed = tuple(_absorbed(self.sample, effect) for effect in self.by_size)
+        self.span_constant = any(effect.intercept for effect in effects)
+
+    def absorber(self, weights: Floats) -> Absorber | None:
+        return Absorber(self.absorbed, self.starts, weights) if self.absorbed else None
+
+    def sizes(self) -> dict[str, int]:
+        return {str(effect): self.sample.codes(effect.grouping).count for effect in self.written}
+
+    def values(self, absorber: Absorber | None, total: Callable[[], Floats]) -> dict[str, pd.Series]:
+        """A sum of effects, by effect and level."""
+        if not absorber:
+            raise EmfError("This model absorbs no effects.", hint="Effects follow a bar: `y ~ x | firm`.")
+        by_effect = dict(zip(self.by_size, absorber.decompose(total()), strict=True))
+        return named_effects({each: (by_effect[each], self.sample.levels(each.grouping)) for each in self.written})
+
+
+def named_effects(by_effect: Mapping[Effect, tuple[list[Array], pd.Index]]) -> dict[str, pd.Series]:
+    """From each effect's intercepts and slopes. Each intercept after the first effect's is zero at its first level."""
+    intercepts = [values[0] for effect, (values, _) in by_effect.items() if effect.intercept]
+    for later in intercepts[1:]:
+        intercepts[0] += later[0]
+        later -= later[0]
+    named: dict[str, pd.Series] = {}
+    for effect, (values, index) in by_effect.items():
+        names = [f"{effect.grouping}[{x}]" for x in effect.slopes]
+        if effect.intercept:
+            names.insert(0, str(effect.grouping))
+        named |= {name: pd.Series(each, index, name=name) for name, each in zip(names, values, strict=True)}
+    return named
+
+
+def rough_origins(columns: Sequence[Column], sample: Sample) -> Array:
+    """A value near each column's centre, which all parts of the sample can subtract alike. The intercept's is zero."""
+    return np.where([column == INTERCEPT for column in columns], 0, np.median(fill(columns, sample.example), axis=1))
+
+
+def loadings_of(effect: Effect, sample: Sample) -> list[Floats]:
+    """What each of an effect's values multiplies: one for its intercept, and then its slopes' variables."""
+    slopes = list(map(sample.numbers, effect.slopes))
+    return [ONES, *slopes] if effect.intercept else slopes
+
+
+def _absorbed(sample: Sample, effect: Effect) -> Absorbed:
+    return Absorbed(sample.codes(effect.grouping), loadings_of(effect, sample))
+
+
 def refuse_extreme(*columns: Floats) -> None:
-    """If their squares would overflow or vanish. A column's extremes or means can stand for it, and spare a pass."""
+    """Refuse values whose squares would overflow or vanish, as a workspace does. A column's extremes will do."""
     measure(list(columns), ONES, centre=False)
