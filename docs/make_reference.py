@@ -9,7 +9,7 @@ from emfdsl.cli.shell.commands import COMMANDS, all_verbs, first_line
 from emfdsl.cli.shell.help import lists, paragraphs, takers, verb_member
 from emfdsl.estimators import ESTIMATORS, Estimator
 from emfdsl.language.options import STANDARD_OPTIONS, OptionRule, VcovSpec
-from emfdsl.results.particular import ParticularMethods
+from emfdsl.results.result import OWN_METHODS
 
 PAGE = """\
 # Reference
@@ -49,7 +49,7 @@ config file's `then`.
 
 These belong to some estimators. On any other model, the error says to which.
 
-{particular_methods}
+{own_methods}
 
 ## Python functions
 
@@ -63,14 +63,13 @@ These belong to some estimators. On any other model, the error says to which.
 
 def reference() -> str:
     estimators = sorted(ESTIMATORS.values(), key=lambda each: each.name)
-    particular = [name for name in all_verbs() if hasattr(ParticularMethods, name)]
     return PAGE.format(
         index=" · ".join(f"[`{each.name}`](#{each.name})" for each in estimators),
         estimators="\n\n".join(map(section, estimators)),
         options=table("Write|Means|Taken by", map(standard_option, STANDARD_OPTIONS.values())),
         functions=table("Write|Gives", usages(lists()["functions"])),
-        common_methods=methods(name for name in all_verbs() if name not in particular),
-        particular_methods=methods(particular),
+        common_methods=methods(name for name in all_verbs() if name not in OWN_METHODS),
+        own_methods=methods(OWN_METHODS),
         calls=table("Call|Does", ((code(f"emf.{call(each.__name__, each)}"), first_line(each)) for each in calls())),
         commands=table(
             "Type|Does|Also typed as",
@@ -118,18 +117,20 @@ def standard_option(rule: OptionRule) -> tuple[str, str, str]:
 
 
 def methods(names: Iterable[str]) -> str:
-    return table("Member|Gives", usages({call(name, verb_member(name)): all_verbs()[name] for name in names}))
+    return table(
+        "Member|Gives", usages({call(name, verb_member(name), skipped=1): all_verbs()[name] for name in names})
+    )
 
 
 def calls() -> list:
     return [each for name in emf.__all__ if inspect.isfunction(each := getattr(emf, name))]
 
 
-def call(name: str, member: object) -> str:
-    """Its signature without `self` or annotations; a property is its bare name."""
+def call(name: str, member: object, skipped: int = 0) -> str:
+    """Its signature without annotations, and less the first `skipped` parameters; a property is its bare name."""
     if not callable(member):
         return name
-    given = [each for each in inspect.signature(member).parameters.values() if each.name != "self"]
+    given = list(inspect.signature(member).parameters.values())[skipped:]
     return f"{name}{inspect.Signature([each.replace(annotation=each.empty) for each in given])}"
 
 

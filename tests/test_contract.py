@@ -21,7 +21,7 @@ from emfdsl.estimators import ESTIMATORS
 from emfdsl.estimators.did import _METHODS as DID_METHODS
 from emfdsl.estimators.xtlogit.estimator import _MODELS as XTLOGIT_MODELS
 from emfdsl.report.tables import SUFFIXES
-from emfdsl.results.particular import ParticularMethods
+from emfdsl.results.result import OWN_METHODS, members
 
 EXAMPLES = {
     "ols": "y ~ x + staff*age + industry | year, weights(staff), cluster(firm)",
@@ -56,7 +56,7 @@ EXAMPLES = {
     "rk": "rk(y ~ staff, cutoff=70)",
 }
 PANEL = ("firm", "year")
-MEMBERS = [name for name in dir(emf.Result) if not name.startswith("_")]
+MEMBERS = list(members())
 UNIVERSAL = ["coef", "coefficients", "glance", "nobs", "notes", "spec", "summary", "tests", "tidy", "to_dict"]
 
 
@@ -208,7 +208,13 @@ def test_every_member_works_somewhere():
 
 
 def test_an_estimator_gives_only_declared_methods(result):
-    assert {*result.estimation.methods, *result.estimation.tables} <= set(dir(ParticularMethods))
+    assert {*result.estimation.methods, *result.estimation.tables} <= set(OWN_METHODS)
+
+
+def test_only_the_methods_that_apply_are_attributes(result):
+    own = {*result.estimation.methods, *result.estimation.tables}
+    for each in (result, pickle.loads(pickle.dumps(result)), emf.Results([result])):
+        assert {name for name in OWN_METHODS if hasattr(each, name)} == own == OWN_METHODS.keys() & dir(each)
 
 
 def test_printing_and_json(result):
@@ -267,10 +273,10 @@ def test_a_saved_result_gives_the_same_or_asks_for_the_rows(spec, tmp_path):
     for result in [fitted(spec), *(each for each in outcomes(spec).values() if isinstance(each, emf.Result))]:
         strict_json(result.save(tmp_path / "model.json").read_text(encoding="utf-8"))
         loaded = emf.load(tmp_path / "model.json")
-        assert (str(loaded), loaded.to_dict(), loaded.about.dropped_rows) == (
+        assert (str(loaded), loaded.to_dict(), loaded.overview.dropped_rows) == (
             str(result),
             result.to_dict(),
-            result.about.dropped_rows,
+            result.overview.dropped_rows,
         )
         assert str(emf.table(loaded, loaded)) == str(emf.table(result, result))
     found = outcomes_of(emf.load(fitted(spec).save(tmp_path / "model.json")))

@@ -18,10 +18,10 @@ from emfdsl.errors import EmfError, SpecError, counted, suggestion
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Keyword, List, Name, Node
 from emfdsl.language.parser import parse_expression, split_items
-from emfdsl.results.result import Result
+from emfdsl.results.result import Result, members
 from emfdsl.results.results import Results
 
-_PLUMBING = {"of", "about", "charts", "named", "noting", "in_memory", "level_of", "index", "count", "save"}
+_PLUMBING = {"of", "overview", "charts", "named", "noting", "in_memory", "level_of", "index", "count", "save"}
 _TABLES = ("new", "data")  # parameters that take a table, which a line gives by its path
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 _QUOTED = re.compile(r"""(["'])((?!\1).)*\1""", re.DOTALL)
@@ -31,8 +31,8 @@ _Parameters = Mapping[str, inspect.Parameter]
 
 def verbs(kind: type[Result] | type[Results] = Result) -> dict[str, str]:
     """Each verb, with the first line of its help."""
-    members = {name: getattr(kind, name) for name in dir(kind) if name[0] != "_" and name not in _PLUMBING}
-    described = {name: member for name, member in members.items() if callable(member) or isinstance(member, property)}
+    public = {name: member for name, member in members(kind).items() if name not in _PLUMBING}
+    described = {name: member for name, member in public.items() if callable(member) or isinstance(member, property)}
     return {name: (inspect.getdoc(member) or "").partition("\n")[0] for name, member in described.items()}
 
 
@@ -72,7 +72,7 @@ def tables_in(line: str) -> list[str]:
 
 
 def _bound(kind: type, name: str, text: str) -> inspect.BoundArguments:
-    member: Callable[..., object] = getattr(kind, name)
+    member: Callable[..., object] = members(kind)[name]
     signature = inspect.Signature(list(inspect.signature(member).parameters.values())[1:] if callable(member) else [])
     unnamed, named = _sorted_items(text, signature.parameters)
     places = [each for each in signature.parameters.values() if each.kind != each.KEYWORD_ONLY]

@@ -41,9 +41,9 @@ from emfdsl.numerics.by_group import regress_runs
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Floats, Ints, Matrix, Rows
 from emfdsl.numerics.timeline import Timeline, fewest_periods, periods_for, rolling_regressions
-from emfdsl.results.charts import Chart, Series
-from emfdsl.results.estimate import Estimate
-from emfdsl.results.result import Result
+from emfdsl.postestimation.charts import Chart, Series
+from emfdsl.postestimation.estimate import Estimate
+from emfdsl.results.result import Result, own_table
 
 _PERFECT_FIT = 1e-12  # the share of an asset's variance that rounding can leave unexplained
 
@@ -457,3 +457,5 @@ register(
         equation=_equation,
     )
 )
+own_table("betas", "Each asset's or portfolio's betas on the factors, over the full sample.", "`capm(ret ~ mkt)`")
+own_table("alphas", "Each asset's alpha, with its error, R², residual variance and mean return.", "`capm(ret ~ mkt)`")

@@ -23,7 +23,7 @@ from emfdsl.language.terms import Effect, Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.sums import Columns, cross_products, group_sums, subtract_by_group
-from emfdsl.results.estimate import Estimate
+from emfdsl.postestimation.estimate import Estimate
 
 _T = TypeVar("_T")
 _LEVELS = ("within", "between", "overall")

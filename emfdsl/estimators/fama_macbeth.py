@@ -35,8 +35,9 @@ from emfdsl.numerics.absorb import Absorbed, Absorber
 from emfdsl.numerics.by_group import run_moments, solve_runs
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows
-from emfdsl.results.estimate import Estimate
-from emfdsl.results.index import Index
+from emfdsl.postestimation.estimate import Estimate
+from emfdsl.postestimation.index import Index
+from emfdsl.results.result import own_table
 
 
 @dataclass(frozen=True)
@@ -250,3 +251,4 @@ register(
         equation=_equation,
     )
 )
+own_table("periods", "Each period's coefficients in a Fama-MacBeth regression.", "`fm(y ~ x)`")

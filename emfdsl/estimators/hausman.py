@@ -65,7 +65,7 @@ def _refuse_other_models(fixed: Result, random: Result) -> None:
         hint = "Fit the fixed effects without them. For whether they are needed, see `wu_hausman` in its `tests()`."
         raise EmfError("Random effects take no instruments, so the two models cannot be compared.", hint=hint)
     entity, settings = entity_and_time(random.design)[0], fixed.design.settings
-    if list(fixed.about.effects) != [str(entity)]:
+    if list(fixed.overview.effects) != [str(entity)]:
         hint = "For time effects, put `C(year)` among the terms of both models."
         raise EmfError(f"The fixed-effects model must absorb `{entity}` alone.", hint=hint)
     if settings.weights is not None or settings.offset is not None:

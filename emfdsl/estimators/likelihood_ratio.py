@@ -23,7 +23,7 @@ from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Floats, Matrix
 from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.sums import product
-from emfdsl.results.index import Index
+from emfdsl.postestimation.index import Index
 from emfdsl.results.result import Result
 
 _ROUNDING = 1e-7  # of a variable's range, so that a copy in single precision is the same data
@@ -103,7 +103,7 @@ def lrtest(small: Result, big: Result) -> Test:
         if not isinstance(each, Result):
             raise EmfError("`lrtest` compares two results.", hint="Write lrtest(small, big).")
         if "loglik" not in each.estimation.statistics:
-            raise EmfError(f"This model ({each.about.title}) has no likelihood.", hint="Use its `test` instead.")
+            raise EmfError(f"This model ({each.overview.title}) has no likelihood.", hint="Use its `test` instead.")
     small, big = (each.in_memory("`lrtest`") for each in (small, big))
     _refuse_unlike(small, big)
     if (df := _extra_parameters(small, big)) < 0:
@@ -167,7 +167,7 @@ def _kind(result: Result) -> object:
     """Likelihoods of one kind can be compared. An ARIMA model's is that of the differenced series."""
     if isinstance(model := result.estimation.details, Arima):
         return model.orders.difference_lags
-    return None if result.spec.estimator in _LEAST_SQUARES else result.about.title
+    return None if result.spec.estimator in _LEAST_SQUARES else result.overview.title
 
 
 def _entity(result: Result) -> Node:
@@ -176,7 +176,7 @@ def _entity(result: Result) -> Node:
 
 def _refuse_unlike(small: Result, big: Result) -> None:
     if _kind(small) != _kind(big):
-        raise EmfError(f"The likelihoods of {small.about.title} and {big.about.title} cannot be compared.")
+        raise EmfError(f"The likelihoods of {small.overview.title} and {big.overview.title} cannot be compared.")
     if _kind(small) and small.design.needs_panel and _entity(small) != _entity(big):
         raise EmfError("The two models differ in their entity.", hint="Give both the same `panel(...)`.")
     outcome, weights = small.design.equation.outcome, small.design.settings.weights

@@ -10,7 +10,7 @@ from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.language.options import standard
-from emfdsl.results.estimate import Estimate
+from emfdsl.postestimation.estimate import Estimate
 
 
 def fit(design: Design) -> Estimate:

@@ -18,7 +18,7 @@ from emfdsl.inference.sandwich import Sandwich, Times
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Matrix, Rows
-from emfdsl.results.charts import Chart, Series
+from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.results.result import Result
 
 _ByPeriod = TypeVar("_ByPeriod", bound=Any)

@@ -35,7 +35,7 @@ from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import ONES, Array, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import Extent, condensed, solve
 from emfdsl.numerics.sums import group_sums
-from emfdsl.results.estimate import Estimate
+from emfdsl.postestimation.estimate import Estimate
 from emfdsl.results.result import Result
 
 

@@ -8,7 +8,7 @@ from emfdsl.compiler.design import Design
 from emfdsl.errors import SpecError, suggestion
 from emfdsl.language.options import STANDARD_OPTIONS, OptionRule, Settings, VcovSpec, read_options
 from emfdsl.language.spec import Spec
-from emfdsl.results.estimate import Estimate
+from emfdsl.postestimation.estimate import Estimate
 
 _MOST_TERMS = 30
 

@@ -36,11 +36,9 @@ from emfdsl.language.spec import Option
 from emfdsl.numerics.by_group import bins_of, group_quantiles
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Ints, Matrix
-from emfdsl.results.charts import Chart, Series
-from emfdsl.results.coefficients import Coefficients
-from emfdsl.results.estimate import Estimate
-from emfdsl.results.reference import Reference
-from emfdsl.results.result import Result
+from emfdsl.postestimation.charts import Chart, Series
+from emfdsl.postestimation.estimate import Coefficients, Estimate, Reference
+from emfdsl.results.result import Result, own_table
 
 _NOWHERE = np.int32(-1)
 
@@ -353,7 +351,7 @@ def _sorted_portfolios(signals: Sequence[str], shape: Sequence[int], measure: st
         dots.append(Series("dots", names, part["estimate"], part["lower"], part["upper"], label=legend, colour=row))
     running = [Series("line", spread.index, spread.cumsum())]
     return [
-        Chart(result.about.title, signals[-1], measure, dots, y_rules=[0]),
+        Chart(result.overview.title, signals[-1], measure, dots, y_rules=[0]),
         Chart(f"Long-short, P{width}-P1", "", "Cumulative sum of returns", running, y_rules=[0]),
     ]
 
@@ -409,3 +407,4 @@ register(
         equation=_equation,
     )
 )
+own_table("portfolios", "Each sorted portfolio's return in each period.", "`sorts(ret ~ signal)`")

@@ -27,9 +27,9 @@ from emfdsl.language.options import OptionRule, Settings, read_grouping, standar
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import combination, cross_products, product
-from emfdsl.results.estimate import Estimate
-from emfdsl.results.index import Index
-from emfdsl.results.result import Result
+from emfdsl.postestimation.estimate import Estimate
+from emfdsl.postestimation.index import Index
+from emfdsl.results.result import Result, own_table
 
 _MOST_COEFFICIENTS = 10_000
 _MOST_SHOWN = 12  # equations whose R² the summary prints
@@ -271,3 +271,4 @@ register(
         equation=_equation,
     )
 )
+own_table("correlations", "The correlations of a system's least-squares residuals.", "`sur(y1 ~ x, y2 ~ z)`")

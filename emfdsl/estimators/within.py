@@ -30,7 +30,7 @@ from emfdsl.language.options import Settings, choice, standard
 from emfdsl.language.terms import Effect
 from emfdsl.numerics.jit import Floats
 from emfdsl.numerics.timeline import Timeline
-from emfdsl.results.estimate import Estimate
+from emfdsl.postestimation.estimate import Estimate
 from emfdsl.results.result import Result
 
 _REMOVED = UnknownEffects("First differences remove the effects", "Use `fitted()` for the changes, or fit `fe(...)`.")

@@ -163,7 +163,7 @@ def fit(fit_models: Callable[..., Any], estimator: Estimator, spec: Spec, compil
         estimate = estimator.fit(design)
         covariance = estimate.covariance(design.settings.errors)
         assert partitioned.plan
-        twin = functools.partial(_refit, estimator, compiler, spec, design.settings, next(places))
+        twin = functools.cache(functools.partial(_refit, estimator, compiler, spec, design.settings, next(places)))
         return PartitionedResult(
             design, estimate, covariance, estimator.options, plan=partitioned.plan, twin=twin
         ).settled()

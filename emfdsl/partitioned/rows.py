@@ -1,9 +1,9 @@
-"""Fitted values, residuals and predictions, as lazy Dask collections."""
+"""Fitted values, residuals and predictions on partitions, as lazy Dask collections."""
 
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,16 +26,15 @@ from emfdsl.partitioned.reading import index_of, read_like
 from emfdsl.partitioned.sample import PartitionedSample, Selection
 from emfdsl.partitioned.staging import across_rows, staged
 from emfdsl.partitioned.workspace import EffectValues, PartitionedWorkspace
-from emfdsl.results.after import prediction
-from emfdsl.results.after.scales import indices_of, link_for
-from emfdsl.results.estimate import Estimate
-from emfdsl.results.result import Result
+from emfdsl.postestimation import prediction
+from emfdsl.postestimation.estimate import Estimate
+from emfdsl.postestimation.fit import Fit, indices_of
+from emfdsl.postestimation.index import link_for
 
-if TYPE_CHECKING:
-    from emfdsl.partitioned.result import PartitionedResult
+_Effects = Callable[[], EffectValues]  # which takes passes over the rows, and so is called only if needed
 
 
-def effect_values(result: "PartitionedResult") -> EffectValues:
+def effect_values(result: Fit) -> EffectValues:
     (index,), fit = result.estimation.indices, result.estimation.rows
     if not isinstance(index.absorbed, FittedEffects):
         raise RowsNeededError("This")
@@ -48,7 +47,7 @@ def effect_values(result: "PartitionedResult") -> EffectValues:
     return EffectValues.of(workspace, columns, np.append(1.0, -result.estimation.coefficients))
 
 
-def fitted(result: "PartitionedResult", name: str) -> Any:
+def fitted(result: Fit, plan: Plan, effects: _Effects, name: str) -> Any:
     """`name` is "fitted" or "resid"."""
     fit, sample = result.estimation.rows, _sample(result)
     if fit is None:
@@ -59,24 +58,30 @@ def fitted(result: "PartitionedResult", name: str) -> Any:
         outcome, means = fit.outcome, replace(fit, sample=sample.example).fitted_on
     else:
         outcome = fit.outcome if isinstance(fit, GlmFit) else result.estimation.indices[0].outcome
-        means = functools.partial(_means, _light(result))
+        means = functools.partial(_means, _light(result, effects))
     values = functools.partial(_fitted_or_left, name, means, outcome)
-    return _lazy(result.plan, sample.blocks, sample.selection, values, pd.Series(dtype=float, name=name))
+    return _lazy(plan, sample.blocks, sample.selection, values, pd.Series(dtype=float, name=name))
 
 
 def predict(
-    result: "PartitionedResult", new: object, interval: str | None, level: float | None, scale: str | None
+    result: Fit,
+    plan: Plan,
+    effects: _Effects,
+    new: object,
+    interval: str | None,
+    level: float | None,
+    scale: str | None,
 ) -> Any:
     """Lazy for the fitted data and for partitioned new data."""
-    (index,), plan = indices_of(result, "predict"), result.plan
-    effects = index.absorbed.effects.written if isinstance(index.absorbed, FittedEffects) else ()
-    if index.dropped or scale == "levels" or any(each.slopes for each in effects) or (interval and effects):
+    (index,) = indices_of(result, "predict")
+    absorbed = index.absorbed.effects.written if isinstance(index.absorbed, FittedEffects) else ()
+    if index.dropped or scale == "levels" or any(each.slopes for each in absorbed) or (interval and absorbed):
         raise RowsNeededError("This prediction")
-    light, table = _light(result), plan.table if new is None else as_table(prediction.as_columns(new))
+    light, table = _light(result, effects), plan.table if new is None else as_table(prediction.as_columns(new))
     if new is not None and any(across_rows(index.inputs)):
         raise RowsNeededError("A prediction on new data with lags or by-period transforms")
     if not is_partitioned(table):
-        return light.predict(table, interval, level, scale)
+        return prediction.predict(light, table, interval, level, scale)
     function = functools.partial(_predicted, light, interval, level, scale)
     meta = function(_sample(result).example).iloc[:0]
     plan = plan if new is None else _on_new_data(plan, table, index.inputs)
@@ -93,20 +98,16 @@ def _on_new_data(plan: Plan, table: Table, inputs: Sequence[Node]) -> Plan:
     return replace(plan, table=table, names=names, where=None, definitions=[])
 
 
-def _sample(result: Result) -> PartitionedSample:
+def _sample(result: Fit) -> PartitionedSample:
     sample = result.estimation.sample
     assert isinstance(sample, PartitionedSample)
     return sample
 
 
-class _Light(Result):
-    __reduce__ = object.__reduce__  # a worker needs it as it is, not as it would be stored
-
-
-def _light(result: "PartitionedResult") -> Result:
-    """A result that can be sent to a block: its coefficients, the skeleton, and the effects by level."""
+def _light(result: Fit, effects: _Effects) -> Fit:
+    """A fit that can be sent to a block: its coefficients, the skeleton, and the effects by level."""
     (index,), estimate, example = result.estimation.indices, result.estimation, _sample(result).example
-    absorbed = result.effect_values if isinstance(index.absorbed, FittedEffects) else index.absorbed
+    absorbed = effects() if isinstance(index.absorbed, FittedEffects) else index.absorbed
     index = replace(index, sample=example, absorbed=absorbed, dropped=())
     light = Estimate(
         title=estimate.title,
@@ -116,10 +117,10 @@ def _light(result: "PartitionedResult") -> Result:
         sample=example,
         indices=(index,),
     )
-    return _Light(replace(result.design, sample=example, shared=Shared()), light, result.covariance, ())
+    return Fit(replace(result.design, sample=example, shared=Shared()), light, result.covariance)
 
 
-def _means(light: Result, sample: Sample) -> np.ndarray:
+def _means(light: Fit, sample: Sample) -> np.ndarray:
     (index,) = light.estimation.indices
     return link_for(index, None).mean(prediction.linear_values(light, index, sample))
 
@@ -128,7 +129,7 @@ def _fitted_or_left(name: str, means: Callable[[Sample], np.ndarray], outcome: N
     return pd.Series(sample.numbers(outcome) - means(sample) if name == "resid" else means(sample), name=name)
 
 
-def _predicted(light: Result, interval: str | None, level: float | None, scale: str | None, sample: Sample) -> Any:
+def _predicted(light: Fit, interval: str | None, level: float | None, scale: str | None, sample: Sample) -> Any:
     prediction.check_interval(interval)
     frame = prediction.predicted(light, light.estimation.indices[0], sample, interval, level, scale)
     return frame if interval else frame["fit"]

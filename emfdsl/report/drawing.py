@@ -16,8 +16,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from emfdsl.errors import EmfError, listed
+from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.report.saving import FIGURE_SUFFIXES, as_path, write_atomically
-from emfdsl.results.charts import Chart, Series
 
 # Told apart by the colour-blind,
 _PALETTE = ("#0b5394", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222")

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from emfdsl.errors import EmfError
+from emfdsl.postestimation.fit import Fit
 from emfdsl.report.plots import plot
 from emfdsl.report.printing import as_text, is_figure
 from emfdsl.report.privacy import FolderRemover
-from emfdsl.results.result import Result
 
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure
@@ -31,7 +31,7 @@ _Headed = Sequence[tuple[str, object]]
 @dataclass(frozen=True)
 class Report:
     title: str
-    results: Sequence[Result]
+    results: Sequence[Fit]
     tables: Sequence["PublicationTable"] = ()
     figures: Sequence["Figure"] = ()
     tests: _Headed = ()
@@ -87,20 +87,20 @@ class Report:
             *(self._model(anchor, result) for anchor, result in anchored.items()),
         ]
 
-    def _model(self, anchor: str, result: Result) -> str:
+    def _model(self, anchor: str, result: Fit) -> str:
         parts = [f'<h3 id="{anchor}">{escape(_name(result))}</h3>', _shown(result), *_dropped_rows(result)]
         if len(self.results) <= _MOST_PLOTTED and len(result.coef()):
             parts.append(self._plot(result))
         return "\n".join([*parts, *_headed(self.extras.get(result.name, ()))])
 
-    def _plot(self, result: Result) -> str:
+    def _plot(self, result: Fit) -> str:
         try:
             return _shown(plot(result, labels=self.labels))
         except EmfError as error:  # nobody asked for this plot, so it must not cost the page
             return f"<p>There is no plot. {_prose(error.cause)}</p>"
 
 
-def _name(result: Result) -> str:
+def _name(result: Fit) -> str:
     return result.name or str(result.spec)
 
 
@@ -108,8 +108,8 @@ def _links(targets: Iterable[tuple[str, str]]) -> str:
     return "<nav>" + " ".join(f'<a href="#{anchor}">{escape(text)}</a>' for anchor, text in targets) + "</nav>"
 
 
-def _dropped_rows(result: Result) -> list[str]:
-    dropped_rows, used = result.about.dropped_rows, result.about.rows
+def _dropped_rows(result: Fit) -> list[str]:
+    dropped_rows, used = result.overview.dropped_rows, result.overview.rows
     if not (dropped_rows or used):
         return []
     lines = [("Rows in the data", f"{used + sum(rows for _, rows in dropped_rows):,}")]
@@ -138,7 +138,7 @@ def _facts(rows: Iterable[tuple[str, str]], kind: str = "facts", tag: str = "spa
     return f'<table class="{kind}">{"".join(cells)}</table>'
 
 
-def _replication(results: Sequence[Result], inputs: Sequence[Path], config_text: str) -> str:
+def _replication(results: Sequence[Fit], inputs: Sequence[Path], config_text: str) -> str:
     versions = [("Python", platform.python_version()), *((name, metadata.version(name)) for name in _LIBRARIES)]
     hashes = [(path.name, _sha256(path)) for path in inputs]
     return "\n".join(

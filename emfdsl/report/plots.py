@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from emfdsl.errors import EmfError, suggestion
+from emfdsl.postestimation import plots
+from emfdsl.postestimation.charts import Chart
+from emfdsl.postestimation.fit import Fit
 from emfdsl.report.names import Labeller
 from emfdsl.report.tables import read_labels
-from emfdsl.results import pictures
-from emfdsl.results.charts import Chart
-from emfdsl.results.result import Result
 
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure
@@ -18,7 +18,7 @@ _COMPARABLE = ("event", "group", "calendar")  # plots that compare several model
 
 
 def plot(
-    *models: Result | Iterable[Result],
+    *models: Fit | Iterable[Fit],
     kind: str | None = None,
     labels: Mapping[str, str] | None = None,
     title: str | None = None,
@@ -27,7 +27,7 @@ def plot(
     from emfdsl.report.drawing import draw  # matplotlib is slow to import
 
     results = [result for each in models for result in (each if isinstance(each, Iterable) else [each])]
-    if not results or not all(isinstance(result, Result) for result in results):
+    if not results or not all(isinstance(result, Fit) for result in results):
         raise EmfError("A plot needs one or more results.", hint="Write plot(first, second).")
     charts = _charts(results, _chosen_kind(results, kind), Labeller(read_labels(labels)))
     figure = draw([replace(charts[0], title=title)] if title is not None and len(charts) == 1 else charts)
@@ -36,7 +36,7 @@ def plot(
     return figure
 
 
-def _chosen_kind(results: list[Result], kind: str | None) -> str:
+def _chosen_kind(results: list[Fit], kind: str | None) -> str:
     kinds = [each for each in results[0].plot_kinds if all(each in result.plot_kinds for result in results)]
     if kind is None:
         return kinds[0] if len(results) == 1 or kinds[0] in _COMPARABLE else "coefficients"
@@ -45,11 +45,11 @@ def _chosen_kind(results: list[Result], kind: str | None) -> str:
     return kind
 
 
-def _charts(results: list[Result], kind: str, label: Labeller) -> list[Chart]:
+def _charts(results: list[Fit], kind: str, label: Labeller) -> list[Chart]:
     if kind == "coefficients":
         labels = {name: label(name) for result in results for name in result.coef().index}
-        labels |= {result.about.outcome: label.whole(result.about.outcome) for result in results}
-        return pictures.coefficients(*results, labels=labels)
+        labels |= {result.overview.outcome: label.whole(result.overview.outcome) for result in results}
+        return plots.coefficients(*results, labels=labels)
     charts = results[0].charts(kind) if len(results) == 1 else _overlaid(results, kind)
     return [_relabelled(chart, label) for chart in charts]
 
@@ -59,13 +59,13 @@ def _relabelled(chart: Chart, label: Labeller) -> Chart:
     return replace(chart, title=title, x_label=x_label, y_label=y_label)
 
 
-def _overlaid(results: list[Result], kind: str) -> list[Chart]:
+def _overlaid(results: list[Fit], kind: str) -> list[Chart]:
     """Charts of one title become one, with a colour for each model."""
     merged: dict[str, Chart] = {}
     for number, result in enumerate(results):
         for chart in result.charts(kind):
             first, *rest = (replace(series, colour=number, label="") for series in chart.series)
             earlier = merged[chart.title].series if chart.title in merged else ()
-            label = result.name or f"({number + 1}) {result.about.title}"
+            label = result.name or f"({number + 1}) {result.overview.title}"
             merged[chart.title] = replace(chart, series=[*earlier, replace(first, label=label), *rest])
     return list(merged.values())

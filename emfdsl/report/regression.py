@@ -14,6 +14,8 @@ import pandas as pd
 
 from emfdsl.errors import EmfError, counted, listed, suggestion
 from emfdsl.grid import Cell, Grid, Row, one_line, stub
+from emfdsl.postestimation.fit import Fit, Overview, Statistic
+from emfdsl.report import numbers
 from emfdsl.report.names import Labeller, aligned, matching, shared_rows
 from emfdsl.report.tables import (
     BELOW,
@@ -28,9 +30,6 @@ from emfdsl.report.tables import (
     read_title,
     written,
 )
-from emfdsl.results import numbers
-from emfdsl.results.about import About, Statistic
-from emfdsl.results.result import Result
 
 # These mean the same whatever the estimator.
 _UNIVERSAL = {"df": "Degrees of freedom", "f": "F", "f_pvalue": "p-value of F", "chi2": "χ²"}
@@ -38,27 +37,27 @@ _UNIVERSAL |= {"chi2_pvalue": "p-value of χ²"}
 _WIDEST_LINE = 22
 
 
-def errors_note(abouts: list[About]) -> list[str]:
+def errors_note(overviews: list[Overview]) -> list[str]:
     """Errors that all the models share are named once, in a note. Clusters always have a row."""
-    kinds = {about.errors for about in abouts}
-    return [f"Standard errors: {kind}." for kind in kinds if kind and len(kinds) == 1 and not abouts[0].clusters]
+    kinds = {overview.errors for overview in overviews}
+    return [f"Standard errors: {kind}." for kind in kinds if kind and len(kinds) == 1 and not overviews[0].clusters]
 
 
-def design_rows(abouts: list[About], label: Labeller) -> list[Row]:
+def design_rows(overviews: list[Overview], label: Labeller) -> list[Row]:
     rows: list[Row] = []
-    effects = [{"^".join(sorted(name.split("^"))): name for name in about.effects} for about in abouts]
+    effects = [{"^".join(sorted(name.split("^"))): name for name in overview.effects} for overview in overviews]
     for key, name in {key: name for each in effects for key, name in each.items()}.items():
         rows.append([stub(f"{label.grouping(name)} FE"), *(Cell("Yes" if key in each else "No") for each in effects)])
-    if len({about.title for about in abouts}) > 1:
-        rows += _stacked("Estimator", [[about.title] for about in abouts])
-    rows += _stacked("Weights", [[about.weights and label(about.weights)] for about in abouts])
-    if not errors_note(abouts):
-        rows += _stacked("Standard errors", [_errors(about) for about in abouts])
-    return rows + _stacked("Clustered by", [list(map(label.grouping, about.clusters)) for about in abouts])
+    if len({overview.title for overview in overviews}) > 1:
+        rows += _stacked("Estimator", [[overview.title] for overview in overviews])
+    rows += _stacked("Weights", [[overview.weights and label(overview.weights)] for overview in overviews])
+    if not errors_note(overviews):
+        rows += _stacked("Standard errors", [_errors(overview) for overview in overviews])
+    return rows + _stacked("Clustered by", [list(map(label.grouping, overview.clusters)) for overview in overviews])
 
 
-def _errors(about: About) -> list[str]:
-    parts = re.sub("clustered by .*", "clustered", about.errors).split(", ")
+def _errors(overview: Overview) -> list[str]:
+    parts = re.sub("clustered by .*", "clustered", overview.errors).split(", ")
     return [part if part == "iid" else part[:1].upper() + part[1:] for part in parts]
 
 
@@ -73,7 +72,7 @@ def _wrapped(line: str) -> list[str]:
     return textwrap.wrap(line, _WIDEST_LINE, break_long_words=False, break_on_hyphens=False)
 
 
-def statistic_rows(results: list[Result], wanted: str | Sequence[str] | None, label: Labeller) -> list[Row]:
+def statistic_rows(results: list[Fit], wanted: str | Sequence[str] | None, label: Labeller) -> list[Row]:
     models = [_offered(result) for result in results]
     if wanted is None:
         texts = [each.label for model in models for each in model]
@@ -88,13 +87,13 @@ def statistic_rows(results: list[Result], wanted: str | Sequence[str] | None, la
     return rows
 
 
-def _offered(result: Result) -> list[Statistic]:
-    return [Statistic("nobs", "Observations", result.nobs or math.nan), *result.about.statistics]
+def _offered(result: Fit) -> list[Statistic]:
+    return [Statistic("nobs", "Observations", result.nobs or math.nan), *result.overview.statistics]
 
 
-def _unlisted(result: Result, offered: list[Statistic]) -> list[Statistic]:
+def _unlisted(result: Fit, offered: list[Statistic]) -> list[Statistic]:
     """The rest of `glance()`. With no label to say what they mean, different estimators' are kept apart."""
-    names, title = {each.name for each in offered}, result.about.title
+    names, title = {each.name for each in offered}, result.overview.title
     rest = {str(name): value for name, value in result.glance().items() if name not in names}
     return [Statistic(name, _UNIVERSAL.get(name, f"{name} ({title})"), value) for name, value in rest.items()]
 
@@ -116,7 +115,7 @@ def _cells(found: list[Statistic]) -> list[Cell]:
     return [replace(cell, align="centre") for cell in cells] if any(abs(value) >= 100 for value in values) else cells
 
 
-def references_note(results: Sequence[Result], shown: Sequence[str], label: Labeller) -> list[str]:
+def references_note(results: Sequence[Fit], shown: Sequence[str], label: Labeller) -> list[str]:
     """A row can hold differences from different levels."""
     by_factor: dict[str, dict[str, list[str]]] = {}
     for number, result in enumerate(results if len(results) > 1 else (), 1):
@@ -129,7 +128,7 @@ def references_note(results: Sequence[Result], shown: Sequence[str], label: Labe
     ]
 
 
-Models = Result | Iterable["Models"] | Mapping[str, "Models"]
+Models = Fit | Iterable["Models"] | Mapping[str, "Models"]
 Names = str | Sequence[str] | None
 
 
@@ -156,20 +155,20 @@ def table(
     style, label = _Style(below, stars, read_digits(digits)), Labeller(read_labels(labels))
     named = _renamed(list(_flattened(models)), names)
     results = [result for _, result in named]
-    abouts, tidies = [result.about for result in results], [result.tidy() for result in results]
+    overviews, tidies = [result.overview for result in results], [result.tidy() for result in results]
     tidies = list(map(pd.DataFrame.set_axis, tidies, aligned([list(tidy.index) for tidy in tidies])))
     shown = _chosen(_terms(tidies), keep, drop, order)
     sections = [
         style.rows(tidies, shown, label),
-        [*design_rows(abouts, label), *statistic_rows(results, statistics, label)],
+        [*design_rows(overviews, label), *statistic_rows(results, statistics, label)],
     ]
     own_notes = [] if notes is None else read_texts("notes", notes)
     grid = Grid(
-        _header([name for name, _ in named], abouts, label),
+        _header([name for name, _ in named], overviews, label),
         [section for section in sections if section],
         read_title(title),
-        style.legend(abouts, tidies),
-        [*errors_note(abouts), *references_note(results, shown, label), *map(one_line, own_notes)],
+        style.legend(overviews, tidies),
+        [*errors_note(overviews), *references_note(results, shown, label), *map(one_line, own_notes)],
     )
     return PublicationTable(grid, _unrounded(tidies, shown))
 
@@ -179,14 +178,14 @@ def _unrounded(tidies: list[pd.DataFrame], shown: list[str]) -> pd.DataFrame:
     return pd.concat(kept, keys=range(1, len(tidies) + 1), names=["model", "term"])
 
 
-def _flattened(models: object) -> Iterator[tuple[str, Result]]:
-    if isinstance(models, Result):
+def _flattened(models: object) -> Iterator[tuple[str, Fit]]:
+    if isinstance(models, Fit):
         # A model that is named by its whole formula needs no name here: its column shows that formula.
-        yield (models.about.group.partition(" = ")[2] if " ~ " in models.name else models.name), models
+        yield (models.overview.group.partition(" = ")[2] if " ~ " in models.name else models.name), models
     elif isinstance(models, Mapping):
         for key, inner in models.items():
             for name, result in _flattened(inner):
-                yield (f"{key}: {name}" if name and not isinstance(inner, Result) else str(key)), result
+                yield (f"{key}: {name}" if name and not isinstance(inner, Fit) else str(key)), result
     elif isinstance(models, Iterable) and not isinstance(models, str | bytes | pd.DataFrame):
         for each in models:
             yield from _flattened(each)
@@ -195,11 +194,11 @@ def _flattened(models: object) -> Iterator[tuple[str, Result]]:
         raise EmfError(f"A table is made of results, and cannot take a {type(models).__name__}.", hint=hint)
 
 
-def _renamed(named: list[tuple[str, Result]], names: Names) -> list[tuple[str, Result]]:
+def _renamed(named: list[tuple[str, Fit]], names: Names) -> list[tuple[str, Fit]]:
     if not named:
         raise EmfError("A table needs one or more results.", hint="Write table(first, second).")
     if names is None:
-        return [(name * (name != result.about.outcome), result) for name, result in named]
+        return [(name * (name != result.overview.outcome), result) for name, result in named]
     if len(given := read_texts("names", names)) != len(named):
         cause = f"`names` has {counted(len(given), 'name')} for {counted(len(named), 'model')}."
         raise EmfError(cause, hint="Give a list with one name for each column.")
@@ -225,8 +224,8 @@ def _chosen(names: list[str], keep: Names, drop: Names, order: Names) -> list[st
     return [name for name in dict.fromkeys([*covered("order", order), *intercept_last]) if name in kept]
 
 
-def _header(names: list[str], abouts: list[About], label: Labeller) -> list[Row]:
-    runs = itertools.groupby(label.whole(about.outcome) for about in abouts)
+def _header(names: list[str], overviews: list[Overview], label: Labeller) -> list[Row]:
+    runs = itertools.groupby(label.whole(overview.outcome) for overview in overviews)
     rows = [
         [Cell(outcome, span=len(list(run)), is_heading=bool(outcome)) for outcome, run in runs],
         [Cell(label.whole(name)) for name in names],
@@ -288,10 +287,10 @@ class _Style:
                 return estimate, Cell(f"[{', '.join(ends)}]", is_numeric=True)
         return estimate, Cell()
 
-    def legend(self, abouts: list[About], tidies: list[pd.DataFrame]) -> str:
-        abouts = [about for about, tidy in zip(abouts, tidies, strict=True) if "se" in tidy]
-        letters = sorted({"z" if math.isinf(about.df) else "t" for about in abouts})
-        levels = listed(dict.fromkeys(f"{100 * about.level:g}%" for about in abouts))
+    def legend(self, overviews: list[Overview], tidies: list[pd.DataFrame]) -> str:
+        overviews = [overview for overview, tidy in zip(overviews, tidies, strict=True) if "se" in tidy]
+        letters = sorted({"z" if math.isinf(overview.df) else "t" for overview in overviews})
+        levels = listed(dict.fromkeys(f"{100 * overview.level:g}%" for overview in overviews))
         beneath = {
             "se": "Standard errors are in parentheses.",
             "t": f"{'- and '.join(letters)}-statistics are in parentheses.",
@@ -300,7 +299,7 @@ class _Style:
         }
         of_terms = f"Analyses of variance show F statistics{', with p-values in parentheses' * (self.below != 'none')}."
         sentences = [
-            beneath.get(self.below) if abouts else "",
+            beneath.get(self.below) if overviews else "",
             of_terms * any("estimate" not in tidy for tidy in tidies),
             f"{numbers.STAR_LEGEND}." * (self.stars and any("pvalue" in tidy for tidy in tidies)),
         ]

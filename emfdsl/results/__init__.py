@@ -1,1 +1,1 @@
-"""The one Result, and what follows estimation."""
+"""The Result that users hold: its methods, its summary and its stored form."""

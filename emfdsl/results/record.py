@@ -1,61 +1,73 @@
-"""A result as it is saved: its numbers and words, and no rows. docs/results.md describes each field."""
+"""A result as it is stored. docs/results.md describes each field of its record, which holds numbers and words only.
 
+A pickle adds a recipe: the fit and the calls made since, with the columns that they used.
+"""
+
+import inspect
 import json
 import math
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+import zlib
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
+from emfdsl.compiler.design import Design
+from emfdsl.data.excerpt import Excerpt
+from emfdsl.data.table import Table
 from emfdsl.errors import EmfError
 from emfdsl.inference.covariance import Covariance
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.tests import TabulatedTest, Test
+from emfdsl.language.multiples import alternatives
+from emfdsl.language.nodes import Call, Name, Node, is_call
+from emfdsl.language.options import VcovSpec
+from emfdsl.language.terms import read_crossed
 from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.postestimation.fit import Fit
+from emfdsl.postestimation.scenarios import grouping_of
 from emfdsl.report.saving import as_path, write_atomically
 
-if TYPE_CHECKING:
-    from emfdsl.results.result import Result
-
 FORMAT, VERSION = "emfdsl results", 1
-_MOST_COVARIED = 2000  # coefficients, whose matrix then takes 100 MB as text
+MOST_COVARIED = 2000  # coefficients, whose matrix then takes 100 MB as text
 Record = dict[str, Any]  # of plain values and NumPy arrays
 
 
-def record_of(result: "Result") -> Record:
-    about, estimate = result.about, result.estimation
+def record_of(result: Fit) -> Record:
+    overview, estimate = result.overview, result.estimation
     return {
         "spec": str(result.spec),
         "name": result.name,
-        "estimator": about.title,
-        "outcome": about.outcome,
-        "group": about.group,
-        "panel": about.panel,
-        "weights": about.weights,
-        "effects": about.effects,
-        "facts": about.facts,
+        "estimator": overview.title,
+        "outcome": overview.outcome,
+        "group": overview.group,
+        "panel": overview.panel,
+        "weights": overview.weights,
+        "effects": overview.effects,
+        "facts": overview.facts,
         "nobs": result.nobs,
-        "rows": about.rows,
-        "dropped": about.dropped_rows,
-        "level": about.level,
+        "rows": overview.rows,
+        "dropped": overview.dropped_rows,
+        "level": overview.level,
         "coefficients": table_record(result.coefficients()),
         "omitted_levels": result.omitted_levels,
-        "errors": _errors_record(result, about.errors) if estimate.has_errors else None,
+        "errors": _errors_record(result, overview.errors) if estimate.has_errors else None,
         "tidy": table_record(result.tidy()) if estimate.listing else None,
         "statistics": result.glance().to_dict(),
-        "labels": {each.name: each.label for each in about.statistics},
+        "labels": {each.name: each.label for each in overview.statistics},
         "tests": {name: test_record(test) for name, test in result.tests().items()},
-        "tables": {title: table_record(table) for title, table in result.findings.tables.items()},
-        "lines": result.findings.lines,
+        "tables": {title: table_record(table) for title, table in result.extras.tables.items()},
+        "lines": result.extras.lines,
         "notes": result.notes,
     }
 
 
-def _errors_record(result: "Result", description: str) -> Record:
+def _errors_record(result: Fit, description: str) -> Record:
     covariance = result.covariance
     record = {
         "description": description,
@@ -65,7 +77,7 @@ def _errors_record(result: "Result", description: str) -> Record:
         "most_restrictions": covariance.capacity,
         "notes": covariance.notes,
     }
-    if lacks_matrix(covariance) or len(result.estimation.names) > _MOST_COVARIED:
+    if lacks_matrix(covariance) or len(result.estimation.names) > MOST_COVARIED:
         return record | dict.fromkeys(["covariance", "factors", "iid_factors"])
     return record | {
         "covariance": result.vcov().to_numpy(),
@@ -110,50 +122,6 @@ def _as_json(value: Any) -> Any:
     return value
 
 
-def read_number(value: float | str | None) -> float:
-    if isinstance(value, int):
-        return value
-    return math.nan if value is None else float(value)
-
-
-def read_table(record: Record) -> pd.DataFrame:
-    columns = {name: np.array(list(map(read_number, values))) for name, values in record["columns"].items()}
-    return pd.DataFrame(columns, list(map(str, record["index"])))
-
-
-def read_test(record: Record) -> Test:
-    parts = (record["hypothesis"], read_number(record["statistic"]), record["df"], float(record["df_denominator"]))
-    if "distribution" not in record:
-        return Test(*parts)
-    pvalue = read_number(record["pvalue"])
-    return TabulatedTest(*parts, name=record["distribution"], probability=pvalue, draws=record["draws"])
-
-
-def read_errors(record: Record, errors: Array) -> "StoredCovariance":
-    """`errors` are the standard errors."""
-    count, matrix = len(errors), record["covariance"]
-    return StoredCovariance(
-        None if matrix is None else np.array(matrix, float).reshape(count, count),
-        read_number(record["df"]),
-        record["description"],
-        notes=tuple(record["notes"]),
-        clusters=dict(record["clusters"]),
-        draws=record["draws"],
-        capacity=read_number(record["most_restrictions"]),
-        classical=_read_factors(record["iid_factors"], count),
-        factors=_read_factors(record["factors"], count),
-        standard_errors=errors,
-    )
-
-
-def _read_factors(record: Record | None, count: int) -> Factored | None:
-    if record is None:
-        return None
-    size = len(record["inner"])
-    outer, inner = np.array(record["outer"], float), np.array(record["inner"], float)
-    return Factored(outer.reshape(count, size), inner.reshape(size, size))
-
-
 @dataclass(frozen=True, kw_only=True)
 class StoredCovariance(Covariance):
     """With the standard errors just as they were. Without its matrix, it serves for one coefficient at a time."""
@@ -179,5 +147,97 @@ def lacks_matrix(covariance: Covariance) -> bool:
 
 def no_covariances() -> EmfError:
     cause = "This needs the coefficients' covariances, and only their standard errors were stored."
-    hint = f"Fit the model again. `save` keeps the covariances of up to {_MOST_COVARIED:,} coefficients."
+    hint = f"Fit the model again. `save` keeps the covariances of up to {MOST_COVARIED:,} coefficients."
     return EmfError(cause, hint=hint)
+
+
+class Step(NamedTuple):
+    """A call of one of a result's methods."""
+
+    method: str
+    arguments: dict[str, Any]
+
+    def on(self, result: Fit) -> Any:
+        method = getattr(result, self.method)
+        bound = inspect.BoundArguments(inspect.signature(method), OrderedDict(self.arguments))
+        return method(*bound.args, **bound.kwargs)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a result came about."""
+
+    designs: tuple[Design, ...]  # of the fit, and of the result of each step
+    steps: tuple[Step, ...] = ()
+    is_narrowed: bool = False  # to the rows of a stored sample
+
+    def then(self, step: Step, design: Design) -> "Origin":
+        return replace(self, designs=(*self.designs, design), steps=(*self.steps, step))
+
+    def recipe(self) -> Record:
+        """What it takes to make the result again, with no column that was not used."""
+        designs, design, scope = self.designs, self.designs[0], self.designs[0].scope
+        parts: list[object] = [
+            (each.equations, each.settings, each.panel and each.scope.panel_keys) for each in designs
+        ]
+        if design.spec.estimator:  # which may look at a declared panel without needing one
+            parts.append(scope.declared_panel_keys)
+        groupings = [grouping_of(step.arguments["by"], scope.table) for step in self.steps if step.arguments.get("by")]
+        nodes = list(_nodes_in([parts, groupings]))
+        used = {node.name for node in nodes if isinstance(node, Name)}
+        if any(_clusters_by_period(design, name) for name in used):
+            used.update(name for key in scope.panel_keys for name in key.names())
+        named = {node.name for node in design.spec.nodes() if isinstance(node, Name)}
+        named.update(
+            name for node in design.spec.nodes() if is_call(node, "cols") for name in _matched(node, scope.table)
+        )
+        called = {node.name for node in nodes if isinstance(node, Call)}
+        has_own_rows = self.is_narrowed or design.settings.common  # other models' columns had a say in them
+        return {
+            "spec": str(design.spec),
+            "table": Excerpt.of(scope.table, used, named, any(each.panel for each in designs)),
+            "functions": {name: function for name, function in scope.plan.functions.items() if name in called},
+            "group": design.group,
+            "sample": (design.sample.positions, design.sample.dropped_rows) if has_own_rows else None,
+            "steps": list(map(tuple, self.steps)),
+        }
+
+
+def _clusters_by_period(design: Design, column: str) -> bool:
+    """Whether clusters by this column would hold whole periods, which only the panel's other key can show."""
+    errors = VcovSpec("cluster", clusters=(read_crossed(Name(column)),))
+    clustered = replace(design, settings=replace(design.settings, errors=errors))
+    return not design.scope.declared_panel_keys and clustered.clustered_by_period().errors != errors
+
+
+def _matched(cols: Node, table: Table) -> list[str]:
+    return [node.name for node in alternatives(cols, table.names) if isinstance(node, Name)]
+
+
+def _nodes_in(value: object) -> Iterator[Node]:
+    if isinstance(value, Node):
+        yield from value.walk()
+    elif isinstance(value, Mapping):
+        yield from _nodes_in(list(value.values()))
+    elif is_dataclass(value):
+        yield from _nodes_in([getattr(value, each.name) for each in fields(value)])
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _nodes_in(each)
+
+
+def checksum(value: object, running: int = 0) -> int:
+    """Of the plain values and numeric arrays in a pickle's content. pandas' objects check themselves as they open."""
+    if isinstance(value, Excerpt):
+        return checksum(value.content, running)
+    if type(value) is dict:
+        return checksum(list(value.items()), running)
+    if type(value) in (list, tuple):
+        for each in cast(Iterable[object], value):
+            running = checksum(each, running)
+        return running
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiu":
+        return zlib.crc32(value.astype("<f8").tobytes(), running)
+    if type(value) in (str, int, float, bool):
+        return zlib.crc32(ascii(value).encode(), running)
+    return running

@@ -1,159 +1,102 @@
-"""The Result that every estimator returns."""
+"""The Result that every estimator returns: the public face of a fit, and the methods that estimators add to it."""
 
 import functools
+import inspect
 import math
 import os
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import pandas as pd
 
 from emfdsl.compiler.design import Design
-from emfdsl.data.excerpt import reduced
+from emfdsl.data.excerpt import Excerpt, reduced
 from emfdsl.encoding import printable
-from emfdsl.errors import EmfError, SpecError, listed
-from emfdsl.expressions.comparisons import notes_on
+from emfdsl.errors import EmfError, SpecError
 from emfdsl.inference.tests import Test
-from emfdsl.language.nodes import Name, label
 from emfdsl.language.options import OptionRule, read_options
 from emfdsl.language.parser import parse_items
-from emfdsl.language.spec import Spec, as_option
-from emfdsl.results import pictures
-from emfdsl.results.about import About, Statistic
-from emfdsl.results.after import curves
-from emfdsl.results.after.verbs import PostEstimation
-from emfdsl.results.charts import Chart
-from emfdsl.results.coefficients import Coefficients
-from emfdsl.results.estimate import Estimate, Findings, RowFit
-from emfdsl.results.origin import Origin, followed, recorded
-from emfdsl.results.particular import ParticularMethods
-from emfdsl.results.record import Record, record_of, write
+from emfdsl.language.spec import as_option
+from emfdsl.postestimation import contrasts, hypotheses, margins, plots, prediction
+from emfdsl.postestimation.charts import Chart
+from emfdsl.postestimation.estimate import Estimate, RowFit
+from emfdsl.postestimation.fit import Fit
+from emfdsl.postestimation.margins import Asked
+from emfdsl.postestimation.scenarios import At, Names
+from emfdsl.report.plots import plot
+from emfdsl.results.record import Origin, Record, Step, checksum, record_of, write
 from emfdsl.results.summary import summarise
 
 if TYPE_CHECKING:
-    from emfdsl.report.drawing import Figure
+    from emfdsl.report.drawing import Figure  # matplotlib is slow to import
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def routed(function: _Function) -> _Function:
+    """For a method that may need the rows, or that makes another result. Each call goes through `Result._answer`."""
+    signature, is_step = inspect.signature(function), makes_result(function)
+
+    @functools.wraps(function)
+    def method(result: "Result", *arguments: Any, **keywords: Any) -> Any:
+        bound = signature.bind(result, *arguments, **keywords)
+        if is_step:
+            bound.arguments.update({key: _copied(value) for key, value in bound.arguments.items()})
+        _, *given = bound.arguments.items()
+        return result._answer(Step(function.__name__, dict(given)), lambda: function(*bound.args, **bound.kwargs))
+
+    return cast(_Function, method)
+
+
+def makes_result(member: object) -> bool:
+    """Whether it is a method that returns a Result, and so is a step of that result's origin."""
+    returns = member.__annotations__.get("return") if inspect.isfunction(member) else None
+    return getattr(returns, "__name__", returns) == "Result"  # within the class, the annotation is text
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result(Coefficients, PostEstimation, ParticularMethods):
+class Result(Fit):
     """A fitted model. It never changes: each method returns something new."""
 
     rules: tuple[OptionRule, ...]  # the options that its estimator takes
-    name: str = ""
     origin: Origin | None = field(default=None, kw_only=True)  # None for a fit itself
-
-    estimate = recorded(PostEstimation.estimate)
-    margins = recorded(PostEstimation.margins)
-    elasticities = recorded(PostEstimation.elasticities)
-    means = recorded(PostEstimation.means)
-    contrasts = recorded(PostEstimation.contrasts)
-    pairwise = recorded(PostEstimation.pairwise)
-    standardized = recorded(PostEstimation.standardized)
-
-    def __post_init__(self) -> None:
-        if len(set(names := self.estimation.names)) < len(names):
-            name = Counter(names).most_common(1)[0][0]
-            hint = f"A column has a name that the model gives to something else. Rename it, or write `I({Name(name)})`."
-            raise SpecError(f"Two coefficients would be called `{name}`.", hint=hint)
 
     @classmethod
     def of(cls, design: Design, estimate: Estimate, rules: tuple[OptionRule, ...], name: str = "") -> "Result":
-        return cls(design, estimate, estimate.covariance(design.errors), rules, name)
-
-    @property
-    def spec(self) -> Spec:
-        """The spec of this one model."""
-        return self.design.spec
-
-    @property
-    def nobs(self) -> int:
-        """The number of observations."""
-        return len(self.estimation.sample) if self.estimation.observations is None else self.estimation.observations
-
-    @property
-    def notes(self) -> list[str]:
-        """Each row and column that was dropped, with its reason, and whatever else was decided for the user."""
-        design, estimate = self.design, self.estimation
-        read = notes_on(design.scope, design.nodes)
-        return [
-            *estimate.sample.notes(),
-            *estimate.notes,
-            *self.covariance.notes,
-            *self.findings.notes,
-            *design.notes_on_panel(),
-            *read,
-        ]
-
-    @property
-    def about(self) -> About:
-        """What summaries and tables say of the model beside its coefficients."""
-        design, estimate, found = self.design, self.estimation, self.covariance
-        prefix = estimate.error_prefix
-        return About(
-            title=estimate.title,
-            outcome=listed((label(outcome) for equation in design.equations for outcome in equation.outcomes), most=3),
-            group=design.group and f"{design.settings.by} = {design.group}",
-            panel=self._panel_text(),
-            weights=label(design.settings.weights) if design.settings.weights else "",
-            effects=dict(estimate.effects),
-            facts={name: text for name, text in estimate.facts.items() if text},
-            errors=", ".join(
-                filter(None, [prefix, "" if prefix and found.description == "iid" else found.description])
-            ),
-            clusters=dict(found.clusters),
-            df=found.df,
-            level=design.settings.level,
-            rows=len(estimate.sample),
-            dropped_rows=estimate.sample.dropped_rows,
-            statistics=tuple(Statistic(name, text, self._statistic(name)) for name, text in estimate.shown.items()),
-        )
+        return cls(design, estimate, estimate.covariance(design.errors), rules, name=name)
 
     def named(self, name: str) -> "Result":
         """The same result under the name that tables and plots show."""
-        return replace(self, name=name)
+        return self._same_but(name=name)
 
+    @routed
     def noting(self, *notes: str) -> "Result":
         """The same result with more notes."""
-        noted = replace(self, estimation=replace(self.estimation, notes=[*self.estimation.notes, *notes]))
-        return followed(self, noted, "noting", {"notes": notes})
+        return self._same_but(estimation=replace(self.estimation, notes=[*self.estimation.notes, *notes]))
 
     def in_memory(self, what: str = "") -> "Result":
         """The same model with its rows at hand, which `what` needs."""
         return self
 
-    def tidy(self) -> pd.DataFrame:
-        """The main table: as a rule `coefficients()`, and for `anova` a row for each term."""
-        return self.estimation.listing(self) if self.estimation.listing else self.coefficients()
-
-    def glance(self) -> pd.Series:
-        """The statistics of the whole model."""
-        statistics = {"nobs": self.nobs, **self.estimation.statistics}
-        statistics |= {"df": self.covariance.df} if self.estimation.has_errors else {}
-        statistics |= self.findings.statistics
-        for name, test in self._tests.items():
-            statistics |= {name: test.statistic, f"{name}_pvalue": test.pvalue}
-        return pd.Series(statistics, dtype=float)
-
-    def tests(self) -> dict[str, Test]:
-        """The tests that the summary prints, by their names in `glance()`."""
-        return {name: test for name, test in self._tests.items() if not math.isnan(test.statistic)}
-
+    @routed
     def fitted(self) -> pd.Series:
         """The fitted values of the rows used, on the table's own index."""
         return self._rows("fitted values").fitted()
 
+    @routed
     def resid(self) -> pd.Series:
         """The residuals of the rows used, on the table's own index."""
         return self._rows("residuals").residuals()
 
+    @routed
     def fixef(self) -> dict[str, pd.Series]:
         """The absorbed effects' values, by effect and level."""
         return self._rows("single value for each effect").effects()
 
-    @recorded
+    @routed
     def with_errors(self, errors: str) -> "Result":
         """The same fit under other standard errors, such as `"cluster(firm)"`."""
         options = [as_option(item) for item in parse_items(errors)]
@@ -171,22 +114,72 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
         design = replace(self.design, spec=spec, settings=settings).clustered_by_period()
         return replace(self, design=design, covariance=self.estimation.covariance(design.errors))
 
-    @property
-    def plot_kinds(self) -> list[str]:
-        """The plots of this model, the default first."""
-        return list(self._plots)
+    @routed
+    def predict(
+        self, new: object = None, interval: str | None = None, level: float | None = None, scale: str | None = None
+    ) -> Any:
+        """The prediction for each row of `new`, or of the fitted table; missing where an input or level is unknown.
+
+        `interval` is "confidence" or "prediction", and gives a table of fit, se, lower and upper. `scale` is "link"
+        for the linear index, or "levels" for `y` itself where the outcome is `log(y)`.
+        """
+        return prediction.predict(self, new, interval, level, scale)
+
+    @routed
+    def test(self, restrictions: str | Sequence[str]) -> Test:
+        """A Wald test of restrictions on the coefficients, linear or not: `"x1 = x2, x3 = 0"`."""
+        return hypotheses.test(self, restrictions)
+
+    @routed
+    def estimate(self, expressions: str | Sequence[str]) -> "Result":
+        """Functions of the coefficients, with delta-method errors: `"x1 + x2, ratio = x1 / x2"`."""
+        return hypotheses.estimate(self, expressions)
+
+    @routed
+    def margins(self, variables: Names = None, at: At = None, by: Names = None, scale: str | None = None) -> "Result":
+        """Each variable's average effect, through every term that it enters; `at` given values, or `by` group."""
+        return margins.margins(Asked(self, variables, at, by, scale))
+
+    @routed
+    def elasticities(self, variables: Names = None, at: At = None, by: Names = None) -> "Result":
+        """Each variable's average elasticity; for an outcome `log(y)`, that of `y`."""
+        return margins.elasticities(Asked(self, variables, at, by, None))
+
+    @routed
+    def means(self, variables: Names = None, at: At = None, by: Names = None, scale: str | None = None) -> "Result":
+        """The average prediction if every row had each level of a factor, or the values in `at`."""
+        return margins.means(Asked(self, variables, at, by, scale))
+
+    @routed
+    def contrasts(
+        self,
+        factor: str,
+        against: str = "reference",
+        adjust: str = "none",
+        at: At = None,
+        by: Names = None,
+        scale: str | None = None,
+    ) -> "Result":
+        """Each level's adjusted mean against the "reference" level's, the "previous" one's or their "mean"."""
+        return contrasts.contrasts(Asked(self, factor, at, by, scale), against, adjust)
+
+    @routed
+    def pairwise(
+        self, factor: str, adjust: str = "tukey", at: At = None, by: Names = None, scale: str | None = None
+    ) -> "Result":
+        """Every pair of a factor's levels, adjusted by "tukey", "sidak", "bonferroni" or "none"."""
+        return contrasts.contrasts(Asked(self, factor, at, by, scale), "each", adjust)
+
+    @routed
+    def standardized(self) -> "Result":
+        """The coefficients in standard deviations of their columns and of the outcome."""
+        return margins.standardized(self)
 
     def plot(
         self, kind: str | None = None, labels: Mapping[str, str] | None = None, title: str | None = None
     ) -> "Figure":
         """The picture that suits the model, or another of `plot_kinds`, as a matplotlib figure."""
-        from emfdsl.report.plots import plot
-
         return plot(self, kind=kind, labels=labels, title=title)
-
-    def charts(self, kind: str) -> list[Chart]:
-        """What a plot shows, as plain values."""
-        return self._plots[kind](self)
 
     def summary(self) -> str:
         """The printed result."""
@@ -194,7 +187,7 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON values; what is undefined is None."""
-        errors = {"level": self.design.settings.level, "errors": self.about.errors}
+        errors = {"level": self.design.settings.level, "errors": self.overview.errors}
         return {
             "spec": str(self.spec),
             **({"name": self.name} if self.name else {}),
@@ -212,11 +205,23 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
         """Write its numbers and notes, and no rows, to a JSON file that `emf.load` opens."""
         return write(path, {"model": record_of(self)})
 
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """The methods that estimators declare."""
+        if name not in OWN_METHODS:
+            return object.__getattribute__(self, name)  # for Python's own error, or that of the property
+        if name not in self._own_methods:
+            raise self._refusal(name)
+        return MethodType(OWN_METHODS[name].call, self)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._own_methods]
+
     def __reduce__(self) -> str | tuple[Any, ...]:
-        content = {"model": record_of(self), "recipe": self._recipe(), "plots": self.plot_kinds}
-        if content["recipe"] is None:
+        recipe = self._recipe()
+        content = {"model": record_of(self), "recipe": recipe, "plots": self.plot_kinds, "methods": self._own_methods}
+        if recipe is None:
             content["tables"] = self.estimation.tables
-        return reduced("result", content)
+        return reduced("result", content | {"checksum": checksum(content)})
 
     def __copy__(self) -> "Result":
         return self
@@ -230,58 +235,109 @@ class Result(Coefficients, PostEstimation, ParticularMethods):
     def _repr_html_(self) -> str:
         return summarise(self).html()
 
-    @functools.cached_property
-    def findings(self) -> Findings:
-        return self.estimation.findings(self) if self.estimation.findings else Findings()
+    def _answer(self, step: Step, attempt: Callable[[], Any]) -> Any:
+        """Runs a `routed` method. A result without its rows overrides this, to ask `in_memory` where it must."""
+        try:
+            found = attempt()
+        except EmfError as error:
+            table = self.design.scope.table
+            is_step = makes_result(members().get(step.method))
+            if is_step and isinstance(table, Excerpt) and (hint := table.hint_for(error.cause)):
+                raise type(error)(error.cause, error.span, hint) from None
+            raise
+        return found._same_but(origin=self._origin.then(step, found.design)) if isinstance(found, Result) else found
 
-    @functools.cached_property
-    def omitted_levels(self) -> dict[str, tuple[str, str]]:
-        """For each level's coefficient: its factor, and the level that it is a difference from."""
-        found: dict[str, tuple[str, str]] = {}
-        for index in self.estimation.indices[:1]:
-            dummies = [each for each in index.written if len(each.parts) == 1 and isinstance(each.parts[0].choice, str)]
-            for node in dict.fromkeys(each.parts[0].node for each in dummies):
-                own = {each.parts[0].choice: each.name for each in dummies if each.parts[0].node == node}
-                level, name = next(iter(own.items()))
-                levels = index.sample.labels(index.sample.scope.labels(node)).code_of_text
-                omitted = listed(each for each in levels if each not in own) or "zero"
-                found |= dict.fromkeys(own.values(), (name.removesuffix(f"[{level}]"), omitted))
-        return found
-
-    @functools.cached_property
-    def _tests(self) -> dict[str, Test]:
-        estimate, found = self.estimation, self.covariance
-        own = estimate.tests(self) if estimate.tests else {}
-        slopes = [j for j, name in enumerate(estimate.names) if name.rpartition("::")[2] != "Intercept"]
-        if not slopes or not estimate.tests_slopes:
-            return own
-        joint = self.reference.test_of_slopes(self, slopes)
-        return {"chi2" if math.isinf(found.df) else "f": joint, **own}
+    def _same_but(self, **changes: Any) -> "Result":
+        """A copy with the same numbers, which keeps what has been worked out from them."""
+        copy = replace(self, **changes)
+        vars(copy).update({key: value for key, value in vars(self).items() if key in ("extras", "_tests")})
+        return copy
 
     @property
-    def _plots(self) -> dict[str, Callable[["Result"], list[Chart]]]:
-        of_rows = {"residuals": pictures.residuals} if self.estimation.rows else {}
-        of_one = {"fit": curves.curve} if curves.lone_regressor(self) else {}
-        return {**self.estimation.plots, **of_one, "coefficients": pictures.coefficients, **of_rows}
-
-    def _panel_text(self) -> str:
-        return str(self.design.panel or "")
-
-    def _able_to(self, method: str) -> "Result":
-        """The result that can run the method: this one, unless it was stored."""
-        return self
+    def _origin(self) -> Origin:
+        return self.origin or Origin((self.design,))
 
     def _recipe(self) -> Record | None:
         """What its pickle holds beside the numbers, so that the model can be fitted again."""
-        return (self.origin or Origin(self.design)).recipe()
+        return self._origin.recipe()
 
-    def _statistic(self, name: str) -> float:
-        return self.estimation.statistics[name] if name in self.estimation.statistics else self.glance()[name]
+    @property
+    def _own_methods(self) -> list[str]:
+        return [*self.estimation.methods, *self.estimation.tables]
+
+    def _refusal(self, name: str) -> "NoMethodError":
+        declared = OWN_METHODS[name]
+        cause = declared.refusal.format(name=name, title=self.estimation.title)
+        return NoMethodError(cause, hint=f"It belongs to {declared.belongs_to}.")
+
+    @property
+    def _plots(self) -> dict[str, Callable[[Any], list[Chart]]]:
+        found = dict(self.estimation.plots)
+        if plots.lone_regressor(self):
+            found["fit"] = plots.curve
+        found["coefficients"] = plots.coefficients
+        if self.estimation.rows:
+            found["residuals"] = functools.partial(plots.residuals, self.estimation.rows)
+        return found
 
     def _rows(self, what: str) -> RowFit:
         if self.estimation.rows is None:
             raise EmfError(f"This model ({self.estimation.title}) has no {what}.")
         return self.estimation.rows
+
+
+class NoMethodError(EmfError, AttributeError):
+    """The method is another kind of model's, so `hasattr` is false for it."""
+
+
+class OwnMethod(NamedTuple):
+    call: Callable[..., Any]  # with the declared signature and docstring
+    belongs_to: str
+    refusal: str
+    needs_rows: bool
+
+
+OWN_METHODS: dict[str, OwnMethod] = {}
+_REFUSAL = "This model ({title}) has no `{name}()`."
+
+
+def own_method(belongs_to: str, refusal: str = _REFUSAL, needs_rows: bool = True) -> Callable[[_Function], _Function]:
+    """Declares a method of some results by a function's name (less any `_`), docstring and parameters after the first.
+
+    It applies to those whose `Estimate.methods` has its name, and they say which function runs: this one, or another
+    with the same parameters. Any other result refuses, and says what the method `belongs_to`.
+    """
+
+    def declare(function: _Function) -> _Function:
+        name, signature = function.__name__.lstrip("_"), inspect.signature(function)
+
+        @functools.wraps(function)
+        def call(result: Result, *arguments: Any, **keywords: Any) -> Any:
+            bound = signature.bind(result, *arguments, **keywords)
+            bound.apply_defaults()
+            return result.estimation.methods[name](*bound.args)
+
+        call.__name__ = name
+        OWN_METHODS[name] = OwnMethod(routed(call), belongs_to, refusal, needs_rows)
+        return function
+
+    return declare
+
+
+def own_table(name: str, description: str, belongs_to: str) -> None:
+    """Declares the method that gives one of `Estimate.tables`."""
+
+    def table(result: Result) -> pd.DataFrame:
+        return result.estimation.tables[name].copy()
+
+    table.__name__, table.__qualname__, table.__doc__ = name, name, description
+    OWN_METHODS[name] = OwnMethod(routed(table), belongs_to, _REFUSAL, needs_rows=False)
+
+
+def members(kind: type = Result) -> dict[str, Any]:
+    """A class's public members by name; for Result, with those that any estimator declares."""
+    found = {name: getattr(kind, name) for name in dir(kind) if not name.startswith("_")}
+    return found | {name: each.call for name, each in OWN_METHODS.items()} if issubclass(kind, Result) else found
 
 
 def _by_column(table: pd.DataFrame) -> dict[str, dict[str, float | None]]:
@@ -290,3 +346,12 @@ def _by_column(table: pd.DataFrame) -> dict[str, dict[str, float | None]]:
 
 def _plain(values: pd.Series) -> dict[str, float | None]:
     return {str(name): float(value) if math.isfinite(value) else None for name, value in values.items()}
+
+
+def _copied(value: object) -> object:
+    """As plain lists, which later edits do not reach, and which hold nothing of a caller's table."""
+    if isinstance(value, Mapping):
+        return {key: _copied(each) for key, each in value.items()}
+    if isinstance(value, Iterable) and pd.api.types.is_list_like(value):
+        return list(value)
+    return value

@@ -13,8 +13,9 @@ import pandas as pd
 from emfdsl.data.excerpt import reduced
 from emfdsl.errors import EmfError, suggestion
 from emfdsl.inference.tests import Test
+from emfdsl.report.plots import plot
 from emfdsl.results.record import record_of, test_record, write
-from emfdsl.results.result import Result
+from emfdsl.results.result import Result, members
 
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure
@@ -90,22 +91,25 @@ class Results(Sequence[Result]):
         self, kind: str | None = None, labels: Mapping[str, str] | None = None, title: str | None = None
     ) -> "Figure":
         """The models in one figure; by default their coefficients."""
-        from emfdsl.report.plots import plot
-
         return plot(self, kind=kind, labels=labels, title=title)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         """Any other method of Result, on every model: as Results, or else in a dictionary by name."""
-        if name.startswith("_") or not inspect.isfunction(method := getattr(Result, name, None)):
+        if not inspect.isfunction(method := members().get(name)):
             raise AttributeError(f"Several results have no `{name}`. Take one first: results[0].")
+        methods = {result.name: getattr(result, name) for result in self}
 
         @functools.wraps(method)
         def on_each(*arguments: Any, **keywords: Any) -> Any:
-            found = {result.name: method(result, *arguments, **keywords) for result in self}
+            found = {model: each(*arguments, **keywords) for model, each in methods.items()}
             are_results = all(isinstance(each, Result) for each in found.values())
             return Results(found.values(), self._notes) if are_results else found
 
         return on_each
+
+    def __dir__(self) -> list[str]:
+        methods = {name for name, member in members().items() if inspect.isfunction(member)}
+        return list({*super().__dir__(), *methods.intersection(*map(dir, self))})
 
     def to_dict(self) -> dict[str, Any]:
         """The results as plain JSON values."""
@@ -137,8 +141,9 @@ class Results(Sequence[Result]):
         return "\n".join([*(result._repr_html_() for result in self[:_MOST_PRINTED]), *closing])
 
     def _closing_lines(self) -> list[str]:
-        more = f"… and {len(self) - _MOST_PRINTED:,} more models: see .coef(), .tidy() or .summary()."
-        return [more] * (len(self) > _MOST_PRINTED) + self.notes
+        if len(self) <= _MOST_PRINTED:
+            return self.notes
+        return [f"… and {len(self) - _MOST_PRINTED:,} more models: see .coef(), .tidy() or .summary().", *self.notes]
 
 
 if TYPE_CHECKING:

@@ -4,17 +4,13 @@ import html
 import math
 import textwrap
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from emfdsl.errors import listed
 from emfdsl.inference.tests import degrees_text, one_draw_in
-from emfdsl.results.numbers import STAR_LEGEND, fixed, on_decimal_point, significant, stars, statistic
-
-if TYPE_CHECKING:
-    from emfdsl.results.result import Result
-
+from emfdsl.postestimation.fit import Fit
+from emfdsl.report.numbers import STAR_LEGEND, fixed, on_decimal_point, significant, stars, statistic
 
 _DECIMALS: dict[object, int] = {"statistic": 2, "pvalue": 3}
 _F_HEADERS = {"sum_sq": "Sum of squares", "mean_sq": "Mean square", "statistic": "F", "pvalue": "P>F"}
@@ -34,7 +30,7 @@ class Summary:
     def text(self) -> str:
         table = _ruled(self.columns)
         width = len(table[1]) if table else 0
-        legend = [STAR_LEGEND.rjust(width)] * self._has_stars
+        legend = [line.rjust(width) for line in self._legend]
         notes = [
             textwrap.fill(note, max(width, 100), initial_indent="Note: ", subsequent_indent="      ")
             for note in self.notes
@@ -48,13 +44,14 @@ class Summary:
         further = "".join(_html_title(title) + _html_table(columns) for title, columns in self.tables.items())
         return (
             f'<div class="emfdsl">{_html_title(self.heading)}<table>{facts}</table>{_html_table(self.columns)}'
-            f"{_html_lines([*self.statistics, *[STAR_LEGEND] * self._has_stars])}{further}"
+            f"{_html_lines([*self.statistics, *self._legend])}{further}"
             f"{_html_lines([f'Note: {note}' for note in self.notes])}</div>"
         )
 
     @property
-    def _has_stars(self) -> bool:
-        return len(self.columns[0]) > 1 and any(column[0].startswith("P>") for column in self.columns)
+    def _legend(self) -> list[str]:
+        has_stars = len(self.columns[0]) > 1 and any(column[0].startswith("P>") for column in self.columns)
+        return [STAR_LEGEND] if has_stars else []
 
 
 def _ruled(columns: Columns) -> list[str]:
@@ -96,32 +93,36 @@ def fact_lines(facts: dict[str, str]) -> list[str]:
     return [f"{name:{width}}  {value}".replace("\n", "\n" + " " * (width + 2)) for name, value in facts.items()]
 
 
-def summarise(result: "Result") -> Summary:
-    about = result.about
-    rows = f"{about.rows:,}" + f" of {about.rows + sum(lost for _, lost in about.dropped_rows):,}" * bool(
-        about.dropped_rows
-    )
-    letter, draws = "z" if math.isinf(about.df) else "t", result.covariance.draws
+def summarise(result: Fit) -> Summary:
+    overview = result.overview
+    rows = f"{overview.rows:,}"
+    if overview.dropped_rows:
+        rows += f" of {overview.rows + sum(count for _, count in overview.dropped_rows):,}"
+    if result.nobs != overview.rows:
+        rows = f"{result.nobs:,}, from {rows} rows"
+    letter, draws = "z" if math.isinf(overview.df) else "t", result.covariance.draws
     facts = {
-        "Group": about.group,
-        "Observations": rows * bool(about.rows) if result.nobs == about.rows else f"{result.nobs:,}, from {rows} rows",
-        "Panel": about.panel,
-        "Absorbed effects": listed((f"{name} ({count:,})" for name, count in about.effects.items()), most=20),
-        **about.facts,
-        "Standard errors": about.errors + f"; t({degrees_text(about.df)})" * (letter == "t" and not draws),
+        "Group": overview.group,
+        "Observations": rows if result.nobs or overview.rows else "",
+        "Panel": overview.panel,
+        "Absorbed effects": listed((f"{name} ({count:,})" for name, count in overview.effects.items()), most=20),
+        **overview.facts,
+        "Standard errors": overview.errors
+        if letter == "z" or draws
+        else f"{overview.errors}; t({degrees_text(overview.df)})",
     }
     headers = {"estimate": "Estimate", "se": "Std. error", "statistic": letter, "pvalue": f"P>|{letter}|"}
-    headers |= {"lower": f"[{100 * about.level:g}%", "upper": "interval]"}
+    headers |= {"lower": f"[{100 * overview.level:g}%", "upper": "interval]"}
     tidy = result.tidy()
-    shown = [f"{label} {statistic(name, value)}" for name, label, value in about.statistics]
+    shown = [f"{label} {statistic(name, value)}" for name, label, value in overview.statistics]
     wrapped = textwrap.wrap("   ".join(text.replace(" ", "\0") for text in shown), 100, break_on_hyphens=False)
     statistics = [line.replace("\0", " ") for line in wrapped] + list(map(repr, result.tests().values()))
     return Summary(
-        f"{about.title}: {result.spec}",
+        f"{overview.title}: {result.spec}",
         {name: value for name, value in facts.items() if value},
         _columns(tidy, headers if "estimate" in tidy else _F_HEADERS, draws),
-        statistics + result.findings.lines,
-        {title: _columns(table, headers) for title, table in result.findings.tables.items()},
+        statistics + result.extras.lines,
+        {title: _columns(table, headers) for title, table in result.extras.tables.items()},
         result.notes,
     )
 

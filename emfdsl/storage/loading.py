@@ -11,15 +11,14 @@ from importlib import import_module
 from typing import Any
 
 from emfdsl.data.excerpt import PICKLE_VERSION, Excerpt
-from emfdsl.errors import DataError
+from emfdsl.errors import DataError, EmfError
 from emfdsl.expressions.records import Functions
 from emfdsl.report.saving import as_path
-from emfdsl.results.record import FORMAT, VERSION, Record, read_test
+from emfdsl.results.record import FORMAT, VERSION, Record, checksum
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
-from emfdsl.results.stored import StoredResult
 from emfdsl.storage import migration
-from emfdsl.storage.refitting import noting_changes, refit, refitted
+from emfdsl.storage.stored import StoredResult, noting_changes, read_test, refit, refitted
 from emfdsl.storage.unpickling import Inert, Rebuilder, read_inert
 from emfdsl.study import StudyResults
 
@@ -44,10 +43,10 @@ def load(path: str | os.PathLike[str], *, functions: Functions | None = None) ->
 
 
 @contextmanager
-def _explaining_damage(name: str) -> Iterator[None]:
+def _explaining_damage(name: str, passed: type[EmfError] = DataError) -> Iterator[None]:
     try:
         yield
-    except DataError:
+    except passed:
         raise
     except Exception as error:  # a damaged file can hold anything anywhere
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0].rstrip(".")
@@ -88,19 +87,31 @@ def _several(content: Mapping[str, Any]) -> Results:
 
 
 def restored(kind: str, version: int, release: str, content: Record) -> object:
-    """From what `__reduce__` gave. A later release fits the model again at once, as its numbers may differ."""
-    _require_known("This pickle", version, PICKLE_VERSION)
-    if kind == "table":
-        return Excerpt(content)
-    if kind == "results":
-        return _several(content)
+    """From what `__reduce__` gave."""
+    with _explaining_damage("This pickle"):
+        _require_known("This pickle", version, PICKLE_VERSION)
+        if kind == "table":
+            return Excerpt(content)
+        return _several(content) if kind == "results" else _from_pickle(release, dict(content))
+
+
+def _from_pickle(release: str, content: Record) -> Result:
+    """Another release fits the model again at once, as its numbers may differ."""
+    is_current = release == import_module("emfdsl").__version__
+    if is_current and content.pop("checksum") != checksum(content):
+        raise ValueError("its checksum is wrong")
     stored, recipe = StoredResult.read(content["model"], content.get("tables")), content["recipe"]
     if recipe is None:
         return stored
-    if release != import_module("emfdsl").__version__:
+    if not is_current:
         return refitted(stored, release, functools.partial(refit, recipe))
-    later = functools.cache(lambda: noting_changes(stored, refit(recipe), "that has"))
-    return replace(stored, recipe=recipe, refit=later, plots=content["plots"])
+
+    @functools.cache
+    def later() -> Result:
+        with _explaining_damage("This result's pickle", EmfError):
+            return noting_changes(stored, refit(recipe), "that has")
+
+    return replace(stored, recipe=recipe, refit=later, plots=content["plots"], methods=content["methods"])
 
 
 class _Unpickled(Rebuilder):

@@ -19,10 +19,9 @@ from emfdsl.expressions.records import Functions
 from emfdsl.inference.tests import critical_value, two_sided_pvalues
 from emfdsl.language import nodes
 from emfdsl.language.spec import Formula, Spec, parse
-from emfdsl.results.record import Record, read_errors, table_record
+from emfdsl.results.record import Record, table_record
 from emfdsl.results.result import Result
-from emfdsl.results.stored import StoredResult
-from emfdsl.storage.refitting import refit, refitted
+from emfdsl.storage.stored import StoredResult, read_errors, refit, refitted
 from emfdsl.storage.unpickling import Inert, Rebuilder
 
 _RELEASE = "0.1.0"

@@ -195,7 +195,7 @@ def test_the_chosen_model_is_the_one_that_its_orders_give(series, assert_same):
     chosen = emf.fit("arima(y ~ 1, order=auto)", walk)
     orders = chosen.glance()[["p", "d", "q"]].astype(int).tolist()
     assert_same(chosen, emf.fit(f"arima(y ~ 1, order={orders}, drift)", walk))
-    assert chosen.candidates()["aicc"].idxmin() == chosen.about.title
+    assert chosen.candidates()["aicc"].idxmin() == chosen.overview.title
     assert "drift" not in emf.fit("arima(y ~ 1, order=auto, drift=false)", walk).coef()
 
 

@@ -98,7 +98,7 @@ def test_outcomes_as_labels(firms, outcome, sign, success):
     firms["ordered"] = pd.Categorical(firms["status"], ["late", "current"], ordered=True)
     result = emf.fit(f"logit({outcome} ~ debt)", firms)
     np.testing.assert_allclose(result.coef(), sign * emf.fit("logit(default ~ debt)", firms).coef())
-    assert result.about.facts.get("Success") == success
+    assert result.overview.facts.get("Success") == success
 
 
 @pytest.mark.parametrize(

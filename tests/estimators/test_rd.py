@@ -100,7 +100,7 @@ def test_a_fuzzy_estimate_is_the_ratio_of_its_stages(scores):
     result = emf.fit("rd(y ~ x + z, fuzzy=d, bwselect=msetwo), cluster(firm)", scores)
     first, reduced = result.first_stage(), result.reduced_form()
     assert result.coef().iloc[0] == pytest.approx(reduced.coef().iloc[0] / first.coef().iloc[0])
-    pd.testing.assert_frame_equal(result.findings.tables["First stage: d"], first.tidy())
+    pd.testing.assert_frame_equal(result.extras.tables["First stage: d"], first.tidy())
     pd.testing.assert_frame_equal(emf.fit(str(first.spec), scores).tidy(), first.tidy())
 
 

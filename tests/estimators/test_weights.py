@@ -42,8 +42,8 @@ def test_the_weights_units_change_nothing(table, spec):
 
 def test_a_weighted_likelihood_has_robust_errors_until_others_are_asked_for(table):
     found = emf.fit("logit(high ~ x), weights(w)", table)
-    assert found.about.errors == found.with_errors("level(0.9)").about.errors == "robust (HC1)"
-    assert found.with_errors("iid").about.errors == emf.fit("logit(high ~ x)", table).about.errors == "iid"
+    assert found.overview.errors == found.with_errors("level(0.9)").overview.errors == "robust (HC1)"
+    assert found.with_errors("iid").overview.errors == emf.fit("logit(high ~ x)", table).overview.errors == "iid"
     assert found.classification().iloc[-1, :2].sum() == pytest.approx(len(table))
 
 

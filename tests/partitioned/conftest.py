@@ -82,10 +82,10 @@ def assert_as_in_memory(table):
         pairs = zip(found, expected, strict=True) if isinstance(found, emf.Results) else [(found, expected)]
         for ours, theirs in pairs:
             assert isinstance(ours, PartitionedResult)
-            assert (ours.nobs, sorted(ours.notes), ours.about.effects) == (
+            assert (ours.nobs, sorted(ours.notes), ours.overview.effects) == (
                 theirs.nobs,
                 sorted(theirs.notes),
-                theirs.about.effects,
+                theirs.overview.effects,
             )
             pd.testing.assert_frame_equal(
                 ours.tidy()[["estimate", "se"]], theirs.tidy()[["estimate", "se"]], rtol=1e-8, atol=0

@@ -29,7 +29,7 @@ def test_a_derived_result_is_collected_as_it_was_derived(folder, assert_as_in_me
     )
     found, expected = (each.with_errors("dk(2)") for each in (found, expected))
     assert_same(found, expected)
-    assert (found.name, found.nobs, found.about.level) == ("first", expected.nobs, 0.9)
+    assert (found.name, found.nobs, found.overview.level) == ("first", expected.nobs, 0.9)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import pytest
 
 import emfdsl as emf
 from emfdsl.estimators.registry import ESTIMATORS
+from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.report.drawing import draw
-from emfdsl.results.charts import Chart, Series
 
 
 def test_coefficients_of_several_models(panel):

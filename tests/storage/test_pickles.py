@@ -145,7 +145,7 @@ def test_only_the_functions_that_are_called_must_pickle(panel, tmp_path):
 
 
 def test_a_copy_still_has_the_whole_table(panel):
-    assert copy.deepcopy(emf.fit("y ~ x", panel)).with_errors("cluster(firm)").about.clusters == {"firm": 40}
+    assert copy.deepcopy(emf.fit("y ~ x", panel)).with_errors("cluster(firm)").overview.clusters == {"firm": 40}
 
 
 @pytest.mark.parametrize("protocol", [2, 4, 5])

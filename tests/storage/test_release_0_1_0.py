@@ -41,7 +41,7 @@ def test_json_opens_whole(name, opened, tmp_path):
 
 def test_json_has_no_covariances_to_test_with(opened):
     result = opened("ols.json")
-    assert result.about.clusters == {"firm": 16}
+    assert result.overview.clusters == {"firm": 16}
     assert result.test("x = 0").pvalue == pytest.approx(result.pvalue()["x"])
     for ask in (result.vcov, lambda: result.test("industry"), lambda: result.estimate("x + `industry[steel]`")):
         with pytest.raises(emf.EmfError, match="only their standard errors"):
@@ -61,7 +61,7 @@ def test_a_pickle_is_fitted_again_and_any_change_is_noted(name, opened):
 
 @pytest.mark.parametrize("name", ["ols", "arrow", "kinds"])
 def test_a_table_in_memory_is_there_whole(name, opened):
-    assert opened(f"{name}.pickle").with_errors("cluster(first)").about.clusters == {"first": 3}
+    assert opened(f"{name}.pickle").with_errors("cluster(first)").overview.clusters == {"first": 3}
 
 
 def test_residuals_keep_the_index(opened):

@@ -72,7 +72,7 @@ def test_very_many_estimates_keep_their_errors_alone(reloaded):
 def test_what_needs_the_rows_says_so(panel, reloaded):
     plain, wild = (reloaded(emf.fit(f"y ~ x + industry{errors}", panel)) for errors in ("", ", wild(auditor)"))
     pairs = reloaded(emf.fit("y ~ industry", panel).pairwise("industry"))
-    asks = [plain.resid, plain.predict, plain.margins, plain.white, lambda: plain.with_errors("robust")]
+    asks = [plain.resid, plain.predict, plain.margins, lambda: plain.white(), lambda: plain.with_errors("robust")]
     asks += [lambda: plain.plot("residuals"), lambda: emf.lrtest(plain, plain), lambda: pairs.confint(0.9)]
     for ask in [*asks, lambda: wild.test("x = 1"), lambda: wild.estimate("2 * x"), lambda: wild.confint(0.9)]:
         with pytest.raises(emf.EmfError, match="needs the model's rows"):

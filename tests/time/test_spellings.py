@@ -110,7 +110,7 @@ def test_clusters_of_dates_are_periods_however_they_are_asked_for(numbered_panel
     assert_same(emf.fit("y ~ x", table, **keys).with_errors("cluster(date)"), expected)
     assert_same(emf.fit("y ~ x, cluster(date)", tmp_path, **keys), expected)
     assert_same(emf.fit("y ~ x", tmp_path, **keys).with_errors("cluster(date)"), expected)
-    assert emf.fit("y ~ x, cluster(I(date))", table, **keys).about.clusters == {"I(date)": table.date.nunique()}
+    assert emf.fit("y ~ x, cluster(I(date))", table, **keys).overview.clusters == {"I(date)": table.date.nunique()}
 
 
 def test_quarters_that_could_be_months_need_a_name_or_a_step(numbered_panel, assert_same, assert_refused):

@@ -12,7 +12,7 @@ from emfdsl.errors import EmfError, nearest
 from emfdsl.estimators import ESTIMATORS
 from emfdsl.expressions.records import FUNCTIONS
 from emfdsl.language.options import STANDARD_OPTIONS, OptionRule
-from emfdsl.results.result import Result
+from emfdsl.results.result import OWN_METHODS, members
 from emfdsl.results.results import Results
 
 _WIDTH = 79
@@ -58,7 +58,7 @@ def takers(option: OptionRule) -> list[str]:
 
 
 def verb_member(name: str) -> object:
-    return getattr(Result, name, None) or getattr(Results, name)
+    return (members(Results) | members())[name]
 
 
 def paragraphs(*texts: str | None) -> list[str]:
@@ -102,7 +102,8 @@ def _pages(topic: str) -> Iterator[str]:
         usage = ", ".join(
             each.name.upper() if each.default is each.empty else f"[{each.name}=…]" for each in parameters
         )
-        yield _page(f"[MODEL.]{topic} {usage}".rstrip(), inspect.getdoc(member))
+        owner = f"It belongs to {OWN_METHODS[topic].belongs_to}." if topic in OWN_METHODS else None
+        yield _page(f"[MODEL.]{topic} {usage}".rstrip(), inspect.getdoc(member), owner)
     if comparison := comparisons().get(topic):
         yield _page(
             " ".join([topic, *(each.name.upper() for each in required(comparison))]), inspect.getdoc(comparison)

@@ -91,10 +91,18 @@ class ShellCompleter(Completer):
     def _openers(self, word: str, with_commands: bool) -> Choices:
         model, dot, _ = word.partition(".")
         if dot and model in self._session.models:
-            return {f"{model}.{verb}": summary for verb, summary in all_verbs().items()}
+            return {f"{model}.{verb}": summary for verb, summary in self._verbs(model).items()}
         commands = {name: each.summary for name, each in COMMANDS.items()} if with_commands else {}
-        verbs = all_verbs() | {name: first_line(each) for name, each in comparisons().items()}
-        return self._columns() | self._models() | (verbs if self._session.models else {}) | commands | _estimators()
+        verbs: Choices = {}
+        if self._session.models:
+            tests = {name: first_line(each) for name, each in comparisons().items()}
+            verbs = self._verbs(self._session.last_name) | tests
+        return self._columns() | self._models() | verbs | commands | _estimators()
+
+    def _verbs(self, model: str) -> Choices:
+        """Those that apply to it."""
+        own = set(dir(self._session.fitted(model)))
+        return {verb: summary for verb, summary in all_verbs().items() if verb in own}
 
     def _operands(self, command: Command, rest: str) -> Choices:
         if command.takes == "topics":

@@ -31,10 +31,10 @@ from emfdsl.inference.tests import Test
 from emfdsl.language.options import Settings, standard
 from emfdsl.language.spec import Spec
 from emfdsl.numerics.jit import Floats
-from emfdsl.results.after.arguments import whole_number
-from emfdsl.results.estimate import Estimate
-from emfdsl.results.index import Index
-from emfdsl.results.result import Result
+from emfdsl.postestimation.estimate import Estimate
+from emfdsl.postestimation.index import Index
+from emfdsl.postestimation.scenarios import whole_number
+from emfdsl.results.result import Result, own_method, own_table
 
 _FIRST = ((2, 2, 1, 1), (0, 0, 0, 0), (1, 0, 1, 0), (0, 1, 0, 1))
 _MOVES = ((-1, 0), (0, -1), (1, 0), (0, 1), (-1, -1), (-1, 1), (1, -1), (1, 1))
@@ -128,7 +128,9 @@ def _tests(result: Result) -> dict[str, Test]:
     return {"ljung_box": _ljung_box(result, None)}
 
 
-def _ljung_box(result: Result, lags: int | None) -> Test:
+@own_method("`arima(y ~ 1, order=[1, 1, 1])`")
+def _ljung_box(result: Result, lags: int | None = None) -> Test:
+    """Test that an ARIMA model leaves no autocorrelation in its residuals, up to `lags`."""
     model: Model = result.estimation.details
     terms = len(model.point)
     if lags is None:
@@ -271,4 +273,9 @@ register(
         equation=_equation,
         describe=_describe,
     )
+)
+own_table(
+    "candidates",
+    "The AICc of each model that the automatic choice of orders tried, the best first.",
+    "`arima(y ~ 1, order=auto)`",
 )

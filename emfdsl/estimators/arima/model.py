@@ -22,9 +22,9 @@ from emfdsl.estimators.arima.series import TimeSeries, autocorrelations, count_s
 from emfdsl.inference.tests import critical_value, information_criteria
 from emfdsl.language.nodes import Name, Node
 from emfdsl.numerics.jit import Floats, Matrix, Rows
-from emfdsl.results.after.arguments import whole_number
-from emfdsl.results.charts import Chart, Series
-from emfdsl.results.result import Result
+from emfdsl.postestimation.charts import Chart, Series
+from emfdsl.postestimation.scenarios import whole_number
+from emfdsl.results.result import Result, own_method
 from emfdsl.time.columns import on_axis
 from emfdsl.time.placing import places_among
 from emfdsl.time.values import in_zone
@@ -157,7 +157,9 @@ class Model:
         return series.sample.series(by_period[series.places], name).dropna()
 
 
-def forecast(result: Result, steps: int, new: object, level: float | None) -> pd.DataFrame:
+@own_method("`arima(y ~ 1, order=[1, 1, 1])`")
+def forecast(result: Result, steps: int, new: object = None, level: float | None = None) -> pd.DataFrame:
+    """The next `steps` periods' fit, se, lower and upper, by date. `new` holds the regressors' future values."""
     model: Model = result.estimation.details
     series, reach = model.problem.series, critical_value(result.level_of(level), np.inf)
     places = len(series) + np.arange(whole_number(steps, "The number of steps", 1, _FURTHEST))
@@ -274,12 +276,12 @@ def forecast_plot(result: Result) -> list[Chart]:
     times, past = _on_axis(series.times(places)), model.problem.outcome[places[:-steps]]
     # The fan opens from the last observation.
     fit, lower, upper = (np.append(past[-1], ahead[name]) for name in ("fit", "lower", "upper"))
-    label = f"Forecast, with its {100 * result.about.level:g}% interval"
+    label = f"Forecast, with its {100 * result.overview.level:g}% interval"
     lines = [
         Series("line", times[:-steps], past, label="Observed"),
         Series("line", times[-steps - 1 :], fit, lower, upper, label=label, colour=1),
     ]
-    return [Chart(result.about.title, series.time_name, result.about.outcome, lines)]
+    return [Chart(result.overview.title, series.time_name, result.overview.outcome, lines)]
 
 
 def one_step(result: Result) -> list[Chart]:
@@ -290,7 +292,7 @@ def one_step(result: Result) -> list[Chart]:
         Series("line", times, outcome, label="Observed"),
         Series("line", times, outcome - model.surprises, label="Predicted one period before", colour=1),
     ]
-    return [Chart(result.about.title, series.time_name, result.about.outcome, lines)]
+    return [Chart(result.overview.title, series.time_name, result.overview.outcome, lines)]
 
 
 def correlograms(result: Result) -> list[Chart]:
@@ -304,7 +306,7 @@ def correlograms(result: Result) -> list[Chart]:
         chart
         for subject, values in subjects.items()
         if count_seen(values) > 1
-        for chart in _correlogram(subject, values, model.orders.period, result.about.level)
+        for chart in _correlogram(subject, values, model.orders.period, result.overview.level)
     ]
 
 

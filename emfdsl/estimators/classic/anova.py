@@ -33,9 +33,9 @@ from emfdsl.language.spec import Option
 from emfdsl.language.terms import Grouping, Term, Terms
 from emfdsl.numerics.jit import ONES, Array, Matrix
 from emfdsl.numerics.least_squares import independent_columns, measure
-from emfdsl.results.charts import Chart, Series
-from emfdsl.results.estimate import Estimate, Findings
-from emfdsl.results.result import Result
+from emfdsl.postestimation.charts import Chart, Series
+from emfdsl.postestimation.estimate import Estimate, Extras
+from emfdsl.results.result import Result, own_method
 
 _FEW_VALUES = 10
 
@@ -221,7 +221,7 @@ def fit(design: Design) -> Estimate:
         plots={"means": _charts} if layout.factors else {},
         facts={"Sums of squares": f"type {kind}: {_TYPES[kind]}"},
         details=analysis,
-        findings=_findings,
+        extras=_extras,
         methods=estimate.methods | {"groups": _groups, "effect_sizes": _effect_sizes},
         listing=_tests,
     )
@@ -243,7 +243,9 @@ def _test(result: Result, hypothesis: Matrix) -> tuple[int, float, float, float,
     return df, squares, squares / df, test.statistic, test.pvalue
 
 
+@own_method("`anova(y ~ g)`")
 def _effect_sizes(result: Result) -> pd.DataFrame:
+    """Cohen's d and Hedges' g of a t test, or each term's η² and ω² in an analysis of variance."""
     analysis, tests, noise = result.estimation.details, result.tidy(), result.estimation.statistics["sigma"] ** 2
     squares = tests["sum_sq"]
     return pd.DataFrame(
@@ -262,28 +264,28 @@ def _cells(result: Result, most_factors: int | None = None) -> tuple[Groups, pd.
         groups = Groups.of(layout.sample, outcome, layout.factors[:most_factors])
     else:
         groups = Groups.lone("all", layout.sample.numbers(outcome))
-    return groups, groups.moments() if result.about.clusters else groups.table(result.about.level)
+    return groups, groups.moments() if result.overview.clusters else groups.table(result.overview.level)
 
 
 def _groups(result: Result) -> pd.DataFrame:
     return _cells(result)[1]
 
 
-def _findings(result: Result) -> Findings:
+def _extras(result: Result) -> Extras:
     layout, groups = result.estimation.details.layout, _groups(result)
     sizes = _effect_sizes(result).set_axis(["η²", "Partial η²", "ω²"], axis=1)
     tables = {"Effect sizes": sizes}
     if 1 < len(groups) <= _MOST_PRINTED_GROUPS:
         tables[f"Observed means by {', '.join(map(layout.name, layout.factors))}"] = groups
     untested = result.tidy().query("df > 0 and statistic.isna()").index
-    return Findings(tables=tables, notes=[f"These errors are too coarse to test `{name}`." for name in untested])
+    return Extras(tables=tables, notes=[f"These errors are too coarse to test `{name}`." for name in untested])
 
 
 def _charts(result: Result) -> list[Chart]:
     """With one factor, the rows too. With more, the first runs along the axis and the second has the colours."""
-    layout, about = result.estimation.details.layout, result.about
+    layout, overview = result.estimation.details.layout, result.overview
     (groups, table), (first, *others) = _cells(result, 2), layout.factors
-    title = "Observed means" + f", with {100 * about.level:g}% intervals" * ("lower" in table)
+    title = "Observed means" + f", with {100 * overview.level:g}% intervals" * ("lower" in table)
     series = [dots(table), *groups.cloud()]
     if others:
         rows = layout.sample.codes(Grouping((first, others[0]))).representatives()
@@ -292,7 +294,7 @@ def _charts(result: Result) -> list[Chart]:
         for colour, level in enumerate(across.categories):
             part = table.set_axis(list(along))[across == level]
             series.append(dots(part, f"{layout.name(others[0])} = {level}", colour))
-    return [Chart(title, layout.name(first), about.outcome, series)]
+    return [Chart(title, layout.name(first), overview.outcome, series)]
 
 
 def _levels_at(layout: Layout, grouping: Grouping, rows: np.ndarray) -> pd.Categorical:

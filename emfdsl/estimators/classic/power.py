@@ -37,10 +37,9 @@ from emfdsl.language.spec import Option, Spec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Floats
-from emfdsl.results.charts import Chart, Series
-from emfdsl.results.estimate import Estimate, Findings
-from emfdsl.results.pictures import spread_over
-from emfdsl.results.result import Result
+from emfdsl.postestimation.charts import Chart, Series, spread_over
+from emfdsl.postestimation.estimate import Estimate, Extras
+from emfdsl.results.result import Result, own_method
 
 _NORMAL_DF = 1e9  # from here on, the t and normal powers agree to nine digits
 _CERTAIN_SHIFT = 1e4  # beyond it only the estimated spread matters, and SciPy's series is slow or fails
@@ -455,7 +454,7 @@ def fit(design: Design) -> Estimate:
         facts=_facts(question, design.spec),
         tests_slopes=False,
         details=Answer(question, experiments, pilot.unadjusted or ({"r2": 0.0} if experiments[0].r2 else {})),
-        findings=_findings,
+        extras=_extras,
         methods={"designs": _designs, "savings": _savings},
         listing=_listing,
     )
@@ -503,7 +502,9 @@ def _facts(question: Question, spec: Spec) -> dict[str, str]:
     }
 
 
+@own_method("`power(effect=0.5, power=0.8)`")
 def _designs(result: Result) -> pd.DataFrame:
+    """Each experiment of a power calculation, with all that was given and found."""
     answer = result.estimation.details
     inputs = dict.fromkeys([answer.question.unknown, *answer.question.given])
     inputs |= dict.fromkeys(name for name in _MEASURED if name in result.estimation.statistics)
@@ -515,7 +516,9 @@ def _listing(result: Result) -> pd.DataFrame:
     return result.coefficients().join(_designs(result)[result.estimation.details.counts])
 
 
+@own_method("`power(effect=0.5, power=0.8)`")
 def _savings(result: Result) -> pd.DataFrame:
+    """The experiment's size after each change that would shrink it."""
     answer = result.estimation.details
     if not can_be_resized(planned := answer.experiments[0]):
         cause = f"With n = {planned.n:.6g} and a power of {planned.power:.6g}, there is no size to compare with."
@@ -523,15 +526,15 @@ def _savings(result: Result) -> pd.DataFrame:
     return savings(planned, answer.unadjusted)[["n", *answer.counts, "change"]]
 
 
-def _findings(result: Result) -> Findings:
+def _extras(result: Result) -> Extras:
     answer = result.estimation.details
     question = answer.question
     if not can_be_resized(answer.experiments[0]):
-        return Findings()
+        return Extras()
     table = _savings(result).drop(columns=["control", "treated"])
     table["change"] = (100 * table["change"]).round().astype(int)
     title = ", at ".join(filter(None, ["Ways to shrink it", question.conditions(question.cases()[0])]))
-    return Findings(tables={title: table.rename(columns={"change": "change, %"})})
+    return Extras(tables={title: table.rename(columns={"change": "change, %"})})
 
 
 def _describe(spec: Spec, settings: Settings) -> dict[str, str]:

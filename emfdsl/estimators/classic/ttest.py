@@ -24,9 +24,9 @@ from emfdsl.language.options import Settings, flag, standard
 from emfdsl.language.spec import Spec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats
-from emfdsl.results.charts import Chart, Series
-from emfdsl.results.estimate import Estimate, Findings
-from emfdsl.results.result import Result
+from emfdsl.postestimation.charts import Chart, Series
+from emfdsl.postestimation.estimate import Estimate, Extras
+from emfdsl.results.result import Result, own_method
 
 _MOST_POINTS = 1000
 
@@ -215,7 +215,7 @@ def _estimate(kind: str, name: str, sample: Sample, compared: Compared) -> Estim
         error_prefix=_KINDS[kind][1],
         tests_slopes=False,
         details=compared,
-        findings=_findings,
+        extras=_extras,
         methods={"groups": _groups, "effect_sizes": _effect_sizes},
     )
 
@@ -234,29 +234,31 @@ def _unbiasing(df: float) -> float:
     return math.exp(math.lgamma(df / 2) - math.lgamma((df - 1) / 2)) / math.sqrt(df / 2) if df > 1 else math.nan
 
 
+@own_method("`ttest(y ~ g)`")
 def _groups(result: Result) -> pd.DataFrame:
-    return result.estimation.details.groups.table(result.about.level)
+    """Each group's size, mean and spread, with the mean's own interval."""
+    return result.estimation.details.groups.table(result.overview.level)
 
 
 def _effect_sizes(result: Result) -> pd.DataFrame:
     return pd.DataFrame(result.estimation.statistics, result.estimation.names)
 
 
-def _findings(result: Result) -> Findings:
-    return Findings(tables={"Means": _groups(result)})
+def _extras(result: Result) -> Extras:
+    return Extras(tables={"Means": _groups(result)})
 
 
 def _charts(result: Result) -> list[Chart]:
-    compared, about = result.estimation.details, result.about
-    groups, tested, interval = compared.groups, compared.tested, f"{100 * about.level:g}% interval"
+    compared, overview = result.estimation.details, result.overview
+    groups, tested, interval = compared.groups, compared.tested, f"{100 * overview.level:g}% interval"
     of_groups = [dots(_groups(result)), *groups.cloud()]
     if not compared.factor:
-        return [Chart(f"Mean, with its {interval}", "", about.outcome, of_groups, y_rules=[0])]
+        return [Chart(f"Mean, with its {interval}", "", overview.outcome, of_groups, y_rules=[0])]
     difference = result.coefficients().rename(columns={"estimate": "mean"}).set_axis([" − ".join(groups.names)])
     of_difference = [dots(difference, colour=1), *(tested.cloud() if tested is not groups else ())]
     return [
-        Chart(f"Means, with {interval}s", compared.factor, about.outcome, of_groups),
-        Chart(f"Difference, with its {interval}", compared.factor, about.outcome, of_difference, y_rules=[0]),
+        Chart(f"Means, with {interval}s", compared.factor, overview.outcome, of_groups),
+        Chart(f"Difference, with its {interval}", compared.factor, overview.outcome, of_difference, y_rules=[0]),
     ]
 
 

@@ -27,9 +27,9 @@ from emfdsl.language.options import BY_ENTITY, OptionRule, Settings, choice, sta
 from emfdsl.language.spec import Option, Spec
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.threads import row_blocks, serial_blas
-from emfdsl.results.charts import Chart, Series
-from emfdsl.results.estimate import Estimate
-from emfdsl.results.result import Result
+from emfdsl.postestimation.charts import Chart, Series
+from emfdsl.postestimation.estimate import Estimate
+from emfdsl.results.result import Result, own_method
 
 _MEANINGS = {
     "event": "by event time",
@@ -93,8 +93,10 @@ def _equipped(estimate: Estimate, details: _Details, plots: list[str], has_test:
     )
 
 
+@own_method("`did(y ~ treated)`")
 @serial_blas()
-def aggregate(result: Result, kind: str) -> Result:
+def aggregate(result: Result, kind: str = "event") -> Result:
+    """A treatment's effects by "event" time, "group", "calendar" period or in "cells"; or their "simple" mean."""
     details: _Details = result.estimation.details
     method, fit = details.method, details.fit
     if kind not in KINDS:
@@ -109,7 +111,7 @@ def aggregate(result: Result, kind: str) -> Result:
         title=method.title,
         facts=fit.facts | {"Effects": _MEANINGS[kind]},
         effects=fit.effects,
-        findings=found.estimate.findings or fit.findings,
+        extras=found.estimate.extras or fit.extras,
         statistics=fit.statistics if is_same_fit else {},
         shown=fit.shown if is_same_fit else {},
         notes=fit.notes + found.estimate.notes if is_same_fit else found.estimate.notes,
@@ -121,8 +123,10 @@ def aggregate(result: Result, kind: str) -> Result:
     return Result.of(result.design, estimate, result.rules, result.name)
 
 
+@own_method("`did(y ~ treated)`")
 @serial_blas()
-def bands(result: Result, level: float | None) -> pd.DataFrame:
+def bands(result: Result, level: float | None = None) -> pd.DataFrame:
+    """Intervals that cover all of an aggregation's effects at once; by default the event study's."""
     if result.estimation.details.kind is None:
         result = aggregate(result, "event")
     count, options = len(result.estimation.names), result.design.settings.own
@@ -181,9 +185,9 @@ def _chart(kind: str, result: Result) -> list[Chart]:
         "group": "Treated group",
         "calendar": panel.time_name,
     }[kind]
-    y_label = f"Effect, with {100 * result.about.level:g}% intervals\n(the pale ones simultaneous)"
+    y_label = f"Effect, with {100 * result.overview.level:g}% intervals\n(the pale ones simultaneous)"
     return [
-        Chart(result.about.outcome, x_label, y_label, series, y_rules=[0], x_rules=[-0.5] if kind == "event" else [])
+        Chart(result.overview.outcome, x_label, y_label, series, y_rules=[0], x_rules=[-0.5] if kind == "event" else [])
     ]
 
 

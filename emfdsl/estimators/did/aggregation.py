@@ -22,7 +22,7 @@ from emfdsl.language.options import VcovSpec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.threads import serial_blas
-from emfdsl.results.estimate import Estimate, Findings
+from emfdsl.postestimation.estimate import Estimate, Extras
 from emfdsl.results.result import Result
 
 _FEW_CLUSTERS = 5
@@ -277,13 +277,13 @@ class Cells(abc.ABC):
     def estimate(self, loadings: Loadings, names: Sequence[str] = ("ATT",)) -> Estimate:
         values = self._values(loadings)
         estimate = from_influence(self.grid, names, values, self.influence(loadings), self.treated, self.uses_t)
-        return replace(estimate, findings=functools.partial(self.cluster_notes, loadings))
+        return replace(estimate, extras=functools.partial(self.cluster_notes, loadings))
 
-    def cluster_notes(self, loadings: Loadings, result: Result) -> Findings:
+    def cluster_notes(self, loadings: Loadings, result: Result) -> Extras:
         """Of a result whose first coefficients have these loadings."""
         on_cells = loadings.within(slice(0, len(self.effects)))
         alone = on_one_cluster(self.grid.clusters, self.treated, functools.partial(self._are_alone, on_cells), result)
-        return Findings(notes=[*alone, *_thin_cohorts(self.grid, result)])
+        return Extras(notes=[*alone, *_thin_cohorts(self.grid, result)])
 
     def _are_alone(self, on_cells: Loadings, clusters: Array) -> Array:
         """Whether the treated entities that each average sees all lie in one cluster."""
@@ -332,7 +332,7 @@ class Cells(abc.ABC):
         values = np.append(alone.coefficients, self.effects)
         own = functools.partial(_PiecewiseCovariance, functools.partial(self._combined, overall), len(values), piece)
         notes = functools.partial(self.cluster_notes, overall.above(each))
-        estimate = replace(alone, names=["ATT", *names], coefficients=values, own_covariance=own, findings=notes)
+        estimate = replace(alone, names=["ATT", *names], coefficients=values, own_covariance=own, extras=notes)
         return Aggregation(estimate, np.array(names))
 
     def _combined(self, overall: Loadings, jacobian: Loadings) -> Estimate:

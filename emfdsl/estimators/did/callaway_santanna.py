@@ -24,7 +24,7 @@ from emfdsl.estimators.did.treatment import FROM_THE_START, CohortGrid, Treatmen
 from emfdsl.estimators.linear.workspace import refuse_extreme
 from emfdsl.inference.tests import Test
 from emfdsl.numerics.jit import Array, Floats, Matrix
-from emfdsl.results.estimate import Estimate
+from emfdsl.postestimation.estimate import Estimate
 from emfdsl.results.result import Result
 
 _SURE = 0.999  # a propensity score from here up leaves an entity with no counterpart

@@ -20,7 +20,7 @@ from emfdsl.estimators.did.treatment import Grid, Treatment
 from emfdsl.estimators.did.twfe import WEIGHT_LABELS, negative_weights, two_way
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.numerics.jit import Array, Matrix
-from emfdsl.results.estimate import Estimate, Findings
+from emfdsl.postestimation.estimate import Estimate, Extras
 from emfdsl.results.result import Result
 
 _ORIGINS = {"joiners": 0, "leavers": 1}  # the treatment that they switch from
@@ -86,7 +86,7 @@ class Switchers(Method):
             places, names = grid.calendar(periods)
         return Aggregation(self._with_overall(names, effects), places)
 
-    def _cluster_notes(self, by_effect: Matrix, result: Result) -> Findings:
+    def _cluster_notes(self, by_effect: Matrix, result: Result) -> Extras:
         def are_alone(clusters: Array) -> Array:
             return np.array([not np.ptp(clusters[movers]) for movers in by_effect])
 
@@ -95,12 +95,12 @@ class Switchers(Method):
             moves[movers], stays[stayers] = True, True
         entities = self._grid.entities.values
         few = few_clusters(self._grid.sample, moves[entities], stays[entities], result)
-        return Findings(notes=on_one_cluster(self._grid.clusters, self._overall.movers, are_alone, result) + few)
+        return Extras(notes=on_one_cluster(self._grid.clusters, self._overall.movers, are_alone, result) + few)
 
     def _with_overall(self, names: list[str], effects: list[_Effect]) -> Estimate:
         values, influence, _, movers = map(np.array, zip(self._overall, *effects, strict=True))
         estimate = from_influence(self._grid, ["ATT", *names], values, influence, self._overall.movers, uses_t=False)
-        return replace(estimate, findings=functools.partial(self._cluster_notes, movers))
+        return replace(estimate, extras=functools.partial(self._cluster_notes, movers))
 
     def _effect(self, lag: int = 0, periods: Sequence[int] = (), origins: Sequence[int] = (0, 1)) -> _Effect | None:
         """The switchers' mean effect; with a `lag`, the placebo from the change that many periods before."""

@@ -23,7 +23,7 @@ from emfdsl.estimators.did.aggregation import (
 from emfdsl.estimators.did.treatment import FROM_THE_START, NO_CONTROL_LEFT, CohortGrid, Treatment
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.least_squares import measure, solve
-from emfdsl.results.estimate import Estimate
+from emfdsl.postestimation.estimate import Estimate
 from emfdsl.results.result import Result
 
 
@@ -149,7 +149,7 @@ class SunAbraham(Method):
         values = np.append(att.coefficients, regression.slopes)
         influence = np.vstack([*att.sandwich.columns, regression.slope_influence])
         estimate = from_influence(grid, ["ATT", *names], values, influence, cells.treated, True, slopes=len(names))
-        estimate = replace(estimate, findings=att.findings)
+        estimate = replace(estimate, extras=att.extras)
         dropped = [f"`{column.name}`" for column in self._columns if column.name not in names]
         notes = [f"{listed(dropped)} dropped: collinear with the effects or earlier terms."] if dropped else []
         return with_cohort_facts(estimate, cells, {}, self._notes + notes + _departures(cells))

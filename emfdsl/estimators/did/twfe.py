@@ -25,8 +25,8 @@ from emfdsl.language.options import VcovSpec
 from emfdsl.language.terms import Effect
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.sums import moments, product
-from emfdsl.results.after.derived import derived
-from emfdsl.results.estimate import Estimate, Findings
+from emfdsl.postestimation.estimate import Estimate, Extras
+from emfdsl.postestimation.fit import derived
 from emfdsl.results.result import Result
 
 WEIGHT_LABELS = {"negative_weights": "Negative TWFE weights", "negative_weight_sum": "Sum of negative weights"}
@@ -77,15 +77,15 @@ class TwoWayFixedEffects(Method):
             shown={"within_r2": estimate.shown["within_r2"], **WEIGHT_LABELS},
             notes=notes + estimate.notes,
             tests_slopes=False,
-            findings=self._few_clusters,
+            extras=self._few_clusters,
         )
 
-    def _few_clusters(self, result: Result) -> Findings:
+    def _few_clusters(self, result: Result) -> Extras:
         """The controls are the rows that are untreated while others are treated."""
         sample, treatment = self._sample, self._treatment
         treated, periods = sample.take(treatment.status) == 1, sample.codes(treatment.time).values
         controls = ~treated & (np.bincount(periods, treated) > 0)[periods]
-        return Findings(notes=few_clusters(sample, treated, controls, result))
+        return Extras(notes=few_clusters(sample, treated, controls, result))
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
         if kind == "simple":
@@ -99,9 +99,9 @@ class TwoWayFixedEffects(Method):
         jacobian = np.vstack([sizes / sizes.sum() @ chosen, chosen])
         estimate = _combined(result, regression, ["ATT", *event_names(events)], jacobian)
         cluster_notes = functools.partial(self._of_event_times, regression.sample, events)
-        return Aggregation(replace(estimate, notes=regression.notes, findings=cluster_notes), events, reference)
+        return Aggregation(replace(estimate, notes=regression.notes, extras=cluster_notes), events, reference)
 
-    def _of_event_times(self, sample: Sample, events: Array, result: Result) -> Findings:
+    def _of_event_times(self, sample: Sample, events: Array, result: Result) -> Extras:
         times = sample.numbers(_EVENT)
 
         def are_alone(clusters: Array) -> Array:
@@ -111,7 +111,7 @@ class TwoWayFixedEffects(Method):
         alone = []
         if self._keeps_errors(sample, result.design.errors):
             alone = on_one_cluster(lambda way: sample.codes(way).values, times >= 0, are_alone, result)
-        return Findings(notes=[*alone, *self._few_clusters(result).notes])
+        return Extras(notes=[*alone, *self._few_clusters(result).notes])
 
     def _keeps_errors(self, sample: Sample, errors: VcovSpec) -> bool:
         """An event time that one cluster of entities has keeps fixest's error, if the treated lie in several."""

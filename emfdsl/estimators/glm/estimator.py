@@ -30,15 +30,12 @@ from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, VcovSpec, standard
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import moments
-from emfdsl.results.after.derived import derived
-from emfdsl.results.after.scenarios import Scenarios
-from emfdsl.results.charts import Chart, Series
-from emfdsl.results.coefficients import Coefficients
-from emfdsl.results.estimate import Estimate, Findings
-from emfdsl.results.index import Index
-from emfdsl.results.pictures import spread_over
-from emfdsl.results.reference import Reference
-from emfdsl.results.result import Result
+from emfdsl.postestimation.charts import Chart, Series, spread_over
+from emfdsl.postestimation.estimate import Coefficients, Estimate, Extras, Reference
+from emfdsl.postestimation.fit import derived
+from emfdsl.postestimation.index import Index
+from emfdsl.postestimation.scenarios import Scenarios
+from emfdsl.results.result import Result, own_method
 
 _MOST_CURVES = 6
 _SHORT_GROUP = 30  # rows; the bias from estimating a group's effect is of the order of one over its rows
@@ -135,7 +132,7 @@ def _fit(design: Design, family: Family) -> Estimate:
         rows=fit,
         plots=BINARY_PLOTS if family.is_binary else {},
         facts={"Success": outcome.success},
-        findings=binary_summary if family.is_binary else _dispersion,
+        extras=binary_summary if family.is_binary else _dispersion,
         methods={**_RATIO_METHODS.get(family.title, {}), **(BINARY_METHODS if family.is_binary else {})},
         indices=(index,),
     )
@@ -196,14 +193,14 @@ def _bias_notes(family: Family, effects: Effects) -> list[str]:
     return [note] if size < _SHORT_GROUP else []
 
 
-def _dispersion(result: Result) -> Findings:
+def _dispersion(result: Result) -> Extras:
     dispersion = result.estimation.statistics["dispersion"]
     note = (
         f"The outcome's variance is {dispersion:.3g} times its mean, where iid errors assume that they are equal. "
         "Use `robust` or `cluster(...)`."
     )
     is_off = result.design.settings.errors.kind == "iid" and abs(math.log(dispersion or 1e-300)) > math.log(1.5)
-    return Findings(notes=[note] if is_off else [])
+    return Extras(notes=[note] if is_off else [])
 
 
 def _equation(family: Family, written: Written, settings: Settings) -> str:
@@ -238,7 +235,7 @@ def _exponentiated(title: str, result: Result) -> Result:
 def _ratio_chart(result: Result) -> list[Chart]:
     tidy = result.tidy().drop("Intercept", errors="ignore") if len(result.coef()) > 1 else result.tidy()
     dots = Series("dots", list(tidy.index), tidy["estimate"], tidy["lower"], tidy["upper"])
-    return [Chart(result.about.outcome, "", result.about.title, [dots], y_rules=[1], sideways=True)]
+    return [Chart(result.overview.outcome, "", result.overview.title, [dots], y_rules=[1], sideways=True)]
 
 
 class _Predictions(NamedTuple):
@@ -258,7 +255,9 @@ class _Predictions(NamedTuple):
         return cls(probability, y * size, (1 - y) * size)
 
 
-def classification(result: Result, threshold: float) -> pd.DataFrame:
+@own_method("`logit(y ~ x)`")
+def classification(result: Result, threshold: float = 0.5) -> pd.DataFrame:
+    """Actual against predicted outcomes, where a probability from `threshold` up predicts success."""
     if not isinstance(threshold, float) or not 0 < threshold < 1:
         raise EmfError(f"A threshold is a probability, such as 0.5, not {threshold!r}.")
     probability, successes, failures = _Predictions.of(result)
@@ -270,7 +269,9 @@ def classification(result: Result, threshold: float) -> pd.DataFrame:
     return table.assign(correct=np.append(np.diag(counts), np.trace(counts)) / counts.sum(axis=1))
 
 
+@own_method("`logit(y ~ x)`")
 def roc(result: Result) -> pd.DataFrame:
+    """The rates of false and true positives at each threshold."""
     probability, successes, failures = _Predictions.of(result)
     order = np.argsort(-probability)
     ends = np.append(np.flatnonzero(np.diff(probability[order])), len(order) - 1)  # of each run of ties
@@ -279,13 +280,13 @@ def roc(result: Result) -> pd.DataFrame:
     return pd.DataFrame(dict(zip(["false_positive_rate", "true_positive_rate"], rates, strict=True)), thresholds)
 
 
-def binary_summary(result: Result) -> Findings:
+def binary_summary(result: Result) -> Extras:
     if result.estimation.sample.is_partitioned:  # the area needs all the probabilities in order
-        return Findings()
+        return Extras()
     false, true = roc(result).to_numpy().T
     area, correct = float(np.diff(false) @ (true[1:] + true[:-1]) / 2), classification(result, 0.5)["correct"]["all"]
     line = f"Area under the ROC curve {area:.4f}   Correctly classified at 0.5: {100 * correct:.1f}%"
-    return Findings({"auc": area, "correct": correct}, lines=[line])
+    return Extras({"auc": area, "correct": correct}, lines=[line])
 
 
 def _roc_chart(result: Result) -> list[Chart]:
@@ -296,8 +297,8 @@ def _roc_chart(result: Result) -> list[Chart]:
 
 
 def _probability_label(result: Result) -> str:
-    success = result.about.facts.get("Success", "").rpartition(", not ")[0]
-    return f"Probability that {success}" if success else f"Probability of {result.about.outcome}"
+    success = result.overview.facts.get("Success", "").rpartition(", not ")[0]
+    return f"Probability that {success}" if success else f"Probability of {result.overview.outcome}"
 
 
 def _probability_charts(result: Result) -> list[Chart]:
@@ -348,10 +349,16 @@ for _name, _family, _fit_one in [
     )
 
 
-odds_ratios = partial(_exponentiated, "Odds ratios")
+@own_method("`logit(y ~ x)`", needs_rows=False)
+def odds_ratios(result: Result) -> Result:
+    """A logit's coefficients as odds ratios, or a Poisson's as rate ratios, each tested against one."""
+    return _exponentiated("Odds ratios", result)
 
 
-_rate_ratios = partial(_exponentiated, "Rate ratios")
+@own_method("`poisson(y ~ x)`", needs_rows=False)
+def _rate_ratios(result: Result) -> Result:
+    """A Poisson's coefficients as rate ratios, each tested against one."""
+    return _exponentiated("Rate ratios", result)
 
 
 _RATIO_METHODS = {

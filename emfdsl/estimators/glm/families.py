@@ -17,7 +17,7 @@ from emfdsl.language.nodes import Node, String, call, chain, label
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.numerics.sums import product
-from emfdsl.results.index import Link
+from emfdsl.postestimation.index import Link
 
 _LARGEST_EXPONENT = 600.0
 

@@ -15,7 +15,7 @@ from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Floats, Matrix
 from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.sums import combination, cross_products, moments
-from emfdsl.results.numbers import significant
+from emfdsl.report.numbers import significant
 
 Intervals = list[tuple[float, float]]
 EMPTY_NOTE = "The Anderson-Rubin set is empty: no one slope agrees with all of the instruments."

@@ -21,7 +21,7 @@ from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.least_squares import Solution
 from emfdsl.numerics.sums import combination, cross_products
-from emfdsl.results.estimate import Estimate
+from emfdsl.postestimation.estimate import Estimate
 
 _OF_A_LIKELIHOOD = ("loglik", "aic", "bic")
 

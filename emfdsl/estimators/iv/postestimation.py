@@ -21,8 +21,8 @@ from emfdsl.language.nodes import Name, Node, Number, call, chain, label, number
 from emfdsl.language.options import VcovSpec, read_options
 from emfdsl.language.spec import Formula, Option, Spec
 from emfdsl.language.terms import Terms
-from emfdsl.results.estimate import Estimate, Findings
-from emfdsl.results.result import Result
+from emfdsl.postestimation.estimate import Estimate, Extras
+from emfdsl.results.result import Result, own_method
 
 _WEAK = 10  # the rule of thumb of Staiger and Stock (1997)
 _STRENGTH_OF_ONE = {"first_stage_f": "first-stage F", "effective_f": "effective F"}
@@ -63,19 +63,25 @@ class _EmptySet(pd.DataFrame):  # type: ignore[misc]
     _repr_html_ = __repr__
 
 
+@own_method("`y ~ x | d ~ z`", needs_rows=False)
 def first_stage(result: Result, endogenous: str | None = None) -> Result:
+    """An instrumented regressor's regression on the instruments and controls."""
     model, _ = _model_and_errors(result)
     place = model.place_of(endogenous)
     outcome = equations.as_outcome(model.stages.roles.endogenous[place])
     return _regression(result, equations.first_stage(model.stages, place), outcome, without=("offset",))
 
 
+@own_method("`y ~ x | d ~ z`", needs_rows=False)
 def reduced_form(result: Result) -> Result:
+    """The outcome's regression on the instruments and controls."""
     stages = _model_and_errors(result)[0].stages
     return _regression(result, equations.reduced_form(stages), stages.outcome)
 
 
+@own_method("`y ~ x | d ~ z`", needs_rows=False)
 def anderson_rubin(result: Result, level: float | None = None) -> pd.DataFrame:
+    """The confidence set that holds however weak the instruments: one row for each of its intervals."""
     model, errors = _model_and_errors(result)
     if len(model.stages.first) > 1:
         hint = "`tests()` has the Anderson-Rubin test that they are all zero."
@@ -93,8 +99,12 @@ def anderson_rubin(result: Result, level: float | None = None) -> pd.DataFrame:
     return pd.DataFrame(intervals, [name] * len(intervals), ["lower", "upper"], dtype=float)
 
 
+@own_method("`y ~ x | d ~ z`", needs_rows=False)
 def iv_checks(result: Result, endogenous: str | None = None) -> pd.DataFrame:
-    """The checklist of Angrist and Pischke (2009, section 4.6.4)."""
+    """An instrumented regressor's slope by OLS, 2SLS, LIML and the strongest instrument alone.
+
+    The checklist of Angrist and Pischke (2009, section 4.6.4).
+    """
     model, errors = _model_and_errors(result)
     stages, (controls, instrumented, *_) = model.stages, model.stages.roles
     name = instrumented[model.place_of(endogenous)].name
@@ -179,7 +189,7 @@ def tests(result: Result) -> dict[str, Test]:
     return found | {"anderson_rubin": diagnostics.anderson_rubin_test(stages, errors)}
 
 
-def instrument_report(result: Result) -> Findings:
+def instrument_report(result: Result) -> Extras:
     model, errors = _model_and_errors(result)
     stages, level = model.stages, result.design.settings.level
     statistics, lines = _statistics(result, model, errors), []
@@ -195,7 +205,7 @@ def instrument_report(result: Result) -> Findings:
                 notes.append(EMPTY_NOTE)
             elif math.isinf(intervals[-1][1]):
                 notes.append("The Anderson-Rubin set is unbounded: the first stage is not significant at this level.")
-    return Findings(statistics, _tables(result, stages), lines, notes)
+    return Extras(statistics, _tables(result, stages), lines, notes)
 
 
 def _statistics(result: Result, model: Instrumented, errors: VcovSpec) -> dict[str, float]:

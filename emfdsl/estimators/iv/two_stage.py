@@ -22,7 +22,7 @@ from emfdsl.inference.covariance import describe
 from emfdsl.language.arguments import as_number
 from emfdsl.language.options import OptionRule, VcovSpec, standard
 from emfdsl.language.spec import Option
-from emfdsl.results.estimate import Estimate
+from emfdsl.postestimation.estimate import Estimate
 
 
 def two_stage_least_squares(design: Design) -> Estimate:
@@ -78,7 +78,7 @@ def _instrumented_estimate(title: str, model: Instrumented, fit: Structural, wri
         },
         details=model,
         tests=postestimation.tests,
-        findings=postestimation.instrument_report,
+        extras=postestimation.instrument_report,
         methods=postestimation.METHODS,
     )
 

@@ -31,8 +31,13 @@ from emfdsl.numerics.least_squares import Solution, measure, solve
 from emfdsl.numerics.sums import Columns, combination, group_sums, moments, product
 from emfdsl.numerics.threads import serial_blas
 from emfdsl.numerics.timeline import Timeline
-from emfdsl.results.after.arguments import whole_number
-from emfdsl.results.result import Result
+from emfdsl.postestimation.scenarios import whole_number
+from emfdsl.results.result import Result, own_method
+
+_diagnostic = own_method(
+    "`y ~ x`, with or without effects and weights, and to the panel estimators",
+    "`{name}()` examines one least-squares regression, which this model ({title}) is not.",
+)
 
 _CONSTANT = "The variance is constant"
 _MOST_WHITE_TERMS, _MOST_WHITE_CELLS = 1000, 2.5e8
@@ -169,8 +174,12 @@ class _Auxiliary:
         return leverage(self.solution, self.weights, fit.absorber if fit and self.like.absorbed else None)
 
 
+@_diagnostic
 def breusch_pagan(model: _Regression, studentize: bool = True) -> Test:
-    """Breusch and Pagan (1979); studentised, Koenker (1981)."""
+    """Test that the errors' variance does not change with the regressors.
+
+    Breusch and Pagan (1979); studentised, Koenker (1981).
+    """
     if not isinstance(studentize, bool):
         raise EmfError(f"`studentize` is true or false, not {studentize!r}.")
     squares, regressors = _standardised(model) ** 2, _regressors(model)
@@ -183,8 +192,12 @@ def breusch_pagan(model: _Regression, studentize: bool = True) -> Test:
     return Test(f"{_CONSTANT} (Breusch-Pagan, for normal errors)", auxiliary.explained / 2, auxiliary.tested)
 
 
+@_diagnostic
 def white(model: _Regression) -> Test:
-    """White (1980): Koenker's test on the regressors, their squares and their products."""
+    """Test that the errors' variance does not change with the regressors, their squares or their products.
+
+    White (1980): Koenker's test on the regressors, their squares and their products.
+    """
     count = sum(column != INTERCEPT for column in model.fit.columns)
     terms, rows = count * (count + 3) // 2, model.sandwich.count
     if terms > _MOST_WHITE_TERMS or terms * rows > _MOST_WHITE_CELLS:
@@ -195,8 +208,12 @@ def white(model: _Regression) -> Test:
     return _constant_variance(model, "White", _standardised(model) ** 2, [*regressors, *products])
 
 
+@_diagnostic
 def jarque_bera(model: _Regression) -> Test:
-    """Jarque and Bera (1987)."""
+    """Test that the errors have the normal distribution's skewness and kurtosis.
+
+    Jarque and Bera (1987).
+    """
     if short := _short_groups(model):
         cause = f"With so few rows for each `{short}`, a residual mixes its group's errors, which hides their shape."
         raise EstimationError(cause, hint=f"Jarque-Bera needs about {_LONG_GROUP} rows in a group.")
@@ -265,8 +282,12 @@ class _Clock(NamedTuple):
     text: str
 
 
+@_diagnostic
 def breusch_godfrey(model: _Regression, lags: int = 1) -> Test:
-    """Breusch (1978) and Godfrey (1978), with zero for a lagged residual that does not exist."""
+    """Test that the errors are unrelated to those of the last `lags` periods.
+
+    Breusch (1978) and Godfrey (1978), with zero for a lagged residual that does not exist.
+    """
     lags = whole_number(lags, "`lags`", 1, min(_MOST_LAGS, model.sandwich.count))
     clock = _clock(model, "`breusch_godfrey()`", lags)
     hypothesis = f"No serial correlation to lag {lags} in {clock.text}"
@@ -280,8 +301,12 @@ def breusch_godfrey(model: _Regression, lags: int = 1) -> Test:
     return auxiliary.lm_test(hypothesis, [model.errors])
 
 
+@_diagnostic
 def durbin_watson(model: _Regression, alternative: str = "positive") -> Test:
-    """Durbin and Watson (1950), summed over the pairs of rows that are one period apart."""
+    """Test against `positive`, `negative` or `two-sided` correlation with the last period's error.
+
+    Durbin and Watson (1950), summed over the pairs of rows that are one period apart.
+    """
     if alternative not in _ALTERNATIVES:
         raise EmfError(f"`alternative` cannot be {alternative!r}.", hint=f"Choose from {listed(_ALTERNATIVES)}.")
     fit, hint = model.fit, "Use `breusch_godfrey()`."
@@ -376,8 +401,12 @@ def _shares_of_mean(model: _Regression, entities: Codes, periods: Codes) -> Floa
     return np.sqrt(product(fit.weights, 1 / totals[finest.values]))
 
 
+@_diagnostic
 def reset(model: _Regression, power: int = 3) -> Test:
-    """Ramsey (1969), under the result's own errors."""
+    """Ramsey's test that powers of the fitted values, up to `power`, add nothing.
+
+    Ramsey (1969), under the result's own errors.
+    """
     powers, fit = range(2, whole_number(power, "`power`", 2, 6) + 1), model.fit
     if all(column == INTERCEPT for column in fit.columns):
         raise EstimationError("The model has no regressor whose form could be tested.")
@@ -398,8 +427,12 @@ def _index(model: _Regression) -> Floats:
     return combination(solution.basis, on_basis, len(solution.residuals))
 
 
+@_diagnostic
 def vif(model: _Regression) -> pd.Series:
-    """1 / (1 - R²) of each regressor on the others, net of the constant and the effects."""
+    """How many times collinearity multiplies each slope's variance.
+
+    1 / (1 - R²) of each regressor on the others, net of the constant and the effects.
+    """
     fit = model.fit
     slopes = [j for j, column in enumerate(fit.columns) if column != INTERCEPT]
     if not slopes:
@@ -413,7 +446,9 @@ def vif(model: _Regression) -> pd.Series:
 _TESTS: tuple[Callable[..., Test], ...] = (breusch_pagan, white, breusch_godfrey, durbin_watson, reset, jarque_bera)
 
 
+@_diagnostic
 def diagnostics(model: _Regression) -> pd.DataFrame:
+    """Every test of a regression's assumptions that applies to it, in one table."""
     rows, refusals = {}, []
     for run in _TESTS:
         try:

@@ -18,8 +18,8 @@ from emfdsl.numerics.absorb import Absorber, Projection, Sparse
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
 from emfdsl.numerics.least_squares import Solution, measure
 from emfdsl.numerics.sums import product
-from emfdsl.results.estimate import Estimate
-from emfdsl.results.index import Index
+from emfdsl.postestimation.estimate import Estimate
+from emfdsl.postestimation.index import Index
 
 
 @dataclass(frozen=True)

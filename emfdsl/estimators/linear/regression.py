@@ -23,7 +23,7 @@ from emfdsl.language.nodes import Node
 from emfdsl.numerics.jit import Floats, Matrix
 from emfdsl.numerics.least_squares import Solution
 from emfdsl.numerics.sums import moments, product
-from emfdsl.results.estimate import Estimate
+from emfdsl.postestimation.estimate import Estimate
 
 PERFECT = "The fit is perfect, so its standard errors are rounding error."
 

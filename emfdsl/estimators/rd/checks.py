@@ -26,15 +26,17 @@ from emfdsl.estimators.rd.sides import Side, Sides, count_within, split, spread
 from emfdsl.inference.tests import TabulatedTest, Test, critical_value, two_sided_pvalues
 from emfdsl.language.nodes import label
 from emfdsl.numerics.jit import ONES, Array, Floats
-from emfdsl.results.after.arguments import one_or_several
-from emfdsl.results.charts import Chart, Series
-from emfdsl.results.result import Result
+from emfdsl.postestimation.charts import Chart, Series
+from emfdsl.postestimation.scenarios import one_or_several
+from emfdsl.results.result import Result, own_method
 
 _MULTIPLES = (0.5, 0.75, 1.0, 1.25, 1.5, 2.0)
 _QUARTILES = (0.25, 0.5, 0.75)
 
 
+@own_method("`rd(y ~ x, cutoff=0)`")
 def sensitivity(result: Result, bandwidths: object = None) -> pd.DataFrame:
+    """A discontinuity or kink at other bandwidths: by default from half to twice its own."""
     model = model_of(result)
     own = model.fit.bandwidths
     width = sum(own.main) / 2
@@ -47,7 +49,9 @@ def sensitivity(result: Result, bandwidths: object = None) -> pd.DataFrame:
     return table.drop(columns="bandwidth").rename_axis("bandwidth")
 
 
+@own_method("`rd(y ~ x, cutoff=0)`")
 def placebo_cutoffs(result: Result, cutoffs: object = None) -> pd.DataFrame:
+    """The outcome's jump or kink where there should be none: by default at each side's quartiles."""
     model = model_of(result)
     asked = None if cutoffs is None else _as_numbers(cutoffs, "Cutoffs are numbers")
     if model.plan.cutoff in (asked or ()):
@@ -111,7 +115,9 @@ class _Coefficient(NamedTuple):
     variance: float
 
 
+@own_method("`rd(y ~ x, cutoff=0)`")
 def densities(result: Result, bw: object = None) -> pd.DataFrame:
+    """The running variable's density just below and just above the cutoff, as `density_test` estimates it."""
     sides = model_of(result).sides
     widths = _bandwidths(sides) if bw is None else _as_numbers(bw, "Bandwidths are positive numbers", 0)
     if len(widths) > 2:
@@ -124,7 +130,9 @@ def densities(result: Result, bw: object = None) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=["density", "se", "bandwidth", "rows"])
 
 
+@own_method("`rd(y ~ x, cutoff=0)`")
 def density_test(result: Result, bw: object = None) -> Test:
+    """Test that the running variable's density has no jump at the cutoff, as it would if it were manipulated."""
     found = densities(result, bw)
     z = (found["density"]["above"] - found["density"]["below"]) / math.hypot(*found["se"])
     pvalue = float(two_sided_pvalues(np.array(z), math.inf))
@@ -246,7 +254,7 @@ def _density_plot(result: Result) -> list[Chart]:
         heights = np.diff(np.searchsorted(side.distances, edges)) / (result.nobs * width)
         centres = cutoff + side.sign * width * (np.arange(count) + 0.5)
         series.append(Series("bars", centres[:: side.sign], heights[:: side.sign], colour=-1))
-    reach = critical_value(result.about.level, math.inf) * found["se"]
+    reach = critical_value(result.overview.level, math.inf) * found["se"]
     for side in model.sides:
         at, value, half = cutoff + side.sign * width / 2, found["density"][side.name], reach[side.name]
         series.append(Series("dots", [at], [value], [value - half], [value + half], colour=1))
@@ -270,7 +278,7 @@ def _placebo_plot(result: Result) -> list[Chart]:
 
 def _estimates(result: Result, table: pd.DataFrame, title: str, x_label: str, rule: float) -> Chart:
     dots = Series("dots", table.index, table["conventional"], table["lower"], table["upper"])
-    y_label = f"Estimate and robust {100 * result.about.level:g}% interval"
+    y_label = f"Estimate and robust {100 * result.overview.level:g}% interval"
     return Chart(title, x_label, y_label, [dots], y_rules=[0], x_rules=[rule])
 
 

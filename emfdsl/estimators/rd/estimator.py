@@ -18,14 +18,14 @@ from emfdsl.language.nodes import Node, label, unchained
 from emfdsl.language.options import Settings, read_options
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Spec, as_option
-from emfdsl.results.estimate import Estimate, Findings
+from emfdsl.postestimation.estimate import Estimate, Extras
 from emfdsl.results.result import Result
 
 _WEAK = 10  # the rule of thumb of Staiger and Stock (1997)
 _FEW_CLUSTERS = 20
 
 
-def findings(result: Result) -> Findings:
+def extras(result: Result) -> Extras:
     model, settings = model_of(result), result.design.settings
     plan, statistics, tables, notes = model.plan, {}, {"Each side of the cutoff": _sides(model)}, []
     if not plan.given and settings.errors != plan.errors:
@@ -47,7 +47,7 @@ def findings(result: Result) -> Findings:
                 f"{strength:.2f}, under {_WEAK}. The ratio and its interval may mislead; rely on the reduced form."
             )
     lines = ["Report the conventional estimate, with the robust p-value and interval."]
-    return Findings(statistics, tables, lines, notes)
+    return Extras(statistics, tables, lines, notes)
 
 
 def _sides(model: Model) -> pd.DataFrame:
@@ -103,7 +103,7 @@ def _estimate(design: Design, kind: str) -> Estimate:
         },
         tests_slopes=False,
         details=model,
-        findings=findings,
+        extras=extras,
         methods=CHECKS | ({"first_stage": first_stage, "reduced_form": reduced_form} if plan.treatment else {}),
         own_covariance=effect.covariance,  # the kind of errors decides the residuals, and each side has its correction
     )

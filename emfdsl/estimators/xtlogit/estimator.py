@@ -28,8 +28,8 @@ from emfdsl.numerics.panel_logit import (
     conditional_probabilities,
 )
 from emfdsl.numerics.sums import cross_products, group_sums
-from emfdsl.results.estimate import Estimate
-from emfdsl.results.index import Link
+from emfdsl.postestimation.estimate import Estimate
+from emfdsl.postestimation.index import Link
 
 _MOST_ITERATIONS = 200
 _ASSUMPTIONS = {
@@ -145,7 +145,7 @@ def _fit_averaged(design: Design) -> Estimate:
         statistics={"correlation": correlation},
         shown={"correlation": "Correlation within entities"},
     )
-    return replace(estimate, methods=estimate.methods | BINARY_METHODS, plots=BINARY_PLOTS, findings=binary_summary)
+    return replace(estimate, methods=estimate.methods | BINARY_METHODS, plots=BINARY_PLOTS, extras=binary_summary)
 
 
 def _equations_at(histories: Histories, columns: Array, coefficients: Array) -> Derivatives:

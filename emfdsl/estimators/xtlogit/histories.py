@@ -28,8 +28,8 @@ from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows
 from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.newton import Derivatives
 from emfdsl.numerics.threads import parallel_map, row_blocks
-from emfdsl.results.estimate import Estimate
-from emfdsl.results.index import Index, Link
+from emfdsl.postestimation.estimate import Estimate
+from emfdsl.postestimation.index import Index, Link
 
 
 @dataclass(frozen=True)

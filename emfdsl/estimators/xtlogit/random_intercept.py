@@ -33,10 +33,8 @@ from emfdsl.numerics.least_squares import measure, solve
 from emfdsl.numerics.newton import Derivatives, maximise_smooth
 from emfdsl.numerics.panel_logit import add_integrated_terms, average_logistic, find_modes
 from emfdsl.numerics.sums import group_sums
-from emfdsl.results.coefficients import Coefficients
-from emfdsl.results.estimate import Estimate, Findings
-from emfdsl.results.index import Link
-from emfdsl.results.reference import Reference
+from emfdsl.postestimation.estimate import Coefficients, Estimate, Extras, Reference
+from emfdsl.postestimation.index import Link
 from emfdsl.results.result import Result
 
 _POINTS = (8, 16, 32, 64, 128, 256, 512, 1024)
@@ -65,9 +63,9 @@ def fit_random_intercept(design: Design) -> Estimate:
     methods = estimate.methods | BINARY_METHODS
     estimate = replace(estimate, tests=_tests, tests_slopes=False, methods=methods, plots=BINARY_PLOTS)
     if not sigma:
-        return replace(estimate, notes=[*estimate.notes, _AT_BOUNDARY], findings=binary_summary)
+        return replace(estimate, notes=[*estimate.notes, _AT_BOUNDARY], extras=binary_summary)
     facts = estimate.facts | {"Quadrature": f"adaptive Gauss-Hermite, {points} points"}
-    return replace(estimate, names=[*estimate.names, SIGMA], facts=facts, findings=_rho_summary, reference=_WithSigma())
+    return replace(estimate, names=[*estimate.names, SIGMA], facts=facts, extras=_rho_summary, reference=_WithSigma())
 
 
 def _refuse_unfit(histories: Histories) -> None:
@@ -183,7 +181,7 @@ def _rho(sigma: float) -> float:
     return sigma**2 / (sigma**2 + _LOGISTIC_VARIANCE)
 
 
-def _rho_summary(result: Result) -> Findings:
+def _rho_summary(result: Result) -> Extras:
     sigma, error, lower, upper = result.coefficients().loc[SIGMA, ["estimate", "se", "lower", "upper"]]
     rho = _rho(sigma)
     row = {"estimate": rho, "se": 2 * rho * (1 - rho) * error / sigma, "lower": _rho(lower), "upper": _rho(upper)}

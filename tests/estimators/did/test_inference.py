@@ -92,7 +92,7 @@ def test_a_lone_treated_firm_is_noted_and_a_constant_outcome_refused(fit, balanc
     spec = f"did(y ~ on, method={method})"
     assert any("few clusters" in note for note in fit(f"{spec}, where(first == 0 | firm == 1)").notes)
     assert not any("few clusters" in note for note in fit(spec).notes)
-    assert fit(spec).about.effects == {"firm": 120, "year": 8}
+    assert fit(spec).overview.effects == {"firm": 120, "year": 8}
     with pytest.raises(EstimationError, match="does not vary"):
         fit(spec, balanced.assign(y=1.0))
 

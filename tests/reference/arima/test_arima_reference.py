@@ -28,5 +28,5 @@ def test_fit_agrees_with_r(case):
 @pytest.mark.parametrize("case", VALUES["choices"].values(), ids=VALUES["choices"])
 def test_choice_agrees_with_r(case):
     result = emf.fit(case["spec"], case["table"])
-    assert result.about.title == case["title"]
+    assert result.overview.title == case["title"]
     assert result.glance()["aicc"] == pytest.approx(case["aicc"], abs=0.05)

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy  # loads each submodule when it is first used
@@ -17,11 +16,8 @@ from emfdsl.numerics.absorb import Sparse
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
 from emfdsl.numerics.sums import Columns, combination, group_sums, product
-from emfdsl.results.after.scales import log_base
-from emfdsl.results.index import Index, Link
-
-if TYPE_CHECKING:
-    from emfdsl.results.result import Result
+from emfdsl.postestimation.fit import Fit
+from emfdsl.postestimation.index import Index, Link, log_base
 
 
 @dataclass(frozen=True)
@@ -42,7 +38,7 @@ class Averages:
 
 
 class Averager:
-    def __init__(self, result: "Result", index: Index, link: Link, groups: Codes) -> None:
+    def __init__(self, result: Fit, index: Index, link: Link, groups: Codes) -> None:
         """Rows are weighted as in the fit. Those with no group count for nothing."""
         sample = index.sample
         self._index, self._link, self._is_linear = index, link, type(link) is Link

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -18,27 +17,26 @@ from emfdsl.inference.averages import PIECE, Gradients
 from emfdsl.inference.tests import critical_value
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats
-from emfdsl.results.after.relations import Relations
-from emfdsl.results.after.scales import indices_of, link_for, log_base, refuse_joint
-from emfdsl.results.index import Index, Link
-
-if TYPE_CHECKING:
-    from emfdsl.results.result import Result
+from emfdsl.postestimation.fit import Fit, indices_of
+from emfdsl.postestimation.index import Index, Link, Relations, link_for, log_base, refuse_joint
 
 _BLOCK_CELLS = 1 << 22
 _MOST_WORK = 10**10  # predicted rows times fitted rows: about a minute
 
 
 def predict(
-    result: "Result", new: object, interval: str | None, level: float | None, scale: str | None
+    result: Fit, new: object, interval: str | None, level: float | None, scale: str | None
 ) -> pd.Series | pd.DataFrame:
     check_interval(interval)
     indices, weights = indices_of(result, "predict"), result.design.settings.weights
-    needed = [node for index in indices for node in index.inputs] + [weights] * (interval == "prediction")
-    needed += link_for(indices[0], scale, "levels").groups if scale != "levels" else ()
+    needed = [node for index in indices for node in index.inputs]
+    if weights and interval == "prediction":
+        needed.append(weights)
+    if scale != "levels":
+        needed += link_for(indices[0], scale, "levels").groups
     scope = result.design.scope
     table = scope.table if new is None else as_table(as_columns(new))
-    rows = Sample(scope) if new is None else new_rows(scope, table, [node for node in needed if node])
+    rows = Sample(scope) if new is None else new_rows(scope, table, needed)
     frames = {index.equation: predicted(result, index, rows, interval, level, scale) for index in indices}
     if indices[0].across:
         frames = {"": _each_on_its_own(indices, list(frames.values()), rows, indices[0].across)}
@@ -68,7 +66,7 @@ def _each_on_its_own(
 
 
 def predicted(
-    result: "Result", index: Index, rows: Sample, interval: str | None, level: float | None, scale: str | None
+    result: Fit, index: Index, rows: Sample, interval: str | None, level: float | None, scale: str | None
 ) -> pd.DataFrame:
     link = _smeared(result, index) if scale == "levels" else link_for(index, scale, "levels")
     with np.errstate(all="ignore"):
@@ -89,7 +87,7 @@ def predicted(
     return pd.DataFrame({"fit": fit, "se": se, "lower": lower, "upper": upper})
 
 
-def linear_values(result: "Result", index: Index, rows: Sample) -> Floats:
+def linear_values(result: Fit, index: Index, rows: Sample) -> Floats:
     coefficients = result.estimation.coefficients[index.places]
     size, values = max(1024, _BLOCK_CELLS // max(1, len(index.columns))), np.empty(len(rows))
     for start in range(0, len(rows), size):  # so that all the rows' columns are never held at once
@@ -117,7 +115,7 @@ def _shifts(link: Link, values: Floats) -> dict[int, Floats]:
     }
 
 
-def _variance(result: "Result", index: Index, rows: Sample, values: Floats, shifts: dict[int, Floats]) -> Floats:
+def _variance(result: Fit, index: Index, rows: Sample, values: Floats, shifts: dict[int, Floats]) -> Floats:
     """Of the index, where it has a value. Absorbed effects move against the coefficients, and have errors too."""
     absorbed, errors, known = index.absorbed, result.design.errors, np.flatnonzero(~np.isnan(values))
     fitted = absorbed.fitted_columns(rows) if absorbed else None
@@ -130,10 +128,8 @@ def _variance(result: "Result", index: Index, rows: Sample, values: Floats, shif
     variance = np.full(len(rows), np.nan)
     for start in range(0, len(known), size):
         block, effects = known[start : start + size], None
-        gradient, columns = (
-            np.zeros((len(block), len(result.estimation.names))),
-            fill(index.columns, rows.selected(block)),
-        )
+        gradient = np.zeros((len(block), len(result.estimation.names)))
+        columns = fill(index.columns, rows.selected(block))
         gradient[:, index.places] = (columns if fitted is None else columns - fitted[:, block]).T
         for place, shift in shifts.items():
             gradient[:, place] = shift[block]
@@ -153,7 +149,7 @@ def _refuse_slow(predicted: int, fitted: int) -> None:
         raise EmfError(cause, hint=f"Give `predict` up to {most:,} rows at a time.")
 
 
-def _noise(result: "Result", index: Index, rows: Sample) -> Floats | float:
+def _noise(result: Fit, index: Index, rows: Sample) -> Floats | float:
     if index.noise is None:
         cause = f"This model ({result.estimation.title}) has no normal error for one outcome."
         raise EmfError(cause, hint='Ask for interval="confidence".')
@@ -172,7 +168,7 @@ class _Power(Link):
         return self.mean(index) * math.log(self.base)
 
 
-def _smeared(result: "Result", index: Index) -> Link:
+def _smeared(result: Fit, index: Index) -> Link:
     """Duan (1983): the mean of exp(residual) carries the mean of a logarithm to the mean of the level."""
     is_change = any(first < last for first, last in map(reach_of, index.outcome.walk()))
     if (base := log_base(index.outcome)) is None or is_change or not index.is_linear:

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
+import numpy as np
 from numpy.typing import ArrayLike
+
+_MOST_POINTS = 5000
 
 
 @dataclass(frozen=True)
@@ -30,3 +33,20 @@ class Chart:
     y_rules: Sequence[float] = ()  # reference lines
     x_rules: Sequence[float] = ()
     sideways: bool = False  # names read down the side
+
+
+def spread_over(count: int, most: int = _MOST_POINTS) -> np.ndarray:
+    """Up to `most` positions among `count`, evenly spaced."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def cloud(x: np.ndarray, y: np.ndarray, trend: bool = True) -> Sequence[Series]:
+    """A scatter thinned to what the eye can see, extremes kept, with the means of all rows in bins of x."""
+    shown = np.unique(np.concatenate([spread_over(len(x)), [x.argmin(), x.argmax(), y.argmin(), y.argmax()]]))
+    if not trend or len(x) < 40:
+        return [Series("cloud", x[shown], y[shown])]
+    edges = np.unique(np.quantile(x[shown], np.linspace(0, 1, min(20, len(x) // 20) + 1)[1:-1]))
+    bins = np.searchsorted(edges, x)
+    counts = np.bincount(bins)
+    mean_x, mean_y = (np.bincount(bins, values)[counts > 0] / counts[counts > 0] for values in (x, y))
+    return [Series("cloud", x[shown], y[shown]), Series("line", mean_x, mean_y, colour=1)]

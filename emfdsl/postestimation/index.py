@@ -6,13 +6,16 @@ from typing import Protocol
 
 import numpy as np
 
-from emfdsl.compiler.columns import Column
+from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.sample import Sample
+from emfdsl.errors import EmfError, SpecError, suggestion
+from emfdsl.expressions.records import record_of, subject_of
 from emfdsl.inference.averages import EffectGradients
 from emfdsl.language.nodes import Node
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.absorb import Sparse
-from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
+from emfdsl.numerics.least_squares import Solution, solve
 
 
 class Link:
@@ -103,3 +106,67 @@ class Index:
         """Every expression that a prediction needs."""
         groups = [*(self.absorbed.variables if self.absorbed else ()), *(self.across.keys if self.across else ())]
         return [*self.factors, *([self.offset] if self.offset else []), *groups]
+
+
+def logarithm_in(node: Node) -> Node | None:
+    """The `log(y)` that the expression is, though it be lagged, differenced or winsorized."""
+    while record_of(node).keeps_units:
+        node = subject_of(node)
+    return node if record_of(node).log_base and len(node.children) == 1 else None
+
+
+def log_base(node: Node) -> float | None:
+    return record_of(found).log_base if (found := logarithm_in(node)) else None
+
+
+def link_for(index: Index, scale: str | None, *others: str) -> Link:
+    scales = {"link": Link(), **index.links}
+    if scale is not None and scale not in scales:
+        raise SpecError(f"This model has no scale `{scale}`.", hint=suggestion(scale, [*scales, *others], "scales"))
+    return scales[scale or next(iter(index.links))]
+
+
+def refuse_joint(index: Index, scale: str | None, what: str) -> None:
+    """Errors and averages take each row's mean to be a function of its own index."""
+    if groups := link_for(index, scale).groups:
+        own = [f'"{name}"' for name, link in {"link": Link(), **index.links}.items() if not link.groups]
+        cause = f"On this scale a prediction depends on the other rows of its `{groups[0]}`, and has no {what}."
+        raise EmfError(cause, hint=f"Ask for scale={' or '.join(own)}.")
+
+
+class Relations:
+    """How the dropped columns follow from the others. The data say nothing of rows that break such a relation."""
+
+    def __init__(self, index: Index) -> None:
+        self._kept = list(index.columns)
+        if not index.absorbed and INTERCEPT not in index.columns:
+            self._kept.append(INTERCEPT)  # it may have been conditioned away, and have taken a column with it
+        self._index, count = index, len(self._kept)
+        fitted = self._within(index.sample)
+        self._reaches = np.abs(fitted[:count]).max(axis=1, initial=0)
+        negligible = 1e-20 * np.einsum("ji,ji->j", fitted[:count], fitted[:count])
+        self._relations: dict[int, tuple[Solution, float]] = {}
+        for j, column in enumerate(index.dropped, count):
+            relation = solve(fitted[:count], fitted[j], ONES, negligible)
+            slack = 1e-5 * np.abs(fill([column], index.sample)).max()
+            if np.abs(relation.residuals).max() <= slack:  # not so if it was dropped from transformed data
+                self._relations[j] = relation, slack
+
+    def hold_in(self, rows: Sample) -> Array:
+        here, holds = self._within(rows), np.ones(len(rows), bool)
+        for j, (relation, slack) in self._relations.items():
+            holds &= np.abs(here[j] - relation.coefficients @ here[relation.kept]) <= slack + 1e-7 * np.abs(here[j])
+        return holds
+
+    def partners(self) -> dict[Column, Column]:
+        """Each kept column whose coefficient also stands for that of a dropped one, and that one."""
+        return {
+            self._kept[k]: self._index.dropped[j - len(self._kept)]
+            for j, (relation, slack) in self._relations.items()
+            for k, coefficient in zip(relation.kept, relation.coefficients, strict=True)
+            if abs(coefficient) * self._reaches[k] > slack
+        }
+
+    def _within(self, rows: Sample) -> Matrix:
+        columns, absorbed = [*self._kept, *self._index.dropped], self._index.absorbed
+        return fill(columns, rows) - (absorbed.fitted_columns(rows, columns) if absorbed else 0)

@@ -1,35 +1,44 @@
-"""Which variables margins are taken of, at which values, and in which groups."""
+"""Which variables margins are taken of, at which values and in which groups, from the arguments as they are written."""
 
 import contextlib
 import functools
 import itertools
 import math
+import numbers
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from emfdsl.compiler.columns import Column, Part, fill
 from emfdsl.compiler.design import Variable, variables_of
 from emfdsl.data.columns import level_text
+from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, SpecError, listed, suggestion
 from emfdsl.expressions.records import is_factor_call
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.values import Value
 from emfdsl.language import limits
-from emfdsl.language.multiples import alternatives
-from emfdsl.language.nodes import Name, Node, label
-from emfdsl.language.terms import Grouping
+from emfdsl.language.arguments import constant, elements
+from emfdsl.language.multiples import alternatives, periods
+from emfdsl.language.nodes import Name, Node, Operation, label
+from emfdsl.language.parser import parse_expression, refuse_crossings, split_items
+from emfdsl.language.terms import Grouping, read_crossed
 from emfdsl.numerics.codes import Codes
-from emfdsl.results.after.arguments import MEANS, At, Names, grouping_of, names_in, node_of, values_in
-from emfdsl.results.after.relations import Relations
-from emfdsl.results.index import Index
+from emfdsl.postestimation.fit import Fit
+from emfdsl.postestimation.index import Index, Relations
 
-if TYPE_CHECKING:
-    from emfdsl.results.result import Result
-
+Names = str | Sequence[str] | None
+At = str | Mapping[str, object] | None
 Conditions = dict[str, float | str]  # the value of each variable in `at`, and the group of `by`
+
+
+_MEANS = "means"
+_AT = 'Write at="x=[1, 2], g=b", or at="means".'
+_BARE_WORD = re.compile(r"[^\W_][\w ./-]*")  # as the levels `non-profit` and `2020-01-31` are
 
 
 class Scenario(NamedTuple):
@@ -40,7 +49,7 @@ class Scenario(NamedTuple):
 class Scenarios:
     """For one equation."""
 
-    def __init__(self, result: "Result", index: Index, at: At, by: Names) -> None:
+    def __init__(self, result: Fit, index: Index, at: At, by: Names) -> None:
         self.index, self.scope, self._weights = index, index.sample.scope, result.design.settings.weights
         self.variables = {each.name: each for each in variables_of(index.factors, index.sample)}
         # In a system, a variable of another equation may be set too, though it changes nothing in this one.
@@ -61,7 +70,7 @@ class Scenarios:
 
     def named(self, names: Names) -> list[Variable]:
         """Those of this equation, among these of the model."""
-        found = dict.fromkeys(node for name in names_in(names) for node in self._nodes(name))
+        found = dict.fromkeys(node for name in _names_in(names) for node in self._nodes(name))
         return [self._variable(node) for node in found if self._enters(node, self.index)]
 
     def is_discrete(self, variable: Variable) -> bool:
@@ -92,7 +101,7 @@ class Scenarios:
         if absorbed and any(self.scope.depends(node, {variable.node}) for node in absorbed.variables):
             return "the absorbed effects depend on it"
         has_own_term = any(len(column.parts) == 1 for column in self._using(variable, self.index.written))
-        return "the absorbed effects hold its main effect" * (not has_own_term and self._is_absorbed(variable))
+        return "the absorbed effects hold its main effect" if not has_own_term and self._is_absorbed(variable) else ""
 
     def _using(self, variable: Variable, columns: Iterable[Column]) -> list[Column]:
         return [each for each in columns if any(self.scope.depends(part.node, {variable.node}) for part in each.parts)]
@@ -132,7 +141,7 @@ class Scenarios:
 
     def _nodes(self, name: str) -> list[Node]:
         """The model's variables that a name stands for, as `lag(x, 1:2)` does for two."""
-        node = node_of(name, self.scope.table)
+        node = _node_of(name, self.scope.table)
         nodes = alternatives(node.children[0] if is_factor_call(node) else node, self.scope.table.names)
         if not all(any(self._enters(node, index) for index in self._system) for node in nodes):
             known = dict.fromkeys(
@@ -153,9 +162,9 @@ class Scenarios:
         return self.variables.get(label(node)) or variables_of([node], self.index.sample)[0]
 
     def _read(self, at: At) -> list[list[Scenario]]:
-        written, at_means = values_in(at)
+        written, at_means = _values_in(at)
         continuous = [each.node for each in self.variables.values() if at_means and not self.is_discrete(each)]
-        found: dict[Node, Sequence[object]] = dict.fromkeys(continuous, (MEANS,))
+        found: dict[Node, Sequence[object]] = dict.fromkeys(continuous, (_MEANS,))
         found |= {node: values for name, values in written.items() for node in self._nodes(name)}
         return [self._settings(self._variable(node), values) for node, values in found.items()]
 
@@ -172,14 +181,14 @@ class Scenarios:
                 raise SpecError(cause, hint=suggestion(level, variable.levels, "levels"))
             return Scenario({variable.name: level}, {variable.node: variable.at_level(self.scope, level)})
         sample = self.index.sample
-        if isinstance(value, str) and value in ("mean", MEANS):
+        if isinstance(value, str) and value in ("mean", _MEANS):
             weights = sample.numbers(self._weights) if self._weights else None
             number = float(np.average(sample.numbers(variable.node), weights=weights))
         elif isinstance(value, int | float | np.number | np.bool_) and math.isfinite(value):
             number = float(value)
         else:
             raise SpecError(f"`{variable.name}` cannot be set to {value!r}.", hint="Give numbers, or `mean`.")
-        return Scenario({} if value == MEANS else {variable.name: number}, {variable.node: number})
+        return Scenario({} if value == _MEANS else {variable.name: number}, {variable.node: number})
 
     def _group(self, grouping: Grouping) -> None:
         self.groups = self.index.sample.codes(grouping)
@@ -191,3 +200,66 @@ class Scenarios:
         self.group_conditions = [
             {name: level_text(labels.levels[labels.codes.values[row]]) for name, labels in keys.items()} for row in rows
         ]
+
+
+def _names_in(names: Names) -> list[str]:
+    if not isinstance(names, Iterable | None):
+        raise SpecError(f"{names!r} names no variable.", hint='Write "x", or ["x", "z"].')
+    found = split_items(names) if isinstance(names, str) else map(str, () if names is None else names)
+    return list(dict.fromkeys(found))
+
+
+def _node_of(name: str, table: Table) -> Node:
+    """A column's name needs no backticks."""
+    if name in table:
+        return Name(name)
+    refuse_crossings(name, table.names)
+    return parse_expression(name)
+
+
+def grouping_of(by: Names, table: Table) -> Grouping:
+    return read_crossed(*(_node_of(name, table) for name in _names_in(by)))
+
+
+def _values_in(at: At) -> tuple[dict[str, list[object]], bool]:
+    """Each variable's values, and whether the other continuous ones are at their means."""
+    if at is None or isinstance(at, Mapping):
+        return {str(name): one_or_several(values) for name, values in (at or {}).items()}, False
+    if not isinstance(at, str):
+        raise SpecError(f"`at` cannot be {at!r}.", hint=_AT)
+    items, found = split_items(at), dict[str, list[object]]()
+    for item in (item for item in items if item != _MEANS):
+        name, *values = split_items(item, "=") or [item]
+        if len(values) != 1:
+            raise SpecError(f"`{item}` gives no value.", hint=_AT)
+        found.setdefault(name, []).extend(_written(values[0]))
+    return found, _MEANS in items
+
+
+def _written(text: str) -> list[object]:
+    if text.startswith("[") and text.endswith("]"):
+        return [value for item in split_items(text[1:-1]) for value in _written(item)]
+    if text in ("True", "False"):
+        return [text == "True"]
+    try:
+        node = parse_expression(text)
+    except SpecError:
+        if _BARE_WORD.fullmatch(text):
+            return [text]
+        raise
+    if constant(node) is None and _BARE_WORD.fullmatch(text):
+        return [text]
+    spelt = [
+        periods(each) if isinstance(each, Operation) and ":" in each.operators else [each] for each in elements(node)
+    ]
+    return [str(each) if constant(each) is None else constant(each) for each in itertools.chain(*spelt)]
+
+
+def one_or_several(values: object) -> list[object]:
+    return list(values) if isinstance(values, Iterable) and pd.api.types.is_list_like(values) else [values]
+
+
+def whole_number(value: object, what: str, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise SpecError(f"{what} must be a whole number from {least:,} to {most:,}, not {value!r}.")
+    return int(value)

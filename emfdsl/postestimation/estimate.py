@@ -1,0 +1,283 @@
+"""What an estimator returns, and the table of coefficients that it makes once its errors are chosen."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.compiler.design import Design
+from emfdsl.compiler.sample import Sample
+from emfdsl.errors import EmfError, SpecError
+from emfdsl.inference.averages import Gradients
+from emfdsl.inference.covariance import Covariance, covariance, without
+from emfdsl.inference.sandwich import Sandwich
+from emfdsl.inference.tests import TabulatedTest, Test, critical_value, two_sided_pvalues
+from emfdsl.inference.wild import PValueCurve, WildBootstrap
+from emfdsl.language.options import VcovSpec
+from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.threads import serial_blas
+from emfdsl.postestimation.charts import Chart
+from emfdsl.postestimation.index import Index
+
+_MOST_KEPT = 200  # curves, each of which holds five numbers for every draw
+
+
+class RowFit(Protocol):
+    """A model's account of each row, on the caller's own index."""
+
+    def fitted(self) -> pd.Series: ...
+
+    def residuals(self) -> pd.Series: ...
+
+    def effects(self) -> dict[str, pd.Series]: ...
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What an estimator adds once the errors are chosen."""
+
+    statistics: dict[str, float] = field(default_factory=dict)  # for `glance()`
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # for the summary, by title
+    lines: list[str] = field(default_factory=list)  # for the summary, beneath its tests
+    notes: list[str] = field(default_factory=list)
+
+
+class Derivation(NamedTuple):
+    """Coefficients that are functions of another estimate's."""
+
+    source: "Estimate"
+    jacobian: Matrix
+    gradients: Gradients | None = None  # where they are averages of its predictions or slopes
+
+    def covariance(self, found: Covariance, errors: VcovSpec) -> Covariance:
+        """From the source's."""
+        if self.gradients:
+            return self.gradients.covariance(found, self.source.sandwich, errors)
+        return found.mapped(self.jacobian)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """One fit, before its errors are chosen. Its functions are given the `Result`, and only when they are needed."""
+
+    title: str
+    names: list[str]
+    coefficients: Array
+    sandwich: Sandwich
+    sample: Sample  # the rows that were used in the end
+
+    # What is said of the fit.
+    statistics: dict[str, float] = field(default_factory=dict)  # for `glance()`
+    shown: dict[str, str] = field(default_factory=dict)  # the labels of those that summaries and tables print
+    notes: list[str] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)  # lines for the head of the summary
+    effects: dict[str, int] = field(default_factory=dict)  # each absorbed effect's number of groups
+    observations: int | None = None  # where they are not the sample's rows
+    error_prefix: str = ""  # what the errors are errors of, where they are not a regression's
+
+    # Inference, where it is not the sandwich's with a t or normal distribution.
+    own_covariance: Callable[[VcovSpec], Covariance] | None = None
+    derivation: Derivation | None = None
+    reference: "Reference" = field(default_factory=lambda: Reference())
+
+    # What it says of rows.
+    rows: RowFit | None = None
+    indices: tuple[Index, ...] = ()  # how each equation predicts its outcome
+
+    # What depends on the errors, and so is worked out anew after `with_errors`.
+    tests: Callable[[Any], dict[str, Test]] | None = None
+    tests_slopes: bool = True  # whether "all slopes are zero" means anything
+    extras: Callable[[Any], Extras] | None = None
+    # What `tidy()`, the summary and tables show in place of the coefficients. With no `estimate`, it holds F tests.
+    listing: Callable[[Any], pd.DataFrame] | None = None
+
+    # The declared methods that apply to it, by name. A table is ready, so it never needs the rows.
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    methods: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    # Its own plots by kind, the one that suits it first.
+    plots: dict[str, Callable[[Any], list[Chart]]] = field(default_factory=dict)
+    details: Any = None  # whatever its own functions need
+
+    @property
+    def has_errors(self) -> bool:
+        return not self.sandwich.is_calculated
+
+    def covariance(self, errors: VcovSpec) -> Covariance:
+        if self.derivation:
+            return self.derivation.covariance(self.derivation.source.covariance(errors), errors).naming(self.names)
+        if self.own_covariance:
+            return self.own_covariance(errors)
+        return covariance(self.sandwich, errors, self.names)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Coefficients:
+    # What estimators and post-estimation build on; not part of the users' interface.
+    design: Design
+    estimation: Estimate
+    covariance: Covariance
+
+    def coef(self) -> pd.Series:
+        """The coefficients."""
+        return self._by_name(self.estimation.coefficients, "estimate")
+
+    def se(self) -> pd.Series:
+        """The standard errors."""
+        self._require_errors()
+        return self._by_name(self.covariance.errors, "se")
+
+    def tstat(self) -> pd.Series:
+        """The t (or z) statistics."""
+        return self._by_name(self.reference.statistics(self), "statistic")
+
+    def pvalue(self) -> pd.Series:
+        """The two-sided p-values."""
+        return self._by_name(self.reference.pvalues(self), "pvalue")
+
+    def vcov(self) -> pd.DataFrame:
+        """The coefficients' covariance."""
+        self._require_errors()
+        matrix = without(self.covariance.matrix, np.isnan(self.covariance.errors))
+        return pd.DataFrame(matrix, self.estimation.names, self.estimation.names, copy=True)
+
+    def confint(self, level: float | None = None) -> pd.DataFrame:
+        """Confidence intervals, by default at the spec's level."""
+        lower, upper = self.reference.bounds(self, self.level_of(level))
+        return pd.DataFrame({"lower": lower, "upper": upper}, self.estimation.names)
+
+    def coefficients(self) -> pd.DataFrame:
+        """One row for each coefficient: estimate, se, statistic, pvalue, lower, upper."""
+        if not self.estimation.has_errors:
+            return self.coef().to_frame()
+        return pd.concat([self.coef(), self.se(), self.tstat(), self.pvalue(), self.confint()], axis=1)
+
+    def level_of(self, level: float | None) -> float:
+        """The confidence level that was asked for, or else the spec's."""
+        level = self.design.settings.level if level is None else level
+        if not isinstance(level, float) or not 0 < level < 1:
+            raise SpecError(f"A confidence level lies between 0 and 1, such as 0.95, not {level}.")
+        return level
+
+    @functools.cached_property
+    def reference(self) -> "Reference":
+        self._require_errors()
+        errors = self.design.settings.errors
+        return WildReference.of(self.estimation, errors) if self.covariance.draws else self.estimation.reference
+
+    def _require_errors(self) -> None:
+        if not self.estimation.has_errors:
+            cause = f"This result ({self.estimation.title}) is calculated, not estimated: it has no standard errors."
+            raise EmfError(cause, hint="`coef()` and `tidy()` give its numbers.")
+
+    def _by_name(self, values: Array, name: str) -> pd.Series:
+        return pd.Series(values, self.estimation.names, name=name, copy=True)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Where p-values and intervals come from: the t or normal distribution, unless a subclass says otherwise."""
+
+    def statistics(self, result: Coefficients) -> Array:
+        with np.errstate(all="ignore"):  # a perfect fit has no error
+            return result.estimation.coefficients / result.covariance.errors
+
+    def pvalues(self, result: Coefficients) -> Array:
+        return two_sided_pvalues(self.statistics(result), result.covariance.df)
+
+    def bounds(self, result: Coefficients, level: float) -> tuple[Array, Array]:
+        centre, reach = result.estimation.coefficients, self.multiple(result, level) * result.covariance.errors
+        return centre - reach, centre + reach
+
+    def multiple(self, result: Coefficients, level: float) -> float:
+        """How many standard errors an interval reaches on each side."""
+        return critical_value(level, result.covariance.df)
+
+    def test(self, result: Coefficients, hypothesis: str, values: Array, jacobian: Matrix) -> Test:
+        """That some functions of the coefficients, which have these values and derivatives, are all zero."""
+        return result.covariance.mapped(jacobian).test(hypothesis, values)
+
+    def test_of_slopes(self, result: Coefficients, places: list[int]) -> Test:
+        coefficients = result.estimation.coefficients
+        return self.test(result, "All slopes are zero", coefficients[places], np.eye(len(coefficients))[places])
+
+
+@dataclass(frozen=True, eq=False)
+class WildReference(Reference):
+    """The wild cluster bootstrap. Coefficients that derive from a regression's are linear combinations of them.
+
+    Where the estimate adjusts for a family of comparisons, it adjusts the t that each bootstrap p-value amounts to.
+    """
+
+    bootstrap: WildBootstrap
+    combined: Matrix  # the result's coefficients by the regression's
+
+    @classmethod
+    def of(cls, estimate: Estimate, errors: VcovSpec) -> "WildReference":
+        if estimate.derivation:
+            combined, estimate = estimate.derivation.jacobian, estimate.derivation.source
+        else:
+            combined = np.eye(len(estimate.names))
+        while estimate.derivation:
+            combined, estimate = combined @ estimate.derivation.jacobian, estimate.derivation.source
+        return cls(WildBootstrap(estimate.sandwich, errors), combined)
+
+    def pvalues(self, result: Coefficients) -> Array:
+        pairs = zip(self._curves(result), result.estimation.coefficients, strict=True)
+        alone = np.array([curve.pvalue(gap) if curve and math.isfinite(gap) else math.nan for curve, gap in pairs])
+        estimate, found = result.estimation, result.covariance
+        if estimate.reference == Reference():
+            return alone
+        equivalent = found.errors * [critical_value(1 - max(pvalue, 1e-15), found.df) for pvalue in alone]
+        return estimate.reference.pvalues(replace(result, estimation=replace(estimate, coefficients=equivalent)))
+
+    def bounds(self, result: Coefficients, level: float) -> tuple[Array, Array]:
+        if level not in self._reaches:
+            multiple = result.estimation.reference.multiple(result, level)
+            each = 1 - float(two_sided_pvalues(np.array(multiple), result.covariance.df))
+            ends = [[x.reach(each, side) if x else math.nan for side in (-1, 1)] for x in self._curves(result)]
+            self._reaches[level] = np.reshape(ends, (-1, 2)).T
+        below, above = self._reaches[level]
+        return result.estimation.coefficients - below, result.estimation.coefficients + above
+
+    @serial_blas()
+    def test(self, result: Coefficients, hypothesis: str, values: Array, jacobian: Matrix) -> Test:
+        wald = super().test(result, hypothesis, values, jacobian)
+        if math.isnan(wald.statistic):
+            return wald
+        if math.isnan(pvalue := self.bootstrap.joint_pvalue(jacobian @ self.combined, values)):
+            return replace(wald, statistic=math.nan)
+        name = f"wild bootstrap {wald.distribution}"
+        return TabulatedTest(
+            hypothesis,
+            wald.statistic,
+            wald.df,
+            wald.df_denominator,
+            name=name,
+            probability=pvalue,
+            draws=result.covariance.draws,
+        )
+
+    def _curves(self, result: Coefficients) -> Iterator[PValueCurve | None]:
+        """None for a coefficient with no standard error."""
+        for place, (row, error) in enumerate(zip(self.combined, result.covariance.errors, strict=True)):
+            if place in self._kept:
+                yield self._kept[place]
+                continue
+            with serial_blas():
+                curve = self.bootstrap.curve(row) if error > 0 and np.isfinite(row).all() else None
+            if place < _MOST_KEPT:
+                self._kept[place] = curve
+            yield curve
+
+    @functools.cached_property
+    def _kept(self) -> dict[int, PValueCurve | None]:
+        return {}
+
+    @functools.cached_property
+    def _reaches(self) -> dict[float, Matrix]:
+        """By confidence level, as they are asked for."""
+        return {}

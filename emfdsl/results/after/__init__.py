@@ -1,1 +1,0 @@
-"""What follows estimation, written once for every estimator."""
