@@ -10,6 +10,7 @@ from emfdsl import datasets
 from emfdsl.api.describing import summarize
 from emfdsl.api.explaining import explain
 from emfdsl.api.fitting import fit
+from emfdsl.api.matrices import design
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
 from emfdsl.estimators.hausman import hausman
 from emfdsl.estimators.likelihood_ratio import lrtest
@@ -35,6 +36,7 @@ __all__ = [
     "StudyError",
     "Test",
     "datasets",
+    "design",
     "explain",
     "fit",
     "hausman",

@@ -62,7 +62,7 @@ class Request:
             if not isinstance(design, Design):
                 skipped.append(design)
                 continue
-            _refuse_mixed_units(design, compiler.table)
+            refuse_mixed_units(design, compiler.table)
             try:
                 results.append((result_of or self._result_of)(design))
             except (DataError, EstimationError) as error:
@@ -87,7 +87,7 @@ class Request:
         return Result.of(design, self.estimator.fit(design), self.estimator.options)
 
 
-def _refuse_mixed_units(design: Design, table: Table) -> None:
+def refuse_mixed_units(design: Design, table: Table) -> None:
     """In a model's variables, and in the definitions of those that are derived, where their inputs are at hand."""
     nodes = [node for equation in design.equations for node in (equation.outcome, *equation.variables())]
     nodes += [node for option in design.spec.options if option.name != "where" for node in option.children]

@@ -1,15 +1,15 @@
 """Terms as columns of numbers.
 
-formulaic decides how each categorical factor is coded, so that the terms are of full rank. A Column
-is only the recipe; its values are written straight into an estimator's workspace, on any rows.
+`lay_out` settles a model's columns, from formulaic's `ModelSpec` of its factors' shapes. A `Column` holds no values:
+`fill` writes those straight into an estimator's workspace, on the sample, on new rows or on a partition.
 """
 
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import Labels, level_text
 from emfdsl.data.resources import shortage
 from emfdsl.errors import DataError, SpecError, listed
+from emfdsl.expressions.categorical import Choice, Contrast
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.values import Basis, Factor, as_numbers, refuse_continuous
 from emfdsl.language import limits
@@ -27,10 +28,19 @@ from emfdsl.numerics.jit import Array, MatrixOut
 from emfdsl.numerics.sums import gather
 from emfdsl.numerics.threads import parallel_map
 
+if TYPE_CHECKING:  # formulaic is slow to import, and much can be done without it
+    from emfdsl.compiler.model_spec import Recipe, Schema, Shape
+
+_MOST_POLY_LEVELS = 26  # beyond degree 25, rounding spoils the polynomials
+
 
 class Part(NamedTuple):
     node: Node
-    choice: str | int | None = None  # a factor's level as printed, or a column of a basis
+    choice: Choice = None
+
+    @property
+    def is_categorical(self) -> bool:
+        return isinstance(self.choice, str | Contrast)
 
 
 @dataclass(frozen=True)
@@ -52,15 +62,22 @@ def fill(columns: Sequence[Column], sample: Sample) -> MatrixOut:
     """A fresh matrix, columns first, of their values on the sample."""
     scope, matrix = sample.scope, np.empty((len(columns), len(sample)))
     parts = {part for column in columns for part in column.parts}
-    factors = {node: scope.labels(node) for node in {part.node for part in parts if isinstance(part.choice, str)}}
+    factors = {node: scope.labels(node) for node in {part.node for part in parts if part.is_categorical}}
     codes = {node: sample.take(labels.codes.values) for node, labels in factors.items()}
     numbers = {part: _numbers(scope, part) for part in parts if part.node not in factors}
+
+    @functools.cache
+    def places(node: Node, levels: tuple[str, ...]) -> Array:
+        """Of each row's level among these, or -1."""
+        return np.append(pd.Index(levels).get_indexer(list(map(level_text, factors[node].levels))), -1)[codes[node]]
 
     def write(j: int) -> None:
         out = matrix[j]
         for position, part in enumerate(columns[j].parts):
             if isinstance(part.choice, str):
                 values = codes[part.node] == factors[part.node].code_of_text.get(part.choice, -2)
+            elif isinstance(part.choice, Contrast):
+                values = np.append(part.choice.weights, 0.0)[places(part.node, part.choice.levels)]
             elif position == 0 and sample.rows is not None:
                 gather(numbers[part], sample.rows, out)
                 continue
@@ -76,35 +93,67 @@ def fill(columns: Sequence[Column], sample: Sample) -> MatrixOut:
 
 def _numbers(scope: Scope, part: Part) -> Array:
     value = scope.value(part.node)
-    return (
-        value.columns[part.choice]
-        if isinstance(value, Basis) and isinstance(part.choice, int)
-        else scope.numbers(part.node)
-    )
+    if isinstance(value, Basis) and isinstance(part.choice, int):
+        return value.columns[part.choice]
+    return scope.numbers(part.node)
+
+
+def has_fitted_level(fitted: Sample, rows: Sample, node: Node) -> Array:
+    """For each of the rows, whether the fitted sample has its level of the factor."""
+    labels, known = rows.scope.labels(node), fitted.labels(fitted.scope.labels(node)).code_of_text
+    return rows.take(labels.by_row(np.array([level_text(level) in known for level in labels.levels], bool), False))
 
 
 def lay_out(terms: Terms, sample: Sample, constant_absorbed: bool = False) -> tuple[list[Column], list[str]]:
     """The terms' columns in written order, and notes on the terms that have none."""
-    factors = {node: factor for node in terms.factors() if (factor := _as_factor(sample.scope, node))}
-    choices = {node: _choices(sample, node, factors.get(node)) for node in terms.factors()}
-    contrasted = frozenset(node for node, factor in factors.items() if not factor.always_omits_references)
-    _refuse_too_crossed(terms.terms, contrasted)
-    codings = _codings(tuple(terms.terms), contrasted, terms.intercept or constant_absorbed)
-    columns = [INTERCEPT] if terms.intercept and not constant_absorbed else []
-    notes = []
-    for term, coding in zip(terms.terms, codings, strict=True):
-        before = len(columns)
-        for reduced_by_factor in coding:
-            options = [choices[node][reduced] for node, reduced in reduced_by_factor.items()]
-            _refuse_too_many(len(columns) + math.prod(map(len, options)), sample, term)
-            for reversed_choice in itertools.product(*reversed(options)):  # the first factor varies fastest, as in R
-                parts, names = zip(*reversed(reversed_choice), strict=True) if options else ((), ("Intercept",))
-                columns.append(Column(parts, ":".join(names)))
-        if len(columns) == before:
-            notes.append(f"`{':'.join(map(label, term))}` dropped: it has no level to compare in the sample.")
-    columns = list(dict.fromkeys(columns))
+    from emfdsl.compiler.model_spec import columns_of
+
+    schema = schema_of(terms, sample, constant_absorbed)
+    nodes = {shape.expression: node for shape, node in zip(schema.shapes, terms.factors(), strict=True)}
+    recipes, counts = columns_of(schema)
+    columns = [Column(parts_of(recipe, nodes), name) for name, recipe in recipes]
     _refuse_wider_than_long(columns, sample)
-    return columns, notes
+    empty = (":".join(map(label, term)) for term, count in zip(terms.terms, counts, strict=True) if not count)
+    return columns, [f"`{term}` dropped: it has no level to compare in the sample." for term in empty]
+
+
+def schema_of(terms: Terms, sample: Sample, constant_absorbed: bool = False) -> "Schema":
+    """The terms with their factors' kinds and levels, which is all that formulaic is told."""
+    from emfdsl.compiler.model_spec import Schema
+
+    shapes = {node: _shape(sample, node) for node in terms.factors()}
+    _refuse_too_large(terms.terms, shapes, terms.intercept or constant_absorbed, sample)
+    written = tuple(tuple(shapes[node].expression for node in term) for term in terms.terms)
+    return Schema(tuple(shapes.values()), written, terms.intercept, constant_absorbed)
+
+
+def parts_of(recipe: "Recipe", nodes: Mapping[str, Node]) -> tuple[Part, ...]:
+    """A recipe holds texts, as it outlasts the spec whose nodes an error must point at."""
+    return tuple(Part(nodes[expression], choice) for expression, choice in recipe)
+
+
+def _shape(sample: Sample, node: Node) -> "Shape":
+    from emfdsl.compiler.model_spec import Shape
+
+    expression, inputs = str(node), tuple(name for name in node.names() if name in sample.scope.table)
+    if (factor := _as_factor(sample.scope, node)) is None:
+        value = sample.scope.value(node)
+        return Shape(expression, label(node), inputs, len(value.columns) if isinstance(value, Basis) else 0)
+    labels = sample.labels(factor.labels)
+    refuse_continuous(labels, node, "Keep it numeric")
+    _refuse_too_many(len(labels.levels), sample, (node,))
+    levels = tuple(labels.code_of_text)
+    if factor.references and not set(factor.references) & set(levels):
+        cause = f"The reference level {listed(factor.references)} of `{factor.name}` is not in the sample."
+        raise DataError(cause, node.span, "\n".join([*sample.notes(), f"The sample has {listed(levels)}."]))
+    if factor.contrasts == "poly" and len(levels) > _MOST_POLY_LEVELS:
+        cause = (
+            f"`{factor.name}` has {len(levels):,} levels, and polynomial contrasts take at most {_MOST_POLY_LEVELS}."
+        )
+        raise DataError(cause, node.span, "Keep it numeric, as in `poly(x, 3)`, or choose other contrasts.")
+    if factor.always_omits_references:
+        return Shape(expression, factor.name, inputs, 0, levels, factor.references)
+    return Shape(expression, factor.name, inputs, 0, levels, factor.references or levels[:1], factor.contrasts)
 
 
 def _as_factor(scope: Scope, node: Node) -> Factor | None:
@@ -123,67 +172,22 @@ def _refuse_numbers_as_text(labels: Labels, node: Node) -> None:
     texts = pd.Series(labels.levels.astype(str))
     numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
     if numbers.notna().mean() > 0.7 and (numbers.hasnans or (numbers % 1 > 0).any()):
-        strays = f", among them {listed(map(repr, texts[numbers.isna()]), 5)}" * bool(numbers.hasnans)
+        strays = f", among them {listed(map(repr, texts[numbers.isna()]), 5)}" if numbers.hasnans else ""
         hint = f"Convert it with pd.to_numeric(..., errors='coerce'), or write `C({node})` if these are categories."
         raise DataError(f"`{node}` holds numbers stored as text{strays}.", node.span, hint)
 
 
-_Choices = list[tuple[Part, str]]
-
-
-def _choices(sample: Sample, node: Node, factor: Factor | None) -> tuple[_Choices, _Choices]:
-    """A factor's columns with their names: all of them, and those left once the reference is omitted."""
-    if factor is None:
-        value = sample.scope.value(node)
-        count = len(value.columns) if isinstance(value, Basis) else 0
-        numeric = [(Part(node, j), f"{node}[{j + 1}]") for j in range(count)] or [(Part(node), label(node))]
-        return numeric, numeric
-    refuse_continuous(labels := sample.labels(factor.labels), node, "Keep it numeric")
-    present = labels.levels
-    _refuse_too_many(len(present), sample, (node,))
-    levels = [level_text(level) for level in present]
-    if factor.references and not set(factor.references) & set(levels):
-        cause = f"The reference level {listed(factor.references)} of `{factor.name}` is not in the sample."
-        raise DataError(cause, node.span, "\n".join([*sample.notes(), f"The sample has {listed(levels)}."]))
-    omitted = factor.references if factor.references or factor.always_omits_references else levels[:1]
-    full = [(Part(node, level), f"{factor.name}[{level}]") for level in levels]
-    reduced = [choice for choice in full if choice[0].choice not in omitted]
-    return reduced if factor.always_omits_references else full, reduced
-
-
-@functools.lru_cache(maxsize=8)  # each group of `by` asks again
-def _codings(terms: tuple[Term, ...], contrasted: frozenset[Node], has_constant: bool) -> list[list[dict[Node, bool]]]:
-    """For each term, the products that make it up: their factors, and whether each omits its reference."""
-    if not contrasted:
-        return [[dict.fromkeys(term, False)] for term in terms]
-    from formulaic import ModelSpec, SimpleFormula
-    from formulaic.parser.types import Factor as Lookup
-    from formulaic.parser.types import Term as Product
-
-    # formulaic sees stand-in names and values, and only ever looks them up: it is given nothing to evaluate.
-    alias = {node: f"f{j}" for j, node in enumerate(dict.fromkeys(itertools.chain(*terms)))}
-    stand_ins = pd.DataFrame(
-        {alias[node]: pd.Categorical([0, 1]) if node in contrasted else [0.0, 1.0] for node in alias}
-    )
-    products = [Product([Lookup(alias[node], eval_method="lookup") for node in term]) for term in terms]
-    constant = [Product([Lookup("1", eval_method="literal")])] * has_constant
-    formula = SimpleFormula(constant + products)
-    structure = ModelSpec(formula, na_action="ignore", output="numpy").get_model_matrix(stand_ins).model_spec.structure
-    scoped = {entry.term: entry.scoped_terms for entry in structure or ()}
-    codings = []
-    for term, product in zip(terms, products, strict=True):
-        reduced = [{each.factor.expr: each.reduced for each in part.factors} for part in scoped[product]]
-        codings.append([{node: part[alias[node]] for node in term if alias[node] in part} for part in reduced])
-    return codings
-
-
-def _refuse_too_crossed(terms: Sequence[Term], contrasted: frozenset[Node]) -> None:
-    """formulaic lists each term's lower-order products, and merges those that no earlier term has in cubic time."""
+def _refuse_too_large(
+    terms: Sequence[Term], shapes: Mapping[Node, "Shape"], has_constant: bool, sample: Sample
+) -> None:
+    """Before formulaic is asked. It lists each term's lower-order products, and merges the new ones in cubic time."""
     hint = "Cross fewer, or absorb their cells: `y ~ x | a^b^c`."
-    seen: set[frozenset[Node]] = set()
+    sizes = {node: shape.reduced_size for node, shape in shapes.items()}
+    seen: set[frozenset[Node]] = {frozenset()} if has_constant else set()
     listing = merging = 0
-    for term in sorted(terms, key=len) if contrasted else ():
-        crossed = contrasted.intersection(term)
+    columns = len(seen)
+    for term in sorted(terms, key=len):
+        crossed = [node for node in term if shapes[node].contrasts]
         limits.enforce(len(crossed), limits.CROSSED_FACTORS, "categorical variables in one term", term[0].span, hint)
         listing += 2 ** len(crossed)
         limits.enforce(listing, limits.PRODUCTS, "products of variables", term[0].span, hint)
@@ -195,6 +199,8 @@ def _refuse_too_crossed(terms: Sequence[Term], contrasted: frozenset[Node]) -> N
             written = ":".join(map(str, term))
             cause = f"`{written}` crosses too many categorical variables without its lower-order terms."
             raise SpecError(cause, term[0].span, f"`{'*'.join(map(str, term))}` includes them. {hint}")
+        columns += sum(math.prod(sizes[node] for node in product) for product in new)
+        _refuse_too_many(columns, sample, term)
 
 
 def _refuse_wider_than_long(columns: Sequence[Column], sample: Sample) -> None:

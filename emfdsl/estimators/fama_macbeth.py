@@ -197,7 +197,7 @@ def _why_skipped(columns: list[Column], slopes: Matrix) -> str:
     unidentified = [columns[j] for j in np.flatnonzero(np.isnan(slopes).any(axis=0))]
     cause = f"in {counted(int(np.isnan(slopes).any(axis=1).sum()), 'period')} with too few rows or too little variation"
     cause += f" for {listed(f'`{column.name}`' for column in unidentified)}"
-    has_factor = any(isinstance(part.choice, str) for column in unidentified for part in column.parts)
+    has_factor = any(part.is_categorical for column in unidentified for part in column.parts)
     return f"{cause} (a factor absorbed as an effect, `y ~ x | g`, costs no periods)" if has_factor else cause
 
 

@@ -1,7 +1,7 @@
-"""Functions that make dummies."""
+"""Functions that make factors, and the columns that a factor is coded by."""
 
 import functools
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -10,9 +10,25 @@ from emfdsl.errors import SpecError, suggestion
 from emfdsl.expressions.records import function
 from emfdsl.expressions.scope import Invocation, Scope
 from emfdsl.expressions.values import Factor, Value
-from emfdsl.language.arguments import constant, elements
+from emfdsl.language.arguments import as_choice, constant, elements
 from emfdsl.language.multiples import periods
 from emfdsl.language.nodes import Name, Node, Operation, is_call, label
+from emfdsl.numerics.jit import Floats
+
+CONTRASTS = ("treatment", "sum", "helmert", "diff", "poly")  # by formulaic's names
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A column that gives each level a weight."""
+
+    name: str
+    levels: tuple[str, ...] = field(hash=False)  # as printed
+    weights: Floats = field(compare=False)
+
+
+# Which of an expression's columns: a level's dummy (by its printed name), a contrast, one of a basis, or the only one.
+Choice = str | Contrast | int | None
 
 
 def _subject(call: Invocation) -> Node:
@@ -60,17 +76,28 @@ def _level(written: Node, labels: Labels, coded: Labels, column: Node) -> str:
 
 
 _factor_function = functools.partial(
-    function, learns="levels", learn=_learn_references, returns="factor", words=("ref",)
+    function, learns="levels", learn=_learn_references, returns="factor", words=("ref", "contrasts")
 )
 
 
-@_factor_function("C(g, ref=level)", "categorical: a dummy for each level but the reference")
-@_factor_function("factor(g, ref=level)", "the same as C")
+@_factor_function(
+    "C(g, ref=level, contrasts=treatment)",
+    "categorical: a dummy for each level but the reference, or sum, helmert, diff or poly contrasts",
+)
+@_factor_function("factor(g, ref=level, contrasts=treatment)", "the same as C")
 def _categorical(call: Invocation) -> Value:
     factor = _factor(call)
     if len(factor.references) > 1:
         raise SpecError("`C` has one reference level.", call.node.span, "To omit several, write `i(g, ref=[-1, -2])`.")
-    return factor
+    if "contrasts" not in call.arguments:
+        return factor
+    contrasts = as_choice(call.arguments["contrasts"], "`contrasts`", CONTRASTS)
+    if contrasts != "treatment" and "ref" in call.arguments:
+        cause = f"With `contrasts={contrasts}` there is no reference level."
+        raise SpecError(
+            cause, call.arguments["ref"].span, "Remove `ref`. An ordered categorical sets the levels' order."
+        )
+    return replace(factor, contrasts=contrasts)
 
 
 @_factor_function("i(g, x=slope, ref=level)", "a dummy, or a slope of x, for each level but the references")

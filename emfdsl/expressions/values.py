@@ -26,6 +26,7 @@ class Factor:
     name: str
     references: tuple[str, ...] = ()  # levels, as printed; by default the first in the sample
     always_omits_references: bool = False  # else only where other terms make them redundant
+    contrasts: str = "treatment"  # how it is coded where they do
 
 
 # True and false are the numbers 1 and 0, and NaN is missing.

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.compile import Compiler, Model, Needs, outside, without_singletons_in
+from emfdsl.compiler.compile import Compiler, Model, Needs, outside, undecided, without_singletons_in
 from emfdsl.compiler.design import Design, Shared, by_period
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import Table
@@ -126,8 +126,8 @@ def _samples(
     excluded = reading.rows() - rows if settings.where else 0
     if not rows + excluded:
         raise DataError("The table has no rows.")
-    undecided = plan.undecided_rows(settings.where) if settings.where and excluded else 0
-    counts = {outside(settings.where): excluded - undecided, undecided(settings.where): undecided}
+    unjudged = plan.undecided_rows(settings.where) if settings.where and excluded else 0
+    counts = {outside(settings.where): excluded - unjudged, undecided(settings.where): unjudged}
     earlier = tuple((cause, count) for cause, count in counts.items() if count)
     by_dropped_rows: dict[object, PartitionedSample] = {}
     for selection, census in zip(selections, censuses, strict=True):

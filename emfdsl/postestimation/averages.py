@@ -166,7 +166,7 @@ class Averager:
         of_node = functools.cache(lambda node: slope(scope, node, variable))
         for j, column in enumerate(self._index.columns):
             for place, part in enumerate(column.parts):
-                if isinstance(part.choice, str) or not scope.depends(part.node, {variable}):
+                if part.is_categorical or not scope.depends(part.node, {variable}):
                     continue
                 own = np.asarray(of_node(part.node))
                 own = own[part.choice] if np.ndim(own) == 2 else own

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy  # loads each submodule when it is first used
 
-from emfdsl.compiler.columns import fill
+from emfdsl.compiler.columns import fill, has_fitted_level
 from emfdsl.compiler.derived import new_rows
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import as_table
@@ -100,10 +100,8 @@ def linear_values(result: Fit, index: Index, rows: Sample) -> Floats:
 def _is_known(index: Index, rows: Sample) -> Array:
     """False for a level that the sample lacks, and where a dropped column would need its coefficient."""
     known = np.ones(len(rows), bool)
-    for node in {part.node for each in index.written for part in each.parts if isinstance(part.choice, str)}:
-        labels, fitted = rows.scope.labels(node), index.sample.labels(index.sample.scope.labels(node))
-        is_seen = np.array([text in fitted.code_of_text for text in labels.code_of_text], bool)
-        known &= rows.take(labels.by_row(is_seen, False))
+    for node in {part.node for each in index.written for part in each.parts if part.is_categorical}:
+        known &= has_fitted_level(index.sample, rows, node)
     return known & Relations(index).hold_in(rows) if index.dropped else known
 
 

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.columns import INTERCEPT, Column, fill, lay_out
+from emfdsl.compiler.columns import INTERCEPT, Column, fill, has_fitted_level, lay_out
 from emfdsl.compiler.derived import new_rows
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import level_text
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, SpecError, counted, listed
@@ -188,18 +187,13 @@ def _future_values(series: TimeSeries, terms: Sequence[Column], times: pd.Index,
     values = fill(terms, rows)
     for j, term in enumerate(terms):
         for part in term.parts:
-            if isinstance(part.choice, str):
-                values[j, ~_has_fitted_level(series.sample, rows, part.node)] = np.nan
+            if part.is_categorical:
+                values[j, ~has_fitted_level(series.sample, rows, part.node)] = np.nan
         if (unknown := ~np.isfinite(values[j])).any():
             written, when = listed(f"`{part.node}`" for part in term.parts), level_text(times[unknown.argmax()])
             hint = f"Pass the regressors' future values: `forecast({len(times)}, new=table)`, a row for each step."
             raise DataError(f"The forecast for {times.name} {when} needs a usable value of {written}.", hint=hint)
     return values
-
-
-def _has_fitted_level(fitted: Sample, rows: Sample, node: Node) -> Rows:
-    labels = rows.scope.labels(node)
-    return rows.take(labels.by_row(fitted.labels(fitted.scope.labels(node)).codes_of(labels.levels) >= 0, False))
 
 
 def _future_table(series: TimeSeries, nodes: Sequence[Node], times: pd.Index, new: Table | None) -> Table:
