@@ -9,8 +9,7 @@ from emfdsl.compiler.derived import definitions_of, is_partitioned
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.returns import refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.loading import data_named
-from emfdsl.data.table import Table, as_table
+from emfdsl.data.table import Table, as_table, data_named
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
 from emfdsl.estimators import Estimator, estimator_for
 from emfdsl.expressions.records import Functions

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from emfdsl.data.loading import data_named
+from emfdsl.data.table import data_named
 from emfdsl.errors import EmfError, SpecError, counted, suggestion
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Keyword, List, Name, Node

@@ -1,1 +1,1 @@
-"""Files and tables in; the panel's clock."""
+"""Files and frames as a `Table` that is read once, with its joins and its panel."""

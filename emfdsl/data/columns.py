@@ -1,6 +1,4 @@
-"""What a table in memory or in a file must offer.
-
-A column as groups: sorted levels, and each row's code."""
+"""A table's column: as a source gives it, and as groups, with sorted levels and each row's code."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -16,6 +14,11 @@ from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Rows
 from emfdsl.numerics.threads import fork_safe_lock
 from emfdsl.time.values import in_one_zone
+
+EXACT_DIGITS = 2**53  # whole numbers from here on lose their last digits as floats
+_ROUNDING = 1e-12  # the share of a level by which arithmetic may have moved it
+_MOST_ROUNDING = 1e-7  # so that long numbers, such as seconds since 1970, keep their fractions
+_lookup_lock = fork_safe_lock()
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,6 @@ class Source(Protocol):
     def names(self) -> Sequence[str]: ...
 
     def read(self, names: Sequence[str]) -> dict[str, Column]: ...
-
-
-EXACT_DIGITS = 2**53  # whole numbers from here on lose their last digits as floats
-_ROUNDING = 1e-12  # the share of a level by which arithmetic may have moved it
-_MOST_ROUNDING = 1e-7  # so that long numbers, such as seconds since 1970, keep their fractions
-_looking_up = fork_safe_lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +102,7 @@ class Labels:
 
 def places_in(known: pd.Index, wanted: pd.Index) -> Array:
     """Or -1. pandas fills an index's hash table on first use, and another thread may meet it half filled."""
-    with _looking_up:
+    with _lookup_lock:
         return known.get_indexer(wanted)
 
 

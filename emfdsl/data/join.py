@@ -1,6 +1,7 @@
-"""Two tables joined on named keys. Like any source, the join reads only the columns asked for.
+"""Two tables joined on named keys, however each spells its numbers and dates.
 
-Two files' keys as values of one kind, however each spells its numbers and dates."""
+Like any source, the join reads only the columns asked for.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,47 +18,6 @@ from emfdsl.time.columns import could_be_quarters, times_of_both
 from emfdsl.time.matching import Key, match_times
 
 _Matched = tuple[pd.Index, pd.Index, str]
-
-
-def comparable(left: Labels, right: Labels, columns: tuple[str, str], files: tuple[str, str]) -> _Matched:
-    """Both keys' levels as values of one kind, and a note if that took a decision."""
-    names = f"`{columns[0]}` in {files[0]}", f"`{columns[1]}` in {files[1]}"
-    if not (len(left.levels) and len(right.levels)):
-        raise DataError(f"The key {names[bool(len(left.levels))]} has no values.")
-    kinds = [_kind(left), _kind(right)]
-    try:
-        times = times_of_both(left.levels, right.levels, columns)
-    except DataError:
-        are_unlike = could_be_quarters(left.levels) != could_be_quarters(right.levels)
-        if "dates" in kinds or are_unlike or not left.levels.isin(right.levels).any():
-            raise
-        times = None  # keys that match as they are need not be understood
-    if times:
-        own, theirs, unit = match_times(*map(Key, times, (left.codes.sizes, right.codes.sizes), names))
-        return pd.Index(own), pd.Index(theirs), f"{names[0]} and {names[1]} were matched by {unit}." if unit else ""
-    if kinds[0] == kinds[1]:
-        return left.levels, right.levels, ""
-    return _of_two_kinds((left.levels, right.levels), kinds, names)
-
-
-def _kind(key: Labels) -> str:
-    if key.holds_dates:
-        return "dates"
-    return "numbers" if key.levels.dtype.kind in "biuf" else "text"
-
-
-def _of_two_kinds(levels: tuple[pd.Index, pd.Index], kinds: list[str], names: tuple[str, str]) -> _Matched:
-    if "dates" not in kinds:
-        text = kinds.index("text")
-        numbers = pd.Index(pd.to_numeric(levels[text].astype(object), errors="coerce"))
-        if numbers.is_unique and not numbers.hasnans:
-            note = f"The text of {names[text]} was matched as numbers."
-            return (levels[0], numbers, note) if text else (numbers, levels[1], note)
-    described = (
-        f"{name} holds {kind} ({listed(map(level_text, each), most=3)})"
-        for name, kind, each in zip(names, kinds, levels, strict=True)
-    )
-    raise DataError(f"The keys cannot be matched: {', but '.join(described)}.", hint="Write them alike in both files.")
 
 
 @dataclass(frozen=True)
@@ -172,22 +132,26 @@ class Join:
         for left_key, right_key in self._on.items():
             left, right = self._left.table.labels(left_key), self._right.table.labels(right_key)
             files = self._left.file, self._right.file
-            left_levels, right_levels, note = comparable(left, right, (left_key, right_key), files)
+            left_levels, right_levels, note = _comparable(left, right, (left_key, right_key), files)
             ids, levels = pd.factorize(left_levels.append(right_levels))
             part = np.concatenate([left.by_row(ids[: len(left_levels)], -1), right.by_row(ids[len(left_levels) :], -1)])
             codes, count = np.where((codes < 0) | (part < 0), -1, codes * len(levels) + part), count * len(levels)
             if count > 4 * len(codes):
                 ids, distinct = pd.factorize(codes)
                 codes, count = np.where(codes < 0, -1, ids), len(distinct)
-            notes += [note] * bool(note)
+            if note:
+                notes.append(note)
         return codes[: len(left.codes.values)], codes[len(left.codes.values) :], notes
 
     def _tally(self, matches: Array, unused: int) -> str:
         unmatched = int((matches == 0).sum())
-        fate = "dropped" if self._only_matched else "kept with missing values"
-        parts = [f"{unmatched:,} of {counted(len(matches), 'row')} had no match" + f" ({fate})" * bool(unmatched)]
-        parts += [f"{counted(int((matches > 1).sum()), 'row')} matched more than once"] * bool(matches.max() > 1)
-        parts += [f"{unused:,} of its own rows went unused"] * bool(unused)
+        parts = [f"{unmatched:,} of {counted(len(matches), 'row')} had no match"]
+        if unmatched:
+            parts[0] += " (dropped)" if self._only_matched else " (kept with missing values)"
+        if repeated := int((matches > 1).sum()):
+            parts.append(f"{counted(repeated, 'row')} matched more than once")
+        if unused:
+            parts.append(f"{unused:,} of its own rows went unused")
         return f"Joined {self._right.file} on {listed(self._on)}: {'; '.join(parts)}."
 
     def _many_to_many(self, left: Array, right: Array, code: int) -> DataError:
@@ -201,3 +165,45 @@ class Join:
     def _key(self, side: Side, row: int) -> str:
         keys = self._on if side is self._left else self._on.values()
         return ", ".join(f"{key} = {level_text(side.table.column(key).values.iloc[row])}" for key in keys)
+
+
+def _comparable(left: Labels, right: Labels, columns: tuple[str, str], files: tuple[str, str]) -> _Matched:
+    """Both keys' levels as values of one kind, and a note if that took a decision."""
+    names = f"`{columns[0]}` in {files[0]}", f"`{columns[1]}` in {files[1]}"
+    for key, name in zip((left, right), names, strict=True):
+        if not len(key.levels):
+            raise DataError(f"The key {name} has no values.")
+    kinds = [_kind(left), _kind(right)]
+    try:
+        times = times_of_both(left.levels, right.levels, columns)
+    except DataError:
+        are_unlike = could_be_quarters(left.levels) != could_be_quarters(right.levels)
+        if "dates" in kinds or are_unlike or not left.levels.isin(right.levels).any():
+            raise
+        times = None  # keys that match as they are need not be understood
+    if times:
+        own, theirs, unit = match_times(*map(Key, times, (left.codes.sizes, right.codes.sizes), names))
+        return pd.Index(own), pd.Index(theirs), f"{names[0]} and {names[1]} were matched by {unit}." if unit else ""
+    if kinds[0] == kinds[1]:
+        return left.levels, right.levels, ""
+    return _of_two_kinds((left.levels, right.levels), kinds, names)
+
+
+def _kind(key: Labels) -> str:
+    if key.holds_dates:
+        return "dates"
+    return "numbers" if key.levels.dtype.kind in "biuf" else "text"
+
+
+def _of_two_kinds(levels: tuple[pd.Index, pd.Index], kinds: list[str], names: tuple[str, str]) -> _Matched:
+    if "dates" not in kinds:
+        text = kinds.index("text")
+        numbers = pd.Index(pd.to_numeric(levels[text].astype(object), errors="coerce"))
+        if numbers.is_unique and not numbers.hasnans:
+            note = f"The text of {names[text]} was matched as numbers."
+            return (levels[0], numbers, note) if text else (numbers, levels[1], note)
+    described = (
+        f"{name} holds {kind} ({listed(map(level_text, each), most=3)})"
+        for name, kind, each in zip(names, kinds, levels, strict=True)
+    )
+    raise DataError(f"The keys cannot be matched: {', but '.join(described)}.", hint="Write them alike in both files.")

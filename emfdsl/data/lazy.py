@@ -1,15 +1,24 @@
-"""A Dask DataFrame as a source. Reading a column here collects it; `partitioned` fits models without that."""
+"""Dask and lazy Polars frames as sources. Each run of a query may give its rows in another order.
 
-from collections.abc import Sequence
+Reading a Dask column here collects it; `partitioned` fits models without that.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from emfdsl.data.columns import Column
-from emfdsl.data.frames import PandasSource, matching_rows
-from emfdsl.data.missing_codes import Findings
+from emfdsl.data.frames import PandasSource, PolarsFrame
+from emfdsl.data.missing_codes import Decision
 from emfdsl.data.resources import refuse_too_large, require_dask
 from emfdsl.errors import DataError
+from emfdsl.numerics.jit import Array
+
+_COLLECTED_CELLS = 1 << 24
 
 
 class DaskSource:
@@ -21,13 +30,11 @@ class DaskSource:
         self._frame, empty = frame.copy(), PandasSource(frame._meta)  # assigning a column changes a frame in place
         self.names, self.index_names, self.empty_index = empty.names, empty.index_names, empty.index
         self._index: pd.Index | None = None
-        self.findings: dict[str, Findings] = {}  # on the columns that have been read in partitions
+        self.decisions: dict[str, Decision] = {}  # on the columns that have been read in partitions
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {
-            "_frame": None,
-            "_earlier": None,
-        }  # a graph may hold a cluster's futures, or the whole table
+        # A graph may hold a cluster's futures, or the whole table.
+        return vars(self) | {"_frame": None, "_earlier": None}
 
     def __copy__(self) -> "DaskSource":
         return DaskSource(self._frame)  # which a pickle leaves out
@@ -52,10 +59,80 @@ class DaskSource:
         refuse_too_large(names, int(sizes["rows"]), sizes["bytes"])
         collected = PandasSource(frame.compute())
         again = pd.DataFrame({name: collected.series(name).array for name in wanted}, collected.index, copy=True)
-        self._earlier = again.iloc[matching_rows(earlier, again, "Dask DataFrame", ".persist()")]
+        self._earlier = again.iloc[_matching_rows(earlier, again, "Dask DataFrame", ".persist()")]
         self._index = self._earlier.index
         return PandasSource(self._earlier).read(names)
 
 
 def _size(part: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"rows": [len(part)], "bytes": [part.memory_usage(deep=True).sum()]})
+
+
+class PolarsSource:
+    """A lazy frame, of which only the columns that are used are collected. Each run has all those read so far."""
+
+    _earlier: pd.DataFrame | None = None
+
+    def __init__(self, query: Any) -> None:
+        self._query = query
+        with _explaining_failures():
+            self.names: list[str] = query.collect_schema().names()
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        import polars
+
+        earlier = pd.DataFrame() if self._earlier is None else self._earlier
+        wanted = list(dict.fromkeys([*earlier.columns, *names]))
+        positions = [self.names.index(name) for name in wanted]  # as a name may read as a pattern
+        with _explaining_failures():
+            columns = PolarsFrame(self._query.select(polars.nth(positions)).collect()).read(wanted)
+        again = pd.DataFrame({name: column.values for name, column in columns.items()}, copy=True)
+        rows = _matching_rows(earlier, again, "lazy Polars frame", ".collect()")
+        self._earlier = again.iloc[rows].reset_index(drop=True)
+        return {name: replace(columns[name], values=self._earlier[name]) for name in names}
+
+
+def collected_if_small(query: Any) -> Any:
+    """All of a lazy Polars frame, from one run. None if it is large, or has a column that cannot be computed."""
+    import polars
+
+    try:
+        most = _COLLECTED_CELLS // max(len(query.collect_schema()), 1)
+        frame = query.head(most + 1).collect()
+    except polars.exceptions.PolarsError:
+        return None
+    return frame if frame.height <= most else None
+
+
+@contextlib.contextmanager
+def _explaining_failures() -> Iterator[None]:
+    import polars
+
+    try:
+        yield
+    except polars.exceptions.PolarsError as error:
+        reason = str(error).partition("\n")[0].rstrip(".")  # the rest is the query's plan
+        hint = "Correct the query until `.collect()` runs."
+        raise DataError(f"The lazy Polars frame cannot be computed: {reason}.", hint=hint) from error
+
+
+def _matching_rows(earlier: pd.DataFrame, again: pd.DataFrame, query: str, remedy: str) -> Array | slice:
+    """For each row of a query's earlier run, its row in a later run that also has those columns.
+
+    After a join or a shuffle each run may have its own order. Rows that the earlier columns cannot tell apart are
+    interchangeable in all that was computed from those, so any matching among them will do.
+    """
+    if not len(earlier.columns):
+        return slice(None)
+    before, now = (
+        pd.util.hash_pandas_object(each[earlier.columns], index=False).to_numpy() for each in (earlier, again)
+    )
+    if np.array_equal(before, now):
+        return slice(None)
+    places, rows = np.argsort(before, kind="stable"), np.argsort(now, kind="stable")
+    if not np.array_equal(before[places], now[rows]):
+        raise DataError(
+            f"The rows of the {query} have changed since it was first computed, and not only in their order.",
+            hint=f"Call `{remedy}` on it first.",
+        )
+    return rows[np.argsort(places)]

@@ -1,4 +1,4 @@
-"""Values that stand for a missing one: `nan` in text, `NA` among identifiers of digits, CRSP's -99 among returns.
+"""Values that stand for a missing one: `nan` in text, `NA` among identifiers, CRSP's -99 among returns.
 
 `NA` is also a ticker, and -99 a loss. Such a doubtful code is missing only where the whole column bears that out.
 """
@@ -19,8 +19,13 @@ from emfdsl.numerics.jit import Array
 from emfdsl.numerics.threads import row_blocks
 
 _CRSP_CODES = (-44, -55, -66, -77, -88, -99)
+_LEAST_RETURN = -1.00001  # all is lost, give or take rounding
+_MOST_STRAYS = 2  # distinct values that may be slips, and so do not show what their column holds
 _CERTAIN = r"\s*(?:nan|NaN|NaT|<NA>|\.|\\N|#(?:N/A.*|DIV/0!|VALUE!|NUM!|REF!|NAME\?|NULL!|SPILL!|CALC!)|\s)\s*"
-_DOUBTFUL = r"\s*(?i:n/?a|null|none|nan)\s*"
+_DOUBTFUL = r"\s*(?i:#?n/?a|n\.a\.?|null|none|nan|--?|\.[a-z])\s*"
+_IDENTIFIER = r"^[-0-9.,:/ ]+$|(?:[0-9].*){5}"  # with no letter, or as many digits as a CUSIP or an ISIN
+_TICKER = r"[A-Z][-.A-Z]{0,4}"
+_ROWS_PER_TICKER = 10  # of identifiers, among which a row that looks like a ticker is a slip
 _FIRST_ROWS = 2048  # which settle most columns of numbers
 
 
@@ -30,31 +35,52 @@ class Evidence:
 
     certain: Counter[Any] = field(default_factory=Counter)  # the rows that have each code
     doubtful: Counter[Any] = field(default_factory=Counter)
-    supports: bool = False  # there is a fraction, or an identifier with no letter
-    refutes: bool = False  # there is another number below -1, or a text with no digit
+    supports: bool = False  # there is a fraction, or an identifier
+    majority: int = 0  # the rows that look like returns or identifiers, less those that look like amounts or names
+    too_low: frozenset[float] = frozenset()  # the first few numbers that are neither returns nor codes
+    tickers: frozenset[str] = frozenset()  # the first few
 
     def __add__(self, other: "Evidence") -> "Evidence":
         return Evidence(
             self.certain + other.certain,
             self.doubtful + other.doubtful,
             self.supports or other.supports,
-            self.refutes or other.refutes,
+            self.majority + other.majority,
+            self.too_low | other.too_low,
+            self.tickers | other.tickers,
         )
 
     @property
-    def uses_codes(self) -> bool:
-        return self.supports and not self.refutes
+    def refutes(self) -> bool:
+        """Whether the doubtful codes are values, whatever the other rows hold."""
+        return len(self.too_low) + len(self.tickers) > _MOST_STRAYS
 
-    def codes(self, uses_codes: bool) -> Counter[Any]:
-        return self.certain + self.doubtful if uses_codes else self.certain
+    def decision(self, name: str, uses_codes: bool | None = None) -> "Decision":
+        """`uses_codes` is given where other rows have decided that."""
+        if uses_codes is None:
+            uses_codes = self.supports and self.majority >= 0 and not self.refutes
+            if uses_codes and self.too_low:
+                return Decision(fault=self._fault(name) if self.doubtful and self.majority > 0 else "")
+        codes = self.certain + self.doubtful if uses_codes else self.certain
+        return Decision(uses_codes, tuple(codes), notes_on_missing(codes, name))
+
+    def _fault(self, name: str) -> str:
+        codes, others = ([level_text(each) for each in sorted(kind)] for kind in (self.doubtful, self.too_low))
+        return (
+            f"`{name}` looks like returns with CRSP's missing codes ({listed(codes)}), but it also holds "
+            f"{listed(others)}, and no return is below -1.\n"
+            f"Name those that are missing: read a file with `missing({', '.join(codes + others)})`, or replace them "
+            "in a frame with NaN. If all are true values, give the column in other units, such as percent."
+        )
 
 
-class Findings(NamedTuple):
-    """What was decided of a column that is read in partitions."""
+class Decision(NamedTuple):
+    """What is missing in a column."""
 
-    uses_codes: bool = False
-    may_hold_codes: bool = False
+    uses_codes: bool = False  # whether the doubtful ones are, in new rows too
+    codes: tuple[Any, ...] | None = ()  # those that it holds; None if they have not been looked for
     notes: tuple[str, ...] = ()
+    fault: str = ""  # where the evidence points both ways
 
 
 def without_codes(
@@ -63,17 +89,14 @@ def without_codes(
     """The column with its codes missing. `uses_codes` is given where other rows have decided that."""
     if uses_codes is None and column.values.dtype.kind in "iu":  # they hold no fraction
         return column
-    evidence = evidence_in(column.values, labels, is_complete=bool(uses_codes))
-    if uses_codes is None:
-        uses_codes = evidence.uses_codes
-    if not (codes := evidence.codes(uses_codes)):
-        return replace(column, uses_codes=uses_codes)
-    notes = (*notes_on(codes, name), *column.notes)
-    return replace(column, values=_masked(column.values, list(codes)), notes=notes, uses_codes=uses_codes)
+    decided = evidence_in(column.values, labels, is_complete=bool(uses_codes)).decision(name, uses_codes)
+    values = _masked(column.values, list(decided.codes)) if decided.codes else column.values
+    notes, fault = (*decided.notes, *column.notes), column.fault or decided.fault
+    return replace(column, values=values, notes=notes, fault=fault, uses_codes=decided.uses_codes)
 
 
 def evidence_in(values: pd.Series, labels: Callable[[], Labels] | None = None, is_complete: bool = False) -> Evidence:
-    """`labels` gives the values as groups. Unless `is_complete`, numbers are counted only until one refutes."""
+    """`labels` gives the values as groups. Unless `is_complete`, numbers are counted only until they refute."""
     if values.dtype.kind in "if":
         is_plain = isinstance(values.dtype, np.dtype)
         return _in_numbers(values.to_numpy() if is_plain else values.to_numpy(float, na_value=np.nan), is_complete)
@@ -83,27 +106,31 @@ def evidence_in(values: pd.Series, labels: Callable[[], Labels] | None = None, i
     return Evidence()
 
 
-def notes_on(codes: Mapping[Any, int], name: str) -> tuple[str, ...]:
+def notes_on_missing(codes: Mapping[Any, int], name: str) -> tuple[str, ...]:
     shown = sorted((level_text(code).strip(), rows) for code, rows in codes.items())
     found = [f"`{code}` ({counted(rows, 'row')})" for code, rows in shown if code and rows]
     return (f"Read as missing in `{name}`: {listed(found)}.",) if found else ()
 
 
 def _in_numbers(values: Array, is_complete: bool) -> Evidence:
-    codes, has_fraction, has_other = Counter[Any](), False, False
+    codes, has_fraction, too_low = Counter[Any](), False, set[float]()
     first = min(_FIRST_ROWS, len(values))
     for rows in [slice(first), *row_blocks(len(values) - first, start=first)]:
         block = values[rows]
-        if np.fmin.reduce(block, initial=0) < -1:
-            low = block[block < -1]
-            is_code = np.isin(low, _CRSP_CODES)
-            has_other = has_other or not is_code.all()
-            if has_other and not is_complete:
-                break
-            found, counts = np.unique(low[is_code], return_counts=True)
-            codes.update(dict(zip(found.tolist(), counts.tolist(), strict=True)))
+        if np.fmin.reduce(block, initial=0) < _LEAST_RETURN:
+            found, counts = np.unique(block[(block < _LEAST_RETURN) & (block > -np.inf)], return_counts=True)
+            is_code = np.isin(found, _CRSP_CODES)
+            too_low.update(found[~is_code][: _MOST_STRAYS + 1].tolist())
+            if len(too_low) > _MOST_STRAYS and not is_complete:
+                return Evidence(too_low=frozenset(too_low))
+            codes.update(dict(zip(found[is_code].tolist(), counts[is_code].tolist(), strict=True)))
         has_fraction = has_fraction or bool((np.floor(block) < block).any())
-    return Evidence(doubtful=codes, supports=has_fraction, refutes=has_other)
+    # Evenly spread rows show which size is usual, and spare a pass. Zero is as much an amount as a return.
+    step = len(values) // _FIRST_ROWS + 1
+    spread = values[::step]
+    sizes = np.abs(spread[~np.isin(spread, list(codes))] if codes else spread)
+    majority = np.count_nonzero((sizes > 0) & (sizes < 1)) - np.count_nonzero((sizes > 1) & (sizes < np.inf))
+    return Evidence(doubtful=codes, supports=has_fraction, majority=step * int(majority), too_low=frozenset(too_low))
 
 
 def _in_text(labels: Labels) -> Evidence:
@@ -115,10 +142,14 @@ def _in_text(labels: Labels) -> Evidence:
     for place in np.flatnonzero(is_code):
         kind = certain if re.fullmatch(_CERTAIN, texts[place]) else doubtful
         kind[texts[place]] = int(labels.codes.sizes[place])
-    others = texts[~is_code].str
-    if not others.contains("[0-9]").all():
-        return Evidence(certain, doubtful, refutes=True)
-    return Evidence(certain, doubtful, supports=not others.contains("[^-0-9.,:/ ]").all())
+    others, rows = texts[~is_code], labels.codes.sizes[~is_code]
+    has_digit = np.asarray(others.str.contains("[0-9]"), bool)
+    words, word_rows = others[~has_digit], rows[~has_digit]
+    is_ticker = np.asarray(words.str.fullmatch(_TICKER), bool)
+    majority = rows[has_digit].sum() - word_rows[~is_ticker].sum() - _ROWS_PER_TICKER * word_rows[is_ticker].sum()
+    supports = bool(others[has_digit].str.contains(_IDENTIFIER).any())
+    tickers = frozenset(words[is_ticker][: _MOST_STRAYS + 1])
+    return Evidence(certain, doubtful, supports, int(majority), tickers=tickers)
 
 
 def _masked(values: pd.Series, codes: list[Any]) -> pd.Series:

@@ -1,6 +1,4 @@
-"""A panel: who each row is, and when.
-
-Finding a panel that nobody declared, where the data proves it."""
+"""A panel: who each row is, and when. One that nobody declared is inferred, where the data proves it."""
 
 import functools
 import re
@@ -19,6 +17,12 @@ from emfdsl.numerics.timeline import Timeline
 from emfdsl.time.clock import Clock, own_ticks, read_clock
 from emfdsl.time.columns import UnclearTimeError, times_of
 from emfdsl.time.placing import period_names, ticks_holding
+
+_TIME_NAME = re.compile(
+    r"t|time|period|wave|f?year|yr|f?quarter|qtr|month|week|day|date|datetime|timestamp"
+    r"|yyyymm(dd)?|ym|yq|year_?(mon|month|qtr|quarter)|datadate|caldt|mthcaldt|dlycaldt",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +146,7 @@ class Panel:
 
     @functools.cached_property
     def identifies_rows(self) -> bool:
-        return identify_rows(self.entity_codes, self.periods.codes)
+        return _identify_rows(self.entity_codes, self.periods.codes)
 
     def refuse_repeats(self, rows: Rows | None) -> None:
         """Raise if an entity has two of these rows (None: of any rows) in one period."""
@@ -205,19 +209,12 @@ def ticks_of(time: Labels, clock: Clock) -> Array:
     return clock.ticks[places_in(clock.levels, time.levels)]
 
 
-def identify_rows(entities: Codes | None, times: Codes) -> bool:
+def _identify_rows(entities: Codes | None, times: Codes) -> bool:
     return entities.identifies_rows_with(times) if entities else bool((times.sizes == 1).all())
 
 
 def _text_at(labels: Labels, row: int) -> str:
     return level_text(labels.levels[labels.codes.values[row]])
-
-
-_TIME_NAME = re.compile(
-    r"t|time|period|wave|f?year|yr|f?quarter|qtr|month|week|day|date|datetime|timestamp"
-    r"|yyyymm(dd)?|ym|yq|year_?(mon|month|qtr|quarter)|datadate|caldt|mthcaldt|dlycaldt",
-    re.IGNORECASE,
-)
 
 
 class NoClockError(DataError):
@@ -289,17 +286,14 @@ def _identifying_keys(table: Table, time: str, identifiers: list[str]) -> list[t
     times = table.labels(time).codes
     if times.missing > len(table) / 2:
         return []
-    if identify_rows(None, times):
+    if _identify_rows(None, times):
         return [(time,)]
     found: dict[str, Codes] = {}
     for name in identifiers:
         codes = table.labels(name).codes
         # A ticker and a number for the same firms are one answer, not two.
-        repeats = (
-            any(codes.count == known.count and codes.is_nested_in(known) for known in found.values())
-            if not codes.missing
-            else False
-        )
-        if not repeats and codes.missing <= len(table) / 10 and identify_rows(codes, times):
+        alike = (known for known in found.values() if known.count == codes.count)
+        repeats = not codes.missing and any(map(codes.is_nested_in, alike))
+        if not repeats and codes.missing <= len(table) / 10 and _identify_rows(codes, times):
             found[name] = codes
     return [(name, time) for name in found]

@@ -1,8 +1,7 @@
-"""Refusing what this machine, or its container, cannot hold.
+"""What a fit needs of the machine: memory, the disk, and a Dask cluster.
 
-What this process owes the disk: never to write over a file that it read, and to leave no temporary one behind.
-
-Dask, which is optional, and the cluster that partitioned data is sent to."""
+What cannot be held is refused. No input file is written over, and no temporary one is left behind.
+"""
 
 import contextlib
 import importlib.util
@@ -22,6 +21,11 @@ _WORKING_COPIES = 3  # the table, its conversion, and an estimator's workspace
 _DESIGN_COPIES = 2  # the columns, and their residuals or scores
 _ALWAYS_FITS = 1 << 26  # bytes, for which the system is not asked
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# Kept for the life of the process, as a table or a figure outlives the results that it shows.
+_inputs: set[Path] = set()
+_temporaries: dict[Path, int] = {}  # each with the process that made it, which a forked child is not
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+_SECONDS_TO_CONNECT = 10
 
 
 class TooLargeError(DataError):
@@ -69,12 +73,6 @@ def refuse_too_large(names: Sequence[str], rows: int, size: float) -> None:
         cause = f"Collecting {listed(f'`{name}`' for name in names)} ({rows:,} rows) would take about "
         cause += f"{needed / 1e9:,.3g} GB of memory, and {free / 1e9:,.3g} GB is free."
         raise TooLargeError(cause, hint="Use fewer rows, or a model that runs on partitions.")
-
-
-# Kept for the life of the process, as a table or a figure outlives the results that it shows.
-_inputs: set[Path] = set()
-_temporaries: dict[Path, int] = {}  # each with the process that made it, which a forked child is not
-_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 def protect(files: Iterable[Path]) -> None:
@@ -140,9 +138,6 @@ def _remove(path: Path) -> None:
             return
         path = path.rename(path.with_suffix(".gone"))  # so that threads that are still running can add no file
     shutil.rmtree(path, ignore_errors=True)
-
-
-_SECONDS_TO_CONNECT = 10
 
 
 def require_dask(what: str) -> None:

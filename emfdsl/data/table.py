@@ -1,10 +1,12 @@
-"""The caller's data behind one interface. Each column is read and converted at most once.
+"""The caller's data behind one interface, whether a frame, a file or a name such as `h15.csv, header(6)`.
 
-New data in the types of the data that a model was fitted on, so that equal values are found equal."""
+Each column is read and converted at most once.
+"""
 
 import copy
 import functools
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -13,14 +15,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from emfdsl import datasets
 from emfdsl.data.columns import EXACT_DIGITS, Column, Labels, Source, encode, level_text
-from emfdsl.data.frames import ArrowSource, Frame, PandasSource, PolarsFrame, PolarsSource, Snapshot, collected_if_small
-from emfdsl.data.lazy import DaskSource
+from emfdsl.data.files import ReadOptions, open_file
+from emfdsl.data.frames import ArrowSource, Frame, PandasSource, PolarsFrame, Snapshot
+from emfdsl.data.lazy import DaskSource, PolarsSource, collected_if_small
 from emfdsl.data.missing_codes import without_codes
-from emfdsl.errors import DataError
+from emfdsl.errors import DataError, listed, suggestion
 from emfdsl.numerics.jit import Floats
 from emfdsl.time.columns import times_of
 from emfdsl.time.values import in_zone, in_zone_of
+
+_TRUTHS = {"true": "1", "false": "0"}
 
 
 class Table:
@@ -95,6 +101,10 @@ class Table:
             self._labels[name] = labels()
         return found
 
+    def hint_on(self, name: str) -> str:
+        """How the file could be read to have this column, which it lacks."""
+        return getattr(self.source, "other_names", {}).get(name, "")
+
     def is_read(self, name: str) -> bool:
         return name in self._columns
 
@@ -137,8 +147,6 @@ def as_table(data: object) -> Table:
         still_there = isinstance(declared, tuple | list) and all(name in data.columns for name in declared)
         return _of_frame(PandasSource(data), declared if still_there else ())
     if isinstance(data, str | os.PathLike):
-        from emfdsl.data.files import open_file
-
         return Table(open_file(Path(data)), is_original=True)
     if isinstance(data, pd.Series | Mapping):
         try:
@@ -164,11 +172,45 @@ def _of_frame(frame: Frame, panel: Sequence[str] = ()) -> Table:
     return Table(frame, panel, is_original=True)
 
 
-_TRUTHS = {"true": "1", "false": "0"}
+def data_named(text: str, folder: Path = Path()) -> object:
+    """A file, relative to `folder` and with any read options after a comma, or else the example table of that name."""
+    name, written = name_and_options(text, folder)
+    path, options = _path_of(name, folder), ReadOptions.parse(written)
+    if name in datasets.NAMES and not path.is_file():
+        if options.given:
+            raise DataError(f"`{name}` is an example table, and only a file takes read options.", hint="Remove them.")
+        return datasets.load(name)
+    if name.isidentifier() and not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name)
+        files = sorted(each.name for each in folder.glob(f"{name}.*"))
+        hint = f"Did you mean {listed(files)}?" if files else suggestion(name, datasets.NAMES, "example tables")
+        raise DataError(f"`{name}` is neither a file nor an example table.", hint=hint)
+    return Table(open_file(path, options), is_original=True) if options.given else path
+
+
+def name_and_options(text: str, folder: Path = Path()) -> tuple[str, str]:
+    """The name of a file, which may itself hold commas, and the text of its read options."""
+    commas = [at for at, character in enumerate(text) if character == ","]
+    splits = [(_unquoted(text[:at].strip()), text[at + 1 :].strip()) for at in commas]
+    for name, options in [(text, ""), *splits[::-1]]:
+        if name and os.path.lexists(_path_of(name, folder)):
+            return name, options
+    # A sheet, an example or a file that is missing: the options are known by their form.
+    for name, options in splits:
+        if re.match(r"\w+\(", options) and options.endswith(")"):
+            return name, options
+    return text, ""
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1] if len(name) > 1 and name[0] == name[-1] in "\"'" else name
+
+
+def _path_of(name: str, folder: Path) -> Path:
+    return folder / Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on an unknown user)
 
 
 class Conformed:
-    """A column that cannot take the fitted one's type stays as it is."""
+    """New data in the fitted table's types, so that equal values are found equal. What cannot convert stays."""
 
     def __init__(self, new: Table, fitted: Table) -> None:
         self._new, self._fitted, self.names = new, fitted, new.names

@@ -209,7 +209,8 @@ class Scope:
 
     def existing(self, node: Name) -> str:
         if node.name not in self.table:
-            raise SpecError(f"There is no column `{node.name}`.", node.span, _column_hint(node, self.table.names))
+            hint = self.table.hint_on(node.name) or _column_hint(node, self.table.names)
+            raise SpecError(f"There is no column `{node.name}`.", node.span, hint)
         return node.name
 
     def _evaluate(self, node: Node) -> Value:

@@ -15,9 +15,9 @@ from dask.delayed import delayed
 
 from emfdsl.data.columns import EXACT_DIGITS
 from emfdsl.data.files.columnar import ParquetFile, is_narrow
-from emfdsl.data.frames import ArrowSource, PandasSource, in_double_precision, nearest_floats, with_findings
+from emfdsl.data.frames import ArrowSource, PandasSource, in_double_precision, nearest_floats, with_decision
 from emfdsl.data.lazy import DaskSource
-from emfdsl.data.missing_codes import Evidence, Findings, evidence_in, notes_on, without_codes
+from emfdsl.data.missing_codes import Decision, Evidence, evidence_in, without_codes
 from emfdsl.errors import DataError
 from emfdsl.expressions.comparisons import COMPARISONS, MIRRORED
 from emfdsl.language.arguments import constant
@@ -42,48 +42,55 @@ class _RowGroup(NamedTuple):
 
 def read(source: ParquetFile | DaskSource, names: Sequence[str], where: Node | None = None) -> Reading:
     blocks, rows = _as_stored(source, names, where)
-    return Reading(blocks.mapped(functools.partial(_without_codes, _findings(source, names))), rows)
+    return Reading(blocks.mapped(functools.partial(_without_codes, _decisions(source, names))), rows)
 
 
 def read_like(new: ParquetFile | DaskSource, fitted: ParquetFile | DaskSource, names: Sequence[str]) -> Any:
     """The source as new rows of the fitted one, whose columns have decided what is a missing code."""
-    decided = _findings(fitted, [name for name in names if name in fitted.names])
+    decided = _decisions(fitted, [name for name in names if name in fitted.names])
     source = copy.copy(new)
-    source.findings = {name: Findings(each.uses_codes, may_hold_codes=True) for name, each in decided.items()}
+    source.decisions = {name: Decision(each.uses_codes, codes=None) for name, each in decided.items()}
     return source
 
 
-def _findings(source: ParquetFile | DaskSource, names: Sequence[str]) -> dict[str, Findings]:
+def _decisions(source: ParquetFile | DaskSource, names: Sequence[str]) -> dict[str, Decision]:
     """Missing codes are decided once, on whole columns, whatever rows a condition leaves out."""
-    if unknown := [name for name in names if name not in source.findings]:
+    if unknown := [name for name in names if name not in source.decisions]:
         evidence = _evident_at_once(source, unknown)
         if unsettled := [name for name in unknown if name not in evidence]:
             evidence |= _as_stored(source, unsettled).blocks.summed(_evidence_in, _added)
         for name in unknown:
-            codes = evidence[name].codes(uses_codes := evidence[name].uses_codes)
-            source.findings[name] = Findings(uses_codes, bool(codes), notes_on(codes, name))
-    return {name: source.findings[name] for name in names}
+            if (decision := evidence[name].decision(name)).fault:
+                raise DataError(decision.fault)
+            source.decisions[name] = decision
+    return {name: source.decisions[name] for name in names}
 
 
 def _evident_at_once(source: ParquetFile | DaskSource, names: Sequence[str]) -> dict[str, Evidence]:
     """Of the columns that need no pass: their type settles them, or their first rows, or Parquet's statistics."""
     if isinstance(source, DaskSource):
-        head, empty = _as_stored(source, names).blocks.head(_FIRST_ROWS), PandasSource(source.selected(names)._meta)
+        empty = PandasSource(source.selected(names)._meta)
         kinds = {name: empty.series(name).dtype.kind for name in names}
         settled = {name: Evidence() for name in names if kinds[name] not in "fOU"}
-        found = _evidence_in(head.select([name for name in names if kinds[name] == "f"]))
-        return settled | {name: each for name, each in found.items() if each.refutes}
-    dataset, settled = source.whole(), {}
+        return settled | _refuted_by_first_rows(source, [name for name in names if kinds[name] == "f"])
+    dataset, settled, floats = source.whole(), {}, []
     for stored, name in source.stored_names(names).items():
         kind = dataset.schema.field(stored).type
         if pa.types.is_floating(kind):
             extremes = list(_extremes(dataset, stored))
             evidence = evidence_in(pd.Series(extremes, dtype=float))
-            if evidence.refutes or (evidence.supports and not evidence.doubtful and None not in extremes):
+            if evidence.refutes or (evidence.supports and all(each is not None and each >= -1 for each in extremes)):
                 settled[name] = evidence
+            else:
+                floats.append(name)
         elif pa.types.is_integer(kind) or pa.types.is_temporal(kind) or pa.types.is_boolean(kind):
             settled[name] = Evidence()
-    return settled
+    return settled | _refuted_by_first_rows(source, floats)
+
+
+def _refuted_by_first_rows(source: ParquetFile | DaskSource, names: Sequence[str]) -> dict[str, Evidence]:
+    found = _evidence_in(_as_stored(source, names).blocks.head(_FIRST_ROWS)) if names else {}
+    return {name: each for name, each in found.items() if each.refutes}
 
 
 def _extremes(dataset: Any, stored: str) -> Iterator[float | None]:
@@ -108,14 +115,14 @@ def _added(first: dict[str, Evidence], second: dict[str, Evidence]) -> dict[str,
     return {name: first[name] + second[name] for name in first}
 
 
-def _without_codes(findings: dict[str, Findings], block: Block) -> Block:
-    for name, (uses_codes, may_hold_codes, notes) in findings.items():
+def _without_codes(decisions: dict[str, Decision], block: Block) -> Block:
+    for name, (uses_codes, codes, notes, _) in decisions.items():
         values = block[name]
-        if may_hold_codes:
+        if codes is None or codes:
             column = ArrowSource(block).read([name])[name]
             if (cleared := without_codes(column, name, uses_codes).values) is not column.values:
                 values = _in_arrow(cleared, name)
-        field = with_findings(pa.field(name, values.type), notes, uses_codes)
+        field = with_decision(pa.field(name, values.type), notes, uses_codes)
         block = block.set_column(block.column_names.index(name), field, values)
     return block
 

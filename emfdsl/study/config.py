@@ -16,7 +16,7 @@ from tomlkit.exceptions import ParseError
 from emfdsl import datasets
 from emfdsl.api.verbs import Comparison, tables_in
 from emfdsl.data.files.options import USAGE, ReadOptions
-from emfdsl.data.loading import name_and_options
+from emfdsl.data.table import name_and_options
 from emfdsl.errors import EmfError
 from emfdsl.language.spec import Definitions
 from emfdsl.language.statements import cut, is_unfinished, model_and_verb, split_statements, uncommented, unquoted

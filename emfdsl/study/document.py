@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from emfdsl.data.files.text import as_utf8, not_text
-from emfdsl.data.loading import name_and_options
+from emfdsl.data.table import name_and_options
 from emfdsl.errors import EmfError, Span, counted, listed, suggestion
 from emfdsl.language.parser import crossings
 from emfdsl.report.saving import as_path

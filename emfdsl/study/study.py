@@ -10,7 +10,7 @@ from typing import Any
 from emfdsl.api.fitting import panel_names
 from emfdsl.api.verbs import Comparison
 from emfdsl.data.files import file_and_sheet
-from emfdsl.data.loading import name_and_options
+from emfdsl.data.table import name_and_options
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Option, as_option, expand
 from emfdsl.report.saving import as_path

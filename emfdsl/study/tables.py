@@ -12,8 +12,7 @@ from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.derived import with_column
 from emfdsl.data.files import file_and_sheet
 from emfdsl.data.join import Join, Side
-from emfdsl.data.loading import data_named, name_and_options
-from emfdsl.data.table import Table, as_table
+from emfdsl.data.table import Table, as_table, data_named, name_and_options
 from emfdsl.errors import EmfError, SpecError, nearest
 from emfdsl.expressions.records import FUNCTIONS, Functions, check_call, record_of
 from emfdsl.expressions.scope import Scope

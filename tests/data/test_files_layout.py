@@ -8,9 +8,9 @@ import openpyxl
 import pandas as pd
 import pytest
 
+import emfdsl as emf
 from emfdsl.data.files import text
-from emfdsl.data.loading import data_named
-from emfdsl.data.table import as_table
+from emfdsl.data.table import as_table, data_named
 from emfdsl.errors import DataError
 
 
@@ -112,7 +112,10 @@ MORE = "Laos,1.5,5,0.1\nIran,2.5,5,0.2\nOman,3.5,6,0.9\n"
         PARTS + MORE + "Total,79.3,34,\nAverage,11.3,4.9,0.41\nSource: a census,,,\n",
         PARTS + "Subtotal,71.8,18,\n" + MORE + "Subtotal,7.5,16,\nTotal,79.3,34,\n",
         PARTS + "West total,71.8,18,\n" + MORE + "East total,7.5,16,\n",
-        PARTS + MORE + "Total,150,60,0.3\n",
+        PARTS + "Total,79.3,34,0.4\n" + MORE,
+        "United States,79.3,34,0.4\n" + PARTS + MORE,
+        PARTS + MORE + "Mean,11.3,4.9,0.41\nStd. Dev.,10.7,2.3,0.29\nN,7,7,7\n",
+        PARTS + MORE + "N,7,7,7\nMedian,10.5,5,0.3\nMean,11.3,4.9,0.41\n",
         PARTS + MORE + ",79.3,,\n",
         PARTS + MORE + "Mean,11.3,4.9,0.41\nMedian,10.5,5,0.3\n",
         "World,79.3,34,0.4\n" + PARTS + MORE,
@@ -131,6 +134,51 @@ def test_totals_that_are_named_in_a_later_column(read):
 
 
 SECTORS = {"Farms": 12, "Mills": 30, "Shops": 7, "Total": 49}
+
+
+@pytest.mark.parametrize("name", ["Total System Services", "Total SA", "All American Pipeline", "MAX"])
+def test_a_large_firm_whose_name_suggests_a_total_is_data(read, name):
+    rows = f"firm,a,b,share\n{PARTS}{MORE}{name},900,400,0.3\n"
+    assert len(read(rows)) == 8
+    assert cells(read(rows + "Total,979.3,434,\n"))["b"][-2:] == [6, 400]
+
+
+def test_a_total_that_does_not_add_up_is_left_to_the_user(read):
+    rows = "firm,a,b,share\n" + PARTS + MORE + "Total,150,60,0.3\n"
+    with pytest.raises(DataError, match=r'(?s)text\(firm\).*where\(firm != "Total"\)'):
+        len(read(rows))
+    assert len(read(rows, "text(firm)")) == 8
+
+
+def test_a_total_far_down_among_sorted_names(read):
+    rows = [f"F{at},{at % 7},2\n" for at in range(350)]
+    rows.insert(330, "Total,1050,700\n")
+    assert len(read("firm,a,b\n" + "".join(rows))) == 350
+
+
+def test_statistics_below_dates_and_unlabelled_codes_above_them(read):
+    assert len(read("year,a,b\n" + YEARS + "Mean,2.8,7\nStd. Dev.,1.5,1\nN,3,3\n")) == 3
+    dated = "2001-01-01,1.5,0.7\n2001-02-01,2.5,0.8\n2001-03-01,4.5,0.6\n"
+    assert len(read("date,a,b\n,5,2\n" + dated)) == 3
+    assert len(read("date,a,b\n,5.5,0.2\n" + dated)) == 4
+
+
+def test_descriptions_and_codes_below_names_are_not_the_names(read):
+    described = "gvkey,at,sale\nGlobal Company Key,Total Assets,Net Sales\n"
+    assert read(described + YEARS).names == ["gvkey", "at", "sale"]
+    assert cells(read("firm,y,x\nAcme,ND,NM\n" + FIRMS))["y"][-3:] == [1.5, 2.5, 4.5]
+    withheld = "firm,y,x\nAcme,withheld,pending\n" + FIRMS
+    assert cells(read(withheld, 'missing("withheld", "pending")'))["y"] == [None, 1.5, 2.5, 4.5]
+    with pytest.raises(emf.SpecError, match=r"header\(1\)"):
+        emf.fit("y ~ x", read(withheld))
+
+
+def test_ratings_keep_their_letters(read):
+    rows = "r,y\n" + "".join(f"{'1234D'[at % 5]},{at}.5\n" for at in range(20))
+    assert emf.fit("y ~ C(r)", read(rows)).nobs == 20
+    with pytest.raises(DataError, match=r'missing\("D"\)'):
+        emf.fit("y ~ r", read(rows))
+    assert emf.fit("y ~ r", read(rows, 'missing("D")')).nobs == 16
 
 
 def test_a_firm_named_total_is_data(read):

@@ -219,6 +219,18 @@ def test_statas_version_does_not_tell_its_encoding(tmp_path, version, encoding):
     assert open_file(path).read(["code"])["code"].value_labels == {1: "Île €"}
 
 
+@pytest.mark.parametrize("name", ["table.dta", "table.xpt"])
+def test_one_column_settles_the_encoding_of_another(tmp_path, name):
+    masked, path = pd.DataFrame({"brand": ["??????", "a"], "city": ["~~~~~~", "b"]}), tmp_path / name
+    if name == "table.dta":
+        masked.to_stata(path, write_index=False)
+    else:
+        pyreadstat.write_xport(masked, str(path))
+    brand, city = "CAFÉ®S".encode("cp1252"), "Genève".encode("cp1252")  # É® is also a letter in UTF-8
+    path.write_bytes(path.read_bytes().replace(b"??????", brand).replace(b"~~~~~~", city))
+    assert open_file(path).read(["brand"])["brand"].values[0] == "CAFÉ®S"
+
+
 def test_statas_names_may_have_accents_and_its_quarters_are_periods(tmp_path):
     quarters = pd.DataFrame({"période": pd.to_datetime(["2001-04-01", None])})
     quarters.to_stata(path := tmp_path / "table.dta", write_index=False, version=118, convert_dates={"période": "tq"})

@@ -35,6 +35,16 @@ def missing_rows(table):
         (["T10", "T11", "NA"], []),
         ([0.02, -1.0, -44.0, -55.0, -66.0, -77.0, -88.0, -99.0], [2, 3, 4, 5, 6, 7]),
         ([0.02, -1.01, -99.0], []),
+        (["US0378331005", "GB0002634946", "NULL"], [2]),
+        (["38259P508", "68389X105", "NA"], [2]),
+        (["10001", "10002", "NA", "unknown", "-"], [2, 4]),
+        (["10001"] * 10 + ["TBD", "NA"], [11]),
+        (["7203"] * 40 + ["IBM", "GE", "F", "NA"], []),
+        ([b"10001", b"", b".", b"\xff", None], [1, 2, 4]),
+        ([120.5, 33.25, -99.0, 410.1, 78.0], []),
+        ([0.0, 0.0, 0.0, 33.25, -55.0], []),
+        ([0.02, -1.0000001, -99.0], [2]),
+        ([0.02, -np.inf, -99.0], [1, 2]),
         ([3.0, 0.0, -99.0], []),
         ([3, 0, -99], []),
     ],
@@ -60,6 +70,18 @@ def test_the_note_counts_them_and_the_callers_table_keeps_them():
     assert result.coef().item() == pytest.approx(0.2)
     assert "Read as missing in `ret`: `-66` (1 row) and `-99` (2 rows)." in result.notes
     assert table.ret.min() == -99
+
+
+@pytest.mark.parametrize("name", ["a.csv", "folder"])
+def test_returns_with_codes_and_a_stray_are_refused(tmp_path, name):
+    table = pd.DataFrame({"ret": [0.1, -99, 0.3, -999, 0.2], "log_ret": [0.1, -99, -1.2, -1.5, -2.2]})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    (tmp_path / "folder").mkdir()
+    table.to_parquet(tmp_path / "folder" / "a.parquet")
+    with pytest.raises(emf.DataError, match=r"missing\(-99, -999\)"):
+        emf.fit("ret ~ 1", tmp_path / name)
+    assert emf.fit("ret ~ 1", f"{tmp_path / name}, missing(-99, -999)").coef().item() == pytest.approx(0.2)
+    assert emf.fit("log_ret ~ 1", tmp_path / name).nobs == 5
 
 
 def test_a_derived_column_is_not_judged_again():

@@ -8,8 +8,7 @@ import pytest
 
 import emfdsl as emf
 from emfdsl.data.files import ReadOptions
-from emfdsl.data.loading import data_named
-from emfdsl.data.table import as_table
+from emfdsl.data.table import as_table, data_named
 from emfdsl.errors import EmfError
 
 SURVEY = pd.DataFrame(

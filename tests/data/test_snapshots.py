@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import emfdsl as emf
-from emfdsl.data import frames
+from emfdsl.data import frames, lazy
 from emfdsl.data.table import as_table
 
 BORROWERS = {
@@ -104,7 +104,7 @@ def reshuffled(kind, table, change):
 
 @pytest.mark.parametrize(("kind", "cells"), [("polars", 10**6), ("polars", 10), ("dask", 0)])
 def test_a_query_in_any_order_is_one_table(arrays, kind, cells, monkeypatch, assert_same):
-    monkeypatch.setattr(frames, "_COLLECTED_CELLS", cells)
+    monkeypatch.setattr(lazy, "_COLLECTED_CELLS", cells)
     table = pd.DataFrame(arrays)
     query = reshuffled(kind, table, lambda rows: rows)
     read = as_table(query)
@@ -116,14 +116,21 @@ def test_a_query_in_any_order_is_one_table(arrays, kind, cells, monkeypatch, ass
 
 @pytest.mark.parametrize("kind", ["polars", "dask"])
 def test_a_large_query_with_other_rows_each_time_is_refused(arrays, kind, monkeypatch):
-    monkeypatch.setattr(frames, "_COLLECTED_CELLS", 10)
+    monkeypatch.setattr(lazy, "_COLLECTED_CELLS", 10)
     table = as_table(reshuffled(kind, pd.DataFrame(arrays), lambda rows: rows[:200]))
     table.load(["y"])
     with pytest.raises(emf.DataError, match="have changed"):
         table.load(["x"])
 
 
-def test_moments_keep_their_offsets():
+@pytest.mark.parametrize("broken", [pl.col("absent"), pl.col("word").cast(pl.Float64)])
+def test_a_query_that_cannot_run_is_explained(broken):
+    query = pl.LazyFrame({"y": [1.0, 2, 4], "word": ["a", "b", "c"]}).with_columns(x=broken)
+    with pytest.raises(emf.DataError, match="cannot be computed"):
+        emf.fit("y ~ x", query)
+
+
+def test_timestamps_keep_their_offsets():
     written = ["2021-03-01T00:30:00+01:00", "2021-03-01T00:30:00-05:00"]
     mixed, alike = (pd.Series(map(pd.Timestamp, each), dtype=object) for each in (written, written[:1] * 2))
     table = as_table({"mixed": mixed, "alike": alike})

@@ -9,8 +9,7 @@ from typing import Any
 
 from emfdsl.api.fitting import Request
 from emfdsl.api.verbs import Comparison, verb_of
-from emfdsl.data.loading import name_and_options
-from emfdsl.data.table import Table, as_table
+from emfdsl.data.table import Table, as_table, name_and_options
 from emfdsl.errors import DataError, EmfError, SpecError, suggestion
 from emfdsl.language.spec import parse
 from emfdsl.report.printing import is_figure

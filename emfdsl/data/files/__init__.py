@@ -79,7 +79,7 @@ def _open(format: str, path: Path, options: ReadOptions, sheet: str) -> Source:
     if format in ("stata", "sas"):
         from emfdsl.data.files.stata_sas import SasFile, StataFile
 
-        return StataFile(path, options) if format == "stata" else SasFile(path)
+        return StataFile(path, options) if format == "stata" else SasFile(path, options)
     from emfdsl.data.files.columnar import FeatherFile, ParquetFile
 
     return ParquetFile(path) if format == "parquet" else FeatherFile(path)

@@ -1,6 +1,6 @@
-"""What every reader shares: column names, the check that the file is unchanged, and failures as DataErrors.
-
-Arrow columns, already typed, as the few pandas types that the rest of the package handles."""
+"""What every reader shares: column names, the check that the file is unchanged, failures as DataErrors, and Arrow's
+columns as the few pandas types that the rest of the package handles.
+"""
 
 import unicodedata
 from abc import ABC, abstractmethod
@@ -15,7 +15,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emfdsl.data.columns import EXACT_DIGITS, Column
-from emfdsl.data.files.text import encoding_of
 from emfdsl.data.frames import in_double_precision, nearest_floats, plain_dictionary
 from emfdsl.data.resources import protect
 from emfdsl.errors import DataError, EmfError, suggestion
@@ -106,9 +105,6 @@ def _distinct(header: Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-BYTES = "ISO-8859-1"  # in which a reader hands on every byte as a character, for `decoded`
-
-
 def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
     """Floats, int64, bool (boolean with gaps), datetime64 with any zone, periods, timedelta64, or categorical text."""
     values.validate(full=True)  # Arrow trusts a Feather file's offsets, and damaged ones would crash the process
@@ -139,13 +135,13 @@ def to_series(values: pa.ChunkedArray | pa.Array, name: str) -> pd.Series:
 
 def as_text(values: pa.ChunkedArray | pa.Array) -> pd.Series:
     """A categorical with trimmed, sorted levels. Empty text is missing."""
-    distinct, codes = encode(values.cast(pa.large_string()))
+    distinct, codes = distinct_texts(values.cast(pa.large_string()))
     levels = pc.unique(distinct.filter(pc.not_equal(distinct, ""))).sort()
     level_of = pc.index_in(distinct, levels).fill_null(-1).to_numpy()
     return pd.Series(pd.Categorical.from_codes(level_of[codes], pd.Index(levels.to_pandas())))
 
 
-def encode(texts: pa.ChunkedArray | pa.Array) -> tuple[pa.Array, np.ndarray]:
+def distinct_texts(texts: pa.ChunkedArray | pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The values that occur, trimmed and with null as empty text, and each row's position among them."""
     encoded = pc.dictionary_encode(texts, null_encoding="encode")
     if isinstance(encoded, pa.ChunkedArray):
@@ -155,21 +151,6 @@ def encode(texts: pa.ChunkedArray | pa.Array) -> tuple[pa.Array, np.ndarray]:
         # Composed as specs are, or an accent from a Mac would not match. Older Arrow's own NFC decomposes.
         distinct = pa.array([unicodedata.normalize("NFC", text) for text in distinct.to_pylist()], distinct.type)
     return distinct, encoded.indices.to_numpy()
-
-
-def decoded(texts: Sequence[str], path: Path, encoding: str = "") -> list[str]:
-    """Texts that were read as `BYTES`, in the one encoding that they all have."""
-    pieces = [text.encode(BYTES) for text in texts]
-    encoding = encoding or encoding_of((piece + b"\n" for piece in pieces), path)
-    return [piece.decode(encoding) for piece in pieces]
-
-
-def decoded_column(values: pa.ChunkedArray | pa.Array, path: Path, encoding: str = "") -> pa.ChunkedArray | pa.Array:
-    is_text = values.type in (pa.string(), pa.large_string())
-    if not is_text or pc.all(pc.string_is_ascii(values), min_count=0).as_py():
-        return values
-    distinct = pc.unique(values).drop_null()
-    return pa.array(decoded(distinct.to_pylist(), path, encoding), pa.string()).take(pc.index_in(values, distinct))
 
 
 def _whole_numbers(values: pa.ChunkedArray | pa.Array) -> pd.Series:

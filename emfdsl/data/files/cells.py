@@ -1,8 +1,7 @@
-"""Numbers as people and spreadsheets write them: 1,234.5, 1.234,5, (12), 12-, $12 and 12%.
+"""What a column of text cells holds (numbers, dates, true and false, or text), and the read options that override it.
 
-What a column of text cells holds: numbers, dates, true and false, or text.
-
-The read options that concern a column's values, and so apply to a file of any format."""
+Numbers are read as people and spreadsheets write them: 1,234.5, 1.234,5, (12), 12-, $12 and 12%.
+"""
 
 import re
 from collections import Counter
@@ -17,8 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emfdsl.data.columns import Column, Source
-from emfdsl.data.files.base import as_text, encode, to_series
+from emfdsl.data.files.base import as_text, distinct_texts, to_series
 from emfdsl.data.files.options import ReadOptions
+from emfdsl.data.missing_codes import notes_on_missing
 from emfdsl.errors import DataError, counted, listed, suggestion
 from emfdsl.time.spellings import parse_dates, spelt_as_dates
 
@@ -26,66 +26,6 @@ _SPACERS = " '’\u00a0\u2009\u202f"
 _CURRENCY = "[$€£¥]"
 _MINUS = "-−–"
 _OTHER_MARK = {".": ",", ",": "."}
-
-
-@cache
-def _pattern(mark: str) -> str:
-    """Numbers with this decimal mark. Both `re` and Arrow's RE2 read the pattern."""
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{_OTHER_MARK[mark]}{_SPACERS}]\d{{3}})+)"
-    digits = rf"(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
-    amount = rf"(?:{_CURRENCY} ?)?{digits}(?:[{_SPACERS}]?(?:%|{_CURRENCY}))?"
-    signed = rf"[{_MINUS}+]?{amount}|{amount}-|\({amount}\)"
-    return rf"^(?:(?:{_CURRENCY} *)?(?:{signed})|[-+]?(?i:inf|infinity))$"
-
-
-@cache
-def _compiled(mark: str) -> re.Pattern[str]:
-    return re.compile(_pattern(mark))
-
-
-def is_number(text: str) -> bool:
-    return any(_compiled(mark).match(text) for mark in _OTHER_MARK)
-
-
-def decimal_mark(texts: Iterable[str], usual: str | None) -> str | None:
-    """The mark that most of `texts` prove: 0,5 proves the comma, while 1,234 proves nothing.
-
-    Without proof it is the `usual` one, unless `texts` give cause for doubt; then it is None.
-    """
-    marked = pa.array({text for text in texts if "." in text or "," in text}, pa.string())
-    point, comma = spelt_as_numbers(marked, "."), spelt_as_numbers(marked, ",")
-    if lead := int(point.sum()) - int(comma.sum()):
-        return "." if lead > 0 else ","
-    doubtful = matching(marked.filter(point), "[.]" if usual == "," else ",").any()
-    return None if doubtful and usual != "." else usual or "."
-
-
-def spelt_as_numbers(texts: pa.Array, mark: str) -> np.ndarray:
-    return matching(texts, _pattern(mark))
-
-
-def numbers_among(texts: pa.Array, mark: str) -> np.ndarray:
-    """Each text's value, NaN if it is no number."""
-    plain = plain_spelling(pc.if_else(spelt_as_numbers(texts, mark), texts, None), mark)
-    return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
-
-
-def matching(texts: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
-
-
-def plain_spelling(numbers: pa.Array, mark: str) -> pa.Array:
-    """`numbers`, which all fit `mark`, rewritten as Arrow reads them. A percentage becomes a fraction."""
-    for pattern, replacement in (
-        (rf"{_CURRENCY}|[{_OTHER_MARK[mark]}{_SPACERS}]|^\+", ""),
-        (",", "."),
-        (rf"^[{_MINUS}(]([^)]*)\)?$|^(.*)-$", r"-\1\2"),
-        ("%", "e-2"),
-    ):
-        numbers = pc.replace_substring_regex(numbers, pattern, replacement)
-    return numbers
-
-
 # What SAS, Stata, R, pandas, databases and spreadsheets write for a missing value, and CRSP's letter codes.
 MISSING_CODE = (
     r"(?i)^(?:|[a-z]|\.[a-z_.]?|n/?a|n\.a\.?|nan|nat|<na>|null|none|\\n|--?|[–—]"
@@ -93,6 +33,7 @@ MISSING_CODE = (
 )
 _PLAIN = r"^-?(?:\d+|\d*[.,]\d+(?:[eE][-+]?\d+)?|\d[eE][-+]\d+)$"
 _LETTER = "^[A-Za-z]$"
+_GRADE = r"^[12]?\d$"
 _LEADING_ZERO = r"^0[0-9A-Za-z]*\d$"
 _CUSIP_LIKE_AN_EXPONENT = r"^\d{3,}E\d+$"
 _PROBE_ROWS = 1000
@@ -145,6 +86,8 @@ def _plain_numbers(cells: pa.ChunkedArray, name: str, spelling: Spelling) -> Col
     if numbers is None:
         # A number ends in a digit, so only the few other cells need the slower test.
         suspects = pc.unique(cells.filter(pc.invert(pc.ascii_is_decimal(pc.utf8_slice_codeunits(cells, -1)))))
+        if whole and matching(values, _GRADE).all() and matching(suspects, _LETTER).any():
+            return None
         coded = pc.is_in(cells, suspects.filter(matching(suspects, MISSING_CODE)))
         codes.update({row["values"]: row["counts"] for row in cells.filter(coded).value_counts().to_pylist()})
         numbers = _cast(pc.if_else(coded, None, cells), kind)
@@ -166,20 +109,18 @@ def _number_column(numbers: pa.ChunkedArray | pa.Array, codes: Counter[str], nam
     return Column(values, notes_on_missing(codes, name))
 
 
-def notes_on_missing(codes: Counter[str], name: str) -> tuple[str, ...]:
-    found = [f"`{code}` ({counted(count, 'row')})" for code, count in sorted(codes.items()) if code and count]
-    return (f"Read as missing in `{name}`: {listed(found)}.",) if found else ()
-
-
 class _DistinctCells:
     """The general path, which looks at each distinct text once."""
 
     def __init__(self, cells: pa.ChunkedArray, name: str, spelling: Spelling) -> None:
         self.cells, self.name, self.spelling = cells, name, spelling
-        self.texts, self.text_of_row = encode(cells.fill_null(spelling.null_text) if spelling.null_text else cells)
+        self.texts, self.text_of_row = distinct_texts(
+            cells.fill_null(spelling.null_text) if spelling.null_text else cells
+        )
         self.counts = np.bincount(self.text_of_row, minlength=len(self.texts))
-        is_declared = pc.is_in(self.texts, pa.array(spelling.options.missing_words, self.texts.type))
-        self.is_code = matching(self.texts, MISSING_CODE) | is_declared.to_numpy(zero_copy_only=False)
+        declared = pa.array(spelling.options.missing_words, self.texts.type)
+        self.is_declared = pc.is_in(self.texts, declared).to_numpy(zero_copy_only=False)
+        self.is_code = matching(self.texts, MISSING_CODE) | self.is_declared
 
     def parse(self) -> Column:
         return self._as_booleans() or self._as_dates() or self._as_numbers() or self._as_text()
@@ -210,14 +151,17 @@ class _DistinctCells:
 
     def _as_numbers(self) -> Column | None:
         marks = self.spelling.options.decimal or ".,"
-        fits = {mark: spelt_as_numbers(self.texts, mark) & ~self.is_code for mark in marks}
+        fits = {mark: _spelt_as_numbers(self.texts, mark) & ~self.is_code for mark in marks}
         mark = max(fits, key=lambda mark: (self.counts[fits[mark]].sum(), mark == self.spelling.decimal_mark))
         is_number = fits[mark]
         if not (self._mostly(is_number) or self.is_code.all()) or self._are_labels(is_number):
             return None
-        if fault := self._strays(is_number, "numbers") or self._doubt_about_mark(fits):
+        if is_number.any() and matching(self.texts.filter(is_number), _GRADE).all():
+            # Letters are codes among returns and prices. Among ratings from 1 to 4, D is one more.
+            self.is_code &= self.is_declared | ~matching(self.texts, _LETTER)
+        if fault := self._strays(is_number, "numbers") or self._doubt_about_mark(fits) or self._mixed_units(is_number):
             return self._as_text(fault)
-        plain = plain_spelling(pc.if_else(is_number, self.texts, None), mark)
+        plain = _plain_spelling(pc.if_else(is_number, self.texts, None), mark)
         numbers = _cast(plain, pa.int64() if matching(plain.drop_null(), r"^-?\d+$").all() else pa.float64())
         if numbers is None:  # identifiers too long for an integer
             return None
@@ -277,8 +221,78 @@ class _DistinctCells:
             f"or as {self.spelling.offer(decimal=',')}."
         )
 
+    def _mixed_units(self, is_number: np.ndarray) -> str:
+        """Percentages beside plain numbers, or several currencies. Zero is the same in any unit."""
+        if not (is_number & matching(self.texts, f"%|{_CURRENCY}")).any():
+            return ""
+        sized = is_number & matching(self.texts, "[1-9]")
+        is_percent = matching(self.texts, "%")
+        currencies = [matching(self.texts, f"[{sign}]") for sign in _CURRENCY.strip("[]")]
+        for units in ([is_percent, ~is_percent], currencies):
+            examples = [(sized & unit).argmax() for unit in units if (sized & unit).any()]
+            if len(examples) > 1:
+                offer = self.spelling.offer(text=(*self.spelling.options.text, self.name))
+                return (
+                    f"`{self.name}` mixes units: {self._shown(np.isin(np.arange(len(sized)), examples))}.\n"
+                    f"Write all its numbers in one unit, or read the file as {offer} if the column is text."
+                )
+        return ""
+
     def _shown(self, chosen: np.ndarray) -> str:
         return listed((f"`{text}`" for text in self.texts.filter(chosen).to_pylist()), most=_MOST_SHOWN)
+
+
+def is_number(text: str) -> bool:
+    return any(_pattern(mark).match(text) for mark in _OTHER_MARK)
+
+
+def decimal_mark(texts: Iterable[str], usual: str | None) -> str | None:
+    """The mark that most of `texts` prove: 0,5 proves the comma, while 1,234 proves nothing.
+
+    Without proof it is the `usual` one, unless `texts` give cause for doubt; then it is None.
+    """
+    marked = pa.array({text for text in texts if "." in text or "," in text}, pa.string())
+    point, comma = _spelt_as_numbers(marked, "."), _spelt_as_numbers(marked, ",")
+    if lead := int(point.sum()) - int(comma.sum()):
+        return "." if lead > 0 else ","
+    doubtful = matching(marked.filter(point), "[.]" if usual == "," else ",").any()
+    return None if doubtful and usual != "." else usual or "."
+
+
+def numbers_among(texts: pa.Array, mark: str) -> np.ndarray:
+    """Each text's value, NaN if it is no number."""
+    plain = _plain_spelling(pc.if_else(_spelt_as_numbers(texts, mark), texts, None), mark)
+    return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def matching(texts: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+
+
+def _spelt_as_numbers(texts: pa.Array, mark: str) -> np.ndarray:
+    return matching(texts, _pattern(mark).pattern)
+
+
+def _plain_spelling(numbers: pa.Array, mark: str) -> pa.Array:
+    """`numbers`, which all fit `mark`, rewritten as Arrow reads them. A percentage becomes a fraction."""
+    for pattern, replacement in (
+        (rf"{_CURRENCY}|[{_OTHER_MARK[mark]}{_SPACERS}]|^\+", ""),
+        (",", "."),
+        (rf"^[{_MINUS}(]([^)]*)\)?$|^(.*)-$", r"-\1\2"),
+        ("%", "e-2"),
+    ):
+        numbers = pc.replace_substring_regex(numbers, pattern, replacement)
+    return numbers
+
+
+@cache
+def _pattern(mark: str) -> re.Pattern[str]:
+    """Numbers with this decimal mark. Both `re` and Arrow's RE2 read the pattern."""
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{_OTHER_MARK[mark]}{_SPACERS}]\d{{3}})+)"
+    digits = rf"(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    amount = rf"(?:{_CURRENCY} ?)?{digits}(?:[{_SPACERS}]?(?:%|{_CURRENCY}))?"
+    signed = rf"[{_MINUS}+]?{amount}|{amount}-|\({amount}\)"
+    return re.compile(rf"^(?:(?:{_CURRENCY} *)?(?:{signed})|[-+]?(?i:inf|infinity))$")
 
 
 class Overridden:
@@ -289,7 +303,7 @@ class Overridden:
             if name not in source.names:
                 raise DataError(f"{path.name} has no column `{name}`.", hint=suggestion(name, source.names, "columns"))
         self.path, self.names, self.index_names = path, source.names, getattr(source, "index_names", [])
-        self._source, self._options = source, options
+        self._source, self._options, self.other_names = source, options, getattr(source, "other_names", {})
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
         return {name: self._overridden(column, name) for name, column in self._source.read(names).items()}

@@ -1,9 +1,8 @@
-"""CSV and its kin.
+"""CSV and its kin. The first rows show how the file separates and spells its cells.
 
 Arrow splits each block of the file into cells. A block that is anything but plain rows of the table is
 first gone through row by row, so a title or a footnote slows only the block that holds it.
-
-How a text file separates and spells its cells, as its first rows show."""
+"""
 
 import csv
 import io
@@ -33,98 +32,6 @@ _SEPARATORS = "\t;|, "
 _USUAL_MARK = {",": ".", ";": ","}
 _QUOTED_WORD = re.compile(r'"\w[\w .-]*"')
 _EUROSTAT_CORNER = re.compile(rb'(?i)"?[\w,]+\\(?:time|time_period|geo)"?[\t;,]')
-
-
-@dataclass(frozen=True)
-class Dialect:
-    separator: str
-    padded: bool  # with spaces that would hide a quote from the parser, or pass for empty cells
-    flagged: bool = False  # as Eurostat's files are, with letters after numbers and `:` for a missing one
-
-    def plain(self, block: bytes) -> bytes:
-        """The block without padding and flags."""
-        if self.flagged:
-            cell = rb"(?m)(%(mark)b)(?: *:|( *-?[\d.]*\d(?:[.,]\d+)?) ) *[a-zA-Z@|]* *(?=%(mark)b|\r?$)"
-            block = re.sub(cell % {b"mark": re.escape(self.separator.encode())}, rb"\1\2", block)
-        if not self.padded:
-            return block
-        padding = rb'(?m)("[^"]*")|^ +| +(?=\r?$)|(%b) +' % re.escape(self.separator.encode())
-        return re.sub(padding, rb"\1\2", block)
-
-    def rows(self, block: bytes, first_line: int = 1) -> Iterator[Row]:
-        lines = list(io.StringIO(block.decode(), newline=""))
-        reader = csv.reader(lines, delimiter=self.separator)
-        start = 0
-        try:
-            for cells in reader:
-                yield Row(first_line + start, cells, "".join(lines[start : reader.line_num]))
-                start = reader.line_num
-        except csv.Error:  # a cell beyond the module's size limit: an open quote, or the wrong separator
-            rest = "".join(lines[start:])
-            yield Row(first_line + start, [rest], rest)
-
-    def closes_its_quotes(self, row: Row) -> bool:
-        try:
-            return bool(list(csv.reader([row.text], delimiter=self.separator, strict=True)))
-        except csv.Error:
-            return False
-
-
-def sniff(head: bytes, first_line: int, options: ReadOptions) -> tuple[Dialect, Layout] | None:
-    """The reading that makes most of `head` one table, or None if that table has no header.
-
-    `csv.Sniffer` is no help here: titles and decimal commas both mislead it.
-    """
-    lines = head.splitlines(keepends=True)
-    above = max(0, options.header - first_line)
-    head = b"".join(lines[above : above + HEAD_ROWS])
-    flagged = bool(_EUROSTAT_CORNER.match(head))
-    marks = options.separator or _SEPARATORS
-    dialects = [Dialect(mark, mark == " " or f'{mark} "'.encode() in head, flagged) for mark in marks]
-    rows_by_dialect = {each: list(each.rows(each.plain(head), first_line + above)) for each in dialects}
-    dialect = max(dialects, key=lambda dialect: _merit(dialect, rows_by_dialect[dialect]))
-    if _is_lone_column(rows_by_dialect[dialects[0]], rows_by_dialect[dialect], dialect.separator):
-        dialect = dialects[0]
-    rows = rows_by_dialect[dialect]
-    written_by_r = all(row.text.startswith('"') for row in rows)
-    preamble = Row(0, [], b"".join(lines[: min(above, HEAD_ROWS)]).decode())
-    layout = find_layout([preamble, *rows], options.header, row_labels=dialect.separator == " " or written_by_r)
-    return (dialect, layout) if layout else None
-
-
-def mark_of(dialect: Dialect, layout: Layout) -> str | None:
-    """The decimal mark that the first rows show."""
-    cells = [cell.strip() for row in layout.sample for cell in row.cells]
-    return decimal_mark(cells, "." if dialect.flagged else _USUAL_MARK.get(dialect.separator))
-
-
-def quotes_text(layout: Layout) -> bool:
-    return any(_QUOTED_WORD.search(row.text) for row in layout.sample)
-
-
-def _merit(dialect: Dialect, rows: Sequence[Row]) -> float:
-    """How many rows split into one and the same number of cells."""
-    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    agreeing = max(widths.values(), default=0)
-    if dialect.separator != " ":
-        return agreeing
-    # Titles and names are full of spaces, so spaces must set values apart, and win by far.
-    return agreeing / 3 if any(is_value(cell) for row in rows for cell in row.cells) else 0
-
-
-def _is_lone_column(whole: Sequence[Row], split: Sequence[Row], separator: str) -> bool:
-    """Whether the lines are single values, which only their decimal commas or spaces would split."""
-    lines = [row for row in whole if row.filled]
-    if any(len(row.filled) > 1 for row in lines):
-        return False
-    values = [row for row in lines if is_value(row.filled[0])]
-    if not values or 2 * len(values) < len(lines):
-        return False
-    above = [row for row in split if row.filled and row.line < values[0].line]
-    # The comma in `Price, in euros` is punctuation, as the space after it shows.
-    return bool(above) and (len(above[-1].cells) == 1 or f"{separator.strip()} " in above[-1].text.strip())
-
-
 _MOST_THREADS = 8  # about as many as one thread that reads the file can feed
 
 
@@ -135,8 +42,9 @@ class DelimitedFile(UntypedFile):
         options = self._options
         self._text = Text(self.path, options.encoding)
         self._layout = layout = find_table(self._layout_from, self._end_of, self.path.name, options)
-        mark = options.decimal or mark_of(self._dialect, layout)
-        null_text = "NA" if quotes_text(layout) else ""
+        usual = "." if self._dialect.flagged else _USUAL_MARK.get(self._dialect.separator)
+        mark = options.decimal or decimal_mark((cell.strip() for row in layout.sample for cell in row.cells), usual)
+        null_text = "NA" if any(_QUOTED_WORD.search(row.text) for row in layout.sample) else ""
         self._spelling = Spelling(self.path.name, options, mark, layout.declared_missing, null_text)
         return layout.names
 
@@ -152,7 +60,7 @@ class DelimitedFile(UntypedFile):
             raise not_text(self.path)
         if head.lstrip()[:5].lower() in (b"<!doc", b"<html", b"<?xml"):
             raise DataError(f"{self.path.name} is a web page or XML, not a text table.", hint="Download it again.")
-        if (sniffed := sniff(head, line, self._options)) is None:
+        if (sniffed := _sniff(head, line, self._options)) is None:
             return None
         self._dialect, layout = sniffed
         return layout
@@ -251,3 +159,83 @@ class DelimitedFile(UntypedFile):
 
 def _joined(rows: Iterable[Row]) -> bytes:
     return "".join(row.text for row in rows).encode()
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    separator: str
+    padded: bool  # with spaces that would hide a quote from the parser, or pass for empty cells
+    flagged: bool = False  # as Eurostat's files are, with letters after numbers and `:` for a missing one
+
+    def plain(self, block: bytes) -> bytes:
+        """The block without padding and flags."""
+        if self.flagged:
+            cell = rb"(?m)(%(mark)b)(?: *:|( *-?[\d.]*\d(?:[.,]\d+)?) ) *[a-zA-Z@|]* *(?=%(mark)b|\r?$)"
+            block = re.sub(cell % {b"mark": re.escape(self.separator.encode())}, rb"\1\2", block)
+        if not self.padded:
+            return block
+        padding = rb'(?m)("[^"]*")|^ +| +(?=\r?$)|(%b) +' % re.escape(self.separator.encode())
+        return re.sub(padding, rb"\1\2", block)
+
+    def rows(self, block: bytes, first_line: int = 1) -> Iterator[Row]:
+        lines = list(io.StringIO(block.decode(), newline=""))
+        reader = csv.reader(lines, delimiter=self.separator)
+        start = 0
+        try:
+            for cells in reader:
+                yield Row(first_line + start, cells, "".join(lines[start : reader.line_num]))
+                start = reader.line_num
+        except csv.Error:  # a cell beyond the module's size limit: an open quote, or the wrong separator
+            rest = "".join(lines[start:])
+            yield Row(first_line + start, [rest], rest)
+
+    def closes_its_quotes(self, row: Row) -> bool:
+        try:
+            return bool(list(csv.reader([row.text], delimiter=self.separator, strict=True)))
+        except csv.Error:
+            return False
+
+
+def _sniff(head: bytes, first_line: int, options: ReadOptions) -> tuple[_Dialect, Layout] | None:
+    """The reading that makes most of `head` one table, or None if that table has no header.
+
+    `csv.Sniffer` is no help here: titles and decimal commas both mislead it.
+    """
+    lines = head.splitlines(keepends=True)
+    above = max(0, options.header - first_line)
+    head = b"".join(lines[above : above + HEAD_ROWS])
+    flagged = bool(_EUROSTAT_CORNER.match(head))
+    marks = options.separator or _SEPARATORS
+    dialects = [_Dialect(mark, mark == " " or f'{mark} "'.encode() in head, flagged) for mark in marks]
+    rows_by_dialect = {each: list(each.rows(each.plain(head), first_line + above)) for each in dialects}
+    dialect = max(dialects, key=lambda dialect: _merit(dialect, rows_by_dialect[dialect]))
+    if _is_lone_column(rows_by_dialect[dialects[0]], rows_by_dialect[dialect], dialect.separator):
+        dialect = dialects[0]
+    rows = rows_by_dialect[dialect]
+    written_by_r = all(row.text.startswith('"') for row in rows)
+    preamble = Row(0, [], b"".join(lines[: min(above, HEAD_ROWS)]).decode())
+    layout = find_layout([preamble, *rows], options, row_labels=dialect.separator == " " or written_by_r)
+    return (dialect, layout) if layout else None
+
+
+def _merit(dialect: _Dialect, rows: Sequence[Row]) -> float:
+    """How many rows split into one and the same number of cells."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    agreeing = max(widths.values(), default=0)
+    if dialect.separator != " ":
+        return agreeing
+    # Titles and names are full of spaces, so spaces must set values apart, and win by far.
+    return agreeing / 3 if any(is_value(cell) for row in rows for cell in row.cells) else 0
+
+
+def _is_lone_column(whole: Sequence[Row], split: Sequence[Row], separator: str) -> bool:
+    """Whether the lines are single values, which only their decimal commas or spaces would split."""
+    lines = [row for row in whole if row.filled]
+    if any(len(row.filled) > 1 for row in lines):
+        return False
+    values = [row for row in lines if is_value(row.filled[0])]
+    if not values or 2 * len(values) < len(lines):
+        return False
+    above = [row for row in split if row.filled and row.line < values[0].line]
+    # The comma in `Price, in euros` is punctuation, as the space after it shows.
+    return bool(above) and (len(above[-1].cells) == 1 or f"{separator.strip()} " in above[-1].text.strip())

@@ -49,7 +49,7 @@ class Workbook(UntypedFile):
         def layout_from(line: int) -> Layout | None:
             rows[:] = _rows(grid, max(line, options.header), mark)
             above = _rows(grid[: min(options.header - 1, HEAD_ROWS)], 1, mark) if options.header else []
-            return find_layout([*above, *rows[:HEAD_ROWS]], options.header)
+            return find_layout([*above, *rows[:HEAD_ROWS]], options)
 
         def end_of(layout: Layout) -> int | None:
             body = Body(layout, self.path.name, options)
@@ -73,7 +73,7 @@ class Workbook(UntypedFile):
         header, tables = self._options.header, []
         for sheet in sheets:
             grid = _grid(book, sheet)
-            if layout := find_layout(_rows(grid[: header + HEAD_ROWS], max(header, 1), "."), header):
+            if layout := find_layout(_rows(grid[: header + HEAD_ROWS], max(header, 1), "."), self._options):
                 if len(layout.names) > 1 and layout.value_columns:  # as a cover sheet has not
                     return sheet, grid
                 tables.append((sheet, grid))

@@ -23,18 +23,18 @@ _UNIT = re.compile(
 )
 
 
-def find_layout(head: Sequence[Row], header_line: int = 0, *, row_labels: bool = False) -> Layout | None:
-    """The first table in `head`, or the one under `header_line`; None if there is none with a header.
+def find_layout(head: Sequence[Row], options: ReadOptions, *, row_labels: bool = False) -> Layout | None:
+    """The first table in `head`, or the one that `options.header` gives; None if there is none with a header.
 
     With `row_labels`, a header may lack a cell for the first column, as R writes it.
     """
     layout: Layout | None
-    if header_line:
-        rows = [row for row in head if row.line >= header_line and row.filled]
-        if not rows or rows[0].line != header_line:
+    if options.header:
+        rows = [row for row in head if row.line >= options.header and row.filled]
+        if not rows or rows[0].line != options.header:
             return None
         layout = _layout_under(rows[0], rows[1:], _Shape.of(rows[: _ROWS_COMPARED + 1], row_labels))
-    elif not (layout := _first_layout(_first_table(head), row_labels)):
+    elif not (layout := _first_layout(_first_table(head), options, row_labels)):
         return None
     return replace(layout, declared_missing=_declared_missing([row for row in head if row.line < layout.header.line]))
 
@@ -55,7 +55,7 @@ def find_table(
     return replace(layout, declared_missing=layout.declared_missing or first.declared_missing)
 
 
-def _first_layout(rows: list[Row], row_labels: bool) -> Layout | None:
+def _first_layout(rows: list[Row], options: ReadOptions, row_labels: bool) -> Layout | None:
     if not rows:
         return None
     shape = _Shape.of(rows, row_labels)
@@ -66,7 +66,7 @@ def _first_layout(rows: list[Row], row_labels: bool) -> Layout | None:
         layout = _layout_under(top, below, shape)
         stack = _stack_in(below, layout)
         data = below[len(stack) :]
-        headers = [row for row in stack if _could_name(row, layout)]
+        headers = [row for row in stack if _could_name(row, layout) and not layout.is_all_missing(row, options)]
         if not data or not _is_like(top, data[0]):
             headers.insert(0, top)
         return _stacked_layout(headers, stack, data, shape) if headers else None
@@ -100,10 +100,10 @@ def _names_periods(row: Row, layout: Layout) -> bool:
 
 
 def _stacked_layout(headers: list[Row], stack: list[Row], data: list[Row], shape: "_Shape") -> Layout:
-    """The names are those of the last of the `headers` that does not hold units."""
+    """The names are those of the last of the `headers` that does not only describe the one above it."""
     header = headers[0]
     for row in headers[1:]:
-        if not _holds_units(row, header):
+        if not (_holds_units(row, header) or _describes(row, header)):
             header = row
     layout = _layout_under(header, data, shape)
     if len(headers) == 1:
@@ -118,8 +118,19 @@ def _stacked_layout(headers: list[Row], stack: list[Row], data: list[Row], shape
         if len(set(names)) < len(names):
             names = ["_".join(cells) for cells in zip(*(row.cells for row in headers), strict=False)]
         names[0] = stack[-1].key
-    other = next(row for row in headers[::-1] if row is not header)
-    return replace(layout, names=names, other_header=other.line)
+    return replace(layout, names=names, other_headers=tuple(row for row in headers if row is not header))
+
+
+def _describes(row: Row, above: Row) -> bool:
+    """Whether a row holds descriptions, or codes such as ND, under variables' names such as `gvkey` and `Q1`."""
+    names = [cell.strip() for cell in above.cells]
+    if len(set(names)) < len(names) or not all(re.fullmatch(r"[\w.]+", name) for name in names):
+        return False
+    if 2 * sum(name.isalpha() and name.istitle() for name in names) > len(names):  # the first words of long names
+        return False
+    phrases = sum(bool(re.search(r"[ ?{]", cell)) for cell in row.filled)
+    codes = sum(bool(re.fullmatch(r"(?i)n\.?[a-z]\.?", cell)) for cell in row.filled)
+    return 2 * (phrases + codes) >= len(row.filled)
 
 
 def _holds_units(row: Row, above: Row) -> bool:

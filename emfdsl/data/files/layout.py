@@ -1,6 +1,4 @@
-"""A table's shape, and the kinds of row that are found around and within it.
-
-Which of the rows below a header belong to its table."""
+"""A table's shape, the kinds of row that are found around and within it, and which of them are its data."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +15,9 @@ from emfdsl.errors import DataError, counted, listed
 from emfdsl.time.spellings import DATE_PATTERN
 
 _SUMMARY = r"(?i:(?:grand )?(?:totals?|sum|mean|average):?)"
+STATISTIC_LABEL = r"(?i)^(?:mean|average|avg|median|std?\.? ?dev|std|standard deviation|minimum|maximum)[.:]?$"
+# These are also tickers, states or names, and so are statistics only beside others.
+SHORT_STATISTIC_LABEL = r"(?i)^(?:n|obs|observations|count|min|max|s\.?d|var|variance|skew(?:ness)?|kurtosis)[.:]?$"
 _DATE_AS_NUMBER = r"(1[6-9]|20)\d\d([01]\d([0-3]\d)?|[.,]\d+)?"
 _MOST_WORDS_IN_A_NAME = 4
 _WORDS_IN_NAMES = {"of", "and", "the", "de", "la", "les", "et", "du", "da", "van", "von", "plc", "inc", "ltd"}
@@ -48,13 +49,27 @@ class Layout:
     sample: list[Row]  # the first rows of data
     value_columns: frozenset[int]  # those that hold numbers or dates
     declared_missing: tuple[float, ...] = ()
-    other_header: int = 0  # the line of a row that could also have given the names
+    other_headers: tuple[Row, ...] = ()  # the rows that could also have given the names
 
     def notes(self, file_name: str, options: ReadOptions) -> tuple[str, ...]:
-        if not self.other_header:
+        if not self.other_headers:
             return ()
-        other = options.offer(file_name, header=self.other_header, table=0)
+        other = options.offer(file_name, header=self.other_headers[-1].line, table=0)
         return (f"The names in {file_name} are those of line {self.header.line}; {other} takes another line's.",)
+
+    def other_names(self, file_name: str, options: ReadOptions) -> dict[str, str]:
+        """For each name in the other headers, how to read the file by that one."""
+        return {
+            name: f"It is a name on line {row.line}, but the names were taken from line {self.header.line}. "
+            f"Read the file as {options.offer(file_name, header=row.line, table=0)}."
+            for row in self.other_headers
+            for name in row.filled
+        }
+
+    def is_all_missing(self, row: Row, options: ReadOptions) -> bool:
+        """Whether a row has only the user's missing codes where the table has values."""
+        cells = self.cells_for_values(row)
+        return bool(cells) and set(cells) <= set(options.missing_words)
 
     def is_heading(self, row: Row) -> bool:
         """Words where the table has values, and no values: a header, a row of units, or a sparse row with a remark."""
@@ -71,7 +86,7 @@ class Layout:
         """Whether a row that comes before any data describes the columns, with units, codes or further names."""
         if len(self.names) == 1 or not row.filled:
             return False
-        if self._is_metadata(row) or (self._is_dated and is_word(row.key) and not row.key[0].isdigit()):
+        if self._is_metadata(row) or (self._is_dated and self._is_undated_codes(row)):
             return True
         if 0 in self.value_columns:
             return not has_values(row)
@@ -80,6 +95,13 @@ class Layout:
         else:
             describes = bool(self.cells_for_values(row)) and not has_values(row)
         return describes and not self._recurs_in_data(row)
+
+    def _is_undated_codes(self, row: Row) -> bool:
+        """As FRED-MD's transformations are: under a word, or unlabelled single digits where the data has more."""
+        if row.key:
+            return is_word(row.key) and not row.key[0].isdigit()
+        dated = [cell for each in self.sample if each.key for cell in self.cells_for_values(each)]
+        return all(len(cell) == 1 for cell in row.filled) and 2 * sum(len(cell) > 1 for cell in dated) > len(dated)
 
     def _is_metadata(self, row: Row) -> bool:
         """As `Multiplier:` is, unless the table's own names end so."""
@@ -151,31 +173,6 @@ class Layout:
         return 0 in self.value_columns and bool(re.fullmatch(_SUMMARY, row.key))
 
 
-def _is_prose(text: str) -> bool:
-    return any(word.islower() and word not in _WORDS_IN_NAMES for word in text.split()[1:])
-
-
-def is_sentence(text: str) -> bool:
-    return bool(re.fullmatch(r"[A-Z]\S*( \S+){4,}\w\.", text))
-
-
-def is_value(text: str) -> bool:
-    return is_number(text) or bool(re.match(DATE_PATTERN, text))
-
-
-def is_word(text: str) -> bool:
-    return not is_value(text) and not re.match(MISSING_CODE, text)
-
-
-def has_values(row: Row) -> bool:
-    return any(map(is_value, row.filled))
-
-
-def are_dates(cells: Sequence[str]) -> bool:
-    """Written dates, or yyyy, yyyymm, yyyymmdd or yyyy.mm."""
-    return all(re.match(DATE_PATTERN, cell) or re.fullmatch(_DATE_AS_NUMBER, cell) for cell in cells)
-
-
 class Body:
     """Picks the table's rows out of a file's, which may come in several batches."""
 
@@ -195,7 +192,7 @@ class Body:
         for row in rows:
             if row.line <= layout.header.line:
                 continue
-            if not self._started and layout.is_preface(row) and not self._is_all_missing(row):
+            if not self._started and layout.is_preface(row) and not layout.is_all_missing(row, self._options):
                 self._skipped.append(row.line)
                 continue
             if row.cells == layout.header.cells:
@@ -204,7 +201,7 @@ class Body:
                     return
                 self._skipped.append(row.line)
                 continue
-            if layout.is_gap(row) or (self._gap and self._may_head(row)):
+            if layout.is_gap(row) or (self._gap and (self._may_head(row) or self._continues_summary(row))):
                 self._gap.append(row)
                 continue
             if self._started and self._gap_heads(row):
@@ -235,9 +232,9 @@ class Body:
             notes.append(f"Skipped in {self._file_name}, as footnotes: line {end} and below.")
         return tuple(notes)
 
-    def _is_all_missing(self, row: Row) -> bool:
-        cells = self._layout.cells_for_values(row)
-        return bool(cells) and set(cells) <= set(self._options.missing_words)
+    def _continues_summary(self, row: Row) -> bool:
+        is_statistic = re.match(STATISTIC_LABEL, row.key) or re.match(SHORT_STATISTIC_LABEL, row.key)
+        return bool(is_statistic) and any(map(self._layout.is_summary, self._gap))
 
     def _is_set_apart(self) -> bool:
         """Whether the gap holds more than sparse rows, which never end a table."""
@@ -289,3 +286,28 @@ class Body:
                 hint="Complete or remove the line, and put quotes around any cell that contains the separator.",
             )
         return row
+
+
+def _is_prose(text: str) -> bool:
+    return any(word.islower() and word not in _WORDS_IN_NAMES for word in text.split()[1:])
+
+
+def is_sentence(text: str) -> bool:
+    return bool(re.fullmatch(r"[A-Z]\S*( \S+){4,}\w\.", text))
+
+
+def is_value(text: str) -> bool:
+    return is_number(text) or bool(re.match(DATE_PATTERN, text))
+
+
+def is_word(text: str) -> bool:
+    return not is_value(text) and not re.match(MISSING_CODE, text)
+
+
+def has_values(row: Row) -> bool:
+    return any(map(is_value, row.filled))
+
+
+def are_dates(cells: Sequence[str]) -> bool:
+    """Written dates, or yyyy, yyyymm, yyyymmdd or yyyy.mm."""
+    return all(re.match(DATE_PATTERN, cell) or re.fullmatch(_DATE_AS_NUMBER, cell) for cell in cells)

@@ -1,6 +1,4 @@
-"""Bytes as text, for tables, their labels and config files alike. The encoding is Beautiful Soup's to find.
-
-A text file, compressed or not, as blocks of whole rows in UTF-8."""
+"""Bytes as text: a file's one encoding, which is Beautiful Soup's to find, and a text file as blocks of rows."""
 
 import bz2
 import codecs
@@ -20,6 +18,11 @@ from emfdsl.errors import DataError, listed
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat")
 _ENCODINGS = ["utf-8", "windows-1252"]
+_HEAD_BYTES = 1 << 16
+_HEAD_EXTRA_LINES = 30  # so that the head of a very wide table still holds rows
+_BLOCK_BYTES = 1 << 21
+_CHUNK_BYTES = 1 << 12
+_MOST_LINES_IN_A_CELL = 1000
 
 
 def encoding_of(pieces: Iterable[bytes], path: Path) -> str:
@@ -51,13 +54,6 @@ def not_text(path: Path) -> DataError:
         hint=f'Save it as UTF-8, or name the encoding of a table, as in `{path.name}, encoding("gbk")`. '
         "If it is a workbook or another kind of file, unpack it and give it its own ending.",
     )
-
-
-_HEAD_BYTES = 1 << 16
-_HEAD_EXTRA_LINES = 30  # so that the head of a very wide table still holds rows
-_BLOCK_BYTES = 1 << 21
-_CHUNK_BYTES = 1 << 12
-_MOST_LINES_IN_A_CELL = 1000
 
 
 class Text:

@@ -1,7 +1,9 @@
 """What text files and workbooks share: their cells are text until they are typed, and some rows may be totals.
 
-Rows that total other rows. The numbers decide, since Total is also a company."""
+The numbers decide which rows those are, since Total is also a company.
+"""
 
+import re
 from abc import abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,25 +12,218 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from emfdsl.data.columns import Column
-from emfdsl.data.files.base import FileSource, encode
+from emfdsl.data.files.base import FileSource, distinct_texts
 from emfdsl.data.files.cells import Spelling, matching, numbers_among, parse_column
-from emfdsl.data.files.layout import Layout, Row, is_value
+from emfdsl.data.files.layout import SHORT_STATISTIC_LABEL, STATISTIC_LABEL, Layout, Row, is_value
 from emfdsl.data.files.options import ReadOptions
-from emfdsl.errors import counted, listed
+from emfdsl.errors import DataError, counted, listed
+from emfdsl.language.nodes import Name
 from emfdsl.numerics.jit import Floats
 from emfdsl.numerics.threads import threads_for
 
-STATISTIC_LABEL = r"(?i)^(?:mean|average|avg|median|std?\.? ?dev|std|standard deviation|minimum|maximum)[.:]?$"
-TOTAL_LABEL = (
+_TOTAL_LABEL = (
     r"(?i)(?:^|[^a-z])(?:sub)?total(?:s|e|es|t)?(?:$|[^a-z])|gesamt|合[计計]|[总總]计|итого|всего"
     rf"|^(?:sum|summe|summa|suma|totaal|all|all .+|world|overall|aggregate|ensemble):?$|{STATISTIC_LABEL}"
 )
+_PLAIN_TOTALS = ("Total", "TOTAL", "total", "Totals", "Grand Total", "Grand total", "GRAND TOTAL")
 _FEWEST_ROWS = 3  # below which a sum in one column could be chance
 _FAR_LARGER = 4  # times the largest part
 _MOST_CLOSING_ROWS = 7
 _MOST_DECIMALS = 6
+_MOST_LABEL_COLUMNS = 4
+_MOST_SUMMED_COLUMNS = 12
+
+
+class Cells(NamedTuple):
+    columns: list[pa.ChunkedArray]
+    last_row: Row
+    notes: tuple[str, ...]
+
+
+class UntypedFile(FileSource):
+    """`_read_header` sets the layout and the spelling."""
+
+    _layout: Layout
+    _spelling: Spelling
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._options = options
+        self._totals: tuple[np.ndarray, tuple[str, ...]] | None = None
+        super().__init__(path)
+
+    @abstractmethod
+    def _read_cells(self, positions: list[int]) -> Cells: ...
+
+    @property
+    def other_names(self) -> dict[str, str]:
+        return self._layout.other_names(self.path.name, self._options)
+
+    def _read_columns(self, positions: list[int]) -> list[Column]:
+        cells = self._read_cells([*positions, 0])
+        first_column = cells.columns.pop()
+        if self._totals is None:
+            self._totals = self._find_totals(first_column, cells.last_row)
+        totals, notes_on_totals = self._totals
+        notes = (*self._layout.notes(self.path.name, self._options), *cells.notes, *notes_on_totals)
+
+        def parse(texts: pa.ChunkedArray, position: int) -> Column:
+            column = parse_column(
+                texts.filter(~totals) if totals.any() else texts, self.names[position], self._spelling
+            )
+            return replace(column, notes=(*notes, *column.notes))
+
+        with ThreadPoolExecutor(threads_for(self.path.stat().st_size)) as pool:
+            return list(pool.map(parse, cells.columns, positions))
+
+    def _find_totals(self, first_column: pa.ChunkedArray, last_row: Row) -> tuple[np.ndarray, tuple[str, ...]]:
+        """Which rows are totals, whichever columns are read, and a note on them."""
+        layout, none = self._layout, (np.zeros(0, bool), ())
+        naming = [at for at in range(len(self.names)) if not at or at not in layout.value_columns]
+        naming = naming[:_MOST_LABEL_COLUMNS]
+        summed = sorted(layout.value_columns - {0})[-_MOST_SUMMED_COLUMNS:]
+        if not summed or not self._may_have_totals(first_column, last_row, naming, summed):
+            return none
+        columns = self._read_cells([*naming, *summed]).columns
+        labels = _Labels.of(columns[: len(naming)])
+        totals, doubtful = _totals_among(self._numbers(columns[len(naming) :]), labels)
+        if not (found := doubtful if doubtful.any() else totals).any():
+            return none
+        row = int(found.argmax())
+        texts = [(column[row].as_py() or "").strip() for column in columns[: len(naming)]]
+        which = int(np.argmax(matching(pa.array(texts), _TOTAL_LABEL)))
+        if (name := self.names[naming[which]]) in self._options.text:
+            return none
+        offer = self._options.offer(self.path.name, text=(*self._options.text, name))
+        if doubtful.any():
+            raise DataError(
+                f"Row {row + 1:,} of the table in {self.path.name} is called {texts[which]} and exceeds all the "
+                "others together, but it is not their sum.",
+                hint=f"Read the file as {offer}, which keeps every row. "
+                f'If that one is a total, also add `where({Name(name)} != "{texts[which]}")`.',
+            )
+        return totals, (
+            f"Left out of {self.path.name}, as the total of other rows: {counted(int(totals.sum()), 'row')} "
+            f"(row {listed(np.flatnonzero(totals) + 1, most=4)} of the table). To keep such rows, read it as {offer}.",
+        )
+
+    def _may_have_totals(self, first_column: pa.ChunkedArray, last: Row, naming: list[int], summed: list[int]) -> bool:
+        """A cheap look at the first column, the first rows and the last."""
+        rows = [row for row in (*self._layout.sample, last) if len(row.cells) == len(self.names)]
+
+        def cells_in(columns: list[int]) -> pa.Array:
+            return pa.array([row.cells[at].strip() for row in rows for at in columns], pa.string())
+
+        if matching(cells_in(naming), _TOTAL_LABEL).any() or re.match(SHORT_STATISTIC_LABEL, last.key):
+            return True
+        if not rows or is_value(last.key):
+            return False
+        numbers = numbers_among(cells_in(summed), self._spelling.decimal_mark or ".").reshape(len(rows), -1)
+        return (
+            _could_total(numbers[-1], numbers[:-2], bool(last.key))  # a short table's sample holds its last row too
+            or _could_total(numbers[0], numbers[1:-1], bool(rows[0].key))
+            or pc.sum(pc.is_in(first_column, pa.array(_PLAIN_TOTALS))).as_py() == 1
+        )
+
+    def _numbers(self, columns: list[pa.ChunkedArray]) -> Floats:
+        encoded = map(distinct_texts, columns)
+        mark = self._spelling.decimal_mark or "."
+        return np.column_stack([numbers_among(texts, mark)[text_of_row] for texts, text_of_row in encoded])
+
+
+class _Labels(NamedTuple):
+    """What each row is called."""
+
+    total: np.ndarray  # a number for each distinct text that calls its row a total or a statistic, or -1
+    is_plain_total: np.ndarray
+    is_statistic: np.ndarray
+    is_short_statistic: np.ndarray
+    has_name: np.ndarray
+
+    @classmethod
+    def of(cls, columns: list[pa.ChunkedArray]) -> "_Labels":
+        encoded = [distinct_texts(column) for column in columns]
+
+        def called(pattern: str) -> np.ndarray:
+            return np.any([matching(texts, pattern)[text_of_row] for texts, text_of_row in encoded], axis=0)
+
+        total = np.full(len(columns[0]), -1)
+        for place, (texts, text_of_row) in enumerate(encoded):
+            labelled = matching(texts, _TOTAL_LABEL)[text_of_row]
+            total[labelled] = text_of_row[labelled] * len(columns) + place
+        is_plain_total = called(f"^(?:{'|'.join(_PLAIN_TOTALS)}):?$")
+        keys, key_of_row = encoded[0]
+        has_name = matching(keys, ".")[key_of_row]
+        return cls(total, is_plain_total, called(STATISTIC_LABEL), called(SHORT_STATISTIC_LABEL), has_name)
+
+
+def _totals_among(numbers: Floats, labels: _Labels) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are totals or statistics of the others, and which are called Total and may be, but do not add up."""
+    units = np.array([_last_place(column) for column in numbers.T])
+    rows, labelled = np.arange(len(numbers)), labels.total >= 0
+    totals, doubtful = _subtotals(numbers, labels.total, units), np.zeros(len(numbers), bool)
+    if labelled[0] and not totals.any():  # totals may also head their parts
+        totals = _subtotals(numbers[::-1], labels.total[::-1], units)[::-1]
+
+    def compare(row: int, others: np.ndarray) -> None:
+        parts = others & ~totals
+        if totals[row] or parts.sum() < _FEWEST_ROWS:
+            return
+        evidence = _Evidence(numbers[[row]], _Groups.ending_at(rows[-1:], numbers, parts), units)
+        if not labelled[row]:
+            fewest = _fewest_sums(labels.has_name[row])
+            totals[row] = evidence.adds_up[0] and evidence.telling_columns[0] >= fewest
+        elif labels.total[row] in labels.total[parts]:  # a region's name, or a firm's that has other rows too
+            totals[row] = evidence.adds_up[0] and evidence.telling_columns[0] > 0
+        elif labels.is_statistic[row]:
+            totals[row] = evidence.averages[0]
+        else:
+            totals[row] = evidence.bears_out_a_label[0]
+            doubtful[row] = labels.is_plain_total[row] and evidence.has_further_parts[0]
+
+    closing_rows = np.argmin((labelled | labels.is_short_statistic)[::-1])
+    first = len(numbers) - int(np.clip(closing_rows, 1, _MOST_CLOSING_ROWS))
+    for row in rows[first:]:
+        compare(row, rows < first)
+        compare(row, rows < row)  # the closing rows may begin with a firm that has a total's name
+    # One statistic that is borne out, or a total above them, vouches for the rest.
+    statistics = (rows >= first) & (labels.is_statistic | labels.is_short_statistic)
+    if (totals & statistics).any():
+        totals |= statistics
+    totals[first:] |= statistics[first:] & np.logical_or.accumulate(totals[first:])
+    # Sorting moves a total to the top, or among the names.
+    sizes = np.where(labelled & ~labels.is_statistic & ~totals, np.nansum(np.abs(numbers), axis=1), 0)
+    for row in sorted({0, int(sizes.argmax())}):
+        compare(row, rows != row)
+    return totals, doubtful & ~totals
+
+
+def _subtotals(numbers: Floats, label_of_row: np.ndarray, units: Floats) -> np.ndarray:
+    """The labelled rows that total those since the one before. Most must: in a long panel, some would by chance."""
+    labelled = label_of_row >= 0
+    ends = np.flatnonzero(labelled)
+    if not len(ends):
+        return labelled
+    borne_out = _Evidence(numbers[ends], _Groups.ending_at(ends, numbers, ~labelled), units).bears_out_a_label
+    sizes = np.diff(ends, prepend=-1) - 1
+    tested = (sizes > 0).sum() + (sizes[0] == 0)  # a grand total follows the last subtotal at once
+    if 2 * borne_out.sum() <= tested or not (sizes[borne_out] > 1).any():
+        return np.zeros_like(labelled)
+    return np.isin(label_of_row, label_of_row[ends[borne_out]])
+
+
+def _could_total(row: Floats, some_others: Floats, has_name: bool) -> bool:
+    """Whether the row is large enough, in enough columns."""
+    parts = np.nan_to_num(some_others)
+    least = np.where((parts >= 0).all(axis=0), 0.99 * parts.sum(axis=0), np.abs(parts).max(axis=0, initial=0))
+    return bool((np.abs(row) > least).sum() >= _fewest_sums(has_name))
+
+
+def _fewest_sums(has_name: bool) -> int:
+    """The columns in which a row must add up if nothing calls it a total: more, if it has a name of its own."""
+    return 2 if has_name else 1
 
 
 class _Groups(NamedTuple):
@@ -71,156 +266,7 @@ class _Evidence:
         return 2 * (holds & self._filled).sum(axis=1) > self._filled.sum(axis=1)
 
 
-def columns_outweighed(last: Floats, first: Floats) -> int:
-    """In how many columns the last row is large enough to be the total of a table that begins with the `first`."""
-    first = np.nan_to_num(first)
-    least = np.where((first >= 0).all(axis=0), 0.99 * first.sum(axis=0), np.abs(first).max(axis=0, initial=0))
-    return int((np.abs(last) > least).sum())
-
-
-def find_totals(numbers: Floats, label_of_row: np.ndarray, are_statistics: np.ndarray, fewest_sums: int) -> np.ndarray:
-    """Which rows are totals.
-
-    `label_of_row` is -1 where nothing calls the row a total, and otherwise a place in `are_statistics`. A last row
-    with no such label must add up in `fewest_sums` columns.
-    """
-    units = np.array([_last_place(column) for column in numbers.T])
-    labelled = label_of_row >= 0
-    totals = _subtotals(numbers, label_of_row, units)
-    if labelled[0] and not totals.any():  # totals may also head their parts
-        totals = _subtotals(numbers[::-1], label_of_row[::-1], units)[::-1]
-    first = len(numbers) - int(np.clip(np.argmin(labelled[::-1]), 1, _MOST_CLOSING_ROWS))
-    counted = ~totals
-    counted[first:] = False
-    if counted.sum() < _FEWEST_ROWS:
-        return totals
-    above = _Groups.ending_at(np.array([first]), numbers, counted)
-    for row in range(first, len(numbers)):
-        label, evidence = label_of_row[row], _Evidence(numbers[[row]], above, units)
-        if label < 0 or label in label_of_row[counted]:  # a region's name, or a firm's that is found above too
-            is_total = evidence.adds_up & (evidence.telling_columns >= (fewest_sums if label < 0 else 1))
-        elif are_statistics[label]:
-            is_total = evidence.averages | totals[first:row].any()
-        else:
-            is_total = evidence.bears_out_a_label | evidence.has_further_parts
-        totals[row] |= is_total[0]
-    return totals
-
-
-def _subtotals(numbers: Floats, label_of_row: np.ndarray, units: Floats) -> np.ndarray:
-    """The labelled rows that total those since the one before. Most must: in a long panel, some would by chance."""
-    labelled = label_of_row >= 0
-    ends = np.flatnonzero(labelled)
-    if not len(ends):
-        return labelled
-    borne_out = _Evidence(numbers[ends], _Groups.ending_at(ends, numbers, ~labelled), units).bears_out_a_label
-    sizes = np.diff(ends, prepend=-1) - 1
-    tested = (sizes > 0).sum() + (sizes[0] == 0)  # a grand total follows the last subtotal at once
-    if 2 * borne_out.sum() <= tested or not (sizes[borne_out] > 1).any():
-        return np.zeros_like(labelled)
-    return np.isin(label_of_row, label_of_row[ends[borne_out]])
-
-
 def _last_place(column: Floats) -> float:
     """The unit that the numbers were rounded to."""
     values = column[np.isfinite(column)][:1000]
     return next((10.0**-places for places in range(_MOST_DECIMALS) if (values.round(places) == values).all()), 0.0)
-
-
-_MOST_LABEL_COLUMNS = 4
-_MOST_SUMMED_COLUMNS = 12
-
-
-class Cells(NamedTuple):
-    columns: list[pa.ChunkedArray]
-    last_row: Row
-    notes: tuple[str, ...]
-
-
-class UntypedFile(FileSource):
-    """`_read_header` sets the layout and the spelling."""
-
-    _layout: Layout
-    _spelling: Spelling
-
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self._options = options
-        self._totals: tuple[np.ndarray, tuple[str, ...]] | None = None
-        super().__init__(path)
-
-    @abstractmethod
-    def _read_cells(self, positions: list[int]) -> Cells: ...
-
-    def _read_columns(self, positions: list[int]) -> list[Column]:
-        cells = self._read_cells(positions)
-        if self._totals is None:
-            self._totals = self._find_totals(cells.last_row)
-        totals, notes_on_totals = self._totals
-        notes = (*self._layout.notes(self.path.name, self._options), *cells.notes, *notes_on_totals)
-
-        def parse(texts: pa.ChunkedArray, position: int) -> Column:
-            column = parse_column(
-                texts.filter(~totals) if totals.any() else texts, self.names[position], self._spelling
-            )
-            return replace(column, notes=(*notes, *column.notes))
-
-        with ThreadPoolExecutor(threads_for(self.path.stat().st_size)) as pool:
-            return list(pool.map(parse, cells.columns, positions))
-
-    def _find_totals(self, last_row: Row) -> tuple[np.ndarray, tuple[str, ...]]:
-        """Which rows are totals, whichever columns are read. The first rows and the last show whether to look."""
-        layout, none = self._layout, (np.zeros(0, bool), ())
-        naming = [at for at in range(len(self.names)) if not at or at not in layout.value_columns]
-        naming = naming[:_MOST_LABEL_COLUMNS]
-        summed = sorted(layout.value_columns - {0})[-_MOST_SUMMED_COLUMNS:]
-        if not summed or not self._may_have_totals(last_row, naming, summed):
-            return none
-        columns = self._read_cells([*naming, *summed]).columns
-        labels, label_of_row = _labels(columns[: len(naming)])
-        numbers = self._numbers(columns[len(naming) :])
-        totals = find_totals(numbers, label_of_row, matching(labels, STATISTIC_LABEL), _fewest_sums(last_row))
-        if not totals.any():
-            return none
-        first = [column[int(totals.argmax())].as_py() or "" for column in columns[: len(naming)]]
-        which = int(np.argmax(matching(pa.array(first), TOTAL_LABEL)))
-        if (name := self.names[naming[which]]) in self._options.text:
-            return none
-        return totals, (
-            f"Left out of {self.path.name}, as the total of other rows: {counted(int(totals.sum()), 'row')} "
-            f"(row {listed(np.flatnonzero(totals) + 1, most=4)} of the table). To keep such rows, read it as "
-            f"{self._options.offer(self.path.name, text=(*self._options.text, name))}.",
-        )
-
-    def _may_have_totals(self, last_row: Row, naming: list[int], summed: list[int]) -> bool:
-        rows = [row for row in (*self._layout.sample, last_row) if len(row.cells) == len(self.names)]
-
-        def cells_in(columns: list[int]) -> pa.Array:
-            return pa.array([row.cells[at].strip() for row in rows for at in columns], pa.string())
-
-        if matching(cells_in(naming), TOTAL_LABEL).any():
-            return True
-        if not rows or is_value(last_row.key):
-            return False
-        numbers = numbers_among(cells_in(summed), self._spelling.decimal_mark or ".").reshape(len(rows), -1)
-        # A short table's sample holds its last row too.
-        return columns_outweighed(numbers[-1], numbers[:-2]) >= _fewest_sums(last_row)
-
-    def _numbers(self, columns: list[pa.ChunkedArray]) -> Floats:
-        encoded = map(encode, columns)
-        mark = self._spelling.decimal_mark or "."
-        return np.column_stack([numbers_among(texts, mark)[text_of_row] for texts, text_of_row in encoded])
-
-
-def _fewest_sums(last_row: Row) -> int:
-    """The columns in which a row must add up if nothing calls it a total: more, if it has a name of its own."""
-    return 2 if last_row.key else 1
-
-
-def _labels(columns: list[pa.ChunkedArray]) -> tuple[pa.Array, np.ndarray]:
-    """The columns' distinct texts, and for each row the one that calls it a total, or -1."""
-    labels, label_of_row = pa.array([], pa.string()), np.full(len(columns[0]), -1)
-    for texts, text_of_row in map(encode, columns):
-        labelled = matching(texts, TOTAL_LABEL)[text_of_row]
-        label_of_row[labelled] = len(labels) + text_of_row[labelled]
-        labels = pa.concat_arrays([labels, texts])
-    return labels, label_of_row
