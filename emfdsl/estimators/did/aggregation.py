@@ -63,13 +63,19 @@ class Method(abc.ABC):
     def pretrend(self, result: Result) -> Test | None:
         """That the effects before treatment are zero; if they are too many to test, those nearest to it."""
         event = self.aggregate("event", result)
-        before = np.flatnonzero(event.places < -result.design.settings.own["anticipation"])
-        tested = before[-self.most_restrictions(result) :]
+        is_before = event.places < -result.design.settings.own["anticipation"]
+        tested = np.flatnonzero(is_before & (event.places > self.last_untestable(result)))[
+            -self.most_restrictions(result) :
+        ]
         if not len(tested):
             return None
         first, last = (event.estimate.names[1 + place] for place in tested[[0, -1]])
         span = first if first == last else f"{first} to {last}"
         return test_zero(f"No pre-trend, in {span}", result, event.estimate, 1 + tested)
+
+    def last_untestable(self, result: Result) -> float:
+        """The latest event time before treatment whose errors cannot bear a test."""
+        return -math.inf
 
     def most_restrictions(self, result: Result) -> int:
         """A Wald test rejects far too often once its restrictions outnumber the root of its observations."""
@@ -377,11 +383,8 @@ def with_cohort_facts(estimate: Estimate, cells: Cells, facts: dict[str, str], n
 
 def _thin_cohorts(grid: CohortGrid, result: Result) -> list[str]:
     """A shock to a whole cohort passes for its effect, unless other clusters of that cohort show the noise."""
-    sizes, cohorts = grid.sizes, range(len(grid.sizes))
-    for grouping in result.design.settings.errors.clusters:
-        clusters = grid.clusters(grouping)
-        sizes = np.minimum(sizes, [len(np.unique(clusters[grid.members(cohort)])) for cohort in cohorts])
-    names = [*map(grid.cohort_name, cohorts[:-1]), "the controls"]
+    sizes = grid.cluster_counts(result.design.settings.errors.clusters)
+    names = [*map(grid.cohort_name, range(len(grid.onsets))), "the controls"]
     thin = [name for name, size in zip(names, sizes, strict=True) if size < _FEW_CLUSTERS]
     note = f"Errors are too small where a cohort has few clusters. These have under {_FEW_CLUSTERS}: {listed(thin)}."
     if sizes[-1] == 1:

@@ -23,8 +23,14 @@ from emfdsl.estimators.did.aggregation import (
 from emfdsl.estimators.did.treatment import FROM_THE_START, NO_CONTROL_LEFT, CohortGrid, Treatment
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.least_squares import measure, solve
-from emfdsl.postestimation.estimate import Estimate
+from emfdsl.postestimation.estimate import Estimate, Extras
 from emfdsl.results.result import Result
+
+_MOST_UNSEEN = 0.4  # of an effect's variance. Cohorts of one cluster leave all of it unseen, and those of two a half
+_NO_PRETREND_TEST = (
+    "There is no pre-trend test: the effects before treatment rest on cohorts or controls of one or two clusters, "
+    "whose residuals cannot show their noise."
+)
 
 
 class _TwoWay:
@@ -107,6 +113,22 @@ class _Interactions(Cells):
     def overall(self, kind: str, parts: Loadings, later: Array) -> Loadings:
         return self.simple()
 
+    def last_untestable(self, result: Result) -> float:
+        """A cell fits its cohort's mean, so the residuals of a cohort of n clusters lack 1/n of its noise."""
+        counts = self.grid.cluster_counts(result.design.settings.errors.clusters)
+        before = self.events < -self.grid.anticipation
+        events, places = np.unique(self.events[before], return_inverse=True)
+        squares, own, controls = self.weights[before] ** 2, 1 / counts[self.cohorts[before]], 1 / counts[-1]
+        variance = np.bincount(places, squares * (own + controls))
+        unseen = np.bincount(places, squares * (own**2 + controls**2))
+        return max(events[unseen > _MOST_UNSEEN * variance], default=-math.inf)
+
+    def cluster_notes(self, loadings: Loadings, result: Result) -> Extras:
+        found, before = super().cluster_notes(loadings, result), self.events[self.events < -self.grid.anticipation]
+        if len(before) and before.max() == self.last_untestable(result):
+            return replace(found, notes=[_NO_PRETREND_TEST, *found.notes])
+        return found
+
     def influence(self, loadings: Loadings) -> Matrix:
         """The cells' weights are taken as given, as fixest takes them."""
         grid, regression = self.grid, self.regression
@@ -156,6 +178,9 @@ class SunAbraham(Method):
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
         return self._cells.aggregate(kind, result.design.settings.own["window"])
+
+    def last_untestable(self, result: Result) -> float:
+        return self._cells.last_untestable(result)
 
 
 def _departures(cells: _Interactions) -> list[str]:

@@ -1,6 +1,7 @@
 """The treatment among a formula's terms, when it begins for each entity, and the grid of periods by entities."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -246,6 +247,13 @@ class CohortGrid(Grid):
 
     def members(self, cohort: int) -> slice:
         return slice(self.starts[cohort], self.starts[cohort + 1])
+
+    def cluster_counts(self, groupings: Sequence[Grouping]) -> Array:
+        """Each cohort's clusters, and last the controls', in whichever grouping has the fewest."""
+        counts = self.sizes
+        for clusters in map(self.clusters, groupings):
+            counts = np.minimum(counts, [len(np.unique(each)) for each in np.split(clusters, self.starts[1:-1])])
+        return counts
 
     def cohort_name(self, cohort: int) -> str:
         panel = self.treatment.panel

@@ -94,3 +94,12 @@ def test_sunab_takes_a_cohort_that_leaves_before_its_treatment_for_controls(fit,
     left = holed[(holed["first"] != 2006) | (holed.year < 2006)]
     spec = "did(y ~ cohort(first), method=sunab)"
     assert_same(fit(spec, left), fit(spec, left.assign(first=left["first"].replace(2006, 0))))
+
+
+def test_a_control_loses_its_weight_from_a_propensity_score_of_0_995(fit, numbers):
+    """The lone control of kind b has the score 198/199, and that of kind c 200/201. Values are of R's did 2.5.1."""
+    first = np.repeat([2, 0, 2, 0, 2, 0], [20, 20, 198, 1, 200, 1])
+    firms = pd.DataFrame({"firm": range(440), "first": first, "kind": np.repeat(["a", "b", "c"], [40, 199, 201])})
+    df = pd.concat([firms.assign(year=1, y=0.0), firms.assign(year=2, y=np.sin(firms.firm) + (first > 0))])
+    found = numbers(fit("did(y ~ cohort(first) + kind, adjust=ipw)", df))
+    np.testing.assert_allclose(found, [[1.62217771939741, 0.04025257691485]], rtol=1e-7)

@@ -109,3 +109,21 @@ def test_one_firm_against_one_has_an_unknown_error_not_one_of_zero(fit, method):
 def test_the_diagnostics_of_twfe_cluster_by_entity_too(fit):
     spec = "did(y ~ on + flip, method=twfe)"
     pd.testing.assert_frame_equal(fit(spec).diagnostics(), fit(f"{spec}, cluster(firm)").diagnostics())
+
+
+@pytest.mark.parametrize(("size", "errors"), [(1, "firm"), (2, "firm"), (6, "group")])
+def test_sunab_has_no_pretrend_test_where_cohorts_cannot_show_their_noise(fit, make, size, errors):
+    firsts = [*np.repeat(range(2005, 2015), size), *[0] * 40]
+    df = make(firms=len(firsts), years=range(2001, 2016), firsts=firsts)
+    df["group"] = df["first"].where(df["first"] > 0, df.firm)
+    result = fit(f"did(y ~ on, method=sunab), cluster({errors})", df)
+    for each in (result, result.aggregate("event")):
+        assert "pretrend" not in each.tests()
+        assert any(note.startswith("There is no pre-trend test") for note in each.notes)
+
+
+def test_the_pretrend_test_of_sunab_stops_short_of_event_times_that_one_firm_has(fit, make):
+    df = make(firms=121, firsts=[*[2004] * 60, 2008, *[0] * 60])
+    result = fit("did(y ~ on, method=sunab)", df)
+    assert result.tests()["pretrend"].hypothesis == "No pre-trend, in e[-3] to e[-2]"
+    assert not any("no pre-trend test" in note for note in result.notes)
