@@ -88,8 +88,13 @@ def fit(design: Design) -> Estimate:
     constant_absorbed = any(effect.intercept for effect in equation.effects)
     columns, notes = lay_out(equation.terms, sample, constant_absorbed)
     sections = _regress_by_period(design, panel, columns)
-    _refuse_few_periods(sections, panel.time_name)
-    _refuse_constant(sections)
+    if (count := len(sections.periods)) < 2:
+        usable = counted(count, "usable one")
+        cause = f"Fama-MacBeth needs at least two periods of `{panel.time_name}`, and has {usable}."
+        raise EstimationError(cause, hint="\n".join(sections.sample.notes()) or "For one cross-section, fit `y ~ x`.")
+    if sections.columns != [INTERCEPT] and np.isnan(sections.r2).all():
+        cause = f"The outcome `{equation.outcome}` does not vary within any period."
+        raise EstimationError(cause, equation.outcome.span, "Fit a series over time as `y ~ x, nw`.")
     notes += sections.notes
     if (sections.r2 > 1 - 1e-14).all() and (sections.sizes > len(columns)).all():
         notes.append(PERFECT)
@@ -219,18 +224,6 @@ def _absorb_within(
     grouped = np.take(matrix, order, axis=1)
     Absorber(absorbed, starts, ordered(weights)).absorb(grouped, negligible)
     matrix[:, order] = grouped
-
-
-def _refuse_few_periods(sections: CrossSections, time: str) -> None:
-    if (count := len(sections.periods)) < 2:
-        cause = f"Fama-MacBeth needs at least two periods of `{time}`, and has {counted(count, 'usable one')}."
-        raise EstimationError(cause, hint="\n".join(sections.sample.notes()) or "For one cross-section, fit `y ~ x`.")
-
-
-def _refuse_constant(sections: CrossSections) -> None:
-    if sections.columns != [INTERCEPT] and np.isnan(sections.r2).all():
-        cause = f"The outcome `{sections.outcome}` does not vary within any period."
-        raise EstimationError(cause, sections.outcome.span, "Fit a series over time as `y ~ x, nw`.")
 
 
 def _equation(written: Written, settings: Settings) -> str:

@@ -202,15 +202,16 @@ def fit(design: Design) -> Estimate:
     names = _coefficient_names(alone)
     system = System([linear_fit(each) for each in alone.values()])
     solved = system.solve(units)
-    statistics, shown = _statistics(alone, solved)
+    unexplained = solved.inflation * [1 - each.statistics["r2"] for each in alone.values()]
+    r2 = {f"r2::{name}": 1 - share for name, share in zip(alone, unexplained, strict=True)}
     return Estimate(
         title="Seemingly unrelated regressions",
         names=names,
         coefficients=solved.coefficients,
         sandwich=solved.sandwich,
         sample=sample,
-        statistics=statistics,
-        shown=shown,
+        statistics={"equations": len(alone), "rows_each": system.rows, **r2},
+        shown={"equations": "Equations"} | {f"r2::{name}": f"R² of {name}" for name in list(alone)[:_MOST_SHOWN]},
         notes=[f"In {name}: {note}" for name, each in alone.items() for note in each.notes],
         rows=SystemFit(members, solved.errors, bool(across)),
         tables={"correlations": pd.DataFrame(_correlations_of(system.spread), list(alone), list(alone))},
@@ -232,16 +233,6 @@ def _coefficient_names(alone: dict[str, Estimate]) -> list[str]:
         cause = f"The system has {len(names):,} coefficients; the limit is {_MOST_COEFFICIENTS:,}."
         raise EstimationError(cause, hint="Use fewer equations or terms, or fit each alone with `by(...)`.")
     return names
-
-
-def _statistics(alone: dict[str, Estimate], solved: Solved) -> tuple[dict[str, float], dict[str, str]]:
-    """The statistics, and the labels of those that are shown."""
-    r2 = {
-        f"r2::{name}": 1 - inflation * (1 - each.statistics["r2"])
-        for (name, each), inflation in zip(alone.items(), solved.inflation, strict=True)
-    }
-    shown = {f"r2::{name}": f"R² of {name}" for name in list(alone)[:_MOST_SHOWN]}
-    return {"equations": len(alone), "rows_each": solved.errors.shape[1], **r2}, {"equations": "Equations", **shown}
 
 
 def _independence(result: Result) -> dict[str, Test]:

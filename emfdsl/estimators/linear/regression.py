@@ -65,22 +65,20 @@ def as_estimate(
     kept = [columns[j] for j in solution.kept]
     notes = collinearity_notes(columns, solution.kept, workspace)
     parameters = refuse_unidentified(workspace, columns, kept, notes)
+
     to_written = uncentring(workspace, kept)
     coefficients, root = to_written @ solution.coefficients, to_written @ solution.root
     if INTERCEPT in kept:
         coefficients[0] += y.origin
     fit = LinearFit(outcome, offset, kept, coefficients, root, solution, effects, workspace.absorber, weights)
+
     squares = moments(solution.residuals, weights)[1]
     if squares <= 1e-22 * y.variation:
         notes.append(PERFECT)
     variance = squares / (workspace.rows - parameters)
     statistics = _statistics(workspace, y, kept, squares, parameters)
-    labels = {
-        "r2": "R²" if workspace.has_constant else "Raw R² (no intercept)",
-        "adj_r2": "Adjusted R²",
-        "within_r2": "Within R²",
-        "sigma": "Root MSE",
-    }
+    r2_label = "R²" if workspace.has_constant else "Raw R² (no intercept)"
+    labels = {"r2": r2_label, "adj_r2": "Adjusted R²", "within_r2": "Within R²", "sigma": "Root MSE"}
     return Estimate(
         title=title,
         names=[column.name for column in kept],
