@@ -9,7 +9,7 @@ from collections import Counter
 from typing import Any
 
 from emfdsl.errors import EmfError
-from emfdsl.grid import Cell, Grid, Ruler, ems, placed
+from emfdsl.report.grid import Cell, Grid, Ruler, ems, placed
 
 _FONT = {"font_name": "Times New Roman", "font_size": 11}
 _DIGITS_IN_AN_EM = 2  # Excel measures columns in digits

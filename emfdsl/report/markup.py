@@ -13,7 +13,7 @@ import unicodedata
 from html import escape
 
 from emfdsl.data.columns import level_text
-from emfdsl.grid import Cell, Grid, Row, Ruler, ems, padded_to, placed, printed_width
+from emfdsl.report.grid import Cell, Grid, Row, Ruler, ems, padded_to, placed, printed_width
 
 
 def _in_markdown(words: str) -> str:

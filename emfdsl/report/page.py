@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from emfdsl.errors import EmfError
 from emfdsl.postestimation.fit import Fit
 from emfdsl.report.plots import plot
-from emfdsl.report.printing import as_text, is_figure
 from emfdsl.report.privacy import FolderRemover
+from emfdsl.report.tables import as_text, is_figure
 
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure

@@ -13,9 +13,9 @@ from typing import Any, Literal
 import pandas as pd
 
 from emfdsl.errors import EmfError, counted, listed, suggestion
-from emfdsl.grid import Cell, Grid, Row, one_line, stub
 from emfdsl.postestimation.fit import Fit, Overview, Statistic
 from emfdsl.report import numbers
+from emfdsl.report.grid import Cell, Grid, Row, one_line, stub
 from emfdsl.report.names import Labeller, aligned, matching, shared_rows
 from emfdsl.report.tables import (
     BELOW,

@@ -6,7 +6,9 @@ Numbers as cells, and how many decimals they need.
 
 Any DataFrame as a table.
 
-The layout of summary statistics."""
+The layout of summary statistics.
+
+Whatever a result's method gives, as plain text."""
 
 import itertools
 import math
@@ -15,7 +17,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -23,9 +25,9 @@ import pandas as pd
 from emfdsl.data.columns import EXACT_DIGITS, level_text
 from emfdsl.encoding import printable
 from emfdsl.errors import EmfError, listed, suggestion
-from emfdsl.grid import Cell, Grid, Row, as_plain_text, one_line, stub
 from emfdsl.language.parser import split_items
 from emfdsl.report import excel, markup
+from emfdsl.report.grid import Cell, Grid, Row, as_plain_text, one_line, stub
 from emfdsl.report.names import Labeller
 from emfdsl.report.saving import write_atomically
 
@@ -272,3 +274,61 @@ def _sizes(described: Sequence[Described]) -> dict[str, float]:
         values = (abs(each.values.get(name, math.nan)) for name in ("mean", "sd"))
         sizes[each.name] = max([sizes[each.name], *filter(math.isfinite, values)])
     return sizes
+
+
+if TYPE_CHECKING:
+    from emfdsl.report.drawing import Figure
+
+_MOST_ROWS = 200
+
+
+def is_figure(value: object) -> TypeGuard["Figure"]:
+    """Without importing matplotlib."""
+    return hasattr(value, "as_bytes")
+
+
+def as_text(value: object, width: int | None = None, for_all: str = "") -> str:
+    """With `width`, for a screen: wide tables wrap, and long ones lose their middle. `for_all` says how to get it."""
+    if isinstance(value, pd.Series | pd.DataFrame):
+        return _frame_text(value, width, for_all)
+    if isinstance(value, Mapping):
+        parts = {name: as_text(each, width, for_all) for name, each in value.items()}
+        if any("\n" in text for text in parts.values()):
+            return "\n\n".join(f"{name}\n{text}" for name, text in parts.items())
+        return "\n".join(f"{name}: {text}" for name, text in parts.items())
+    if isinstance(value, list):
+        return "\n".join(map(str, value)) or "(none)"
+    return str(value)
+
+
+def _frame_text(value: pd.Series | pd.DataFrame, width: int | None, for_all: str) -> str:
+    if not len(value):
+        return str(value.attrs.get("caption", "(none)"))
+    frame = pd.DataFrame(value)
+    is_cut = width is not None and len(frame) > _MOST_ROWS
+    shown = frame.iloc[[*range(10), *range(-10, 0)]] if is_cut else frame
+    cells = shown.astype(object).map(_printed_cell)
+    for position in range(cells.shape[1]):  # words align left, numbers right
+        if len(shown) and all(isinstance(each, str) for each in shown.iloc[:, position]):
+            size = max(len(str(cells.columns[position])), *map(len, cells.iloc[:, position]))
+            cells.iloc[:, position] = [each.ljust(size) for each in cells.iloc[:, position]]
+            if isinstance(name := cells.columns[position], str):
+                cells = cells.rename(columns={name: name.ljust(size)})
+    if cells.columns.name is None and cells.index.nlevels == 1:
+        cells = cells.rename_axis(index=None, columns=cells.index.name)
+    with pd.option_context("display.max_colwidth", None):
+        text = cells.to_string(line_width=width, header=isinstance(value, pd.DataFrame) or value.name is not None)
+    cut = f"The first and last ten of {len(frame):,} rows. {for_all}" * is_cut
+    return "\n".join(line.rstrip() for line in [*text.splitlines(), *filter(None, [cut, value.attrs.get("caption")])])
+
+
+def _printed_cell(value: object) -> str:
+    if isinstance(value, float):  # first, as there may be millions
+        if math.isnan(value):
+            return " ."
+        return f" {int(value)}" if value.is_integer() and abs(value) < 1e15 else f" {value:.6g}"
+    if pd.isna(value) is True:
+        return " ."
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return f" {value}" if isinstance(value, int) else _printed_cell(float(value))
+    return level_text(value)

@@ -12,7 +12,7 @@ from docx.oxml.ns import nsdecls
 from docx.shared import Pt
 
 from emfdsl.errors import EmfError
-from emfdsl.grid import Cell, Grid, Ruler, ems, placed
+from emfdsl.report.grid import Cell, Grid, Ruler, ems, placed
 
 _POINTS = 10
 _GAP = 1.6  # in ems, with Word's own cell margins

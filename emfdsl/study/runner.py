@@ -22,9 +22,8 @@ from emfdsl.estimators import Estimator, estimator_for
 from emfdsl.expressions.records import Functions
 from emfdsl.language.spec import Option, Spec, parse
 from emfdsl.report.plots import plot
-from emfdsl.report.printing import is_figure
 from emfdsl.report.regression import table
-from emfdsl.report.tables import PublicationTable, as_one_frame, from_frame
+from emfdsl.report.tables import PublicationTable, as_one_frame, from_frame, is_figure
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 from emfdsl.study.document import Entry

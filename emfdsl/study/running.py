@@ -22,10 +22,9 @@ from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, counted
 from emfdsl.expressions.records import Functions
 from emfdsl.inference.tests import Test
-from emfdsl.report.printing import as_text, is_figure
 from emfdsl.report.privacy import FolderRemover
 from emfdsl.report.saving import as_path, write_atomically
-from emfdsl.report.tables import PublicationTable, from_frame
+from emfdsl.report.tables import PublicationTable, as_text, from_frame, is_figure
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 from emfdsl.study.checking import report_parts, report_study

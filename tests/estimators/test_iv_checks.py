@@ -10,7 +10,7 @@ import pytest
 from scipy import linalg
 
 import emfdsl as emf
-from emfdsl.report.printing import as_text
+from emfdsl.report.tables import as_text
 
 REFERENCE = Path(__file__).parent.parent / "reference" / "iv"
 SETS = json.loads((REFERENCE / "peers.json").read_text(encoding="utf-8"))["sets"]

@@ -27,7 +27,7 @@ from emfdsl.language.statements import (
     uncommented,
     words,
 )
-from emfdsl.report.printing import as_text, is_figure
+from emfdsl.report.tables import as_text, is_figure
 from emfdsl.study.steps import Predict, names_a_column
 
 _MODELS = {

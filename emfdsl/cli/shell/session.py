@@ -12,8 +12,8 @@ from emfdsl.api.verbs import Comparison, verb_of
 from emfdsl.data.table import Table, as_table, name_and_options
 from emfdsl.errors import DataError, EmfError, SpecError, suggestion
 from emfdsl.language.spec import parse
-from emfdsl.report.printing import is_figure
 from emfdsl.report.saving import input_at, real_path, same_file
+from emfdsl.report.tables import is_figure
 from emfdsl.results.result import Result
 from emfdsl.study.config import read_output, read_verb
 from emfdsl.study.document import Entry

@@ -40,7 +40,7 @@ from emfdsl.language.nodes import Name
 from emfdsl.language.options import OptionRule
 from emfdsl.language.parser import parse_items
 from emfdsl.language.statements import cut, has_formula, masked, open_brackets, uncommented
-from emfdsl.report.printing import as_text, is_figure
+from emfdsl.report.tables import as_text, is_figure
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 
