@@ -85,7 +85,7 @@ def test_a_cohort_of_few_clusters_is_noted(fit, balanced, method):
         f"did(y ~ on, method={method})", balanced.assign(state=balanced.state.mask(balanced["first"] == 2005, 99))
     )
     assert not result.notes
-    assert result.with_errors("cluster(state)").aggregate("event").notes[0].endswith("under 5: 2005.")
+    assert result.with_errors("cluster(state)").aggregate("event").notes[-1].endswith("under 5: 2005.")
 
 
 def test_a_lone_treated_firm_is_noted_and_a_constant_outcome_refused(fit, balanced, method):
