@@ -21,11 +21,12 @@ from emfdsl.numerics.schur import Schur, Solver, not_converged
 from emfdsl.numerics.sums import Columns, add_by_group, moments, product, subtract_by_group
 from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map
 
+Sparse = Any
+
 _TOLERANCE = 1e-9  # of a column's error, relative to its length
 _MOST_ROUNDS = 100
 _MOST_LEVERAGE_LEVELS = 4000
 _UNWANTED = np.empty(0)
-Sparse = Any
 _PROJECTION_TOLERANCE = 1e-10  # of a projection's error, relative to the column's length
 
 

@@ -113,11 +113,29 @@ def test_a_fuzzy_estimate_is_the_ratio_of_its_stages(scores):
         ("rd(y ~ x, fuzzy=w)", 800, "first stage is weak"),
         ("rd(y ~ x, fuzzy=x >= 0, p=4)", 800, "that of the outcome alone"),
         ("rd(y ~ x), cluster(I(year < 10)^I(firm < 40))", 800, "Only 4 clusters"),
-        ("rd(y ~ x)", 19, "spans the scores"),
+        ("rd(y ~ x)", 19, "spans them all"),
     ],
 )
 def test_what_was_decided_is_noted(scores, spec, rows, words):
     assert words in " ".join(emf.fit(spec, scores[:rows]).notes)
+
+
+@pytest.mark.parametrize(
+    ("repeats", "bandwidths", "estimates", "has_mass_points"),
+    [
+        (19, [0.35694878573, 0.51665706722], [1.31464734370, 1.33822078618], False),
+        (21, [0.35684243121, 0.56991368103], [1.34875127144, 1.30551173088], True),
+    ],
+)
+def test_mass_points_begin_where_a_fifth_of_a_side_repeats(repeats, bandwidths, estimates, has_mass_points):
+    """The values are rdrobust 2.1.1's. Few values lie just above the cutoff, so the rule moves the bandwidth."""
+    distinct = np.concatenate([np.linspace(0.05, 0.9, 9), np.linspace(0.92, 1, 91 - repeats)])
+    x = np.concatenate([-np.linspace(0.01, 1, 100), distinct, np.resize(distinct[:9], repeats)])
+    y = np.sin(2 * x) + (x >= 0) + np.random.default_rng(3).normal(0, 0.3, 200)
+    result = emf.fit("rd(y ~ x)", pd.DataFrame({"x": x, "y": y}))
+    np.testing.assert_allclose([result.glance()[name] for name in ("bandwidth", "bias_bandwidth")], bandwidths, 1e-8)
+    np.testing.assert_allclose(result.coef(), estimates, 1e-8)
+    assert any("mass points" in note for note in result.notes) == has_mass_points
 
 
 def test_a_fit_through_every_cluster_has_no_error(scores):
@@ -137,7 +155,7 @@ def test_a_hole_at_the_cutoff_widens_the_windows(scores):
     [
         ("rd(y ~ x, cutoff=3)", ["no rows above", "`x` runs from"]),
         ("rd(y ~ w)", ["no rows below", "`w`"]),
-        ("rd(y ~ x, cutoff=z)", ["must be a number", "I(score - threshold)"]),
+        ("rd(y ~ x, cutoff=z)", ["must be a number", "I(x - threshold)"]),
         ("rd(y ~ tenth, bw=0.15)", ["Too few points lie below", "1 distinct value of `tenth`"]),
         ("rd(y ~ x, bw=1e-9)", ["Too few points", "0 rows"]),
         ("rd(y ~ tenth, cutoff=1.65)", ["Too few points lie above", "bw="]),
@@ -148,8 +166,8 @@ def test_a_hole_at_the_cutoff_widens_the_windows(scores):
         ("rd(y ~ x + d, fuzzy=d)", ["no first stage", "covariates"]),
         ("rk(y ~ x, fuzzy=I(x >= 0))", ["no change of slope"]),
         ("rd(I(x >= 0) ~ x)", ["no noise", "bw="]),
-        ("rd(y ~ 1)", ["first term must be the score"]),
-        ("rd(y ~ x:z)", ["first term must be the score"]),
+        ("rd(y ~ 1)", ["first term must be the running variable"]),
+        ("rd(y ~ x:z)", ["first term must be the running variable"]),
         ("rd(y ~ 0 + x)", ["intercept"]),
         ("rd(y ~ C(year))", ["`C(year)`", "one is needed"]),
         ("rd(y ~ x | firm)", ["does not take effects"]),

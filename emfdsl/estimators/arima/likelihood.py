@@ -358,18 +358,18 @@ class _Newton(NamedTuple):
 
     likelihood: Likelihood
 
-    def step(self, point: Optimum) -> _Step:
+    def step(self, near: Optimum) -> _Step:
         """The best of several: Newton's, and either way along each direction that does not curve down."""
-        flat = point.curvature.directions.T[point.curvature.values < _FLAT]
-        moves = np.vstack([point.curvature.uphill(point.gradient, _FLAT), flat, -flat])
+        flat = near.curvature.directions.T[near.curvature.values < _FLAT]
+        moves = np.vstack([near.curvature.uphill(near.gradient, _FLAT), flat, -flat])
         reach = _reach(self.likelihood)
-        targets = np.clip(np.vstack([point.point + moves / 4**k for k in range(5)]), -reach, reach)
+        targets = np.clip(np.vstack([near.point + moves / 4**k for k in range(5)]), -reach, reach)
         objectives = np.nan_to_num(self.likelihood.evaluate(targets)[0], nan=np.inf)
-        gain = (point.objective - objectives.min()) * self.likelihood.regression.count
+        gain = (near.objective - objectives.min()) * self.likelihood.regression.count
         return _Step(targets[objectives.argmin()], gain < _NEGLIGIBLE)
 
-    def moved(self, point: Optimum, step: _Step, share: float) -> Optimum:
-        start = invertible(self.likelihood.orders, share * step.target + (1 - share) * point.point)
+    def moved(self, near: Optimum, step: _Step, share: float) -> Optimum:
+        start = invertible(self.likelihood.orders, share * step.target + (1 - share) * near.point)
         return Optimum.at(self.likelihood, quasi_newton(self.likelihood, start).point)
 
 

@@ -1,8 +1,7 @@
-"""Analysis of variance and of covariance: a regression, told by its terms.
+"""_Analysis of variance and of covariance: a regression, reported by its terms.
 
-An analysis of variance's factors and covariates, and what the user should know of them.
-
-Each term's sum of squares, as a linear hypothesis about a regression's coefficients."""
+Each term's sum of squares is a linear hypothesis about the regression's coefficients.
+"""
 
 import itertools
 import math
@@ -38,10 +37,18 @@ from emfdsl.postestimation.estimate import Estimate, Extras
 from emfdsl.results.result import Result, own_method
 
 _FEW_VALUES = 10
+_TYPES = {
+    1: "each term after those above it",
+    2: "each term after all that do not contain it",
+    3: "each term after all others, with sum contrasts",
+}
+_MOST_PRINTED_GROUPS = 24
 
 
 @dataclass(frozen=True)
 class Layout:
+    """A formula's factors and covariates, and what the user should know of them."""
+
     terms: Terms
     sample: Sample
 
@@ -99,7 +106,61 @@ class Layout:
                     yield f"`{self.term_name(term)}` has {counted(len(empty), 'empty cell')}, {listed(empty, 4)}"
 
 
-def columns_by_term(terms: Sequence[Term], sample: Sample) -> dict[Term, list[Column]]:
+@dataclass(frozen=True)
+class _Analysis:
+    layout: Layout
+    hypotheses: list[tuple[str, Matrix]]  # each term's, about all the coefficients
+    residual: float  # sums of squares
+    total: float
+
+    @classmethod
+    def of(cls, layout: Layout, by_term: dict[Term, list[Column]], regression: Estimate, kind: int) -> "_Analysis":
+        fitted, sample = linear_fit(regression), layout.sample
+        slopes = fitted.columns[1:]
+        if kind == 3:
+            layout.require_type_3([f"`{x.name}`" for x in itertools.chain(*by_term.values()) if x not in slopes])
+        # No hypothesis involves the intercept, which is the first coefficient.
+        matrices = [np.pad(each, [(0, 0), (1, 0)]) for each in _hypotheses(by_term, slopes, sample, kind)]
+        residual = regression.statistics["sigma"] ** 2 * regression.statistics["df_resid"]
+        total = float(np.var(sample.numbers(fitted.outcome))) * len(sample)
+        return cls(layout, list(zip(map(layout.term_name, by_term), matrices, strict=True)), residual, total)
+
+    def notes(self) -> list[str]:
+        idle = [name for name, matrix in self.hypotheses if not len(matrix)]
+        return [f"`{name}` adds nothing to the terms that it follows, and has no test." for name in idle]
+
+
+def fit(design: Design) -> Estimate:
+    """_Analysis of variance: an F test of each term of a least-squares regression.
+
+    Text and `C(g)` are factors, and numbers are covariates. `pairwise("g")` gives Tukey's comparisons.
+    """
+    equation, kind = design.equation, design.settings.own["type"]
+    if not (equation.terms.terms and equation.terms.intercept):
+        cause = "`anova` needs one or more terms, and the intercept."
+        raise SpecError(cause, design.spec.formulas[0].terms.span, "Write `anova(y ~ a*b)`.")
+    workspace = Workspace.of(design, ())
+    layout, by_term = Layout(equation.terms, workspace.sample), _columns_by_term(equation.terms.terms, workspace.sample)
+    columns = list(itertools.chain(*by_term.values()))
+    if not columns:
+        raise DataError(f"`{equation.terms.factors()[0]}` has one level in the sample, and so nothing to compare.")
+    estimate = regress("_Analysis of variance", workspace, equation.outcome, [INTERCEPT, *columns])
+    analysis = _Analysis.of(layout, by_term, estimate, kind)
+    return replace(
+        estimate,
+        statistics=estimate.statistics | {"residual_sum_sq": analysis.residual},
+        shown={"residual_sum_sq": "Residual sum of squares", "df_resid": "Residual df", **estimate.shown},
+        notes=[*layout.notes(kind), *estimate.notes, *analysis.notes()],
+        plots={"means": _charts} if layout.factors else {},
+        facts={"Sums of squares": f"type {kind}: {_TYPES[kind]}"},
+        details=analysis,
+        extras=_extras,
+        methods=estimate.methods | {"groups": _groups, "effect_sizes": _effect_sizes},
+        listing=_tests,
+    )
+
+
+def _columns_by_term(terms: Sequence[Term], sample: Sample) -> dict[Term, list[Column]]:
     """Main effects first, as in R. A term's columns are those that it adds to the terms before it."""
     hint = "Cross fewer factors; `(a + b + c)^2` stops at pairs."
     limits.enforce(len(terms), limits.ANOVA_TERMS, "terms to test", terms[-1][0].span, hint)
@@ -111,7 +172,7 @@ def columns_by_term(terms: Sequence[Term], sample: Sample) -> dict[Term, list[Co
     return found
 
 
-def hypotheses(by_term: dict[Term, list[Column]], slopes: list[Column], sample: Sample, kind: int) -> list[Matrix]:
+def _hypotheses(by_term: dict[Term, list[Column]], slopes: list[Column], sample: Sample, kind: int) -> list[Matrix]:
     """For each term, a matrix with a row for each degree of freedom.
 
     Its product with the coefficients of `slopes` is the fit's coordinates in an orthonormal basis of what the term adds
@@ -163,68 +224,6 @@ def _sum_coded(columns: list[Column], sample: Sample) -> Matrix:
 
 def _nodes(column: Column) -> tuple[Node, ...]:
     return tuple(part.node for part in column.parts)
-
-
-_TYPES = {
-    1: "each term after those above it",
-    2: "each term after all that do not contain it",
-    3: "each term after all others, with sum contrasts",
-}
-_MOST_PRINTED_GROUPS = 24
-
-
-@dataclass(frozen=True)
-class Analysis:
-    layout: Layout
-    hypotheses: list[tuple[str, Matrix]]  # each term's, about all the coefficients
-    residual: float  # sums of squares
-    total: float
-
-    @classmethod
-    def of(cls, layout: Layout, by_term: dict[Term, list[Column]], regression: Estimate, kind: int) -> "Analysis":
-        fitted, sample = linear_fit(regression), layout.sample
-        slopes = fitted.columns[1:]
-        if kind == 3:
-            layout.require_type_3([f"`{x.name}`" for x in itertools.chain(*by_term.values()) if x not in slopes])
-        # No hypothesis involves the intercept, which is the first coefficient.
-        matrices = [np.pad(each, [(0, 0), (1, 0)]) for each in hypotheses(by_term, slopes, sample, kind)]
-        residual = regression.statistics["sigma"] ** 2 * regression.statistics["df_resid"]
-        total = float(np.var(sample.numbers(fitted.outcome))) * len(sample)
-        return cls(layout, list(zip(map(layout.term_name, by_term), matrices, strict=True)), residual, total)
-
-    def notes(self) -> list[str]:
-        idle = [name for name, matrix in self.hypotheses if not len(matrix)]
-        return [f"`{name}` adds nothing to the terms that it follows, and has no test." for name in idle]
-
-
-def fit(design: Design) -> Estimate:
-    """Analysis of variance: an F test of each term of a least-squares regression.
-
-    Text and `C(g)` are factors, and numbers are covariates. `pairwise("g")` gives Tukey's comparisons.
-    """
-    equation, kind = design.equation, design.settings.own["type"]
-    if not (equation.terms.terms and equation.terms.intercept):
-        cause = "`anova` needs one or more terms, and the intercept."
-        raise SpecError(cause, design.spec.formulas[0].terms.span, "Write `anova(y ~ a*b)`.")
-    workspace = Workspace.of(design, ())
-    layout, by_term = Layout(equation.terms, workspace.sample), columns_by_term(equation.terms.terms, workspace.sample)
-    columns = list(itertools.chain(*by_term.values()))
-    if not columns:
-        raise DataError(f"`{equation.terms.factors()[0]}` has one level in the sample, and so nothing to compare.")
-    estimate = regress("Analysis of variance", workspace, equation.outcome, [INTERCEPT, *columns])
-    analysis = Analysis.of(layout, by_term, estimate, kind)
-    return replace(
-        estimate,
-        statistics=estimate.statistics | {"residual_sum_sq": analysis.residual},
-        shown={"residual_sum_sq": "Residual sum of squares", "df_resid": "Residual df", **estimate.shown},
-        notes=[*layout.notes(kind), *estimate.notes, *analysis.notes()],
-        plots={"means": _charts} if layout.factors else {},
-        facts={"Sums of squares": f"type {kind}: {_TYPES[kind]}"},
-        details=analysis,
-        extras=_extras,
-        methods=estimate.methods | {"groups": _groups, "effect_sizes": _effect_sizes},
-        listing=_tests,
-    )
 
 
 def _tests(result: Result) -> pd.DataFrame:
@@ -285,7 +284,7 @@ def _charts(result: Result) -> list[Chart]:
     """With one factor, the rows too. With more, the first runs along the axis and the second has the colours."""
     layout, overview = result.estimation.details.layout, result.overview
     (groups, table), (first, *others) = _cells(result, 2), layout.factors
-    title = "Observed means" + f", with {100 * overview.level:g}% intervals" * ("lower" in table)
+    title = f"Observed means, with {100 * overview.level:g}% intervals" if "lower" in table else "Observed means"
     series = [dots(table), *groups.cloud()]
     if others:
         rows = layout.sample.codes(Grouping((first, others[0]))).representatives()
@@ -308,7 +307,7 @@ def _read_type(option: Option, rule: OptionRule) -> int:
 register(
     Estimator(
         name="anova",
-        title="Analysis of variance",
+        title="_Analysis of variance",
         usage="anova(y ~ a*b + x, type=2)",
         fit=fit,
         options=(

@@ -1,14 +1,7 @@
-"""`power`, as an estimator whose coefficients are calculated.
+"""The size, detectable effect or power of a two-arm experiment, as an estimator whose coefficients are calculated.
 
-The options of `power`: what is given, what is asked, and what cannot hold together.
-
-A two-arm experiment, its power, and the size or effect that gives a wanted power.
-
-What pilot data says of the outcome's spread, its covariates and its clusters.
-
-The ways to shrink an experiment, and what those already taken are worth.
-
-Power curves."""
+A `Question` holds the options and a `Pilot` what any data says. Each case of the question is an `Experiment` to solve.
+"""
 
 import itertools
 import math
@@ -18,6 +11,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import scipy  # loads each submodule when it is first used
 
 from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.design import Design
@@ -41,9 +35,22 @@ from emfdsl.postestimation.charts import Chart, Series, spread_over
 from emfdsl.postestimation.estimate import Estimate, Extras
 from emfdsl.results.result import Result, own_method
 
+Given = dict[str, float]
+
 _NORMAL_DF = 1e9  # from here on, the t and normal powers agree to nine digits
 _CERTAIN_SHIFT = 1e4  # beyond it only the estimated spread matters, and SciPy's series is slow or fails
 _DOUBLINGS = 200
+_MOST_DESIGNS = 1000
+_MOST_LINES = 7
+_AXES = {"n": "n, in the control arm", "effect": "Effect", "power": "Power"}
+_FEW_CLUSTERS = 30
+_MEASURED = {
+    "sd": "Standard deviation",
+    "r2": "Adjusted R²",
+    "icc": "Intraclass correlation",
+    "size": "Average cluster size",
+    "design_effect": "Design effect",
+}
 
 
 @dataclass(frozen=True)
@@ -126,42 +133,33 @@ def _rounded_up(value: float) -> int:
 
 def _of_means(shift: float, df: float, alpha: float) -> float:
     """Both tails of the noncentral t."""
-    from scipy import special
-
     if df > _NORMAL_DF:
-        return float(special.ndtr(special.ndtri(alpha / 2) + np.array([shift, -shift])).sum())
-    cut = special.stdtrit(df, alpha / 2)
+        return float(scipy.special.ndtr(scipy.special.ndtri(alpha / 2) + np.array([shift, -shift])).sum())
+    cut = scipy.special.stdtrit(df, alpha / 2)
     if shift > _CERTAIN_SHIFT:
-        return float(special.chdtr(df, df * min(-shift / cut, 1e100) ** 2))
-    near, far = special.nctdtr(df, [-shift, shift], cut)
+        return float(scipy.special.chdtr(df, df * min(-shift / cut, 1e100) ** 2))
+    near, far = scipy.special.nctdtr(df, [-shift, shift], cut)
     # SciPy gives NaN for some tails that are all but zero or one.
     return min(1.0, float(np.nan_to_num(near, nan=shift > -cut) + np.nan_to_num(far)))
 
 
 def _of_proportions(p1: float, p2: float, n: float, ratio: float, alpha: float) -> float:
     """Fleiss's normal approximation: the test pools the arms, and the far tail is not counted."""
-    from scipy import special
-
     pooled = (p1 + ratio * p2) / (1 + ratio)
     under_null = math.sqrt(pooled * (1 - pooled) * (1 + 1 / ratio))
     in_truth = math.sqrt(p1 * (1 - p1) + max(0, p2 * (1 - p2)) / ratio)
-    return float(special.ndtr((abs(p2 - p1) * math.sqrt(n) + special.ndtri(alpha / 2) * under_null) / in_truth))
+    return float(
+        scipy.special.ndtr((abs(p2 - p1) * math.sqrt(n) + scipy.special.ndtri(alpha / 2) * under_null) / in_truth)
+    )
 
 
 def _root(rising: Callable[[float], float], low: float, high: float) -> float:
     """Of a function that is negative at `low`. `high` is doubled until it is not."""
-    from scipy.optimize import brentq
-
     for _ in range(_DOUBLINGS):
         if rising(high) >= 0:
-            return float(brentq(rising, low, high, xtol=1e-300, rtol=1e-13, maxiter=500))
+            return float(scipy.optimize.brentq(rising, low, high, xtol=1e-300, rtol=1e-13, maxiter=500))
         low, high = high, 2 * high
     raise EstimationError("No experiment of any real size has this power.", hint="Check `effect` and its units.")
-
-
-Given = dict[str, float]
-
-_MOST_DESIGNS = 1000
 
 
 def _numbers(name: str, example: float, summary: str, low: float, high: float, end: float | None = None) -> OptionRule:
@@ -190,11 +188,15 @@ _NUMBERS = (
     _numbers("size", 20, "the rows in each cluster that is assigned as one", 1, 1e15, end=1),
     _numbers("share", 0.2, "the share of all traffic that is targeted", 1e-9, 1, end=1),
 )
+
+
 OPTIONS = (*_NUMBERS, OptionRule("cluster", "cluster(store)", "the pilot data's units of assignment", read_grouping))
 
 
 @dataclass(frozen=True)
 class Question:
+    """What is given, and what is asked."""
+
     unknown: str  # n, effect, p2 or power
     given: dict[str, tuple[float, ...]]
 
@@ -265,11 +267,7 @@ def _require_possible(case: Given, unknown: str, spec: Spec) -> None:
         raise SpecError(f"{cause}, and no `n` has that power.", spec.span, "Give the smallest effect worth finding.")
 
 
-_MOST_LINES = 7
-_AXES = {"n": "n, in the control arm", "effect": "Effect", "power": "Power"}
-
-
-def curves(question: Question, experiments: list[Experiment], result: Result) -> list[Chart]:
+def _curves(question: Question, experiments: list[Experiment], result: Result) -> list[Chart]:
     """Power against n, with a dot for each design. Designs that differ only along a curve share it."""
     along = () if question.unknown in ("effect", "p2") else ("n", "power")
     lines = _lines(question, along)
@@ -277,7 +275,7 @@ def curves(question: Question, experiments: list[Experiment], result: Result) ->
     series = []
     for colour, (name, places) in enumerate(lines.items()):
         first, marked = experiments[places[0]], [experiments[place] for place in places]
-        found = f"{question.unknown} {getattr(first, question.unknown):.3g}" * (not along)
+        found = "" if along else f"{question.unknown} {getattr(first, question.unknown):.3g}"
         label = ": ".join(filter(None, [name, found]))
         sizes = first.smallest_n + (longest - first.smallest_n) * np.linspace(0, 1, 200) ** 2
         series.append(Series("line", sizes, [replace(first, n=n).chance() for n in sizes], label=label, colour=colour))
@@ -285,7 +283,7 @@ def curves(question: Question, experiments: list[Experiment], result: Result) ->
     return [Chart("Power curve", _AXES["n"], "Power", series, y_rules=[0, *question.given.get("power", ())[:3]])]
 
 
-def answers(question: Question, result: Result) -> list[Chart]:
+def _answers(question: Question, result: Result) -> list[Chart]:
     """What was asked for, against the longest list."""
     across = max(question.varied, key=lambda name: len(question.given[name]))
     cases, found, series = question.cases(), result.coef().to_numpy(), []
@@ -305,11 +303,10 @@ def _lines(question: Question, along: tuple[str, ...]) -> dict[str, list[int]]:
     return dict(every[place] for place in spread_over(len(every), _MOST_LINES))
 
 
-_FEW_CLUSTERS = 30
-
-
 @dataclass(frozen=True)
 class Pilot:
+    """What pilot data says of the outcome's spread, its covariates and its clusters."""
+
     values: dict[str, float]  # fields of the Experiment
     unadjusted: dict[str, float]  # those that would differ without the covariates
     notes: list[str]
@@ -335,7 +332,8 @@ class Pilot:
             clusters = sample.codes(grouping)
             _require_clusters(design, sample, grouping)
             values |= _clustering(linear_fit(estimate).solution.residuals, clusters)
-            unadjusted |= _clustering(outcome - outcome.mean(), clusters) if unadjusted else {}
+            if unadjusted:
+                unadjusted |= _clustering(outcome - outcome.mean(), clusters)
             notes += _cluster_notes(clusters, values["icc"], str(grouping))
         return cls(values, unadjusted, notes + estimate.notes)
 
@@ -365,24 +363,17 @@ def _clustering(residuals: Floats, clusters: Codes) -> dict[str, float]:
 
 
 def _cluster_notes(clusters: Codes, icc: float, name: str) -> list[str]:
-    few = f"The pilot data has only {clusters.count} clusters, so its design effect is rough."
-    none = f"Rows are no more alike within `{name}` than across it, so the design effect is taken as one."
-    return [few] * (clusters.count < _FEW_CLUSTERS) + [none] * (not icc)
+    notes = []
+    if clusters.count < _FEW_CLUSTERS:
+        notes.append(f"The pilot data has only {clusters.count} clusters, so its design effect is rough.")
+    if not icc:
+        notes.append(f"Rows are no more alike within `{name}` than across it, so the design effect is taken as one.")
+    return notes
 
 
-def can_be_resized(planned: Experiment) -> bool:
+def _can_be_resized(planned: Experiment) -> bool:
     """Not at a power so near its ends that a wide range of sizes has it."""
     return planned.alpha * (1 + 1e-6) < planned.power < 1 - 1e-9 and planned.n > planned.smallest_n
-
-
-def savings(planned: Experiment, unadjusted: dict[str, float]) -> pd.DataFrame:
-    """The size after each change alone. `unadjusted` holds what the experiment would be without its covariates."""
-    changed = {name: each.solved("n") for name, each in _changes(planned, unadjusted)}
-    rows = {
-        name: {"n": each.n, **each.whole_units(), "change": _traffic(each) / _traffic(planned) - 1}
-        for name, each in {"As planned": planned, **changed}.items()
-    }
-    return pd.DataFrame.from_dict(rows, "index")
 
 
 def _traffic(experiment: Experiment) -> float:
@@ -390,6 +381,7 @@ def _traffic(experiment: Experiment) -> float:
 
 
 def _changes(planned: Experiment, unadjusted: dict[str, float]) -> Iterator[tuple[str, Experiment]]:
+    """The ways to shrink an experiment, and the undoing of those already taken."""
     larger, alpha, power = replace(planned, effect=1.5 * planned.effect), 2 * planned.alpha, 2 * planned.power - 1
     if planned.p1 is None or 0 < larger.p2 < 1:
         yield "An effect half as large again", larger
@@ -412,12 +404,8 @@ def _changes(planned: Experiment, unadjusted: dict[str, float]) -> Iterator[tupl
         yield "Without targeting, which dilutes the effect", diluted
 
 
-_MEASURED = {"sd": "Standard deviation", "r2": "Adjusted R²", "icc": "Intraclass correlation"}
-_MEASURED |= {"size": "Average cluster size", "design_effect": "Design effect"}
-
-
 @dataclass(frozen=True)
-class Answer:
+class _Answer:
     question: Question
     experiments: list[Experiment]
     unadjusted: dict[str, float]  # the first one's fields, were it without its covariates
@@ -425,8 +413,12 @@ class Answer:
     @property
     def counts(self) -> list[str]:
         """Those of `whole_units` that say something here."""
-        clusters = ["clusters"] * any(each.size > 1 for each in self.experiments)
-        return ["control", "treated", "total", *clusters, *["traffic"] * ("share" in self.question.given)]
+        counts = ["control", "treated", "total"]
+        if any(each.size > 1 for each in self.experiments):
+            counts.append("clusters")
+        if "share" in self.question.given:
+            counts.append("traffic")
+        return counts
 
 
 def fit(design: Design) -> Estimate:
@@ -440,7 +432,7 @@ def fit(design: Design) -> Estimate:
     unknown, cases = question.unknown, question.cases()
     experiments = [_experiment(pilot.values | case).solved(unknown.replace("p2", "effect")) for case in cases]
     measured = _measured(question, pilot, experiments)
-    drawn = {"answers": partial(answers, question)} if question.varied else {}
+    drawn = {"answers": partial(_answers, question)} if question.varied else {}
     return Estimate(
         title="Power analysis",
         names=[f"{unknown} ({question.conditions(case)})" if question.varied else unknown for case in cases],
@@ -450,10 +442,10 @@ def fit(design: Design) -> Estimate:
         statistics=measured,
         shown={name: _MEASURED[name] for name in measured},
         notes=pilot.notes + _notes(question, experiments),
-        plots={"power": partial(curves, question, experiments), **drawn},
+        plots={"power": partial(_curves, question, experiments), **drawn},
         facts=_facts(question, design.spec),
         tests_slopes=False,
-        details=Answer(question, experiments, pilot.unadjusted or ({"r2": 0.0} if experiments[0].r2 else {})),
+        details=_Answer(question, experiments, pilot.unadjusted or ({"r2": 0.0} if experiments[0].r2 else {})),
         extras=_extras,
         methods={"designs": _designs, "savings": _savings},
         listing=_listing,
@@ -483,8 +475,10 @@ def _notes(question: Question, experiments: list[Experiment]) -> list[str]:
         notes.append("The smallest experiment that can be tested has more than this power; `n` is its size.")
     if any(each.p1 is not None and _fewest_events(each, each.p1) < 5 for each in experiments):
         notes.append("An arm expects fewer than five successes or failures, so the normal approximation is rough.")
-    if any(each.p1 is not None and each.size > 1 and each.whole_units()["clusters"] < 30 for each in experiments):
-        notes.append("With fewer than 30 clusters, the normal approximation overstates the power.")
+    if any(
+        each.p1 is not None and each.size > 1 and each.whole_units()["clusters"] < _FEW_CLUSTERS for each in experiments
+    ):
+        notes.append(f"With fewer than {_FEW_CLUSTERS} clusters, the normal approximation overstates the power.")
     return notes
 
 
@@ -498,7 +492,7 @@ def _facts(question: Question, spec: Spec) -> dict[str, str]:
     return {
         "Test": "two-sided " + ("z test of two proportions" if "p1" in question.given else of_means),
         "Given": question.given_text(),
-        "Solved for": question.unknown + ", the size of the control arm" * (question.unknown == "n"),
+        "Solved for": "n, the size of the control arm" if question.unknown == "n" else question.unknown,
     }
 
 
@@ -520,16 +514,21 @@ def _listing(result: Result) -> pd.DataFrame:
 def _savings(result: Result) -> pd.DataFrame:
     """The experiment's size after each change that would shrink it."""
     answer = result.estimation.details
-    if not can_be_resized(planned := answer.experiments[0]):
+    if not _can_be_resized(planned := answer.experiments[0]):
         cause = f"With n = {planned.n:.6g} and a power of {planned.power:.6g}, there is no size to compare with."
         raise EmfError(cause, hint="Solve for `n` at a usual power, with a smaller effect if need be.")
-    return savings(planned, answer.unadjusted)[["n", *answer.counts, "change"]]
+    changed = {name: each.solved("n") for name, each in _changes(planned, answer.unadjusted)}
+    rows = {
+        name: {"n": each.n, **each.whole_units(), "change": _traffic(each) / _traffic(planned) - 1}
+        for name, each in {"As planned": planned, **changed}.items()
+    }
+    return pd.DataFrame.from_dict(rows, "index")[["n", *answer.counts, "change"]]
 
 
 def _extras(result: Result) -> Extras:
     answer = result.estimation.details
     question = answer.question
-    if not can_be_resized(answer.experiments[0]):
+    if not _can_be_resized(answer.experiments[0]):
         return Extras()
     table = _savings(result).drop(columns=["control", "treated"])
     table["change"] = (100 * table["change"]).round().astype(int)

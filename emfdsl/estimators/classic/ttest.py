@@ -1,8 +1,4 @@
-"""Student's and Welch's t tests.
-
-Matching each entity's row in one group with its row in the other.
-
-An outcome within groups: their means, and the picture of them."""
+"""Student's and Welch's t tests, and the groups' means that they and `anova` show."""
 
 import math
 from collections.abc import Sequence
@@ -29,10 +25,21 @@ from emfdsl.postestimation.estimate import Estimate, Extras
 from emfdsl.results.result import Result, own_method
 
 _MOST_POINTS = 1000
+# Each kind's title, and what its error comes from.
+_KINDS = {
+    "welch": ("Welch's t test", "unequal variances"),
+    "pooled": ("Two-sample t test", "pooled variance"),
+    "paired": ("Paired t test", "from the pairs' differences"),
+    "one": ("One-sample t test", "iid"),
+}
+_WHERE_CONSTANT = {"paired": "from pair to pair in its difference", "one": "in the sample"}
+_SHAPE = "Write `ttest(y ~ g)` for two groups, or `ttest(y ~ 1)` to test that the mean is zero."
 
 
 @dataclass(frozen=True)
 class Groups:
+    """An outcome within groups."""
+
     names: list[str]
     codes: Array  # each value's group
     values: Floats
@@ -75,46 +82,8 @@ def dots(table: pd.DataFrame, label: str = "", colour: int = 0) -> Series:
     return Series("dots", list(table.index), means, lower, upper, label=label, colour=colour)
 
 
-def pairing_key(sample: Sample, group: Node) -> Node:
-    """The panel's entity."""
-    *entity, time = sample.scope.find_panel_keys("A paired test")
-    if not entity or entity[0] == group:
-        fault = f"which is `{group}` itself" if entity else "and there is none"
-        cause = f"Rows are paired by the panel's entity, {fault}."
-        raise DataError(cause, time.span, f"Name the subjects first: `panel(id, {label(group)})`.")
-    return entity[0]
-
-
-def in_pairs(sample: Sample, entity: Node, group: Node) -> Sample:
-    """The entities seen in both groups: each one's row of the first group, and then its row of the second."""
-    by_entity, by_group = Grouping((entity,)), Grouping((group,))
-    sample = sample.without((f"missing `{label(entity)}`", sample.codes(by_entity).values < 0))
-    both = Grouping((entity, group))
-    if (sizes := sample.codes(both).sizes).max() > 1:
-        who, _, which = sample.level_names(both)[int(sizes.argmax())].rpartition(", ")
-        raise DataError(
-            f"Rows cannot be paired: {label(entity)} {who} has {sizes.max():,} rows where `{label(group)}` is {which}.",
-            hint=f"Keep one row of each `{label(entity)}` in each group: choose it with `where`, or average them.",
-        )
-    entities = sample.codes(by_entity)
-    alone = entities.sizes[entities.values] < 2
-    sample = sample.without((f"their `{label(entity)}` has no row in the other group", alone))
-    return sample.selected(np.lexsort((sample.codes(by_group).values, sample.codes(by_entity).values)))
-
-
-# Each kind's title, and what its error comes from.
-_KINDS = {
-    "welch": ("Welch's t test", "unequal variances"),
-    "pooled": ("Two-sample t test", "pooled variance"),
-    "paired": ("Paired t test", "from the pairs' differences"),
-    "one": ("One-sample t test", "iid"),
-}
-_WHERE_CONSTANT = {"paired": "from pair to pair in its difference", "one": "in the sample"}
-_SHAPE = "Write `ttest(y ~ g)` for two groups, or `ttest(y ~ 1)` to test that the mean is zero."
-
-
 @dataclass(frozen=True)
-class Compared:
+class _Compared:
     groups: Groups  # as the user knows them
     tested: Groups  # independent values: those same groups, or the pairs' differences
     factor: str = ""
@@ -128,22 +97,21 @@ def fit(design: Design) -> Estimate:
     kind, outcome, factor = _kind(design.spec, design.settings), design.equation.outcome, _factor(design)
     if factor is None:
         whole = Groups.lone(label(outcome), design.sample.numbers(outcome))
-        return _estimate(kind, "mean", design.sample, Compared(whole, whole))
+        return _estimate(kind, "mean", design.sample, _Compared(whole, whole))
     sample, levels = design.sample, _two_levels(design.sample, factor)
     facts = {"Difference": f"{levels[0]} less {levels[1]}, by {label(factor)}"}
     if kind != "paired":
         groups = _in_order(Groups.of(sample, outcome, [factor]), levels)
-        return replace(_estimate(kind, "difference", sample, Compared(groups, groups, label(factor))), facts=facts)
-    entity = pairing_key(sample, factor)
-    sample = in_pairs(sample, entity, factor)
+        return replace(_estimate(kind, "difference", sample, _Compared(groups, groups, label(factor))), facts=facts)
+    entity = _pairing_key(sample, factor)
+    sample = _in_pairs(sample, entity, factor)
     groups = _in_order(Groups.of(sample, outcome, [factor]), levels)
     differences = Groups.lone(" − ".join(levels), groups.values[groups.codes == 0] - groups.values[groups.codes == 1])
-    return replace(
-        _estimate(kind, "difference", sample, Compared(groups, differences, label(factor))),
-        observations=len(differences.values),
-        facts=facts
-        | {"Paired by": label(entity) + ", inferred from the data" * (not sample.scope.declared_panel_keys)},
-    )
+    facts["Paired by"] = label(entity)
+    if not sample.scope.declared_panel_keys:
+        facts["Paired by"] += ", inferred from the data"
+    estimate = _estimate(kind, "difference", sample, _Compared(groups, differences, label(factor)))
+    return replace(estimate, observations=len(differences.values), facts=facts)
 
 
 def _kind(spec: Spec, settings: Settings) -> str:
@@ -187,7 +155,34 @@ def _in_order(groups: Groups, levels: list[str]) -> Groups:
     return groups if groups.names == levels else groups.reversed()
 
 
-def _estimate(kind: str, name: str, sample: Sample, compared: Compared) -> Estimate:
+def _pairing_key(sample: Sample, group: Node) -> Node:
+    """The panel's entity."""
+    *entity, time = sample.scope.find_panel_keys("A paired test")
+    if not entity or entity[0] == group:
+        fault = f"which is `{group}` itself" if entity else "and there is none"
+        cause = f"Rows are paired by the panel's entity, {fault}."
+        raise DataError(cause, time.span, f"Name the subjects first: `panel(id, {label(group)})`.")
+    return entity[0]
+
+
+def _in_pairs(sample: Sample, entity: Node, group: Node) -> Sample:
+    """The entities seen in both groups: each one's row of the first group, and then its row of the second."""
+    by_entity, by_group = Grouping((entity,)), Grouping((group,))
+    sample = sample.without((f"missing `{label(entity)}`", sample.codes(by_entity).values < 0))
+    both = Grouping((entity, group))
+    if (sizes := sample.codes(both).sizes).max() > 1:
+        who, _, which = sample.level_names(both)[int(sizes.argmax())].rpartition(", ")
+        raise DataError(
+            f"Rows cannot be paired: {label(entity)} {who} has {sizes.max():,} rows where `{label(group)}` is {which}.",
+            hint=f"Keep one row of each `{label(entity)}` in each group: choose it with `where`, or average them.",
+        )
+    entities = sample.codes(by_entity)
+    alone = entities.sizes[entities.values] < 2
+    sample = sample.without((f"their `{label(entity)}` has no row in the other group", alone))
+    return sample.selected(np.lexsort((sample.codes(by_group).values, sample.codes(by_entity).values)))
+
+
+def _estimate(kind: str, name: str, sample: Sample, compared: _Compared) -> Estimate:
     largest = np.abs(compared.groups.values).max(keepdims=True)
     refuse_extreme(largest)
     sizes, means, spreads = compared.tested.moments().to_numpy().T

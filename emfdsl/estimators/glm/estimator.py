@@ -132,7 +132,7 @@ def _fit(design: Design, family: Family) -> Estimate:
         rows=fit,
         plots=BINARY_PLOTS if family.is_binary else {},
         facts={"Success": outcome.success},
-        extras=binary_summary if family.is_binary else _dispersion,
+        extras=binary_extras if family.is_binary else _dispersion,
         methods={**_RATIO_METHODS.get(family.title, {}), **(BINARY_METHODS if family.is_binary else {})},
         indices=(index,),
     )
@@ -280,7 +280,7 @@ def roc(result: Result) -> pd.DataFrame:
     return pd.DataFrame(dict(zip(["false_positive_rate", "true_positive_rate"], rates, strict=True)), thresholds)
 
 
-def binary_summary(result: Result) -> Extras:
+def binary_extras(result: Result) -> Extras:
     if result.estimation.sample.is_partitioned:  # the area needs all the probabilities in order
         return Extras()
     false, true = roc(result).to_numpy().T

@@ -1,11 +1,9 @@
-"""The same estimate at other bandwidths, and at cutoffs where nothing happens.
+"""Checks of a design, and its plots: other bandwidths, cutoffs where nothing happens, and a jump in the density.
 
-The manipulation test of Cattaneo, Jansson and Ma (2020): does the score's density jump at the cutoff?
-
-On each side, the density is the slope of a local polynomial through the empirical distribution function. The
-bandwidth is optimal for a quadratic, and the test uses a cubic, which corrects the quadratic's bias.
-
-The binned scatter with each side's fit, and a picture of each check."""
+The density test is Cattaneo, Jansson and Ma's (2020). On each side, the running variable's density is the slope of a
+local polynomial through its empirical distribution function. The bandwidth is optimal for a quadratic, and the test
+uses a cubic, which corrects the quadratic's bias.
+"""
 
 import math
 from collections.abc import Callable
@@ -32,6 +30,13 @@ from emfdsl.results.result import Result, own_method
 
 _MULTIPLES = (0.5, 0.75, 1.0, 1.25, 1.5, 2.0)
 _QUARTILES = (0.25, 0.5, 0.75)
+_ORDER = 2
+_KERNEL = "triangular"
+_SPARE_VALUES = 20  # that a window holds beyond its polynomial's coefficients
+_BIAS_OF_SLOPE = -3 / 7  # the slope at zero of the quadratic that best fits u³ under this kernel
+_BANDWIDTHS_SHOWN = 3  # so that a long tail does not squeeze the cutoff's neighbourhood out of sight
+_MOST_BINS = 30
+_STAGES = ("Reduced form", "First stage")  # by response
 
 
 @own_method("`rd(y ~ x, cutoff=0)`")
@@ -56,8 +61,8 @@ def placebo_cutoffs(result: Result, cutoffs: object = None) -> pd.DataFrame:
     asked = None if cutoffs is None else _as_numbers(cutoffs, "Cutoffs are numbers")
     if model.plan.cutoff in (asked or ()):
         raise SpecError(f"{model.plan.cutoff:.10g} is the true cutoff, and so no placebo.", hint="Leave it out.")
-    scores = (side.sample.numbers(model.score) for side in model.sides)
-    quartiles = np.unique([np.quantile(each, _QUARTILES, method="lower") for each in scores])
+    values = (side.sample.numbers(model.running) for side in model.sides)
+    quartiles = np.unique([np.quantile(each, _QUARTILES, method="lower") for each in values])
     usual = [float(cutoff) for cutoff in quartiles if cutoff != model.plan.cutoff]
     return _table(result, partial(_placebo, result), asked, usual).rename_axis("cutoff")
 
@@ -67,8 +72,9 @@ def _placebo(result: Result, cutoff: float) -> LocalFit:
     model, settings = model_of(result), result.design.settings
     plan = replace(model.plan, cutoff=cutoff, treatment=None, errors=settings.errors)
     columns = [model.columns[0], *model.columns[model.plan.responses :]]
-    sample = model.sides[cutoff > model.plan.cutoff].sample
-    return Model.on(split(sample, model.score, cutoff, columns, settings.weights), plan, columns).fit
+    below, above = model.sides
+    sample = above.sample if cutoff > model.plan.cutoff else below.sample
+    return Model.on(split(sample, model.running, cutoff, columns, settings.weights), plan, columns).fit
 
 
 def _table(
@@ -104,12 +110,6 @@ def _as_numbers(given: object, rule: str, above: float = -math.inf) -> list[floa
     return numbers
 
 
-_ORDER = 2
-_KERNEL = "triangular"
-_SPARE_SCORES = 20  # that a window holds beyond its polynomial's coefficients
-_BIAS_OF_SLOPE = -3 / 7  # the slope at zero of the quadratic that best fits u³ under this kernel
-
-
 class _Coefficient(NamedTuple):
     value: float
     variance: float
@@ -136,18 +136,19 @@ def density_test(result: Result, bw: object = None) -> Test:
     found = densities(result, bw)
     z = (found["density"]["above"] - found["density"]["below"]) / math.hypot(*found["se"])
     pvalue = float(two_sided_pvalues(np.array(z), math.inf))
-    return TabulatedTest("The score's density has no jump at the cutoff", float(z), 1, name="z", probability=pvalue)
+    hypothesis = "The running variable's density has no jump at the cutoff"
+    return TabulatedTest(hypothesis, float(z), 1, name="z", probability=pvalue)
 
 
 def _coefficient(side: Side, rows: int, bandwidth: float, order: int, power: int) -> _Coefficient:
-    """Of the distribution function, on a power of the score in bandwidths, with its jackknife variance."""
+    """Of the distribution function, on a power of the running variable in bandwidths, with its jackknife variance."""
     side.require(order, "The density test needs more, or a wider `bw`.", bandwidth, _KERNEL)
     window = replace(side.within(bandwidth, "uniform"), weights=ONES)
     ascending = slice(None, None, side.sign)
     smoother = window.polynomials(bandwidth, _KERNEL, order).smoother(power)[ascending]
-    scores = side.sign * window.distances[ascending]
-    first, after = (np.searchsorted(scores, scores, end) for end in ("left", "right"))  # of each row's ties
-    # A row raises the distribution function of every other row from its own score up.
+    values = side.sign * window.distances[ascending]
+    first, after = (np.searchsorted(values, values, end) for end in ("left", "right"))  # of each row's ties
+    # A row raises the distribution function of every other row from its own value up.
     influence = (np.cumsum(smoother[::-1])[::-1] - smoother)[first] / (rows - 1)
     return _Coefficient(float(smoother @ after) / (rows - 1), float(influence @ influence))
 
@@ -173,7 +174,7 @@ def _bandwidths(sides: Sides) -> Pair:
 
 
 def _normal_reference(sides: Sides, order: int, power: int) -> float:
-    """The bandwidth that would be optimal for this coefficient, were the scores normal and the kernel uniform."""
+    """The bandwidth that would be optimal for this coefficient, were the values normal and the kernel uniform."""
     mean, deviation = spread(sides)
     z, (variance, bias) = mean / deviation, _uniform_constants(order, power)
     curvature = NormalDist().pdf(z) * (float(HermiteE.basis(order)(z)) * bias / math.factorial(order + 1)) ** 2
@@ -190,11 +191,7 @@ def _uniform_constants(order: int, power: int) -> tuple[float, float]:
 
 
 def _bounded(bandwidth: float, most: float, sides: tuple[Side, ...], order: int) -> float:
-    return max(min(bandwidth, most), *(side.covering(_SPARE_SCORES + order + 1) for side in sides))
-
-
-_BANDWIDTHS_SHOWN = 3  # so that a long tail does not squeeze the cutoff's neighbourhood out of sight
-_MOST_BINS = 30
+    return max(min(bandwidth, most), *(side.covering(_SPARE_VALUES + order + 1) for side in sides))
 
 
 def _bins_plot(result: Result) -> list[Chart]:
@@ -213,14 +210,15 @@ def _scatter(model: Model, response: int) -> Chart:
         shown = side.within(_BANDWIDTHS_SHOWN * width, "uniform")
         distances, values = _binned(shown, shown.distances, combination @ shown.columns + level)
         curve = Polynomial(limit.conventional.fit.coefficients(combination @ limit.window.columns + level))
-        grid, is_first = side.sign * np.linspace(0, min(width, side.reach), 50), side.sign < 0
+        grid = side.sign * np.linspace(0, min(width, side.reach), 50)
         series += [
-            Series("dots", cutoff + side.sign * distances, values, label="Mean in a bin" * is_first),
-            Series("line", cutoff + grid, curve(grid / width), label="Local fit" * is_first, colour=1),
+            Series("dots", cutoff + side.sign * distances, values, label="Mean in a bin" if side.sign < 0 else ""),
+            Series("line", cutoff + grid, curve(grid / width), label="Local fit" if side.sign < 0 else "", colour=1),
         ]
-    title = ("Reduced form", "First stage")[response] if model.plan.treatment else name
-    title += ", adjusted for covariates" * bool(model.covariates)
-    return Chart(title, label(model.score), name, series, x_rules=[cutoff])
+    title = _STAGES[response] if model.plan.treatment else name
+    if model.covariates:
+        title += ", adjusted for covariates"
+    return Chart(title, label(model.running), name, series, x_rules=[cutoff])
 
 
 def _bin_count(side: Side) -> int:
@@ -228,7 +226,7 @@ def _bin_count(side: Side) -> int:
 
 
 def _binned(side: Side, *columns: Floats) -> list[Array]:
-    """Weighted means in bins of equal width; where the scores are few, at each of them."""
+    """Weighted means in bins of equal width; where the values are few, at each of them."""
     if len(side.distinct) <= _MOST_BINS:
         places = np.searchsorted(side.distinct, side.distances)
     else:
@@ -244,7 +242,7 @@ def _density_plot(result: Result) -> list[Chart]:
     cutoff, span = model.plan.cutoff, 2 * found["bandwidth"].max()
     shown = [side.within(span, "uniform") for side in model.sides]
     width = max(side.reach for side in shown) / max(map(_bin_count, shown))
-    # Where the scores lie on a grid, each bar holds as many of its points.
+    # Where the values lie on a grid, each bar holds as many of its points.
     step = float(np.median(np.concatenate([np.diff(side.distinct) for side in shown])))
     width = step * math.ceil(width / step)
     series = []
@@ -259,7 +257,7 @@ def _density_plot(result: Result) -> list[Chart]:
         at, value, half = cutoff + side.sign * width / 2, found["density"][side.name], reach[side.name]
         series.append(Series("dots", [at], [value], [value - half], [value + half], colour=1))
     title = f"Density on each side of the cutoff (no jump: p = {result.density_test().pvalue:.3f})"
-    return [Chart(title, label(model.score), "Density", series, x_rules=[cutoff])]
+    return [Chart(title, label(model.running), "Density", series, x_rules=[cutoff])]
 
 
 def _sensitivity_plot(result: Result) -> list[Chart]:
@@ -273,7 +271,7 @@ def _placebo_plot(result: Result) -> list[Chart]:
     true = _summary_row(result, model.fit, model.fit.change_in(0, model.plan.divisor))
     table = pd.concat([table, pd.DataFrame(true, [model.plan.cutoff])])
     title = f"The {model.plan.change} in {model.columns[0].name}, at the true cutoff and at placebos"
-    return [_estimates(result, table, title, label(model.score), model.plan.cutoff)]
+    return [_estimates(result, table, title, label(model.running), model.plan.cutoff)]
 
 
 def _estimates(result: Result, table: pd.DataFrame, title: str, x_label: str, rule: float) -> Chart:
@@ -288,6 +286,8 @@ PLOTS = {
     "sensitivity": _sensitivity_plot,
     "placebo_cutoffs": _placebo_plot,
 }
+
+
 CHECKS: dict[str, Callable[..., object]] = {
     "density_test": density_test,
     "densities": densities,

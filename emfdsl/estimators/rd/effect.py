@@ -1,11 +1,8 @@
-"""The jump or kink at given bandwidths, with the robust bias correction of Calonico, Cattaneo and Titiunik (2014).
+"""The jump or kink, its robust bias correction and its bandwidths, by Calonico, Cattaneo and Titiunik (2014).
 
-Bandwidths that minimise the mean squared error, by the plug-in rule of Calonico, Cattaneo and Titiunik (2014).
-
-Each of three steps weighs a fit's variance, taken at a pilot bandwidth, against its bias. The bias needs a higher
-derivative, which is estimated at the bandwidth of the step before.
-
-One design, fitted: what its summary, checks and plots all start from."""
+The bandwidths minimise the mean squared error. Each of three steps weighs a fit's variance, taken at a pilot
+bandwidth, against its bias. The bias needs a higher derivative, which is estimated at the bandwidth of the step before.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.columns import Column, fill, lay_out
+from emfdsl.compiler.columns import Column, lay_out
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError, SpecError
 from emfdsl.estimators.linear.workspace import refuse_extreme
@@ -44,9 +41,14 @@ from emfdsl.results.result import Result
 
 NAMES = ["conventional", "robust"]
 _TOO_NARROW = "Widen the bandwidth, or lower `p`: the bias correction takes order `p` + 1."
+_RULE_OF_THUMB = {"triangular": 2.576, "uniform": 1.843, "epanechnikov": 2.34}
+_NORMAL_IQR = 1.349
+_FEWEST_ROWS = 20
+_REPEATED_SHARE = 0.2  # from here on, a side has mass points
+_FEWEST_VALUES = 10  # distinct ones that a preliminary window then holds
 
 
-class Limit(NamedTuple):
+class _Limit(NamedTuple):
     """One side's part in the effect."""
 
     window: Side  # the rows within either bandwidth
@@ -54,7 +56,7 @@ class Limit(NamedTuple):
     robust: Smoother
 
     @classmethod
-    def of(cls, side: Side, plan: Plan, main: float, bias: float) -> "Limit":
+    def of(cls, side: Side, plan: Plan, main: float, bias: float) -> "_Limit":
         kernel, order = plan.kernel, plan.order
         side.require(order + 1, _TOO_NARROW, bias, kernel)
         side.require(order, _TOO_NARROW, main, kernel)
@@ -71,13 +73,13 @@ class Effect:
 
     coefficients: Array
     combination: Array
-    limits: list[Limit]
+    limits: list[_Limit]
     origin: Array  # of each column
 
     def covariance(self, errors: VcovSpec) -> Covariance:
         """The sides count as independent, even where a cluster has rows on both."""
 
-        def of_side(limit: Limit) -> Covariance:
+        def of_side(limit: _Limit) -> Covariance:
             values = self.combination @ (limit.window.columns - self.origin[:, None])
             return side_covariance(limit.window, [limit.conventional, limit.robust], values, errors)
 
@@ -96,7 +98,7 @@ class Effect:
 
     def tidy(self, errors: VcovSpec, level: float) -> pd.DataFrame:
         estimate, se = self.coefficients, self.covariance(errors).errors
-        with np.errstate(all="ignore"):  # a treatment that the score decides has no error
+        with np.errstate(all="ignore"):  # a treatment that the running variable decides has no error
             z, reach = estimate / se, critical_value(level, math.inf) * se
         columns = {"estimate": estimate, "se": se, "statistic": z, "pvalue": two_sided_pvalues(z, math.inf)}
         return pd.DataFrame(columns | {"lower": estimate - reach, "upper": estimate + reach}, NAMES)
@@ -106,7 +108,7 @@ class Effect:
 class LocalFit:
     plan: Plan
     bandwidths: Bandwidths
-    limits: list[Limit]
+    limits: list[_Limit]
     adjustment: Adjustment
     origin: Array  # a value of each column, taken off so that a distant origin costs no digits
     changes: Matrix  # conventional and robust, by response
@@ -114,7 +116,7 @@ class LocalFit:
     @classmethod
     def of(cls, sides: Sides, plan: Plan, bandwidths: Bandwidths) -> "LocalFit":
         limits = parallel_map(
-            lambda j: Limit.of(sides[j], plan, bandwidths.main[j], bandwidths.bias[j]), range(2), sum(map(len, sides))
+            lambda j: _Limit.of(sides[j], plan, bandwidths.main[j], bandwidths.bias[j]), range(2), sum(map(len, sides))
         )
         origin = sides[0].columns[:, 0]
         windows = [(limit.window.columns - origin[:, None], limit.conventional.fit) for limit in limits]
@@ -156,13 +158,6 @@ class LocalFit:
         return Effect(coefficients, gradient @ self.adjustment.combinations, self.limits, self.origin)
 
 
-_RULE_OF_THUMB = {"triangular": 2.576, "uniform": 1.843, "epanechnikov": 2.34}
-_NORMAL_IQR = 1.349
-_FEWEST_ROWS = 20
-_REPEATED_SHARE = 0.2  # from here on, a side has mass points
-_FEWEST_SCORES = 10  # that a preliminary window then holds
-
-
 class _Step(NamedTuple):
     order: int
     power: int  # whose coefficient is wanted
@@ -181,11 +176,11 @@ class _FlatTreatment(Exception):
     """Near the cutoff, one side's treatment gives nothing to divide by."""
 
 
-def choose(sides: Sides, plan: Plan) -> tuple[Bandwidths, list[str]]:
+def _choose_bandwidths(sides: Sides, plan: Plan) -> tuple[Bandwidths, list[str]]:
     """The bandwidths, and notes on how they were chosen."""
     if sum(map(len, sides)) < _FEWEST_ROWS:
         whole = max(side.reach for side in sides)
-        note = f"Under {_FEWEST_ROWS} rows are too few to choose a bandwidth from, so it spans the scores."
+        note = f"Under {_FEWEST_ROWS} rows are too few to _choose_bandwidths a bandwidth from, so it spans them all."
         return Bandwidths((whole, whole), (whole, whole)), [note]
     for side in sides:
         side.require(plan.order + 3, "Choosing a bandwidth takes order `p` + 3. Set `bw=`, or check the cutoff.")
@@ -193,15 +188,17 @@ def choose(sides: Sides, plan: Plan) -> tuple[Bandwidths, list[str]]:
     if has_mass_points := any(len(side) - len(side.distinct) >= _REPEATED_SHARE * len(side) for side in sides):
         below, above = (len(side.distinct) for side in sides)
         notes.append(
-            f"The score has mass points, with {below:,} distinct values below the cutoff and {above:,} above. "
-            "The bandwidth allows for them."
+            f"The running variable has mass points, with {below:,} distinct values below the cutoff "
+            f"and {above:,} above. The bandwidth allows for them."
         )
     is_fuzzy = plan.treatment is not None and not plan.selects_sharply
     try:
         optimal = _Selection.of(sides, plan, has_mass_points, is_fuzzy).bandwidths()
     except _FlatTreatment:
         optimal = _Selection.of(sides, plan, has_mass_points, False).bandwidths()
-        notes.append("The score decides the treatment on one side, so the bandwidth is that of the outcome alone.")
+        notes.append(
+            "The running variable decides the treatment on one side, so the bandwidth is that of the outcome alone."
+        )
     shrunk = _coverage_factor(sides, plan) if plan.selector.startswith("cer") else 1.0
     main = optimal.main[0] * shrunk, optimal.main[1] * shrunk
     if (usable := _usable(sides, plan, main, plan.order)) != main:
@@ -221,7 +218,7 @@ class _Selection:
     def of(cls, sides: Sides, plan: Plan, has_mass_points: bool, is_fuzzy: bool) -> "_Selection":
         scale = min(spread(sides)[1], (_quantile(sides, 0.75) - _quantile(sides, 0.25)) / _NORMAL_IQR)
         pilot = _RULE_OF_THUMB[plan.kernel] * scale * sum(len(side.distinct) for side in sides) ** -0.2
-        below, above = (side.covering(_FEWEST_SCORES) * JUST_PAST * has_mass_points for side in sides)
+        below, above = (side.covering(_FEWEST_VALUES) * JUST_PAST if has_mass_points else 0.0 for side in sides)
         pilot = max(min(pilot, max(side.reach for side in sides)), below, above)
         return cls(sides, plan, is_fuzzy, max(_usable(sides, plan, (pilot, pilot), plan.order + 2)), (below, above))
 
@@ -283,19 +280,19 @@ class _Selection:
 
 
 def _usable(sides: Sides, plan: Plan, widths: Pair, order: int) -> Pair:
-    """The bandwidths, or where they hold too few points for this order, the least that hold a score to spare."""
-    spare = plan.errors.kind != "iid"  # an exact fit has neighbours, but no residuals
+    """The bandwidths, or where they hold too few points for this order, the least that hold a value to spare."""
+    spare = 0 if plan.errors.kind == "iid" else 1  # an exact fit has neighbours, but no residuals
 
     def usable(side: Side, width: float) -> float:
-        scores, rows = (count_within(each, width, plan.kernel) for each in (side.distinct, side.distances))
-        return width if scores > order and rows > order + spare else side.covering(order + 3) * JUST_PAST
+        values, rows = (count_within(each, width, plan.kernel) for each in (side.distinct, side.distances))
+        return width if values > order and rows > order + spare else side.covering(order + 3) * JUST_PAST
 
     below, above = map(usable, sides, widths)
     return (below, above) if plan.selector.endswith("two") else (max(below, above),) * 2
 
 
 def _quantile(sides: Sides, share: float) -> float:
-    """Of the scores less the cutoff; where it falls between two of them, their mean."""
+    """Of the running variable less the cutoff; where it falls between two values, their mean."""
     below, above = sides
     place = share * (len(below) + len(above)) - len(below)
     ranks = math.ceil(place) - 1, math.floor(place)
@@ -310,6 +307,8 @@ def _coverage_factor(sides: Sides, plan: Plan) -> float:
 
 @dataclass(frozen=True)
 class Model:
+    """One design, fitted: what its summary, checks and plots all start from."""
+
     plan: Plan
     columns: list[Column]  # as in each side
     sides: Sides
@@ -319,22 +318,21 @@ class Model:
     @classmethod
     def of(cls, design: Design) -> "Model":
         plan, equation = Plan.of(design.spec, design.settings), design.equation
-        written = _score(design)
-        if score := _time_since_cutoff(design, written):
-            plan = replace(plan, cutoff=0.0)
-        score = score or written
-        design.scope.numbers(score)  # refuses text, before it can be laid out as a factor
-        laid_out = replace(equation.terms, terms=((score,), *equation.terms.terms[1:]))
+        running = _running_variable(design)
+        if elapsed := _time_since_cutoff(design, running):
+            running, plan = elapsed, replace(plan, cutoff=0.0)
+        design.scope.numbers(running)  # refuses text, before it can be laid out as a factor
+        laid_out = replace(equation.terms, terms=((running,), *equation.terms.terms[1:]))
         terms, notes = lay_out(laid_out, design.sample, constant_absorbed=True)
         responses = [Column.of(node) for node in (equation.outcome, plan.treatment) if node is not None]
-        columns = [*responses, *(column for column in terms if column != Column.of(score))]
-        refuse_extreme(*fill(columns, design.sample))
-        sides = split(design.sample, score, plan.cutoff, columns, design.settings.weights)
+        columns = [*responses, *(column for column in terms if column != Column.of(running))]
+        sides = split(design.sample, running, plan.cutoff, columns, design.settings.weights)
+        refuse_extreme(*np.column_stack([np.abs(side.columns).max(axis=1) for side in sides]))
         return cls.on(sides, plan, columns, *notes)
 
     @classmethod
     def on(cls, sides: Sides, plan: Plan, columns: list[Column], *notes: str) -> "Model":
-        bandwidths, on_choice = (plan.given, []) if plan.given else choose(sides, plan)
+        bandwidths, on_choice = (plan.given, []) if plan.given else _choose_bandwidths(sides, plan)
         fit = LocalFit.of(sides, plan, bandwidths)
         dropped = [
             f"`{column.name}` dropped: within the bandwidth, the polynomials and earlier covariates explain it."
@@ -344,8 +342,8 @@ class Model:
         return cls(plan, columns, sides, fit, [*notes, *dropped, *on_choice])
 
     @property
-    def score(self) -> Node:
-        return self.sides[0].score
+    def running(self) -> Node:
+        return self.sides[0].running
 
     @property
     def covariates(self) -> list[str]:
@@ -356,22 +354,22 @@ def model_of(result: Result) -> Model:
     return result.estimation.details
 
 
-def _time_since_cutoff(design: Design, score: Node) -> Node | None:
+def _time_since_cutoff(design: Design, running: Node) -> Node | None:
     """Where both are times, distances are in days or periods: as numbers, 200112 and 200201 would be 89 apart."""
     cutoff = design.settings.own["cutoff"]
     origin = String(cutoff) if isinstance(cutoff, str) else Number(cutoff)
-    if time_difference(Operand(score, design.scope.value(score)), Operand(origin, cutoff)) is not None:
-        return call("I", Operation((score, origin), ("-",)), span=score.span)
+    if time_difference(Operand(running, design.scope.value(running)), Operand(origin, cutoff)) is not None:
+        return call("I", Operation((running, origin), ("-",)), span=running.span)
     if isinstance(cutoff, str):
-        raise SpecError(f"The cutoff is a date, and `{score}` does not hold dates.", score.span)
+        raise SpecError(f"The cutoff is a date, and `{running}` does not hold dates.", running.span)
     return None
 
 
-def _score(design: Design) -> Node:
+def _running_variable(design: Design) -> Node:
     terms, (formula,) = design.equation.terms, design.spec.formulas
-    hint = f"Write `{design.spec.estimator}(y ~ score + covariates, cutoff=0)`."
+    hint = f"Write `{design.spec.estimator}(y ~ running + covariates, cutoff=0)`."
     if not terms.terms or len(terms.terms[0]) != 1:
-        raise SpecError("The formula's first term must be the score, by itself.", formula.terms.span, hint)
+        raise SpecError("The formula's first term must be the running variable, by itself.", formula.terms.span, hint)
     if not terms.intercept:
         raise SpecError("Each side has an intercept, which cannot be removed.", formula.terms.span, hint)
     return terms.terms[0][0]

@@ -1,6 +1,4 @@
-"""`rd` and `rk`.
-
-What the summary adds under the result's own errors: each side's rows, and a fuzzy design's two stages."""
+"""`rd` and `rk`, and what their summaries add: each side's rows, and a fuzzy design's two stages."""
 
 from dataclasses import replace
 
@@ -25,7 +23,7 @@ _WEAK = 10  # the rule of thumb of Staiger and Stock (1997)
 _FEW_CLUSTERS = 20
 
 
-def extras(result: Result) -> Extras:
+def _extras(result: Result) -> Extras:
     model, settings = model_of(result), result.design.settings
     plan, statistics, tables, notes = model.plan, {}, {"Each side of the cutoff": _sides(model)}, []
     if not plan.given and settings.errors != plan.errors:
@@ -61,16 +59,16 @@ def _sides(model: Model) -> pd.DataFrame:
 
 
 def discontinuity(design: Design) -> Estimate:
-    """Regression discontinuity: the jump in the outcome where the score reaches the cutoff.
+    """Regression discontinuity: the jump in the outcome where the running variable reaches the cutoff.
 
-    The first term is the score, and the others are covariates. `conventional` is the difference of two local
-    polynomials; `robust` is corrected for their bias, and its test and interval are the ones to report.
+    The first term is the running variable, and the others are covariates. `conventional` is the difference of two
+    local polynomials; `robust` is corrected for their bias, and its test and interval are the ones to report.
     """
     return _estimate(design, "discontinuity")
 
 
 def kink(design: Design) -> Estimate:
-    """Regression kink: the change in the outcome's slope where the score reaches the cutoff.
+    """Regression kink: the change in the outcome's slope where the running variable reaches the cutoff.
 
     It is `rd` for slopes. `slope_change` divides it by the policy's own change of slope, and `fuzzy` by the
     treatment's.
@@ -103,7 +101,7 @@ def _estimate(design: Design, kind: str) -> Estimate:
         },
         tests_slopes=False,
         details=model,
-        extras=extras,
+        extras=_extras,
         methods=CHECKS | ({"first_stage": first_stage, "reduced_form": reduced_form} if plan.treatment else {}),
         own_covariance=effect.covariance,  # the kind of errors decides the residuals, and each side has its correction
     )
@@ -116,7 +114,7 @@ def _widths(name: str, pair: tuple[float, float]) -> dict[str, float]:
 def _facts(plan: Plan) -> dict[str, str]:
     return {
         "Treatment": label(plan.treatment) if plan.treatment else "",
-        "Divided by": f"{plan.divisor:g}, the policy's change of slope" * (plan.divisor != 1),
+        "Divided by": f"{plan.divisor:g}, the policy's change of slope" if plan.divisor != 1 else "",
         "Local fit": plan.fit_text,
         "Bandwidth": "as given" if plan.given else SELECTORS[plan.selector],
     }
@@ -124,9 +122,10 @@ def _facts(plan: Plan) -> dict[str, str]:
 
 def _describe(spec: Spec, settings: Settings) -> dict[str, str]:
     plan, (formula,) = Plan.of(spec, settings), spec.formulas
-    score, *covariates = unchained(formula.terms, "+")
-    model = f"the {plan.change} in {formula.outcome} at {score} = {plan.cutoff_text}"
-    model += f", given {listed(covariates)}" * bool(covariates)
+    running, *covariates = unchained(formula.terms, "+")
+    model = f"the {plan.change} in {formula.outcome} at {running} = {plan.cutoff_text}"
+    if covariates:
+        model += f", given {listed(covariates)}"
     return {"Model": model, "Standard errors": describe_errors(settings.errors), **_facts(plan)}
 
 
@@ -158,5 +157,5 @@ for _name, _title, _fit, _options in [
     ("rd", "Regression discontinuity", discontinuity, OF_JUMPS),
     ("rk", "Regression kink", kink, OF_KINKS),
 ]:
-    _usage = f"{_name}(y ~ score + covariates, cutoff=0)"
+    _usage = f"{_name}(y ~ running + covariates, cutoff=0)"
     register(Estimator(_name, _title, _usage, _fit, _options, plots=tuple(PLOTS), describe=_describe))

@@ -29,6 +29,7 @@ SELECTORS = {
 }
 OF_SELECTION = ("bwselect", "sharp_bw")  # the options that only a chosen bandwidth uses
 _HIGHEST_ORDER = 8
+_SHAPES = {0: "constant", 1: "linear", 2: "quadratic", 3: "cubic"}
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Plan:
 
     @property
     def fit_text(self) -> str:
-        shape = dict(enumerate(["constant", "linear", "quadratic", "cubic"])).get(self.order, f"of order {self.order}")
+        shape = _SHAPES.get(self.order, f"of order {self.order}")
         return f"{shape}, {self.kernel} kernel; bias from order {self.order + 1}"
 
 
@@ -106,7 +107,7 @@ def _cutoff(option: Option, rule: OptionRule) -> float | str:
     try:
         return as_number(node, "The cutoff")
     except SpecError as error:
-        hint = "For a cutoff that differs by row, subtract it from the score: `y ~ I(score - threshold)`."
+        hint = "For a cutoff that differs by row, subtract it from the running variable: `y ~ I(x - threshold)`."
         raise SpecError(error.cause, error.span, hint) from None
 
 
@@ -131,9 +132,12 @@ def _slope_change(option: Option, rule: OptionRule) -> float:
 
 def _rules(derivative: int, *more: OptionRule) -> tuple[OptionRule, ...]:
     order = derivative + 1
+    cutoff = "the running variable's value, or a date in quotes, from which rows are treated"
     return (
-        OptionRule("cutoff", "cutoff=0", "the score, or date in quotes, from which rows are treated", _cutoff, 0.0),
-        OptionRule("fuzzy", "fuzzy=d", "the treatment, where the score does not fully decide it", read_expression),
+        OptionRule("cutoff", "cutoff=0", cutoff, _cutoff, 0.0),
+        OptionRule(
+            "fuzzy", "fuzzy=d", "the treatment, where the running variable does not fully decide it", read_expression
+        ),
         *more,
         OptionRule("p", f"p={order}", "the order of the local polynomials", partial(_order, derivative), order),
         choice("kernel", ("triangular", "uniform", "epanechnikov"), "how weight falls with distance from the cutoff"),

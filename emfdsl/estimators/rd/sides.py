@@ -1,10 +1,8 @@
-"""The rows on each side of the cutoff, nearest first, so that those within any bandwidth are a slice.
+"""Each side of the cutoff: its rows, and the covariance of weighted sums of their outcomes.
 
-The covariance of weighted sums of one side's outcomes. Every estimate here is such a sum.
-
-Covariates and a fuzzy treatment both come down to a linear combination of the columns.
-
-Residuals that need no model: each value against those of its nearest neighbours."""
+The rows are kept nearest first, so that those within any bandwidth are a slice. Every estimate is such a sum, of a
+linear combination of the columns that takes in the covariates and a fuzzy treatment.
+"""
 
 import functools
 import math
@@ -28,6 +26,9 @@ from emfdsl.numerics.threads import parallel_map
 
 _NEIGHBOURS = 3
 _TIE = 1 + 1.5e-8  # gaps this close are equal, so that rounding, and thus units and origin, picks no neighbour
+_EDGE = 1e-9  # a row this near a window's edge is on it, whatever the rounding of the running variable's units
+_ROUNDING = 1e-13
+JUST_PAST = 1 + 1.49e-8  # times a row's distance, the least bandwidth that gives it weight
 
 
 def neighbour_residuals(positions: Floats, values: Floats) -> Floats:
@@ -43,7 +44,7 @@ def neighbour_residuals(positions: Floats, values: Floats) -> Floats:
 
 @kernel
 def _fill_untied(positions: Floats, values: Floats, residuals: FloatsOut) -> None:
-    # With no tie about, a row's k-th neighbour below vies with its (4 - k)-th above. That needs no search or branch.
+    # With no tie near, a row's k-th neighbour below vies with its (4 - k)-th above. That needs no search or branch.
     for row in range(_NEIGHBOURS + 1, len(positions) - _NEIGHBOURS - 1):
         here, total = positions[at(row)], 0.0
         is_tied = (positions[at(row - 1)] == here) | (positions[at(row + 1)] == here)
@@ -88,15 +89,10 @@ def _fill_rest(positions: Floats, values: Floats, least: int, residuals: FloatsO
         start = stop
 
 
-_EDGE = 1e-9  # a row this near a window's edge is on it, whatever the rounding of the score's units
-_ROUNDING = 1e-13
-JUST_PAST = 1 + 1.49e-8  # times a row's distance, the least bandwidth that gives it weight
-
-
 @dataclass(frozen=True, eq=False)
 class Side:
     sign: int  # -1 below the cutoff, 1 from it up
-    score: Node
+    running: Node  # the running variable
     sample: Sample
     distances: Floats
     columns: Matrix  # the outcome, any treatment, and the covariates
@@ -119,9 +115,9 @@ class Side:
         is_new = self.distances[1:] != self.distances[:-1]
         return self.distances if is_new.all() else self.distances[np.concatenate([[True], is_new])]
 
-    def covering(self, scores: int) -> float:
-        """The distance that takes in this many distinct scores, or all that there are."""
-        return float(self.distinct[:scores][-1])
+    def covering(self, count: int) -> float:
+        """The distance that takes in this many distinct values, or all that there are."""
+        return float(self.distinct[:count][-1])
 
     def within(self, bandwidth: float, kernel: str) -> "Side":
         """The rows to which the kernel gives weight."""
@@ -135,7 +131,7 @@ class Side:
         )
 
     def polynomials(self, bandwidth: float, kernel: str, order: int) -> Polynomials:
-        """In the score less the cutoff, counted in bandwidths."""
+        """In the running variable less the cutoff, counted in bandwidths."""
         scaled = self.distances / bandwidth
         if kernel == "uniform":
             weights = np.ones(len(self))
@@ -149,12 +145,12 @@ class Side:
     def require(self, order: int, hint: str, bandwidth: float = math.inf, kernel: str = "") -> None:
         if count_within(self.distinct, bandwidth, kernel) <= order:
             window = self.within(bandwidth, kernel)
-            where = f" and within the bandwidth {bandwidth:g}" * math.isfinite(bandwidth)
+            where = f" and within the bandwidth {bandwidth:g}" if math.isfinite(bandwidth) else ""
             raise EstimationError(
                 f"Too few points lie {self.name} the cutoff{where}: {counted(len(window), 'row')}, with "
-                f"{counted(len(window.distinct), 'distinct value')} of `{label(self.score)}`. A polynomial of order "
+                f"{counted(len(window.distinct), 'distinct value')} of `{label(self.running)}`. A polynomial of order "
                 f"{order} needs {counted(order + 1, 'value')}.",
-                self.score.span,
+                self.running.span,
                 hint,
             )
 
@@ -167,26 +163,26 @@ def count_within(distances: Floats, bandwidth: float, kernel: str) -> int:
     return int(np.searchsorted(distances, bandwidth * (1 + _EDGE if kernel == "uniform" else 1 - _EDGE)))
 
 
-def split(sample: Sample, score: Node, cutoff: float, columns: Sequence[Column], weights: Node | None) -> Sides:
-    scores = sample.numbers(score)
+def split(sample: Sample, running: Node, cutoff: float, columns: Sequence[Column], weights: Node | None) -> Sides:
+    values = sample.numbers(running)
     # A row at the cutoff is treated, though arithmetic or single precision has left it a hair below.
-    is_above = (scores >= cutoff - _ROUNDING * abs(cutoff)) | (scores == _in_single_precision(cutoff))
+    is_above = (values >= cutoff - _ROUNDING * abs(cutoff)) | (values == _in_single_precision(cutoff))
     if is_above.all() or not is_above.any():
         raise DataError(
             f"The cutoff {cutoff:.10g} has no rows {'below' if is_above[0] else 'above'} it: "
-            f"`{label(score)}` runs from {scores.min():.10g} to {scores.max():.10g}.",
-            score.span,
-            "Set `cutoff=` inside that range. The score is the formula's first term.",
+            f"`{label(running)}` runs from {values.min():.10g} to {values.max():.10g}.",
+            running.span,
+            "Set `cutoff=` inside that range. The running variable is the formula's first term.",
         )
 
     def ordered(sign: int) -> tuple[Sample, Floats]:
         rows = np.flatnonzero(is_above if sign > 0 else ~is_above)
-        distances = np.abs(scores[rows] - cutoff)
+        distances = np.abs(values[rows] - cutoff)
         order = np.argsort(distances)
         return sample.selected(rows[order]), distances[order]
 
     below, above = (
-        Side(sign, score, rows, distances, fill(columns, rows), rows.weights(weights))
+        Side(sign, running, rows, distances, fill(columns, rows), rows.weights(weights))
         for sign, (rows, distances) in zip((-1, 1), parallel_map(ordered, (-1, 1), len(sample)), strict=True)
     )
     return below, above
@@ -197,7 +193,7 @@ def _in_single_precision(cutoff: float) -> float:
 
 
 def spread(sides: Sides) -> tuple[float, float]:
-    """The mean of the scores less the cutoff, and their standard deviation."""
+    """The mean of the running variable less the cutoff, and its standard deviation."""
     rows, reach = sum(map(len, sides)), max(side.reach for side in sides)
     mean = sum(side.sign * float(side.distances.sum()) for side in sides) / rows
     deviations = ((side.distances - side.sign * mean) / reach for side in sides)
@@ -244,7 +240,7 @@ def _corrected_residuals(fit: Polynomials, values: Floats, errors: VcovSpec) -> 
         return residuals / (np.sqrt(free) if errors.kind == "hc2" else free)
     if errors.kind == "hc0":
         return residuals
-    return residuals * math.sqrt((rows - bool(errors.clusters)) / (rows - fit.order - 1))
+    return residuals * math.sqrt((rows - 1 if errors.clusters else rows) / (rows - fit.order - 1))
 
 
 class Adjustment(NamedTuple):

@@ -11,7 +11,7 @@ from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.entities import entity_and_time
-from emfdsl.estimators.glm.estimator import BINARY_METHODS, BINARY_PLOTS, binary_summary
+from emfdsl.estimators.glm.estimator import BINARY_METHODS, BINARY_PLOTS, binary_extras
 from emfdsl.estimators.glm.families import LOGIT, Logit
 from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.estimators.xtlogit.histories import Histories, Probabilities, as_estimate
@@ -145,7 +145,7 @@ def _fit_averaged(design: Design) -> Estimate:
         statistics={"correlation": correlation},
         shown={"correlation": "Correlation within entities"},
     )
-    return replace(estimate, methods=estimate.methods | BINARY_METHODS, plots=BINARY_PLOTS, extras=binary_summary)
+    return replace(estimate, methods=estimate.methods | BINARY_METHODS, plots=BINARY_PLOTS, extras=binary_extras)
 
 
 def _equations_at(histories: Histories, columns: Array, coefficients: Array) -> Derivatives:

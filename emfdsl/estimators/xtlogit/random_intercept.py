@@ -15,7 +15,7 @@ from emfdsl.compiler.columns import INTERCEPT, fill
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EmfError, EstimationError, SpecError
 from emfdsl.estimators.entities import are_constant, entity_means
-from emfdsl.estimators.glm.estimator import BINARY_METHODS, BINARY_PLOTS, binary_summary
+from emfdsl.estimators.glm.estimator import BINARY_METHODS, BINARY_PLOTS, binary_extras
 from emfdsl.estimators.glm.families import LOGIT
 from emfdsl.estimators.likelihood_ratio import refuse_other_data
 from emfdsl.estimators.xtlogit.histories import (
@@ -63,9 +63,9 @@ def fit_random_intercept(design: Design) -> Estimate:
     methods = estimate.methods | BINARY_METHODS
     estimate = replace(estimate, tests=_tests, tests_slopes=False, methods=methods, plots=BINARY_PLOTS)
     if not sigma:
-        return replace(estimate, notes=[*estimate.notes, _AT_BOUNDARY], extras=binary_summary)
+        return replace(estimate, notes=[*estimate.notes, _AT_BOUNDARY], extras=binary_extras)
     facts = estimate.facts | {"Quadrature": f"adaptive Gauss-Hermite, {points} points"}
-    return replace(estimate, names=[*estimate.names, SIGMA], facts=facts, extras=_rho_summary, reference=_WithSigma())
+    return replace(estimate, names=[*estimate.names, SIGMA], facts=facts, extras=_extras, reference=_WithSigma())
 
 
 def _refuse_unfit(histories: Histories) -> None:
@@ -181,11 +181,11 @@ def _rho(sigma: float) -> float:
     return sigma**2 / (sigma**2 + _LOGISTIC_VARIANCE)
 
 
-def _rho_summary(result: Result) -> Extras:
+def _extras(result: Result) -> Extras:
     sigma, error, lower, upper = result.coefficients().loc[SIGMA, ["estimate", "se", "lower", "upper"]]
     rho = _rho(sigma)
     row = {"estimate": rho, "se": 2 * rho * (1 - rho) * error / sigma, "lower": _rho(lower), "upper": _rho(upper)}
-    found = binary_summary(result)
+    found = binary_extras(result)
     table = {"The effects' share of the latent variance": pd.DataFrame(row, ["rho"])}
     return replace(found, statistics={"sigma_u_se": error, "rho_se": row["se"], **found.statistics}, tables=table)
 
