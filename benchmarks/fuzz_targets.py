@@ -27,6 +27,7 @@ import emfdsl as emf
 from emfdsl import estimators, study
 from emfdsl.api.verbs import apply_verb, verbs
 from emfdsl.expressions.records import FUNCTIONS
+from emfdsl.results.result import members
 
 TOKEN = re.compile(r"-?\d+\.?\d*|\w+|\s+|.", re.DOTALL)
 NUMBERS = [
@@ -200,7 +201,7 @@ class Specs:
     def line(self, rng: Random) -> str:
         if rng.random() < 0.4:
             return mutated(rng, rng.choice(VERB_LINES), self.words, rng.randint(0, 2))
-        member = getattr(emf.Result, verb := rng.choice(self.verbs))
+        member = members()[verb := rng.choice(self.verbs)]
         names = list(inspect.signature(member).parameters)[1:] if callable(member) else []
         return f"{verb} " + ", ".join(f"{name}={self.value(rng)}" for name in names if rng.random() < 0.4)
 

@@ -20,7 +20,7 @@ from emfdsl.report.plots import plot
 from emfdsl.report.regression import table
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
-from emfdsl.storage.loading import load, restored
+from emfdsl.storage import load, restored
 from emfdsl.study import StudyError, run
 
 __version__ = "0.1.0"

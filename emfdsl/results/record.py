@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.design import Design
-from emfdsl.data.excerpt import Excerpt
+from emfdsl.data.excerpt import Excerpt, reduced
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError
 from emfdsl.inference.covariance import Covariance
@@ -226,10 +226,19 @@ def _nodes_in(value: object) -> Iterator[Node]:
             yield from _nodes_in(each)
 
 
+def pickled(kind: str, content: Record) -> tuple[Any, ...]:
+    """For `__reduce__`."""
+    return reduced(kind, content | {"checksum": checksum(content)})
+
+
 def checksum(value: object, running: int = 0) -> int:
-    """Of the plain values and numeric arrays in a pickle's content. pandas' objects check themselves as they open."""
+    """Of a pickle's content. Of pandas' objects it takes only the shape, as they may come back with another dtype."""
     if isinstance(value, Excerpt):
         return checksum(value.content, running)
+    if isinstance(value, pd.Series | pd.DataFrame | pd.Index):
+        return checksum(value.shape, running)
+    if isinstance(value, Fit):  # which has a checksum of its own
+        return checksum(value.name, running)
     if type(value) is dict:
         return checksum(list(value.items()), running)
     if type(value) in (list, tuple):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 import pandas as pd
 
 from emfdsl.compiler.design import Design
-from emfdsl.data.excerpt import Excerpt, reduced
+from emfdsl.data.excerpt import Excerpt
 from emfdsl.encoding import printable
 from emfdsl.errors import EmfError, SpecError
 from emfdsl.inference.tests import Test
@@ -27,7 +27,7 @@ from emfdsl.postestimation.fit import Fit
 from emfdsl.postestimation.margins import Asked
 from emfdsl.postestimation.scenarios import At, Names
 from emfdsl.report.plots import plot
-from emfdsl.results.record import Origin, Record, Step, checksum, record_of, write
+from emfdsl.results.record import Origin, Record, Step, pickled, record_of, write
 from emfdsl.results.summary import summarise
 
 if TYPE_CHECKING:
@@ -43,10 +43,10 @@ def routed(function: _Function) -> _Function:
     @functools.wraps(function)
     def method(result: "Result", *arguments: Any, **keywords: Any) -> Any:
         bound = signature.bind(result, *arguments, **keywords)
-        if is_step:
-            bound.arguments.update({key: _copied(value) for key, value in bound.arguments.items()})
-        _, *given = bound.arguments.items()
-        return result._answer(Step(function.__name__, dict(given)), lambda: function(*bound.args, **bound.kwargs))
+        _, *names = bound.arguments
+        given = {name: _copied(bound.arguments[name]) if is_step else bound.arguments[name] for name in names}
+        bound.arguments.update(given)
+        return result._answer(Step(function.__name__, given), lambda: function(*bound.args, **bound.kwargs))
 
     return cast(_Function, method)
 
@@ -221,7 +221,7 @@ class Result(Fit):
         content = {"model": record_of(self), "recipe": recipe, "plots": self.plot_kinds, "methods": self._own_methods}
         if recipe is None:
             content["tables"] = self.estimation.tables
-        return reduced("result", content | {"checksum": checksum(content)})
+        return pickled("result", content)
 
     def __copy__(self) -> "Result":
         return self

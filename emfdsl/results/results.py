@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any, overload
 
 import pandas as pd
 
-from emfdsl.data.excerpt import reduced
 from emfdsl.errors import EmfError, suggestion
 from emfdsl.inference.tests import Test
 from emfdsl.report.plots import plot
-from emfdsl.results.record import record_of, test_record, write
+from emfdsl.results.record import pickled, record_of, test_record, write
 from emfdsl.results.result import Result, members
 
 if TYPE_CHECKING:
@@ -120,7 +119,7 @@ class Results(Sequence[Result]):
         return write(path, {"models": list(map(record_of, self)), **self._beside_models()})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced("results", {"models": list(self), **self._beside_models()})
+        return pickled("results", {"models": list(self), **self._beside_models()})
 
     def _beside_models(self) -> dict[str, Any]:
         """A study has tests between its models too."""

@@ -132,21 +132,22 @@ def _table(columns: Record) -> Record:
     return {"index": index, "columns": {key: [values[name] for name in index] for key, values in columns.items()}}
 
 
-class Pickles:
-    """Its results are fitted again, from the spec and the table that they hold."""
+class OldPickles(Rebuilder):
+    """Their results are fitted again, from the spec and the table that they hold."""
 
-    def __init__(self, rebuild: Rebuilder, functions: Functions) -> None:
-        self._rebuild, self._functions = rebuild, functions
+    def __init__(self, functions: Functions) -> None:
+        super().__init__()
+        self._functions = functions
         self._table = functools.cache(self._read_table)
 
     def results(self, old: Inert) -> Record:
-        content = {"models": self._rebuild(old["_results"]), "notes": old["_notes"]}
+        content = {"models": self.rebuilt(old["_results"]), "notes": old["_notes"]}
         if "tests" in old.state:
             content["tests"] = {name: self.test(test) for name, test in old["tests"].items()}
         return content
 
     def test(self, old: Inert) -> Record:
-        test = self._rebuild(old.state)
+        test = self.rebuilt(old.state)
         return test | {"distribution": test["name"], "pvalue": test["probability"]} if "name" in test else test
 
     def result(self, old: Inert) -> Result:
@@ -160,7 +161,7 @@ class Pickles:
         # The rows may owe something to columns that the spec lacks: an earlier cluster's, or another model's.
         missing = [re.fullmatch(r"`(.*)` is missing.*", cause) for cause, _ in sample["ledger"]]
         is_narrowed = design["settings"]["common"] or any(found and not _names(spec, found[1]) for found in missing)
-        rows = self._rebuild(sample["rows"])
+        rows = self.rebuilt(sample["rows"])
         recipe = {
             "spec": spec,
             "table": self._table(sample["scope"]["table"]),
@@ -168,7 +169,7 @@ class Pickles:
                 name: self._functions.get(name) for name in sample["scope"]["functions"] if f"{name}(" in spec
             },
             "group": design["group"],
-            "sample": (rows, self._rebuild(sample["ledger"])) if is_narrowed and rows is not None else None,
+            "sample": (rows, self.rebuilt(sample["ledger"])) if is_narrowed and rows is not None else None,
             "steps": [],
         }
         return self._derived(old["estimation"], refit(recipe))
@@ -181,7 +182,7 @@ class Pickles:
         if title not in _METHODS:
             return fit
         source = self._derived(estimate["derivation"].arguments[0], fit) if estimate["derivation"] else fit
-        names, values = estimate["names"], self._rebuild(estimate["coefficients"])
+        names, values = estimate["names"], self.rebuilt(estimate["coefficients"])
         likely = _likely_arguments(_METHODS[title], estimate)
         if _METHODS[title] == "estimate":
             likely = iter([{"expressions": names}, {"expressions": self._tangents(estimate)}])
@@ -195,9 +196,9 @@ class Pickles:
     def _tangents(self, estimate: Inert) -> list[str]:
         """An expression that was given a name was not stored. Its tangent has the same value and errors."""
         source, jacobian = estimate["derivation"].arguments
-        about = zip(source["names"], self._rebuild(source["coefficients"]).tolist(), strict=True)
-        gaps = [f"(`{name.replace('`', '')}` - ({value!r}))" for name, value in about]
-        values, slopes = self._rebuild(estimate["coefficients"]).tolist(), self._rebuild(jacobian).tolist()
+        fitted = zip(source["names"], self.rebuilt(source["coefficients"]).tolist(), strict=True)
+        gaps = [f"(`{name.replace('`', '')}` - ({value!r}))" for name, value in fitted]
+        values, slopes = self.rebuilt(estimate["coefficients"]).tolist(), self.rebuilt(jacobian).tolist()
         return [
             f"{nodes.Name(name)} = {value!r}"
             + "".join(f" + ({slope!r}) * {gap}" for slope, gap in zip(row, gaps, strict=True) if slope)
@@ -209,16 +210,15 @@ class Pickles:
         source, index = old["source"], None
         columns: dict[Any, Any] = {}
         if source.name == "PandasSource":
-            columns, index = self._rebuild.columns(source["_frame"])
+            columns, index = self.columns(source["_frame"])
         elif source.name == "ArrowSource":
-            for values, field in zip(
-                source["_table"].arguments[0], source["_table"].arguments[1].arguments[0], strict=True
-            ):
+            arrays, schema = source["_table"].arguments[:2]
+            for values, field in zip(arrays, schema.arguments[0], strict=True):
                 with contextlib.suppress(ValueError):
-                    columns[field.arguments[0]] = pd.arrays.ArrowExtensionArray(self._rebuild(values))
+                    columns[field.arguments[0]] = pd.arrays.ArrowExtensionArray(self.rebuilt(values))
         elif (indexed := old["_indexed"]) is not None:
-            index = self._rebuild(indexed["index" if indexed.name == "PandasSource" else "_index"])
-        read = {name: self._rebuild(column.state) for name, column in old["_columns"].items()}
+            index = self.rebuilt(indexed["index" if indexed.name == "PandasSource" else "_index"])
+        read = {name: self.rebuilt(column.state) for name, column in old["_columns"].items()}
         columns = {str(name): values for name, values in columns.items()}
         columns |= {name: column["values"].array for name, column in read.items()}
         table = as_table(pd.DataFrame({name: columns[name] for name in old["names"] if name in columns}, index))
@@ -245,13 +245,13 @@ class Pickles:
         )
 
     def _numbers(self, old: Inert) -> Record:
-        design, estimate, rebuild = old["design"], old["estimation"], self._rebuild
+        design, estimate = old["design"], old["estimation"]
         sample, settings, spec = estimate["sample"], design["settings"], _spec(design["spec"])
-        rows = _rows(sample, rebuild)
-        nobs = rows if estimate["observations"] is None else rebuild(estimate["observations"])
-        table = pd.DataFrame({"estimate": rebuild(estimate["coefficients"])}, estimate["names"])
-        dropped, errors = rebuild(sample["ledger"]), None
-        findings = rebuild(old["findings"].state) if "findings" in old.state else {}
+        rows = self._rows(sample)
+        nobs = rows if estimate["observations"] is None else self.rebuilt(estimate["observations"])
+        table = pd.DataFrame({"estimate": self.rebuilt(estimate["coefficients"])}, estimate["names"])
+        dropped, errors = self.rebuilt(sample["ledger"]), None
+        extras = self.rebuilt(old["findings"].state) if "findings" in old.state else {}
         notes = [f"{counted(count, 'row')} dropped: {cause}." for cause, count in dropped] + estimate["notes"]
         if not estimate["sandwich"]["is_calculated"]:
             errors = self._errors(old["covariance"], estimate["error_prefix"])
@@ -260,7 +260,7 @@ class Pickles:
             notes += errors["notes"]
             if not is_plain:
                 notes.append("The p-values and intervals were not stored.")
-        statistics = rebuild(estimate["statistics"]) | findings.get("statistics", {})
+        statistics = self.rebuilt(estimate["statistics"]) | extras.get("statistics", {})
         by = [option.children for option in spec.options if option.name == "by"]
         return _record(
             spec,
@@ -273,24 +273,33 @@ class Pickles:
             level=settings["level"],
             coefficients=table_record(table),
             errors=errors,
-            effects=rebuild(estimate["effects"]),
+            effects=self.rebuilt(estimate["effects"]),
             facts=estimate["facts"],
             statistics=statistics,
             labels={name: label for name, label in estimate["shown"].items() if name in statistics},
             tests={name: self.test(test) for name, test in old.state.get("_tests", {}).items()},
-            tables={title: table_record(each) for title, each in findings.get("tables", {}).items()},
-            lines=findings.get("lines", []),
-            notes=notes + findings.get("notes", []),
+            tables={title: table_record(each) for title, each in extras.get("tables", {}).items()},
+            lines=extras.get("lines", []),
+            notes=notes + extras.get("notes", []),
+        )
+
+    def _rows(self, sample: Inert) -> int:
+        if sample.name == "PartitionedSample":
+            return int(self.rebuilt(sample["census"]["rows"]))
+        if sample["rows"] is not None:
+            return len(self.rebuilt(sample["rows"]))
+        return next(
+            (len(self.rebuilt(column["values"])) for column in sample["scope"]["table"]["_columns"].values()), 0
         )
 
     def _errors(self, old: Inert, prefix: str) -> Record:
-        plain = self._rebuild({key: old[key] for key in ("description", "df", "clusters", "draws", "notes")})
+        plain = self.rebuilt({key: old[key] for key in ("description", "df", "clusters", "draws", "notes")})
         return plain | {
             "description": ", ".join(filter(None, [prefix, old["description"]])),
-            "most_restrictions": self._rebuild(old["capacity"]),
-            "covariance": self._rebuild(old["matrix"]),
-            "factors": old["factors"] and self._rebuild(old["factors"].state),
-            "iid_factors": old["classical"] and self._rebuild(old["classical"].state),
+            "most_restrictions": self.rebuilt(old["capacity"]),
+            "covariance": self.rebuilt(old["matrix"]),
+            "factors": old["factors"] and self.rebuilt(old["factors"].state),
+            "iid_factors": old["classical"] and self.rebuilt(old["classical"].state),
         }
 
 
@@ -304,14 +313,6 @@ def _spec(old: Any) -> Any:
 
 def _names(spec: str, term: str) -> bool:
     return any(nodes.label(node) == term for node in parse(spec).nodes())
-
-
-def _rows(sample: Inert, rebuild: Rebuilder) -> int:
-    if sample.name == "PartitionedSample":
-        return int(rebuild(sample["census"]["rows"]))
-    if sample["rows"] is not None:
-        return len(rebuild(sample["rows"]))
-    return next((len(rebuild(column["values"])) for column in sample["scope"]["table"]["_columns"].values()), 0)
 
 
 def _with_errors(table: pd.DataFrame, errors: Record, level: float, is_plain: bool) -> pd.DataFrame:
@@ -344,11 +345,9 @@ def _likely_arguments(method: str, estimate: Inert) -> Iterator[dict[str, Any]]:
     kinds: list[dict[str, Any]] = [{}, {"variables": variables}]
     if method in ("contrasts", "pairwise"):
         factor = {"factor": ", ".join(variables), "adjust": estimate["reference"]["method"]}
-        kinds = (
-            [factor | {"against": each} for each in ("reference", "previous", "mean")]
-            if method == "contrasts"
-            else [factor]
-        )
+        kinds = [factor]
+        if method == "contrasts":
+            kinds = [factor | {"against": each} for each in ("reference", "previous", "mean")]
     scale = re.search(r"\((link|levels|zero_effect)\)$", estimate["facts"].get("Quantity", ""))
     settings = [f"{key}=[{', '.join(values)}]" for key, values in conditions.items()]
     for count in range(len(settings) + 1):  # a name gives the values of `at` first, and then the groups of `by`

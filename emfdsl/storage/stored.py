@@ -52,9 +52,8 @@ class StoredResult(Result):
         settings = Settings(level=float(record["level"]))
         (design,) = Compiler(as_table({}), {}).designs(parse(record["spec"]), settings, Needs(data=False))
         assert isinstance(design, Design)
-        sample = replace(
-            design.sample, dropped_rows=tuple((str(cause), int(count)) for cause, count in record["dropped"])
-        )
+        dropped = tuple((str(cause), int(count)) for cause, count in record["dropped"])
+        sample = replace(design.sample, dropped_rows=dropped)
         table, tidy = _read_table(record["coefficients"]), record["tidy"] and _read_table(record["tidy"])
         tests = {name: read_test(test) for name, test in record["tests"].items()}
         further = {title: _read_table(each) for title, each in record["tables"].items()}
@@ -130,13 +129,14 @@ class StoredResult(Result):
             self.in_memory("Any plot but `coefficients`")
         return super().plot(kind, labels, title)
 
-    def _panel_text(self) -> str:
-        return self.record["panel"]
-
     def charts(self, kind: str) -> list[Chart]:
         return super().charts(kind) if kind == "coefficients" else self.in_memory(f"The plot `{kind}`").charts(kind)
 
+    def _panel_text(self) -> str:
+        return self.record["panel"]
+
     def _answer(self, step: Step, attempt: Callable[[], Any]) -> Any:
+        """Its numbers serve for notes, ready tables, `test` and `estimate`. All else is asked of the fit."""
         refit, name = self.refit, step.method
         if name == "noting" and refit and self.recipe:
             recipe = self.recipe | {"steps": [*self.recipe["steps"], tuple(step)]}
@@ -271,9 +271,9 @@ class _OneModel(Compiler):
 
 def _narrowed(design: Design, positions: Rows, dropped_rows: Sequence[tuple[str, int]]) -> Design:
     sample = design.sample.without(("outside the stored sample", ~np.isin(design.sample.positions, positions)))
-    return replace(
-        design, sample=replace(sample, dropped_rows=tuple(dropped_rows)) if len(sample) == len(positions) else sample
-    )
+    if len(sample) == len(positions):
+        sample = replace(sample, dropped_rows=tuple(dropped_rows))
+    return replace(design, sample=sample)
 
 
 def refitted(stored: Result, release: str, fit: Callable[[], Result]) -> Result:

@@ -59,7 +59,7 @@ class Rebuilder:
     def __init__(self) -> None:
         self._made: dict[int, tuple[object, object]] = {}  # with the record, so that its id stays its own
 
-    def __call__(self, value: Any) -> Any:
+    def rebuilt(self, value: Any) -> Any:
         if isinstance(value, type):
             return pd.NA if value.name == "NA" else value.name  # type: ignore[attr-defined]
         if not isinstance(value, Inert | list | tuple | dict):
@@ -70,9 +70,9 @@ class Rebuilder:
 
     def _make(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self(key): self(each) for key, each in value.items()}
+            return {self.rebuilt(key): self.rebuilt(each) for key, each in value.items()}
         if not isinstance(value, Inert):
-            return type(value)(map(self, value))
+            return type(value)(map(self.rebuilt, value))
         if value.package == "emfdsl":
             return self.of_package(value)
         if (build := _builders(value.package).get(value.name)) is None:
@@ -80,7 +80,7 @@ class Rebuilder:
         state, arguments = value.state, value.arguments
         if value.package == "pandas":
             state, arguments = _without_extras(state), _without_extras(arguments)
-        return build(self(state), *self(arguments))
+        return build(self.rebuilt(state), *self.rebuilt(arguments))
 
     def of_package(self, inert: Inert) -> object:
         raise ValueError(f"it holds a `{inert.name}`")
@@ -88,11 +88,11 @@ class Rebuilder:
     def columns(self, frame: Inert) -> tuple[dict[Any, Any], pd.Index]:
         """A DataFrame's columns by name, less any that cannot be rebuilt, and its index."""
         blocks, axes = frame["_mgr"].arguments
-        names, index = self(axes)
+        names, index = self.rebuilt(axes)
         found: dict[int, Any] = {}
         for block in blocks:
             try:
-                found |= self(block)
+                found |= self.rebuilt(block)
             except ValueError:
                 continue
         return {names[place]: found[place] for place in sorted(found)}, index
@@ -155,11 +155,8 @@ def _index(_: object, kind: str, parts: dict[str, Any]) -> pd.Index:
 
 def _block(_: object, values: Any, places: Any, dimensions: int) -> dict[int, Any]:
     """Its columns by their places."""
-    places = (
-        range(places.start, -1 if places.stop is None else places.stop, places.step)
-        if isinstance(places, slice)
-        else places
-    )
+    if isinstance(places, slice):
+        places = range(places.start, -1 if places.stop is None else places.stop, places.step)
     return dict(zip(places, values if values.ndim == 2 else [values], strict=True))
 
 
@@ -182,15 +179,15 @@ def _sparse(state: Any) -> np.ndarray:
 
 
 def _timestamp(_: object, value: int, frequency: object, zone: Any, resolution: int) -> pd.Timestamp:
-    moment = pd.Timestamp(np.datetime64(value, {7: "s", 8: "ms", 9: "us", 10: "ns"}[resolution]))  # type: ignore[call-overload]
-    return moment.tz_localize("UTC").tz_convert(zone) if zone else moment
+    time = pd.Timestamp(np.datetime64(value, {7: "s", 8: "ms", 9: "us", 10: "ns"}[resolution]))  # type: ignore[call-overload]
+    return time.tz_localize("UTC").tz_convert(zone) if zone else time
 
 
 def _datetime(_: object, packed: bytes, zone: Any = None) -> datetime.datetime:
-    moment: datetime.datetime = datetime.datetime(packed)  # type: ignore[arg-type, call-arg]
-    return (
-        pd.Timestamp(moment).tz_localize(zone).to_pydatetime() if isinstance(zone, str) else moment.replace(tzinfo=zone)
-    )
+    time: datetime.datetime = datetime.datetime(packed)  # type: ignore[arg-type, call-arg]
+    if isinstance(zone, str):
+        return pd.Timestamp(time).tz_localize(zone).to_pydatetime()
+    return time.replace(tzinfo=zone)
 
 
 def _called(function: Callable[..., Any]) -> Callable[..., Any]:

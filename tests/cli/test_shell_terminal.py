@@ -53,6 +53,13 @@ def test_completion(session, typed, completed):
     assert completed in [typed[: len(typed) + each.start_position] + each.text for each in found]
 
 
+def test_completion_and_help_show_the_verbs_that_apply(session):
+    offered = {each.text for each in ShellCompleter(session).get_completions(Document("capm."), CompleteEvent())}
+    assert "capm.white" in offered and "capm.forecast" not in offered
+    own, _, others = str(execute(session, "help verbs")).partition("Of other models:")
+    assert "white" in own and "forecast" not in own and "forecast" in others
+
+
 def test_a_syntax_error_puts_the_cursor_on_the_fault():
     with pytest.raises(ValidationError) as caught:
         SyntaxValidator().validate(Document("m = y ~ x $ z"))

@@ -1,3 +1,4 @@
+import inspect
 import json
 import pickle
 
@@ -81,3 +82,13 @@ def test_a_variance_repaired_to_zero_earns_no_stars():
     result = emf.fit("y ~ 1, cluster(firm, year)", checkerboard)
     assert result.se().isna().all()
     assert "no standard error" in result.notes[-1]
+
+
+def test_another_models_method_says_where_it_belongs(panel):
+    result = emf.fit("y ~ x", panel)
+    with pytest.raises(emf.EmfError, match=r"has no `forecast\(\)`.\nIt belongs to `arima"):
+        result.forecast(3)
+    with pytest.raises(AttributeError, match="no attribute 'forcast'"):
+        result.forcast(3)
+    assert list(inspect.signature(result.reset).parameters) == ["power"]
+    assert result.reset.__doc__.startswith("Ramsey's test")

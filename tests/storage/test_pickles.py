@@ -195,3 +195,27 @@ def test_a_join_leaves_neither_its_other_columns_nor_its_folder(private, tmp_pat
     )
     result = emf.run(tmp_path / "study.toml")["m"]
     assert str(copied(result).with_errors("robust")) == str(result.with_errors("robust"))
+
+
+def test_a_damaged_pickle_gives_only_clear_errors(panel, tmp_path):
+    results = emf.fit("y ~ sw(x, z) | industry", panel[::20]).with_errors("cluster(year)")
+    whole, path, random = pickle.dumps(results), tmp_path / "models.pickle", np.random.default_rng(0)
+    causes = []
+    for place in random.choice(len(whole), 150):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        try:
+            loaded = emf.load(path)
+            str(loaded), loaded.to_dict(), loaded[0].resid(), loaded[1].with_errors("robust")
+        except emf.EmfError as error:
+            causes.append(error.cause)
+    assert any("checksum" in cause for cause in causes)
+
+
+def test_clusters_by_date_still_hold_whole_periods():
+    months, random = pd.date_range("2020-01-31", periods=36, freq="ME"), np.random.default_rng(0)
+    last_weekdays = months - pd.offsets.MonthBegin() + pd.offsets.BMonthEnd()
+    table = pd.DataFrame({"firm": np.repeat(range(6), 36), "date": np.tile([*months, *last_weekdays], 3)})
+    result = emf.fit("y ~ x | date", table.assign(x=random.normal(size=216), y=random.normal(size=216)))
+    expected = result.with_errors("cluster(date)")
+    assert list(expected.overview.clusters.values()) == [36]
+    assert str(copied(result).with_errors("cluster(date)")) == str(expected)

@@ -85,6 +85,12 @@ def all_verbs() -> dict[str, str]:
     return verbs(Results) | verbs()
 
 
+def verbs_of(fitted: Result | Results) -> dict[str, str]:
+    """Those that apply to it."""
+    own = {*dir(fitted), *dir(fitted[0])} if isinstance(fitted, Results) else set(dir(fitted))
+    return {verb: summary for verb, summary in all_verbs().items() if verb in own}
+
+
 def first_line(documented: object) -> str:
     return (inspect.getdoc(documented) or "").partition("\n")[0]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from emfdsl import datasets
 from emfdsl.api.verbs import comparisons, required
-from emfdsl.cli.shell.commands import COMMANDS, all_verbs, command, command_named, first_line
+from emfdsl.cli.shell.commands import COMMANDS, all_verbs, command, command_named, first_line, verbs_of
 from emfdsl.cli.shell.session import Session
 from emfdsl.errors import EmfError, nearest
 from emfdsl.estimators import ESTIMATORS
@@ -32,6 +32,9 @@ def show_help(session: Session, text: str) -> str:
         commands |= {name: first_line(function) for name, function in comparisons().items()}
         return "\n\n".join([_columns(_SPECS), _columns(commands), _wrapped("More: help", lists(), " | ")])
     topic = text.removesuffix("()")
+    if topic == "verbs" and session.models:
+        own = verbs_of(session.fitted(session.last_name))
+        return f"{_columns(own)}\n\n{_wrapped('Of other models:', sorted(all_verbs().keys() - own.keys()))}"
     if pages := list(_pages(topic)):
         return "\n\n".join(pages)
     meant = nearest(topic, topics())

@@ -29,7 +29,7 @@ from rich.text import Text
 import emfdsl
 from emfdsl import datasets
 from emfdsl.api.verbs import comparisons
-from emfdsl.cli.shell.commands import COMMANDS, Command, all_verbs, first_line
+from emfdsl.cli.shell.commands import COMMANDS, Command, all_verbs, first_line, verbs_of
 from emfdsl.cli.shell.help import option_rules, topics
 from emfdsl.cli.shell.interpreter import NAMING, command_of, error_text, execute, needs_more, show_figure, statements
 from emfdsl.cli.shell.session import Session
@@ -91,18 +91,13 @@ class ShellCompleter(Completer):
     def _openers(self, word: str, with_commands: bool) -> Choices:
         model, dot, _ = word.partition(".")
         if dot and model in self._session.models:
-            return {f"{model}.{verb}": summary for verb, summary in self._verbs(model).items()}
+            return {f"{model}.{verb}": summary for verb, summary in verbs_of(self._session.fitted(model)).items()}
         commands = {name: each.summary for name, each in COMMANDS.items()} if with_commands else {}
         verbs: Choices = {}
         if self._session.models:
             tests = {name: first_line(each) for name, each in comparisons().items()}
-            verbs = self._verbs(self._session.last_name) | tests
+            verbs = verbs_of(self._session.fitted(self._session.last_name)) | tests
         return self._columns() | self._models() | verbs | commands | _estimators()
-
-    def _verbs(self, model: str) -> Choices:
-        """Those that apply to it."""
-        own = set(dir(self._session.fitted(model)))
-        return {verb: summary for verb, summary in all_verbs().items() if verb in own}
 
     def _operands(self, command: Command, rest: str) -> Choices:
         if command.takes == "topics":
