@@ -125,8 +125,8 @@ def encode(values: pd.Series | Array) -> Labels:
     if kind in "iuf" and (labels := _whole_numbers(np.asarray(values))):
         return labels
     if kind == "M":  # as integers, with a small table, dates hash faster
-        keys, moments = pd.factorize(np.asarray(values).view(np.int64), size_hint=1024)
-        return _sorted(keys, pd.Index(moments.view(values.dtype)), ordered=False)
+        keys, timestamps = pd.factorize(np.asarray(values).view(np.int64), size_hint=1024)
+        return _sorted(keys, pd.Index(timestamps.view(values.dtype)), ordered=False)
     try:
         keys, levels = pd.factorize(values)
     except (TypeError, NotImplementedError) as error:

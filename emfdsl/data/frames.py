@@ -60,8 +60,7 @@ class PandasSource:
 
     def taken(self, names: Sequence[str], rows: Array) -> "PandasSource":
         # pandas 2 cannot select from columns in the other byte order.
-        kinds = self._frame.dtypes.items()
-        swapped = {name: kind.newbyteorder() for name, kind in kinds if not getattr(kind, "isnative", True)}
+        swapped = {name: kind.newbyteorder() for name, kind in self._frame.dtypes.items() if _is_swapped(kind)}
         frame = self._frame.astype(swapped) if swapped else self._frame
         chosen = frame.iloc[:, _positions(names, self.columns)]
         if len(rows) < len(self):
@@ -150,7 +149,7 @@ def as_column(series: pd.Series, name: str) -> Column:
         series = _from_arrow(series.array.__arrow_array__())
     elif isinstance(series.dtype, pd.SparseDtype):
         series = series.sparse.to_dense()
-    elif isinstance(series.dtype, np.dtype) and not series.dtype.isnative:
+    elif _is_swapped(series.dtype):
         series = series.astype(series.dtype.newbyteorder())
     series = in_double_precision(series)
     if series.dtype.kind == "m":
@@ -158,6 +157,10 @@ def as_column(series: pd.Series, name: str) -> Column:
     if series.dtype.kind == "c":
         raise DataError(f"`{name}` holds complex numbers.", hint="Use their real part or their size.")
     return _of_objects(series, name) if series.dtype == object else Column(series)
+
+
+def _is_swapped(kind: object) -> bool:
+    return isinstance(kind, np.dtype) and not kind.isnative
 
 
 def in_double_precision(series: pd.Series) -> pd.Series:
@@ -178,9 +181,9 @@ def _of_objects(series: pd.Series, name: str) -> Column:
     if inferred == "bytes":  # as `pd.read_sas` gives text. Those that are no text stay distinct.
         return Column(series.str.decode("utf-8", "backslashreplace"))
     if inferred in ("date", "datetime", "datetime64"):
-        if inferred == "datetime" and len({str(moment.tzinfo) for moment in series.dropna()}) > 1:
-            # No dtype holds several offsets from UTC, and text keeps both the moment and the local date.
-            return Column(series.map(lambda moment: moment.isoformat(), na_action="ignore"))
+        if inferred == "datetime" and len({str(each.tzinfo) for each in series.dropna()}) > 1:
+            # No dtype holds several offsets from UTC, and text keeps both the instant and the local date.
+            return Column(series.map(lambda each: each.isoformat(), na_action="ignore"))
         return Column(pd.to_datetime(series, errors="coerce"))
     if inferred == "period":
         return Column(series.infer_objects())

@@ -40,7 +40,6 @@ def missing_rows(table):
         (["10001", "10002", "NA", "unknown", "-"], [2, 4]),
         (["10001"] * 10 + ["TBD", "NA"], [11]),
         (["7203"] * 40 + ["IBM", "GE", "F", "NA"], []),
-        ([b"10001", b"", b".", b"\xff", None], [1, 2, 4]),
         ([120.5, 33.25, -99.0, 410.1, 78.0], []),
         ([0.0, 0.0, 0.0, 33.25, -55.0], []),
         ([0.02, -1.0000001, -99.0], [2]),
@@ -56,6 +55,11 @@ def test_a_code_is_missing_where_the_column_bears_it_out(frame, values, missing)
 @pytest.mark.parametrize("ordered", [False, True])
 def test_categories_lose_their_codes(ordered):
     assert missing_rows(as_table({"v": pd.Categorical(["2", "NA", "1"], ordered=ordered)})) == [1]
+
+
+@pytest.mark.parametrize("frame", ["pandas", "polars", "arrow"])
+def test_bytes_are_text(frame):
+    assert missing_rows(as_table(FRAMES[frame]([b"10001", b"", b".", b"\xff", None]))) == [1, 2, 4]
 
 
 def test_the_last_row_has_its_say():
