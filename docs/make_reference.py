@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import emfdsl as emf
-from emfdsl.cli.shell.commands import COMMANDS, all_verbs, first_line
+from emfdsl.api.verbs import all_verbs
+from emfdsl.cli.shell.commands import COMMANDS, first_line
 from emfdsl.cli.shell.help import lists, paragraphs, takers, verb_member
 from emfdsl.estimators import ESTIMATORS, Estimator
 from emfdsl.language.options import STANDARD_OPTIONS, OptionRule, VcovSpec

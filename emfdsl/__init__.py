@@ -57,6 +57,6 @@ def _unpickle(kind: str, version: int, release: str, content: dict[str, Any]) ->
 
 def load_ipython_extension(ipython: object) -> None:
     """`%load_ext emfdsl` adds the `%emf` magic."""
-    from emfdsl.cli.shell.magic import register
+    from emfdsl.cli.shell import register_magic
 
-    register(ipython)
+    register_magic(ipython)

@@ -1,6 +1,4 @@
-"""Summary statistics of columns and expressions.
-
-Looking at a table, as Stata's `describe`, `correlate`, `list` and `tabulate` do."""
+"""Describing a table: summary statistics, and Stata's `describe`, `correlate`, `list` and `tabulate`."""
 
 import math
 import re
@@ -10,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from emfdsl.api.fitting import PanelKeys, compiler_for, panel_names
+from emfdsl.api.fitting import PanelKeys, compiler_for
 from emfdsl.compiler.compile import Compiler
-from emfdsl.compiler.derived import Definition, defined, read_expression
+from emfdsl.compiler.derived import Definition, defined
 from emfdsl.data.columns import Labels, level_text
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, counted, listed, nearest
@@ -24,7 +22,8 @@ from emfdsl.language.arguments import elements
 from emfdsl.language.multiples import alternatives, is_multiple
 from emfdsl.language.nodes import Name, Node, chain, label, unchained
 from emfdsl.language.parser import parse_items, refuse_crossings_around
-from emfdsl.language.spec import Definitions, bars_as_or, expand
+from emfdsl.language.spec import Definitions, bars_as_or, expand, parse_expanded
+from emfdsl.language.statements import Panel
 from emfdsl.language.terms import Grouping, read_crossed
 from emfdsl.numerics.jit import Floats, Rows
 from emfdsl.report.names import Labeller
@@ -38,12 +37,14 @@ from emfdsl.report.tables import (
     read_texts,
     read_title,
 )
+from emfdsl.steps import rows_meeting
 
 Texts = str | Sequence[str] | None
 
 _USUAL = ("n", "mean", "sd", "min", "p25", "median", "p75", "max")
 _PERCENTILES = {"min": 0.0, "median": 50.0, "max": 100.0}
 _MOST_LEVELS_UNASKED = 20
+_MOST_CELLS = 10_000
 
 
 def _standardised_moment(values: Floats, order: int) -> float:
@@ -84,9 +85,8 @@ def summarize(
     conditions, keys = read_expressions("where", where, table, define), read_expressions("by", by, table, define)
     grouping = read_crossed(*keys) if keys else None
     condition = chain("and", conditions, conditions[0].span) if len(conditions) > 1 else next(iter(conditions), None)
-    scope = Scope(
-        table, Plan(condition, tuple(map(Name, panel_names(panel))) if panel else (), functions=functions or {})
-    )
+    declared = Panel.given(panel or ())
+    scope = Scope(table, Plan(condition, tuple(map(Name, declared.keys)), declared.step, functions or {}))
     asked = _variables(read_expressions("columns", columns, table, define), table.names)
     used = [part for node in (*asked, *conditions, *keys, *scope.plan.panel) for part in node.walk()]
     table.load(table.names if columns is None else [part.name for part in used if isinstance(part, Name)])
@@ -220,7 +220,7 @@ def _remarks(scope: Scope, variables: Sequence[Node], rows: Rows) -> list[str]:
     return notes + notes_on(scope, variables)
 
 
-_MOST_CELLS = 10_000
+# Looking at the columns and rows
 
 
 @dataclass(frozen=True)
@@ -240,7 +240,7 @@ class Selection:
         written = read_expressions("columns", columns, table, define)
         nodes = [node for each in written for node in expanded(each, table.names)] or list(map(Name, table.names))
         table.load(name for node in nodes for name in node.names())
-        condition = None if where is None else read_expression(where, define)
+        condition = None if where is None else parse_expanded(where, define)
         return cls(Scope(table, Plan(functions=functions)), nodes, not written, condition)
 
     def rows(self) -> Rows:
@@ -248,14 +248,6 @@ class Selection:
 
     def values(self, node: Node) -> pd.Series:
         return defined(self.scope.table, Definition("value", node), self.scope.plan.functions).column("value").values
-
-
-def rows_meeting(table: Table, condition: Node | None, functions: Functions) -> Rows:
-    passes = Scope(table, Plan(condition, functions=functions)).passes_where
-    rows = np.arange(len(table)) if passes is None else np.flatnonzero(passes)
-    if not len(rows):
-        raise DataError(f"No row meets `{condition}`." if condition else "The table has no rows.")
-    return rows
 
 
 def count_missing(table: Table, name: str) -> int:

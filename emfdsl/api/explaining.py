@@ -62,7 +62,9 @@ def explain(
 
 def _facts(request: Request, equations: tuple[Equation, ...], design: Design | None) -> dict[str, str]:
     settings = request.settings
-    rows = "the rows with a value in every column used" + f", where {settings.where}" * bool(settings.where)
+    rows = "the rows with a value in every column used"
+    if settings.where:
+        rows += f", where {settings.where}"
     if design:
         rows = "\n".join([f"{len(design.sample):,} of {len(design.scope.table):,} rows", *design.sample.notes()])
     errors = describe(settings.errors)
@@ -77,7 +79,7 @@ def _facts(request: Request, equations: tuple[Equation, ...], design: Design | N
         if settings.by
         else "",
         "Panel": (design and str(design.panel or "")) or joined(settings.panel),
-        "Sample": rows * request.estimator.needs.data,
+        "Sample": rows if request.estimator.needs.data else "",
         "Standard errors": errors,
         **request.facts,
     }
@@ -104,8 +106,11 @@ def _equation(equation: Equation, request: Request, named: _Names) -> str:
     constant_absorbed = any(effect.intercept for effect in equation.effects)
     others: list[str] = []
     for effect in equation.effects:
-        others += [f"α[{effect.grouping}]"] * effect.intercept + [f"γ[{effect.grouping}]·{x}" for x in effect.slopes]
-    others += [str(request.settings.offset)] * bool(request.settings.offset)
+        if effect.intercept:
+            others.append(f"α[{effect.grouping}]")
+        others += [f"γ[{effect.grouping}]·{x}" for x in effect.slopes]
+    if request.settings.offset:
+        others.append(str(request.settings.offset))
     has_intercept = equation.terms.intercept and not constant_absorbed
     written = Written(listed(equation.outcomes), has_intercept, [*named.endogenous, *named.controls], others)
     return request.estimator.equation(written, request.settings)

@@ -9,14 +9,15 @@ from emfdsl.compiler.derived import definitions_of, is_partitioned
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.returns import refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.table import Table, as_table, data_named
+from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
 from emfdsl.estimators import Estimator, estimator_for
 from emfdsl.expressions.records import Functions
 from emfdsl.language.multiples import lists_models
-from emfdsl.language.nodes import Name, call, label
+from emfdsl.language.nodes import Name, label
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Definitions, Spec, parse
+from emfdsl.language.statements import Panel
 from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.result import Result
 from emfdsl.results.results import Fitted, Results
@@ -34,12 +35,11 @@ class Request:
     facts: dict[str, str]  # what the estimator says of the spec
 
     @classmethod
-    def of(cls, spec: str | Spec, panel: PanelKeys = None, define: Definitions | None = None) -> "Request":
+    def of(cls, spec: str | Spec, panel: PanelKeys | Panel = None, define: Definitions | None = None) -> "Request":
         parsed = parse(spec, define or {})
         estimator = estimator_for(parsed)
         if panel and estimator.needs.data and not any(option.name in ("panel", "time") for option in parsed.options):
-            keys = list(map(Name, panel_names(panel)))
-            parsed = parsed.with_options([*parsed.options, call("time" if len(keys) == 1 else "panel", *keys)])
+            parsed = parsed.with_options([*parsed.options, Panel.given(panel).as_option()])
         settings = estimator.settings(parsed)
         return cls(parsed, estimator, settings, estimator.describe(parsed, settings) if estimator.describe else {})
 
@@ -115,14 +115,6 @@ def _offering_backticks(error: SpecError, columns: list[str]) -> SpecError:
     return error
 
 
-def panel_names(panel: object) -> list[str]:
-    if isinstance(panel, str):
-        return [name.strip() for name in panel.split(",")]
-    if not isinstance(panel, Sequence):
-        raise SpecError(f"`panel` is {panel!r}.", hint='It names the entity and then the time: panel=("firm", "year").')
-    return list(map(str, panel))
-
-
 def _named(results: list[Result]) -> list[Result]:
     """Each is named by what sets it apart: its group, and its outcome or else its whole formula."""
     formulas = list(dict.fromkeys(result.spec.formulas for result in results))
@@ -138,7 +130,7 @@ def _named(results: list[Result]) -> list[Result]:
 def compiler_for(data: object, functions: Functions | None) -> Compiler:
     if functions and not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
         raise SpecError("`functions` maps names to functions.", hint='Write functions={"name": function}.')
-    return Compiler(as_table(data_named(data) if isinstance(data, str) else data), dict(functions or {}))
+    return Compiler(as_table(data), dict(functions or {}))
 
 
 def fit(
@@ -152,8 +144,8 @@ def fit(
     """Fit the model that `spec` describes; where it describes several, return them all as `Results`.
 
     `data` is a pandas, Polars, Arrow or Dask table, the path of a file or of a Parquet folder, or the name of an
-    example table. `panel` is (entity, time), or a lone series' time. `define` gives the spec's `@fragments`, and
-    `functions` the functions of your own that it calls. `power` with no formula needs no data.
+    example table. `panel` is (entity, time), or a lone series' time, and may end in "step=month". `define` gives the
+    spec's `@fragments`, and `functions` the functions of your own that it calls. `power` with no formula needs no data.
     """
     request = Request.of(spec, panel, define)
     compiler = compiler_for({} if data is None and not request.estimator.needs.data else data, functions)

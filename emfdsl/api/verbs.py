@@ -1,13 +1,10 @@
-"""A result's methods as lines of text, for the shell and config files: `with_errors cluster(firm)`.
+"""A result's methods, and tests between models, as lines of text: `with_errors cluster(firm)`, `hausman fe re`.
 
-Every public member of Result is a verb, so a new method needs nothing here.
-
-Tests between models as lines of text, for the shell and config files: `hausman fe re`.
-
-Every public function that requires only results is one, so a new test needs nothing here."""
+Every public member of Result is a verb, and every public function that requires only results is a test, so a new one
+needs nothing here.
+"""
 
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -17,14 +14,14 @@ from emfdsl.data.table import data_named
 from emfdsl.errors import EmfError, SpecError, counted, suggestion
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Keyword, List, Name, Node
-from emfdsl.language.parser import parse_expression, split_items
+from emfdsl.language.parser import parse_expression
+from emfdsl.language.statements import Statement, is_string, option_in, phrases, unbracketed, unquoted, words
 from emfdsl.results.result import Result, members
 from emfdsl.results.results import Results
 
 _PLUMBING = {"of", "overview", "charts", "named", "noting", "in_memory", "level_of", "index", "count", "save"}
 _TABLES = ("new", "data")  # parameters that take a table, which a line gives by its path
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
-_QUOTED = re.compile(r"""(["'])((?!\1).)*\1""", re.DOTALL)
 
 _Parameters = Mapping[str, inspect.Parameter]
 
@@ -36,15 +33,18 @@ def verbs(kind: type[Result] | type[Results] = Result) -> dict[str, str]:
     return {name: (inspect.getdoc(member) or "").partition("\n")[0] for name, member in described.items()}
 
 
+def all_verbs() -> dict[str, str]:
+    return verbs(Results) | verbs()
+
+
 def verb_of(line: str) -> tuple[str, str]:
     """The verb that a line starts with, and the text of its arguments: in parentheses, or after a space or a comma."""
-    match = re.fullmatch(r"\s*(\w+)(?:\((.*)\)|(?:\s*,\s*|\s+)(.*?))?\s*", line, re.DOTALL)
-    if not match:
+    statement = Statement.of(line)
+    if statement.name or statement.model or not statement.word.isidentifier():
         raise SpecError(f"`{line.strip()}` is no command.", hint="Write a verb and then its arguments: `confint 0.9`.")
-    name, known = match[1], verbs() | verbs(Results)
-    if name not in known:
-        raise SpecError(f"A result has no `{name}`.", hint=suggestion(name, known, "commands"))
-    return name, match[2] or match[3] or ""
+    if statement.word not in (known := all_verbs()):
+        raise SpecError(f"A result has no `{statement.word}`.", hint=suggestion(statement.word, known, "commands"))
+    return statement.word, statement.arguments
 
 
 def apply_verb(fitted: Result | Results, line: str, folder: Path = Path()) -> object:
@@ -77,7 +77,7 @@ def _bound(kind: type, name: str, text: str) -> inspect.BoundArguments:
     unnamed, named = _sorted_items(text, signature.parameters)
     places = [each for each in signature.parameters.values() if each.kind != each.KEYWORD_ONLY]
     if len(unnamed) > 1 and places and not _are_separate(unnamed, places):
-        unnamed = [", ".join(item[1:-1] if _QUOTED.fullmatch(item) else item for item in unnamed)]
+        unnamed = [", ".join(item[1:-1] if is_string(item) else item for item in unnamed)]
     try:
         return signature.bind(
             *(_value(item, places[min(j, len(places) - 1)]) if places else item for j, item in enumerate(unnamed)),
@@ -97,31 +97,30 @@ def _sorted_items(text: str, parameters: _Parameters) -> tuple[list[str], dict[s
     """The arguments without a name, and those with: `by=g`, or as in Stata `at(x = 1) by(g)` and a bare flag."""
     unnamed: list[str] = []
     named: dict[str, str] = {}
-    pending = split_items(text)
-    while pending:
-        item = pending.pop(0)
-        found = re.fullmatch(r"(\w+)(?:\s*=(?!=)(.*)|\((.*)\))?", item, re.DOTALL)
-        parameter = parameters.get(found[1]) if found else None
-        if not (found and parameter) or (found.lastindex == 1 and not isinstance(parameter.default, bool)):
-            unnamed.append(item)
-        elif found[3] and len(options := split_items(re.sub(r"\)\s+(?=\w+\()", "), ", item))) > 1:
-            pending[:0] = options
-        elif found[1] in named:
-            raise SpecError(f"`{found[1]}` is given twice.")
-        else:
-            named[found[1]] = "true" if found.lastindex == 1 else (found[2] or found[3] or "").strip()
+    for phrase in phrases(text):
+        options = [option_in(word) for word in words(phrase)]
+        is_series = all(option and option.form == "bracketed" for option in options)
+        for item in words(phrase) if is_series and options[0] and options[0].name in parameters else [phrase]:
+            option = option_in(item)
+            parameter = parameters.get(option.name) if option else None
+            if not (option and parameter) or (option.form == "flag" and not isinstance(parameter.default, bool)):
+                unnamed.append(item)
+            elif option.name in named:
+                raise SpecError(f"`{option.name}` is given twice.")
+            else:
+                named[option.name] = "true" if option.form == "flag" else option.value
     return unnamed, named
 
 
 def _are_separate(items: list[str], places: list[inspect.Parameter]) -> bool:
     """Bare text is one argument, commas and all, as in `test x1 = 0, x2 = 0`."""
     has_room = len(items) <= len(places) or places[-1].kind == places[-1].VAR_POSITIONAL
-    return has_room and (places[0].name in _TABLES or all(_QUOTED.fullmatch(item) for item in items[:-1]))
+    return has_room and (places[0].name in _TABLES or all(is_string(item) for item in items[:-1]))
 
 
 def _value(text: str, parameter: inspect.Parameter) -> object:
     """A number, flag or list as such; anything else is left as text for the method to read."""
-    if _QUOTED.fullmatch(text):
+    if is_string(text):
         return text[1:-1]
     if text in _PYTHON_WORDS:
         return _PYTHON_WORDS[text]
@@ -145,6 +144,9 @@ def _literal(node: Node) -> object:
     return str(node) if value is None else int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+# Tests between models
+
+
 def comparisons() -> dict[str, Callable[..., object]]:
     package = import_module("emfdsl")  # late, as it imports this module
     functions = {name: each for name in package.__all__ if inspect.isfunction(each := getattr(package, name))}
@@ -162,7 +164,7 @@ def required(function: Callable[..., object]) -> list[inspect.Parameter]:
 
 def _takes_results(function: Callable[..., object]) -> bool:
     kinds = [getattr(each.annotation, "__name__", str(each.annotation)) for each in required(function)]
-    return bool(kinds) and all(re.fullmatch(r"([\w.]+\.)?Result", kind) for kind in kinds)
+    return bool(kinds) and all(kind.rpartition(".")[2] == "Result" for kind in kinds)
 
 
 @dataclass(frozen=True)
@@ -173,9 +175,9 @@ class Comparison:
     @classmethod
     def of(cls, line: str) -> "Comparison":
         """From `hausman a b` or `hausman(a, b)`. A name with spaces is quoted."""
-        words = re.findall(r"""["'`]([^"'`]*)["'`]|([^\s,()]+)""", line)
-        test, *models = [quoted or bare for quoted, bare in words] or [line]
-        if test not in (known := comparisons()):
+        statement = Statement.of(line)
+        test, models = statement.word or line, list(map(unquoted, words(unbracketed(statement.arguments))))
+        if statement.name or test not in (known := comparisons()):
             raise SpecError(f"There is no test `{test}` between models.", hint=suggestion(test, known, "tests"))
         _require_count(test, len(models))
         return cls(test, tuple(models))

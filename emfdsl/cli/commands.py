@@ -80,7 +80,13 @@ def _discard(stream: TextIO) -> None:
 
 def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
-    options, unknown = parser.parse_known_args(arguments)
+    shown = io.StringIO()
+    try:
+        with contextlib.redirect_stdout(shown):  # argparse would hide a failure to write its help or the version
+            options, unknown = parser.parse_known_args(arguments)
+    except SystemExit:
+        sys.stdout.write(shown.getvalue())
+        raise
     if unknown:
         advice = "" if unknown[0].startswith("-") else ' A spec goes in quotes: emfdsl fit "y ~ x" data.csv'
         parser.error(f"unrecognized arguments: {' '.join(unknown)}.{advice}")
@@ -109,7 +115,7 @@ def _parser() -> argparse.ArgumentParser:
         )
     for subparser in (fit, explain, repl):
         subparser.add_argument("data", nargs="?", help=f"a file, or an example: {', '.join(emfdsl.datasets.NAMES)}")
-        subparser.add_argument("--panel", metavar="ENTITY,TIME", help="the panel, or a lone series' time")
+        subparser.add_argument("--panel", metavar="ENTITY,TIME", help="or a lone series' time; may end in ,step=month")
     for subparser in (fit, run, repl):
         subparser.add_argument("--scheduler", metavar="ADDRESS", help="the Dask cluster for a folder of Parquet files")
     fit.add_argument("--format", choices=_FORMATS, default="text")

@@ -18,9 +18,8 @@ from emfdsl.expressions.comparisons import notes_on
 from emfdsl.expressions.records import Functions, reach_of, uses_clock
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.expressions.values import Factor
-from emfdsl.language.nodes import List, Name, Node
-from emfdsl.language.parser import parse_expression
-from emfdsl.language.spec import Definitions, bars_as_or, expand
+from emfdsl.language.nodes import Name, Node
+from emfdsl.language.spec import Definitions, parse_expanded
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Rows
 
@@ -34,12 +33,7 @@ def with_column(
     table: Table, name: str, expression: str, define: Definitions | None = None, functions: Functions | None = None
 ) -> Table:
     """A table with one column added or replaced. It is computed on all rows, when it is first read."""
-    return defined(table, Definition(name, read_expression(expression, define)), functions)
-
-
-def read_expression(text: str, define: Definitions | None) -> Node:
-    items = expand([parse_expression(text)], define or {})
-    return bars_as_or(items[0] if len(items) == 1 else List(items))
+    return defined(table, Definition(name, parse_expanded(expression, define)), functions)
 
 
 def defined(table: Table, definition: Definition, functions: Functions | None = None) -> Table:

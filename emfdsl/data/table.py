@@ -6,7 +6,6 @@ Each column is read and converted at most once.
 import copy
 import functools
 import os
-import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +21,7 @@ from emfdsl.data.frames import ArrowSource, Frame, PandasSource, PolarsFrame, Sn
 from emfdsl.data.lazy import DaskSource, PolarsSource, collected_if_small
 from emfdsl.data.missing_codes import without_codes
 from emfdsl.errors import DataError, listed, suggestion
+from emfdsl.language.statements import option_in, unquoted, words
 from emfdsl.numerics.jit import Floats
 from emfdsl.time.columns import times_of
 from emfdsl.time.values import in_zone, in_zone_of
@@ -83,7 +83,7 @@ class Table:
             return self
         table = Table(self.source, self.declared_panel, like=self, is_original=True)
         table._fitted = fitted
-        return table
+        return table.with_panel(self.declared_panel, self.declared_step)
 
     def load(self, names: Iterable[str]) -> None:
         """Read these columns in one pass. Unknown names are left for their users to report."""
@@ -146,7 +146,9 @@ def as_table(data: object) -> Table:
         declared = data.attrs.get("panel", ())
         still_there = isinstance(declared, tuple | list) and all(name in data.columns for name in declared)
         return _of_frame(PandasSource(data), declared if still_there else ())
-    if isinstance(data, str | os.PathLike):
+    if isinstance(data, str):
+        return as_table(data_named(data))
+    if isinstance(data, os.PathLike):
         return Table(open_file(Path(data)), is_original=True)
     if isinstance(data, pd.Series | Mapping):
         try:
@@ -190,19 +192,15 @@ def data_named(text: str, folder: Path = Path()) -> object:
 def name_and_options(text: str, folder: Path = Path()) -> tuple[str, str]:
     """The name of a file, which may itself hold commas, and the text of its read options."""
     commas = [at for at, character in enumerate(text) if character == ","]
-    splits = [(_unquoted(text[:at].strip()), text[at + 1 :].strip()) for at in commas]
+    splits = [(unquoted(text[:at].strip()), text[at + 1 :].strip()) for at in commas]
     for name, options in [(text, ""), *splits[::-1]]:
         if name and os.path.lexists(_path_of(name, folder)):
             return name, options
     # A sheet, an example or a file that is missing: the options are known by their form.
     for name, options in splits:
-        if re.match(r"\w+\(", options) and options.endswith(")"):
+        if options.endswith(")") and (first := option_in(words(options)[0])) and first.form == "bracketed":
             return name, options
     return text, ""
-
-
-def _unquoted(name: str) -> str:
-    return name[1:-1] if len(name) > 1 and name[0] == name[-1] in "\"'" else name
 
 
 def _path_of(name: str, folder: Path) -> Path:

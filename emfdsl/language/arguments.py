@@ -67,7 +67,7 @@ def as_number(node: Node, what: str, low: float = -math.inf, high: float = math.
     """A number strictly between `low` and `high`."""
     value = constant(node)
     if not isinstance(value, float) or not low < value < high:
-        bounds = [f" above {low:g}"] * math.isfinite(low) + [f" below {high:g}"] * math.isfinite(high)
+        bounds = [f" {side} {bound:g}" for side, bound in (("above", low), ("below", high)) if math.isfinite(bound)]
         raise SpecError(f"{what} must be a number{' and'.join(bounds)}, not `{node}`.", node.span)
     return value
 

@@ -1,8 +1,4 @@
-"""One text for many: `c(a, b)`, `cols("x*")`, `lag(x, 1:3)`, and the stepwise functions.
-
-How large a spec is once it is written out, reckoned before any of it is.
-
-Each expansion has a limit of its own, but they multiply: 10,000 outcomes with 10,000 lags each break neither."""
+"""One text for many: `c(a, b)`, `cols("x*")`, `lag(x, 1:3)` and the stepwise functions, and a limit on them all."""
 
 import itertools
 import math
@@ -16,6 +12,138 @@ from emfdsl.language.arguments import as_integer, bind, constant, elements, matc
 from emfdsl.language.nodes import Call, Dot, Keyword, List, Node, Number, Operation, call, chain, is_call, number
 from emfdsl.language.spec import Formula, Spec
 
+STEPWISE = ("sw", "csw", "sw0", "csw0")
+_NOTHING = List(())  # the empty step of `sw0`
+
+
+def is_multiple(node: Node) -> bool:
+    return isinstance(node, List) or is_call(node, "c", "cols")
+
+
+def members(node: Node, columns: Sequence[str] | None) -> list[Node]:
+    """What `[a, b]`, `c(a, b)` or `cols("x*")` lists. Without data, `cols` stands for itself."""
+    found: list[Node] = []
+    for element in elements(node):
+        found += matching_columns(element, columns) if is_call(element, "cols") and columns is not None else [element]
+    return list(dict.fromkeys(found))
+
+
+def alternatives(node: Node, columns: Sequence[str] | None) -> list[Node]:
+    """Each single expression that an arithmetic one stands for: `log(c(a, b))` is `log(a)` and `log(b)`."""
+    if is_multiple(node):
+        if (listed := members(node, columns)) == [node]:
+            return listed
+        found: list[Node] = []
+        for member in listed:
+            found += alternatives(member, columns)
+            limits.enforce(len(found), limits.NODES, "expressions", node.span, "List fewer.")
+        return found
+    if not node.children or isinstance(node, Keyword):
+        return [node]
+    if isinstance(node, Call) and node.name in ("lag", "lead"):
+        arguments = bind(node, ("x", "k"), 1, f"{node.name}(x, k)")
+        choices = [alternatives(arguments["x"], columns), periods(arguments.get("k", Number(1.0)))]
+    else:
+        # The list in `x in [1, 2]` is one value.
+        before = ("", *node.operators) if isinstance(node, Operation) else ("",) * len(node.children)
+        choices = [
+            [child] if operator.endswith("in") else alternatives(child, columns)
+            for operator, child in zip(before, node.children, strict=True)
+        ]
+    limits.enforce(math.prod(map(len, choices)), limits.TERMS, "terms", node.span, "List fewer.")
+    return [node.with_children(children) for children in itertools.product(*choices)]
+
+
+def periods(node: Node) -> list[Node]:
+    """The whole numbers in `2`, `1:3` or `[1, 12]`."""
+    found: list[Node] = []
+    for element in elements(node):
+        ends = element.operands if isinstance(element, Operation) and element.operators == (":",) else (element,) * 2
+        first, last = (as_integer(end, "A number of periods") for end in ends)
+        limits.enforce(len(found) + abs(last - first), limits.TERMS, "terms", element.span, "Shorten the range.")
+        step = 1 if first <= last else -1
+        found += map(number, range(first, last + step, step))
+    return found
+
+
+def lists_models(spec: Spec, split_outcomes: bool = True) -> bool:
+    """Whether the text asks for a list of models, even if the data makes it a list of one."""
+    outcomes = [node for formula in spec.formulas for node in formula.outcome.walk()]
+    several_outcomes = split_outcomes and any(is_call(node, "c", "cols") for node in outcomes)
+    return several_outcomes or any(is_call(node, *STEPWISE) for node in spec.nodes())
+
+
+def single_models(spec: Spec, columns: Sequence[str] | None, split_outcomes: bool = True) -> list[Spec]:
+    """One Spec for each model: by effects, then by outcome, then by terms."""
+    _refuse_runaway(spec, columns, split_outcomes)
+    choices = [_single_formulas(formula, columns, split_outcomes) for formula in spec.formulas]
+    limits.enforce(math.prod(map(len, choices)), limits.MODELS, "models", spec.span, "Split the spec.")
+    return [replace(spec, formulas=formulas) for formulas in itertools.product(*choices)]
+
+
+def _single_formulas(formula: Formula, columns: Sequence[str] | None, split_outcomes: bool) -> list[Formula]:
+    choices = {name: _steps(part, columns) for name, part in formula.parts().items()}
+    outcomes = [each for outcome in choices["outcome"] for each in alternatives(outcome, columns)]
+    if not outcomes:
+        raise SpecError("The formula has no outcome.", formula.outcome.span)
+    choices["outcome"] = outcomes if split_outcomes else [outcomes[0] if len(outcomes) == 1 else call("c", *outcomes)]
+    order = sorted(choices, key=lambda name: name != "effects")
+    limits.enforce(math.prod(map(len, choices.values())), limits.MODELS, "models", formula.span, "Split the spec.")
+    formulas = []
+    for parts in itertools.product(*(choices[name] for name in order)):
+        written = {name: part for name, part in zip(order, parts, strict=True) if part is not _NOTHING}
+        formulas.append(Formula(**{"terms": Number(1.0), **written}, span=formula.span))
+    return formulas
+
+
+def _steps(node: Node, columns: Sequence[str] | None) -> list[Node]:
+    """What the node is in each model that its stepwise functions ask for."""
+    if isinstance(node, Call) and node.name in STEPWISE:
+        steps = [member for argument in node.operands for member in _step_members(argument, columns)]
+        if not steps:
+            raise SpecError(f"`{node.name}` needs at least one term.", node.span, f"Write `{node.name}(a, b)`.")
+        if node.name.startswith("c"):
+            steps = [_sum([("+", step) for step in steps[: end + 1]], node) for end in range(len(steps))]
+        return [_NOTHING, *steps] if node.name.endswith("0") else steps
+    choices = [_steps(child, columns) for child in node.children]
+    if all(len(choice) == 1 and choice[0] is child for choice, child in zip(choices, node.children, strict=True)):
+        return [node]
+    limits.enforce(math.prod(map(len, choices)), limits.MODELS, "models", node.span, "Split the spec.")
+    return [_with_step(node, children) for children in itertools.product(*choices)]
+
+
+def _step_members(argument: Node, columns: Sequence[str] | None) -> list[Node]:
+    return members(argument, columns) if is_multiple(argument) else [argument]
+
+
+def _with_step(node: Node, children: tuple[Node, ...]) -> Node:
+    if isinstance(node, Operation) and node.operators[0] in "+-":
+        return _sum(list(zip(("+", *node.operators), children, strict=True)), node)
+    present = [child for child in children if child is not _NOTHING]
+    if len(present) == len(children):
+        return node.with_children(children)
+    is_crossing = isinstance(node, Operation) and set(node.operators) == {"*"}
+    return chain("*", present, node.span) if is_crossing and present else _NOTHING
+
+
+def _sum(signed: list[tuple[str, Node]], written: Node) -> Node:
+    flat: list[tuple[str, Node]] = []
+    for sign, node in signed:
+        if sign == "+" and isinstance(node, Operation) and set(node.operators) == {"+"}:
+            flat += [("+", operand) for operand in node.operands]
+        elif node is not _NOTHING:
+            flat.append((sign, node))
+    if not flat:
+        return _NOTHING
+    if flat[0][0] == "-":
+        flat.insert(0, ("+", Number(1.0)))
+    signs, operands = zip(*flat, strict=True)
+    return operands[0] if len(operands) == 1 else Operation(operands, signs[1:], span=written.span)
+
+
+# The size of a spec, estimated before any of it is written out. Each expansion has a limit of its own, but they
+# multiply: 10,000 outcomes with 10,000 lags each break neither.
+
 
 class _Size(NamedTuple):
     """Terms and words are the mean over the models. Repeated terms count, as they cost as much to make."""
@@ -25,13 +153,13 @@ class _Size(NamedTuple):
     words: float = 1
 
 
-def refuse_runaway(spec: Spec, columns: Sequence[str] | None, split_outcomes: bool) -> None:
-    reckon = _Reckoning(columns).size
-    options = _summed([reckon(argument) for option in spec.options for argument in option.children])
+def _refuse_runaway(spec: Spec, columns: Sequence[str] | None, split_outcomes: bool) -> None:
+    size_of = _SizeEstimator(columns).size
+    options = _summed([size_of(argument) for option in spec.options for argument in option.children])
     parts = []
     for formula in spec.formulas:
         for name, part in formula.parts().items():
-            size = reckon(part, among_terms=name != "outcome")
+            size = size_of(part, among_terms=name != "outcome")
             if name == "outcome" and split_outcomes and size.terms:
                 size = _Size(size.models * size.terms, 1, size.words / size.terms)
             parts.append(size)
@@ -45,7 +173,7 @@ def refuse_runaway(spec: Spec, columns: Sequence[str] | None, split_outcomes: bo
         )
 
 
-class _Reckoning:
+class _SizeEstimator:
     def __init__(self, columns: Sequence[str] | None) -> None:
         self._columns = columns
 
@@ -145,130 +273,3 @@ def _raised(base: _Size, order: float) -> _Size:
 def _within_limit(terms: float, words: float) -> tuple[float, float]:
     """A product stops at the limit on terms, with a message that says more."""
     return (terms, words) if terms <= limits.TERMS else (limits.TERMS, words * limits.TERMS / terms)
-
-
-STEPWISE = ("sw", "csw", "sw0", "csw0")
-_NOTHING = List(())  # the empty step of `sw0`
-
-
-def is_multiple(node: Node) -> bool:
-    return isinstance(node, List) or is_call(node, "c", "cols")
-
-
-def members(node: Node, columns: Sequence[str] | None) -> list[Node]:
-    """What `[a, b]`, `c(a, b)` or `cols("x*")` lists. Without data, `cols` stands for itself."""
-    found: list[Node] = []
-    for element in elements(node):
-        found += matching_columns(element, columns) if is_call(element, "cols") and columns is not None else [element]
-    return list(dict.fromkeys(found))
-
-
-def alternatives(node: Node, columns: Sequence[str] | None) -> list[Node]:
-    """Each single expression that an arithmetic one stands for: `log(c(a, b))` is `log(a)` and `log(b)`."""
-    if is_multiple(node):
-        if (listed := members(node, columns)) == [node]:
-            return listed
-        found: list[Node] = []
-        for member in listed:
-            found += alternatives(member, columns)
-            limits.enforce(len(found), limits.NODES, "expressions", node.span, "List fewer.")
-        return found
-    if not node.children or isinstance(node, Keyword):
-        return [node]
-    if isinstance(node, Call) and node.name in ("lag", "lead"):
-        arguments = bind(node, ("x", "k"), 1, f"{node.name}(x, k)")
-        choices = [alternatives(arguments["x"], columns), periods(arguments.get("k", Number(1.0)))]
-    else:
-        # The list in `x in [1, 2]` is one value.
-        before = ("", *node.operators) if isinstance(node, Operation) else ("",) * len(node.children)
-        choices = [
-            [child] if operator.endswith("in") else alternatives(child, columns)
-            for operator, child in zip(before, node.children, strict=True)
-        ]
-    limits.enforce(math.prod(map(len, choices)), limits.TERMS, "terms", node.span, "List fewer.")
-    return [node.with_children(children) for children in itertools.product(*choices)]
-
-
-def periods(node: Node) -> list[Node]:
-    """The whole numbers in `2`, `1:3` or `[1, 12]`."""
-    found: list[Node] = []
-    for element in elements(node):
-        ends = element.operands if isinstance(element, Operation) and element.operators == (":",) else (element,) * 2
-        first, last = (as_integer(end, "A number of periods") for end in ends)
-        limits.enforce(len(found) + abs(last - first), limits.TERMS, "terms", element.span, "Shorten the range.")
-        step = 1 if first <= last else -1
-        found += map(number, range(first, last + step, step))
-    return found
-
-
-def lists_models(spec: Spec, split_outcomes: bool = True) -> bool:
-    """Whether the text asks for a list of models, even if the data makes it a list of one."""
-    outcomes = [node for formula in spec.formulas for node in formula.outcome.walk()]
-    several_outcomes = split_outcomes and any(is_call(node, "c", "cols") for node in outcomes)
-    return several_outcomes or any(is_call(node, *STEPWISE) for node in spec.nodes())
-
-
-def single_models(spec: Spec, columns: Sequence[str] | None, split_outcomes: bool = True) -> list[Spec]:
-    """One Spec for each model: by effects, then by outcome, then by terms."""
-    refuse_runaway(spec, columns, split_outcomes)
-    choices = [_single_formulas(formula, columns, split_outcomes) for formula in spec.formulas]
-    limits.enforce(math.prod(map(len, choices)), limits.MODELS, "models", spec.span, "Split the spec.")
-    return [replace(spec, formulas=formulas) for formulas in itertools.product(*choices)]
-
-
-def _single_formulas(formula: Formula, columns: Sequence[str] | None, split_outcomes: bool) -> list[Formula]:
-    choices = {name: _steps(part, columns) for name, part in formula.parts().items()}
-    outcomes = [each for outcome in choices["outcome"] for each in alternatives(outcome, columns)]
-    if not outcomes:
-        raise SpecError("The formula has no outcome.", formula.outcome.span)
-    choices["outcome"] = outcomes if split_outcomes else [outcomes[0] if len(outcomes) == 1 else call("c", *outcomes)]
-    order = sorted(choices, key=lambda name: name != "effects")
-    limits.enforce(math.prod(map(len, choices.values())), limits.MODELS, "models", formula.span, "Split the spec.")
-    formulas = []
-    for parts in itertools.product(*(choices[name] for name in order)):
-        written = {name: part for name, part in zip(order, parts, strict=True) if part is not _NOTHING}
-        formulas.append(Formula(**{"terms": Number(1.0), **written}, span=formula.span))
-    return formulas
-
-
-def _steps(node: Node, columns: Sequence[str] | None) -> list[Node]:
-    """What the node is in each model that its stepwise functions ask for."""
-    if isinstance(node, Call) and node.name in STEPWISE:
-        steps = [member for argument in node.operands for member in _step_members(argument, columns)]
-        if not steps:
-            raise SpecError(f"`{node.name}` needs at least one term.", node.span, f"Write `{node.name}(a, b)`.")
-        if node.name.startswith("c"):
-            steps = [_sum([("+", step) for step in steps[: end + 1]], node) for end in range(len(steps))]
-        return [_NOTHING] * node.name.endswith("0") + steps
-    choices = [_steps(child, columns) for child in node.children]
-    if all(len(choice) == 1 and choice[0] is child for choice, child in zip(choices, node.children, strict=True)):
-        return [node]
-    limits.enforce(math.prod(map(len, choices)), limits.MODELS, "models", node.span, "Split the spec.")
-    return [_with_step(node, children) for children in itertools.product(*choices)]
-
-
-def _step_members(argument: Node, columns: Sequence[str] | None) -> list[Node]:
-    return members(argument, columns) if is_multiple(argument) else [argument]
-
-
-def _with_step(node: Node, children: tuple[Node, ...]) -> Node:
-    if isinstance(node, Operation) and node.operators[0] in "+-":
-        return _sum(list(zip(("+", *node.operators), children, strict=True)), node)
-    present = [child for child in children if child is not _NOTHING]
-    if len(present) == len(children):
-        return node.with_children(children)
-    is_crossing = isinstance(node, Operation) and set(node.operators) == {"*"}
-    return chain("*", present, node.span) if is_crossing and present else _NOTHING
-
-
-def _sum(signed: list[tuple[str, Node]], written: Node) -> Node:
-    flat: list[tuple[str, Node]] = []
-    for sign, node in signed:
-        if sign == "+" and isinstance(node, Operation) and set(node.operators) == {"+"}:
-            flat += [("+", operand) for operand in node.operands]
-        elif node is not _NOTHING:
-            flat.append((sign, node))
-    if not flat:
-        return _NOTHING
-    signs, operands = zip(*([("+", Number(1.0))] * (flat[0][0] == "-") + flat), strict=True)
-    return operands[0] if len(operands) == 1 else Operation(operands, signs[1:], span=written.span)

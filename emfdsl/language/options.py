@@ -212,10 +212,10 @@ STANDARD_OPTIONS = {
 }
 
 # What users of Stata and R type.
-_ELSEWHERE = {"vce": "cluster", "vcov": "cluster", "cl": "cluster", "r": "robust", "hetero": "robust", "hac": "nw"}
-_ELSEWHERE |= {"hc0": "robust", "hc1": "robust", "hc2": "robust", "hc3": "robust", "newey": "nw", "aw": "weights"}
-_ELSEWHERE |= {"if": "where", "subset": "where", "split": "by", "index": "panel", "xtset": "panel", "tsset": "time"}
-_ELSEWHERE |= {"boottest": "wild", "bootstrap": "wild", "wildbootstrap": "wild"}
+_ALIASES = {"vce": "cluster", "vcov": "cluster", "cl": "cluster", "r": "robust", "hetero": "robust", "hac": "nw"}
+_ALIASES |= {"hc0": "robust", "hc1": "robust", "hc2": "robust", "hc3": "robust", "newey": "nw", "aw": "weights"}
+_ALIASES |= {"if": "where", "subset": "where", "split": "by", "index": "panel", "xtset": "panel", "tsset": "time"}
+_ALIASES |= {"boottest": "wild", "bootstrap": "wild", "wildbootstrap": "wild"}
 
 
 def standard(*names: str, errors: VcovSpec | None = None) -> tuple[OptionRule, ...]:
@@ -257,8 +257,8 @@ def _unknown_option(option: Option, rules: Mapping[str, OptionRule], estimator: 
         hint = f"Remove it. Its options are {', '.join(rules)}."
         return SpecError(f"`{estimator}` does not use the option `{option.name}`.", option.span, hint)
     words = [str(constant(argument)).lower() for argument in option.children if option.name in ("vce", "vcov")]
-    meant = next((_ELSEWHERE.get(word, word) for word in words if word in rules or word in _ELSEWHERE), None)
-    meant = meant or _ELSEWHERE.get(option.name.lower()) or nearest(option.name, rules)
+    meant = next((_ALIASES.get(word, word) for word in words if word in rules or word in _ALIASES), None)
+    meant = meant or _ALIASES.get(option.name.lower()) or nearest(option.name, rules)
     if option.name in ("absorb", "fe"):
         hint = "Effects follow a bar in the formula: `y ~ x | firm + year`."
     elif option.name in ("noconstant", "nocons"):
@@ -266,5 +266,7 @@ def _unknown_option(option: Option, rules: Mapping[str, OptionRule], estimator: 
     elif meant and meant in rules:
         hint = f"Did you mean `{meant}`? It is written `{rules[meant].usage}`."
     else:
-        hint = suggestion(option.name, rules, "options") + " Terms are joined by `+`." * isinstance(option, Name)
+        hint = suggestion(option.name, rules, "options")
+        if isinstance(option, Name):
+            hint += " Terms are joined by `+`."
     return SpecError(f"`{estimator}` has no option `{option.name}`.", option.span, hint)

@@ -1,42 +1,108 @@
-"""Statements, in the shell and in a config file's tables: where one ends, and the parts that they share."""
+"""Lines of text as values: the shell's statements, their arguments, and the data steps that make a table.
 
-import re
-from collections.abc import Callable, Collection, Container, Iterable, Iterator
-from dataclasses import dataclass
+The grammar's rules for lines find the parts, which stay text until it is known what each is.
+"""
+
+import itertools
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import lark
 
 from emfdsl.errors import SpecError, suggestion
-from emfdsl.language.parser import parse_expression, split_items, without_comments
+from emfdsl.language.arguments import as_choice
+from emfdsl.language.nodes import Call, Keyword, Name, Node, call, joined
+from emfdsl.language.options import STEPS
+from emfdsl.language.parser import (
+    open_brackets,
+    parse_expression,
+    parse_line,
+    span_of,
+    subtrees,
+    text_of,
+    tokens,
+    without_comments,
+)
+from emfdsl.language.spec import Definitions, parse_expanded
 
-_QUOTED = r""""[^"\n]*"|'[^'\n]*'|`[^`]*`"""
-_LAST_OPERATOR = re.compile(r"([-+*/:^~|,=&<>]|\b(and|or|not|in))$")
+_OPERATORS = {*"-+*/:^~|,=&<>", "==", "!=", "<=", ">=", "and", "or", "not", "in"}
+_RESIDUALS = ("residuals", "residual", "resid", "res", "r")
+_STATA_FREQUENCIES = ("yearly", "quarterly", "monthly", "weekly", "daily")
 
 
-def masked(text: str) -> str:
-    """`text` at its own length, with whatever is inside quotes blanked out."""
-    return re.sub(_QUOTED, lambda quoted: quoted[0][0] + "_" * (len(quoted[0]) - 2) + quoted[0][-1], text)
+# Statements
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`name = model.word rest`, of which any part may be absent."""
+
+    name: str = ""
+    model: str = ""
+    word: str = ""  # a command, a verb or a test, unless it starts a formula
+    rest: str = ""  # as written, from just after the word
+
+    @classmethod
+    def of(cls, line: str) -> "Statement":
+        tree = parse_line(line, "statement")
+        if tree.data == "headless":
+            return cls(rest=line.lstrip())
+        first, rest = str(tree.children[0]), line[span_of(tree.children[0], line).end :]
+        if tree.data == "named":
+            text = rest.lstrip().removeprefix("=").lstrip()
+            value = cls.of(text) if parse_line(text, "statement").data == "headed" else cls(rest=text)
+            return replace(value, name=first) if first.isidentifier() else cls(word=first, rest=rest)
+        model, _, verb = first.partition(".")
+        # In `crsp.ret - rf ~ mkt` the dot is part of a column's name.
+        if verb and (not has_formula(rest) or rest.startswith("(") or is_name(tokens(rest)[0].text)):
+            return cls(model=model, word=verb, rest=rest)
+        return cls(word=first, rest=rest)
+
+    @property
+    def action(self) -> str:
+        """All but the name and the model."""
+        return self.word + self.rest
+
+    @property
+    def text(self) -> str:
+        """All but the name."""
+        return f"{self.model}.{self.action}" if self.model else self.action
+
+    @property
+    def arguments(self) -> str:
+        """In parentheses, or after a space or a comma."""
+        if self.rest.startswith("("):
+            return unbracketed(self.rest.rstrip())
+        return self.rest.strip().removeprefix(",").lstrip()
+
+    @property
+    def starts_formula(self) -> bool:
+        """Whether the word belongs to a formula, as in `sum ~ x` or `logit(y ~ x)`. A `/` may start a path."""
+        if self.model or not has_formula(self.rest):
+            return False
+        return tokens(self.rest)[0].text in tuple("-+*:^(~") or self.rest.split()[0] == "/"
+
+    def __str__(self) -> str:
+        return f"{self.name} = {self.text}" if self.name else self.text
 
 
 def uncommented(text: str, columns: Container[str] = ()) -> str:
     """Given the columns, a `#` that is meant as an interaction is refused."""
-    if re.match(r"\s*(\*|//)", text):  # as in a do-file
+    if text.lstrip().startswith(("*", "//")):  # as in a do-file
         return ""
     return without_comments(text, columns).strip()
 
 
-def open_brackets(text: str) -> list[int]:
-    """The positions of the brackets that are not yet closed."""
-    opened: list[int] = []
-    for bracket in re.finditer(r"[][()]", masked(text)):
-        opened = [*opened, bracket.start()] if bracket[0] in "([" else opened[:-1]
-    return opened
+def has_formula(text: str) -> bool:
+    return "~" in text and any(token.text == "~" for token in tokens(text))
 
 
 def is_unfinished(text: str) -> bool:
     """Whether a bracket is open or the text ends in an operator. A blank line ends any statement."""
-    if not text.rpartition("\n")[2].strip():
+    if not text.rpartition("\n")[2].strip() or not (text := uncommented(text)):
         return False
-    text = uncommented(text)
-    return bool(open_brackets(text) or _LAST_OPERATOR.search(text))
+    return bool(open_brackets(text)) or any(token.text in _OPERATORS for token in tokens(text)[-1:])
 
 
 def split_statements(lines: Iterable[str], goes_on: Callable[[str], bool]) -> Iterator[tuple[int, str]]:
@@ -51,44 +117,57 @@ def split_statements(lines: Iterable[str], goes_on: Callable[[str], bool]) -> It
         yield number - len(pending) + 1, "\n".join(pending)
 
 
-def model_and_verb(text: str) -> tuple[str, str] | None:
-    """The two parts of `m1.confint 0.9`. In `crsp.ret - rf ~ mkt` the dot is part of a column's name."""
-    found = re.fullmatch(r"(\w+)\.(.+)", text, re.DOTALL)
-    if not found or (has_formula(text) and not re.match(r"\w+(\(|\s+[\w`])", found[2])):
+def redirection(text: str, endings: tuple[str, ...] = ()) -> tuple[str, str | None]:
+    """The text less any `> FILE` at its end, and that file.
+
+    Where a `>` may be a comparison, as in `if date > "2001-01-01"`, only one of the `endings` tells a file.
+    """
+    depth = 0
+    for token in tokens(text):
+        depth += {"OPEN": 1, "CLOSE": -1}.get(token.kind, 0)
+        if token.text == ">" and not depth:
+            before, written = text[: token.start], text[token.end :].strip()
+            file = unquoted(written)
+            stands_apart = not before[-1:].strip() and (file != written or len(file.split()) == 1)
+            if not endings or (stands_apart and file.lower().endswith(endings)):
+                return before.strip(), file
+    return text, None
+
+
+# Arguments
+
+
+class Clauses(NamedTuple):
+    """`operands if condition, option, option`."""
+
+    operands: str
+    condition: str | None
+    options: list[str]
+
+    @classmethod
+    def of(cls, text: str) -> "Clauses":
+        tree = parse_line(text, "clauses")
+        operands, *others = (text_of(part, text) for part in subtrees(tree))
+        condition = others.pop(0) if tree.children[1:2] == ["if"] else None
+        if condition == "":
+            raise SpecError("Something is missing after `if`.")
+        return cls(operands, condition, list(filter(None, others)))
+
+
+class WrittenOption(NamedTuple):
+    name: str
+    form: str  # flag, bracketed or assigned: `detail`, `by(g)` or `by = g`
+    value: str
+
+
+def option_in(text: str) -> WrittenOption | None:
+    try:
+        tree = parse_line(text, "option")
+    except lark.UnexpectedToken:
         return None
-    return found[1], found[2]
-
-
-def has_formula(text: str) -> bool:
-    return bool(re.search(r"~(?![/\\])", masked(text)))  # `~/` starts a path
-
-
-def _outermost(pattern: str, text: str) -> Iterator[re.Match[str]]:
-    return (found for found in re.finditer(pattern, masked(text)) if not open_brackets(text[: found.start()]))
-
-
-def cut(text: str, pattern: str) -> tuple[str, str | None]:
-    """What stands before and after the first match outside brackets and quotes."""
-    found = next(_outermost(pattern, text), None)
-    return (text[: found.start()].strip(), text[found.end() :].strip()) if found else (text.strip(), None)
-
-
-def words(text: str) -> list[str]:
-    """`text` cut at the commas and spaces outside brackets and quotes."""
-    edges = [0, *(edge for gap in _outermost(r"[\s,]+", text) for edge in gap.span()), len(text)]
-    return [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True) if start < end]
-
-
-def unquoted(text: str) -> str:
-    return text[1:-1] if re.fullmatch(_QUOTED, text) else text
-
-
-def assignment(text: str, usage: str) -> tuple[str, str]:
-    """The two sides of `name = value`."""
-    name, value = cut(text, r"(?<![<>!=])=(?!=)")
-    if not value or len(words(name)) != 1:
-        raise SpecError("This needs one name, `=` and a value.", hint=f"Write `{usage}`.")
-    return unquoted(name), value
+    if tree.children[1:2] == ["["]:  # a level, as in `union[yes]`
+        return None
+    return WrittenOption(str(tree.children[0]), tree.data, "".join(text_of(part, text) for part in subtrees(tree)))
 
 
 @dataclass(frozen=True)
@@ -100,19 +179,20 @@ class Arguments:
 
     @classmethod
     def of(cls, text: str, known: Collection[str]) -> "Arguments":
-        first, rest = cut(text, ",")
-        first, condition = cut(first, r"(?<!\S)if\s") if "where" in known else (first, None)
+        first, condition, others = Clauses.of(text)
+        if condition and "where" not in known:
+            raise SpecError("This command takes no `if`.", hint="Remove the condition.")
         operands, options = _expressions(first), {"where": condition} if condition else {}
-        for item in (word for each in split_items(rest or "") for word in _expressions(each)):
-            option = re.fullmatch(r"(\w+)\s*(?:\((.*)\)|=(?!=)\s*(.*))?", item, re.DOTALL)
-            if not option or option[1] not in known:
-                if option and option[3] is not None:
-                    raise SpecError(f"There is no option `{option[1]}`.", hint=suggestion(option[1], known, "options"))
-                operands.append(item)
-            elif option[1] in options:
-                raise SpecError(f"`{option[1]}` is given twice.", hint="Join the two, or keep one.")
+        for item in (item for phrase in others for item in _expressions(phrase)):
+            option = option_in(item)
+            if option and option.name in options:
+                raise SpecError(f"`{option.name}` is given twice.", hint="Join the two, or keep one.")
+            if option and option.name in known:
+                options[option.name] = option.value
+            elif option and option.form == "assigned":
+                raise SpecError(f"There is no option `{option.name}`.", hint=suggestion(option.name, known, "options"))
             else:
-                options[option[1]] = (option[2] or option[3] or "").strip()
+                operands.append(item)
         return cls(operands, options)
 
 
@@ -123,3 +203,196 @@ def _expressions(text: str) -> list[str]:
     except SpecError:
         return words(text)
     return [text]
+
+
+def phrases(text: str) -> list[str]:
+    """`text` cut at the commas outside brackets and quotes. The pieces need not be expressions."""
+    return [text_of(phrase, text) for phrase in subtrees(parse_line(text, "phrases")) if phrase.children]
+
+
+def words(text: str) -> list[str]:
+    """`text` cut at the commas and spaces outside brackets and quotes."""
+    found: list[str] = []
+    previous_end = None
+    for piece in itertools.chain(*(phrase.children for phrase in subtrees(parse_line(text, "phrases")))):
+        _, start, end = span_of(piece, text)
+        if start == previous_end:
+            found[-1] += text[start:end]
+        else:
+            found.append(text[start:end])
+        previous_end = end
+    return found
+
+
+def sides(text: str) -> tuple[str, str] | None:
+    """What stands before and after the first `=` outside brackets and quotes."""
+    try:
+        target, value = subtrees(parse_line(text, "assignment"))
+    except lark.UnexpectedToken:
+        return None
+    return text_of(target, text), text_of(value, text)
+
+
+def assignment(text: str, usage: str) -> tuple[str, str]:
+    """The name and the value in `name = value`."""
+    name, value = sides(text) or ("", "")
+    if not value or len(words(name)) != 1:
+        raise SpecError("This needs one name, `=` and a value.", hint=f"Write `{usage}`.")
+    return unquoted(name), value
+
+
+def is_name(text: str) -> bool:
+    """Whether it is one word, bare or in backticks."""
+    return [token.kind for token in tokens(text)] in (["WORD"], ["QUOTED_NAME"])
+
+
+def is_string(text: str) -> bool:
+    return [token.kind for token in tokens(text)] == ["STRING"]
+
+
+def unquoted(text: str) -> str:
+    return text[1:-1] if text.startswith(('"', "'", "`")) and (is_string(text) or is_name(text)) else text
+
+
+def unbracketed(text: str, opener: str = "(") -> str:
+    """Less the brackets around the whole of it."""
+    if text.startswith(opener):
+        first, *others = subtrees(parse_line(text, "phrases"))
+        if not others and len(first.children) == 1 and subtrees(first):
+            return text.strip()[1:-1].strip()
+    return text
+
+
+# Data steps. Each is read from a line and prints as that line; emfdsl.steps applies it to a table.
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The declaration of a panel, or of a lone series' time."""
+
+    keys: tuple[str, ...]
+    step: str = ""  # of the clock; by default it is read from the times
+
+    @classmethod
+    def of(cls, text: str) -> "Panel":
+        """From what follows the word `panel` in a line."""
+        names, step = sides(text := unbracketed(text)) or (text, None)
+        keys = list(map(unquoted, words(names)))
+        is_well_formed = step is None or keys[-1:] == ["step"]
+        if step is not None or (len(keys) > 2 and keys[-1] in _STATA_FREQUENCIES):  # `xtset firm date, monthly`
+            keys = keys[:-1]
+        panel = cls(tuple(keys), "" if step is None else _clock_step(step))
+        if not (is_well_formed and panel.has_sound_keys):
+            raise SpecError("A panel is an entity and then a time.", hint="Write `panel firm, year`, or `panel date`.")
+        return panel
+
+    @classmethod
+    def given(cls, value: object) -> "Panel":
+        """From `panel=` in Python or a config file: the columns' names as they are, and then any `step=month`."""
+        if isinstance(value, Panel):
+            return value
+        if not isinstance(value, Sequence):
+            hint = 'It names the entity and then the time: panel=("firm", "year").'
+            raise SpecError(f"`panel` is {value!r}.", hint=hint)
+        keys = [name.strip() for name in value.split(",")] if isinstance(value, str) else list(map(str, value))
+        word, equals, step = keys[-1].partition("=") if keys else ("", "", "")
+        if equals and word.strip() == "step":
+            return cls(tuple(keys[:-1]), _clock_step(step))
+        return cls(tuple(keys))
+
+    @property
+    def has_sound_keys(self) -> bool:
+        return len(self.keys) in (1, 2) and len(set(self.keys)) == len(self.keys)
+
+    def as_option(self) -> Call:
+        """As a spec declares it."""
+        step = [Keyword((Name(self.step),), "step")] if self.step else []
+        return call("time" if len(self.keys) == 1 else "panel", *map(Name, self.keys), *step)
+
+    def __str__(self) -> str:
+        return f"panel {joined(self.as_option().operands)}"
+
+
+def _clock_step(text: str) -> str:
+    if not text.strip():
+        raise SpecError("Something is missing after `step=`.", hint="Write `step=month`.")
+    return as_choice(parse_expression(text), "The step", STEPS)
+
+
+@dataclass(frozen=True)
+class Generate:
+    """`generate` or `replace`."""
+
+    command: str
+    name: str
+    value: Node
+    condition: Node | None
+
+    @classmethod
+    def of(cls, command: str, text: str, define: Definitions) -> "Generate":
+        name, text = assignment(text, f"{command} size = log(assets)")
+        value, condition, others = Clauses.of(text)
+        if others:
+            raise SpecError("Only one expression can stand here.", hint=f"Remove `, {others[0]}`.")
+        return cls(command, name, parse_expanded(value, define), _condition(condition, define))
+
+    def __str__(self) -> str:
+        return f"{self.command} {Name(self.name)} = {self.value}{_if(self.condition)}"
+
+
+@dataclass(frozen=True)
+class Predict:
+    """Keeps a model's predictions or residuals as a column."""
+
+    model: str
+    name: str
+    condition: Node | None
+    scale: str | None
+    wants_residuals: bool
+
+    @classmethod
+    def of(cls, model: str, text: str, define: Definitions) -> "Predict":
+        arguments = Arguments.of(text, ("where", "scale", *_RESIDUALS))
+        name, *unknown = map(unquoted, arguments.operands or [""])
+        where, scale = arguments.options.get("where"), arguments.options.get("scale")
+        wants_residuals = any(word in arguments.options for word in _RESIDUALS)
+        if not name:
+            raise SpecError("`predict` needs the new column's name.", hint=f"Write `{model}.predict yhat`.")
+        if unknown or (wants_residuals and scale is not None):
+            hint = f"Write `predict {name}`, `predict {name}, residuals` or `predict {name}, scale(link)`."
+            raise SpecError(f"`predict` cannot take `{unknown[0] if unknown else 'scale'}` here.", hint=hint)
+        return cls(model, name, _condition(where, define), scale and unquoted(scale), wants_residuals)
+
+    def __str__(self) -> str:
+        line = f"{self.model}.predict {Name(self.name)}{_if(self.condition)}"
+        if self.wants_residuals:
+            return f"{line}, residuals"
+        return f"{line}, scale({self.scale})" if self.scale else line
+
+
+def _condition(text: str | None, define: Definitions) -> Node | None:
+    return None if text is None else parse_expanded(text, define)
+
+
+def _if(condition: Node | None) -> str:
+    return "" if condition is None else f" if {condition}"
+
+
+Step = Panel | Generate | Predict
+
+
+def parse_step(line: str, define: Definitions) -> Step:
+    """The step that a line of a named table spells."""
+    statement = Statement.of(line := uncommented(line))
+    command = "" if statement.name or statement.model else statement.word
+    if command in ("generate", "replace"):
+        return Generate.of(command, statement.rest, define)
+    if command == "panel":
+        return Panel.of(statement.rest.strip())
+    if command == "use":
+        raise SpecError("Only a table's first line is `use`.", hint="Give the other table a name of its own.")
+    model, predicts, text = line.partition(".predict")  # a config file's model may have any name
+    if predicts and not text[:1].isidentifier():
+        return Predict.of(unquoted(model), text, define)
+    hint = suggestion(command := line.split()[0], ["generate", "replace", "panel", "MODEL.predict"], "steps")
+    raise SpecError(f"There is no step `{command}`.", hint=hint)

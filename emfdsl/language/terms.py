@@ -1,6 +1,4 @@
-"""Wilkinson's algebra: the right side of a formula as a list of terms.
-
-Groupings (`firm`, `industry^year`) and the absorbed effects built on them."""
+"""A formula's right side: its terms, by Wilkinson's algebra, and the groupings of its absorbed effects."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -194,6 +192,9 @@ def _factors(node: Node) -> Term:
     reference = [Keyword((arguments["ref"],), "ref")] if "ref" in arguments else []
     dummies = call("i", arguments["g"], *reference, span=node.span)
     return (dummies, arguments["x"]) if "x" in arguments else (dummies,)
+
+
+# Groupings (`firm`, `industry^year`), and the effects built on them
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from emfdsl.inference.covariance import selection
 from emfdsl.inference.tests import Test
 from emfdsl.language.multiples import alternatives
 from emfdsl.language.nodes import Name, Node, Number, Operation, Prefixed, call, chain, unchained
-from emfdsl.language.parser import parse_expression, refuse_crossings, split_items
+from emfdsl.language.parser import Restriction, parse_expression, parse_hypotheses, refuse_crossings
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.least_squares import independent_columns
 from emfdsl.postestimation.fit import AnyFit, Fit, derived
@@ -28,9 +28,8 @@ def test(result: Fit, restrictions: Text) -> Test:
     space = _CoefficientSpace(result.estimation.names, result.estimation.coefficients)
     items = _items(space, restrictions, 'test("x1 = x2, x3 = 0")')
     differences = [node for item in items for node in _differences(space, item)]
-    hypothesis = ", ".join(item if len(split_items(item, "=")) > 1 else f"{item} = 0" for item in items).replace(
-        "`", ""
-    )
+    written = (item.text if len(item.sides) > 1 else f"{item.text} = 0" for item in items)
+    hypothesis = ", ".join(written).replace("`", "")
     return joint_test(result, hypothesis, *_evaluated(space, differences))
 
 
@@ -77,27 +76,27 @@ def estimate(result: AnyFit, expressions: Text) -> AnyFit:
     space = _CoefficientSpace(result.estimation.names, result.estimation.coefficients)
     named: dict[str, Node] = {}
     for item in _items(space, expressions, 'estimate("x1 / x2")'):
-        *name, text = split_items(item, "=")
-        if name and (len(name) > 1 or not isinstance(parse_expression(name[0]), Name) or name[0] in result.coef()):
-            raise SpecError(f"`{item}` is a restriction.", hint='Use `test`, or name an estimate: "ratio = x1 / x2".')
-        key, node = [*name, text][0].replace("`", ""), parse_expression(text)
+        *names, node = item.sides
+        if names and (len(names) > 1 or not isinstance(names[0], Name) or names[0].name in result.coef()):
+            hint = 'Use `test`, or name an estimate: "ratio = x1 / x2".'
+            raise SpecError(f"`{item.text}` is a restriction.", hint=hint)
+        key = (str(names[0]) if names else item.text).replace("`", "")
         if named.setdefault(key, node) != node:
             raise SpecError(f"Two estimates are called `{key}`.", hint="Give each its own name.")
     return derived(result, "Functions of the coefficients", list(named), *_evaluated(space, list(named.values())))
 
 
-def _items(space: "_CoefficientSpace", text: Text, example: str) -> list[str]:
+def _items(space: "_CoefficientSpace", text: Text, example: str) -> list[Restriction]:
     pieces = [text] if isinstance(text, str) or not isinstance(text, Sequence) else text
-    items = [item for piece in pieces if isinstance(piece, str) for item in split_items(space.quoted(piece))]
-    is_text = all(isinstance(piece, str) for piece in pieces)
-    if not (items and is_text) or any(item.endswith("=") or item.startswith("=") for item in items):
-        raise SpecError(f"{text!r} is no complete expression in the coefficients.", hint=f"Write `{example}`.")
-    return items
+    is_complete = all(isinstance(piece, str) and piece.strip() == piece.strip().strip("=") for piece in pieces)
+    if is_complete and (items := [item for piece in pieces for item in parse_hypotheses(space.quoted(piece))]):
+        return items
+    raise SpecError(f"{text!r} is no complete expression in the coefficients.", hint=f"Write `{example}`.")
 
 
-def _differences(space: "_CoefficientSpace", item: str) -> list[Node]:
+def _differences(space: "_CoefficientSpace", restriction: Restriction) -> list[Node]:
     """`a = b = c` is two restrictions, and a lone expression is tested against zero."""
-    sides = [parse_expression(side) for side in ([item] if _is_inequality(item) else split_items(item, "="))]
+    item, sides = restriction
     if len(sides) == 1:
         return space.family(sides[0])
     families = [space.family(side) for side in sides]
@@ -115,14 +114,6 @@ def _levels(coefficient: Node) -> str:
 def _paired(left: list[Node], right: list[Node]) -> list[tuple[Node, Node]]:
     """Enough pairs to make all equal."""
     return [(each, right[0]) for each in left] + [(left[0], each) for each in right[1:]]
-
-
-def _is_inequality(item: str) -> bool:
-    try:
-        node = parse_expression(item)
-    except SpecError:
-        return False
-    return isinstance(node, Operation) and node.operators[0] in ("<=", ">=", "!=")
 
 
 def _evaluated(space: "_CoefficientSpace", nodes: list[Node]) -> tuple[Array, Matrix]:

@@ -25,7 +25,8 @@ from emfdsl.language import limits
 from emfdsl.language.arguments import constant, elements
 from emfdsl.language.multiples import alternatives, periods
 from emfdsl.language.nodes import Name, Node, Operation, label
-from emfdsl.language.parser import parse_expression, refuse_crossings, split_items
+from emfdsl.language.parser import parse_expression, refuse_crossings
+from emfdsl.language.statements import phrases, sides
 from emfdsl.language.terms import Grouping, read_crossed
 from emfdsl.numerics.codes import Codes
 from emfdsl.postestimation.fit import Fit
@@ -205,7 +206,7 @@ class Scenarios:
 def _names_in(names: Names) -> list[str]:
     if not isinstance(names, Iterable | None):
         raise SpecError(f"{names!r} names no variable.", hint='Write "x", or ["x", "z"].')
-    found = split_items(names) if isinstance(names, str) else map(str, () if names is None else names)
+    found = phrases(names) if isinstance(names, str) else map(str, () if names is None else names)
     return list(dict.fromkeys(found))
 
 
@@ -227,18 +228,18 @@ def _values_in(at: At) -> tuple[dict[str, list[object]], bool]:
         return {str(name): one_or_several(values) for name, values in (at or {}).items()}, False
     if not isinstance(at, str):
         raise SpecError(f"`at` cannot be {at!r}.", hint=_AT)
-    items, found = split_items(at), dict[str, list[object]]()
+    items, found = phrases(at), dict[str, list[object]]()
     for item in (item for item in items if item != _MEANS):
-        name, *values = split_items(item, "=") or [item]
-        if len(values) != 1:
+        name, value = sides(item) or sides(item.replace("==", "=", 1)) or ("", "")
+        if not (name and value):
             raise SpecError(f"`{item}` gives no value.", hint=_AT)
-        found.setdefault(name, []).extend(_written(values[0]))
+        found.setdefault(name, []).extend(_written(value))
     return found, _MEANS in items
 
 
 def _written(text: str) -> list[object]:
     if text.startswith("[") and text.endswith("]"):
-        return [value for item in split_items(text[1:-1]) for value in _written(item)]
+        return [value for item in phrases(text[1:-1]) for value in _written(item)]
     if text in ("True", "False"):
         return [text == "True"]
     try:

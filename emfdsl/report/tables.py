@@ -25,7 +25,7 @@ import pandas as pd
 from emfdsl.data.columns import EXACT_DIGITS, level_text
 from emfdsl.encoding import printable
 from emfdsl.errors import EmfError, listed, suggestion
-from emfdsl.language.parser import split_items
+from emfdsl.language.statements import phrases
 from emfdsl.report import excel, markup
 from emfdsl.report.grid import Cell, Grid, Row, as_plain_text, one_line, stub
 from emfdsl.report.names import Labeller
@@ -101,7 +101,7 @@ def read_texts(option: str, given: object) -> list[str]:
 
 def read_names(option: str, given: object) -> list[str]:
     """A list of names, or one text with commas between them."""
-    return split_items(given) if isinstance(given, str) else read_texts(option, given)
+    return phrases(given) if isinstance(given, str) else read_texts(option, given)
 
 
 def read_title(title: object) -> str:

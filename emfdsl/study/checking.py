@@ -11,63 +11,63 @@ from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, listed, suggestion
 from emfdsl.estimators import ESTIMATORS
 from emfdsl.expressions.records import Functions
-from emfdsl.expressions.scope import Plan as ExpressionPlan
-from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.language.nodes import Name, Node
 from emfdsl.language.options import Settings, read_options
 from emfdsl.language.spec import Option, Spec
+from emfdsl.language.statements import Generate
+from emfdsl.language.terms import Grouping
 from emfdsl.report.saving import FIGURE_SUFFIXES, as_path, input_at, same_file
 from emfdsl.report.tables import SUFFIXES
 from emfdsl.study.config import read_config
 from emfdsl.study.document import Entry
-from emfdsl.study.runner import Job, Plan, settings_of
-from emfdsl.study.steps import Generate, Predict
+from emfdsl.study.runner import Job, Jobs, settings_of
 from emfdsl.study.study import DATA_OUTPUTS, NamedTable, Output, Study
-from emfdsl.study.tables import Fault, expressions_in, unknown_names
+from emfdsl.study.tables import Fault, unknown_names
 
 _ENDINGS = {"figure": FIGURE_SUFFIXES, "report": (".html", ".htm"), "json": (".json",)}  # all else is a table
 
 
 def check(path: str | os.PathLike[str], *, functions: Functions | None = None) -> None:
     """Raise one EmfError that lists each of the config file's errors with its line."""
-    plan = Plan(read_config(as_path(path)), functions or {})
-    report_study(plan)
-    report_parts(plan)
-    plan.study.document.raise_problems()
+    jobs = Jobs(read_config(as_path(path)), functions or {})
+    report_study(jobs)
+    report_parts(jobs)
+    jobs.study.document.raise_problems()
 
 
-def report_study(plan: Plan) -> None:
+def report_study(jobs: Jobs) -> None:
     """Record what must stop the whole study."""
-    study = plan.study
+    study = jobs.study
     for table in _tables_in_order(study):  # so that a long chain of them is not made by recursion
-        plan.tables.named(table, [])
+        jobs.tables.named(table, [])
     faults: list[Fault] = []
-    plan.data((), None, faults)
+    jobs.tables.data((), None, faults)
     _report(faults)
-    _report_defaults(plan)
+    _report_defaults(jobs)
     for output in study.outputs:
-        plan.data(output.data, None, [])  # its table may be the only one that can have one of the `[columns]`
-    plan.tables.report_columns()
+        jobs.tables.data(output.data, None, [])  # its table may be the only one that can have one of the `[columns]`
+    jobs.tables.report_columns()
     _report_references(study)
     _report_files(study)
 
 
-def report_parts(plan: Plan) -> None:
+def report_parts(jobs: Jobs) -> None:
     """Record what would cost only one table, model or output."""
-    for table in plan.study.tables.values():
-        _report_table(plan, table)
-    for job in plan.all_jobs():
+    for table in jobs.study.tables.values():
+        _report_table(jobs, table)
+    for job in jobs.all():
         _report(job.faults)
         if job.request:
-            _report_names(plan, job, job.request.spec, job.request.settings)
+            _report_names(jobs, job, job.request.spec, job.request.settings)
         elif job.spec:
-            _report_names(plan, job, job.spec, _sound_settings(plan, job, job.spec))
-    for output in plan.study.outputs:
+            _report_names(jobs, job, job.spec, _sound_settings(jobs, job, job.spec))
+    for output in jobs.study.outputs:
         faults: list[Fault] = []
-        if output.kind in DATA_OUTPUTS and (data := plan.data(output.data, None, faults)):
-            _report_columns_of(plan, output, data.table)
+        if output.kind in DATA_OUTPUTS and (data := jobs.tables.data(output.data, None, faults)):
+            _report_columns_of(jobs, output, data.table)
         _report(faults)
-    _report_plot_kinds(plan)
+    _report_plot_kinds(jobs)
 
 
 def _report(faults: list[Fault]) -> None:
@@ -87,14 +87,14 @@ def _tables_in_order(study: Study) -> list[NamedTable]:
     return [part for part in parts if isinstance(part, NamedTable)]
 
 
-def _report_defaults(plan: Plan) -> None:
-    entry, jobs = plan.study.options, plan.all_jobs()
-    estimators = [job.estimator for job in jobs if job.estimator]
+def _report_defaults(jobs: Jobs) -> None:
+    entry = jobs.study.options
+    estimators = [job.estimator for job in jobs.all() if job.estimator]
     if entry is None or not estimators:
         return
-    for option in plan.defaults:
+    for option in jobs.defaults:
         takers = [estimator for estimator in estimators if option.name in settings_of(estimator)]
-        if takers or len(estimators) == len(jobs):  # a model that did not parse might have taken it
+        if takers or len(estimators) == len(jobs.all()):  # a model that did not parse might have taken it
             judge = (takers or estimators)[0]
             with entry.reporting():
                 read_options([option], judge.options, judge.name)
@@ -106,8 +106,7 @@ def _report_references(study: Study) -> None:
         study.models[name].spec.refuse(f"`{name}` also names an output of `then`.", "Rename one of them.")
     wanted = [(entry, name) for entry, comparison in study.tests.values() for name in comparison.models]
     wanted += [(entry, str(entry.value)) for output in study.outputs for entry in output.models]
-    steps = (step for table in study.tables.values() for step in table.steps)
-    wanted += [(step.entry, step.model) for step in steps if isinstance(step, Predict)]
+    wanted += [(entry, step.model) for entry, step in study.predictions.items()]
     for entry, name in wanted:
         if not study.find(name):
             entry.refuse(f"There is no model called `{name}`.", suggestion(name, [*study.models, *lines], "models"))
@@ -135,31 +134,31 @@ def _check_file(entry: Entry, path: Path, kind: str, inputs: list[Path], written
         entry.refuse(f"{entry.value} is a folder.", "Name a file.")
 
 
-def _report_table(plan: Plan, definition: NamedTable) -> None:
+def _report_table(jobs: Jobs, definition: NamedTable) -> None:
     faults: list[Fault] = []
-    table = plan.tables.named(definition, faults)
+    table = jobs.tables.named(definition, faults)
     _report(faults)
     if table is None:
         return
-    for step in definition.steps:
+    for entry, step in definition.steps.items():
         if isinstance(step, Generate):
             nodes = [step.value, step.condition] if step.condition else [step.value]
-            for error in unknown_names(nodes, Scope(table), list(plan.functions)):
-                step.entry.report(error)
+            for error in unknown_names(nodes, Scope(table), list(jobs.functions)):
+                entry.report(error)
 
 
-def _report_columns_of(plan: Plan, output: Output, table: Table) -> None:
+def _report_columns_of(jobs: Jobs, output: Output, table: Table) -> None:
     given = output.entry.table() if output.options else {}
     for entry in (item for key in ("columns", "where", "by") if key in given for item in given[key].items()):
         if text := entry.text():
             with entry.reporting():
-                written = read_expressions(entry.name, text, table, plan.study.define)
+                written = read_expressions(entry.name, text, table, jobs.study.define)
                 nodes = [each for node in written for each in expanded(node, table.names)]
-                for error in plan.tables.without_echoes(list(unknown_names(nodes, Scope(table), list(plan.functions)))):
+                for error in jobs.tables.without_echoes(list(unknown_names(nodes, Scope(table), list(jobs.functions)))):
                     entry.report(error)
 
 
-def _sound_settings(plan: Plan, job: Job, spec: Spec) -> Settings:
+def _sound_settings(jobs: Jobs, job: Job, spec: Spec) -> Settings:
     """What a faulty model's other options set, so that their columns are checked too. Reports each unknown option."""
     estimator = ESTIMATORS.get(spec.estimator or "ols")
     if estimator is None:
@@ -167,7 +166,7 @@ def _sound_settings(plan: Plan, job: Job, spec: Spec) -> Settings:
     written = [(job.model.spec, option) for option in spec.options]
     if entry := job.model.options:
         with entry.reporting():
-            written += [(entry, option) for option in plan.study.options_in(entry)]
+            written += [(entry, option) for option in jobs.study.options_in(entry)]
     known, settings = {rule.name for rule in estimator.options}, Settings()
     sound: list[Option] = []
     for entry, option in written:
@@ -177,9 +176,9 @@ def _sound_settings(plan: Plan, job: Job, spec: Spec) -> Settings:
     return settings
 
 
-def _report_plot_kinds(plan: Plan) -> None:
-    estimators = {job.model.name: job.spec.estimator or "ols" for job in plan.all_jobs() if job.spec}
-    for output in plan.study.outputs:
+def _report_plot_kinds(jobs: Jobs) -> None:
+    estimators = {job.model.name: job.spec.estimator or "ols" for job in jobs.all() if job.spec}
+    for output in jobs.study.outputs:
         if not (kind := output.options.get("kind")):
             continue
         for name in output.model_names or estimators:
@@ -190,16 +189,16 @@ def _report_plot_kinds(plan: Plan) -> None:
                 break
 
 
-def _report_names(plan: Plan, job: Job, spec: Spec, settings: Settings) -> None:
-    model, functions, nodes = job.model, plan.functions, expressions_in(spec, settings)
+def _report_names(jobs: Jobs, job: Job, spec: Spec, settings: Settings) -> None:
+    model, functions, nodes = job.model, jobs.functions, _expressions_in(spec, settings)
     nodes += [key for key in settings.panel if key.span]
-    scope = Scope(job.data.table, ExpressionPlan(panel=settings.panel, functions=functions)) if job.data else None
+    scope = Scope(job.data.table, Plan(panel=settings.panel, functions=functions)) if job.data else None
     errors = list(unknown_names(nodes, scope, list(functions)))
-    errors += plan.tables.ambiguities(nodes, job.data) if job.data else []
+    errors += jobs.tables.ambiguities(nodes, job.data) if job.data else []
     # An error lies where its text was written; one in a fragment lies with the model that uses it.
-    places: list[Entry] = [item for each in (model.options, plan.study.options) if each for item in each.items()]
-    places += plan.study.columns.values()
-    for error in plan.tables.without_echoes(errors):
+    places: list[Entry] = [item for each in (model.options, jobs.study.options) if each for item in each.items()]
+    places += jobs.study.columns.values()
+    for error in jobs.tables.without_echoes(errors):
         next((each for each in places if error.span and each.value == error.span.text), model.spec).report(error)
     if model.panel:
         keys: list[Node] = [key for key in settings.panel if isinstance(key, Name) and not key.span]
@@ -208,3 +207,13 @@ def _report_names(plan: Plan, job: Job, spec: Spec, settings: Settings) -> None:
     if scope and job.request and not errors:
         with model.spec.reporting():
             Model.all_in(spec, job.request.estimator.needs, scope)
+
+
+def _expressions_in(spec: Spec, settings: Settings) -> list[Node]:
+    own = [value for each in settings.own.values() for value in (each if isinstance(each, tuple) else (each,))]
+    values = [settings.weights, settings.offset, settings.where, settings.by, *settings.errors.clusters, *own]
+    return [
+        *(part for formula in spec.formulas for part in formula.parts().values()),
+        *(value for value in values if isinstance(value, Node)),
+        *(key for value in values if isinstance(value, Grouping) for key in value.keys),
+    ]

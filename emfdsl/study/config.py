@@ -1,6 +1,4 @@
-"""Reading a config file as a study, with its keys and types checked.
-
-Printing a study, such as the shell builds, as a config file."""
+"""A config file read as a study, with its keys and types checked; and a study printed as a config file."""
 
 import os
 import re
@@ -10,21 +8,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-from tomlkit.exceptions import ParseError
-
 from emfdsl import datasets
 from emfdsl.api.verbs import Comparison, tables_in
 from emfdsl.data.files.options import USAGE, ReadOptions
 from emfdsl.data.table import name_and_options
 from emfdsl.errors import EmfError
 from emfdsl.language.spec import Definitions
-from emfdsl.language.statements import cut, is_unfinished, model_and_verb, split_statements, uncommented, unquoted
+from emfdsl.language.statements import (
+    Panel,
+    Predict,
+    Statement,
+    Step,
+    is_unfinished,
+    parse_step,
+    split_statements,
+    uncommented,
+    unquoted,
+)
 from emfdsl.report.saving import as_path
 from emfdsl.report.tables import BELOW, read_digits
 from emfdsl.study.document import Entry, read_document
-from emfdsl.study.steps import Predict, Step, read_step
-from emfdsl.study.study import DATA_OUTPUTS, MODEL_OUTPUTS, DataFile, Model, NamedTable, Output, Study, Verb, panel_keys
+from emfdsl.study.study import DATA_OUTPUTS, MODEL_OUTPUTS, DataFile, Model, NamedTable, Output, Study, Verb
 
 _TOP_KEYS = (
     "title",
@@ -75,10 +79,11 @@ def read_config(path: Path) -> Study:
 def _panel(entry: Entry | None) -> Entry | None:
     if entry is None or not entry.holds(str, list) or len(entry.texts()) < len(entry.items()):
         return None
-    if len(keys := panel_keys(entry)) > 2 or len(set(keys)) < len(keys):
+    with entry.reporting():
+        if Panel.given(entry.value).has_sound_keys or not entry.value:
+            return entry
         entry.refuse("A panel is an entity and then a time.", 'Write ["firm", "year"], or "date" for a lone series.')
-        return None
-    return entry
+    return None
 
 
 def _options(entry: Entry | None) -> Entry | None:
@@ -147,15 +152,14 @@ def _table(name: str, entry: Entry, define: Definitions) -> NamedTable:
     statements = split_statements(entry.text().split("\n"), _goes_on)
     lines = [Entry(entry.document, text, entry.keys, is_excerpt=True) for _, text in statements if uncommented(text)]
     table = NamedTable(name, DataFile(entry, ""), entry.document.folder)
-    command, source = cut(uncommented(lines[0].value), r"\s") if lines else ("", None)
-    if command == "use" and source:
-        first = lines.pop(0)
-        table.source = DataFile(first, Entry(entry.document, unquoted(source), entry.keys).file())
+    first = Statement.of(uncommented(lines[0].value) if lines else "")
+    if first.word == "use" and (source := unquoted(first.rest.strip())):
+        table.source = DataFile(lines.pop(0), Entry(entry.document, source, entry.keys).file())
     elif entry.text():
         entry.refuse(f"The table `{name}` does not say what it starts from.", "Make its first line `use FILE`.")
     for line in lines:
         with line.reporting():
-            table.steps.append(read_step(line, define))
+            table.steps[line] = parse_step(line.value, define)
     return table
 
 
@@ -180,10 +184,10 @@ def _model(name: str, entry: Entry, names: Container[str]) -> Model:
         then=_then(given["then"]) if "then" in given else [],
         prefix="prefix" not in given or _flag(given["prefix"]),
     )
-    if (derived := model_and_verb(spec.value.strip())) and derived[0] in names:
-        model.origin = derived[0], read_verb(spec, derived[1])
+    if "." in spec.value and (derived := Statement.of(spec.value.strip())).model and derived.model in names:
+        model.origin = derived.model, read_verb(spec, derived.action)
         for key in (key for key in ("data", "panel", "options") if key in given):
-            given[key].refuse(f"`{name}` is made from `{derived[0]}`, so it takes no `{key}`.", "Give it a spec.")
+            given[key].refuse(f"`{name}` is made from `{derived.model}`, so it takes no `{key}`.", "Give it a spec.")
     return model
 
 
@@ -195,7 +199,9 @@ def _then(entry: Entry) -> list[Verb]:
 def read_verb(entry: Entry, line: str, name: str = "") -> Verb:
     verb = Verb(entry, line, name, {})
     with entry.reporting():
-        verb.reads.update({text: entry.document.folder / as_path(text) for text in tables_in(line)})
+        for text in tables_in(line):
+            file = name_and_options(text, entry.document.folder)[0]
+            verb.reads[file] = entry.document.folder / as_path(file)
     return verb
 
 
@@ -273,8 +279,13 @@ def read_output(kind: str, entry: Entry) -> Output:
     return Output(entry, kind, files, models, _data(given.get("data")), options)
 
 
+# Printing
+
+
 def as_toml(study: Study, names: Mapping[str, str], folder: Path) -> str:
     """The text of a config file in `folder`. `names` says what to call each model there."""
+    import tomlkit  # which is slow to import
+
     return tomlkit.dumps(_Writer(study, names, folder).config())
 
 
@@ -346,12 +357,14 @@ class _Writer:
         return f"./{file}" if file.startswith("~") else file
 
     def _table(self, table: NamedTable) -> object:
+        import tomlkit.exceptions
+
         source = self._source(table)
-        lines = [f'use "{source}"' if " #" in source else f"use {source}", *map(self._step, table.steps)]
+        lines = [f'use "{source}"' if " #" in source else f"use {source}", *map(self._step, table.steps.values())]
         text = "\n".join(["", *lines, ""])
         try:
             return tomlkit.parse(f"steps = '''{text}'''\n")["steps"]  # which prints as it is laid out here
-        except ParseError:
+        except tomlkit.exceptions.ParseError:
             return text
 
     def _step(self, step: Step) -> str:
@@ -393,6 +406,8 @@ class _Writer:
 
 
 def _inline(values: Mapping[str, object]) -> object:
+    import tomlkit
+
     table = tomlkit.inline_table()
     table.update(values)
     return table

@@ -1,6 +1,4 @@
-"""A config file's values, each of which knows its line, and the problems found among them.
-
-TOML and YAML, as people save them, to entries."""
+"""A config file's values, read from TOML or YAML as people save them. Each knows its line, and reports there."""
 
 import functools
 import re

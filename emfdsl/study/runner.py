@@ -1,8 +1,4 @@
-"""Fitting a study's models as they are asked for, each once. `emfdsl run` and the shell both work through this.
-
-A study's models made ready to fit: each with its table, its defaults and whatever is wrong with it.
-
-A study's tables, figures and summaries, each made from its models or its data."""
+"""Making a study's models and outputs as they are asked for, each once. `emfdsl run` and the shell both use this."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,11 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from emfdsl.api import describing
-from emfdsl.api.describing import summarize
+from emfdsl.api.describing import Selection, correlate, describe, head, summarize, tabulate
 from emfdsl.api.fitting import Request, compiler_for
 from emfdsl.api.verbs import Comparison, apply_verb
-from emfdsl.data.join import Side
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, listed
 from emfdsl.estimators import Estimator, estimator_for
@@ -27,56 +21,8 @@ from emfdsl.report.tables import PublicationTable, as_one_frame, from_frame, is_
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 from emfdsl.study.document import Entry
-from emfdsl.study.steps import ModelNamed, Panel
-from emfdsl.study.study import DATA_OUTPUTS, DataFile, Model, NamedTable, Output, Study, Verb, panel_keys
+from emfdsl.study.study import DATA_OUTPUTS, DataFile, Model, Output, Study, Verb
 from emfdsl.study.tables import Data, Fault, Tables
-
-
-class NamedTables(Tables):
-    """Lets a study's named tables stand wherever a file can."""
-
-    def __init__(self, study: Study, functions: Functions) -> None:
-        super().__init__(study, functions)
-        self._study = study
-        self.made: dict[str, Table] = {}
-        self.model_named: ModelNamed | None = None  # none while the study is only checked
-
-    def named(self, definition: NamedTable, faults: list[Fault]) -> Table | None:
-        if definition.name in self.made:
-            return self.made[definition.name]
-        if parent := self._study.parent_of(definition):
-            table = self.named(parent, faults)
-        else:
-            table = self._source(definition.source, faults)
-        if table is None:
-            return None
-        for step in definition.steps:
-            try:
-                table = step.apply(table, self._functions, self.model_named)
-            except EmfError as error:
-                faults.append((step.entry, error))
-                return None
-        self.made[definition.name] = table
-        return table
-
-    def _source(self, file: DataFile, faults: list[Fault]) -> Table | None:
-        if (side := super()._open(file, faults)) is None:
-            return None
-        keys = panel_keys(self._study.panel)
-        return side.table.with_panel(keys) if keys and all(key in side.table for key in keys) else side.table
-
-    def _open(self, file: DataFile, faults: list[Fault]) -> Side | None:
-        if file.name not in self._study.tables:
-            return super()._open(file, faults)
-        table = self.named(self._study.tables[file.name], faults)
-        return None if table is None else Side(table, file.name, file.prefix or file.name)
-
-    def declares_panel(self, file: DataFile) -> bool:
-        """Whether it is a named table with a `panel` step behind it."""
-        table = self._study.tables.get(file.name)
-        while table and not any(isinstance(step, Panel) for step in table.steps):
-            table = self._study.parent_of(table)
-        return table is not None
 
 
 @dataclass
@@ -90,46 +36,33 @@ class Job:
     faults: list[Fault] = field(default_factory=list)  # these cost this model alone
 
 
-class Plan:
-    """Each table and job is made when it is first asked for."""
+class Jobs:
+    """A study's models made ready to fit, when first asked for: each with its table, its defaults and its faults."""
 
     def __init__(self, study: Study, functions: Functions) -> None:
-        self.study, self.functions, self.tables = study, functions, NamedTables(study, functions)
-        self.jobs: dict[Model, Job] = {}
+        self.study, self.functions, self.tables = study, functions, Tables(study, functions)
+        self.made: dict[Model, Job] = {}
         self.defaults: list[Option] = []
         if study.options:
             with study.options.reporting():
                 self.defaults = study.options_in(study.options)
 
-    def data(self, files: tuple[DataFile, ...], panel: Entry | None, faults: list[Fault]) -> Data | None:
-        """With no files, the study's own data. None, with the reasons added to `faults`, if it cannot be had."""
-        study = self.study
-        if not (files or study.data):
-            return None
-        # No keys leave the table's own panel in force, where None would give it the study's.
-        own = (
-            Entry(study.document, []) if study.panel and self.tables.declares_panel((files or study.data)[0]) else None
-        )
-        if files:
-            return self.tables.data(files, panel or own, faults)
-        return self.tables.data(study.data, own or study.panel or panel, faults)
+    def of(self, model: Model) -> Job:
+        if model not in self.made:
+            self.made[model] = self._job(model)
+        return self.made[model]
 
-    def job(self, model: Model) -> Job:
-        if model not in self.jobs:
-            self.jobs[model] = self._job(model)
-        return self.jobs[model]
-
-    def all_jobs(self) -> list[Job]:
-        return [self.job(model) for model in self.study.models.values() if not model.origin]
+    def all(self) -> list[Job]:
+        return [self.of(model) for model in self.study.models.values() if not model.origin]
 
     def _job(self, model: Model) -> Job:
         job = Job(model)
-        job.data = self.data(model.data, model.panel, job.faults)
+        job.data = self.tables.data(model.data, model.panel, job.faults)
         if model.spec.value:
             self._add_request(job)
         if job.spec and not job.spec.formulas:  # a calculation, which reads no table
             compiler = compiler_for({}, self.functions)
-            job.data = Data(compiler, compiler.table, ())
+            job.data = Data(compiler, compiler.table, None)
         elif not (model.data or self.study.data):
             lack = EmfError("This model has no data.", hint='Add data = "file" at the top.')
             job.faults.insert(0, (model.spec, lack))
@@ -147,7 +80,8 @@ class Plan:
             estimator.settings(spec)
             blamed = self.study.options or blamed
             spec = self._with_defaults(spec, estimator, job.notes)
-            panel = panel_keys(model.panel) if model.panel else job.data.panel if job.data else ()
+            inherited = job.data.panel if job.data else None
+            panel = model.panel.value if model.panel else inherited
             job.request = Request.of(spec, panel if "panel" in settings_of(estimator) else None)
         except EmfError as error:
             job.faults.append((blamed, error))
@@ -175,23 +109,23 @@ Fitted = Result | Results
 class Runner:
     """On leaving it as a context, the work that its models shared is let go."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.study = plan, plan.study
+    def __init__(self, jobs: Jobs) -> None:
+        self.jobs, self.study = jobs, jobs.study
         self.done: dict[Model | Verb, Any] = {}
         self.faults: dict[Model | Verb, list[Fault]] = {}
-        plan.tables.model_named = self.needed
+        jobs.tables.model_named = self.needed
 
     def __enter__(self) -> "Runner":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for job in self.plan.jobs.values():
+        for job in self.jobs.made.values():
             if job.data:
                 job.data.compiler.shared.clear()
 
     def table(self, files: tuple[DataFile, ...]) -> Table:
         faults: list[Fault] = []
-        if (data := self.plan.data(files, None, faults)) is None:
+        if (data := self.jobs.tables.data(files, None, faults)) is None:
             raise faults[0][1]
         return data.table
 
@@ -249,7 +183,7 @@ class Runner:
         return self.done[part]
 
     def _fit(self, model: Model) -> Fitted:
-        job = self.plan.job(model)
+        job = self.jobs.of(model)
         if job.faults or not (job.request and job.data):
             self.faults[model] = job.faults
             raise job.faults[0][1]
@@ -297,10 +231,12 @@ def models_in(output: object, source: Fitted) -> Fitted | None:
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure
 
+# Outputs
+
 _BROWSERS: dict[str, Any] = {
-    "correlate": describing.correlate,
-    "tabulate": describing.tabulate,
-    "head": describing.head,
+    "correlate": correlate,
+    "tabulate": tabulate,
+    "head": head,
 }
 
 
@@ -325,16 +261,14 @@ def write_output(made: Any, path: Path) -> None:
 
 
 def _of_data(runner: Runner, output: Output, labels: dict[str, str]) -> PublicationTable | pd.DataFrame:
-    data, define, functions = runner.table(output.data), runner.study.define, runner.plan.functions
+    data, define, functions = runner.table(output.data), runner.study.define, runner.jobs.functions
     options = dict(output.options)
     if output.kind == "summary":
         options["labels"] = labels
         return summarize(data, **options, define=define, functions=functions)
-    selection = describing.Selection.of(
-        data, options.pop("columns", None), options.pop("where", None), define, functions
-    )
+    selection = Selection.of(data, options.pop("columns", None), options.pop("where", None), define, functions)
     if output.kind == "describe":
-        return describing.describe(selection, labels)
+        return describe(selection, labels)
     return _BROWSERS[output.kind](selection, **options)
 
 

@@ -30,8 +30,7 @@ from emfdsl.results.results import Results
 from emfdsl.study.checking import report_parts, report_study
 from emfdsl.study.config import read_config
 from emfdsl.study.document import Entry
-from emfdsl.study.runner import Plan, Runner, each_of, is_of_verb, make_output, named, write_output
-from emfdsl.study.steps import Predict
+from emfdsl.study.runner import Jobs, Runner, each_of, is_of_verb, make_output, named, write_output
 from emfdsl.study.study import DATA_OUTPUTS, Model, Output
 
 if TYPE_CHECKING:
@@ -74,15 +73,15 @@ def run(path: str | os.PathLike[str], *, functions: Functions | None = None) -> 
     if functions:
         compiler_for({}, functions)  # refuses what is not a table of functions
     study = read_config(as_path(path))
-    plan = Plan(study, functions)
-    report_study(plan)
+    jobs = Jobs(study, functions)
+    report_study(jobs)
     if study.document.problems:
-        report_parts(plan)
+        report_parts(jobs)
         study.document.raise_problems()
-    if any(isinstance(step, Predict) for table in study.tables.values() for step in table.steps):
-        plan = Plan(study, functions)  # the checks saw blank columns in place of the predictions
+    if study.predictions:
+        jobs = Jobs(study, functions)  # the checks saw blank columns in place of the predictions
     with connected(None if active_client() else study.scheduler or None):
-        return _Run(Runner(plan)).carry_out()
+        return _Run(Runner(jobs)).carry_out()
 
 
 class _Run:
@@ -134,7 +133,7 @@ class _Run:
     def _load(self) -> None:
         """Read the columns of all models and summaries in one pass over each file."""
         wanted: dict[Table, list[str]] = {}
-        for job in self._runner.plan.all_jobs():
+        for job in self._runner.jobs.all():
             if job.data and job.request:
                 wanted.setdefault(job.data.table, []).extend(columns_named(job.request.spec, job.data.table))
         for output in (output for output in self._study.outputs if output.kind in DATA_OUTPUTS):

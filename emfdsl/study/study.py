@@ -7,15 +7,14 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from emfdsl.api.fitting import panel_names
 from emfdsl.api.verbs import Comparison
 from emfdsl.data.files import file_and_sheet
 from emfdsl.data.table import name_and_options
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Option, as_option, expand
+from emfdsl.language.statements import Predict, Step
 from emfdsl.report.saving import as_path
 from emfdsl.study.document import Document, Entry
-from emfdsl.study.steps import Predict, Step
 
 MODEL_OUTPUTS = ("table", "figure")
 DATA_OUTPUTS = ("summary", "describe", "correlate", "tabulate", "head")
@@ -39,7 +38,7 @@ class NamedTable:
     name: str
     source: DataFile
     folder: Path  # where the source's path starts from
-    steps: list[Step] = field(default_factory=list)
+    steps: dict[Entry, Step] = field(default_factory=dict)  # by their lines
     is_variable: bool = False  # whether the source is a notebook's variable, which no config file can read
 
 
@@ -119,6 +118,11 @@ class Study:
         paths = (file_and_sheet(each)[0] for each in named)
         return [path for path in dict.fromkeys(paths) if path.suffix or os.path.lexists(path)]  # not the examples
 
+    @property
+    def predictions(self) -> dict[Entry, Predict]:
+        steps = (each for table in self.tables.values() for each in table.steps.items())
+        return {entry: step for entry, step in steps if isinstance(step, Predict)}
+
     def options_in(self, entry: Entry | None) -> list[Option]:
         items = entry.items() if entry else []
         nodes = [node for item in items if isinstance(item.value, str) for node in parse_items(item.value)]
@@ -163,7 +167,7 @@ class Study:
         match part:
             case NamedTable():
                 files = (part.source,) if self.parent_of(part) else ()
-                models = [step.model for step in part.steps if isinstance(step, Predict)]
+                models = [step.model for step in part.steps.values() if isinstance(step, Predict)]
             case Model(origin=(origin, _)):
                 models = [origin]
             case Model():
@@ -174,7 +178,3 @@ class Study:
                 models = part.models
         tables: list[Part] = [self.tables[file.name] for file in files if file.name in self.tables]
         return tables + [found[0] for name in models if (found := self.find(name))]
-
-
-def panel_keys(entry: Entry | None) -> tuple[str, ...]:
-    return tuple(panel_names(entry.value)) if entry else ()

@@ -75,9 +75,12 @@ def test_spec_is_immutable_and_pickles():
         spec.estimator = "fm"
 
 
-def test_grammar_has_no_conflicts(caplog):
+@pytest.mark.parametrize(
+    "start", ["spec", "hypotheses", "read_options", "statement", "clauses", "phrases", "assignment", "option"]
+)
+def test_grammar_has_no_conflicts(start, caplog):
     lark.logger.setLevel("DEBUG")
-    lark.Lark(grammar_text(), parser="lalr", lexer="basic", debug=True)
+    lark.Lark(grammar_text(), start=start, parser="lalr", lexer="basic", debug=True)
     lark.logger.setLevel("CRITICAL")
     assert "conflict" not in caplog.text
 

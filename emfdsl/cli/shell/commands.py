@@ -1,12 +1,7 @@
-"""The record of each command, from which dispatch, help, completion and highlighting derive, and its arguments.
-
-Commands that load the data, change it and show it.
-
-Commands that list, tabulate, plot and explain models, and save the study."""
+"""The shell's commands. Dispatch, help, completion and highlighting all derive from the record of each."""
 
 import inspect
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -15,7 +10,7 @@ import pandas as pd
 
 from emfdsl.api.describing import count_missing
 from emfdsl.api.explaining import explain
-from emfdsl.api.verbs import verbs
+from emfdsl.api.verbs import all_verbs
 from emfdsl.cli.shell.session import Session, unique
 from emfdsl.compiler.derived import is_partitioned
 from emfdsl.data.table import Table
@@ -23,23 +18,33 @@ from emfdsl.errors import EmfError, SpecError, counted, listed, suggestion
 from emfdsl.expressions.comparisons import notes_on
 from emfdsl.expressions.scope import Scope
 from emfdsl.language.nodes import joined
-from emfdsl.language.parser import parse_items, split_items
+from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import expand
-from emfdsl.language.statements import Arguments, assignment, cut, unquoted, words
+from emfdsl.language.statements import (
+    Arguments,
+    Generate,
+    Panel,
+    Predict,
+    assignment,
+    phrases,
+    redirection,
+    sides,
+    unbracketed,
+    unquoted,
+    words,
+)
 from emfdsl.report.saving import FIGURE_SUFFIXES, input_at, write_atomically
 from emfdsl.report.tables import SUFFIXES
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
-from emfdsl.study.steps import Generate, Panel, Predict
+from emfdsl.study.config import as_toml
 from emfdsl.study.study import Model, NamedTable, Part, Study
 
 Action = Callable[[Session, str], object]
 Operands = Literal["columns", "data", "file", "models", "spec", "text", "topics"]
 
 _LISTS = ("names", "keep", "drop", "order", "statistics")
-# Only a file's ending tells `> "my table.csv"` from the comparison in `if date > "2001-01-01"`.
-_ENDING = f"(?i:{'|'.join(map(re.escape, SUFFIXES + FIGURE_SUFFIXES))})"
-_TO_FILE = re.compile(rf"""(?:(.*)\s)?>\s*("[^"]*{_ENDING}"|'[^']*{_ENDING}'|[^\s"']+{_ENDING})""", re.DOTALL)
+FILE_ENDINGS = (*SUFFIXES, *FIGURE_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -81,10 +86,6 @@ def command_named(word: str) -> Command | None:
     return None
 
 
-def all_verbs() -> dict[str, str]:
-    return verbs(Results) | verbs()
-
-
 def verbs_of(fitted: Result | Results) -> dict[str, str]:
     """Those that apply to it."""
     own = {*dir(fitted), *dir(fitted[0])} if isinstance(fitted, Results) else set(dir(fitted))
@@ -95,13 +96,7 @@ def first_line(documented: object) -> str:
     return (inspect.getdoc(documented) or "").partition("\n")[0]
 
 
-def text_and_file(line: str) -> tuple[str, str | None]:
-    """The line less any `> FILE` at its end, and that file."""
-    found = _TO_FILE.fullmatch(line)
-    return ((found[1] or "").strip(), unquoted(found[2])) if found else (line, None)
-
-
-def option_values(options: dict[str, str]) -> dict[str, Any]:
+def _option_values(options: dict[str, str]) -> dict[str, Any]:
     """Options as the keyword arguments of the function that takes them."""
     return {name: _option_value(name, text) for name, text in options.items()}
 
@@ -109,8 +104,8 @@ def option_values(options: dict[str, str]) -> dict[str, Any]:
 def _option_value(name: str, text: str) -> object:
     if name in ("title", "notes"):
         return unquoted(text)
-    inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
-    items = split_items(inner) if name == "names" and "," in inner else words(inner)
+    inner = unbracketed(text, "[")
+    items = phrases(inner) if name == "names" and "," in inner else words(inner)
     if name in _LISTS:
         return list(map(unquoted, items))
     values = list(map(_scalar, items)) or [True]
@@ -123,6 +118,8 @@ def _scalar(word: str) -> object:
     except ValueError:
         return {"true": True, "false": False}.get(word.lower(), unquoted(word))
 
+
+# Loading the data, changing it and showing it
 
 _SUMMARY_OPTIONS = ("where", "by", "statistics", "digits", "title", "detail")
 _DETAIL = "n mean sd skewness kurtosis min p1 p5 p25 median p75 p95 p99 max"
@@ -153,7 +150,7 @@ def panel(session: Session, text: str) -> str:
     """
     if not text:
         return _panel_text(session.table)
-    step = Panel.of(session.entry(text), text)
+    step = Panel.of(text)
     table = session.after(step)
     shown = f"{' by '.join(step.keys)}." if is_partitioned(table) else _panel_text(table)  # partitions go uncounted
     session.add_step(step, table)
@@ -180,14 +177,14 @@ def generate(session: Session, text: str) -> str:
 
     The expression is in the spec's own language. Rows that fail the condition are missing.
     """
-    step = Generate.of(session.entry(text), "generate", text, session.study.define)
+    step = Generate.of("generate", text, session.study.define)
     return f"{step.name}: {add_column(session, step)}."
 
 
 @command("replace NAME = EXPRESSION [if CONDITION]", "columns")
 def replace_column(session: Session, text: str) -> str:
     """Change a column. The file, and the models so far, stay as they are."""
-    step, before = Generate.of(session.entry(text), "replace", text, session.study.define), session.table
+    step, before = Generate.of("replace", text, session.study.define), session.table
     missing = add_column(session, step)
     old, new = (_comparable(table, step.name) for table in (before, session.table))
     changed = int((~old.eq(new) & (old.notna() | new.notna())).sum())
@@ -224,9 +221,9 @@ def label(session: Session, text: str) -> str | None:
     """Say how tables and plots name a column or term. Alone, list the labels."""
     if not text:
         return "\n".join(f"{name}: {value}" for name, value in session.study.labels.items()) or "There are no labels."
-    name, value = cut(text, r"\s*=\s*|\s+")
+    name, value = _name_and_text(text)
     if name in ("var", "variable") and name not in session.columns and value:
-        name, value = cut(value, r"\s+")
+        name, value = _name_and_text(value)
     if not value:
         raise SpecError("`label` needs a name and then its text.", hint='Write `label bm "Book to market"`.')
     name = unquoted(name)
@@ -235,6 +232,13 @@ def label(session: Session, text: str) -> str | None:
         raise EmfError(f"There is no column or term `{name}`.", hint=suggestion(name, known, "columns"))
     session.label(name, unquoted(value).strip())
     return None
+
+
+def _name_and_text(line: str) -> tuple[str, str]:
+    """With a space or `=` between them."""
+    first = next(iter(words(line)), line)
+    name, _ = sides(first) or (first, "")
+    return name, line.removeprefix(name).strip().removeprefix("=").strip()
 
 
 @command("describe [COLUMNS]", "columns", "d[escribe]")
@@ -281,7 +285,7 @@ def tabulate(session: Session, text: str) -> object:
 
 
 def _read(text: str, options: tuple[str, ...]) -> tuple[Arguments, str | None]:
-    text, file = text_and_file(text)
+    text, file = redirection(text, FILE_ENDINGS)
     return Arguments.of(text, options), file
 
 
@@ -291,7 +295,7 @@ def _publish(session: Session, kind: str, arguments: Arguments, file: str | None
     if arguments.operands:
         keys["columns"] = [_written_out(session, operand) for operand in arguments.operands]
     keys |= {key: _written_out(session, options.pop(key)) for key in ("where", "by") if key in options}
-    return session.publish(kind, keys | option_values(options), file)
+    return session.publish(kind, keys | _option_values(options), file)
 
 
 def _written_out(session: Session, text: str) -> str:
@@ -300,6 +304,8 @@ def _written_out(session: Session, text: str) -> str:
         return text
     return joined(expand(parse_items(text), session.study.define))
 
+
+# Listing, tabulating, plotting and explaining models, and saving the study
 
 _TABLE_OPTIONS = ("names", "keep", "drop", "order", "below", "stars", "digits", "statistics", "title", "notes")
 
@@ -335,11 +341,11 @@ def tabulate_models(session: Session, text: str) -> object:
 
     Without names it takes the models that you named, or else all. The file's ending chooses the format.
     """
-    text, file = cut(text, ">")
+    text, file = redirection(text)
     arguments = Arguments.of(text, _TABLE_OPTIONS)
     named = [name for name in session.models if name not in session.unnamed]
     names = arguments.operands or named or [*session.models, session.last_name]
-    return publish_models(session, "table", names, option_values(arguments.options), file and unquoted(file))
+    return publish_models(session, "table", names, _option_values(arguments.options), file)
 
 
 @command("plot [MODELS] [KIND] [> FILE]", "models", "coefplot", ("title",))
@@ -348,16 +354,16 @@ def plot_models(session: Session, text: str) -> object:
 
     `plot_kinds` lists a model's plots. Without a file the figure opens in a window, if there is a display.
     """
-    text, file = cut(text, ">")
+    text, file = redirection(text)
     arguments = Arguments.of(text, ["title", "kind"])
-    names, options = list(arguments.operands), option_values(arguments.options)
+    names, options = list(arguments.operands), _option_values(arguments.options)
     if names and names[-1] not in session.models and session.models:
         kinds = {kind: None for result in session.results() for kind in result.plot_kinds}
         if names[-1] not in kinds:
             hint = suggestion(names[-1], [*session.models, *kinds], "choices")
             raise EmfError(f"There is no model or plot `{names[-1]}`.", hint=hint)
         options["kind"] = names.pop()
-    return publish_models(session, "figure", names or [session.last_name], options, file and unquoted(file))
+    return publish_models(session, "figure", names or [session.last_name], options, file)
 
 
 def publish_models(
@@ -382,11 +388,9 @@ def save(session: Session, text: str) -> str:
     It holds their data, panel, columns, fragments and labels, their tests, and the tables, summaries and figures that
     you made. A file is overwritten only with `, replace`.
     """
-    from emfdsl.study.config import as_toml  # tomlkit is slow to import
-
-    operands, options = cut(text, ",")
+    operands, *options = phrases(text) or [""]
     file, *names = map(unquoted, words(operands) or [""])
-    flags = Arguments.of(f",{options or ''}", ["replace"])
+    flags = Arguments.of(", ".join(["", *options]), ["replace"])
     if not file.lower().endswith(".toml"):
         raise SpecError("`save` writes a .toml file.", hint="Write `save study.toml`; quote a name that has spaces.")
     path, chosen = session.writable(file), names + flags.operands

@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from emfdsl import datasets
-from emfdsl.api.verbs import comparisons, required
-from emfdsl.cli.shell.commands import COMMANDS, all_verbs, command, command_named, first_line, verbs_of
+from emfdsl.api.verbs import all_verbs, comparisons, required
+from emfdsl.cli.shell.commands import COMMANDS, command, command_named, first_line, verbs_of
 from emfdsl.cli.shell.session import Session
 from emfdsl.errors import EmfError, nearest
 from emfdsl.estimators import ESTIMATORS

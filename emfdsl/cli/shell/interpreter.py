@@ -1,126 +1,74 @@
-"""Deciding what a line is (a command, a verb, a spec, or a name for a model) and running it.
-
-Stata's commands: those that the shell reads as meant, and what to type in place of the others.
-
-Running the shell on piped input, and showing figures and errors."""
+"""Deciding what a statement is (a command, a verb, a test or a spec), running it, and answering Stata's commands."""
 
 import os
-import re
 import sys
 import tempfile
 import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from emfdsl.api.verbs import Comparison, comparisons, verb_of
-from emfdsl.cli.shell import commands
-from emfdsl.cli.shell.commands import COMMANDS, Command, all_verbs, command_named, text_and_file
+from emfdsl import datasets
+from emfdsl.api.verbs import Comparison, all_verbs, comparisons
+from emfdsl.cli.shell import help  # noqa: F401 (it registers its commands)
+from emfdsl.cli.shell.commands import COMMANDS, FILE_ENDINGS, Command, add_column, command_named, publish_models
 from emfdsl.cli.shell.session import Session, unwritable
 from emfdsl.errors import EmfError, SpecError, nearest
 from emfdsl.estimators import ESTIMATORS
+from emfdsl.language.parser import tokens
 from emfdsl.language.statements import (
-    cut,
+    Clauses,
+    Predict,
+    Statement,
     has_formula,
+    is_name,
     is_unfinished,
-    model_and_verb,
+    option_in,
+    redirection,
     split_statements,
+    unbracketed,
     uncommented,
     words,
 )
 from emfdsl.report.tables import as_text, is_figure
-from emfdsl.study.steps import Predict, names_a_column
 
-_MODELS = {
-    "reg regress": "{}",
-    "reghdfe areg": "{} | EFFECTS",
-    "xtreg": "fe({})",
-    "xtfmb": "fm({})",
-    "newey": "{}, nw(LAGS)",
-    "logit logistic": "logit({})",
-    "probit": "probit({})",
-    "poisson": "poisson({})",
-    "ppmlhdfe": "poisson({} | EFFECTS)",
-}
-_OTHERS = {
-    "drop keep": "Rows and columns are never removed. Give each model its sample: `y ~ x, where(year >= 1990)`.",
-    "egen bysort bys": "Write `generate z = mean(x, by=g)`; `center`, `scale`, `rank` and `winsor` take `by` too.",
-    "xtile": "Write `generate q = ceiling(5 * rank(x, by=month, pct=true))`.",
-    "rename": 'Write `generate new = old`, or `label old "Text"` for tables.',
-    "count": "Write `summarize x if CONDITION`, or `tabulate g`.",
-    "pwcorr": "Write `correlate x y`, which uses the rows that have every value.",
-    "winsor2": "Write `generate z = winsor(x, 0.01, by=month)`.",
-    "sort gsort": "The order of the rows never matters: lags follow `panel firm, year`.",
-    "merge": "Files are joined in a config file, by listing them in its `data`.",
-    "import insheet": "Write `use FILE`, whatever the file's format.",
-    "eststo estimates est": "Name a model as you fit it: `m1 = y ~ x`.",
-    "outreg2 estout": "Write `table m1 m2 > table.tex`.",
-    "lincom nlcom": "Write `estimate a + b`.",
-    "testparm testnl": "Write `test a = 0, b = 0`.",
-    "boottest": "Write `with_errors wild(firm)`.",
-    "estat": "Write `diagnostics`, or see `help verbs`.",
-    "ivregress ivreg2 ivreghdfe": "Instruments follow a bar: `y ~ x | endogenous ~ instrument`.",
-}
-
-
-def refuse_stata(command: str, rest: str) -> None:
-    """Raise, with the way to say it here, if the line is one of Stata's."""
-    variables, qualifiers = cut(rest, r",|\sif\s")
-    if (template := _found(command, _MODELS)) and not has_formula(rest) and len(words(variables)) > 1:
-        outcome, *terms = words(variables)
-        spec = template.format(f"{outcome} ~ {' + '.join(terms)}")
-        if absorbed := re.search(r"\ba(?:bsorb)?\((.+?)\)", qualifiers or ""):
-            spec = spec.replace("EFFECTS", " + ".join(words(absorbed[1])).replace("#", "^"))
-        if clusters := re.search(r"\b(?:vce\(cl\w* |cl\w*\()(.+?)\)", qualifiers or ""):
-            spec += f", cluster({', '.join(words(clusters[1]))})"
-        options = " Options follow commas: `, cluster(firm), where(year >= 1990)`." if qualifiers else ""
-        raise SpecError("A model is typed as a spec.", hint=f"Write `{spec}`.{options}")
-    if hint := _found(command, _OTHERS):
-        raise SpecError(f"`{command}` is no command here.", hint=hint)
-
-
-def with_commas(verb_line: str, coefficients: Iterable[str]) -> str:
-    """Stata's `test a b` and `test (a = b) (c = 0)` as `test a, b` and `test a = b, c = 0`."""
-    verb, text = cut(verb_line, r"\s")
-    names = (name.replace("`", "") for name in coefficients)
-    if verb != "test" or not text or any(name in text and len(words(name)) > 1 for name in names):
-        return verb_line
-    if len(items := words(text)) > 1 and all(re.fullmatch(r"\(.*=.*\)", item) for item in items):
-        return f"test {', '.join(item[1:-1] for item in items)}"
-    is_list = all(re.fullmatch(r"[\w`](.*[\w`)\]])?", item) for item in items)
-    return f"test {', '.join(items)}" if is_list else verb_line
-
-
-def _found(command: str, advice: dict[str, str]) -> str | None:
-    return next((text for commands, text in advice.items() if command in commands.split()), None)
-
-
-NAMING = re.compile(r"\s*([^\W\d]\w*)\s*=(?!=)\s*")
-_FIRST_WORD = re.compile(r"\s*(\?|\w+(?![\w.]))\s*(.*)", re.DOTALL)
+_A_LINE_FAILED = 2
 
 
 def execute(session: Session, line: str) -> object:
     """Run one statement, and return what there is to show, if anything."""
     if not (line := uncommented(line, session.columns)):
         return None
-    if naming := NAMING.match(line):
-        if not (text := line[naming.end() :]):
-            raise SpecError(f"Nothing follows `{naming[1]} =`.", hint=f"Write `{naming[1]} = y ~ x`.")
-        return _evaluate(session, *text_and_file(text), name=naming[1])
-    command, rest = command_of(line)
-    return command.action(session, rest) if command else _evaluate(session, *text_and_file(line), name="")
+    statement = Statement.of(line)
+    if statement.name and not statement.text:
+        raise SpecError(f"Nothing follows `{statement.name} =`.", hint=f"Write `{statement.name} = y ~ x`.")
+    if command := command_of(statement):
+        return command.action(session, statement.rest.strip())
+    line, file = redirection(line, FILE_ENDINGS)
+    return _evaluate(session, Statement.of(line), file)
 
 
-def command_of(line: str) -> tuple[Command | None, str]:
-    """The command that starts the line, and the rest. In `sum ~ x` the first word is a column."""
-    first = _FIRST_WORD.match(line)
-    if not first or _starts_formula(first[2]) or (first[1] in ESTIMATORS and first[2].startswith("(")):
-        return None, line
-    return command_named(first[1]), first[2]
+def command_of(statement: Statement) -> Command | None:
+    if statement.name or statement.model or _starts_spec(statement):
+        return None
+    return command_named(statement.word)
+
+
+def is_spec(statement: Statement) -> bool:
+    """Whether it is meant as one, be it well formed or not."""
+    if _starts_spec(statement):
+        return True
+    is_other = statement.model or command_of(statement) or statement.word in all_verbs() | comparisons()
+    return not is_other and (has_formula(statement.text) or statement.text.startswith("@"))
+
+
+def _starts_spec(statement: Statement) -> bool:
+    is_estimator = not statement.model and statement.word in ESTIMATORS and statement.rest.startswith("(")
+    return is_estimator or statement.starts_formula
 
 
 def needs_more(text: str) -> bool:
     """Whether the statement goes on in the next line."""
-    command, _ = command_of(uncommented(text))
+    command = command_of(Statement.of(uncommented(text)))
     return is_unfinished(text) and not (command and command.takes in ("data", "file", "text", "topics"))
 
 
@@ -129,29 +77,24 @@ def statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     return split_statements(lines, needs_more)
 
 
-def _starts_formula(after_first_word: str) -> bool:
-    return has_formula(after_first_word) and bool(re.match(r"[-+*:^(]|~(?![/\\])|/\s", after_first_word))
-
-
-def _evaluate(session: Session, text: str, file: str | None, name: str) -> object:
-    """A model, a verb or a test between models, which is given the `name` if there is one."""
+def _evaluate(session: Session, statement: Statement, file: str | None) -> object:
+    """A model, a verb or a test between models, which is given the statement's name if there is one."""
+    name, word, text = statement.name, statement.word, statement.text
     if text in session.models:
         if name:
             session.rename(text, name)
         return _show(session, name or text, file)
-    if found := model_and_verb(text):
-        return _apply(session, *found, file, name)
-    word, dot, rest = re.split(r"(?!\w)(\.?)", text, maxsplit=1)
-    is_spec = _starts_formula(rest.lstrip()) or (word in ESTIMATORS and rest.startswith("("))
-    if not (dot or is_spec):
+    if statement.model:
+        return _apply(session, statement.model, statement, file)
+    if not _starts_spec(statement):
         if word in all_verbs():
-            return _apply(session, session.last_name, text, file, name)
+            return _apply(session, session.last_name, statement, file)
         if word in comparisons():
             if file:
                 raise unwritable()
             return session.test(Comparison.of(text), name)
-        refuse_stata(word, rest)
-    if is_spec or has_formula(text) or text.startswith("@"):
+        _refuse_stata(word, statement.rest)
+    if is_spec(statement):
         return _show(session, session.fit(text, name), file)
     if name:
         hint = f"For a column write `generate {name} = {text}`; for a model, `{name} = y ~ x`."
@@ -161,25 +104,35 @@ def _evaluate(session: Session, text: str, file: str | None, name: str) -> objec
     raise SpecError(f"`{word or text}` is no command.", hint=hint)
 
 
-def _apply(session: Session, model: str, line: str, file: str | None, name: str) -> object:
+def _apply(session: Session, model: str, statement: Statement, file: str | None) -> object:
     """What a verb derives, such as margins, does not displace its model unless it is named."""
-    if names_a_column(line):
+    name, line = statement.name, statement.action
+    if _makes_a_column(statement):
         if name or file:
             raise SpecError(f"`{line}` makes a column, and no model or file.", hint=f"Write `{model}.{line}` alone.")
-        text = line.removeprefix("predict")
-        step = Predict.of(session.entry(line), session.model(model).name, text, session.study.define)
-        return f"{step.name}: {commands.add_column(session, step)}."
-    line = with_commas(line, (term for result in session.results(model) for term in result.estimation.names))
-    if name or verb_of(line)[0] == "with_errors":
+        step = Predict.of(session.model(model).name, statement.rest, session.study.define)
+        return f"{step.name}: {add_column(session, step)}."
+    results = session.results(model)
+    if statement.word == "test" and statement.rest[:1].isspace():
+        terms = (term for result in results for term in result.estimation.names)
+        line = f"test {_with_commas(statement.rest.strip(), terms)}"
+    if name or statement.word == "with_errors":
         return _show(session, session.derive(model, line, name), file)
     return session.follow(model, line, file)
 
 
+def _makes_a_column(statement: Statement) -> bool:
+    """Whether it is the step `predict NAME`. The verb `predict` takes a table: a path, or an example's name."""
+    name = Clauses.of(statement.rest).operands if statement.word == "predict" else ""
+    is_column = name.isidentifier() or (name.startswith("`") and is_name(name))
+    return is_column and name not in datasets.NAMES and not os.path.lexists(name)
+
+
 def _show(session: Session, model: str, file: str | None) -> object:
-    return commands.publish_models(session, "table", [model], {}, file) if file else session.fitted(model)
+    return publish_models(session, "table", [model], {}, file) if file else session.fitted(model)
 
 
-_A_LINE_FAILED = 2
+# Piped input, figures and errors
 
 
 def run_lines(session: Session, lines: Iterable[str]) -> int:
@@ -223,3 +176,81 @@ def error_text(error: Exception) -> str:
         return str(error)
     trace = "".join(traceback.format_exception(error, limit=-3))
     return f"That failed in a way that emfdsl did not foresee. Your data and models are kept.\n{trace}".rstrip()
+
+
+# Stata's commands: those that the shell reads as meant, and what to type in place of the others
+
+_STATA_MODELS = {
+    "reg regress": "{}",
+    "reghdfe areg": "{} | EFFECTS",
+    "xtreg": "fe({})",
+    "xtfmb": "fm({})",
+    "newey": "{}, nw(LAGS)",
+    "logit logistic": "logit({})",
+    "probit": "probit({})",
+    "poisson": "poisson({})",
+    "ppmlhdfe": "poisson({} | EFFECTS)",
+}
+_STATA_ADVICE = {
+    "drop keep": "Rows and columns are never removed. Give each model its sample: `y ~ x, where(year >= 1990)`.",
+    "egen bysort bys": "Write `generate z = mean(x, by=g)`; `center`, `scale`, `rank` and `winsor` take `by` too.",
+    "xtile": "Write `generate q = ceiling(5 * rank(x, by=month, pct=true))`.",
+    "rename": 'Write `generate new = old`, or `label old "Text"` for tables.',
+    "count": "Write `summarize x if CONDITION`, or `tabulate g`.",
+    "pwcorr": "Write `correlate x y`, which uses the rows that have every value.",
+    "winsor2": "Write `generate z = winsor(x, 0.01, by=month)`.",
+    "sort gsort": "The order of the rows never matters: lags follow `panel firm, year`.",
+    "merge": "Files are joined in a config file, by listing them in its `data`.",
+    "import insheet": "Write `use FILE`, whatever the file's format.",
+    "eststo estimates est": "Name a model as you fit it: `m1 = y ~ x`.",
+    "outreg2 estout": "Write `table m1 m2 > table.tex`.",
+    "lincom nlcom": "Write `estimate a + b`.",
+    "testparm testnl": "Write `test a = 0, b = 0`.",
+    "boottest": "Write `with_errors wild(firm)`.",
+    "estat": "Write `diagnostics`, or see `help verbs`.",
+    "ivregress ivreg2 ivreghdfe": "Instruments follow a bar: `y ~ x | endogenous ~ instrument`.",
+}
+
+
+def _refuse_stata(command: str, rest: str) -> None:
+    """Raise, with the way to say it here, if the line is one of Stata's."""
+    if hint := _entry_for(command, _STATA_ADVICE):
+        raise SpecError(f"`{command}` is no command here.", hint=hint)
+    if not (template := _entry_for(command, _STATA_MODELS)) or has_formula(rest):
+        return
+    variables, condition, options = Clauses.of(rest)
+    if len(words(variables)) < 2:
+        return
+    outcome, *terms = words(variables)
+    spec = template.format(f"{outcome} ~ {' + '.join(terms)}")
+    for name, _, value in filter(None, map(option_in, words(" ".join(options)))):
+        keys = words(value)
+        if name == "vce" and keys:  # vce(cluster firm)
+            name, *keys = keys
+        if keys and name in ("a", "absorb"):
+            spec = spec.replace("EFFECTS", " + ".join(keys).replace("#", "^"))
+        elif keys and name.startswith("cl"):
+            spec += f", cluster({', '.join(keys)})"
+    more = " Options follow commas: `, cluster(firm), where(year >= 1990)`." if condition or options else ""
+    raise SpecError("A model is typed as a spec.", hint=f"Write `{spec}`.{more}")
+
+
+def _entry_for(command: str, entries: dict[str, str]) -> str | None:
+    return next((text for commands, text in entries.items() if command in commands.split()), None)
+
+
+def _with_commas(restrictions: str, coefficients: Iterable[str]) -> str:
+    """Stata's `a b` and `(a = b) (c = 0)` as `a, b` and `a = b, c = 0`."""
+    names = (name.replace("`", "") for name in coefficients)
+    if any(name in restrictions and len(words(name)) > 1 for name in names):
+        return restrictions
+    items = words(restrictions)
+    if len(items) > 1 and all(item != unbracketed(item) and "=" in item for item in items):
+        return ", ".join(map(unbracketed, items))
+    return ", ".join(items) if all(map(_is_term, items)) else restrictions
+
+
+def _is_term(word: str) -> bool:
+    """Whether no operator at either end joins it to the next."""
+    found = tokens(word)
+    return is_name(found[0].text) and (is_name(found[-1].text) or found[-1].kind == "CLOSE")

@@ -12,14 +12,16 @@ from emfdsl.api.verbs import Comparison, verb_of
 from emfdsl.data.table import Table, as_table, name_and_options
 from emfdsl.errors import DataError, EmfError, SpecError, suggestion
 from emfdsl.language.spec import parse
+from emfdsl.language.statements import Step
 from emfdsl.report.saving import input_at, real_path, same_file
 from emfdsl.report.tables import is_figure
 from emfdsl.results.result import Result
+from emfdsl.steps import apply_step
 from emfdsl.study.config import read_output, read_verb
 from emfdsl.study.document import Entry
 from emfdsl.study.runner import (
     Fitted,
-    Plan,
+    Jobs,
     Runner,
     each_of,
     is_of_verb,
@@ -29,7 +31,6 @@ from emfdsl.study.runner import (
     named,
     write_output,
 )
-from emfdsl.study.steps import Step
 from emfdsl.study.study import DataFile, Model, NamedTable, Output, Study
 
 
@@ -52,10 +53,10 @@ class Session:
 
     def runner(self) -> Runner:
         """One that knows what has been computed so far."""
-        runner = Runner(Plan(self.study, {}))
+        runner = Runner(Jobs(self.study, {}))
         runner.done.update(self._fitted.items())
         if self.current and self._table:
-            runner.plan.tables.made[self.current.name] = self._table
+            runner.jobs.tables.made[self.current.name] = self._table
         return runner
 
     # The data
@@ -86,7 +87,7 @@ class Session:
 
     def after(self, step: Step) -> Table:
         """The data as the step would leave it."""
-        return step.apply(self.table, {}, self.runner().needed)
+        return apply_step(step, self.table, {}, self.runner().needed)
 
     def add_step(self, step: Step, table: Table) -> None:
         """A table that a model or output has used stays as it is, and the step starts another."""
@@ -94,7 +95,7 @@ class Session:
         if any(file.name == self.data.name for each in users for file in each.data):
             self.current = self._new_table(self.data.name, self.study.root_of(self.data).source.name)
             self.study.tables[self.current.name] = self.current
-        self.data.steps.append(step)
+        self.data.steps[self.entry(str(step))] = step
         self._table = table
 
     def _new_table(self, source: str, file: str) -> NamedTable:

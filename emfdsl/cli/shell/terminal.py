@@ -1,12 +1,7 @@
-"""The shell on a terminal: the prompt, its keys and its history.
-
-Colouring a line as it is typed, and finding its syntax errors before it is run.
-
-What may be typed at the cursor."""
+"""The shell on a terminal: the prompt, its keys and history, and the colouring and completion of what is typed."""
 
 import contextlib
 import os
-import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -28,21 +23,23 @@ from rich.text import Text
 
 import emfdsl
 from emfdsl import datasets
-from emfdsl.api.verbs import comparisons
-from emfdsl.cli.shell.commands import COMMANDS, Command, all_verbs, first_line, verbs_of
+from emfdsl.api.verbs import all_verbs, comparisons
+from emfdsl.cli.shell.commands import COMMANDS, Command, first_line, verbs_of
 from emfdsl.cli.shell.help import option_rules, topics
-from emfdsl.cli.shell.interpreter import NAMING, command_of, error_text, execute, needs_more, show_figure, statements
+from emfdsl.cli.shell.interpreter import command_of, error_text, execute, is_spec, needs_more, show_figure, statements
 from emfdsl.cli.shell.session import Session
 from emfdsl.errors import SpecError
 from emfdsl.estimators import ESTIMATORS
 from emfdsl.expressions.records import FUNCTIONS
 from emfdsl.language.nodes import Name
 from emfdsl.language.options import OptionRule
-from emfdsl.language.parser import parse_items
-from emfdsl.language.statements import cut, has_formula, masked, open_brackets, uncommented
+from emfdsl.language.parser import Token, open_brackets, parse_items, parse_line, subtrees, tokens
+from emfdsl.language.statements import Statement, has_formula, redirection, uncommented
 from emfdsl.report.tables import as_text, is_figure
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
+
+# Completion
 
 Choices = dict[str, str]  # what is inserted, and what it is
 
@@ -53,38 +50,35 @@ class ShellCompleter(Completer):
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         text = document.text_before_cursor
-        command, rest = command_of(text)
-        if command and text.lstrip() != text.strip().split()[0]:
-            path = (
-                rest if command.takes in ("data", "file") else cut(rest, ">")[1] if command.takes == "models" else None
-            )
+        statement = Statement.of(text)
+        if (command := command_of(statement)) and statement.rest:
+            path = redirection(statement.rest)[1] if command.takes == "models" else None
+            if command.takes in ("data", "file"):
+                path = statement.rest.lstrip()
             if path is not None:
                 yield from _paths(path.lstrip("\"'"), complete_event)
                 yield from _matching(dict.fromkeys(datasets.NAMES if command.takes == "data" else (), "example"), path)
                 return
-        start = text.rfind("`") if text.count("`") % 2 else re.search(r"@?[\w.]*$", text).start()  # type: ignore[union-attr]
-        before, word = text[:start], text[start:]
-        if not re.search("[\"']", re.sub(r"\"_*\"|'_*'", "", masked(before))):  # not within a string
-            yield from _matching(self._choices(before, word), word)
+        if (start := _start_of_word(text)) is not None:
+            yield from _matching(self._choices(text[:start], text[start:]), text[start:])
 
     def _choices(self, before: str, word: str) -> Choices:
-        naming = NAMING.match(before)
-        before = before[naming.end() :] if naming else before
-        if not before.strip():
-            return self._openers(word, with_commands=not naming)
-        command, rest = command_of(before + word)
+        typed, whole = Statement.of(before), Statement.of(before + word)
+        if not (before := typed.text.strip()):
+            return self._openers(word, with_commands=not typed.name)
+        command, rest = command_of(whole), whole.rest
         if command and command.takes != "spec":
             return self._operands(command, rest)
-        if before.split()[0] in comparisons() and not has_formula(before):
+        if typed.word in comparisons() and not has_formula(before):
             return self._models()
-        if command and not before.split()[1:]:
+        if command and not typed.rest.strip():
             return _estimators() | self._expressions()
-        if re.search(r"\bwith_errors[\s(]+$", before):
+        if typed.word == "with_errors" and not typed.rest.strip("( "):
             return _options(rule for rule in option_rules().values() if rule.setting == "errors")
-        called = re.search(r"(\w+)\(", rest if command else before)
-        estimator = ESTIMATORS.get(called[1]) if called else None
-        inside_estimator = bool(estimator) and len(open_brackets(before)) == 1 and cut(before + ")", ",")[1] is None
-        if before.rstrip().endswith(",") and (inside_estimator or not open_brackets(before)):
+        spec = Statement.of(typed.rest) if command else typed
+        estimator = ESTIMATORS.get(spec.word) if spec.rest.startswith("(") else None
+        opened = open_brackets(spec.rest)
+        if before.endswith(",") and (not opened or (estimator and opened == [0])):
             return _options((estimator or ESTIMATORS["ols"]).options)
         return self._expressions()
 
@@ -102,7 +96,7 @@ class ShellCompleter(Completer):
     def _operands(self, command: Command, rest: str) -> Choices:
         if command.takes == "topics":
             return dict.fromkeys(topics(), "")
-        follows_comma = cut(rest, ",")[1] is not None and not open_brackets(rest)
+        follows_comma = len(subtrees(parse_line(rest, "phrases"))) > 1 and not open_brackets(rest)
         options = {f"{name}(": "option" for name in command.options} if follows_comma else {}
         if command.takes != "models" or open_brackets(rest):
             return options | (self._expressions() if command.takes == "columns" else self._columns())
@@ -119,6 +113,19 @@ class ShellCompleter(Completer):
     def _expressions(self) -> Choices:
         fragments = {f"@{name}": str(value) for name, value in self._session.study.define.items()}
         return self._columns() | fragments | {f"{name}(": each.summary for name, each in FUNCTIONS.items()}
+
+
+def _start_of_word(text: str) -> int | None:
+    """Of the name that the text ends in, which may be in backticks that are still open. None within a string."""
+    start = len(text)
+    for token in tokens(text):
+        if token.text in ('"', "'"):
+            return None
+        if token.text == "`":
+            return token.start
+        if token.end == len(text) and (token.kind == "WORD" or token.text == "@"):
+            start = token.start
+    return start
 
 
 def _estimators() -> Choices:
@@ -147,77 +154,6 @@ def _paths(typed: str, event: CompleteEvent) -> Iterator[Completion]:
             yield Completion(found.text + (os.sep if found.display_text.endswith("/") else ""), display=found.display)
 
 
-# The terminal's own palette, which suits a light background as well as a dark one.
-STYLES = {
-    "prompt": "ansiblue bold",
-    "command": "bold",
-    "estimator": "ansimagenta bold",
-    "function": "ansiblue",
-    "option": "ansimagenta",
-    "column": "ansicyan",
-    "model": "ansigreen bold",
-    "fragment": "ansigreen",
-    "literal": "ansiyellow",
-    "structure": "bold",
-    "comment": "ansibrightblack italic",
-}
-_TOKEN = re.compile(
-    r"""(?P<comment>(?<!\S)#.*)|(?P<literal>"[^"]*"?|'[^']*'|\d[\d_.]*)|(?P<fragment>@[\w.]*)"""
-    r"|(?P<structure>[~|])|(?P<word>`[^`]*`?|\w[\w.]*)|\s+|."
-)
-
-
-class ShellLexer(Lexer):
-    def __init__(self, session: Session) -> None:
-        self._session = session
-
-    def lex_document(self, document: Document) -> Callable[[int], StyleAndTextTuples]:
-        is_command = command_of(document.text)[0] and not NAMING.match(document.text)
-
-        def styled(number: int) -> StyleAndTextTuples:
-            pieces: StyleAndTextTuples = []
-            for token in _TOKEN.finditer(document.lines[number]):
-                kind = token.lastgroup or ""
-                if kind == "word":
-                    is_first = number == 0 and not token.string[: token.start()].strip()
-                    kind = "command" if is_first and is_command else self._kind(token[0], token.string[token.end() :])
-                pieces.append((f"class:{kind}" if kind else "", token[0]))
-            return pieces
-
-        return styled
-
-    def _kind(self, word: str, after: str) -> str:
-        is_called = after.startswith("(")
-        kinds = {
-            "estimator": is_called and word in ESTIMATORS,
-            "function": is_called and word in FUNCTIONS,
-            "column": not is_called and word.strip("`") in self._session.columns,
-            "option": word in option_rules(),
-            "model": word.partition(".")[0] in self._session.models,
-        }
-        return next((kind for kind, holds in kinds.items() if holds), "command" if word in all_verbs() else "")
-
-
-class SyntaxValidator(Validator):
-    """Keeps a malformed spec in the editor, with the cursor on the fault."""
-
-    def validate(self, document: Document) -> None:
-        text = document.text
-        if len(list(statements(text.splitlines()))) > 1:  # a pasted block reports its errors as it runs
-            return
-        naming = NAMING.match(text)
-        spec = text[naming.end() :] if naming else text
-        first_word = re.match(r"\s*(\w*)", spec)
-        is_verb = first_word and (first_word[1] in all_verbs() | comparisons() or spec[first_word.end() :][:1] == ".")
-        if is_verb or command_of(spec)[0] or not has_formula(uncommented(spec)):
-            return
-        try:
-            parse_items(spec)
-        except SpecError as error:
-            position = len(text) - len(spec) + error.span.start if error.span else len(text)
-            raise ValidationError(position, f"{error.cause} {error.hint}") from None
-
-
 class Terminal:
     def __init__(self, session: Session) -> None:
         self._session, self._console = session, Console(highlight=False, soft_wrap=True)
@@ -226,14 +162,14 @@ class Terminal:
             multiline=True,
             prompt_continuation=[("class:prompt", "...  ")],
             key_bindings=_keys(),
-            history=open_history(),
+            history=_open_history(),
             auto_suggest=AutoSuggestFromHistory(),
             completer=ShellCompleter(session),
             complete_while_typing=False,
             lexer=ShellLexer(session),
             validator=SyntaxValidator(),
             validate_while_typing=False,
-            style=Style.from_dict(STYLES),
+            style=Style.from_dict(_STYLES),
         )
 
     def run(self, greeting: list[str]) -> None:
@@ -291,7 +227,7 @@ def _keys() -> KeyBindings:
     return keys
 
 
-def open_history() -> History:
+def _open_history() -> History:
     """Kept in the user's state folder, for their eyes only; in memory if that cannot be written."""
     try:
         state = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_STATE_HOME")
@@ -307,3 +243,72 @@ def _warm_up() -> None:
     """Load numba while the user types the first line."""
     with contextlib.suppress(ImportError):  # the first fit will report it
         import numba  # noqa: F401
+
+
+# Highlighting
+
+# The terminal's own palette, which suits a light background as well as a dark one.
+_STYLES = {
+    "prompt": "ansiblue bold",
+    "command": "bold",
+    "estimator": "ansimagenta bold",
+    "function": "ansiblue",
+    "option": "ansimagenta",
+    "column": "ansicyan",
+    "model": "ansigreen bold",
+    "fragment": "ansigreen",
+    "literal": "ansiyellow",
+    "structure": "bold",
+    "comment": "ansibrightblack italic",
+}
+
+
+class ShellLexer(Lexer):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def lex_document(self, document: Document) -> Callable[[int], StyleAndTextTuples]:
+        def styled(number: int) -> StyleAndTextTuples:
+            line, end = document.lines[number], 0
+            pieces: StyleAndTextTuples = []
+            for token in tokens(line):
+                is_command = not (number or pieces) and command_of(Statement.of(document.text))
+                kind = "command" if is_command else self._kind(token, line[token.end :])
+                pieces += [("", line[end : token.start]), (f"class:{kind}" if kind else "", token.text)]
+                end = token.end
+            return [*pieces, ("", line[end:])]
+
+        return styled
+
+    def _kind(self, token: Token, after: str) -> str:
+        word = token.text
+        is_called = after.startswith("(")
+        kinds = {
+            "comment": token.kind == "COMMENT",
+            "literal": token.kind == "STRING" or word[0].isdigit(),
+            "fragment": word.startswith("@"),
+            "structure": word in ("~", "|"),
+            "estimator": is_called and word in ESTIMATORS,
+            "function": is_called and word in FUNCTIONS,
+            "column": not is_called and word.strip("`") in self._session.columns,
+            "option": word in option_rules(),
+            "model": word.partition(".")[0] in self._session.models,
+        }
+        return next((kind for kind, holds in kinds.items() if holds), "command" if word in all_verbs() else "")
+
+
+class SyntaxValidator(Validator):
+    """Keeps a malformed spec in the editor, with the cursor on the fault."""
+
+    def validate(self, document: Document) -> None:
+        text = document.text
+        if len(list(statements(text.splitlines()))) > 1:  # a pasted block reports its errors as it runs
+            return
+        if not is_spec(Statement.of(uncommented(text))):
+            return
+        spec = Statement.of(text).text
+        try:
+            parse_items(spec)
+        except SpecError as error:
+            position = len(text) - len(spec) + error.span.start if error.span else len(text)
+            raise ValidationError(position, f"{error.cause} {error.hint}") from None

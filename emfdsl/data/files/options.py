@@ -7,7 +7,7 @@ from typing import Any
 from emfdsl.errors import SpecError, suggestion
 from emfdsl.language.arguments import as_integer, as_name, bind, constant, elements
 from emfdsl.language.nodes import Call, Keyword, Name, Node, Number, String
-from emfdsl.language.parser import parse_items, split_items
+from emfdsl.language.parser import parse_read_options
 
 USAGE = {
     "header": "header(6)",
@@ -41,9 +41,7 @@ class ReadOptions:
     @classmethod
     def parse(cls, text: str) -> "ReadOptions":
         """From `header(6) missing("ND")`, with spaces or commas between the options."""
-        # A parenthesis that closes an option parts it from the next, as a comma does.
-        items = ["), ".join(split_items(item[:-1], ")")) + item[-1] for item in split_items(text)]
-        return cls()._with(parse_items(", ".join(items)) if items else ())
+        return cls()._with(parse_read_options(text))
 
     def with_key(self, name: str, value: object) -> "ReadOptions":
         """With an option as a config file gives it: `missing = ["ND", -99]`, `dates = {t = "%Y0%q"}`."""
