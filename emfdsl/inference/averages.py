@@ -17,7 +17,7 @@ from emfdsl.errors import EstimationError
 from emfdsl.inference.covariance import Covariance, Piecewise, covariance, ways_of
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import MOST, BlindSpot
-from emfdsl.inference.sandwich import Sandwich, Summing, signed_subsets
+from emfdsl.inference.sandwich import Sandwich, Summing, cells_of
 from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.absorb import Projection, Sparse
 from emfdsl.numerics.codes import Codes
@@ -151,15 +151,13 @@ class _SummingEffects(Summing):
     design: Sparse  # rows by levels
     loadings: Matrix
 
-    def meat(self, columns: Sequence[Floats], multiplier: Floats, ways: Sequence[Codes] = ()) -> Matrix:
-        if not ways:
-            return self._squares(np.array(list(super().by_unit(columns, multiplier))), self._by_level(multiplier, None))
-        cells = [(sign, functools.reduce(Codes.crossed, together)) for sign, together in signed_subsets(ways)]
-        terms = [
-            sign * self._squares(group_sums(columns, each, multiplier), self._by_level(multiplier, each))
-            for sign, each in cells
-        ]
-        return np.sum(terms, axis=0)
+    def cell_meat(self, columns: Sequence[Floats], multiplier: Floats, together: Sequence[Codes]) -> Matrix:
+        cells = cells_of(together)
+        if cells is None:
+            given = np.array([column * multiplier for column in columns])
+        else:
+            given = group_sums(columns, cells, multiplier)
+        return self._squares(given, self._by_level(multiplier, cells))
 
     def by_period(self, columns: Sequence[Floats], multiplier: Floats, periods: Codes) -> Matrix:
         of_effects = self._by_level(multiplier, periods) @ self.loadings

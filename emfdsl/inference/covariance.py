@@ -1,6 +1,4 @@
-"""Every covariance, once. The corrections and degrees of freedom are fixest's.
-
-Long-run variances of scores that are correlated over time."""
+"""Every covariance, once. The corrections and degrees of freedom are fixest's."""
 
 import copy
 import functools
@@ -8,10 +6,11 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from emfdsl.errors import EstimationError, listed
+from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.inference.factored import Factored, formed
 from emfdsl.inference.identification import TRACE, BlindSpot
 from emfdsl.inference.sandwich import Sandwich, count_parameters
@@ -24,35 +23,6 @@ from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import cross_products
 from emfdsl.numerics.threads import parallel_map, serial_blas
 from emfdsl.numerics.timeline import Timeline
-
-
-def bartlett_meat(scores: list[Floats], timeline: Timeline, lags: int) -> Matrix:
-    """Newey and West (1987), for scores in the timeline's order."""
-    work = len(scores) * len(timeline.keys) * (lags + 1)
-    trailing = parallel_map(lambda column: timeline.bartlett_sums(column, lags), scores, work)
-    products, count = cross_products([*scores, *trailing]), len(scores)
-    return products[:count, :count] + products[:count, count:] + products[count:, :count]
-
-
-def newey_west_lags(sandwich: Sandwich, scores: list[Floats], names: Sequence[str]) -> int:
-    """The plug-in lag of Newey and West (1994), from the slopes' scores prewhitened by a first-order VAR."""
-    classical = formed(sandwich.classical)
-    errors = np.sqrt(np.diag(classical))[:, None]
-    if not errors.all():
-        return 0
-    # The rule is stated on the regressors as the user wrote them, not on the basis that they were fitted in.
-    influence = sandwich.bread @ np.array(scores) / errors
-    series = np.linalg.solve(classical / errors / errors.T, influence) / errors
-    series = series[[name != "Intercept" or len(names) == 1 for name in names]].T
-    past = series[:-1] / np.linalg.norm(series, axis=0)
-    innovations = (series[1:] - past @ np.linalg.lstsq(past, series[1:], rcond=None)[0]).sum(axis=1)
-    shifts = np.arange(min(int(3 * (len(series) / 100) ** (2 / 9)), len(innovations) - 1) + 1)
-    covariances = np.array([innovations[shift:] @ innovations[: len(innovations) - shift] for shift in shifts])
-    if not (long_run := 2 * covariances.sum() - covariances[0]):
-        return 0
-    bandwidth = 1.1447 * ((2 * shifts @ covariances / long_run) ** 2 * len(series)) ** (1 / 3)
-    return min(int(bandwidth), len(series) - 1)
-
 
 _WILD = "wild bootstrap tests, "
 _NO_ERROR = "There is no standard error for"
@@ -243,11 +213,21 @@ def _checked(found: Covariance, sandwich: Sandwich, errors: VcovSpec) -> Covaria
 
 def describe(errors: VcovSpec) -> str:
     if errors.kind == "cluster":
-        return _WILD * bool(errors.bootstrap) + f"clustered by {listed(errors.clusters)}"
+        clustered = f"clustered by {listed(errors.clusters)}"
+        return _WILD + clustered if errors.bootstrap else clustered
     if errors.kind in ("nw", "dk"):
-        lags = "lag chosen from the data" if errors.lags is None else f"{errors.lags} lag" + "s" * (errors.lags != 1)
+        lags = "lag chosen from the data" if errors.lags is None else counted(errors.lags, "lag")
         return f"{'Newey-West' if errors.kind == 'nw' else 'Driscoll-Kraay'}, {lags}"
     return "iid" if errors.kind == "iid" else f"robust ({errors.kind.upper()})"
+
+
+def clustered_by(counts: dict[str, int]) -> str:
+    return "clustered by " + listed(f"{name} ({count:,})" for name, count in counts.items())
+
+
+def _sandwiched(sandwich: Sandwich, meat: Matrix, df: float, description: str, **details: Any) -> Covariance:
+    factors = Factored.of(meat, sandwich.bread)
+    return Covariance(factors.matrix(), df, description, factors=factors, **details)
 
 
 def _correction(sandwich: Sandwich, groups: int, clusters: tuple[Codes, ...] = ()) -> float:
@@ -270,8 +250,7 @@ def _independent(sandwich: Sandwich, errors: VcovSpec) -> Covariance:
         free[free < 1e-9] = np.inf  # such a row has no residual, and what rests on it no standard error
         multiplier = multiplier / (np.sqrt(free) if errors.kind == "hc2" else free)
     meat = sandwich.summing.meat(sandwich.columns, multiplier) * (sandwich.count / df if errors.kind == "hc1" else 1)
-    factors = Factored.of(meat, sandwich.bread)
-    return Covariance(factors.matrix(), df, describe(errors), factors=factors)
+    return _sandwiched(sandwich, meat, df, describe(errors))
 
 
 def _ways(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> tuple[dict[Grouping, Codes], list[str]]:
@@ -294,12 +273,16 @@ def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covarianc
     ways, notes = _ways(sandwich, groupings)
     meat = sandwich.summing.meat(sandwich.columns, sandwich.multiplier, list(ways.values()))
     fewest = min(codes.count for codes in ways.values())
-    factors = Factored.of(meat * _correction(sandwich, fewest, tuple(ways.values())), sandwich.bread)
+    meat *= _correction(sandwich, fewest, tuple(ways.values()))
     counts = {str(grouping): codes.count for grouping, codes in ways.items()}
-    found = Covariance(
-        factors.matrix(), fewest - 1, clustered_by(counts), tuple(notes), counts, capacity=fewest - 1, factors=factors
-    )
+    df = fewest - 1
+    found = _sandwiched(sandwich, meat, df, clustered_by(counts), notes=tuple(notes), clusters=counts, capacity=df)
     return _repaired(found) if len(ways) > 1 and _has_negative_eigenvalue(found.matrix) else found
+
+
+def _has_negative_eigenvalue(matrix: Matrix) -> bool:
+    """Judged in units of the standard errors, so that a small coefficient's counts as much as a large one's."""
+    return bool(np.linalg.eigvalsh(Factored.of(matrix).inner).min(initial=0) < -1e-9)
 
 
 def _repaired(found: Covariance) -> Covariance:
@@ -315,10 +298,6 @@ def _repaired(found: Covariance) -> Covariance:
     return replace(found, dense=matrix, notes=tuple(notes), factors=None)
 
 
-def clustered_by(counts: dict[str, int]) -> str:
-    return "clustered by " + listed(f"{name} ({count:,})" for name, count in counts.items())
-
-
 def _bootstrapped(sandwich: Sandwich, errors: VcovSpec, bootstrap: Bootstrap) -> Covariance:
     """The clustered covariance. The draws wait until a p-value is asked for."""
     if sandwich.least_squares is None:
@@ -328,11 +307,6 @@ def _bootstrapped(sandwich: Sandwich, errors: VcovSpec, bootstrap: Bootstrap) ->
     draws = Draws(bootstrap, *found.clusters.values())
     note = f"P-values and intervals are from the restricted wild cluster bootstrap ({draws}); the errors are clustered."
     return replace(found, description=_WILD + found.description, notes=(*found.notes, note), draws=draws.count)
-
-
-def _has_negative_eigenvalue(matrix: Matrix) -> bool:
-    """Judged in units of the standard errors, so that a small coefficient's counts as much as a large one's."""
-    return bool(np.linalg.eigvalsh(Factored.of(matrix).inner).min(initial=0) < -1e-9)
 
 
 def _autocorrelated(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) -> Covariance:
@@ -350,7 +324,7 @@ def _autocorrelated(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) 
     lags = errors.lags if errors.lags is not None else times.usual_lags
     if lags is None:
         is_lone_series = errors.kind == "nw" and periods == sandwich.count and bool(scores)
-        lags = newey_west_lags(sandwich, scores, names) if is_lone_series else math.isqrt(math.isqrt(periods))
+        lags = _newey_west_lags(sandwich, scores, names) if is_lone_series else math.isqrt(math.isqrt(periods))
     if errors.lags is None:  # the rules count periods, which may be several steps apart
         lags = (lags + 1) * int(np.gcd.reduce(times.ticks)) - 1 if lags else 0
     if 0 < lags < (closest := int(np.diff(times.ticks).min())):
@@ -359,11 +333,37 @@ def _autocorrelated(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) 
             errors.span,
             "If the times are day numbers, make them dates. Otherwise number the periods 1, 2, 3, or lengthen the lag.",
         )
-    notes = [times.note] * bool(times.note)
+    notes = [times.note] if times.note else []
     if lags > times.ticks[-1]:
         notes.append(f"The {lags:,} lags reach past the sample's {periods:,} periods, which shrinks the errors.")
-    factors = Factored.of(bartlett_meat(scores, timeline, lags) * _correction(sandwich, periods), sandwich.bread)
+    meat = _bartlett_meat(scores, timeline, lags) * _correction(sandwich, periods)
     description, capacity = describe(replace(errors, lags=lags)), periods - 1 if errors.kind == "dk" else math.inf
-    return Covariance(
-        factors.matrix(), periods - 1, description, tuple(notes), lags=lags, capacity=capacity, factors=factors
-    )
+    return _sandwiched(sandwich, meat, periods - 1, description, notes=tuple(notes), lags=lags, capacity=capacity)
+
+
+def _newey_west_lags(sandwich: Sandwich, scores: list[Floats], names: Sequence[str]) -> int:
+    """The plug-in lag of Newey and West (1994), from the slopes' scores prewhitened by a first-order VAR."""
+    classical = formed(sandwich.classical)
+    errors = np.sqrt(np.diag(classical))[:, None]
+    if not errors.all():
+        return 0
+    # The rule is stated on the regressors as the user wrote them, not on the basis that they were fitted in.
+    influence = sandwich.bread @ np.array(scores) / errors
+    series = np.linalg.solve(classical / errors / errors.T, influence) / errors
+    series = series[[name != "Intercept" or len(names) == 1 for name in names]].T
+    past = series[:-1] / np.linalg.norm(series, axis=0)
+    innovations = (series[1:] - past @ np.linalg.lstsq(past, series[1:], rcond=None)[0]).sum(axis=1)
+    shifts = np.arange(min(int(3 * (len(series) / 100) ** (2 / 9)), len(innovations) - 1) + 1)
+    covariances = np.array([innovations[shift:] @ innovations[: len(innovations) - shift] for shift in shifts])
+    if not (long_run := 2 * covariances.sum() - covariances[0]):
+        return 0
+    bandwidth = 1.1447 * ((2 * shifts @ covariances / long_run) ** 2 * len(series)) ** (1 / 3)
+    return min(int(bandwidth), len(series) - 1)
+
+
+def _bartlett_meat(scores: list[Floats], timeline: Timeline, lags: int) -> Matrix:
+    """Newey and West (1987), for scores in the timeline's order."""
+    work = len(scores) * len(timeline.keys) * (lags + 1)
+    trailing = parallel_map(lambda column: timeline.bartlett_sums(column, lags), scores, work)
+    products, count = cross_products([*scores, *trailing]), len(scores)
+    return products[:count, :count] + products[:count, count:] + products[count:, :count]

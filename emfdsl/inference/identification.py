@@ -35,6 +35,19 @@ _MOST_PARTS = 2**40
 Keys = Callable[[Rows], Array]  # for some rows, a whole number that those of one cluster share
 
 
+class Clusters(NamedTuple):
+    """A part of them: those whose key leaves this remainder."""
+
+    modulus: int = 1
+    remainder: int = 0
+
+    def halves(self) -> tuple["Clusters", "Clusters"]:
+        return Clusters(2 * self.modulus, self.remainder), Clusters(2 * self.modulus, self.remainder + self.modulus)
+
+    def weights_without(self, keys: Array, weights: Floats) -> Floats:
+        return product(weights, (keys & (self.modulus - 1) != self.remainder).astype(float))
+
+
 @dataclass(frozen=True)
 class Regressors:
     """A fit's columns, with the effects taken out."""
@@ -58,9 +71,12 @@ class Regressors:
         absorber = self.absorber and self.absorber.taken(rows)
         return replace(self, columns=[x[rows] for x in self.columns], weights=weights, absorber=absorber), rows
 
-    def combined(self, directions: Matrix) -> Matrix:
+    def without(self, part: Clusters, keys: Array, directions: Matrix) -> tuple[Matrix, Floats]:
+        """The directions' columns in a fit that leaves the part out, and the weights that do so."""
         mix, rows = (self.whitener @ directions).T, slice(0, len(self.columns[0]))
-        return np.hstack([mix @ tile for tile in scaled_tiles(self.columns, ONES, rows)])
+        columns = np.hstack([mix @ tile for tile in scaled_tiles(self.columns, ONES, rows)])
+        weights = part.weights_without(keys, self.weights)
+        return self.left_over(columns, weights), weights
 
     def left_over(self, columns: Matrix, weights: Floats) -> Matrix:
         """In place: the columns less their fit by the effects, under other weights."""
@@ -89,36 +105,23 @@ class BlindSpot:
         return self.unseen.diagonal() > (share or self.tolerated) * self.whole.diagonal()
 
 
-class Part(NamedTuple):
-    """The clusters whose key leaves this remainder."""
-
-    modulus: int = 1
-    remainder: int = 0
-
-    def halves(self) -> tuple["Part", "Part"]:
-        return Part(2 * self.modulus, self.remainder), Part(2 * self.modulus, self.remainder + self.modulus)
-
-    def weights_without(self, keys: Array, weights: Floats) -> Floats:
-        return product(weights, (keys & (self.modulus - 1) != self.remainder).astype(float))
-
-
 class Screen(Protocol):
-    def gram_without(self, part: Part, directions: Matrix) -> Matrix:
+    def gram_without(self, part: Clusters, directions: Matrix) -> Matrix:
         """The directions' cross-products in a fit that leaves the part out. A blind one has none."""
 
 
 class Refits(Screen, Protocol):
     """On all of the rows."""
 
-    def unexplained(self, part: Part, probes: Matrix) -> Array:
-        """For directions that are zero outside the part: the sum of squares that the model leaves of each, once its
-        piece in every cluster is `rescaled`. Nothing is left only if each piece is a direction of the model itself."""
+    def gram_with_pieces(self, part: Clusters, probes: Matrix) -> Matrix:
+        """Of all the directions and then of probes that are zero outside the part, with each cluster's piece of a
+        probe `rescaled`. The model explains such a probe only if each piece is a direction of the model itself."""
 
 
 def blind_directions(screens: Sequence[Screen], refits: Refits, count: int) -> Matrix:
     """An orthonormal basis of the blind ones among so many directions."""
     found, random = [np.empty((count, 0))], np.random.default_rng(0)
-    pending = [(half, np.eye(count)) for half in Part().halves()]
+    pending = [(half, np.eye(count)) for half in Clusters().halves()]
     while pending:
         part, directions = pending.pop()
         for stage in (*screens, refits):
@@ -128,7 +131,7 @@ def blind_directions(screens: Sequence[Screen], refits: Refits, count: int) -> M
         if not directions.size:
             continue
         probes = directions @ random.normal(size=(directions.shape[1], _PROBES))
-        if part.modulus >= _MOST_PARTS or refits.unexplained(part, probes).max() < 10 * _NOTHING:
+        if part.modulus >= _MOST_PARTS or _are_explained(refits.gram_with_pieces(part, probes), count):
             found.append(directions)
         else:
             pending += [(half, directions) for half in part.halves()]
@@ -136,7 +139,13 @@ def blind_directions(screens: Sequence[Screen], refits: Refits, count: int) -> M
     return vectors[:, sizes > 1e-3]
 
 
-def hashed(values: Array) -> Array:
+def _are_explained(gram: Matrix, count: int) -> bool:
+    """Whether the first so many columns leave nothing of the others."""
+    explained = gram[count:, :count] @ np.linalg.solve(gram[:count, :count], gram[:count, count:])
+    return bool(np.diag(gram[count:, count:] - explained).max() < 10 * _NOTHING)
+
+
+def even_keys(values: Array) -> Array:
     """Keys that split rows evenly, whatever pattern they stand in."""
     return (pd.util.hash_array(values) >> np.uint64(1)).astype(np.int64)
 
@@ -144,15 +153,9 @@ def hashed(values: Array) -> Array:
 def rescaled(columns: Matrix, keys: Array) -> Matrix:
     """In place: each column times a random number for each cluster."""
     for column in columns:
-        keys = hashed(keys + 1)
+        keys = even_keys(keys + 1)
         column *= keys / 2.0**61
     return columns
-
-
-def unexplained_squares(gram: Matrix, count: int) -> Array:
-    """Of the last so many columns, by the earlier ones."""
-    explained = gram[-count:, :-count] @ np.linalg.solve(gram[:-count, :-count], gram[:-count, -count:])
-    return np.diag(gram[-count:, -count:] - explained)
 
 
 def first_rows(columns: Columns) -> int:
@@ -165,7 +168,7 @@ def blind_in_memory(regressors: Regressors, clusters: Codes | None) -> Matrix:
 
     def keys(rows: Rows) -> Array:
         units = rows if regressors.units is None else regressors.units.values[rows].astype(np.int64)
-        return hashed(units) if clusters is None else clusters.values[units].astype(np.int64)
+        return even_keys(units) if clusters is None else clusters.values[units].astype(np.int64)
 
     screens, count = [], first_rows(regressors.columns)
     while 4 * count <= len(regressors.columns[0]):
@@ -189,22 +192,18 @@ class _Rows:
         regressors, rows = self.whole.thinned(self.count)
         return regressors, self.keys_of(rows)
 
-    def _without(self, part: Part, directions: Matrix) -> tuple[Matrix, Floats]:
+    def gram_without(self, part: Clusters, directions: Matrix) -> Matrix:
         regressors, keys = self._gathered
-        weights = part.weights_without(keys, regressors.weights)
-        return regressors.left_over(regressors.combined(directions), weights), weights
-
-    def gram_without(self, part: Part, directions: Matrix) -> Matrix:
-        columns, weights = self._without(part, directions)
+        columns, weights = regressors.without(part, keys, directions)
         return cross_products(columns, np.sqrt(weights))
 
-    def unexplained(self, part: Part, probes: Matrix) -> Array:
+    def gram_with_pieces(self, part: Clusters, probes: Matrix) -> Matrix:
         regressors, keys = self._gathered
-        pieces = regressors.left_over(rescaled(self._without(part, probes)[0], keys), regressors.weights)
+        pieces = regressors.left_over(rescaled(regressors.without(part, keys, probes)[0], keys), regressors.weights)
         weighted = [product(each, regressors.weights) for each in pieces]
         cross = regressors.whitener.T @ np.array([[x @ each for each in weighted] for x in regressors.columns])
         own = cross_products(pieces, np.sqrt(regressors.weights))
-        return unexplained_squares(np.block([[self._gram, cross], [cross.T, own]]), len(pieces))
+        return np.block([[self._gram, cross], [cross.T, own]])
 
     @functools.cached_property
     def _gram(self) -> Matrix:

@@ -1,6 +1,4 @@
-"""What an estimator hands over so that any covariance can be computed.
-
-Adding scores up into the meat of a sandwich."""
+"""The scores and bread that an estimator hands over, from which any covariance can be computed."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -44,10 +42,15 @@ class Summing:
 
     def meat(self, columns: Sequence[Floats], multiplier: Floats, ways: Sequence[Codes] = ()) -> Matrix:
         """Clustered in these ways; with none, each unit is on its own."""
-        if not ways:
-            return cross_products(columns, multiplier)
-        terms = [sign * cell_meat(columns, multiplier, together) for sign, together in signed_subsets(ways)]
+        terms = [sign * self.cell_meat(columns, multiplier, together) for sign, together in signed_subsets(ways)]
         return np.sum(terms, axis=0)
+
+    def cell_meat(self, columns: Sequence[Floats], multiplier: Floats, together: Sequence[Codes]) -> Matrix:
+        """Of the scores summed within the cells of all these groupings."""
+        cells = cells_of(together)
+        if cells is None:
+            return cross_products(columns, multiplier)
+        return cross_products(group_sums(columns, cells, multiplier))
 
     def by_period(self, columns: Sequence[Floats], multiplier: Floats, periods: Codes) -> Matrix:
         return group_sums(columns, periods, multiplier)
@@ -58,22 +61,6 @@ class Summing:
     def blind_directions(self, regressors: Regressors, clusters: Codes | None) -> Matrix:
         """Those whose errors the scores cannot show, once they have been summed in these clusters or periods."""
         return blind_in_memory(regressors, clusters)
-
-
-def signed_subsets(ways: Sequence[_T]) -> Iterator[tuple[int, tuple[_T, ...]]]:
-    """Cameron, Gelbach and Miller (2011): add the ways, subtract their pairs, add their triples."""
-    for size in range(1, len(ways) + 1):
-        for together in itertools.combinations(ways, size):
-            yield (-1) ** (size + 1), together
-
-
-def cell_meat(columns: Sequence[Floats], multiplier: Floats, together: Sequence[Codes]) -> Matrix:
-    cells, *others = together
-    for other in others:
-        if cells.identifies_rows_with(other):
-            return cross_products(columns, multiplier)
-        cells = cells.crossed(other)
-    return cross_products(group_sums(columns, cells, multiplier))
 
 
 class Times(NamedTuple):
@@ -221,3 +208,24 @@ def count_parameters(parameters: int, absorbed: tuple[Absorbed, ...], clusters: 
     slopes = sum(effect.parameters for effect in absorbed) - sum(codes.count for codes in with_intercept)
     counted = [codes for codes in with_intercept if not any(map(codes.is_nested_in, clusters))]
     return parameters + slopes + bool(with_intercept) + sum(codes.count - 1 for codes in counted)
+
+
+def signed_subsets(ways: Sequence[_T]) -> Iterator[tuple[int, tuple[_T, ...]]]:
+    """Cameron, Gelbach and Miller (2011): add the ways, subtract their pairs, add their triples."""
+    if not ways:
+        yield 1, ()
+    for size in range(1, len(ways) + 1):
+        for together in itertools.combinations(ways, size):
+            yield (-1) ** (size + 1), together
+
+
+def cells_of(together: Sequence[Codes]) -> Codes | None:
+    """The groupings crossed. None where each unit is a cell of its own, as it is with no grouping."""
+    if not together:
+        return None
+    cells, *others = together
+    for other in others:
+        if cells.identifies_rows_with(other):
+            return None
+        cells = cells.crossed(other)
+    return cells

@@ -1,10 +1,7 @@
-"""Test statistics and their distributions. scipy.special is imported late, and scipy.stats never: both are slow.
+"""Test statistics, their distributions, and information criteria.
 
-The studentised range. SciPy's takes a hundredth of a second for each value, which a table of pairs cannot spare.
-
-The distribution of Durbin and Watson's d = e'Ae / e'e, where e = Mu and u is normal noise.
-
-How likelihoods of different sizes are compared."""
+scipy.special is imported late, and scipy.stats never: both are slow.
+"""
 
 import math
 from dataclasses import dataclass
@@ -13,6 +10,8 @@ import numpy as np
 
 from emfdsl.encoding import printable
 from emfdsl.numerics.jit import Array, Matrix, Rows
+
+_MOST_EXACT_ROWS = 1000  # beyond it, Durbin and Watson's d is taken to be normal
 
 
 @dataclass(frozen=True)
@@ -100,8 +99,15 @@ def wald(hypothesis: str, values: Array, covariance: Matrix, df: float) -> Test:
     return Test(hypothesis, statistic if math.isinf(df) else statistic / max(1, len(values)), len(values), df)
 
 
+def information_criteria(loglik: float, parameters: int, rows: int) -> dict[str, float]:
+    return {"loglik": loglik, "aic": 2 * parameters - 2 * loglik, "bic": math.log(rows) * parameters - 2 * loglik}
+
+
 def range_tail(values: Array, means: int, df: float) -> Array:
-    """The chance that the range of normal means, over an independent estimate of their error, exceeds each value."""
+    """The chance that the studentised range of normal means exceeds each value.
+
+    SciPy's takes a hundredth of a second for each, which a table of pairs cannot spare.
+    """
     from scipy import special
 
     # The integrands are smooth and die away at both ends, where the trapezoidal rule converges very fast.
@@ -134,15 +140,15 @@ def _chi_rule(df: float) -> tuple[Array, Array]:
     return np.exp(logs), weights / weights.sum()
 
 
-_MOST_EXACT_ROWS = 1000
-
-
 def durbin_watson_tails(statistic: float, basis: Matrix, later: Rows, earlier: Rows) -> tuple[float, float]:
-    """The chances of a smaller and of a larger d. `basis` is the regressors made orthonormal; A differences pairs."""
+    """The chances of a smaller and of a larger d = e'Ae / e'e, where e = Mu and u is normal noise.
+
+    `basis` is the regressors made orthonormal, and A differences the pairs of `later` and `earlier` rows.
+    """
     if basis.shape[1] > _MOST_EXACT_ROWS:
-        mean, variance = _moments(basis, later, earlier)
-        score = (statistic - mean) / math.sqrt(2 * variance)
-        return math.erfc(-score) / 2, math.erfc(score) / 2
+        mean, variance = _durbin_watson_moments(basis, later, earlier)
+        z = (statistic - mean) / math.sqrt(2 * variance)
+        return math.erfc(-z) / 2, math.erfc(z) / 2
     residual_space = np.linalg.qr(basis.T, mode="complete")[0][:, len(basis) :]
     changes = residual_space[later] - residual_space[earlier]
     below = _chance_of_negative(np.linalg.eigvalsh(changes.T @ changes) - statistic)
@@ -157,7 +163,7 @@ def _chance_of_negative(weights: Array) -> float:
     return float(np.clip(0.5 - step * integrand.sum() / math.pi, 0, 1))
 
 
-def _moments(basis: Matrix, later: Rows, earlier: Rows) -> tuple[float, float]:
+def _durbin_watson_moments(basis: Matrix, later: Rows, earlier: Rows) -> tuple[float, float]:
     """The exact mean and variance, from the traces of MA and (MA)²."""
     count, rows = basis.shape
     changes, applied = basis[:, later] - basis[:, earlier], np.zeros_like(basis)
@@ -168,7 +174,3 @@ def _moments(basis: Matrix, later: Rows, earlier: Rows) -> tuple[float, float]:
     trace_of_square = neighbours @ neighbours + 2 * len(later) - 2 * np.square(applied).sum() + np.square(inner).sum()
     free = rows - count
     return float(trace / free), float(2 * (trace_of_square - trace**2 / free) / (free * (free + 2)))
-
-
-def information_criteria(loglik: float, parameters: int, rows: int) -> dict[str, float]:
-    return {"loglik": loglik, "aic": 2 * parameters - 2 * loglik, "bic": math.log(rows) * parameters - 2 * loglik}

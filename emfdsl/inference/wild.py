@@ -2,8 +2,7 @@
 
 A draw multiplies each cluster's restricted residuals by a random number and fits again. The new fit's scores, summed
 by cluster, are linear in those numbers, so the rows are summed once and no draw goes back to them.
-
-The wild bootstrap's draws: one multiplier for each cluster, made a block at a time."""
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -22,10 +21,16 @@ _POINTS = {
     "webb": np.sqrt([1.5, 1, 0.5, 0.5, 1, 1.5]) * [-1, -1, -1, 1, 1, 1],
 }
 _FEW_CLUSTERS = 12  # up to here, two points give too few distinct draws (Webb, 2023)
+_BLOCK_CELLS = 1 << 18  # of the arrays that a block of draws makes
+_MOST_MATRIX_CELLS = 1 << 23
+_TIE = 1e-9  # statistics this close, relatively, are equal
+_REACHES = np.geomspace(0.5, 2**15, 33)  # in standard errors: where an interval's end is sought
 
 
 @dataclass(frozen=True)
 class Draws:
+    """One multiplier for each cluster, made a block of draws at a time."""
+
     bootstrap: Bootstrap
     clusters: int
 
@@ -65,10 +70,35 @@ class Draws:
         return len(self._points) ** min(self.clusters, 64)
 
 
-_BLOCK_CELLS = 1 << 18  # of the arrays that a block of draws makes
-_MOST_MATRIX_CELLS = 1 << 23
-_TIE = 1e-9  # statistics this close, relatively, are equal
-_REACHES = np.geomspace(0.5, 2**15, 33)  # in standard errors: where an interval's end is sought
+@dataclass(frozen=True)
+class PValueCurve:
+    """One combination's p-value under every null. At t errors, a draw's t² is (a + bt)² / (c + 2dt + et²)."""
+
+    terms: Matrix  # a to e, by draw; constant draws are left out
+    draws: int
+    error: float  # the clustered error, before its small-sample correction, which cancels
+
+    def pvalue(self, gap: float) -> float:
+        """Of the null that lies `gap` below the estimate."""
+        t, (a, b, c, d, e) = gap / self.error, self.terms
+        milder = (a + b * t) ** 2 < (1 - _TIE) * t * t * (c + t * (2 * d + t * e))
+        return (self.draws - np.count_nonzero(milder)) / self.draws
+
+    def reach(self, level: float, side: int) -> float:
+        """How far above the estimate (side 1) or below it (-1) the last null that is not rejected lies."""
+
+        def stands(distance: float) -> bool:
+            return self.pvalue(-side * distance) >= (1 - level) * (1 - _TIE)
+
+        outer = math.inf
+        for inner in [*self.error * _REACHES[::-1], 0.0]:
+            if stands(inner):
+                break
+            outer = inner
+        while math.isfinite(outer) and outer - inner > 1e-9 * self.error:
+            middle = (inner + outer) / 2
+            inner, outer = (middle, outer) if stands(middle) else (inner, middle)
+        return outer
 
 
 class WildBootstrap:
@@ -82,7 +112,7 @@ class WildBootstrap:
         absorber = self.fit.absorber
         self.projection = Projection(sandwich.absorbed, absorber, self.fit.weights) if absorber and crosses else None
 
-    def curve(self, combined: Array) -> "PValueCurve | None":
+    def curve(self, combined: Array) -> PValueCurve | None:
         """For one linear combination of the coefficients; None if it has no clustered error."""
         (tested,), triangle = self._orthonormal(combined[None])
         residuals = self.fit.solution.residuals
@@ -170,37 +200,6 @@ class _Refits:
             for j, on_effects in enumerate(self._tested_on_effects):
                 scores[:, j] -= (on_effects @ effects).T
         return scores
-
-
-@dataclass(frozen=True)
-class PValueCurve:
-    """One combination's p-value under every null. At t errors, a draw's t² is (a + bt)² / (c + 2dt + et²)."""
-
-    terms: Matrix  # a to e, by draw; constant draws are left out
-    draws: int
-    error: float  # the clustered error, before its small-sample correction, which cancels
-
-    def pvalue(self, gap: float) -> float:
-        """Of the null that lies `gap` below the estimate."""
-        t, (a, b, c, d, e) = gap / self.error, self.terms
-        milder = (a + b * t) ** 2 < (1 - _TIE) * t * t * (c + t * (2 * d + t * e))
-        return (self.draws - np.count_nonzero(milder)) / self.draws
-
-    def reach(self, level: float, side: int) -> float:
-        """How far above the estimate (side 1) or below it (-1) the last null that is not rejected lies."""
-
-        def stands(distance: float) -> bool:
-            return self.pvalue(-side * distance) >= (1 - level) * (1 - _TIE)
-
-        outer = math.inf
-        for inner in [*self.error * _REACHES[::-1], 0.0]:
-            if stands(inner):
-                break
-            outer = inner
-        while math.isfinite(outer) and outer - inner > 1e-9 * self.error:
-            middle = (inner + outer) / 2
-            inner, outer = (middle, outer) if stands(middle) else (inner, middle)
-        return outer
 
 
 def _is_constant(draws: Matrix) -> Array:

@@ -1,6 +1,4 @@
-"""Partitions as a Dask bag of Arrow tables: mapping, summing, keeping and shuffling them.
-
-Computing a Dask collection, with progress, and so that Ctrl-C leaves nothing running."""
+"""Partitions as a Dask bag of Arrow tables: mapping, summing, keeping and shuffling them."""
 
 import contextlib
 import functools
@@ -28,39 +26,6 @@ from emfdsl.numerics.threads import one_thread, thread_count
 from emfdsl.partitioned.coverage import RowsNeededError
 
 _QUIET_SECONDS = 1  # a shorter pass shows no progress
-
-
-def on_threads(collection: Any, shows_progress: bool) -> Any:
-    from dask.diagnostics.progress import ProgressBar
-
-    progress = ProgressBar(minimum=_QUIET_SECONDS, out=sys.stderr) if shows_progress else contextlib.nullcontext()
-    # Leaving the pool waits for its tasks, so that none writes to a folder after Ctrl-C has removed it.
-    with progress, ThreadPoolExecutor(thread_count()) as pool:
-        return collection.compute(scheduler="threads", pool=pool)
-
-
-def on_cluster(client: Any, collection: Any, shows_progress: bool) -> Any:
-    from distributed import KilledWorker, progress, wait
-
-    future = client.compute(collection)
-    try:
-        if shows_progress:
-            try:
-                wait(future, timeout=_QUIET_SECONDS)
-            except TimeoutError:
-                with contextlib.redirect_stdout(sys.stderr):
-                    progress(future)
-        return future.result()
-    except KilledWorker as error:
-        hint = "See the workers' logs. If they ran out of memory, give them more, or use smaller partitions."
-        raise EmfError("Each worker that took up one part of the fit died.", hint=hint) from error
-    except CancelledError as error:
-        hint = "Check that the scheduler is still running, and fit again."
-        raise EmfError(f"The cluster gave up the fit: {error}", hint=hint) from error
-    finally:
-        future.cancel()
-
-
 _T = TypeVar("_T")
 Block = Any  # an Arrow table
 Buffer = Any  # tables in Arrow's stream format, one after another
@@ -148,10 +113,42 @@ class Blocks:
         return kept
 
     def _computed(self, collection: Any) -> Any:
+        """With progress, and so that Ctrl-C leaves nothing running."""
         shows_progress = sys.stderr is not None and sys.stderr.isatty()
         if self._client:
-            return on_cluster(self._client, collection, shows_progress)
-        return on_threads(collection, shows_progress)
+            return _on_cluster(self._client, collection, shows_progress)
+        return _on_threads(collection, shows_progress)
+
+
+def _on_threads(collection: Any, shows_progress: bool) -> Any:
+    from dask.diagnostics.progress import ProgressBar
+
+    progress = ProgressBar(minimum=_QUIET_SECONDS, out=sys.stderr) if shows_progress else contextlib.nullcontext()
+    # Leaving the pool waits for its tasks, so that none writes to a folder after Ctrl-C has removed it.
+    with progress, ThreadPoolExecutor(thread_count()) as pool:
+        return collection.compute(scheduler="threads", pool=pool)
+
+
+def _on_cluster(client: Any, collection: Any, shows_progress: bool) -> Any:
+    from distributed import KilledWorker, progress, wait
+
+    future = client.compute(collection)
+    try:
+        if shows_progress:
+            try:
+                wait(future, timeout=_QUIET_SECONDS)
+            except TimeoutError:
+                with contextlib.redirect_stdout(sys.stderr):
+                    progress(future)
+        return future.result()
+    except KilledWorker as error:
+        hint = "See the workers' logs. If they ran out of memory, give them more, or use smaller partitions."
+        raise EmfError("Each worker that took up one part of the fit died.", hint=hint) from error
+    except CancelledError as error:
+        hint = "Check that the scheduler is still running, and fit again."
+        raise EmfError(f"The cluster gave up the fit: {error}", hint=hint) from error
+    finally:
+        future.cancel()
 
 
 class _Folder:
