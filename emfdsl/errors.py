@@ -50,6 +50,14 @@ class EstimationError(EmfError):
     """The model cannot be estimated on its sample."""
 
 
+class RowsNeededError(EstimationError):
+    """The work needs all the rows in one place. Whoever can collect them catches this."""
+
+    def __init__(self, what: str, *_: object) -> None:
+        super().__init__(f"{what} needs the rows in memory.", hint="Fit the model on a table in memory.")
+        self.what, self.args = what, (what,)
+
+
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` most likely misspells."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.derived import Definition, defined, definitions_of, is_partitioned
+from emfdsl.compiler.sample import in_memory
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, EmfError, SpecError
 from emfdsl.expressions.records import Functions, arguments_of, is_group_call
@@ -96,7 +97,7 @@ def _predictions(result: Result, table: Table, scale: str | None) -> Floats:
 def _residuals(result: Result, table: Table) -> Floats:
     if definitions_of(table)[0] is not definitions_of(result.design.scope.table)[0]:
         raise EmfError("The model was fitted before this table was loaded.", hint="Fit it again for its residuals.")
-    found, rows = result.resid(), np.sort(result.estimation.sample.positions)
+    found, rows = result.resid(), np.sort(in_memory(result.estimation.sample).positions)
     if not (
         isinstance(found, pd.Series)
         and found.index.equals(table.index[rows])

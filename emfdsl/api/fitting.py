@@ -97,8 +97,8 @@ def refuse_mixed_units(design: Design, table: Table) -> None:
         if is_used and replaced.isdisjoint(node.names()):
             nodes.append(node)
             used.update(node.names())
-    refuse_mixed_excess_returns(design.sample, nodes)
-    if design.settings.where and not design.sample.is_partitioned:  # on all the rows that it chooses among
+    refuse_mixed_excess_returns(design.any_sample, nodes)
+    if design.settings.where and isinstance(design.any_sample, Sample):  # on all the rows that it chooses among
         refuse_mixed_excess_returns(Sample(design.scope), [design.settings.where])
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample, Sample, in_memory
 from emfdsl.data.columns import Labels, level_text
 from emfdsl.data.resources import shortage
 from emfdsl.errors import DataError, SpecError, listed
@@ -104,7 +104,7 @@ def has_fitted_level(fitted: Sample, rows: Sample, node: Node) -> Array:
     return rows.take(labels.by_row(np.array([level_text(level) in known for level in labels.levels], bool), False))
 
 
-def lay_out(terms: Terms, sample: Sample, constant_absorbed: bool = False) -> tuple[list[Column], list[str]]:
+def lay_out(terms: Terms, sample: AnySample, constant_absorbed: bool = False) -> tuple[list[Column], list[str]]:
     """The terms' columns in written order, and notes on the terms that have none."""
     from emfdsl.compiler.model_spec import columns_of
 
@@ -117,7 +117,7 @@ def lay_out(terms: Terms, sample: Sample, constant_absorbed: bool = False) -> tu
     return columns, [f"`{term}` dropped: it has no level to compare in the sample." for term in empty]
 
 
-def schema_of(terms: Terms, sample: Sample, constant_absorbed: bool = False) -> "Schema":
+def schema_of(terms: Terms, sample: AnySample, constant_absorbed: bool = False) -> "Schema":
     """The terms with their factors' kinds and levels, which is all that formulaic is told."""
     from emfdsl.compiler.model_spec import Schema
 
@@ -132,14 +132,14 @@ def parts_of(recipe: "Recipe", nodes: Mapping[str, Node]) -> tuple[Part, ...]:
     return tuple(Part(nodes[expression], choice) for expression, choice in recipe)
 
 
-def _shape(sample: Sample, node: Node) -> "Shape":
+def _shape(sample: AnySample, node: Node) -> "Shape":
     from emfdsl.compiler.model_spec import Shape
 
     expression, inputs = str(node), tuple(name for name in node.names() if name in sample.scope.table)
     if (factor := _as_factor(sample.scope, node)) is None:
         value = sample.scope.value(node)
         return Shape(expression, label(node), inputs, len(value.columns) if isinstance(value, Basis) else 0)
-    labels = sample.labels(factor.labels)
+    labels = sample.skeleton.labels(factor.labels)
     refuse_continuous(labels, node, "Keep it numeric")
     _refuse_too_many(len(labels.levels), sample, (node,))
     levels = tuple(labels.code_of_text)
@@ -178,7 +178,7 @@ def _refuse_numbers_as_text(labels: Labels, node: Node) -> None:
 
 
 def _refuse_too_large(
-    terms: Sequence[Term], shapes: Mapping[Node, "Shape"], has_constant: bool, sample: Sample
+    terms: Sequence[Term], shapes: Mapping[Node, "Shape"], has_constant: bool, sample: AnySample
 ) -> None:
     """Before formulaic is asked. It lists each term's lower-order products, and merges the new ones in cubic time."""
     hint = "Cross fewer, or absorb their cells: `y ~ x | a^b^c`."
@@ -203,10 +203,11 @@ def _refuse_too_large(
         _refuse_too_many(columns, sample, term)
 
 
-def _refuse_wider_than_long(columns: Sequence[Column], sample: Sample) -> None:
+def _refuse_wider_than_long(columns: Sequence[Column], sample: AnySample) -> None:
     """The dummies of empty cells do not count, as they will be dropped."""
     if len(columns) <= max(len(sample), limits.WIDE_DESIGN):
         return
+    sample = in_memory(sample)
     cells = [[part for part in column.parts if isinstance(part.choice, str)] for column in columns]
     factors = {node: sample.scope.labels(node) for node in {part.node for cell in cells for part in cell}}
     codes = {node: sample.take(labels.codes.values) for node, labels in factors.items()}
@@ -225,7 +226,7 @@ def _refuse_wider_than_long(columns: Sequence[Column], sample: Sample) -> None:
         )
 
 
-def _refuse_too_many(columns: int, sample: Sample, term: Term) -> None:
+def _refuse_too_many(columns: int, sample: AnySample, term: Term) -> None:
     held = sample.rows_at_once
     reason = f"The limit is {limits.COLUMNS:,} columns." if columns > limits.COLUMNS else shortage(columns * held)
     if reason:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample, Sample, in_memory
 from emfdsl.data.columns import Labels, level_text
 from emfdsl.data.panel import Panel, looks_like_time, names_a_time
 from emfdsl.errors import DataError, EmfError, SpecError
@@ -85,7 +85,7 @@ class Design:
     spec: Spec  # of this one model
     settings: Settings
     equations: tuple[Equation, ...]
-    sample: Sample
+    any_sample: AnySample
     group: str  # the model's level of `by`
     needs_panel: bool | None
     shared: Shared
@@ -95,8 +95,13 @@ class Design:
         return self.equations[0]
 
     @property
+    def sample(self) -> Sample:
+        """The rows, in memory. An estimator that runs on partitions takes `any_sample`."""
+        return in_memory(self.any_sample)
+
+    @property
     def scope(self) -> Scope:
-        return self.sample.scope
+        return self.any_sample.scope
 
     @property
     def errors(self) -> VcovSpec:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample, Sample
 from emfdsl.data.columns import Labels
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, EmfError
@@ -116,7 +116,7 @@ def is_given(node: Node) -> bool:
     return is_call(node, "I") or (bool(with_columns) and all(map(is_given, with_columns)))
 
 
-def refuse_mixed_excess_returns(sample: Sample, nodes: Iterable[Node]) -> None:
+def refuse_mixed_excess_returns(sample: AnySample, nodes: Iterable[Node]) -> None:
     """Wherever these expressions take a factor library's `RF` from a return."""
     for whole, returns, rate in dict.fromkeys(each for node in nodes for each in _excess_returns(node)):
         values, rates = np.hstack(sample.summed(functools.partial(_pairs, returns, rate)))
@@ -132,7 +132,7 @@ def refuse_mixed_excess_returns(sample: Sample, nodes: Iterable[Node]) -> None:
             raise DataError(mismatch.cause(f"The riskless rate `{rate}`", returns), rate.span, hint)
 
 
-def takes_percent_rate(sample: Sample, node: Node, frequency: Frequency) -> bool:
+def takes_percent_rate(sample: AnySample, node: Node, frequency: Frequency) -> bool:
     """Whether it is an excess return whose rate is plainly in percent, as it must then be itself."""
     rates = [np.nanmean(sample.example.numbers(rate)) for *_, rate in _excess_returns(node)]
     return any(rate * frequency.per_year > 2 * _HIGHEST_RATE for rate in rates)

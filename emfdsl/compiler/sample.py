@@ -1,17 +1,20 @@
-"""The rows that a model uses, in its working order, and the count of those it dropped."""
+"""The rows that a model uses, in its working order, and the count of those it dropped.
+
+`Sample` has them in memory. Code that asks only for `AnySample` runs on partitioned data too.
+"""
 
 import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from emfdsl.data.columns import Labels, level_text
 from emfdsl.data.panel import Panel
-from emfdsl.errors import DataError, counted
+from emfdsl.errors import DataError, RowsNeededError, counted
 from emfdsl.expressions.scope import Scope
 from emfdsl.language.nodes import Node, label
 from emfdsl.language.terms import Grouping
@@ -24,13 +27,75 @@ _T = TypeVar("_T")
 SINGLETONS = "alone in a group of an absorbed effect (singletons)"
 
 
+class Groups(Protocol):
+    """What is known of a grouping without its rows. In memory it is `Codes`."""
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def missing(self) -> int:
+        """The rows that are in no group."""
+
+    def is_nested_in(self, other: Any) -> bool:
+        """`other` is a grouping of the same sample."""
+
+
+class AnySample(Protocol):
+    """Rows that can be counted, filtered and summed over, wherever they lie.
+
+    The functions that are passed to it may be sent to other machines, and so must not hold the sample.
+    """
+
+    @property
+    def scope(self) -> Scope:
+        """For the columns' kinds and levels, and the panel. Values come from `summed`, or from `in_memory`."""
+
+    @property
+    def dropped_rows(self) -> tuple[tuple[str, int], ...]:
+        """Each cause, and the rows that it was the first to drop."""
+
+    @property
+    def rows_at_once(self) -> int:
+        """The most that are held in one place."""
+
+    @property
+    def example(self) -> "Sample":
+        """A few of its rows."""
+
+    @property
+    def skeleton(self) -> "Sample":
+        """Rows among which is each level of its factors, and each period. In memory, all of them."""
+
+    def __len__(self) -> int: ...
+
+    def __hash__(self) -> int: ...
+
+    def codes(self, grouping: Grouping) -> Groups: ...
+
+    def panel(self, needed_by: str) -> Panel:
+        """The panel, which has no entity twice in one period among these rows."""
+
+    def summed(self, function: Callable[["Sample"], _T], combine: Callable[[_T, _T], _T] = operator.add) -> _T:
+        """The function's summaries of the sample's parts, combined. In memory there is one part."""
+
+    def excluding(self, cause: str, marks: Marks) -> Self: ...
+
+    def without_singletons(self, groupings: tuple[Grouping, ...]) -> Self: ...
+
+    def without_groups(self, cause: str, grouping: Grouping, signs: Marks) -> Self:
+        """Without the groups whose signs are all 1, or all -1."""
+
+    def notes(self) -> list[str]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
-    is_partitioned: ClassVar[bool] = False
+    """Rows in memory."""
 
     scope: Scope
     rows: Rows | None = None  # None is every row of the table, in its order
-    dropped_rows: tuple[tuple[str, int], ...] = ()  # each cause, and the rows that it was the first to drop
+    dropped_rows: tuple[tuple[str, int], ...] = ()
     _codes: dict[Grouping, Codes] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -80,7 +145,6 @@ class Sample:
         return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
 
     def panel(self, needed_by: str) -> Panel:
-        """The panel, which has no entity twice in one period among these rows."""
         panel = self.scope.panel(needed_by)
         panel.refuse_repeats(self.rows)
         return panel
@@ -97,21 +161,15 @@ class Sample:
             if (left := int(np.count_nonzero(kept))) < remaining:
                 dropped_rows.append((cause, remaining - left))
                 remaining = left
-        return (
-            self
-            if remaining == len(self)
-            else replace(self.selected(np.flatnonzero(kept)), dropped_rows=tuple(dropped_rows))
-        )
+        if remaining == len(self):
+            return self
+        return replace(self.selected(np.flatnonzero(kept)), dropped_rows=tuple(dropped_rows))
 
     def without(self, *exclusions: tuple[str, Array]) -> "Sample":
         """The same, where some rows must be left."""
         sample = self.less(*exclusions) if exclusions else self
-        sample.refuse_empty()
+        refuse_empty(sample)
         return sample
-
-    def refuse_empty(self) -> None:
-        if not len(self):
-            raise DataError("No rows are left to fit the model on.", hint="\n".join(self.notes()))
 
     def singleton_exclusions(self, groupings: Sequence[Grouping]) -> list[tuple[str, Array]]:
         alone = singletons([self.codes(grouping) for grouping in groupings])
@@ -122,21 +180,19 @@ class Sample:
         codes = self.codes(grouping)
         return (np.abs(group_sums([signs(self)], codes)[0]) == codes.sizes)[codes.values]
 
-    # An estimator that reaches its rows only through the members from here to `without_groups`, and through a
-    # Workspace, runs on partitioned data too. The functions that it passes must not hold the sample.
-
     @property
     def rows_at_once(self) -> int:
-        """The most that are held in one place."""
         return len(self)
 
     @property
     def example(self) -> "Sample":
-        """A few of its rows."""
         return self.selected(np.linspace(0, len(self) - 1, min(len(self), 200)).astype(np.int64))
 
+    @property
+    def skeleton(self) -> "Sample":
+        return self
+
     def summed(self, function: Callable[["Sample"], _T], combine: Callable[[_T, _T], _T] = operator.add) -> _T:
-        """The function's summaries of the sample's parts, combined. In memory there is one part."""
         return function(self)
 
     def excluding(self, cause: str, marks: Marks) -> "Sample":
@@ -166,4 +222,27 @@ class Sample:
         return np.argsort(self.positions, kind="stable")
 
     def notes(self) -> list[str]:
-        return [f"{counted(rows, 'row')} dropped: {cause}." for cause, rows in self.dropped_rows]
+        return notes_on_dropped(self)
+
+
+def in_memory(sample: AnySample, needed_by: str = "This") -> Sample:
+    """The way to the rows themselves. On partitions it raises, and the work is done again on the collected columns."""
+    if not isinstance(sample, Sample):
+        raise RowsNeededError(needed_by)
+    return sample
+
+
+def by_row(groups: Groups) -> Codes:
+    """The same for each row's group."""
+    if not isinstance(groups, Codes):
+        raise RowsNeededError("This")
+    return groups
+
+
+def notes_on_dropped(sample: AnySample) -> list[str]:
+    return [f"{counted(rows, 'row')} dropped: {cause}." for cause, rows in sample.dropped_rows]
+
+
+def refuse_empty(sample: AnySample, *hints: str) -> None:
+    if not len(sample):
+        raise DataError("No rows are left to fit the model on.", hint="\n".join([*sample.notes(), *hints]))

@@ -11,7 +11,7 @@ import pandas as pd
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample, Sample, in_memory
 from emfdsl.errors import DataError, EmfError, counted
 from emfdsl.estimators.linear.fitted import linear_fit
 from emfdsl.estimators.linear.regression import regress
@@ -42,7 +42,7 @@ def entity_and_period(design: Design) -> tuple[Grouping, Grouping]:
     entity, time = entity_and_time(design)
     if not design.scope.panel(f"`{design.spec.estimator}`").joins_dates:
         return entity, time
-    design.sample.summed(_refuse_merged_dates)
+    design.any_sample.summed(_refuse_merged_dates)
     return entity, Grouping((call("period", *time.keys),))
 
 
@@ -50,7 +50,7 @@ def _refuse_merged_dates(sample: Sample) -> None:
     sample.scope.panel("An effect of time").refuse_merged_dates(sample.rows)
 
 
-def repeats_note(design: Design, sample: Sample) -> list[str]:
+def repeats_note(design: Design, sample: AnySample) -> list[str]:
     """These estimators do not need each entity-period once, but a repeat is often a faulty merge."""
     entity, time = entity_and_time(design)
     repeats = sample.summed(partial(_count_repeats, entity, time))
@@ -97,16 +97,20 @@ def are_constant(columns: Sequence[Column], sample: Sample, entity: Grouping) ->
 class LevelsFit:
     """The coefficients applied to the data as it stands, whatever it was fitted on."""
 
-    sample: Sample
+    any_sample: AnySample
     outcome: Node
     columns: Sequence[Column]
     coefficients: Array
     entity_effects: Callable[["LevelsFit"], pd.Series] | None = None
 
     @classmethod
-    def of(cls, estimate: Estimate, sample: Sample) -> "LevelsFit":
+    def of(cls, estimate: Estimate, sample: AnySample) -> "LevelsFit":
         fitted = linear_fit(estimate)
         return cls(sample, fitted.outcome, fitted.columns, fitted.coefficients)
+
+    @property
+    def sample(self) -> Sample:
+        return in_memory(self.any_sample)
 
     def index(self) -> Floats:
         return self.coefficients @ fill(self.columns, self.sample)
@@ -126,11 +130,11 @@ class LevelsFit:
     def summed(self, function: Callable[["LevelsFit"], _T]) -> _T:
         """Over the sample's parts, each with this fit."""
         outcome, columns, coefficients = self.outcome, self.columns, self.coefficients
-        return self.sample.summed(lambda part: function(LevelsFit(part, outcome, columns, coefficients)))
+        return self.any_sample.summed(lambda part: function(LevelsFit(part, outcome, columns, coefficients)))
 
     def refitted(self, effects: tuple[Effect, ...] = (), weights: Node | None = None) -> Estimate:
         """Least squares on the same columns, untransformed."""
-        workspace = workspace_on(self.sample, effects, weights, bool(effects) or INTERCEPT in self.columns)
+        workspace = workspace_on(self.any_sample, effects, weights, bool(effects) or INTERCEPT in self.columns)
         return regress("", workspace, self.outcome, self.columns)
 
     def errors(self) -> Floats:
@@ -171,7 +175,7 @@ def _may_be_smeared(estimate: Estimate, entity: Grouping, errors: VcovSpec) -> b
 
 def with_panel_fit(estimate: Estimate, design: Design, fit: LevelsFit) -> Estimate:
     """Add Stata's three R²: the squared correlations of y and xb within entities, between them, and overall."""
-    entity, example = entity_and_time(design)[0], replace(fit, sample=fit.sample.example)
+    entity, example = entity_and_time(design)[0], replace(fit, any_sample=fit.any_sample.example)
     origins = np.median([example.sample.numbers(fit.outcome), example.index()], axis=1)
     parts = fit.summed(partial(_moments, entity, design.settings.weights, origins))
     sums, tally = np.sum([part[0] for part in parts], axis=0), sum((part[1] for part in parts), Counter[int]())
@@ -184,7 +188,7 @@ def with_panel_fit(estimate: Estimate, design: Design, fit: LevelsFit) -> Estima
         statistics=statistics | estimate.statistics,  # a regression on absorbed effects has its own within R²
         shown=shown | {name: text for name, text in estimate.shown.items() if "r2" not in name},
         facts={**estimate.facts, "Rows per entity": rows_per_entity(tally)},
-        notes=estimate.notes + repeats_note(design, fit.sample),
+        notes=estimate.notes + repeats_note(design, fit.any_sample),
     )
 
 

@@ -288,7 +288,7 @@ class FactorChecks:
         """Beside factors in percent. Bonds in percent would need a beta beyond any stock's, or a wilder market."""
         if not returns.could_be_decimals(frequency):
             return False
-        if takes_percent_rate(self.design.sample, self.design.equation.outcomes[0], frequency):
+        if takes_percent_rate(self.design.any_sample, self.design.equation.outcomes[0], frequency):
             return False
         closest = max(self.factors, key=self._regressed_on)
         correlation, slope = self._regressed_on(closest)
@@ -337,7 +337,7 @@ def refuse_grown_weights(design: Design, panel: Panel) -> None:
     dating = _Dating(design)
     if (lead := dating.lead(weight)) is None or lead < dating.first:
         return
-    watched = pd.concat(design.sample.summed(functools.partial(_of_first_assets, outcome, weight)))
+    watched = pd.concat(design.any_sample.summed(functools.partial(_of_first_assets, outcome, weight)))
     assets = encode(watched["asset"]).codes
     periods = np.unique(panel.periods_of(pd.Index(watched["time"])), return_inverse=True)[1]
     timeline = Timeline(np.where(assets.values < _WATCHED_ASSETS, periods, -1), assets)

@@ -11,7 +11,7 @@ import pandas as pd
 from emfdsl.compiler.columns import INTERCEPT, Column, fill, lay_out
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample, Sample, in_memory
 from emfdsl.data.panel import Panel
 from emfdsl.errors import EmfError, EstimationError, counted, listed
 from emfdsl.estimators.linear.fitted import UnknownEffects, dropped_columns
@@ -44,7 +44,7 @@ from emfdsl.results.result import own_table
 class CrossSections:
     """The periods that identify their coefficients."""
 
-    sample: Sample
+    sample: AnySample
     periods: Rows  # their codes in the panel
     sizes: Rows
     outcome: Node
@@ -56,10 +56,12 @@ class CrossSections:
     weights: Node | None
 
     def residuals(self) -> pd.Series:
-        return self.sample.series(self.sample.numbers(self.outcome) - self.fitted_on(self.sample), "resid")
+        sample = in_memory(self.sample)
+        return sample.series(sample.numbers(self.outcome) - self.fitted_on(sample), "resid")
 
     def fitted(self) -> pd.Series:
-        return self.sample.series(self.fitted_on(self.sample), "fitted")
+        sample = in_memory(self.sample)
+        return sample.series(self.fitted_on(sample), "fitted")
 
     def effects(self) -> dict[str, pd.Series]:
         raise EmfError("Any effects are absorbed anew in each period, so they have no single value.")
@@ -83,7 +85,7 @@ def fit(design: Design) -> Estimate:
     Errors come from how the coefficients vary over time. The default, `iid`, takes the periods as independent: these
     are the errors that a summary calls "Fama-MacBeth". Weights act, and effects are absorbed, within each period.
     """
-    equation, sample = design.equation, design.sample
+    equation, sample = design.equation, design.any_sample
     panel = cross_sectional_panel(design)
     constant_absorbed = any(effect.intercept for effect in equation.effects)
     columns, notes = lay_out(equation.terms, sample, constant_absorbed)
@@ -127,7 +129,7 @@ def fit(design: Design) -> Estimate:
 
 
 def _regress_by_period(design: Design, panel: Panel, columns: Sequence[Column]) -> CrossSections:
-    sample, weights = design.sample, design.settings.weights
+    sample, weights = design.any_sample, design.settings.weights
     outcome, effects = design.equation.outcome, design.equation.effects
     regressors = [column for column in columns if column != INTERCEPT]
     has_constant = INTERCEPT in columns or any(effect.intercept for effect in effects)

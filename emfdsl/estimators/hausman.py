@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
+from emfdsl.compiler.sample import in_memory
 from emfdsl.errors import EmfError, counted
 from emfdsl.estimators.entities import LevelsFit, are_constant, entity_and_time, take_out_means
 from emfdsl.estimators.likelihood_ratio import refuse_other_data
@@ -80,7 +81,7 @@ def _refuse_other_regression(fixed: Result, random: Result) -> None:
         raise EmfError("The two models differ in their outcome.", hint=hint)
     # Fixed effects drop singletons, which carry nothing about the slopes.
     comparable = fitted.sample.without_singletons(entity_and_time(random.design)[:1])
-    refuse_other_data(fixed.design, random.design, (fixed.estimation.sample, comparable))
+    refuse_other_data(fixed.design, random.design, (in_memory(fixed.estimation.sample), comparable))
     same_fit = math.isclose(within["sigma"] ** 2, components.within, rel_tol=1e-7)
     if not same_fit or within["df_resid"] != components.within_df:
         raise EmfError("The two models differ in their regressors.", hint=hint)

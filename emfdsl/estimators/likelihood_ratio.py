@@ -7,7 +7,7 @@ import pandas as pd
 
 from emfdsl.compiler.columns import INTERCEPT, Column
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import Sample, in_memory
 from emfdsl.data.columns import Labels
 from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.estimators.arima.model import Model as Arima
@@ -108,7 +108,7 @@ def lrtest(small: Result, big: Result) -> Test:
     _refuse_unlike(small, big)
     if (df := _extra_parameters(small, big)) < 0:
         small, big, df = big, small, -df
-    refuse_other_data(small.design, big.design, (small.estimation.sample, big.estimation.sample))
+    refuse_other_data(small.design, big.design, (in_memory(small.estimation.sample), in_memory(big.estimation.sample)))
     statistic = 2 * (big.estimation.statistics["loglik"] - small.estimation.statistics["loglik"])
     if not df or statistic < -1e-6 or not _is_nested(small, big):
         raise EmfError("Neither model is a special case of the other.", hint="Compare their `aic` or `bic` instead.")
@@ -214,7 +214,9 @@ def _is_nested(small: Result, big: Result) -> bool:
 
 
 def _effects(index: Index) -> Effects | None:
-    return index.absorbed.effects if isinstance(index.absorbed, FittedEffects) else None
+    effects = index.absorbed.effects if isinstance(index.absorbed, FittedEffects) else None
+    assert effects is None or isinstance(effects, Effects)  # `lrtest` has collected the rows
+    return effects
 
 
 def _written_effects(index: Index) -> Sequence[Effect]:

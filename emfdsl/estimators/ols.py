@@ -7,7 +7,7 @@ from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.estimators.iv.two_stage import two_stage_least_squares
 from emfdsl.estimators.linear.regression import regress
-from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.estimators.linear.workspace import workspace_of
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.language.options import standard
 from emfdsl.postestimation.estimate import Estimate
@@ -18,7 +18,7 @@ def fit(design: Design) -> Estimate:
     equation, settings = design.equation, design.settings
     if equation.instruments:
         return two_stage_least_squares(design)
-    workspace = Workspace.of(design, equation.effects)
+    workspace = workspace_of(design, equation.effects)
     columns, notes = lay_out(equation.terms, workspace.sample, workspace.effects.span_constant)
     title = "Least squares" if settings.weights is None else "Weighted least squares"
     estimate = regress(title, workspace, equation.outcome, columns, settings.offset)

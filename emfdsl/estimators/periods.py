@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample, Sample
 from emfdsl.data.panel import Panel
 from emfdsl.errors import EstimationError
 from emfdsl.inference.sandwich import Sandwich, Times
@@ -43,7 +43,9 @@ def in_periods(times: Array, sample: Sample) -> Array:
     return own.isin(times)[periods.values]
 
 
-def gathered_by_period(sample: Sample, panel: Panel, summary: Callable[[Sample], _ByPeriod]) -> tuple[Rows, _ByPeriod]:
+def gathered_by_period(
+    sample: AnySample, panel: Panel, summary: Callable[[Sample], _ByPeriod]
+) -> tuple[Rows, _ByPeriod]:
     """The periods' codes in the panel, and the summary in that order: a named tuple of arrays, `times` first."""
     parts = sample.summed(lambda part: [summary(part)])
     columns = [np.concatenate(each) for each in zip(*parts, strict=True)]
@@ -101,4 +103,4 @@ def over_time(result: Result) -> list[Chart]:
 def cross_sectional_panel(design: Design) -> Panel:
     """With only a time declared, a period has many rows by design; in a panel, an entity has one."""
     name = f"`{design.spec.estimator}`"
-    return design.sample.panel(name) if len(design.scope.panel_keys) == 2 else design.scope.panel(name)
+    return design.any_sample.panel(name) if len(design.scope.panel_keys) == 2 else design.scope.panel(name)

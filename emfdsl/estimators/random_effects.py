@@ -13,7 +13,7 @@ import pandas as pd
 from emfdsl.compiler.columns import INTERCEPT, Column, fill, lay_out
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample, Sample
 from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.entities import (
     LevelsFit,
@@ -26,7 +26,12 @@ from emfdsl.estimators.entities import (
 )
 from emfdsl.estimators.linear.fitted import linear_fit
 from emfdsl.estimators.linear.regression import regress
-from emfdsl.estimators.linear.workspace import Workspace, refuse_extreme, rough_origins, workspace_on
+from emfdsl.estimators.linear.workspace import (
+    AnyWorkspace,
+    refuse_extreme,
+    rough_origins,
+    workspace_on,
+)
 from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Node
@@ -81,7 +86,7 @@ class Components:
 
 def fit(design: Design) -> Estimate:
     """Random entity effects, by feasible GLS. Regressors may be constant over time. Tests use z."""
-    equation, sample, entity = design.equation, design.sample, entity_and_time(design)[0]
+    equation, sample, entity = design.equation, design.any_sample, entity_and_time(design)[0]
     columns, notes = lay_out(equation.terms, sample)
     components = _variance_components(sample, entity, equation.outcome, columns)
     if not components.between:
@@ -104,7 +109,7 @@ def fit(design: Design) -> Estimate:
     return with_panel_fit(judged_in_levels(estimate, entity, in_levels.refitted), design, in_levels)
 
 
-def _r2(workspace: Workspace, estimate: Estimate) -> float:
+def _r2(workspace: AnyWorkspace, estimate: Estimate) -> float:
     """Against the constant alone, which quasi-demeaning leaves uneven in an unbalanced panel."""
     if not workspace.has_constant:
         return estimate.statistics["r2"]
@@ -136,7 +141,7 @@ class _Split(NamedTuple):
         return _Split(within, between, twice, self.squares + other.squares, self.tally + other.tally)
 
 
-def _variance_components(sample: Sample, entity: Grouping, outcome: Node, columns: Sequence[Column]) -> Components:
+def _variance_components(sample: AnySample, entity: Grouping, outcome: Node, columns: Sequence[Column]) -> Components:
     written = [Column.of(outcome), *columns]
     origins = rough_origins(written, sample) if INTERCEPT in columns else np.zeros(len(written))
     split = sample.summed(partial(_Split.of, entity, written, origins), _Split.merged)
@@ -165,7 +170,7 @@ def _effects_do_not_vary(result: Result) -> dict[str, Test]:
     assert isinstance(fitted, LevelsFit)
     pooled = linear_fit(fitted.refitted())
     fit = replace(fitted, columns=pooled.columns, coefficients=pooled.coefficients)
-    squares, rows = pooled.solution.residuals @ pooled.solution.residuals, len(fitted.sample)
+    squares, rows = pooled.solution.residuals @ pooled.solution.residuals, len(fitted.any_sample)
     excess = fit.summed(partial(_squared_sums, components.entity)) / squares - 1
     pairs = sum(count * size * (size - 1) for size, count in components.tally.items())
     return {"breusch_pagan": Test("No entity effects (Breusch-Pagan)", float((rows * excess) ** 2 / (2 * pairs)), 1)}

@@ -48,7 +48,7 @@ def fit(design: Design) -> Estimate:
 
     The signal and weights must be known before the return, so lag them: `sorts(ret ~ lag(bm)), weights(lag(size))`.
     """
-    factors, sample, panel = design.settings.own["alpha"], design.sample, cross_sectional_panel(design)
+    factors, sample, panel = design.settings.own["alpha"], design.any_sample, cross_sectional_panel(design)
     signals = plain_terms(design.equation.terms, "signal")
     sorting = Sorting(design.equation.outcome, signals, _breakpoint_shares(design, len(signals)), design.settings)
     period_codes, totals = gathered_by_period(sample, panel, sorting.totals)

@@ -41,15 +41,17 @@ def fit_fixed_effects(design: Design) -> Estimate:
     entity, time = entity_and_period(design)
     groupings = {"entity": [entity], "time": [time], "both": [entity, time]}[design.settings.own["effects"]]
     for grouping in groupings:
-        if design.sample.codes(grouping).count == len(design.sample):
+        if design.any_sample.codes(grouping).count == len(design.any_sample):
             one = "period" if grouping is entity else "entity"
             raise EstimationError(f"Each `{grouping}` has one {one}, so nothing varies within it.", hint="Fit `y ~ x`.")
     written = design.equation.effects
     added = [Effect(each) for each in groupings if not any(e.grouping == each and e.intercept for e in written)]
     effects = (*added, *written)
     absorbed = tuple(effect.grouping for effect in effects if effect.intercept)
-    sample = design.shared.get(("within", design.sample, absorbed), lambda: design.sample.without_singletons(absorbed))
-    estimate = ols.fit(replace(design, equations=(replace(design.equation, effects=effects),), sample=sample))
+    sample = design.shared.get(
+        ("within", design.any_sample, absorbed), lambda: design.any_sample.without_singletons(absorbed)
+    )
+    estimate = ols.fit(replace(design, equations=(replace(design.equation, effects=effects),), any_sample=sample))
     if design.equation.instruments:
         estimate = replace(estimate, title="Fixed-effects 2SLS")
     else:
@@ -102,7 +104,7 @@ def fit_differences(design: Design) -> Estimate:
     in_levels, outcome = LevelsFit.of(estimate, levels), levels.numbers(equation.outcome)
     changes = np.compress(previous >= 0, outcome - outcome[previous])
     rows = _DifferencesFit(sample, changes, linear_fit(estimate).solution.residuals)
-    index = replace(estimate.indices[0], sample=levels, absorbed=_REMOVED)
+    index = replace(estimate.indices[0], any_sample=levels, absorbed=_REMOVED)
     estimate = replace(estimate, notes=notes + estimate.notes, rows=rows, indices=(index,))
     estimate = judged_in_levels(
         estimate, entity, partial(in_levels.refitted, (Effect(entity),), design.settings.weights)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy  # loads each submodule when it is first used
 
+from emfdsl.compiler.sample import by_row
 from emfdsl.data.resources import shortage
 from emfdsl.errors import EstimationError
 from emfdsl.inference.covariance import Covariance, Piecewise, covariance, ways_of
@@ -137,8 +138,9 @@ def _of_levels_within_clusters(
             continue
         standardised = projection.standardised(sums)
         for effect, levels in zip(sandwich.absorbed, projection.levels_by_effect, strict=True):
-            levels_of_cells = effect.codes.values[effect.codes.crossed(clusters).representatives()]
-            is_within = np.tile(np.bincount(levels_of_cells) == 1, len(effect.loadings))
+            codes = by_row(effect.codes)
+            levels_of_cells = codes.values[codes.crossed(by_row(clusters)).representatives()]
+            is_within = np.tile(np.bincount(levels_of_cells) == 1, effect.parameters // codes.count)
             if len(unseen := standardised[levels][is_within]):
                 spots.append(BlindSpot(whole, nothing.beside(Factored.of(unseen.T @ unseen)), name))
     return spots

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from emfdsl.compiler.sample import Groups
 from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.inference.factored import Factored, formed
 from emfdsl.inference.identification import TRACE, BlindSpot
-from emfdsl.inference.sandwich import Sandwich, count_parameters
+from emfdsl.inference.sandwich import Sandwich, Summing, count_parameters
 from emfdsl.inference.tests import Test, wald
 from emfdsl.inference.wild import Draws
 from emfdsl.language.options import Bootstrap, VcovSpec
 from emfdsl.language.terms import Grouping
-from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import cross_products
 from emfdsl.numerics.threads import parallel_map, serial_blas
@@ -189,7 +189,7 @@ def covariance(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) -> Co
     return found if sandwich.uses_t else replace(found, df=math.inf)
 
 
-def ways_of(sandwich: Sandwich, errors: VcovSpec) -> dict[str, Codes | None]:
+def ways_of(sandwich: Sandwich, errors: VcovSpec) -> dict[str, Groups | None]:
     """The groups within which the scores are summed, by what one of them is called. None is each unit on its own."""
     if errors.kind == "cluster":
         return {f"one cluster of `{way}`": codes for way, codes in _ways(sandwich, errors.clusters)[0].items()}
@@ -230,7 +230,7 @@ def _sandwiched(sandwich: Sandwich, meat: Matrix, df: float, description: str, *
     return Covariance(factors.matrix(), df, description, factors=factors, **details)
 
 
-def _correction(sandwich: Sandwich, groups: int, clusters: tuple[Codes, ...] = ()) -> float:
+def _correction(sandwich: Sandwich, groups: int, clusters: tuple[Groups, ...] = ()) -> float:
     parameters = count_parameters(sandwich.parameters, sandwich.absorbed, clusters)
     return groups / (groups - 1) * (sandwich.count - 1) / (sandwich.count - parameters)
 
@@ -253,7 +253,7 @@ def _independent(sandwich: Sandwich, errors: VcovSpec) -> Covariance:
     return _sandwiched(sandwich, meat, df, describe(errors))
 
 
-def _ways(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> tuple[dict[Grouping, Codes], list[str]]:
+def _ways(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> tuple[dict[Grouping, Groups], list[str]]:
     """Those that add something, and notes on the others."""
     ways = {grouping: sandwich.units.clusters(grouping) for grouping in groupings}
     notes = []
@@ -318,6 +318,7 @@ def _autocorrelated(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) 
         timeline = Timeline(times.ticks)
         scores = list(sandwich.summing.by_period(sandwich.columns, sandwich.multiplier, times.periods))
     else:
+        assert isinstance(sandwich.summing, Summing)  # no other passes its `check`
         ticks = times.ticks[times.periods.values] if times.own_ticks is None else times.own_ticks
         timeline = Timeline(ticks, times.entities)
         scores = list(map(timeline.ordered, sandwich.summing.by_unit(sandwich.columns, sandwich.multiplier)))

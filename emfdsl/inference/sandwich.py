@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample, Groups, by_row, in_memory
 from emfdsl.data.columns import places_in
 from emfdsl.data.panel import NoClockError
 from emfdsl.errors import DataError, EstimationError
@@ -15,20 +15,43 @@ from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors, blind_in_memory
 from emfdsl.language.options import VcovSpec
 from emfdsl.language.terms import Grouping
-from emfdsl.numerics.absorb import Absorbed, Absorber
+from emfdsl.numerics.absorb import Absorber
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
 from emfdsl.numerics.least_squares import Solution
 from emfdsl.numerics.sums import cross_products, group_sums
 
 _T = TypeVar("_T")
+_Groups = TypeVar("_Groups", bound=Groups)
 
 
-class Summing:
-    """For scores that are at hand. Those of partitioned data are added up where they lie."""
+class AnySumming(Protocol):
+    """How scores are added up, wherever they lie. Clusters are the `Groups` of the sandwich's own units."""
 
     def check(self, errors: VcovSpec) -> None:
         """Raise if these errors cannot be made."""
+
+    def count(self, multiplier: Floats) -> int: ...
+
+    def stacked(
+        self, columns: Sequence[Floats], residuals: Sequence[Floats], weights: Floats
+    ) -> tuple[list[Floats], Floats]:
+        """The columns and multiplier of the scores of several regressions on the same columns, one after another."""
+
+    def meat(self, columns: Sequence[Floats], multiplier: Floats, ways: Sequence[Any] = ()) -> Matrix:
+        """Clustered in these ways; with none, each unit is on its own."""
+
+    def by_period(self, columns: Sequence[Floats], multiplier: Floats, periods: Codes) -> Matrix: ...
+
+    def blind_directions(self, regressors: Regressors, clusters: Any) -> Matrix:
+        """Those whose errors the scores cannot show, once they have been summed in these clusters or periods."""
+
+
+class Summing:
+    """For scores in memory."""
+
+    def check(self, errors: VcovSpec) -> None:
+        """Any errors can be made."""
 
     def count(self, multiplier: Floats) -> int:
         return len(multiplier)
@@ -36,12 +59,10 @@ class Summing:
     def stacked(
         self, columns: Sequence[Floats], residuals: Sequence[Floats], weights: Floats
     ) -> tuple[list[Floats], Floats]:
-        """The columns and multiplier of the scores of several regressions on the same columns, one after another."""
         scores = [column * each for each in residuals for column in columns]
         return scores, weights if len(weights) else np.ones(len(residuals[0]))
 
     def meat(self, columns: Sequence[Floats], multiplier: Floats, ways: Sequence[Codes] = ()) -> Matrix:
-        """Clustered in these ways; with none, each unit is on its own."""
         terms = [sign * self.cell_meat(columns, multiplier, together) for sign, together in signed_subsets(ways)]
         return np.sum(terms, axis=0)
 
@@ -59,7 +80,6 @@ class Summing:
         return (column * multiplier for column in columns)
 
     def blind_directions(self, regressors: Regressors, clusters: Codes | None) -> Matrix:
-        """Those whose errors the scores cannot show, once they have been summed in these clusters or periods."""
         return blind_in_memory(regressors, clusters)
 
 
@@ -75,20 +95,20 @@ class Times(NamedTuple):
 class Units(Protocol):
     """The things that have scores: as a rule the sample's rows."""
 
-    def clusters(self, grouping: Grouping) -> Codes: ...
+    def clusters(self, grouping: Grouping) -> Groups: ...
 
     def times(self, kind: str) -> Times: ...
 
 
 @dataclass(frozen=True)
 class RowUnits:
-    sample: Sample
+    sample: AnySample
 
-    def clusters(self, grouping: Grouping) -> Codes:
+    def clusters(self, grouping: Grouping) -> Groups:
         return _complete(self.sample.codes(grouping), str(grouping))
 
     def times(self, kind: str) -> Times:
-        sample = self.sample
+        sample = in_memory(self.sample) if kind == "nw" else self.sample.skeleton
         try:
             panel = sample.panel("`nw`") if kind == "nw" else sample.scope.panel(f"`{kind}`")
         except NoClockError:
@@ -112,7 +132,7 @@ class EntityUnits:
     entities: Codes
 
     def clusters(self, grouping: Grouping) -> Codes:
-        clusters = self.rows.clusters(grouping)
+        clusters = by_row(self.rows.clusters(grouping))
         if not self.entities.is_nested_in(clusters):
             hint = "Cluster by the entity, or by something that holds whole entities."
             raise EstimationError(f"`{grouping}` changes within an entity.", grouping.span, hint)
@@ -122,11 +142,24 @@ class EntityUnits:
         raise EstimationError(f"Entities have no order in time, which `{kind}` needs.", hint="Use `cluster(...)`.")
 
 
-def _complete(codes: Codes, name: str) -> Codes:
+def _complete(codes: _Groups, name: str) -> _Groups:
     if codes.missing:
         hint = "Fit again with these errors in the spec, so that those rows leave the sample."
         raise DataError(f"`{name}` is missing in {codes.missing:,} of the rows that were fitted.", hint=hint)
     return codes
+
+
+class AnyAbsorbed(Protocol):
+    """As much of an absorbed effect as counts its parameters."""
+
+    @property
+    def codes(self) -> Groups: ...
+
+    @property
+    def has_intercept(self) -> bool: ...
+
+    @property
+    def parameters(self) -> int: ...
 
 
 class LeastSquares(NamedTuple):
@@ -148,14 +181,14 @@ class Sandwich:
     classical: Matrix | Factored  # the covariance under iid errors, already corrected
     units: Units
     parameters: int  # those counted in the corrections, other than absorbed effects
-    absorbed: tuple[Absorbed, ...] = ()
+    absorbed: tuple[AnyAbsorbed, ...] = ()
     regressors: tuple[Regressors, ...] = ()  # in which to seek what rests on a single cluster
     leverage: Callable[[], Floats] | None = None
     uses_t: bool = True
     adjust: Callable[[Matrix], Matrix] | None = None  # applied to whichever covariance is chosen
     least_squares: LeastSquares | None = None  # only where the coefficients are just that; `wild` needs it
     classical_df: float | None = None  # where it is not the units less the parameters, as Welch's is not
-    summing: Summing = field(default_factory=Summing)
+    summing: AnySumming = field(default_factory=Summing)
     is_calculated: bool = False  # the coefficients are no estimates, and have no errors
 
     @classmethod
@@ -181,7 +214,7 @@ class Sandwich:
         )
 
     @classmethod
-    def without_scores(cls, sample: Sample, classical: Matrix | None = None, parameters: int = 0) -> "Sandwich":
+    def without_scores(cls, sample: AnySample, classical: Matrix | None = None, parameters: int = 0) -> "Sandwich":
         """It gives iid errors alone or, without `classical`, none."""
         classical = np.empty((0, 0)) if classical is None else classical
         return cls(
@@ -194,7 +227,7 @@ class Sandwich:
         )
 
     @classmethod
-    def of_calculation(cls, sample: Sample) -> "Sandwich":
+    def of_calculation(cls, sample: AnySample) -> "Sandwich":
         return replace(cls.without_scores(sample), is_calculated=True)
 
     @property
@@ -202,7 +235,7 @@ class Sandwich:
         return self.summing.count(self.multiplier)
 
 
-def count_parameters(parameters: int, absorbed: tuple[Absorbed, ...], clusters: tuple[Codes, ...] = ()) -> int:
+def count_parameters(parameters: int, absorbed: Sequence[AnyAbsorbed], clusters: Sequence[Groups] = ()) -> int:
     """fixest's K: the effects share one constant, and intercepts nested in a cluster are free."""
     with_intercept = [effect.codes for effect in absorbed if effect.has_intercept]
     slopes = sum(effect.parameters for effect in absorbed) - sum(codes.count for codes in with_intercept)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from emfdsl.compiler.sample import by_row
 from emfdsl.inference.sandwich import LeastSquares, Sandwich
 from emfdsl.language.options import Bootstrap, VcovSpec
 from emfdsl.numerics.absorb import Projection
@@ -105,12 +106,12 @@ class WildBootstrap:
     def __init__(self, sandwich: Sandwich, errors: VcovSpec) -> None:
         assert sandwich.least_squares and errors.bootstrap
         self.fit: LeastSquares = sandwich.least_squares
-        self.clusters = sandwich.units.clusters(errors.clusters[0])
+        self.clusters = by_row(sandwich.units.clusters(errors.clusters[0]))
         self.draws = Draws(errors.bootstrap, self.clusters.count)
         # Effects within the clusters explain nothing of a draw: it rescales residuals that they already could not.
         crosses = not all(effect.codes.is_nested_in(self.clusters) for effect in sandwich.absorbed)
         absorber = self.fit.absorber
-        self.projection = Projection(sandwich.absorbed, absorber, self.fit.weights) if absorber and crosses else None
+        self.projection = Projection(absorber) if absorber and crosses else None
 
     def curve(self, combined: Array) -> PValueCurve | None:
         """For one linear combination of the coefficients; None if it has no clustered error."""

@@ -207,11 +207,11 @@ def settle(
 class Projection:
     """With D the effects' columns, a'WD (D'WD)⁻ D'Wb needs of a and b only their sums over the levels."""
 
-    def __init__(self, effects: Sequence[Absorbed], absorber: Absorber, weights: Floats) -> None:
-        self._effects = [orthogonal_directions(*effect, weights) for effect in effects]
+    def __init__(self, absorber: Absorber) -> None:
+        self._effects = absorber._effects
         main, *others = self._effects
         rest = [direction for effect in others for direction in effect]
-        self._absorber, self._weights, self._directions = absorber, weights, [*main, *rest]
+        self._absorber, self._weights, self._directions = absorber, absorber.weights, [*main, *rest]
         self._main_inverse = np.concatenate([direction.inverse_squares() for direction in main])[:, None]
         self.levels = sum(direction.codes.count for direction in self._directions)
         overlaps = [self.sums(direction.loading, direction.codes)[: len(self._main_inverse)] for direction in rest]

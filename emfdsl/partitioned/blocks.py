@@ -19,11 +19,10 @@ import pyarrow as pa
 from dask.delayed import delayed
 
 from emfdsl.data.resources import active_client, remove_temporary, track_temporary
-from emfdsl.errors import DataError, EmfError
+from emfdsl.errors import DataError, EmfError, RowsNeededError
 from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.jit import Array
 from emfdsl.numerics.threads import one_thread, thread_count
-from emfdsl.partitioned.coverage import RowsNeededError
 
 _QUIET_SECONDS = 1  # a shorter pass shows no progress
 _T = TypeVar("_T")

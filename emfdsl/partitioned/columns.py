@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.columns import Column, fill
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample, Sample
+from emfdsl.data.columns import places_in
 from emfdsl.estimators.linear.workspace import Effects, Prepared, Transform
 from emfdsl.language.nodes import Node
 from emfdsl.language.terms import Effect, Grouping
@@ -21,7 +22,6 @@ from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import Extent, condensed, measure
 from emfdsl.numerics.schur import FormedSchur, Solver
-from emfdsl.partitioned.sample import PartitionedSample, global_codes
 
 
 class PreparedBlock(NamedTuple):
@@ -66,6 +66,12 @@ class Preparation:
 
     def prepared(self, sample: Sample) -> PreparedBlock:
         return self.finished(self.raw(sample))[0]
+
+
+def global_codes(sample: Sample, grouping: Grouping, levels: pd.Index) -> Codes:
+    """A block's groups, numbered as all the blocks number them. Some then have no rows."""
+    values = places_in(levels, sample.levels(grouping)).astype(np.int32)[sample.codes(grouping).values]
+    return Codes(values, np.bincount(values, minlength=len(levels)))
 
 
 def _nothing(rows: int) -> Absorbed:
@@ -123,7 +129,7 @@ class Basis:
     @classmethod
     def of(
         cls,
-        sample: PartitionedSample,
+        sample: AnySample,
         columns: Sequence[Column],
         origins: Array,
         effects: tuple[Effect | None, Mapping[Grouping, pd.Index]],

@@ -1,6 +1,4 @@
-"""The specs that cannot be fitted partition by partition. Each refusal makes the fit collect its columns.
-
-What cannot be done partition by partition."""
+"""What cannot be fitted partition by partition. Each refusal makes the fit collect its columns."""
 
 import contextlib
 import re
@@ -9,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from emfdsl.compiler.compile import Needs
 from emfdsl.data.columns import Labels
 from emfdsl.data.resources import TooLargeError
-from emfdsl.errors import DataError, EstimationError
+from emfdsl.errors import DataError, RowsNeededError
 from emfdsl.expressions.records import Functions, check_call, needs_whole_column, record_of, subject_of
 from emfdsl.expressions.scope import Scope
 from emfdsl.language.nodes import Call, Node, Operation, is_call
@@ -17,14 +15,6 @@ from emfdsl.language.options import Settings, VcovSpec
 from emfdsl.language.spec import Spec
 from emfdsl.time.clock import Clock
 from emfdsl.time.spellings import DATE_PATTERN
-
-
-class RowsNeededError(EstimationError):
-    """The work needs all the rows in one place. Whoever can collect them catches this."""
-
-    def __init__(self, what: str, *_: object) -> None:
-        super().__init__(f"{what} needs the rows in memory.", hint="Fit the model on a table in memory.")
-        self.what, self.args = what, (what,)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,4 @@
-"""Fitting a spec on partitions where that is covered, and on the collected columns where it is not.
-
-A spec and partitioned data to one Design for each model.
-
-Choosing what the rows are partitioned by."""
+"""Fitting a spec on partitions where that is covered, and on the collected columns where it is not."""
 
 import functools
 import itertools
@@ -15,22 +11,25 @@ import pandas as pd
 
 from emfdsl.compiler.compile import Compiler, Model, Needs, outside, undecided, without_singletons_in
 from emfdsl.compiler.design import Design, Shared, by_period
+from emfdsl.compiler.returns import names_a_rate, refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import Table
-from emfdsl.errors import DataError
+from emfdsl.errors import DataError, RowsNeededError
 from emfdsl.estimators.registry import Estimator
 from emfdsl.expressions.records import Functions
+from emfdsl.expressions.scope import Plan
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Spec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array
 from emfdsl.partitioned.blocks import Block
-from emfdsl.partitioned.coverage import RowsNeededError, collecting
-from emfdsl.partitioned.planning import Plan, planned
+from emfdsl.partitioned.coverage import collecting
+from emfdsl.partitioned.planning import Query, planned
 from emfdsl.partitioned.reading import Reading
 from emfdsl.partitioned.result import PartitionedResult
 from emfdsl.partitioned.sample import Census, PartitionedSample, Selection, Survey
-from emfdsl.partitioned.staging import Context, Key, Stage, hashed, staged
+from emfdsl.partitioned.staging import Key, Stage, hashed, scope_of, staged
+from emfdsl.partitioned.workspace import PartitionedWorkspace
 from emfdsl.results.result import Result
 
 _MANY_LEVELS = 1000  # up to here an effect's levels are summed over blocks, and no rows need move
@@ -38,9 +37,134 @@ _MANY_CELLS = 1e6  # the same for the cells of multi-way clusters
 _SKETCH = 1024  # a count of levels from this many hashes is good to 3%
 
 
-def key_for(stage: Stage, models: list[Model], settings: Settings, needs: Needs) -> Key | None:
+def fit(fit_models: Callable[..., Any], estimator: Estimator, spec: Spec, compiler: Compiler) -> Any:
+    """`fit_models` takes a compiler and, if not the usual one, the way from a design to its result."""
+    partitioned = _PartitionedCompiler(compiler.table, compiler.functions)
+    places = itertools.count()
+
+    def result_of(design: Design) -> Result:
+        estimate = estimator.fit(design)
+        covariance = estimate.covariance(design.settings.errors)
+        assert partitioned.query
+        twin = functools.cache(functools.partial(_refit, estimator, compiler, spec, design.settings, next(places)))
+        return PartitionedResult(
+            design, estimate, covariance, estimator.options, query=partitioned.query, twin=twin
+        ).settled()
+
+    try:
+        return fit_models(partitioned, result_of)
+    except RowsNeededError as error:
+        obstacle = error.what
+    finally:
+        partitioned.shared.clear()
+    with collecting(obstacle):
+        return fit_models(compiler)
+
+
+def _refit(estimator: Estimator, compiler: Compiler, spec: Spec, settings: Settings, place: int) -> Result:
+    """One of the spec's models. The others have a say in its rows, if they are in `common`."""
+    designs = Compiler(compiler.table, compiler.functions).designs(spec, settings, estimator.needs)
+    design = next(itertools.islice(designs, place, None))
+    assert isinstance(design, Design)
+    return Result.of(design, estimator.fit(design), estimator.options)
+
+
+class _PartitionedCompiler:
+    """From a spec to one Design for each model."""
+
+    def __init__(self, table: Table, functions: Functions) -> None:
+        self.table, self._functions, self.shared = table, functions, Shared()
+        self.query: Query | None = None
+
+    def designs(self, spec: Spec, settings: Settings, needs: Needs) -> Iterator[Design]:
+        query, models = planned(self.table, self._functions, spec, settings, needs)
+        self.query = query
+        if query.plan.clock and query.plan.clock.joins_dates:
+            settings = replace(settings, errors=by_period(settings.errors, query.plan.panel[-1]))
+        stage, reading = query.start()
+        stage = staged(stage, query.definitions, query.where, query.nodes)
+        stage = stage.partitioned_by(_key_for(stage, models, settings, needs))
+        # A model of periods takes so few passes that reading the files again is quicker than keeping a copy.
+        if stage.was_shuffled or needs.partitions != "period" or not query.is_of_files:
+            stage = replace(stage, blocks=stage.blocks.kept())
+        samples = _samples(query, stage, reading, models, settings, needs)
+        _refuse_mixed_units(query)
+        for model, sample in zip(models, samples, strict=True):
+            sample.companions.append((model.equations[0], settings.offset))
+        for model, sample in zip(models, samples, strict=True):
+            absorbed = without_singletons_in(models if settings.common else [model], needs)
+            kept = self.shared.get((sample, absorbed), functools.partial(sample.without_singletons, absorbed))
+            yield Design(model.spec, settings, model.equations, kept, "", needs.panel, self.shared)
+
+
+def _samples(
+    query: Query, stage: Stage, reading: Reading, models: list[Model], settings: Settings, needs: Needs
+) -> list[PartitionedSample]:
+    """One pass surveys every model's. Those that lose the same rows are one sample."""
+    plan, together = stage.plan, [models] if settings.common else [[model] for model in models]
+    groupings = [effect.grouping for model in models for effect in model.equations[0].effects]
+    groupings += [*settings.errors.clusters, *(Grouping((key,)) for key in plan.panel)]
+    terms = [node for model in models for node in model.variables(settings)]
+    times = plan.panel[-1:] if needs.partitions == "period" or settings.errors.kind == "dk" else ()
+    survey = Survey(plan, stage.key, tuple(dict.fromkeys(groupings)), tuple(dict.fromkeys(terms)), times)
+    selections = [Selection(plan, (functools.partial(_usable, each, settings, needs),)) for each in together]
+    rows, censuses = stage.blocks.summed(
+        functools.partial(_censuses, survey, selections), functools.partial(_merged, survey)
+    )
+    excluded = reading.rows() - rows if settings.where else 0
+    if not rows + excluded:
+        raise DataError("The table has no rows.")
+    earlier = _dropped_by_condition(query, excluded)
+    distinct: dict[object, PartitionedSample] = {}
+    samples: list[PartitionedSample] = []
+    for own_models, selection, census in zip(together, selections, censuses, strict=True):
+        if (key := tuple(census.dropped_rows.items())) not in distinct:
+            distinct[key] = PartitionedSample(stage.blocks, selection, survey, census, earlier, PartitionedWorkspace)
+        samples += [distinct[key] for _ in own_models]
+    return samples
+
+
+def _dropped_by_condition(query: Query, excluded: int) -> tuple[tuple[str, int], ...]:
+    if not (query.where and excluded):
+        return ()
+    missing = query.count_undecided(query.where)
+    counts = {outside(query.where): excluded - missing, undecided(query.where): missing}
+    return tuple((cause, count) for cause, count in counts.items() if count)
+
+
+def _refuse_mixed_units(query: Query) -> None:
+    """In the condition, on all the rows that it chooses among."""
+    if query.where and any(map(names_a_rate, query.where.names())):
+        stage = query.only([query.where, *query.plan.panel])
+        selection, survey = Selection(stage.plan, ()), Survey(stage.plan, None, (), (), stage.plan.panel[-1:])
+        census = selection.census(stage.blocks, survey)
+        sample = PartitionedSample(stage.blocks, selection, survey, census, (), PartitionedWorkspace)
+        refuse_mixed_excess_returns(sample, [query.where])
+
+
+def _usable(models: Sequence[Model], settings: Settings, needs: Needs, sample: Sample) -> Sample:
+    return sample.less(*Compiler(sample.scope.table, {}).exclusions(sample.scope, models, settings, needs).items())
+
+
+def _censuses(survey: Survey, selections: list[Selection], block: Block) -> tuple[int, list[Census]]:
+    scope, by_dropped_rows, found = scope_of(survey.plan, block), dict[object, Census](), []
+    for selection in selections:
+        sample = selection.sample(scope)
+        if sample.dropped_rows not in by_dropped_rows:
+            by_dropped_rows[sample.dropped_rows] = survey.of_block(sample, block)
+        found.append(by_dropped_rows[sample.dropped_rows])
+    return len(block), found
+
+
+def _merged(
+    survey: Survey, first: tuple[int, list[Census]], second: tuple[int, list[Census]]
+) -> tuple[int, list[Census]]:
+    return first[0] + second[0], list(map(survey.merged, first[1], second[1]))
+
+
+def _key_for(stage: Stage, models: list[Model], settings: Settings, needs: Needs) -> Key | None:
     """What the estimator needs together: its entities or periods, its largest effect, or a way of its clusters."""
-    keys = stage.context.panel
+    keys = stage.plan.panel
     if needs.partitions == "period":
         return Key(Grouping(keys[-1:]), is_period=True)
     if needs.partitions == "entity" or (models[0].spec.estimator == "pooled" and len(keys) == 2):
@@ -61,12 +185,12 @@ def key_for(stage: Stage, models: list[Model], settings: Settings, needs: Needs)
 
 def _count_levels(stage: Stage, groupings: Sequence[Grouping]) -> list[float]:
     """Roughly, from the smallest of their hashes."""
-    sketches = stage.blocks.summed(functools.partial(_sketches, stage.context, groupings), _merged_sketches)
+    sketches = stage.blocks.summed(functools.partial(_sketches, stage.plan, groupings), _merged_sketches)
     return [len(each) if len(each) < _SKETCH else _SKETCH * 2.0**64 / float(each[-1]) for each in sketches]
 
 
-def _sketches(context: Context, groupings: Sequence[Grouping], block: Block) -> list[Array]:
-    scope, sketches = context.scope(block), []
+def _sketches(plan: Plan, groupings: Sequence[Grouping], block: Block) -> list[Array]:
+    scope, sketches = scope_of(plan, block), []
     for grouping in groupings:
         rows = scope.codes(grouping).representatives() if len(block) else np.empty(0, int)
         hashes = np.zeros(len(rows), np.uint64)
@@ -78,109 +202,3 @@ def _sketches(context: Context, groupings: Sequence[Grouping], block: Block) -> 
 
 def _merged_sketches(first: list[Array], second: list[Array]) -> list[Array]:
     return [np.union1d(a, b)[:_SKETCH] for a, b in zip(first, second, strict=True)]
-
-
-class PartitionedCompiler:
-    def __init__(self, table: Table, functions: Functions) -> None:
-        self.table, self._functions, self.shared = table, functions, Shared()
-        self.plan: Plan | None = None
-
-    def designs(self, spec: Spec, settings: Settings, needs: Needs) -> Iterator[Design]:
-        plan, models = planned(self.table, self._functions, spec, settings, needs)
-        self.plan = plan
-        if plan.context.clock and plan.context.clock.joins_dates:
-            settings = replace(settings, errors=by_period(settings.errors, plan.context.panel[-1]))
-        stage, reading = plan.start()
-        stage = staged(stage, plan.definitions, plan.where, plan.nodes)
-        stage = stage.partitioned_by(key_for(stage, models, settings, needs))
-        # A model of periods takes so few passes that reading the files again is quicker than keeping a copy.
-        if stage.was_shuffled or needs.partitions != "period" or not plan.is_of_files:
-            stage = replace(stage, blocks=stage.blocks.kept())
-        samples = _samples(plan, stage, reading, models, settings, needs)
-        for model, sample in zip(models, samples, strict=True):
-            sample.companions.append((model.equations[0], settings.offset))
-        for model, sample in zip(models, samples, strict=True):
-            absorbed = without_singletons_in(models if settings.common else [model], needs)
-            kept = self.shared.get((sample, absorbed), functools.partial(sample.without_singletons, absorbed))
-            yield Design(model.spec, settings, model.equations, kept, "", needs.panel, self.shared)
-
-
-def _usable(models: Sequence[Model], settings: Settings, needs: Needs, sample: Sample) -> Sample:
-    return sample.less(*Compiler(sample.scope.table, {}).exclusions(sample.scope, models, settings, needs).items())
-
-
-def _samples(
-    plan: Plan, stage: Stage, reading: Reading, models: list[Model], settings: Settings, needs: Needs
-) -> list[PartitionedSample]:
-    """One pass surveys every model's. Those that lose the same rows are one sample."""
-    context, groups = stage.context, [models] if settings.common else [[model] for model in models]
-    groupings = [effect.grouping for model in models for effect in model.equations[0].effects]
-    groupings += [*settings.errors.clusters, *(Grouping((key,)) for key in context.panel)]
-    terms = [node for model in models for node in model.variables(settings)]
-    times = context.panel[-1:] * (needs.partitions == "period" or settings.errors.kind == "dk")
-    survey = Survey(context, stage.key, tuple(dict.fromkeys(groupings)), tuple(dict.fromkeys(terms)), times)
-    selections = [Selection(context, (functools.partial(_usable, each, settings, needs),)) for each in groups]
-    rows, censuses = stage.blocks.summed(
-        functools.partial(_censuses, survey, selections), functools.partial(_merged, survey)
-    )
-    excluded = reading.rows() - rows if settings.where else 0
-    if not rows + excluded:
-        raise DataError("The table has no rows.")
-    unjudged = plan.undecided_rows(settings.where) if settings.where and excluded else 0
-    counts = {outside(settings.where): excluded - unjudged, undecided(settings.where): unjudged}
-    earlier = tuple((cause, count) for cause, count in counts.items() if count)
-    by_dropped_rows: dict[object, PartitionedSample] = {}
-    for selection, census in zip(selections, censuses, strict=True):
-        if (dropped_rows := tuple(census.dropped_rows.items())) not in by_dropped_rows:
-            by_dropped_rows[dropped_rows] = PartitionedSample.of(
-                census, survey, earlier, blocks=stage.blocks, selection=selection
-            )
-    return [by_dropped_rows[tuple(census.dropped_rows.items())] for census in censuses] * (len(models) // len(censuses))
-
-
-def _censuses(survey: Survey, selections: list[Selection], block: Block) -> tuple[int, list[Census]]:
-    scope, by_dropped_rows, found = survey.context.scope(block), dict[object, Census](), []
-    for selection in selections:
-        sample = selection.sample(scope)
-        if sample.dropped_rows not in by_dropped_rows:
-            by_dropped_rows[sample.dropped_rows] = survey.of_block(sample, block)
-        found.append(by_dropped_rows[sample.dropped_rows])
-    return len(block), found
-
-
-def _merged(
-    survey: Survey, first: tuple[int, list[Census]], second: tuple[int, list[Census]]
-) -> tuple[int, list[Census]]:
-    return first[0] + second[0], list(map(survey.merged, first[1], second[1]))
-
-
-def fit(fit_models: Callable[..., Any], estimator: Estimator, spec: Spec, compiler: Compiler) -> Any:
-    """`fit_models` takes a compiler and, if not the usual one, the way from a design to its result."""
-    partitioned = PartitionedCompiler(compiler.table, compiler.functions)
-    places = itertools.count()
-
-    def result_of(design: Design) -> Result:
-        estimate = estimator.fit(design)
-        covariance = estimate.covariance(design.settings.errors)
-        assert partitioned.plan
-        twin = functools.cache(functools.partial(_refit, estimator, compiler, spec, design.settings, next(places)))
-        return PartitionedResult(
-            design, estimate, covariance, estimator.options, plan=partitioned.plan, twin=twin
-        ).settled()
-
-    try:
-        return fit_models(partitioned, result_of)
-    except RowsNeededError as error:
-        obstacle = error.what
-    finally:
-        partitioned.shared.clear()
-    with collecting(obstacle):
-        return fit_models(compiler)
-
-
-def _refit(estimator: Estimator, compiler: Compiler, spec: Spec, settings: Settings, place: int) -> Result:
-    """One of the spec's models. The others have a say in its rows, if they are in `common`."""
-    designs = Compiler(compiler.table, compiler.functions).designs(spec, settings, estimator.needs)
-    design = next(itertools.islice(designs, place, None))
-    assert isinstance(design, Design)
-    return Result.of(design, estimator.fit(design), estimator.options)

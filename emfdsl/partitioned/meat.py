@@ -25,9 +25,9 @@ from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, Rows
 from emfdsl.numerics.least_squares import condensed
 from emfdsl.numerics.schur import FormedSchur, Solver
 from emfdsl.numerics.sums import cross_products, group_sums, product
-from emfdsl.partitioned.columns import Basis, Preparation, PreparedBlock
+from emfdsl.partitioned.columns import Basis, Preparation, PreparedBlock, global_codes
 from emfdsl.partitioned.coverage import refuse_errors
-from emfdsl.partitioned.sample import PartitionedSample, global_codes
+from emfdsl.partitioned.sample import PartitionedSample
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,9 @@ _Sums = tuple[Matrix, list[_Cells], list[_Halves]]
 
 
 @dataclass(frozen=True)
-class PartitionedSumming(Summing):
+class PartitionedSumming:
+    """An `AnySumming`, whose columns and multiplier are condensed."""
+
     sample: PartitionedSample
     basis: Basis
     # By way, what the pass that summed the scores saw of each half of the clusters. It spares the search any pass.

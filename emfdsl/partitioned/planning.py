@@ -1,12 +1,11 @@
-"""What is read and computed for a spec. It is tried on a few rows first, so that a mistake costs no pass.
+"""What is read for a spec, and the plan that every block is given: its clock, and the texts that no row has.
 
-The panel's clock, read from all the distinct times and from some entities' own.
-
-Comparisons with text. That one block lacks the text says nothing of the others."""
+The spec is tried on a few rows first, so that a mistake costs no pass.
+"""
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -19,114 +18,35 @@ from emfdsl.data.columns import Column, encode
 from emfdsl.data.files.columnar import ParquetFile
 from emfdsl.data.frames import ArrowSource
 from emfdsl.data.table import Table
-from emfdsl.errors import DataError
+from emfdsl.errors import DataError, RowsNeededError
 from emfdsl.expressions.comparisons import equalities, unmatched_texts
 from emfdsl.expressions.records import Functions, is_factor_call, uses_clock
-from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.expressions.times import Operand
 from emfdsl.language.nodes import Name, Node, String, label
 from emfdsl.language.options import Settings, VcovSpec
 from emfdsl.language.spec import Spec
 from emfdsl.partitioned import coverage
 from emfdsl.partitioned.blocks import Block, Blocks
-from emfdsl.partitioned.coverage import RowsNeededError
 from emfdsl.partitioned.reading import Reading, read
-from emfdsl.partitioned.staging import Context, Stage, across_rows, hashed, staged
+from emfdsl.partitioned.staging import Stage, across_rows, hashed, scope_of, staged
 from emfdsl.time.clock import Clock, read_clock
 from emfdsl.time.columns import UnclearTimeError
 
-Pair = tuple[Node, Node]
-Notes = dict[Pair, str]
-
-
-def bare_words(nodes: Sequence[Node], table: Table) -> dict[Node, Node]:
-    """The levels that are written without quotes, as in `industry == banks`, and the text of each."""
-    return {
-        right: String(right.name, span=right.span)
-        for left, right in equalities(nodes)
-        if isinstance(right, Name) and right.name not in table
-        if isinstance(left, Name) and left.name in table and not table.is_numeric(left.name)
-    }
-
-
-def unmatched(nodes: Sequence[Node], sketch: Scope, rows_for: Callable[[Sequence[Node]], Stage]) -> Notes:
-    """A note on each text that no row has. Only one that the first rows lack costs a pass, over its own column."""
-    if not (doubted := list(unmatched_texts(sketch, equalities(nodes)))):
-        return {}
-    stage = rows_for([left for left, _ in doubted])
-    notes = stage.blocks.summed(functools.partial(_of_block, stage.context, doubted), _in_both) or {}
-    for _, text in notes:
-        if isinstance(text, Name) and text in sketch.plan.stored:
-            sketch.existing(text)  # raises: it is neither a level nor a column
-    return notes
-
-
-def _of_block(context: Context, pairs: Sequence[Pair], block: Block) -> Notes | None:
-    return unmatched_texts(context.scope(block), pairs) if len(block) else None
-
-
-def _in_both(first: Notes, second: Notes) -> Notes:
-    """The longer note is the one that names a near miss."""
-    return {text: max(note, second[text], key=len) for text, note in first.items() if text in second}
-
-
-_SAMPLED_ENTITIES = 256
-
-
-class _Times(NamedTuple):
-    levels: pd.Index
-    rows: pd.DataFrame  # those of the entities whose hashes are smallest
-
-
-def clock_of(stage: Stage) -> Clock:
-    *entity, time = stage.context.panel
-    if (found := stage.blocks.summed(functools.partial(_times, stage.context), _merged)) is None:
-        raise DataError("The table has no rows.")
-    levels, rows = found
-    times = encode(pd.concat([levels.to_series(), rows["time"]], ignore_index=True))
-    owners = encode(np.concatenate([np.full(len(levels), np.nan), pd.factorize(rows["hash"])[0]])).codes
-    try:
-        clock = read_clock(times.levels, label(time), times.codes, owners if entity else None, stage.context.step)
-    except UnclearTimeError:
-        raise RowsNeededError(f"A time, `{time}`, whose step is unknown") from None
-    if clock.weeks_differ:
-        raise RowsNeededError(f"A time, `{time}`, in which only some entities trade at weekends")
-    return clock
-
-
-def _times(context: Context, block: Block) -> _Times | None:
-    if not len(block):
-        return None
-    *entities, time = map(context.scope(block).labels, context.panel)
-    if time.ordered:
-        raise RowsNeededError("A time that is an ordered category")
-    rows, owners = np.empty(0, int), np.empty(0, np.uint64)
-    for entity in entities:
-        hashes = hashed(entity.levels)
-        is_sampled = hashes <= np.sort(hashes)[:_SAMPLED_ENTITIES].max(initial=0)
-        rows = np.flatnonzero(entity.by_row(is_sampled, False) & (time.codes.values >= 0))
-        owners = hashes[entity.codes.values[rows]]
-    sampled = pd.DataFrame({"hash": owners, "time": time.levels[time.codes.values[rows]]})
-    return _Times(time.levels, sampled.drop_duplicates())
-
-
-def _merged(first: _Times, second: _Times) -> _Times:
-    rows = pd.concat([first.rows, second.rows]).drop_duplicates()
-    is_sampled = rows["hash"].isin(np.unique(rows["hash"])[:_SAMPLED_ENTITIES])
-    return _Times(first.levels.union(second.levels), rows[is_sampled])
-
-
 _HEAD_ROWS = 1000
+_SAMPLED_ENTITIES = 256  # whose own times the clock is read from
+_Comparison = tuple[Node, Node]
+_Notes = dict[_Comparison, str]
 
 
 @dataclass(frozen=True)
-class Plan:
-    """It is kept with the result, so that it can be done again for predictions."""
+class Query:
+    """What is read and computed for a spec. It is kept with the result, to be done again for predictions."""
 
     table: Table
     names: list[str]
     definitions: list[Definition]
-    context: Context
+    plan: Plan
     where: Node | None
     nodes: list[Node]
 
@@ -150,34 +70,34 @@ class Plan:
             return read(source, column.names(), where).blocks if is_cheap else None
 
         reading = read(source, self.names, where)
-        return Stage(reading.blocks, self.context, read_keys=read_keys), reading
+        return Stage(reading.blocks, self.plan, read_keys=read_keys), reading
 
     def only(self, nodes: Sequence[Node], where: Node | None = None) -> Stage:
         """Just what these expressions need, of every row group that may meet the condition."""
         definitions = _needed(self.definitions, nodes)
         written = [*nodes, *(node for _, node in definitions)]
-        names = _among(self.names, [*written, *self.context.panel * any(map(uses_clock, written))])
+        if any(map(uses_clock, written)):
+            written += self.plan.panel
+        names = _among(self.names, written)
         is_plain = not definitions and not any(across_rows(nodes))
         blocks = read(self.source, names, where if is_plain else None).blocks
-        return staged(Stage(blocks, self.context), definitions, None, nodes)
+        return staged(Stage(blocks, self.plan), definitions, None, nodes)
 
-    def undecided_rows(self, where: Node) -> int:
-        """Those on which the condition is missing."""
+    def count_undecided(self, where: Node) -> int:
+        """The rows on which the condition is missing."""
         stage = self.only([where], where)
-        return stage.blocks.summed(functools.partial(_count_undecided, stage.context, where))
-
-    def knowing(self, **facts: Any) -> "Plan":
-        return replace(self, context=replace(self.context, **facts))
+        return stage.blocks.summed(functools.partial(_count_undecided, stage.plan, where))
 
 
 def planned(
     table: Table, functions: Functions, spec: Spec, settings: Settings, needs: Needs
-) -> tuple[Plan, list[Model]]:
+) -> tuple[Query, list[Model]]:
     coverage.refuse_model(spec, settings, needs)
     source, definitions = definitions_of(table)
-    head = functools.reduce(defined, definitions, Table(_Head(source), table.declared_panel))
+    head = Table(_Head(source)).with_panel(table.declared_panel, table.declared_step)
+    head = functools.reduce(defined, definitions, head)
     keys = settings.panel or tuple(map(Name, table.declared_panel))
-    models = Model.all_in(spec, needs, Scope(head, Context(panel=keys, functions=functions)))
+    models = Model.all_in(spec, needs, Scope(head, Plan(panel=keys, functions=functions)))
     nodes = [node for model in models for node in (*model.variables(settings), *model.group_keys(settings))]
     nodes += filter(None, [settings.weights])
     in_spec = [*nodes, *filter(None, [settings.where])]
@@ -191,20 +111,22 @@ def planned(
     keys = keys if is_timed or needs.panel is None or spec.estimator == "pooled" else ()
     names = _among(source.names, [*written, *keys])
     head.load(names)
+    step = settings.step if settings.panel else table.declared_step
     # A block may lack a factor's reference level, and needs none to give its values.
     references = {part: () for node in written for part in node.walk() if is_factor_call(part)}
-    context = Context(None, keys, settings.step, stored=bare_words(written, head), learnt=references)
-    plan, sketch = Plan(table, names, definitions, context, settings.where, nodes), Scope(head, context)
+    plan = Plan(None, keys, step, stored=_bare_words(written, head), learnt=references)
+    query, sketch = Query(table, names, definitions, plan, settings.where, nodes), Scope(head, plan)
     _refuse_mistakes(sketch, models, settings, needs)
     coverage.refuse_orders(written, sketch)
     if keys and is_timed:
-        plan = plan.knowing(clock=clock_of(plan.only(keys)))
-        coverage.refuse_cohorts(written, plan.context.clock)
-    return plan.knowing(unmatched=unmatched(written, sketch, plan.only)), models
+        plan = replace(plan, clock=_clock_of(query.only(keys)))
+        coverage.refuse_cohorts(written, plan.clock)
+    unmatched = _unmatched(written, sketch, replace(query, plan=plan))
+    return replace(query, plan=replace(plan, unmatched=unmatched)), models
 
 
-def _count_undecided(context: Context, where: Node, block: Block) -> int:
-    return int(np.isnan(context.scope(block).numbers(where)).sum()) if len(block) else 0
+def _count_undecided(plan: Plan, where: Node, block: Block) -> int:
+    return int(np.isnan(scope_of(plan, block).numbers(where)).sum()) if len(block) else 0
 
 
 def _is_clustered_by_date(errors: VcovSpec, keys: Sequence[Node], head: Table) -> bool:
@@ -247,3 +169,78 @@ def _needed(definitions: list[Definition], nodes: Sequence[Node]) -> list[Defini
             names |= set(node.names())
             needed.insert(0, Definition(name, node))
     return needed
+
+
+def _bare_words(nodes: Sequence[Node], table: Table) -> dict[Node, Node]:
+    """The levels that are written without quotes, as in `industry == banks`, and the text of each."""
+    return {
+        right: String(right.name, span=right.span)
+        for left, right in equalities(nodes)
+        if isinstance(right, Name) and right.name not in table
+        if isinstance(left, Name) and left.name in table and not table.is_numeric(left.name)
+    }
+
+
+def _unmatched(nodes: Sequence[Node], sketch: Scope, query: Query) -> _Notes:
+    """A note on each text that no row has. Only one that the first rows lack costs a pass, over its own column."""
+    if not (doubted := list(unmatched_texts(sketch, equalities(nodes)))):
+        return {}
+    stage = query.only([left for left, _ in doubted])
+    notes = stage.blocks.summed(functools.partial(_unmatched_in, stage.plan, doubted), _in_both) or {}
+    for _, text in notes:
+        if isinstance(text, Name) and text in sketch.plan.stored:
+            sketch.existing(text)  # raises: it is neither a level nor a column
+    return notes
+
+
+def _unmatched_in(plan: Plan, pairs: Sequence[_Comparison], block: Block) -> _Notes | None:
+    return unmatched_texts(scope_of(plan, block), pairs) if len(block) else None
+
+
+def _in_both(first: _Notes, second: _Notes) -> _Notes:
+    """The longer note is the one that names a near miss."""
+    return {text: max(note, second[text], key=len) for text, note in first.items() if text in second}
+
+
+class _Times(NamedTuple):
+    levels: pd.Index
+    rows: pd.DataFrame  # those of the entities whose hashes are smallest
+
+
+def _clock_of(stage: Stage) -> Clock:
+    """Read from all the distinct times, and from some entities' own."""
+    *entity, time = stage.plan.panel
+    if (found := stage.blocks.summed(functools.partial(_times, stage.plan), _merged_times)) is None:
+        raise DataError("The table has no rows.")
+    levels, rows = found
+    times = encode(pd.concat([levels.to_series(), rows["time"]], ignore_index=True))
+    owners = encode(np.concatenate([np.full(len(levels), np.nan), pd.factorize(rows["hash"])[0]])).codes
+    try:
+        clock = read_clock(times.levels, label(time), times.codes, owners if entity else None, stage.plan.step)
+    except UnclearTimeError:
+        raise RowsNeededError(f"A time, `{time}`, whose step is unknown") from None
+    if clock.weeks_differ:
+        raise RowsNeededError(f"A time, `{time}`, in which only some entities trade at weekends")
+    return clock
+
+
+def _times(plan: Plan, block: Block) -> _Times | None:
+    if not len(block):
+        return None
+    *entities, time = map(scope_of(plan, block).labels, plan.panel)
+    if time.ordered:
+        raise RowsNeededError("A time that is an ordered category")
+    rows, owners = np.empty(0, int), np.empty(0, np.uint64)
+    for entity in entities:
+        hashes = hashed(entity.levels)
+        is_sampled = hashes <= np.sort(hashes)[:_SAMPLED_ENTITIES].max(initial=0)
+        rows = np.flatnonzero(entity.by_row(is_sampled, False) & (time.codes.values >= 0))
+        owners = hashes[entity.codes.values[rows]]
+    sampled = pd.DataFrame({"hash": owners, "time": time.levels[time.codes.values[rows]]})
+    return _Times(time.levels, sampled.drop_duplicates())
+
+
+def _merged_times(first: _Times, second: _Times) -> _Times:
+    rows = pd.concat([first.rows, second.rows]).drop_duplicates()
+    is_sampled = rows["hash"].isin(np.unique(rows["hash"])[:_SAMPLED_ENTITIES])
+    return _Times(first.levels.union(second.levels), rows[is_sampled])

@@ -7,9 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from emfdsl.errors import RowsNeededError
 from emfdsl.partitioned import rows
-from emfdsl.partitioned.coverage import RowsNeededError, collecting
-from emfdsl.partitioned.planning import Plan
+from emfdsl.partitioned.coverage import collecting
+from emfdsl.partitioned.planning import Query
 from emfdsl.postestimation import plots
 from emfdsl.postestimation.charts import Chart
 from emfdsl.results.record import Step
@@ -20,7 +21,7 @@ from emfdsl.results.result import OWN_METHODS, Result, routed
 class PartitionedResult(Result):
     """What its sums over partitions cannot answer is asked of the same result on the collected columns."""
 
-    plan: Plan = field(kw_only=True)
+    query: Query = field(kw_only=True)
     twin: Callable[[], Result] = field(kw_only=True)  # the fit on the collected columns, before any step; made once
 
     def settled(self) -> "PartitionedResult":
@@ -30,11 +31,11 @@ class PartitionedResult(Result):
 
     @routed
     def fitted(self) -> Any:
-        return rows.fitted(self, self.plan, lambda: self._effects, "fitted")
+        return rows.fitted(self, self.query, lambda: self._effects, "fitted")
 
     @routed
     def resid(self) -> Any:
-        return rows.fitted(self, self.plan, lambda: self._effects, "resid")
+        return rows.fitted(self, self.query, lambda: self._effects, "resid")
 
     @routed
     def fixef(self) -> dict[str, pd.Series]:
@@ -44,7 +45,7 @@ class PartitionedResult(Result):
     def predict(
         self, new: object = None, interval: str | None = None, level: float | None = None, scale: str | None = None
     ) -> Any:
-        return rows.predict(self, self.plan, lambda: self._effects, new, interval, level, scale)
+        return rows.predict(self, self.query, lambda: self._effects, new, interval, level, scale)
 
     def in_memory(self, what: str = "This") -> Result:
         with collecting(what):
@@ -65,7 +66,7 @@ class PartitionedResult(Result):
         if isinstance(derived, PartitionedResult):
             return derived
         parts = {each.name: getattr(derived, each.name) for each in fields(Result)}
-        return PartitionedResult(**parts, plan=self.plan, twin=self.twin)
+        return PartitionedResult(**parts, query=self.query, twin=self.twin)
 
     @functools.cached_property
     def _effects(self) -> Any:

@@ -12,20 +12,19 @@ from emfdsl.compiler.derived import definitions_of, is_partitioned
 from emfdsl.compiler.design import Shared
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import Table, as_table
-from emfdsl.errors import DataError, EmfError, listed
+from emfdsl.errors import DataError, EmfError, RowsNeededError, listed
 from emfdsl.estimators.fama_macbeth import CrossSections
 from emfdsl.estimators.glm.estimator import GlmFit
 from emfdsl.estimators.linear.fitted import FittedEffects, net_outcome
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.language.nodes import Node
 from emfdsl.partitioned.blocks import Block, Blocks
-from emfdsl.partitioned.coverage import RowsNeededError
-from emfdsl.partitioned.glm import Vector
-from emfdsl.partitioned.planning import Plan
+from emfdsl.partitioned.effects import EffectValues
+from emfdsl.partitioned.planning import Query
 from emfdsl.partitioned.reading import index_of, read_like
 from emfdsl.partitioned.sample import PartitionedSample, Selection
 from emfdsl.partitioned.staging import across_rows, staged
-from emfdsl.partitioned.workspace import EffectValues, PartitionedWorkspace
+from emfdsl.partitioned.workspace import PartitionedWorkspace, Vector
 from emfdsl.postestimation import prediction
 from emfdsl.postestimation.estimate import Estimate
 from emfdsl.postestimation.fit import Fit, indices_of
@@ -47,7 +46,7 @@ def effect_values(result: Fit) -> EffectValues:
     return EffectValues.of(workspace, columns, np.append(1.0, -result.estimation.coefficients))
 
 
-def fitted(result: Fit, plan: Plan, effects: _Effects, name: str) -> Any:
+def fitted(result: Fit, query: Query, effects: _Effects, name: str) -> Any:
     """`name` is "fitted" or "resid"."""
     fit, sample = result.estimation.rows, _sample(result)
     if fit is None:
@@ -60,12 +59,12 @@ def fitted(result: Fit, plan: Plan, effects: _Effects, name: str) -> Any:
         outcome = fit.outcome if isinstance(fit, GlmFit) else result.estimation.indices[0].outcome
         means = functools.partial(_means, _light(result, effects))
     values = functools.partial(_fitted_or_left, name, means, outcome)
-    return _lazy(plan, sample.blocks, sample.selection, values, pd.Series(dtype=float, name=name))
+    return _lazy(query, sample.blocks, sample.selection, values, pd.Series(dtype=float, name=name))
 
 
 def predict(
     result: Fit,
-    plan: Plan,
+    query: Query,
     effects: _Effects,
     new: object,
     interval: str | None,
@@ -77,25 +76,26 @@ def predict(
     absorbed = index.absorbed.effects.written if isinstance(index.absorbed, FittedEffects) else ()
     if index.dropped or scale == "levels" or any(each.slopes for each in absorbed) or (interval and absorbed):
         raise RowsNeededError("This prediction")
-    light, table = _light(result, effects), plan.table if new is None else as_table(prediction.as_columns(new))
+    light, table = _light(result, effects), query.table if new is None else as_table(prediction.as_columns(new))
     if new is not None and any(across_rows(index.inputs)):
         raise RowsNeededError("A prediction on new data with lags or by-period transforms")
     if not is_partitioned(table):
         return prediction.predict(light, table, interval, level, scale)
     function = functools.partial(_predicted, light, interval, level, scale)
     meta = function(_sample(result).example).iloc[:0]
-    plan = plan if new is None else _on_new_data(plan, table, index.inputs)
-    stage = staged(plan.start(filters=False)[0], plan.definitions, None, []).testing(plan.where).storing(index.inputs)
-    return _lazy(plan, stage.blocks, Selection(stage.context, ()), function, meta)
+    query = query if new is None else _on_new_data(query, table, index.inputs)
+    stage = staged(query.start(filters=False)[0], query.definitions, None, [])
+    stage = stage.testing(query.where).storing(index.inputs)
+    return _lazy(query, stage.blocks, Selection(stage.plan, ()), function, meta)
 
 
-def _on_new_data(plan: Plan, table: Table, inputs: Sequence[Node]) -> Plan:
-    needed = [name for name in plan.table.names if any(name in node.names() for node in inputs)]
+def _on_new_data(query: Query, table: Table, inputs: Sequence[Node]) -> Query:
+    needed = [name for name in query.table.names if any(name in node.names() for node in inputs)]
     if absent := [f"`{name}`" for name in needed if name not in table]:
         raise DataError(f"The new data has no {listed(absent)}.", hint=f"It needs {listed(needed, most=30)}.")
-    names = [name for name in dict.fromkeys([*plan.names, *needed]) if name in table]
-    table = Table(read_like(definitions_of(table)[0], plan.source, names), table.declared_panel)
-    return replace(plan, table=table, names=names, where=None, definitions=[])
+    names = [name for name in dict.fromkeys([*query.names, *needed]) if name in table]
+    table = Table(read_like(definitions_of(table)[0], query.source, names), table.declared_panel)
+    return replace(query, table=table, names=names, where=None, definitions=[])
 
 
 def _sample(result: Fit) -> PartitionedSample:
@@ -108,7 +108,7 @@ def _light(result: Fit, effects: _Effects) -> Fit:
     """A fit that can be sent to a block: its coefficients, the skeleton, and the effects by level."""
     (index,), estimate, example = result.estimation.indices, result.estimation, _sample(result).example
     absorbed = effects() if isinstance(index.absorbed, FittedEffects) else index.absorbed
-    index = replace(index, sample=example, absorbed=absorbed, dropped=())
+    index = replace(index, any_sample=example, absorbed=absorbed, dropped=())
     light = Estimate(
         title=estimate.title,
         names=estimate.names,
@@ -117,7 +117,7 @@ def _light(result: Fit, effects: _Effects) -> Fit:
         sample=example,
         indices=(index,),
     )
-    return Fit(replace(result.design, sample=example, shared=Shared()), light, result.covariance)
+    return Fit(replace(result.design, any_sample=example, shared=Shared()), light, result.covariance)
 
 
 def _means(light: Fit, sample: Sample) -> np.ndarray:
@@ -135,8 +135,8 @@ def _predicted(light: Fit, interval: str | None, level: float | None, scale: str
     return frame if interval else frame["fit"]
 
 
-def _lazy(plan: Plan, blocks: Blocks, selection: Selection, values: Callable[[Sample], Any], meta: Any) -> Any:
-    empty = plan.source.empty_index
+def _lazy(query: Query, blocks: Blocks, selection: Selection, values: Callable[[Sample], Any], meta: Any) -> Any:
+    empty = query.source.empty_index
     return blocks.frame(functools.partial(_on_block, selection, values, list(empty.names)), meta.set_axis(empty))
 
 

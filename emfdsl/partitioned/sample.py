@@ -1,37 +1,36 @@
-"""A sample whose rows lie in blocks.
-
-What one pass finds out about a sample: its rows, exclusions and groups, and a few rows that show every level."""
+"""A sample whose rows lie in blocks, and the census that one pass takes of it."""
 
 import functools
 import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.sample import SINGLETONS, Marks, Sample
-from emfdsl.data.columns import Labels, places_in
+from emfdsl.compiler.sample import SINGLETONS, Marks, Sample, notes_on_dropped, refuse_empty
+from emfdsl.data.columns import Labels
 from emfdsl.data.panel import Panel
-from emfdsl.errors import DataError
-from emfdsl.expressions.scope import Scope
+from emfdsl.errors import RowsNeededError
+from emfdsl.estimators.linear.workspace import AnyWorkspace
+from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.expressions.values import Factor
 from emfdsl.language.nodes import Node
 from emfdsl.language.terms import Grouping
-from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array
 from emfdsl.numerics.sums import group_sums
 from emfdsl.partitioned.blocks import Block, Blocks, stacked
-from emfdsl.partitioned.coverage import RowsNeededError
-from emfdsl.partitioned.staging import Context, Key
+from emfdsl.partitioned.staging import Key, scope_of
 
 _EXAMPLE_ROWS = 200
+_T = TypeVar("_T")
+_Step = Callable[[Sample], Sample]
 
 
 @dataclass(frozen=True)
-class Groups:
+class _GroupCounts:
     """Of one grouping. Their sizes are kept by level only where a group may span blocks."""
 
     local_count: int
@@ -40,15 +39,15 @@ class Groups:
     sizes: pd.Series | None
 
     @classmethod
-    def of(cls, sample: Sample, grouping: Grouping, is_local: bool) -> "Groups":
+    def of(cls, sample: Sample, grouping: Grouping, is_local: bool) -> "_GroupCounts":
         codes = sample.codes(grouping)
         sizes = None if is_local else pd.Series(codes.sizes, sample.levels(grouping))
         return cls(codes.count, bool((codes.sizes == 1).any()), codes.missing, sizes)
 
-    def __add__(self, other: "Groups") -> "Groups":
-        sizes = None if self.sizes is None or other.sizes is None else added_by_level(self.sizes, other.sizes)
+    def __add__(self, other: "_GroupCounts") -> "_GroupCounts":
+        sizes = None if self.sizes is None or other.sizes is None else _added_by_level(self.sizes, other.sizes)
         singletons = self.has_local_singletons or other.has_local_singletons
-        return Groups(self.local_count + other.local_count, singletons, self.missing + other.missing, sizes)
+        return _GroupCounts(self.local_count + other.local_count, singletons, self.missing + other.missing, sizes)
 
     @property
     def count(self) -> int:
@@ -59,16 +58,18 @@ class Groups:
         return self.has_local_singletons if self.sizes is None else bool((self.sizes == 1).any())
 
 
-def added_by_level(first: pd.Series, second: pd.Series) -> pd.Series:
+def _added_by_level(first: pd.Series, second: pd.Series) -> pd.Series:
     return pd.concat([first, second]).groupby(level=list(range(first.index.nlevels)), observed=True).sum()
 
 
 @dataclass(frozen=True)
 class Census:
+    """A sample's rows, exclusions and groups, and a few rows that show every level."""
+
     rows: int
     largest: int  # the most that any block has
     dropped_rows: Mapping[str, int]
-    groups: Mapping[Grouping, Groups]
+    groups: Mapping[Grouping, _GroupCounts]
     # For each pair that is nested within every block: their distinct pairs of levels, unless that settles it.
     nested: Mapping[tuple[Grouping, Grouping], pd.Index | None]
     skeleton: Block
@@ -84,7 +85,7 @@ class Census:
 class Survey:
     """The questions of a census."""
 
-    context: Context
+    plan: Plan
     key: Key | None
     groupings: tuple[Grouping, ...]
     terms: tuple[Node, ...]  # the skeleton has a row for each level of those that are factors
@@ -96,7 +97,7 @@ class Survey:
     def of_block(self, sample: Sample, block: Block) -> Census:
         if not len(sample):
             return Census(0, 0, _totals(sample.dropped_rows), {}, {}, block[:0])
-        groups = {each: Groups.of(sample, each, self.is_local(each)) for each in self.groupings}
+        groups = {each: _GroupCounts.of(sample, each, self.is_local(each)) for each in self.groupings}
         nested = {
             (inner, outer): None if self.is_local(inner) else sample.levels(Grouping((*inner.keys, *outer.keys)))
             for inner, outer in itertools.permutations(self.groupings, 2)
@@ -121,7 +122,7 @@ class Survey:
         }
         groups = {each: first.groups[each] + second.groups[each] for each in first.groups}
         both = stacked([first.skeleton, second.skeleton])
-        skeleton = self._skeleton(Sample(self.context.scope(both)), both)
+        skeleton = self._skeleton(Sample(scope_of(self.plan, both)), both)
         return Census(
             first.rows + second.rows, max(first.largest, second.largest), dropped_rows, groups, nested, skeleton
         )
@@ -151,16 +152,12 @@ def _interleaved(first: Mapping[str, int], second: Mapping[str, int]) -> list[st
     return order
 
 
-_T = TypeVar("_T")
-Step = Callable[[Sample], Sample]
-
-
 @dataclass(frozen=True)
 class Selection:
     """How a block becomes its part of the sample."""
 
-    context: Context
-    steps: tuple[Step, ...]
+    plan: Plan
+    steps: tuple[_Step, ...]
 
     def sample(self, scope: Scope) -> Sample:
         sample = Sample(scope)
@@ -169,93 +166,76 @@ class Selection:
         return sample
 
     def apply(self, function: Callable[[Sample], _T], block: Block) -> _T | None:
-        sample = self.sample(self.context.scope(block))
+        sample = self.sample(scope_of(self.plan, block))
         return function(sample) if len(sample) else None
 
-    def census(self, survey: Survey, block: Block) -> Census:
-        return survey.of_block(self.sample(self.context.scope(block)), block)
+    def census(self, blocks: Blocks, survey: Survey) -> Census:
+        return blocks.summed(functools.partial(self._census_of, survey), survey.merged)
+
+    def _census_of(self, survey: Survey, block: Block) -> Census:
+        return survey.of_block(self.sample(scope_of(self.plan, block)), block)
 
 
-class PartitionedCodes:
-    """What is known of a grouping without its rows."""
-
-    def __init__(self, sample: "PartitionedSample", grouping: Grouping) -> None:
-        self._sample, self.grouping, groups = sample, grouping, sample.census.groups[grouping]
-        self.count, self.missing = groups.count, groups.missing
-        self.levels = None if sample.survey.is_local(grouping) else sample.all_levels(grouping)
-
-    def is_nested_in(self, other: "PartitionedCodes") -> bool:
-        return self._sample.surveyed(other.grouping).census.is_nested(self.grouping, other.grouping)
-
-    @property
-    def values(self) -> NoReturn:
-        raise RowsNeededError("This")
-
-    sizes = values
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class PartitionedSample(Sample):
-    """Its scope holds only the skeleton: enough to know the columns' kinds and levels.
-
-    Whatever would take values from that scope raises instead, so that no number is ever computed from it.
-    """
-
-    is_partitioned: ClassVar[bool] = True
+@dataclass(frozen=True, eq=False)
+class PartitionedSample:
+    """An `AnySample`. It holds only its census, so its scope has the skeleton's rows and no others."""
 
     blocks: Blocks
     selection: Selection
     survey: Survey
     census: Census
-    earlier: tuple[tuple[str, int], ...]  # the exclusions before the blocks were kept
-    shared: dict[Any, Any] = field(default_factory=dict, init=False)  # among the models that have this sample
-    companions: list[Any] = field(default_factory=list)  # those models' equations and offsets
+    earlier: tuple[tuple[str, int], ...]  # the rows that were dropped before the blocks were kept
+    workspace_class: Callable[..., AnyWorkspace]
+    companions: list[Any] = field(default_factory=list)  # the equations and offsets of the models that have this sample
+    shared: dict[Any, Any] = field(default_factory=dict, init=False)  # among those models
 
-    @classmethod
-    def of(
-        cls, census: Census, survey: Survey, earlier: tuple[tuple[str, int], ...], **fields: Any
-    ) -> "PartitionedSample":
-        scope = replace(survey.context, learnt={}).scope(census.skeleton)  # it has every level, to check references
-        dropped_rows = (*earlier, *census.dropped_rows.items())
-        sample = cls(scope, None, dropped_rows, census=census, survey=survey, earlier=earlier, **fields)
-        sample.refuse_empty()
-        return sample
+    def __post_init__(self) -> None:
+        refuse_empty(self, *(self.survey.plan.unmatched or {}).values())
 
     def __len__(self) -> int:
         return self.census.rows
+
+    @functools.cached_property
+    def scope(self) -> Scope:
+        # The skeleton has every level, so unlike a block it can check the factors' references.
+        return scope_of(replace(self.survey.plan, learnt={}), self.census.skeleton)
+
+    @property
+    def dropped_rows(self) -> tuple[tuple[str, int], ...]:
+        return (*self.earlier, *self.census.dropped_rows.items())
 
     @property
     def rows_at_once(self) -> int:
         return self.census.largest
 
     @property
-    def example(self) -> Sample:
+    def skeleton(self) -> Sample:
         return Sample(self.scope)
 
-    def refuse_empty(self) -> None:
-        try:
-            super().refuse_empty()
-        except DataError as error:
-            raise DataError(
-                error.cause, hint="\n".join([error.hint, *(self.survey.context.unmatched or {}).values()])
-            ) from None
+    @property
+    def example(self) -> Sample:
+        return self.skeleton
+
+    def notes(self) -> list[str]:
+        return notes_on_dropped(self)
+
+    def workspace(self, *arguments: Any) -> AnyWorkspace:
+        return self.workspace_class(self, *arguments)
 
     def summed(self, function: Callable[[Sample], _T], combine: Callable[[_T, _T], _T] = operator.add) -> _T:
         return self.blocks.summed(functools.partial(self.selection.apply, function), combine)
 
-    def labels(self, labels: Labels) -> Labels:
-        """Their levels are the sample's, if they are a factor's."""
-        return labels
-
-    def codes(self, grouping: Grouping) -> Any:
-        return PartitionedCodes(self.surveyed(grouping), grouping)
+    def codes(self, grouping: Grouping) -> "PartitionedGroups":
+        sample = self.surveyed(grouping)
+        found = sample.census.groups[grouping]
+        levels = None if found.sizes is None else found.sizes.index
+        return PartitionedGroups(sample, grouping, found.count, found.missing, levels)
 
     def all_levels(self, grouping: Grouping) -> pd.Index:
-        groups = self.surveyed(grouping).census.groups[grouping]
-        if groups.sizes is None:
-            groups = self.summed(functools.partial(Groups.of, grouping=grouping, is_local=False))
-        assert groups.sizes is not None
-        return groups.sizes.index
+        """The census has them, unless the groups lie within blocks."""
+        if (levels := self.codes(grouping).levels) is None:
+            return self.summed(operator.methodcaller("levels", grouping), lambda a, b: a.append(b)).sort_values()
+        return levels
 
     def surveyed(self, grouping: Grouping) -> "PartitionedSample":
         """With a census that covers the grouping."""
@@ -281,7 +261,7 @@ class PartitionedSample(Sample):
         sample = functools.reduce(PartitionedSample.surveyed, groupings, self)
         local = tuple(filter(self.survey.is_local, groupings))
         while alone := [each for each in groupings if sample.census.groups[each].has_singletons]:
-            steps: list[Step] = [functools.partial(_less_singletons, local)] * bool(set(alone) & set(local))
+            steps: list[_Step] = [functools.partial(_less_singletons, local)] if set(alone) & set(local) else []
             for grouping in alone:
                 if (sizes := sample.census.groups[grouping].sizes) is not None:
                     marks = functools.partial(_is_among, grouping, sizes.index[sizes == 1])
@@ -293,28 +273,25 @@ class PartitionedSample(Sample):
         if self.survey.is_local(grouping):
             marks = functools.partial(Sample.in_groups_of_one_sign, grouping=grouping, signs=signs)
             return self.excluding(cause, marks) if self.summed(functools.partial(_any, marks)) else self
-        sums = self.summed(functools.partial(_sums_by_level, grouping, signs), added_by_level)
-        lost = sums.index[sums.abs() == self.surveyed(grouping).census.groups[grouping].sizes]
-        return self.excluding(cause, functools.partial(_is_among, grouping, lost)) if len(lost) else self
+        sums = self.summed(functools.partial(_sums_by_level, grouping, signs), _added_by_level)
+        constant = sums.index[sums.abs() == self.surveyed(grouping).census.groups[grouping].sizes]
+        return self.excluding(cause, functools.partial(_is_among, grouping, constant)) if len(constant) else self
 
-    def _then(self, *steps: Step, survey: Survey | None = None) -> "PartitionedSample":
+    def _then(self, *steps: _Step, survey: Survey | None = None) -> "PartitionedSample":
         selection, survey = replace(self.selection, steps=(*self.selection.steps, *steps)), survey or self.survey
-        census = self.blocks.summed(functools.partial(selection.census, survey), survey.merged)
-        return self.of(
-            census, survey, self.earlier, blocks=self.blocks, selection=selection, companions=self.companions
-        )
-
-    def _needs_rows(self, *_: object, **__: object) -> NoReturn:
-        raise RowsNeededError("This")
-
-    take = numbers = selected = less = without = grouped = series = levels = codes_of = _needs_rows
-    positions = property(_needs_rows)
+        return replace(self, selection=selection, survey=survey, census=selection.census(self.blocks, survey))
 
 
-def global_codes(sample: Sample, grouping: Grouping, levels: pd.Index) -> Codes:
-    """A block's groups, numbered as all the blocks number them. Some then have no rows."""
-    values = places_in(levels, sample.levels(grouping)).astype(np.int32)[sample.codes(grouping).values]
-    return Codes(values, np.bincount(values, minlength=len(levels)))
+@dataclass(frozen=True, eq=False)
+class PartitionedGroups:
+    sample: PartitionedSample
+    grouping: Grouping
+    count: int
+    missing: int
+    levels: pd.Index | None  # none where each group lies within a block
+
+    def is_nested_in(self, other: "PartitionedGroups") -> bool:
+        return self.sample.surveyed(other.grouping).census.is_nested(self.grouping, other.grouping)
 
 
 def _less(cause: str, marks: Marks, sample: Sample) -> Sample:

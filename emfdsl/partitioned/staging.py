@@ -2,8 +2,7 @@
 
 Lags need an entity's rows together, and by-period transforms a period's. Each is computed once its rows are, and is
 kept as a column.
-
-How any block is evaluated, so that a row has the same values whichever rows it is with."""
+"""
 
 import functools
 import itertools
@@ -17,9 +16,11 @@ import pyarrow as pa
 
 from emfdsl.compiler.derived import Definition
 from emfdsl.data.columns import Labels
-from emfdsl.data.frames import ArrowSource
+from emfdsl.data.frames import ArrowSource, with_decision
 from emfdsl.data.panel import ticks_of
 from emfdsl.data.table import Table
+from emfdsl.errors import RowsNeededError
+from emfdsl.expressions.comparisons import notes_on
 from emfdsl.expressions.records import arguments_of, is_clock_call, is_factor_call, is_group_call, uses_clock
 from emfdsl.expressions.scope import Invocation, Plan, Scope
 from emfdsl.expressions.values import Factor
@@ -28,14 +29,13 @@ from emfdsl.language.terms import Grouping, read_crossed
 from emfdsl.numerics.jit import ONES, Array
 from emfdsl.numerics.least_squares import Extent, measure
 from emfdsl.partitioned.blocks import Block, Blocks
-from emfdsl.partitioned.coverage import RowsNeededError
+
+_PASSES = Name("\0where")
 
 
-class Context(Plan):
-    """A plan that makes a block's scope."""
-
-    def scope(self, block: Block, where: Node | None = None) -> Scope:
-        return Scope(Table(ArrowSource(block)), replace(self, where=where))
+def scope_of(plan: Plan, block: Block, where: Node | None = None) -> Scope:
+    """Under one plan, a row has the same values whichever rows it is with."""
+    return Scope(Table(ArrowSource(block)), replace(plan, where=where))
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,12 @@ class Key:
         """Whether each of the grouping's groups lies within one block."""
         return set(self.grouping.keys) <= set(grouping.keys)
 
-    def buckets(self, context: Context, block: Block, count: int) -> Array:
-        scope, hashes = context.scope(block), np.zeros(len(block), np.uint64)
+    def buckets(self, plan: Plan, block: Block, count: int) -> Array:
+        scope, hashes = scope_of(plan, block), np.zeros(len(block), np.uint64)
         for key in self.grouping.keys:
             labels = scope.labels(key)
-            if self.is_period and context.clock:  # periods in turn, which evens the blocks out
-                by_level: Array = np.searchsorted(np.unique(context.clock.ticks), ticks_of(labels, context.clock))
+            if self.is_period and plan.clock:  # periods in turn, which evens the blocks out
+                by_level: Array = np.searchsorted(np.unique(plan.clock.ticks), ticks_of(labels, plan.clock))
             else:
                 by_level = hashed(labels.levels) % np.uint64(count)
             hashes = hashes * np.uint64(count + 1) + labels.by_row(by_level.astype(np.uint64), np.uint64(0))
@@ -73,40 +73,22 @@ def hashed(levels: pd.Index) -> Array:
     return pd.util.hash_array(levels.astype(str).to_numpy(object), categorize=False)
 
 
-def with_value(block: Block, name: str, scope: Scope, node: Node) -> Block:
-    """The block with a column added or replaced."""
-    if isinstance(node, Name) and node.name in block.column_names:
-        values = block[node.name]
-    elif isinstance(scope.value(node), str | Labels | Factor):
-        labels = scope.labels(node)
-        values = pa.array(labels.series(), from_pandas=True) if labels.codes.count else pa.nulls(len(block))
-    else:
-        values = pa.array(scope.numbers(node))
-    return block.drop_columns([name] * (name in block.column_names)).append_column(name, values)
-
-
-PASSES = Name("\0where")
-
-
 @dataclass(frozen=True)
 class Stage:
     blocks: Blocks
-    context: Context
+    plan: Plan
     key: Key | None = None
     where: Node | None = None  # a condition that has been evaluated, and not yet applied
     was_shuffled: bool = False
     read_keys: Callable[[Node], Blocks | None] | None = None  # the same blocks, of only a column of the source
 
     def partitioned_by(self, key: Key | None) -> "Stage":
-        if key is None or (self.key and self.key.holds(key.grouping) and self.key.is_period >= key.is_period):
+        if key is None or (self.key and self.key.holds(key.grouping) and (self.key.is_period or not key.is_period)):
             return self
         if self._lies_by(key):
             return replace(self, key=key)
-        buckets, arrange = (
-            functools.partial(key.buckets, self.context),
-            functools.partial(_grouped, self.context, key.grouping),
-        )
-        blocks = self.blocks.shuffled(buckets, arrange)
+        arrange = functools.partial(_grouped, self.plan, key.grouping)
+        blocks = self.blocks.shuffled(functools.partial(key.buckets, self.plan), arrange)
         return replace(self, blocks=blocks, key=key, was_shuffled=True)
 
     def _lies_by(self, key: Key) -> bool:
@@ -114,22 +96,22 @@ class Stage:
         column = key.grouping.keys[0]
         if not self.read_keys or self.was_shuffled or (blocks := self.read_keys(column)) is None:
             return False
-        ranges = sorted(blocks.summed(functools.partial(_range, self.context, column, key.is_period)))
+        ranges = sorted(blocks.summed(functools.partial(_range, self.plan, column, key.is_period)))
         return all(earlier[1] < later[0] for earlier, later in itertools.pairwise(ranges))
 
     def defining(self, name: str, node: Node) -> "Stage":
         """With a column that is computed on all the rows."""
         stage = self.storing([node])
-        blocks = stage.blocks.mapped(functools.partial(_with_column, stage.context, None, name, node))
+        blocks = stage.blocks.mapped(functools.partial(_with_column, stage.plan, None, name, node))
         key = None if stage.key and any(name in each.names() for each in stage.key.grouping.keys) else stage.key
-        return replace(stage, blocks=blocks, context=self.context, key=key)
+        return replace(stage, blocks=blocks, plan=self.plan, key=key)
 
     def testing(self, where: Node | None) -> "Stage":
         if where is None:
             return self
         stage = self.storing([where])
-        blocks = stage.blocks.mapped(functools.partial(_tested, stage.context, where))
-        return replace(stage, blocks=blocks, context=self.context, where=PASSES)
+        blocks = stage.blocks.mapped(functools.partial(_tested, stage.plan, where))
+        return replace(stage, blocks=blocks, plan=self.plan, where=_PASSES)
 
     def filtered(self) -> "Stage":
         return replace(self, blocks=self.blocks.mapped(_passing), where=None) if self.where else self
@@ -144,32 +126,32 @@ class Stage:
             stage = stage.partitioned_by(key)
             for node in (node for node, own in zip(ready, keys, strict=True) if own == key):
                 name, stage = Name(f"\0{node}"), stage if key else stage._learning(node)
-                step = functools.partial(_with_column, stage.context, stage.where, name.name, node)
-                context = replace(stage.context, stored={**stage.context.stored, node: name})
-                stage = replace(stage, blocks=stage.blocks.mapped(step), context=context)
+                step = functools.partial(_with_column, stage.plan, stage.where, name.name, node)
+                plan = replace(stage.plan, stored={**stage.plan.stored, node: name})
+                stage = replace(stage, blocks=stage.blocks.mapped(step), plan=plan)
                 pending.remove(node)
         return stage
 
     def _learning(self, node: Call) -> "Stage":
         """With the mean and standard deviation that `mean`, `center` or `scale` takes from the whole column."""
-        found = self.blocks.summed(functools.partial(_moments, self.context, self.where, node), _merged_moments)
+        found = self.blocks.summed(functools.partial(_moments, self.plan, self.where, node), _merged_moments)
         learnt = np.full((2, 2), np.nan)  # the statistics by group: all the rows, and none
         if found:
             deviation = np.sqrt(found.extent.spread[0] / (found.rows - 1)) if found.rows > 1 else np.nan
             learnt[:, 0] = found.extent.mean[0], deviation
-        return replace(self, context=replace(self.context, learnt={**self.context.learnt, node: learnt}))
+        return replace(self, plan=replace(self.plan, learnt={**self.plan.learnt, node: learnt}))
 
     def _key_for(self, node: Call) -> Key | None:
         if not is_clock_call(node):
             if "by" not in arguments_of(node):
                 return None
             grouping = read_crossed(arguments_of(node)["by"])
-            return Key(grouping, is_period=bool(self.context.clock) and grouping.keys == self.context.panel[-1:])
-        if len(self.context.panel) < 2:
+            return Key(grouping, is_period=bool(self.plan.clock) and grouping.keys == self.plan.panel[-1:])
+        if len(self.plan.panel) < 2:
             raise RowsNeededError(f"`{node}` without a declared `panel(entity, time)`")
         if any(is_factor_call(part) for part in node.walk()):
             raise RowsNeededError(f"`{node}`, unlike `C(lag(...))`,")
-        return Key(Grouping(self.context.panel[:1]))
+        return Key(Grouping(self.plan.panel[:1]))
 
 
 def across_rows(nodes: Iterable[Node]) -> Iterator[Call]:
@@ -183,35 +165,52 @@ def staged(stage: Stage, definitions: Sequence[Definition], where: Node | None, 
     for name, node in definitions:
         stage = stage.defining(name, node)
     stage = stage.testing(where)
-    return (stage if any(map(uses_clock, nodes)) else stage.filtered()).storing(nodes).filtered()
+    if not any(map(uses_clock, nodes)):
+        stage = stage.filtered()
+    return stage.storing(nodes).filtered()
 
 
-def _grouped(context: Context, grouping: Grouping, block: Block) -> Block:
+def _grouped(plan: Plan, grouping: Grouping, block: Block) -> Block:
     """In order of group, which spares every later pass from sorting it."""
-    codes = context.scope(block).codes(grouping)
+    codes = scope_of(plan, block).codes(grouping)
     return block.combine_chunks().take(np.concatenate([codes.order(), np.flatnonzero(codes.values < 0)]))
 
 
-def _with_column(context: Context, where: Node | None, name: str, node: Node, block: Block) -> Block:
+def _with_column(plan: Plan, where: Node | None, name: str, node: Node, block: Block) -> Block:
+    """The block with a column added or replaced. It carries the notes of the columns that it is made of."""
+    scope, notes = scope_of(plan, block, where), []
     if not len(block):
-        return block.drop_columns([name] * (name in block.column_names)).append_column(name, pa.array([], pa.float64()))
-    return with_value(block, name, context.scope(block, where), node)
+        values = pa.array([], pa.float64())
+    else:
+        values, notes = _in_arrow(scope, node, block), notes_on(scope, [node])
+    if name in block.column_names:
+        block = block.drop_columns([name])
+    return block.append_column(with_decision(pa.field(name, values.type), notes, uses_codes=False), values)
 
 
-def _tested(context: Context, where: Node, block: Block) -> Block:
-    holds = context.scope(block).truth(where) == 1 if len(block) else False
-    return block.append_column(PASSES.name, pa.array(np.broadcast_to(holds, len(block))))
+def _in_arrow(scope: Scope, node: Node, block: Block) -> Any:
+    if isinstance(node, Name) and node.name in block.column_names:
+        return block[node.name]
+    if isinstance(scope.value(node), str | Labels | Factor):
+        labels = scope.labels(node)
+        return pa.array(labels.series(), from_pandas=True) if labels.codes.count else pa.nulls(len(block))
+    return pa.array(scope.numbers(node))
+
+
+def _tested(plan: Plan, where: Node, block: Block) -> Block:
+    holds = scope_of(plan, block).truth(where) == 1 if len(block) else False
+    return block.append_column(_PASSES.name, pa.array(np.broadcast_to(holds, len(block))))
 
 
 def _passing(block: Block) -> Block:
-    return block.filter(block[PASSES.name]).drop_columns([PASSES.name])
+    return block.filter(block[_PASSES.name]).drop_columns([_PASSES.name])
 
 
-def _range(context: Context, column: Node, is_period: bool, block: Block) -> list[tuple[Any, Any]]:
-    labels = context.scope(block).labels(column)
+def _range(plan: Plan, column: Node, is_period: bool, block: Block) -> list[tuple[Any, Any]]:
+    labels = scope_of(plan, block).labels(column)
     if not labels.codes.count:
         return []
-    values = ticks_of(labels, context.clock) if is_period and context.clock else labels.levels
+    values = ticks_of(labels, plan.clock) if is_period and plan.clock else labels.levels
     return [(values.min(), values.max())]
 
 
@@ -220,10 +219,10 @@ class _Moments(NamedTuple):
     extent: Extent
 
 
-def _moments(context: Context, where: Node | None, call: Call, block: Block) -> _Moments | None:
+def _moments(plan: Plan, where: Node | None, call: Call, block: Block) -> _Moments | None:
     if not len(block):
         return None
-    invocation = Invocation(context.scope(block, where), call, arguments_of(call))
+    invocation = Invocation(scope_of(plan, block, where), call, arguments_of(call))
     values = invocation.numbers()
     values = values[invocation.informative(values)]
     if not len(values):

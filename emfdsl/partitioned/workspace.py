@@ -1,49 +1,55 @@
-"""The Workspace of a sample whose rows lie in blocks.
+"""The workspace of a sample whose rows lie in blocks, for least squares and for its reweighted iterations."""
 
-The values of absorbed effects, by level, which is all that predictions need of them."""
-
+import copy
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
 from emfdsl.compiler.columns import Column, lay_out
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.columns import places_in
+from emfdsl.errors import RowsNeededError
+from emfdsl.estimators.glm.solver import AnyVectors, Regression
 from emfdsl.estimators.linear.fitted import net_outcome
 from emfdsl.estimators.linear.workspace import (
-    Effects,
+    AnyEffects,
+    AnyWorkspace,
     Prepared,
     Transform,
-    Workspace,
-    loadings_of,
-    named_effects,
     rough_origins,
-    workspace_on,
 )
-from emfdsl.language.nodes import Node
+from emfdsl.language.nodes import Name, Node, Number
 from emfdsl.language.terms import Effect
-from emfdsl.numerics.absorb import Absorbed
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
-from emfdsl.numerics.sums import product, subtract_by_group
+from emfdsl.numerics.jit import ONES, Array
+from emfdsl.numerics.least_squares import solve
+from emfdsl.partitioned.blocks import Block, Blocks
 from emfdsl.partitioned.columns import Basis, Preparation
-from emfdsl.partitioned.coverage import RowsNeededError
 from emfdsl.partitioned.meat import PartitionedSumming
-from emfdsl.partitioned.sample import PartitionedSample, global_codes
+from emfdsl.partitioned.sample import PartitionedGroups, PartitionedSample, Selection
+
+_serial_numbers = itertools.count()
 
 
-class PartitionedEffects(Effects):
+class _Absorbed(NamedTuple):
+    codes: PartitionedGroups
+    has_intercept: bool
+    parameters: int
+
+
+class PartitionedEffects(AnyEffects):
+    """The main effect's groups lie within blocks. The rest are solved for among their levels."""
+
     sample: PartitionedSample
 
     def __init__(self, effects: Sequence[Effect], sample: PartitionedSample) -> None:
-        self.written, self.sample = effects, sample
-        self.span_constant = any(effect.intercept for effect in effects)
-        counted = {effect: _counted(sample, effect) for effect in effects}
-        self.by_size = sorted(effects, key=lambda effect: -counted[effect].parameters)
-        self.absorbed = tuple(counted[effect] for effect in self.by_size)
+        super().__init__(effects, sample)
+        self.absorbed = tuple(
+            _Absorbed(sample.codes(each.grouping), each.intercept, self._parameters(each)) for each in self.by_size
+        )
         self.main = next((each for each in self.by_size if sample.survey.is_local(each.grouping)), None)
         others = [each for each in self.by_size if each is not self.main]
         if sloped := [each for each in others if each.slopes]:
@@ -51,19 +57,7 @@ class PartitionedEffects(Effects):
         self.rest = {each.grouping: sample.all_levels(each.grouping) for each in others}
 
 
-def _counted(sample: PartitionedSample, effect: Effect) -> Absorbed:
-    """Enough of an effect to count its parameters."""
-    return Absorbed(sample.codes(effect.grouping), [ONES] * effect.intercept + [np.ones(1)] * len(effect.slopes))
-
-
-class _Elsewhere:
-    """Stands for the absorber, which is with the blocks."""
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(name) if name.startswith("_") else RowsNeededError("This")
-
-
-class PartitionedWorkspace(Workspace):
+class PartitionedWorkspace(AnyWorkspace):
     """Its columns are condensed, with the weights already in them. All must be asked for in the first `prepare`."""
 
     sample: PartitionedSample
@@ -80,8 +74,7 @@ class PartitionedWorkspace(Workspace):
     ) -> None:
         """`origins` are those that must be as in another workspace."""
         self.sample, self.effects, self.has_constant = sample, PartitionedEffects(effects, sample), has_constant
-        self.weights, self.is_transformed = ONES, transform is not None
-        self.absorber = _Elsewhere() if effects else None  # type: ignore[assignment]
+        self.weights, self.absorber, self.is_transformed = ONES, None, transform is not None
         self._weights, self._transform, self._origins = weights, transform, dict(origins or {})
         self._basis: Basis | None = None
 
@@ -105,6 +98,15 @@ class PartitionedWorkspace(Workspace):
     @property
     def summing(self) -> PartitionedSumming:
         return PartitionedSumming(self.sample, self.basis)
+
+    def vectors(self, columns: Sequence[Column]) -> AnyVectors:
+        return _PartitionedVectors(self, columns)
+
+    def reweighted(self, sample: PartitionedSample, weights: Node, origins: Mapping[Column, float]) -> Self:
+        """On the same rows with further columns, so the effects' levels need not be found again."""
+        other = copy.copy(self)
+        other.sample, other._weights, other._origins, other._basis = sample, weights, dict(origins), None
+        return other
 
     def prepare(self, columns: Sequence[Column]) -> list[Prepared]:
         self._basis = self._basis or self._basis_with(columns)
@@ -135,84 +137,77 @@ class PartitionedWorkspace(Workspace):
         return np.array([origins[column] for column in columns])
 
 
-@workspace_on.register
-def _(sample: PartitionedSample, *arguments: Any, shared: object = None) -> Workspace:
-    return PartitionedWorkspace(sample, *arguments)
-
-
-ByLevel = dict[Effect, pd.DataFrame]  # a column for the intercept and for each slope
-
-
 @dataclass(frozen=True)
-class EffectValues:
-    fitted: ByLevel
-    slack: ByLevel  # a change that leaves the sample's rows as they are: a row that it moves is not determined
+class Vector:
+    """An expression, and the kept columns that it needs beside the sample's own."""
 
-    @classmethod
-    def of(cls, workspace: PartitionedWorkspace, columns: Sequence[Column], mix: Array) -> "EffectValues":
-        """The effects' fit to this combination of the columns."""
-        workspace.prepare(columns)
-        basis, effects = workspace.basis, workspace.effects
-        preparation = basis.preparation
-        places = [preparation.columns.index(column) for column in columns]
-        on_rest = np.array([mix @ preparation.on_rest[places], basis.slack])
-        origins = preparation.origins[places]
-        found: list[ByLevel] = [{}, {}]
-        if effects.main:
-            own = replace(preparation, columns=tuple(columns), origins=origins)
-            parts = workspace.sample.summed(functools.partial(_of_main, own, mix, on_rest))
-            for by_level, frames in zip(found, zip(*parts, strict=True), strict=True):
-                by_level[effects.main] = pd.concat(frames).sort_index()
-        ends = np.cumsum([len(levels) for levels in effects.rest.values()], dtype=int)
-        for by_level, values in zip(found, on_rest, strict=True):
-            rest = zip(
-                (each for each in effects.by_size if each is not effects.main), np.split(values, ends), strict=False
-            )
-            by_level |= {effect: pd.DataFrame(each, effects.rest[effect.grouping]) for effect, each in rest}
-        if with_intercept := [each for each in effects.written if each.intercept]:
-            found[0][with_intercept[0]][0] += mix @ origins
-        return cls({each: found[0][each] for each in effects.written}, found[1])
+    node: Node
+    kept: Blocks | None = None
 
-    def named(self) -> dict[str, pd.Series]:
-        return named_effects(
-            {each: (list(table.to_numpy(copy=True).T), table.index) for each, table in self.fitted.items()}
+    @staticmethod
+    def attached(sample: PartitionedSample, vectors: Sequence["Vector"]) -> PartitionedSample:
+        extra = list({id(each.kept): each.kept for each in vectors if each.kept}.values())
+        return replace(sample, blocks=sample.blocks.mapped(_side_by_side, *extra), companions=[])
+
+
+class _PartitionedVectors:
+    """The vectors of iteratively reweighted least squares. Each is a column that stays with the blocks."""
+
+    def __init__(self, workspace: PartitionedWorkspace, columns: Sequence[Column]) -> None:
+        self._workspace, self._sample, self._written = workspace, workspace.sample, list(columns)
+
+    def of(self, node: Node | None, default: float) -> Any:
+        return Vector(node or Number(default))
+
+    def mapped(self, function: Callable[..., tuple[Array, ...]], count: int, *vectors: Any) -> tuple[Any, ...]:
+        on_sample = functools.partial(_on_vectors, function, [each.node for each in vectors])
+        return self._kept(Vector.attached(self._sample, vectors), on_sample, count)
+
+    def gathered(self, function: Callable[..., Any], *vectors: Any) -> list[Any]:
+        on_sample = functools.partial(_on_vectors, function, [each.node for each in vectors])
+        return Vector.attached(self._sample, vectors).summed(lambda sample: [on_sample(sample)[1]])
+
+    def regress(self, target: Any, weights: Any) -> Regression:
+        sample, column = Vector.attached(self._sample, [target, weights]), Column.of(target.node)
+        base = self._workspace
+        origins = {each: x.origin for each, x in zip(self._written, base.prepare(self._written), strict=True)}
+        workspace = base.reweighted(sample, weights.node, {column: 0.0} | origins)
+        y, *columns = (x.values for x in workspace.prepare([column, *self._written]))
+        solution = solve(columns, y, ONES, np.zeros(len(columns)))
+        fit = functools.partial(_fit, workspace.basis.preparation, target.node, solution.coefficients)
+        return Regression(
+            solution,
+            None,
+            lambda: self._kept(sample, fit, 1)[0],
+            lambda: solution.residuals,
+            workspace.summing,
         )
 
-    @property
-    def variables(self) -> list[Node]:
-        return [node for effect in self.fitted for node in (*effect.grouping.keys, *effect.slopes)]
-
-    def values(self, rows: Sample) -> Floats:
-        return np.where(np.abs(_on(rows, self.slack)) < 1e-4, _on(rows, self.fitted), np.nan)
-
-    def fitted_columns(self, *_: object, **__: object) -> NoReturn:
-        raise RowsNeededError("An interval with absorbed effects")
-
-    variance = design = gradients = fitted_columns
+    def _kept(self, sample: PartitionedSample, function: Callable[[Sample], Any], count: int) -> tuple[Vector, ...]:
+        names = [f"\0vector {next(_serial_numbers)}" for _ in range(count)]
+        kept = sample.blocks.mapped(functools.partial(_new_columns, sample.selection, function, names)).kept()
+        return tuple(Vector(Name(name), kept) for name in names)
 
 
-def _on(rows: Sample, by_level: ByLevel) -> Floats:
-    total = np.zeros(len(rows))
-    for effect, table in by_level.items():
-        codes = rows.codes(effect.grouping)
-        places = np.append(places_in(table.index, rows.levels(effect.grouping)), -1)[codes.values]
-        loadings = loadings_of(effect, rows)
-        for values, loading in zip(table.to_numpy().T, loadings, strict=True):
-            total += product(np.append(values, np.nan)[places], loading)
-    return total
+def _side_by_side(block: Block, *others: Block) -> Block:
+    tables = (block, *others)
+    return pa.table(
+        [column for each in tables for column in each.columns], [name for each in tables for name in each.column_names]
+    )
 
 
-def _of_main(preparation: Preparation, mix: Array, on_rest: Matrix, sample: Sample) -> list[list[pd.DataFrame]]:
-    """What the main effect takes of the combination, and of nothing, once the others have taken theirs."""
-    assert preparation.main
-    sample, weights, _, matrix = preparation.raw(sample)
-    absorber, totals = Effects([preparation.main], sample).absorber(weights), np.zeros((2, len(sample)))
-    assert absorber
-    totals[0], start = mix @ (matrix - preparation.origins[:, None]), 0
-    for grouping, levels in preparation.rest.items():
-        codes = global_codes(sample, grouping, levels).values
-        for total, amounts in zip(totals, on_rest[:, start : start + len(levels)], strict=True):
-            subtract_by_group(codes, amounts.copy(), ONES, total)
-        start += len(levels)
-    index = sample.levels(preparation.main.grouping)
-    return [[pd.DataFrame(np.array(absorber.decompose(total)[0]).T, index) for total in totals]]
+def _on_vectors(function: Callable[..., Any], nodes: list[Node], sample: Sample) -> tuple[Sample, Any]:
+    return sample, function(*map(sample.numbers, nodes))
+
+
+def _fit(preparation: Preparation, target: Node, coefficients: Array, sample: Sample) -> tuple[Sample, tuple[Array]]:
+    part = preparation.prepared(sample)
+    return part.sample, (part.sample.numbers(target) - part.matrix[0] + coefficients @ part.matrix[1:],)
+
+
+def _new_columns(selection: Selection, function: Callable[[Sample], Any], names: list[str], block: Block) -> Block:
+    columns = np.full((len(names), len(block)), np.nan)
+    if found := selection.apply(function, block):
+        sample, values = found
+        columns[:, sample.positions] = values
+    return pa.table(list(columns), names)

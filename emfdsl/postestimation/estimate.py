@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample
 from emfdsl.errors import EmfError, SpecError
 from emfdsl.inference.averages import Gradients
 from emfdsl.inference.covariance import Covariance, covariance, without
@@ -68,7 +68,7 @@ class Estimate:
     names: list[str]
     coefficients: Array
     sandwich: Sandwich
-    sample: Sample  # the rows that were used in the end
+    sample: AnySample  # the rows that were used in the end
 
     # What is said of the fit.
     statistics: dict[str, float] = field(default_factory=dict)  # for `glance()`

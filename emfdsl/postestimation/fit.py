@@ -149,7 +149,7 @@ class Fit(Coefficients):
             for node in dict.fromkeys(each.parts[0].node for each in dummies):
                 own = {each.parts[0].choice: each.name for each in dummies if each.parts[0].node == node}
                 level, name = next(iter(own.items()))
-                levels = index.sample.labels(index.sample.scope.labels(node)).code_of_text
+                levels = index.any_sample.skeleton.labels(index.any_sample.scope.labels(node)).code_of_text
                 omitted = listed(each for each in levels if each not in own) or "zero"
                 found |= dict.fromkeys(own.values(), (name.removesuffix(f"[{level}]"), omitted))
         return found

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample, Sample, in_memory
 from emfdsl.errors import EmfError, SpecError, suggestion
 from emfdsl.expressions.records import record_of, subject_of
 from emfdsl.inference.averages import EffectGradients
@@ -71,7 +71,7 @@ class AbsorbedPart(Protocol):
 
 @dataclass(frozen=True)
 class Index:
-    sample: Sample  # the rows that it was fitted on
+    any_sample: AnySample  # the rows that it was fitted on
     outcome: Node
     columns: Sequence[Column]
     _: KW_ONLY
@@ -83,6 +83,10 @@ class Index:
     noise: float | None = None  # the variance of one outcome about its mean, at a weight of one
     equation: str = ""  # its name in a system
     across: Grouping | None = None  # where each equation has the rows of one group
+
+    @property
+    def sample(self) -> Sample:
+        return in_memory(self.any_sample)
 
     @property
     def places(self) -> slice:

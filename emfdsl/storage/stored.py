@@ -273,7 +273,7 @@ def _narrowed(design: Design, positions: Rows, dropped_rows: Sequence[tuple[str,
     sample = design.sample.without(("outside the stored sample", ~np.isin(design.sample.positions, positions)))
     if len(sample) == len(positions):
         sample = replace(sample, dropped_rows=tuple(dropped_rows))
-    return replace(design, sample=sample)
+    return replace(design, any_sample=sample)
 
 
 def refitted(stored: Result, release: str, fit: Callable[[], Result]) -> Result:

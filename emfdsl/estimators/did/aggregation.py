@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import Sample, by_row
 from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.did.treatment import CohortGrid, Grid
 from emfdsl.inference.covariance import Covariance, Piecewise, covariance
@@ -177,7 +177,7 @@ def _clustered(sandwich: Sandwich, names: Sequence[str], treated: Array, effects
     if not sandwich.uses_t:  # errors with z tests are asymptotic, and so lack the correction for the number of clusters
         found = found.times(1 - 1 / min(found.clusters.values()))
     for grouping in errors.clusters:
-        if not np.ptp(sandwich.units.clusters(grouping).values[treated]):
+        if not np.ptp(by_row(sandwich.units.clusters(grouping)).values[treated]):
             matrix = found.matrix.copy()
             matrix[:effects], matrix[:, :effects] = np.nan, np.nan
             note = (

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.columns import Column, Part, fill
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import Sample, in_memory
 from emfdsl.data.columns import encode
 from emfdsl.data.resources import shortage
 from emfdsl.errors import EstimationError, counted
@@ -98,7 +98,7 @@ class TwoWayFixedEffects(Method):
             raise EstimationError("No effect after treatment can be told from the absorbed effects.")
         jacobian = np.vstack([sizes / sizes.sum() @ chosen, chosen])
         estimate = _combined(result, regression, ["ATT", *event_names(events)], jacobian)
-        cluster_notes = functools.partial(self._of_event_times, regression.sample, events)
+        cluster_notes = functools.partial(self._of_event_times, in_memory(regression.sample), events)
         return Aggregation(replace(estimate, notes=regression.notes, extras=cluster_notes), events, reference)
 
     def _of_event_times(self, sample: Sample, events: Array, result: Result) -> Extras:
@@ -122,7 +122,7 @@ class TwoWayFixedEffects(Method):
 
     def _event_covariance(self, regression: Estimate, errors: VcovSpec) -> Covariance:
         sandwich = regression.sandwich
-        if self._keeps_errors(regression.sample, errors):
+        if self._keeps_errors(in_memory(regression.sample), errors):
             sandwich = replace(sandwich, regressors=())
         return covariance(sandwich, errors, ())  # the aggregation names those that have no error
 

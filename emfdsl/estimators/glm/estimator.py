@@ -13,14 +13,14 @@ import pandas as pd
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import Sample, in_memory
 from emfdsl.errors import EmfError
 from emfdsl.estimators.glm.families import LOGIT, POISSON, PROBIT, Family, Outcome
 from emfdsl.estimators.glm.separation import Layout, maximise
 from emfdsl.estimators.glm.solver import Maximum, Problem, Rows
 from emfdsl.estimators.linear.fitted import FittedEffects, dropped_columns
 from emfdsl.estimators.linear.regression import PERFECT, uncentring
-from emfdsl.estimators.linear.workspace import Effects, workspace_on
+from emfdsl.estimators.linear.workspace import AnyEffects, workspace_on
 from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors
@@ -62,9 +62,13 @@ class GlmFit:
     rows: Rows
     columns: list[Column]
     coefficients: Array
-    absorbed: Effects
+    absorbed: AnyEffects
     maximum: Maximum
     mean_weight: float  # the likelihood is that of weights with a mean of one
+
+    @property
+    def sample(self) -> Sample:
+        return in_memory(self.absorbed.sample)
 
     @property
     def outcome(self) -> Node:
@@ -74,16 +78,16 @@ class GlmFit:
         return self.family.mean(self.maximum.point.index)
 
     def fitted(self) -> pd.Series:
-        return self.absorbed.sample.series(self.mean(), "fitted")
+        return self.sample.series(self.mean(), "fitted")
 
     def residuals(self) -> pd.Series:
-        return self.absorbed.sample.series(self.absorbed.sample.numbers(self.outcome) - self.mean(), "resid")
+        return self.sample.series(self.sample.numbers(self.outcome) - self.mean(), "resid")
 
     def effects(self) -> dict[str, pd.Series]:
         return self.absorbed.values(self.maximum.absorber, self.effects_total)
 
     def effects_total(self) -> Floats:
-        sample, offset = self.absorbed.sample, self.rows.offset
+        sample, offset = self.sample, self.rows.offset
         return (
             self.maximum.point.index
             - (sample.numbers(offset) if offset else 0)
@@ -91,9 +95,9 @@ class GlmFit:
         )
 
     def fitted_effects(self) -> FittedEffects | None:
-        if not (absorber := self.maximum.absorber):
+        if not self.absorbed.written:
             return None
-        return FittedEffects(self.absorbed, absorber, self.columns, self.effects_total, self.mean_weight)
+        return FittedEffects(self.absorbed, self.maximum.absorber, self.columns, self.effects_total, self.mean_weight)
 
     def leverage(self) -> Floats:
         absorber = self.maximum.absorber
@@ -101,7 +105,7 @@ class GlmFit:
 
 
 def _fit(design: Design, family: Family) -> Estimate:
-    outcome = Outcome.of(design.equation.outcome, design.sample, family)
+    outcome = Outcome.of(design.equation.outcome, design.any_sample, family)
     layout, maximum = maximise(design, outcome, family)
     sample, effects, columns = layout.workspace.sample, layout.workspace.effects, layout.columns
     to_written = uncentring(layout.workspace, columns)
@@ -182,7 +186,7 @@ def _totals(family: Family, rows: Rows, sample: Sample) -> Array:
     return np.array([weights.sum() if len(weights) else len(y), moments(y, weights)[0], family.constant(y, weights)])
 
 
-def _bias_notes(family: Family, effects: Effects) -> list[str]:
+def _bias_notes(family: Family, effects: AnyEffects) -> list[str]:
     if not family.is_binary or not effects.absorbed:
         return []
     effect, size = effects.by_size[0], len(effects.sample) / effects.absorbed[0].codes.count
@@ -247,7 +251,7 @@ class _Predictions(NamedTuple):
 
     @classmethod
     def of(cls, result: Result) -> "_Predictions":
-        sample, weights = result.estimation.sample, result.design.settings.weights
+        sample, weights = in_memory(result.estimation.sample), result.design.settings.weights
         probability = result.fitted().to_numpy()
         y = np.round(probability + result.resid().to_numpy())
         size = sample.series(sample.numbers(weights), "").to_numpy() if weights else np.ones(1)
@@ -281,7 +285,7 @@ def roc(result: Result) -> pd.DataFrame:
 
 
 def binary_extras(result: Result) -> Extras:
-    if result.estimation.sample.is_partitioned:  # the area needs all the probabilities in order
+    if not isinstance(result.estimation.sample, Sample):  # the area needs all the probabilities in order
         return Extras()
     false, true = roc(result).to_numpy().T
     area, correct = float(np.diff(false) @ (true[1:] + true[:-1]) / 2), classification(result, 0.5)["correct"]["all"]

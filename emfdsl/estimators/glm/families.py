@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # loads each submodule when it is first used
 
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample, Sample
 from emfdsl.data.columns import Labels, level_text
 from emfdsl.errors import DataError, counted, listed
 from emfdsl.expressions.values import Factor
@@ -150,7 +150,7 @@ class Outcome:
     success: str = ""  # for the summary
 
     @classmethod
-    def of(cls, node: Node, sample: Sample, family: Family) -> "Outcome":
+    def of(cls, node: Node, sample: AnySample, family: Family) -> "Outcome":
         if not family.is_binary:
             _refuse_negative(node, sample)
             return cls(node, node)
@@ -180,8 +180,8 @@ def _bounds(family: Family, node: Node, sample: Sample) -> Array:
     return family.bound(sample.numbers(node))
 
 
-def _two_labels(node: Node, sample: Sample) -> Outcome:
-    levels = [level_text(level) for level in sample.labels(sample.scope.labels(node)).levels]
+def _two_labels(node: Node, sample: AnySample) -> Outcome:
+    levels = [level_text(level) for level in sample.skeleton.labels(sample.scope.labels(node)).levels]
     if len(levels) != 2:
         cause = f"`{node}` must have two values, and has {len(levels):,}: {listed(levels)}."
         raise DataError(cause, node.span, f'Say what counts as success: `I({node} == "{levels[-1]}")`.')
@@ -191,7 +191,7 @@ def _two_labels(node: Node, sample: Sample) -> Outcome:
     return Outcome(node, numbers, f"{label(node)} is {success}, not {failure}")
 
 
-def _refuse_negative(node: Node, sample: Sample) -> None:
+def _refuse_negative(node: Node, sample: AnySample) -> None:
     negative, other_than_zero = sample.summed(partial(_count_signs, node))
     if negative:
         hint = f"If those are codes for missing values, add `where({node} >= 0)`."
@@ -202,7 +202,9 @@ def _refuse_negative(node: Node, sample: Sample) -> None:
         raise DataError(f"`{node}` is 0 in all {counted(len(sample), 'row')}.", node.span)
 
 
-def without_constant_groups(sample: Sample, outcome: Outcome, family: Family, groupings: Sequence[Grouping]) -> Sample:
+def without_constant_groups(
+    sample: AnySample, outcome: Outcome, family: Family, groupings: Sequence[Grouping]
+) -> AnySample:
     """A group whose outcomes are all 0 (or all 1) has an infinite effect. Dropping one may leave others so."""
     state, bounds = "does not vary" if family.is_binary else "is always 0", partial(_bounds, family, outcome.numbers)
     while True:

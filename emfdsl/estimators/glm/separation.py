@@ -10,12 +10,12 @@ import numpy as np
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill, lay_out
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample, Sample, in_memory
 from emfdsl.errors import EstimationError, listed
 from emfdsl.estimators.glm.families import Family, Outcome, without_constant_groups
 from emfdsl.estimators.glm.solver import Divergence, Maximum, Problem, Rows
 from emfdsl.estimators.linear.regression import collinearity_notes, refuse_unidentified
-from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.estimators.linear.workspace import AnyWorkspace, workspace_of
 from emfdsl.expressions.records import record_of
 from emfdsl.language.nodes import Node, is_call, label
 from emfdsl.numerics.jit import Array, Floats
@@ -28,15 +28,15 @@ _FAR = 100  # times a column's range in the other rows
 class Layout:
     """A model's independent columns on one sample."""
 
-    workspace: Workspace
+    workspace: AnyWorkspace
     rows: Rows
     written: list[Column]
     columns: list[Column]
     notes: list[str]
 
     @classmethod
-    def of(cls, design: Design, outcome: Outcome, sample: Sample) -> "Layout":
-        workspace = Workspace.of(design, design.equation.effects, sample)
+    def of(cls, design: Design, outcome: Outcome, sample: AnySample) -> "Layout":
+        workspace = workspace_of(design, design.equation.effects, sample)
         written, notes = lay_out(design.equation.terms, workspace.sample, workspace.effects.span_constant)
         y = workspace.prepare([Column.of(outcome.numbers), *written])[0]
         kept = workspace.solve(written, y).kept
@@ -45,22 +45,26 @@ class Layout:
         return cls(workspace, rows, written, [written[j] for j in kept], notes)
 
     @property
+    def sample(self) -> Sample:
+        return in_memory(self.workspace.sample)
+
+    @property
     def y(self) -> Floats:
-        return self.workspace.sample.numbers(self.rows.outcome)
+        return self.sample.numbers(self.rows.outcome)
 
 
 def maximise(design: Design, outcome: Outcome, family: Family) -> tuple[Layout, Maximum]:
     """Rows that are only far out look separated, and hide those that are. They sit out the search, and then return."""
     groupings = [effect.grouping for effect in design.equation.effects if effect.intercept]
 
-    def laid_out(sample: Sample) -> Layout:
+    def laid_out(sample: AnySample) -> Layout:
         return Layout.of(design, outcome, without_constant_groups(sample, outcome, family, groupings))
 
     if design.settings.offset and not family.is_binary:
-        _refuse_unlogged_exposure(design.sample, outcome.numbers, design.settings.offset)
-    whole = near = laid_out(design.sample)
+        _refuse_unlogged_exposure(design.any_sample, outcome.numbers, design.settings.offset)
+    whole = near = laid_out(design.any_sample)
     while isinstance(found := _attempt(near, outcome, family, seeks_separation=True), _Separation):
-        searched, sample = near.workspace.sample, whole.workspace.sample
+        searched, sample = near.sample, whole.sample
         cause, separated = _exclusion(outcome.written, found.moving, searched, found.rows)
         rest = laid_out(searched.without((cause, separated)))
         if (far := _far_out(found, near, rest)).any():
@@ -73,8 +77,8 @@ def maximise(design: Design, outcome: Outcome, family: Family) -> tuple[Layout, 
     if near is whole:
         return whole, found
     if alone := [column for column in whole.columns if column not in near.columns]:  # the far rows are separated too
-        sample = whole.workspace.sample
-        far = np.isin(sample.positions, near.workspace.sample.positions, invert=True)
+        sample = whole.sample
+        far = np.isin(sample.positions, near.sample.positions, invert=True)
         whole = laid_out(sample.without(_exclusion(outcome.written, alone, sample, far)))
     found = _attempt(whole, outcome, family, seeks_separation=False)
     assert isinstance(found, Maximum)
@@ -97,7 +101,7 @@ def _attempt(layout: Layout, outcome: Outcome, family: Family, seeks_separation:
     if separated is None:
         raise _no_convergence(moving, layout.rows.offset)
     if _leaves_one_outcome(family, layout.y[~separated]):
-        alone = _separating_alone(layout.columns, layout.workspace.sample, layout.y)
+        alone = _separating_alone(layout.columns, layout.sample, layout.y)
         raise _no_estimate(outcome.written, alone or moving)
     return _Separation(separated, moving)
 
@@ -108,7 +112,7 @@ def _far_out(found: _Separation, layout: Layout, rest: Layout) -> Array:
         return found.rows
     far = np.zeros(len(found.rows), bool)
     for column in rest.columns:
-        x = fill([column], layout.workspace.sample)[0]
+        x = fill([column], layout.sample)[0]
         if spread := np.ptp(others := x[~found.rows]):
             far |= np.abs(x - others.mean()) > _FAR * spread
     return far
@@ -171,7 +175,7 @@ def _no_convergence(separating: Sequence[Column], offset: Node | None) -> Estima
     return EstimationError(cause, hint=hint)
 
 
-def _refuse_unlogged_exposure(sample: Sample, outcome: Node, offset: Node) -> None:
+def _refuse_unlogged_exposure(sample: AnySample, outcome: Node, offset: Node) -> None:
     """An offset that implies means far further apart than any positive outcomes are is no logarithm."""
     if any(is_call(part, "I", "log1p") or record_of(part).log_base for part in offset.walk()):
         return

@@ -3,18 +3,18 @@
 It works on vectors, with one value for each row. Here they are arrays; partitioned data has its own.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from emfdsl.compiler.columns import Column
+from emfdsl.compiler.sample import in_memory
 from emfdsl.estimators.glm.families import Family
-from emfdsl.estimators.linear.workspace import Workspace
-from emfdsl.inference.sandwich import Summing
+from emfdsl.estimators.linear.workspace import AnyWorkspace, Workspace
+from emfdsl.inference.sandwich import AnySumming, Summing
 from emfdsl.language.nodes import Node
 from emfdsl.numerics import newton
 from emfdsl.numerics.absorb import Absorber
@@ -36,10 +36,26 @@ class Regression(NamedTuple):
     absorber: Absorber | None
     fit: Callable[[], Vector]
     scores: Callable[[], Floats]  # the sandwich's multiplier
-    summing: Summing
+    summing: AnySumming
+
+
+class AnyVectors(Protocol):
+    """The solver's vectors, which have a value for each row, wherever the rows lie."""
+
+    def of(self, node: Node | None, default: float) -> Vector: ...
+
+    def mapped(self, function: Callable[..., tuple[Array, ...]], count: int, *vectors: Vector) -> tuple[Vector, ...]:
+        """The `count` vectors that a function of each row alone makes."""
+
+    def gathered(self, function: Callable[..., Any], *vectors: Vector) -> list[Any]:
+        """The function's summary of each block of rows."""
+
+    def regress(self, target: Vector, weights: Vector) -> Regression: ...
 
 
 class Vectors:
+    """In memory, each is an array."""
+
     def __init__(self, workspace: Workspace, columns: Sequence[Column]) -> None:
         self._workspace, prepared = workspace, [x.values for x in workspace.prepare(columns)]
         self._columns = [each.copy() for each in prepared] if workspace.absorber else prepared
@@ -49,7 +65,6 @@ class Vectors:
         return self._workspace.sample.numbers(node) if node else np.full(self._workspace.rows, default)
 
     def mapped(self, function: Callable[..., tuple[Array, ...]], count: int, *vectors: Vector) -> tuple[Vector, ...]:
-        """The `count` vectors that a function of each row alone makes."""
         made = [np.empty(self._workspace.rows) for _ in range(count)]
 
         def of_block(rows: slice) -> None:
@@ -60,13 +75,9 @@ class Vectors:
         return tuple(made)
 
     def gathered(self, function: Callable[..., Any], *vectors: Vector) -> list[Any]:
-        """The function's summary of each block of rows."""
         return parallel_map(
             lambda rows: function(*(each[rows] for each in vectors)), self._blocks, self._workspace.rows
         )
-
-    def collected(self, function: Callable[..., Array], *vectors: Vector) -> Array:
-        return function(*vectors)
 
     def regress(self, target: Vector, weights: Vector) -> Regression:
         """The columns stay absorbed, which is a head start for the next."""
@@ -84,9 +95,16 @@ class Vectors:
         return Regression(solution, absorber, fit, lambda: weights * solution.residuals, Summing())
 
 
-@functools.singledispatch
-def vectors_of(workspace: Workspace, columns: Sequence[Column]) -> Vectors:
-    return Vectors(workspace, columns)
+@runtime_checkable
+class _HasVectors(Protocol):
+    def vectors(self, columns: Sequence[Column]) -> AnyVectors: ...
+
+
+def _vectors_of(workspace: AnyWorkspace, columns: Sequence[Column]) -> AnyVectors:
+    if isinstance(workspace, Workspace):
+        return Vectors(workspace, columns)
+    assert isinstance(workspace, _HasVectors)
+    return workspace.vectors(columns)
 
 
 @dataclass(frozen=True)
@@ -115,7 +133,7 @@ class Maximum:
     solution: Solution
     absorber: Absorber | None
     scores: Floats
-    summing: Summing
+    summing: AnySumming
     pearson: float  # the sum of squares of the standardised residuals
 
 
@@ -137,11 +155,16 @@ class Rows(NamedTuple):
 
 class Problem:
     def __init__(
-        self, family: Family, workspace: Workspace, columns: Sequence[Column], rows: Rows, seeks_separation: bool = True
+        self,
+        family: Family,
+        workspace: AnyWorkspace,
+        columns: Sequence[Column],
+        rows: Rows,
+        seeks_separation: bool = True,
     ) -> None:
         """The columns are independent."""
-        self._seeks_separation = seeks_separation
-        self._family, self._vectors, self._count = family, vectors_of(workspace, columns), len(columns)
+        self._sample, self._seeks_separation = workspace.sample, seeks_separation
+        self._family, self._vectors, self._count = family, _vectors_of(workspace, columns), len(columns)
         self._y, self._prior, self._offset = map(self._vectors.of, rows, (0.0, 1.0, 0.0))
 
     def maximise(self) -> Maximum:
@@ -190,11 +213,11 @@ class Problem:
             return
         signs = self._vectors.gathered(partial(_signs, self._family), self._y, point.index, self._offset, step.change)
         worst_miss, reach, harm = np.max(signs, axis=0)
-        if worst_miss < 0:
-            raise Divergence(point.coefficients, self._vectors.collected(np.isfinite, self._y))
-        if reach > 0.01 and harm <= _STILL * reach:
-            least = 1e4 * _STILL * reach
-            helped = self._vectors.collected(lambda y, x: self._family.bound(y) * x > least, self._y, step.change)
+        if worst_miss < 0 or (reach > 0.01 and harm <= _STILL * reach):
+            sample = in_memory(self._sample, "Dropping the rows that a regressor predicts perfectly (separation)")
+            if worst_miss < 0:
+                raise Divergence(point.coefficients, np.ones(len(sample), bool))
+            helped = self._family.bound(self._y) * step.change > 1e4 * _STILL * reach
             raise Divergence(step.regression.solution.coefficients, helped)
 
     def _finished(self, point: Point, step: _Step) -> Maximum:

@@ -13,10 +13,10 @@ import numpy as np
 
 from emfdsl.compiler.columns import Column, lay_out
 from emfdsl.compiler.design import Equation
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample
 from emfdsl.errors import EstimationError, SpecError, counted, listed
 from emfdsl.estimators.linear.regression import collinearity_notes, prepare_outcome, sandwich_of
-from emfdsl.estimators.linear.workspace import Prepared, Workspace
+from emfdsl.estimators.linear.workspace import AnyWorkspace, Prepared
 from emfdsl.inference.covariance import Covariance, covariance
 from emfdsl.language.nodes import Call, Node, is_call, label
 from emfdsl.language.options import VcovSpec
@@ -35,7 +35,7 @@ class Roles(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stages:
-    workspace: Workspace
+    workspace: AnyWorkspace
     outcome: Node
     offset: Node | None
     y: Prepared
@@ -44,7 +44,7 @@ class Stages:
     first: list[Solution]  # each endogenous regressor on the same
 
     @classmethod
-    def of(cls, workspace: Workspace, outcome: Node, offset: Node | None, roles: Roles) -> "Stages":
+    def of(cls, workspace: AnyWorkspace, outcome: Node, offset: Node | None, roles: Roles) -> "Stages":
         exogenous = [*roles.controls, *roles.instruments]
         y = prepare_outcome(workspace, outcome, [*exogenous, *roles.endogenous], offset)
         reduced = workspace.solve(exogenous, y)
@@ -155,7 +155,7 @@ def last_directions(solution: Solution, count: int) -> Matrix:
 
 
 def _survivors(
-    workspace: Workspace, controls: list[Column], others: list[Column], solution: Solution
+    workspace: AnyWorkspace, controls: list[Column], others: list[Column], solution: Solution
 ) -> tuple[list[Column], list[Column], list[str]]:
     """The controls and the other columns that the solution kept, and why any of the others went."""
     kept = [j - len(controls) for j in solution.kept if j >= len(controls)]
@@ -167,7 +167,7 @@ def _survivors(
 
 
 def _independent_endogenous(
-    workspace: Workspace, controls: list[Column], endogenous: list[Column], y: Prepared
+    workspace: AnyWorkspace, controls: list[Column], endogenous: list[Column], y: Prepared
 ) -> list[Column]:
     _, kept, lost = _survivors(workspace, controls, endogenous, workspace.solve([*controls, *endogenous], y))
     if not kept:
@@ -180,7 +180,7 @@ def _named(columns: Sequence[Column]) -> str:
     return listed(f"`{column.name}`" for column in columns)
 
 
-def assign_roles(equation: Equation, sample: Sample) -> Roles:
+def assign_roles(equation: Equation, sample: AnySample) -> Roles:
     """Factors are coded as they would be in a regression on the controls and them."""
     endogenous, instruments = instrumented_terms(equation)
     constant_absorbed = any(effect.intercept for effect in equation.effects)

@@ -16,7 +16,7 @@ from emfdsl.estimators.iv.equations import (
 )
 from emfdsl.estimators.iv.postestimation import Instrumented
 from emfdsl.estimators.iv.stages import Roles, Stages, assign_roles
-from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.estimators.linear.workspace import workspace_of
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.covariance import describe
 from emfdsl.language.arguments import as_number
@@ -59,7 +59,7 @@ def _first_steps(design: Design) -> tuple[Stages, Roles]:
     equation, name = design.equation, design.spec.estimator
     if equation.instruments is None:
         raise SpecError(f"`{name}` needs instruments.", design.spec.span, f"Write `{name}(y ~ x | d ~ z1 + z2)`.")
-    workspace = Workspace.of(design, equation.effects)
+    workspace = workspace_of(design, equation.effects)
     written = assign_roles(equation, workspace.sample)
     return Stages.of(workspace, equation.outcome, design.settings.offset, written), written
 

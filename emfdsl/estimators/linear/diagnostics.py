@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.columns import INTERCEPT, fill
+from emfdsl.compiler.sample import by_row
 from emfdsl.errors import DataError, EmfError, EstimationError, counted, listed
 from emfdsl.estimators.linear.fitted import LinearFit, leverage
 from emfdsl.expressions.records import reach_of, record_of
@@ -236,7 +237,7 @@ def _constant_variance(model: _Regression, name: str, squares: Floats, columns: 
 def _regressors(model: _Regression) -> list[Floats]:
     """Those that vary, standardised. The variance depends on their levels, not on what the effects leave of them."""
     fit = model.fit
-    matrix: Matrix = fill(fit.columns, fit.absorbed.sample) if fit.absorber else np.array(fit.solution.basis)
+    matrix: Matrix = fill(fit.columns, fit.sample) if fit.absorber else np.array(fit.solution.basis)
     if len(matrix):
         extent = measure(matrix, ONES, centre=True)
         if varying := [column / column.std() for column in matrix[extent.spread > extent.negligible()]]:
@@ -329,7 +330,7 @@ def durbin_watson(model: _Regression, alternative: str = "positive") -> Test:
 
 
 def _clock(model: _Regression, needed_by: str, lags: int) -> _Clock:
-    sample = model.fit.absorbed.sample
+    sample = model.fit.sample
     if len(sample) != model.sandwich.count:
         raise EstimationError(f"This regression's observations are entities, and {needed_by} needs periods.")
     panel = sample.panel(needed_by)
@@ -386,8 +387,7 @@ def _within(model: _Regression, clock: _Clock, hypothesis: str) -> Test:
 def _shares_of_mean(model: _Regression, entities: Codes, periods: Codes) -> Floats:
     """s such that the effects give two residuals of an entity the covariance -s·s', for errors of variance one."""
     fit = model.fit
-    effects = fit.absorbed.absorbed
-    lasting = [effect.codes for effect in effects if not effect.codes.is_nested_in(periods)]
+    lasting = [by_row(effect.codes) for effect in fit.absorbed.absorbed if not effect.codes.is_nested_in(periods)]
     if not lasting:
         return np.zeros(len(entities.values))
     finest = max(lasting, key=lambda codes: codes.count)
@@ -422,7 +422,7 @@ def _index(model: _Regression) -> Floats:
     """The regressors' part of the fitted values. Estimated effects are left out, as they hold the rows' own errors."""
     fit, solution = model.fit, model.fit.solution
     if fit.absorber:
-        return fit.coefficients @ fill(fit.columns, fit.absorbed.sample)
+        return fit.coefficients @ fill(fit.columns, fit.sample)
     on_basis = solution.whitener @ np.linalg.solve(solution.root, solution.coefficients)
     return combination(solution.basis, on_basis, len(solution.residuals))
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.columns import Column, fill
-from emfdsl.compiler.sample import Sample
-from emfdsl.errors import EmfError
-from emfdsl.estimators.linear.workspace import Effects, loadings_of
+from emfdsl.compiler.sample import Sample, in_memory
+from emfdsl.errors import EmfError, RowsNeededError
+from emfdsl.estimators.linear.workspace import AnyEffects, loadings_of
 from emfdsl.inference.averages import EffectGradients
 from emfdsl.language.nodes import Node, chain
 from emfdsl.numerics.absorb import Absorber, Projection, Sparse
@@ -30,22 +30,25 @@ class LinearFit:
     coefficients: Array
     root: Matrix  # the inverse of X'WX, for the columns as written, is root @ root.T
     solution: Solution
-    absorbed: Effects
+    absorbed: AnyEffects
     absorber: Absorber | None
     weights: Floats
 
+    @property
+    def sample(self) -> Sample:
+        return in_memory(self.absorbed.sample)
+
     def fitted(self) -> pd.Series:
-        sample = self.absorbed.sample
-        return sample.series(sample.numbers(self.outcome) - self.solution.residuals, "fitted")
+        return self.sample.series(self.sample.numbers(self.outcome) - self.solution.residuals, "fitted")
 
     def residuals(self) -> pd.Series:
-        return self.absorbed.sample.series(self.solution.residuals, "resid")
+        return self.sample.series(self.solution.residuals, "resid")
 
     def effects(self) -> dict[str, pd.Series]:
         return self.absorbed.values(self.absorber, self.effects_total)
 
     def effects_total(self) -> Floats:
-        matrix = fill([net_outcome(self.outcome, self.offset), *self.columns], self.absorbed.sample)
+        matrix = fill([net_outcome(self.outcome, self.offset), *self.columns], self.sample)
         return matrix[0] - self.coefficients @ matrix[1:] - self.solution.residuals
 
 
@@ -66,7 +69,7 @@ def net_outcome(outcome: Node, offset: Node | None) -> Column:
 def linear_index(fit: LinearFit, written: Sequence[Column], variance: float, is_transformed: bool) -> Index:
     """`written` has the dropped columns too. `variance` is that of the errors, at a weight of one."""
     absorbed = None
-    if fit.absorber:
+    if fit.absorbed.written:
         absorbed = FittedEffects(fit.absorbed, fit.absorber, fit.columns, fit.effects_total, variance)
     noise = None if is_transformed else variance
     sample, dropped = fit.absorbed.sample, dropped_columns(written, fit.columns)
@@ -82,8 +85,8 @@ def dropped_columns(written: Sequence[Column], kept: Sequence[Column]) -> list[C
 class FittedEffects:
     """What a fit with absorbed effects needs in order to predict."""
 
-    effects: Effects
-    absorber: Absorber
+    effects: AnyEffects
+    absorber: Absorber | None  # only in memory
     columns: Sequence[Column]
     total: Callable[[], Floats]  # their sum, on the sample
     dispersion: float  # the variance of iid errors, at a weight of one
@@ -93,18 +96,18 @@ class FittedEffects:
         return [node for effect in self.effects.written for node in (*effect.grouping.keys, *effect.slopes)]
 
     def values(self, rows: Sample) -> Floats:
-        if rows is self.effects.sample:
+        if rows is self._sample:
             return self.total()
         here = self._loadings(rows)
         return np.where(self._is_determined(here), self._carried(self.total(), here), np.nan)
 
     def fitted_columns(self, rows: Sample, columns: Sequence[Column] = ()) -> Matrix:
-        fitted = fill(columns or self.columns, self.effects.sample)
+        fitted = fill(columns or self.columns, self._sample)
         if len(fitted):
             residuals = fitted.copy()
-            self.absorber.absorb(residuals, measure(residuals, ONES, centre=False).negligible())
+            self._absorber.absorb(residuals, measure(residuals, ONES, centre=False).negligible())
             fitted -= residuals
-        if rows is self.effects.sample:
+        if rows is self._sample:
             return fitted
         here = self._loadings(rows)
         return np.array([self._carried(column, here) for column in fitted]).reshape(-1, len(rows))
@@ -113,40 +116,50 @@ class FittedEffects:
         if self.effects.by_size[0].slopes:
             return None
         here = self._loadings(rows)
-        variance = np.append(self.absorber.main_variances(), np.nan)[here[0][0]]
-        for direction in self.absorber.orthonormal_rest():
+        variance = np.append(self._absorber.main_variances(), np.nan)[here[0][0]]
+        for direction in self._absorber.orthonormal_rest():
             variance += self._carried(direction, here) ** 2
         return self.dispersion * variance
 
     def design(self, rows: Sample) -> Sparse:
-        if rows is self.effects.sample:
+        if rows is self._sample:
             return self._projection.design
         return self._projection.design_of(self._loadings(rows))
 
     def gradients(self, mix: Sparse, shared: Sparse) -> EffectGradients:
         return EffectGradients(self._projection, self.dispersion, mix, shared)
 
+    @property
+    def _sample(self) -> Sample:
+        return in_memory(self.effects.sample)
+
+    @property
+    def _absorber(self) -> Absorber:
+        if self.absorber is None:
+            raise RowsNeededError("This")
+        return self.absorber
+
     @functools.cached_property
     def _projection(self) -> Projection:
-        return Projection(self.effects.absorbed, self.absorber, self.absorber.weights)
+        return Projection(self._absorber)
 
     def _loadings(self, rows: Sample) -> list[tuple[Array, Floats]]:
         """For each intercept and slope: the rows' groups in the sample (-1 if unseen), and what it multiplies."""
         loadings = []
         for effect in self.effects.by_size:
-            codes = self.effects.sample.codes_of(rows, effect.grouping)
+            codes = self._sample.codes_of(rows, effect.grouping)
             loadings += [(codes, each) for each in loadings_of(effect, rows)]
         return loadings
 
     def _carried(self, total: Floats, loadings: list[tuple[Array, Floats]]) -> Floats:
         """A sum of effects on the sample, as it would be on other rows."""
-        return _sum([each for effect in self.absorber.decompose(total) for each in effect], loadings)
+        return _sum([each for effect in self._absorber.decompose(total) for each in effect], loadings)
 
     def _is_determined(self, loadings: list[tuple[Array, Floats]]) -> Array | bool:
         """Not so where a row joins groups that the sample never connects. Random effects carry over only if it is."""
         if len(loadings) == 1:
             return True
-        own, random = self._loadings(self.effects.sample), np.random.default_rng(0)
+        own, random = self._loadings(self._sample), np.random.default_rng(0)
         probe = [random.normal(size=codes.max() + 1) / (np.abs(by).max(initial=0) or 1) for codes, by in own]
         return np.abs(self._carried(_sum(probe, own), loadings) - _sum(probe, loadings)) < 1e-4
 

@@ -14,7 +14,7 @@ from emfdsl.compiler.columns import INTERCEPT, Column
 from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.linear.diagnostics import diagnostic_methods
 from emfdsl.estimators.linear.fitted import LinearFit, leverage, linear_fit, linear_index, net_outcome
-from emfdsl.estimators.linear.workspace import Prepared, Workspace
+from emfdsl.estimators.linear.workspace import AnyWorkspace, Prepared
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import LeastSquares, RowUnits, Sandwich, count_parameters
@@ -29,7 +29,7 @@ PERFECT = "The fit is perfect, so its standard errors are rounding error."
 
 
 def regress(
-    title: str, workspace: Workspace, outcome: Node, columns: Sequence[Column], offset: Node | None = None
+    title: str, workspace: AnyWorkspace, outcome: Node, columns: Sequence[Column], offset: Node | None = None
 ) -> Estimate:
     """Least squares of the outcome, less any offset, on the columns. Collinear ones are dropped, with a note."""
     y = prepare_outcome(workspace, outcome, columns, offset)
@@ -41,7 +41,7 @@ def regress(
     return replace(estimate, sandwich=sandwich, methods=diagnostic_methods(fit))
 
 
-def prepare_outcome(workspace: Workspace, outcome: Node, columns: Sequence[Column], offset: Node | None) -> Prepared:
+def prepare_outcome(workspace: AnyWorkspace, outcome: Node, columns: Sequence[Column], offset: Node | None) -> Prepared:
     """The outcome less its offset, which must vary. The columns are absorbed with it, in the same passes."""
     y, *_ = workspace.prepare([net_outcome(outcome, offset), *columns])
     if moments(y.values, workspace.weights)[1] <= y.negligible:
@@ -53,7 +53,7 @@ def prepare_outcome(workspace: Workspace, outcome: Node, columns: Sequence[Colum
 
 def as_estimate(
     title: str,
-    workspace: Workspace,
+    workspace: AnyWorkspace,
     outcome: Node,
     y: Prepared,
     columns: Sequence[Column],
@@ -95,7 +95,7 @@ def as_estimate(
 
 
 def sandwich_of(
-    workspace: Workspace, solution: Solution, root: Matrix, residuals: Floats, variance: float | None = None
+    workspace: AnyWorkspace, solution: Solution, root: Matrix, residuals: Floats, variance: float | None = None
 ) -> Sandwich:
     """For the estimates that are `root` times a solution's coordinates on its orthonormal basis.
 
@@ -119,7 +119,7 @@ def sandwich_of(
 
 
 def refuse_unidentified(
-    workspace: Workspace, written: Sequence[Column], kept: Sequence[Column], notes: list[str]
+    workspace: AnyWorkspace, written: Sequence[Column], kept: Sequence[Column], notes: list[str]
 ) -> int:
     """Refuse a model with no regressor or too few rows. Otherwise count its parameters, the effects' among them."""
     if not kept and (written or not workspace.effects.written):
@@ -131,7 +131,7 @@ def refuse_unidentified(
     return parameters
 
 
-def uncentring(workspace: Workspace, kept: Sequence[Column]) -> Matrix:
+def uncentring(workspace: AnyWorkspace, kept: Sequence[Column]) -> Matrix:
     """A fit is of centred columns. This gives its coefficients as written: the intercept takes the origins back."""
     matrix = np.eye(len(kept))
     if INTERCEPT in kept:
@@ -139,7 +139,7 @@ def uncentring(workspace: Workspace, kept: Sequence[Column]) -> Matrix:
     return matrix
 
 
-def collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: Workspace) -> list[str]:
+def collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: AnyWorkspace) -> list[str]:
     by_cause: dict[str, list[str]] = {}
     for j in sorted(set(range(len(columns))) - set(kept)):
         (x,) = workspace.prepare([columns[j]])
@@ -148,13 +148,13 @@ def collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: Wo
         elif moments(x.values, workspace.weights)[1] <= x.negligible:
             cause = "collinear with the absorbed effects"
         else:
-            cause = "collinear with earlier terms" + (" and the absorbed effects" if workspace.absorber else "")
+            cause = "collinear with earlier terms" + (" and the absorbed effects" if workspace.effects.written else "")
         by_cause.setdefault(cause, []).append(f"`{columns[j].name}`")
     return [f"{listed(names, most=200)} dropped: {cause}." for cause, names in by_cause.items()]
 
 
 def _statistics(
-    workspace: Workspace, y: Prepared, kept: Sequence[Column], squares: float, parameters: int
+    workspace: AnyWorkspace, y: Prepared, kept: Sequence[Column], squares: float, parameters: int
 ) -> dict[str, float]:
     rows, unexplained = workspace.rows, squares / y.variation
     log_variance = math.log(2 * math.pi * squares / rows) if squares else -math.inf

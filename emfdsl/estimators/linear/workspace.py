@@ -4,18 +4,18 @@ By the Frisch-Waugh-Lovell theorem, a regression on them has the slopes and resi
 effect. Absorbing is the costly step, so models with the same rows, weights and effects share one workspace.
 """
 
-import functools
+import abc
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.design import Design, Shared
-from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.sample import AnySample, Sample, in_memory
 from emfdsl.errors import EmfError
-from emfdsl.inference.sandwich import Summing, count_parameters
+from emfdsl.inference.sandwich import AnyAbsorbed, AnySumming, Summing, count_parameters
 from emfdsl.language.nodes import Node
 from emfdsl.language.terms import Effect
 from emfdsl.numerics.absorb import Absorbed, Absorber
@@ -23,6 +23,50 @@ from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import Solution, measure, solve
 
 Transform = Callable[[Sample, MatrixOut], Matrix]
+
+
+class AnyEffects:
+    """A model's effects on its sample."""
+
+    absorbed: tuple[AnyAbsorbed, ...]  # by size
+
+    def __init__(self, effects: Sequence[Effect], sample: AnySample) -> None:
+        self.written, self.sample = effects, sample
+        self.by_size = sorted(effects, key=self._parameters, reverse=True)
+        self.span_constant = any(effect.intercept for effect in effects)
+
+    def _parameters(self, effect: Effect) -> int:
+        return self.sample.codes(effect.grouping).count * (effect.intercept + len(effect.slopes))
+
+    def sizes(self) -> dict[str, int]:
+        return {str(effect): self.sample.codes(effect.grouping).count for effect in self.written}
+
+    def values(self, absorber: Absorber | None, total: Callable[[], Floats]) -> dict[str, pd.Series]:
+        """A sum of effects, by effect and level."""
+        sample = in_memory(self.sample)
+        if not absorber:
+            raise EmfError("This model absorbs no effects.", hint="Effects follow a bar: `y ~ x | firm`.")
+        by_effect = dict(zip(self.by_size, absorber.decompose(total()), strict=True))
+        return named_effects({each: (by_effect[each], sample.levels(each.grouping)) for each in self.written})
+
+
+class Effects(AnyEffects):
+    """In memory, where the rows are put in the order that absorbing needs."""
+
+    sample: Sample
+    absorbed: tuple[Absorbed, ...]
+
+    def __init__(self, effects: Sequence[Effect], sample: Sample) -> None:
+        super().__init__(effects, sample)
+        self.starts = np.empty(0, np.int64)
+        if effects:
+            self.sample, self.starts = sample.grouped(sample.codes(self.by_size[0].grouping))
+        self.absorbed = tuple(
+            Absorbed(self.sample.codes(each.grouping), loadings_of(each, self.sample)) for each in self.by_size
+        )
+
+    def absorber(self, weights: Floats) -> Absorber | None:
+        return Absorber(self.absorbed, self.starts, weights) if self.absorbed else None
 
 
 class Prepared(NamedTuple):
@@ -34,7 +78,54 @@ class Prepared(NamedTuple):
     negligible: float  # a sum of squares below this is rounding error
 
 
-class Workspace:
+class AnyWorkspace(abc.ABC):
+    """Its columns have the cross-products of the sample's. Only in memory do they have a value for each row."""
+
+    sample: AnySample
+    effects: AnyEffects
+    weights: Floats
+    absorber: Absorber | None  # only in memory
+    has_constant: bool  # then columns are centred, which keeps a distant origin from costing digits
+    is_transformed: bool
+
+    @property
+    @abc.abstractmethod
+    def rows(self) -> int:
+        """The observations that are fitted: after a transform, not always the sample's rows."""
+
+    @property
+    @abc.abstractmethod
+    def log_weights(self) -> float: ...
+
+    @property
+    @abc.abstractmethod
+    def mean_weight(self) -> float:
+        """Statistics are those of weights with a mean of one, so that their units do not matter."""
+
+    @property
+    @abc.abstractmethod
+    def summing(self) -> AnySumming: ...
+
+    @abc.abstractmethod
+    def prepare(self, columns: Sequence[Column]) -> list[Prepared]:
+        """Each column is computed, centred and absorbed once, however many models ask for it."""
+
+    def df_resid(self, coefficients: int) -> int:
+        """The degrees of freedom that so many coefficients and the effects leave."""
+        return self.rows - count_parameters(coefficients, self.effects.absorbed)
+
+    def solve(self, columns: Sequence[Column], y: Prepared) -> Solution:
+        regressors = self.prepare(columns)
+        negligible = np.array([x.negligible for x in regressors])
+        return solve([x.values for x in regressors], y.values, self.weights, negligible)
+
+
+class Workspace(AnyWorkspace):
+    """In memory."""
+
+    sample: Sample
+    effects: Effects
+
     def __init__(
         self,
         sample: Sample,
@@ -51,18 +142,15 @@ class Workspace:
         self.sample = self.effects.sample
         self.weights = self.sample.weights(weights)
         self.absorber = self.effects.absorber(self.weights)
-        self.has_constant = has_constant  # then columns are centred, which keeps a distant origin from costing digits
+        self.has_constant = has_constant
         self._prepared: dict[Column, Prepared] = {}
 
     @classmethod
     def of(cls, design: Design, effects: tuple[Effect, ...], sample: Sample | None = None) -> "Workspace":
-        has_constant = design.equation.terms.intercept or any(effect.intercept for effect in effects)
-        arguments = (sample or design.sample, effects, design.settings.weights, has_constant)
-        return workspace_on(*arguments, shared=design.shared)
+        return cast(Workspace, workspace_of(design, effects, sample or design.sample))
 
     @property
     def rows(self) -> int:
-        """The observations that are fitted: after a transform, not always the sample's rows."""
         return len(self.prepare([INTERCEPT])[0].values) if self._transform else len(self.sample)
 
     @property
@@ -71,19 +159,13 @@ class Workspace:
 
     @property
     def mean_weight(self) -> float:
-        """Statistics are those of weights with a mean of one, so that their units do not matter."""
         return float(self.weights.mean()) if len(self.weights) else 1.0
 
     @property
     def summing(self) -> Summing:
         return Summing()
 
-    def df_resid(self, coefficients: int) -> int:
-        """The degrees of freedom that so many coefficients and the effects leave."""
-        return self.rows - count_parameters(coefficients, self.effects.absorbed)
-
     def prepare(self, columns: Sequence[Column]) -> list[Prepared]:
-        """Each column is computed, centred and absorbed once, however many models ask for it."""
         if new := [column for column in dict.fromkeys(columns) if column not in self._prepared]:
             matrix = fill(new, self.sample)
             extent = measure(matrix, self.weights, centre=self.has_constant)
@@ -102,42 +184,25 @@ class Workspace:
             self._prepared |= zip(new, map(Prepared, matrix, origins, variation, negligible), strict=True)
         return [self._prepared[column] for column in columns]
 
-    def solve(self, columns: Sequence[Column], y: Prepared) -> Solution:
-        regressors = self.prepare(columns)
-        negligible = np.array([x.negligible for x in regressors])
-        return solve([x.values for x in regressors], y.values, self.weights, negligible)
+
+@runtime_checkable
+class _HasWorkspace(Protocol):
+    """Rows that are not in memory bring their own kind."""
+
+    def workspace(self, *arguments: Any) -> AnyWorkspace: ...
 
 
-@functools.singledispatch
-def workspace_on(sample: Sample, *arguments: Any, shared: Shared | None = None) -> Workspace:
+def workspace_of(design: Design, effects: tuple[Effect, ...], sample: AnySample | None = None) -> AnyWorkspace:
+    has_constant = design.equation.terms.intercept or any(effect.intercept for effect in effects)
+    arguments = (sample or design.any_sample, effects, design.settings.weights, has_constant)
+    return workspace_on(*arguments, shared=design.shared)
+
+
+def workspace_on(sample: AnySample, *arguments: Any, shared: Shared | None = None) -> AnyWorkspace:
     """The kind of workspace that suits the sample, for the arguments of `Workspace`."""
-    return (shared or Shared()).get(("workspace", sample, *arguments), lambda: Workspace(sample, *arguments))
-
-
-class Effects:
-    """A model's effects on its sample, whose rows are put in the order that absorbing needs."""
-
-    def __init__(self, effects: Sequence[Effect], sample: Sample) -> None:
-        self.written = effects
-        self.by_size = sorted(effects, key=lambda effect: -_absorbed(sample, effect).parameters)
-        self.sample, self.starts = sample, np.empty(0, np.int64)
-        if effects:
-            self.sample, self.starts = sample.grouped(sample.codes(self.by_size[0].grouping))
-        self.absorbed = tuple(_absorbed(self.sample, effect) for effect in self.by_size)
-        self.span_constant = any(effect.intercept for effect in effects)
-
-    def absorber(self, weights: Floats) -> Absorber | None:
-        return Absorber(self.absorbed, self.starts, weights) if self.absorbed else None
-
-    def sizes(self) -> dict[str, int]:
-        return {str(effect): self.sample.codes(effect.grouping).count for effect in self.written}
-
-    def values(self, absorber: Absorber | None, total: Callable[[], Floats]) -> dict[str, pd.Series]:
-        """A sum of effects, by effect and level."""
-        if not absorber:
-            raise EmfError("This model absorbs no effects.", hint="Effects follow a bar: `y ~ x | firm`.")
-        by_effect = dict(zip(self.by_size, absorber.decompose(total()), strict=True))
-        return named_effects({each: (by_effect[each], self.sample.levels(each.grouping)) for each in self.written})
+    if isinstance(sample, _HasWorkspace):
+        return sample.workspace(*arguments)
+    return (shared or Shared()).get(("workspace", sample, *arguments), lambda: Workspace(in_memory(sample), *arguments))
 
 
 def named_effects(by_effect: Mapping[Effect, tuple[list[Array], pd.Index]]) -> dict[str, pd.Series]:
@@ -155,7 +220,7 @@ def named_effects(by_effect: Mapping[Effect, tuple[list[Array], pd.Index]]) -> d
     return named
 
 
-def rough_origins(columns: Sequence[Column], sample: Sample) -> Array:
+def rough_origins(columns: Sequence[Column], sample: AnySample) -> Array:
     """A value near each column's centre, which all parts of the sample can subtract alike. The intercept's is zero."""
     return np.where([column == INTERCEPT for column in columns], 0, np.median(fill(columns, sample.example), axis=1))
 
@@ -164,10 +229,6 @@ def loadings_of(effect: Effect, sample: Sample) -> list[Floats]:
     """What each of an effect's values multiplies: one for its intercept, and then its slopes' variables."""
     slopes = list(map(sample.numbers, effect.slopes))
     return [ONES, *slopes] if effect.intercept else slopes
-
-
-def _absorbed(sample: Sample, effect: Effect) -> Absorbed:
-    return Absorbed(sample.codes(effect.grouping), loadings_of(effect, sample))
 
 
 def refuse_extreme(*columns: Floats) -> None:

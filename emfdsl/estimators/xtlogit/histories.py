@@ -79,7 +79,7 @@ class Histories:
         outcome = Outcome.of(design.equation.outcome, design.sample, LOGIT)
         equation = replace(design.equation, effects=(Effect(entity),) if within else ())
         layout, maximum = maximise(replace(design, equations=(equation,)), outcome, LOGIT)
-        sample, columns = layout.workspace.sample, layout.columns
+        sample, columns = layout.sample, layout.columns
         order = sample.codes(entity).order()
         sample, weights = sample.selected(order), maximum.information[order]
         matrix, entities = fill(columns, sample), sample.codes(entity)
