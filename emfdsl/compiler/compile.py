@@ -1,6 +1,14 @@
-"""A Spec and a table to one Design for each model.
+"""A Spec and a table to one Design for each model. This is where a spec first meets the table's columns.
 
-Why rows cannot be used: each cause, with a mask over the table."""
+For `y ~ lag(x) | firm, cluster(firm)`, `Compiler.designs` takes these steps:
+
+1. The spec's `where`, `panel` and step are frozen in a `Plan`. With the table it makes a `Scope`, which evaluates.
+2. `Model.all_in` does the formula's algebra: the outcome is `y`, the one term `lag(x, 1)`, and the effect `firm`.
+3. `exclusions` has the scope evaluate each of these on all rows, and marks the rows that lack a value, by cause.
+4. The `Sample` is the rest, less the firms that are left with one row. A `Design` holds it, with the model.
+
+The estimator then asks columns.py for the terms' columns, which depend on the levels in the sample that it ends with.
+"""
 
 import contextlib
 import math
@@ -30,63 +38,8 @@ from emfdsl.language.terms import Grouping, Vocabulary
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.numerics.threads import parallel_map
 
-Exclusion = tuple[str, Array]
-
-
-def failing_where(scope: Scope) -> list[Exclusion]:
-    if (truth := scope.where_truth) is None:
-        return []
-    return [(outside(scope.plan.where), truth == 0), (undecided(scope.plan.where), np.isnan(truth))]
-
-
-def undecided(where: Node | None) -> str:
-    return f"where({where}) cannot be judged, as a value in it is missing"
-
-
-def outside(where: Node | None) -> str:
-    return f"outside where({where})"
-
-
-def missing_group(scope: Scope, node: Node) -> list[Exclusion]:
-    codes = scope.labels(node).codes
-    return [(f"`{label(node)}` is missing", codes.values < 0)] if codes.missing else []
-
-
-def unusable_value(scope: Scope, node: Node) -> list[Exclusion]:
-    value = scope.value(node)
-    if isinstance(value, Labels | Factor):
-        return missing_group(scope, node)
-    with np.errstate(all="ignore"):
-        columns = value.columns if isinstance(value, Basis) else [scope.numbers(node)]
-        if math.isfinite(sum(float(column.sum()) for column in columns)):  # the quickest test that all is well
-            return []
-        values: Floats = sum(columns[1:], columns[0])
-    missing = "is missing" if isinstance(node, Name) else "is missing or undefined"
-    if uses_clock(node):
-        missing += f" ({_why_no_neighbour(scope, node)})"
-    masks = {missing: np.isnan(values), "is infinite": np.isinf(values)}
-    return [(f"`{label(node)}` {cause}", mask) for cause, mask in masks.items() if mask.any()]
-
-
-def unusable_weight(scope: Scope, node: Node) -> list[Exclusion]:
-    weights = scope.numbers(node)
-    negative = (weights < 0) & np.isfinite(weights)
-    if count := np.count_nonzero(negative if scope.passes_where is None else negative & scope.passes_where):
-        hint = f"Use `abs({node})` if the sign is only a flag, or leave those rows out with `where({node} > 0)`."
-        raise DataError(f"The weight `{node}` is negative in {count:,} of the rows.", node.span, hint)
-    zero = weights == 0
-    return unusable_value(scope, node) + [(f"the weight `{label(node)}` is zero", zero)] * bool(zero.any())
-
-
-def _why_no_neighbour(scope: Scope, node: Node) -> str:
-    panel = scope.panel(str(node))
-    reasons = [f"a step is one {panel.clock.step}, and a gap gives no value"]
-    if (stride := panel.clock.stride) > 1:
-        reasons.append(f"rows are {stride} steps apart, so write `lag(x, {stride})`")
-    reached = [part for call in filter(is_clock_call, node.walk()) for part in call.walk() if is_group_call(part)]
-    if scope.plan.where and reached:
-        reasons.append(f"`{reached[0]}` may have none outside `where`, so put the lag inside it")
-    return "; ".join(reasons)
+Exclusion = tuple[str, Array]  # why rows cannot be used, and a mask of them over the table
+_Check = tuple[Callable[[Scope, Node], list[Exclusion]], Node]
 
 
 @dataclass(frozen=True)
@@ -132,32 +85,6 @@ class Model:
         return [key for grouping in groupings for key in grouping.keys]
 
 
-def _own_values(settings: Settings) -> list[object]:
-    return [value for each in settings.own.values() for value in (each if isinstance(each, tuple) else (each,))]
-
-
-def _vocabulary(spec: Spec, formula: Formula, columns: list[str] | None, scope: Scope | None) -> Vocabulary:
-    if scope is None:
-        return Vocabulary()
-    # `.` leaves out what has another role. A column that only selects rows may still be a regressor.
-    roles = [part for name, part in formula.parts().items() if name != "terms"]
-    roles += [argument for option in spec.options if option.name != "where" for argument in option.children]
-    used = frozenset(_names([*roles, *scope.plan.panel])) | frozenset(scope.table.declared_panel)
-    return Vocabulary(columns, used, lambda node: isinstance(scope.value(node), Labels | Factor))
-
-
-def _names(nodes: Iterable[Node]) -> Iterator[str]:
-    return (name for node in nodes for name in node.names())
-
-
-def columns_named(spec: Spec, table: Table) -> list[str]:
-    """The columns to read for the spec; `cols(...)` and an inferred panel may add more."""
-    nodes = list(spec.nodes())
-    if any(isinstance(node, Dot) for node in nodes):
-        return table.names
-    return [*(node.name for node in nodes if isinstance(node, Name)), *table.declared_panel]
-
-
 class Compiler:
     """Compiles specs on one table. Their models share values, samples and the estimators' work."""
 
@@ -170,19 +97,19 @@ class Compiler:
         if not needs.data:
             yield Design(spec, settings, (), Sample(Scope(as_table({}))), "", False, self.shared)
             return
-        scope, models = self._read(spec, settings, needs)
-        together = [models if settings.common else [model] for model in models]
-        needed = [
-            (self.exclusions(scope, each, settings, needs), without_singletons_in(each, needs)) for each in together
-        ]
+        scope = self._scope(settings)
+        models = self._models(spec, settings, needs, scope)
+        sharing_rows = [models if settings.common else [model] for model in models]
+        excluded = [self.exclusions(scope, each, settings, needs) for each in sharing_rows]
+        absorbed = [without_singletons_in(each, needs) for each in sharing_rows]
         groups = self.groups(scope, settings.by)
         limits.enforce(len(groups) * len(models), 10 * limits.MODELS, "models", spec.span, "Group by a coarser column.")
         uses_panel = bool(settings.own.get(needs.panel_option)) or needs.panel
         for group, rows in groups:
-            for model, (lost, absorbed) in zip(models, needed, strict=True):
-                key = ("sample", scope, settings.by, group, tuple(lost), absorbed)
+            for model, masks, groupings in zip(models, excluded, absorbed, strict=True):
+                key = ("sample", scope, settings.by, group, tuple(masks), groupings)
                 try:
-                    sample = self.shared.get(key, partial(_sample, rows, lost, absorbed))
+                    sample = self.shared.get(key, partial(_sample, rows, masks, groupings))
                 except DataError as error:
                     if settings.by is None:
                         hint = "\n".join([error.hint, *notes_on(scope, spec.nodes())])
@@ -192,12 +119,13 @@ class Compiler:
                     design = Design(model.spec, settings, model.equations, sample, group, uses_panel, self.shared)
                     yield design.clustered_by_period()
 
-    def _read(self, spec: Spec, settings: Settings, needs: Needs) -> tuple[Scope, list[Model]]:
-        """The spec's models, with the columns that they use loaded together, as a file is quickest read."""
-        scope = self.shared.get(
-            ("scope", settings.where, settings.panel, settings.step),
-            lambda: Scope(self.table, Plan(settings.where, settings.panel, settings.step, self.functions)),
-        )
+    def _scope(self, settings: Settings) -> Scope:
+        """Specs with the same plan share one, and so the values that it has computed."""
+        plan = Plan(settings.where, settings.panel, settings.step, self.functions)
+        return self.shared.get(("scope", plan.where, plan.panel, plan.step), lambda: Scope(self.table, plan))
+
+    def _models(self, spec: Spec, settings: Settings, needs: Needs, scope: Scope) -> list[Model]:
+        """The columns that they use are loaded together, as a file is quickest read."""
         self.table.load([*columns_named(spec, self.table), *_names(settings.panel)])
         models = Model.all_in(spec, needs, scope)
         equations = [equation for model in models for equation in model.equations]
@@ -206,38 +134,31 @@ class Compiler:
             raise DataError("The table has no rows.")
         for column in (part for key in settings.panel for part in key.walk() if isinstance(part, Name)):
             scope.existing(column)  # even where the model turns out not to need the panel
-        return scope, models
+        return models
 
-    def exclusions(
-        self, scope: Scope, models: Sequence[Model], settings: Settings, needs: Needs
-    ) -> dict[str, np.ndarray]:
+    def exclusions(self, scope: Scope, models: Sequence[Model], settings: Settings, needs: Needs) -> dict[str, Array]:
         """The rows that these models cannot use, by cause."""
         variables = [node for model in models for node in model.variables(settings)]
         keys = [key for model in models for key in model.group_keys(settings)]
-        if needs.panel or settings.errors.kind in ("nw", "dk"):
-            # Newey-West can take a series that has no clock in row order.
-            with contextlib.suppress(*[NoClockError] * (not needs.panel and settings.errors.kind == "nw")):
-                keys += scope.find_panel_keys(f"`{models[0].spec.estimator if needs.panel else settings.errors.kind}`")
-        checks: list[tuple[Callable[[Scope, Node], list[Exclusion]], Node]] = [
-            *((unusable_value, node) for node in variables),
-            *((missing_group, key) for key in keys),
-            *((unusable_weight, node) for node in [settings.weights] if node),
+        checks: list[_Check] = [
+            *((_unusable_value, node) for node in variables),
+            *((missing_group, key) for key in [*keys, *_needed_panel_keys(scope, models[0].spec, settings, needs)]),
         ]
-        lost = dict(failing_where(scope))
+        if settings.weights:
+            checks.append((_unusable_weight, settings.weights))
+        masks = dict(_failing_where(scope))
 
-        def run(item: tuple[Callable[[Scope, Node], list[Exclusion]], Node]) -> list[Exclusion]:
-            return self.shared.get((*item, scope), partial(item[0], scope, item[1]))
+        def run(check: _Check) -> list[Exclusion]:
+            find, node = check
+            return self.shared.get((find, node, scope), partial(find, scope, node))
 
         # Plain columns depend on nothing else, so they can be encoded and scanned side by side.
-        plain = [
-            item
-            for item in dict.fromkeys(reversed(checks))
-            if isinstance(item[1], Name) and item[1].name in scope.table
-        ]
+        distinct = dict.fromkeys(reversed(checks))
+        plain = [(find, node) for find, node in distinct if isinstance(node, Name) and node.name in scope.table]
         parallel_map(run, plain, len(plain) * len(scope.table))
-        for item in checks:
-            lost |= run(item)
-        return lost
+        for check in checks:
+            masks |= run(check)
+        return masks
 
     @staticmethod
     def groups(scope: Scope, by: Grouping | None) -> list[tuple[str, Sample]]:
@@ -259,11 +180,107 @@ class Compiler:
         return groups
 
 
+def columns_named(spec: Spec, table: Table) -> list[str]:
+    """The columns to read for the spec; `cols(...)` and an inferred panel may add more."""
+    nodes = list(spec.nodes())
+    if any(isinstance(node, Dot) for node in nodes):
+        return table.names
+    return [*(node.name for node in nodes if isinstance(node, Name)), *table.declared_panel]
+
+
 def without_singletons_in(models: Sequence[Model], needs: Needs) -> tuple[Grouping, ...]:
+    """The groupings in which a row that is alone must be dropped."""
     effects = [effect for model in models for equation in model.equations for effect in equation.effects]
     return tuple(dict.fromkeys(effect.grouping for effect in effects if effect.intercept and needs.drops_singletons))
 
 
-def _sample(rows: Sample, lost: dict[str, np.ndarray], absorbed: tuple[Grouping, ...]) -> Sample:
-    sample = rows.without(*((cause, rows.take(mask)) for cause, mask in lost.items())) if lost else rows
+def _own_values(settings: Settings) -> list[object]:
+    return [value for each in settings.own.values() for value in (each if isinstance(each, tuple) else (each,))]
+
+
+def _vocabulary(spec: Spec, formula: Formula, columns: list[str] | None, scope: Scope | None) -> Vocabulary:
+    if scope is None:
+        return Vocabulary()
+    # `.` leaves out what has another role. A column that only selects rows may still be a regressor.
+    roles = [part for name, part in formula.parts().items() if name != "terms"]
+    roles += [argument for option in spec.options if option.name != "where" for argument in option.children]
+    used = frozenset(_names([*roles, *scope.plan.panel])) | frozenset(scope.table.declared_panel)
+    return Vocabulary(columns, used, lambda node: isinstance(scope.value(node), Labels | Factor))
+
+
+def _names(nodes: Iterable[Node]) -> Iterator[str]:
+    return (name for node in nodes for name in node.names())
+
+
+def _sample(rows: Sample, masks: dict[str, Array], absorbed: tuple[Grouping, ...]) -> Sample:
+    sample = rows.without(*((cause, rows.take(mask)) for cause, mask in masks.items())) if masks else rows
     return sample.without_singletons(absorbed)
+
+
+def _needed_panel_keys(scope: Scope, spec: Spec, settings: Settings, needs: Needs) -> tuple[Node, ...]:
+    if needs.panel:
+        return scope.find_panel_keys(f"`{spec.estimator}`")
+    if settings.errors.kind == "dk":
+        return scope.find_panel_keys("`dk`")
+    if settings.errors.kind == "nw":
+        with contextlib.suppress(NoClockError):  # Newey-West can take a series that has no clock in row order
+            return scope.find_panel_keys("`nw`")
+    return ()
+
+
+def _failing_where(scope: Scope) -> list[Exclusion]:
+    if (truth := scope.where_truth) is None:
+        return []
+    return [(outside(scope.plan.where), truth == 0), (undecided(scope.plan.where), np.isnan(truth))]
+
+
+def undecided(where: Node | None) -> str:
+    return f"where({where}) cannot be judged, as a value in it is missing"
+
+
+def outside(where: Node | None) -> str:
+    return f"outside where({where})"
+
+
+def missing_group(scope: Scope, node: Node) -> list[Exclusion]:
+    codes = scope.labels(node).codes
+    return [(f"`{label(node)}` is missing", codes.values < 0)] if codes.missing else []
+
+
+def _unusable_value(scope: Scope, node: Node) -> list[Exclusion]:
+    value = scope.value(node)
+    if isinstance(value, Labels | Factor):
+        return missing_group(scope, node)
+    with np.errstate(all="ignore"):
+        columns = value.columns if isinstance(value, Basis) else [scope.numbers(node)]
+        if math.isfinite(sum(float(column.sum()) for column in columns)):  # the quickest test that all is well
+            return []
+        values: Floats = sum(columns[1:], columns[0])
+    missing = "is missing" if isinstance(node, Name) else "is missing or undefined"
+    if uses_clock(node):
+        missing += f" ({_why_no_neighbour(scope, node)})"
+    masks = {missing: np.isnan(values), "is infinite": np.isinf(values)}
+    return [(f"`{label(node)}` {cause}", mask) for cause, mask in masks.items() if mask.any()]
+
+
+def _unusable_weight(scope: Scope, node: Node) -> list[Exclusion]:
+    weights = scope.numbers(node)
+    negative = (weights < 0) & np.isfinite(weights)
+    if count := np.count_nonzero(negative if scope.passes_where is None else negative & scope.passes_where):
+        hint = f"Use `abs({node})` if the sign is only a flag, or leave those rows out with `where({node} > 0)`."
+        raise DataError(f"The weight `{node}` is negative in {count:,} of the rows.", node.span, hint)
+    exclusions = _unusable_value(scope, node)
+    if (zero := weights == 0).any():
+        exclusions.append((f"the weight `{label(node)}` is zero", zero))
+    return exclusions
+
+
+def _why_no_neighbour(scope: Scope, node: Node) -> str:
+    panel = scope.panel(str(node))
+    reasons = [f"a step is one {panel.clock.step}, and a gap gives no value"]
+    if (stride := panel.clock.stride) > 1:
+        reasons.append(f"rows are {stride} steps apart, so write `lag(x, {stride})`")
+    reached = [part for call in filter(is_clock_call, node.walk()) for part in call.walk() if is_group_call(part)]
+    if scope.plan.where and reached:
+        reasons.append(f"`{reached[0]}` may have none outside `where`, so put the lag inside it")
+    return "; ".join(reasons)

@@ -1,6 +1,4 @@
-"""Columns made from others, in the spec's own expression language.
-
-New data, evaluated as the data that a model was fitted on was."""
+"""Tables made from others: with columns defined in the expression language, and of new rows for a fitted model."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -116,11 +114,11 @@ def new_rows(fitted: Scope, table: Table, nodes: Sequence[Node]) -> Sample:
         return Sample(scope)
     grouping = Grouping(keys)
     cells, own = fitted.codes(grouping), fitted.codes_of(scope, grouping)
-    passed_over, twins = fitted.panel("A lag").passed_over, np.full(cells.count + 1, -1)
+    passed_over, replaced = fitted.panel("A lag").passed_over, np.full(cells.count + 1, -1)
     earlier = np.flatnonzero((cells.values >= 0) & (True if passed_over is None else ~passed_over))
-    twins[cells.values[earlier]] = earlier
-    twins, history = twins[own], earlier[~np.isin(cells.values[earlier], own)]
-    return Sample(fitted.on(Table(_WithHistory(table, fitted.table, twins, history))), np.arange(len(table)))
+    replaced[cells.values[earlier]] = earlier
+    replaced, history = replaced[own], earlier[~np.isin(cells.values[earlier], own)]
+    return Sample(fitted.on(Table(_WithHistory(table, fitted.table, replaced, history))), np.arange(len(table)))
 
 
 def _of_own_period(nodes: Iterable[Node]) -> Iterable[str]:
@@ -132,10 +130,10 @@ def _of_own_period(nodes: Iterable[Node]) -> Iterable[str]:
 
 
 class _WithHistory:
-    """The new rows, then the old ones that they do not replace. A column that they lack is their twins'."""
+    """The new rows, then the old ones that they do not replace. A column that they lack comes from the old."""
 
-    def __init__(self, new: Table, old: Table, twins: Rows, history: Rows) -> None:
-        self._new, self._old, self._twins, self._history = new, old, twins, history
+    def __init__(self, new: Table, old: Table, replaced: Rows, history: Rows) -> None:
+        self._new, self._old, self._replaced, self._history = new, old, replaced, history
         self.names = old.names
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
@@ -143,7 +141,7 @@ class _WithHistory:
 
     def _stacked(self, name: str) -> pd.Series:
         old = self._old.column(name).values.reset_index(drop=True)
-        new = self._new.column(name).values if name in self._new else old.reindex(self._twins)
+        new = self._new.column(name).values if name in self._new else old.reindex(self._replaced)
         if extends_order(new, old):
             old = old.astype(new.dtype)
         return pd.concat([new, old.take(self._history)], ignore_index=True)

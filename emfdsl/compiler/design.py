@@ -1,6 +1,4 @@
-"""The Design: everything that an estimator needs to fit one model.
-
-The variables that a model's terms are made of, as margins vary them."""
+"""The Design: everything that an estimator needs to fit one model, and the variables that its terms are made of."""
 
 import contextlib
 import functools
@@ -58,11 +56,8 @@ class Equation:
         """Every expression that must have a value, other than the effects' groups."""
         parts = filter(None, (self.terms, self.endogenous, self.instruments))
         slopes = [slope for effect in self.effects for slope in effect.slopes]
-        return [
-            *self.outcomes[: len(self.outcomes) == 1],
-            *(node for part in parts for node in part.factors()),
-            *slopes,
-        ]
+        outcomes = self.outcomes if len(self.outcomes) == 1 else ()  # each of several may have gaps of its own
+        return [*outcomes, *(node for part in parts for node in part.factors()), *slopes]
 
 
 class Shared:
@@ -82,6 +77,8 @@ class Shared:
 
 @dataclass(frozen=True, eq=False)
 class Design:
+    """One model on its rows. Its columns are `lay_out(design.equation.terms, design.sample)`."""
+
     spec: Spec  # of this one model
     settings: Settings
     equations: tuple[Equation, ...]
@@ -177,6 +174,8 @@ def _ends_months(scope: Scope, key: Node) -> bool:
 
 @dataclass(frozen=True)
 class Variable:
+    """What margins vary."""
+
     node: Node
     levels: dict[str, int] = field(default_factory=dict)  # a factor's codes in the sample, by their printed names
     reference: str = ""

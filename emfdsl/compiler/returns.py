@@ -67,7 +67,7 @@ class Returns(NamedTuple):
     mean: float
     deviation: float  # robust, so that neither outliers nor days without trades move it
     lowest: float
-    share_of_losses: float
+    negative_share: float
     size: int
 
     @classmethod
@@ -150,7 +150,7 @@ def rate_mismatch(values: Array, rates: Array, frequency: Callable[[], Frequency
     means = f"the rate averages {rate:.3g} a period and the returns {returns.mean:.3g}"
     if _is_never_earned(returns, rate) and _is_too_high(returns, rate, frequency()):
         return Mismatch(True, means)
-    if (step := _printed_step(levels)) and returns.share_of_losses > 0.2:
+    if (step := _printed_step(levels)) and returns.negative_share > 0.2:
         is_too_coarse = step * frequency().per_year > 0.1
         if is_too_coarse and returns.could_be_decimals(frequency()):
             return Mismatch(True, f"{means}, and the rate moves only in steps of {step:g}, as a rounded percent does")
@@ -163,7 +163,7 @@ def rate_mismatch(values: Array, rates: Array, frequency: Callable[[], Frequency
 
 def _is_never_earned(returns: Returns, rate: float) -> bool:
     """Even where inflation is high, returns keep up with the rate. A series with no losses may be a lower rate."""
-    multiple = 3 if returns.share_of_losses > 0.05 else 30
+    multiple = 3 if returns.negative_share > 0.05 else 30
     return rate > multiple * abs(returns.mean) and rate - returns.mean > 3 * returns.standard_error
 
 

@@ -271,7 +271,7 @@ class FactorChecks:
 
     def _mismatch(self, node: Node, returns: Returns, frequency: Frequency) -> Mismatch | None:
         factor = Returns.of(self.factors[node])
-        if is_given(node) or factor.share_of_losses < 0.1:  # then it is no return
+        if is_given(node) or factor.negative_share < 0.1:  # then it is no return
             return None
         if factor.are_percent(frequency) and self._are_decimals(returns, frequency):
             is_percent = True

@@ -146,7 +146,10 @@ def _label_axes(axes: Axes, chart: Chart, names: list[str]) -> None:
     if names:
         is_crowded = not chart.sideways and sum(map(len, names)) > 50
         along.set_ticks(
-            range(len(names)), names, rotation=45 * is_crowded, ha="right" if is_crowded or chart.sideways else "center"
+            range(len(names)),
+            names,
+            rotation=45 if is_crowded else 0,
+            ha="right" if is_crowded or chart.sideways else "center",
         )
         (axes.set_ylim if chart.sideways else axes.set_xlim)(*sorted([-0.6, len(names) - 0.4], reverse=chart.sideways))
     elif all(np.asarray(series.x).dtype.kind == "i" for series in chart.series):
@@ -175,7 +178,10 @@ def _draw_series(axes: Axes, series: Series, x: np.ndarray, sideways: bool) -> N
         artist = axes.vlines(x, 0, y, color=colour, linewidth=1.8)
     else:
         (artist,) = axes.plot(
-            *((y, x) if sideways else (x, y)), color=colour, zorder=3 - (series.mark == "cloud"), **looks[series.mark]
+            *((y, x) if sideways else (x, y)),
+            color=colour,
+            zorder=2 if series.mark == "cloud" else 3,
+            **looks[series.mark],
         )
     if series.lower is not None and series.upper is not None:
         interval = _draw_interval(axes, series, x, colour, sideways)

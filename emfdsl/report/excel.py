@@ -19,7 +19,7 @@ _MOST_ROWS, _MOST_COLUMNS = 1_048_576, 16_384  # XlsxWriter drops what lies beyo
 def render(grid: Grid) -> bytes:
     import xlsxwriter
 
-    start = int(bool(grid.title))
+    start = 1 if grid.title else 0
     end = start + len(grid.rows)
     if end + len(grid.footnotes) > _MOST_ROWS or grid.width > _MOST_COLUMNS:
         cause = f"An Excel sheet has at most {_MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns."
@@ -63,13 +63,13 @@ class _Sheet:
 
 def _styled(grid: Grid) -> list[tuple[int, int, Cell, dict[str, Any]]]:
     ends = grid.section_ends
-    widest = [_widest(grid.numbers_in(column)) for column in range(grid.width)]
+    widest = list(map(_widest, grid.numbers))
     styled = []
     for number, row in enumerate(grid.rows, 1):
         for column, cell in placed(row):
             in_header = number <= len(grid.header)
             looks = {
-                "top": 2 * (number == 1),
+                "top": 2 if number == 1 else 0,
                 "bottom": 2 if number == ends[-1] else int(number in ends or (in_header and cell.is_heading)),
                 "italic": cell.is_heading and not in_header,
                 "num_format": "@" if cell.value is None else _number_format(cell, widest[column]),
@@ -90,12 +90,12 @@ def _widest(cells: list[Cell]) -> list[Counter[str]]:
 def _number_format(cell: Cell, widest: list[Counter[str]]) -> str:
     decimals = re.search(r"\.\d+", cell.text)
     fraction = re.sub(r"\d", "0", decimals[0]) if decimals else ""
-    digits = f"0{fraction}E+00" if "e" in cell.text else "#,##" * ("," in cell.text) + f"0{fraction}"
+    digits = f"0{fraction}E+00" if "e" in cell.text else f"#,##0{fraction}" if "," in cell.text else f"0{fraction}"
     before = after = ""
     if cell.align == "point":  # `_x` leaves the width of an x
         lacking = (most - own for most, own in zip(widest, _shapes(cell), strict=True))
         before, after = ("".join(f"_{letter}" for letter in side.elements()) for side in lacking)
-    opening, closing = "(" * cell.text.startswith("("), ")" * cell.text.endswith(")") + cell.stars
+    opening, closing = ("(", f"){cell.stars}") if cell.text.startswith("(") else ("", cell.stars)
 
     def section(sign: str) -> str:
         prefix, suffix = (text and f'"{text}"' for text in (opening + sign, closing))

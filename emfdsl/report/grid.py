@@ -1,4 +1,4 @@
-"""What a table holds, in no particular format."""
+"""The Grid: what a table holds, whatever its format. Text is laid out here, and the other formats by its Ruler."""
 
 import itertools
 import math
@@ -26,7 +26,7 @@ def ems(text: str) -> float:
 @dataclass(frozen=True)
 class Cell:
     text: str = ""
-    align: Literal["left", "centre", "point"] = "centre"
+    align: Literal["left", "centre", "right", "point"] = "centre"
     is_numeric: bool = False  # the text is ours and not the user's, and its hyphens are minus signs
     value: float | None = None  # unrounded, where the text is one finite number
     stars: str = ""
@@ -84,15 +84,21 @@ class Grid:
 
     @property
     def width(self) -> int:
-        return sum(cell.span for cell in self.header[0])
+        return sum(cell.span for cell in self.rows[0])
 
     @property
     def footnotes(self) -> list[str]:
         return [note for note in (self.legend, *self.notes) if note]
 
-    def numbers_in(self, column: int) -> list[Cell]:
-        """The cells that are aligned on their decimal points."""
-        return [cell for row in self.rows for j, cell in placed(row) if j == column and cell.align == "point"]
+    @property
+    def numbers(self) -> list[list[Cell]]:
+        """For each column, the cells that are aligned on their decimal points."""
+        columns: list[list[Cell]] = [[] for _ in range(self.width)]
+        for row in self.rows:
+            for column, cell in placed(row):
+                if cell.align == "point":
+                    columns[column].append(cell)
+        return columns
 
 
 class Ruler:
@@ -100,7 +106,7 @@ class Ruler:
 
     def __init__(self, grid: Grid, measure: Callable[[str], float]) -> None:
         self._grid, self._measure = grid, measure
-        halves = [[cell.halves for cell in grid.numbers_in(column)] for column in range(grid.width)]
+        halves = [[cell.halves for cell in column] for column in grid.numbers]
         self._before = [max((measure(before) for before, _ in each), default=0) for each in halves]
         self._after = [max((measure(after) for _, after in each), default=0) for each in halves]
 
@@ -123,41 +129,52 @@ class Ruler:
         return widths
 
 
-_GAP = 3
-
-
 def printed_width(text: str) -> int:
     """In a terminal's cells."""
-    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+    if text.isascii():
+        return len(text)
+    letters = (each for each in text if not unicodedata.combining(each))
+    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in letters)
 
 
-def padded_to(text: str, width: int, is_left: bool) -> str:
+def padded_to(text: str, width: int, align: str) -> str:
     spare = width - printed_width(text)
-    before = 0 if is_left else spare // 2
+    before = {"left": 0, "right": spare}.get(align, spare // 2)
     return " " * before + text + " " * (spare - before)
 
 
-def as_plain_text(grid: Grid) -> str:
-    ruler = Ruler(grid, printed_width)
-    widths = [math.ceil(width) for width in ruler.widths(_GAP)]
+class TextLayout:
+    """A grid's rows as lines of text, with `gap` spaces between columns."""
 
-    def room(first: int, span: int) -> int:
-        return sum(widths[first : first + span]) + _GAP * (span - 1)
+    def __init__(self, grid: Grid, gap: int) -> None:
+        self._ruler, self._gap = Ruler(grid, printed_width), gap
+        self._widths = [math.ceil(width) for width in self._ruler.widths(gap)]
 
-    def line(row: Row) -> str:
+    def room(self, first: int, span: int) -> int:
+        return sum(self._widths[first : first + span]) + self._gap * (span - 1)
+
+    def line(self, row: Row) -> str:
         cells = []
         for column, cell in placed(row):
-            before, after = (" " * int(spaces) for spaces in ruler.padding(column, cell))
-            padded = before + cell.text + cell.stars + after
-            cells.append(padded_to(padded, room(column, cell.span), cell.align == "left"))
-        return (" " * _GAP).join(cells).rstrip()
+            before, after = self._ruler.padding(column, cell)
+            padded = " " * int(before) + cell.text + cell.stars + " " * int(after)
+            cells.append(padded_to(padded, self.room(column, cell.span), cell.align))
+        return (" " * self._gap).join(cells).rstrip()
 
-    total = room(0, grid.width)
+
+def as_plain_text(grid: Grid) -> str:
+    layout = TextLayout(grid, gap=3)
+    total = layout.room(0, grid.width)
     lines = [*textwrap.wrap(grid.title, max(total, 72)), "=" * total]
     for row in grid.header:
-        rules = [Cell("-" * room(j, cell.span) * cell.is_heading, span=cell.span) for j, cell in placed(row)]
-        lines += [line(row), *filter(None, [line(rules)])]
+        lines.append(layout.line(row))
+        if any(cell.is_heading for cell in row):
+            rules = [
+                Cell("-" * layout.room(j, cell.span) if cell.is_heading else "", span=cell.span)
+                for j, cell in placed(row)
+            ]
+            lines.append(layout.line(rules))
     for section in grid.sections:
-        lines += ["-" * total, *map(line, section)]
+        lines += ["-" * total, *map(layout.line, section)]
     notes = [part for note in grid.footnotes for part in textwrap.wrap(note, max(total, 72), break_on_hyphens=False)]
     return "\n".join([*lines, "=" * total, *notes])

@@ -1,10 +1,4 @@
-"""Text, Markdown and CSV.
-
-HTML that carries its own style, for a page, a report or a notebook.
-
-A LaTeX float that needs only booktabs.
-
-Any text as ASCII LaTeX that prints it, with no package and in any font encoding."""
+"""A grid as Markdown, CSV, HTML or LaTeX. Each keeps its users' words as text."""
 
 import csv
 import io
@@ -14,15 +8,6 @@ from html import escape
 
 from emfdsl.data.columns import level_text
 from emfdsl.report.grid import Cell, Grid, Row, Ruler, ems, padded_to, placed, printed_width
-
-
-def _in_markdown(words: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&$~^@]", r"\\\g<0>", words)
-
-
-def _paragraph(words: str) -> str:
-    """Its first characters must not start a list or a heading."""
-    return re.sub(r"^(\d*)([-+#=.)])", r"\1\\\2", _in_markdown(words.strip()))
 
 
 def markdown(grid: Grid) -> str:
@@ -38,26 +23,30 @@ def markdown(grid: Grid) -> str:
     columns = zip(*map(spread, reversed(grid.header)), strict=True)
     rows = [[" ".join(filter(None, column)) for column in columns], *map(spread, grid.rows[len(grid.header) :])]
     widths = [max(3, *map(printed_width, column)) for column in zip(*rows, strict=True)]
-    lefts = [cell.align == "left" for cell in grid.header[-1]]
-    rows.insert(1, [f":{'-' * (width - 2)}{'-' if left else ':'}" for width, left in zip(widths, lefts, strict=True)])
-    body = "\n".join(f"| {' | '.join(map(padded_to, row, widths, lefts))} |" for row in rows)
+    aligns = [cell.align for cell in grid.header[-1]]
+    ends = ["-" if align == "left" else ":" for align in aligns]
+    rows.insert(1, [f":{'-' * (width - 2)}{end}" for width, end in zip(widths, ends, strict=True)])
+    body = "\n".join(f"| {' | '.join(map(padded_to, row, widths, aligns))} |" for row in rows)
     title = [f"**{_in_markdown(grid.title.strip())}**"] if grid.title.strip() else []
-    return "\n\n".join([*title, body, *map(_paragraph, grid.footnotes)]) + "\n"
+    return "\n\n".join([*title, body, *map(_markdown_paragraph, grid.footnotes)]) + "\n"
 
 
-def _field(cell: Cell, is_unrounded: bool) -> str:
-    words = cell.text + cell.stars
-    if cell.value is not None:
-        words = level_text(cell.value) if is_unrounded else words.replace(",", "")
-    if re.fullmatch(r"\([-+\d.,e]+\)", words):  # a spreadsheet would read (0.12) as minus 0.12
-        return f"[{words[1:-1]}]"
-    starts_formula = words.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-\d+(\.\d+)?", words)
-    return "'" + words if starts_formula and not cell.is_numeric else words
+def _in_markdown(words: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&$~^@]", r"\\\g<0>", words)
+
+
+def _markdown_paragraph(words: str) -> str:
+    """Its first characters must not start a list or a heading."""
+    return re.sub(r"^(\d*)([-+#=.)])", r"\1\\\2", _in_markdown(words.strip()))
 
 
 def comma_separated(grid: Grid) -> str:
     def fields(row: Row) -> list[str]:
-        texts = [_field(cell, grid.is_data) * (not j or cell.align != "left") for cell in row for j in range(cell.span)]
+        texts = [
+            "" if j and cell.align == "left" else _csv_field(cell, grid.is_data)
+            for cell in row
+            for j in range(cell.span)
+        ]
         return texts + [""] * (grid.width - len(texts))
 
     above, beneath = [grid.title], [grid.legend.replace("parentheses", "brackets"), *grid.notes]
@@ -67,13 +56,22 @@ def comma_separated(grid: Grid) -> str:
     return written.getvalue()
 
 
-_STYLE = """<style>
+def _csv_field(cell: Cell, is_unrounded: bool) -> str:
+    words = cell.text + cell.stars
+    if cell.value is not None:
+        words = level_text(cell.value) if is_unrounded else words.replace(",", "")
+    if re.fullmatch(r"\([-+\d.,e]+\)", words):  # a spreadsheet would read (0.12) as minus 0.12
+        return f"[{words[1:-1]}]"
+    starts_formula = words.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-\d+(\.\d+)?", words)
+    return "'" + words if starts_formula and not cell.is_numeric else words
+
+
+_HTML_STYLE = """<style>
 table.emf-table { border-collapse: collapse; margin: 1em auto; font: 16px/1.25 "Times New Roman", Times, serif; }
 table.emf-table caption { caption-side: top; color: inherit; font-weight: bold; padding: 0.5em; text-align: center; }
 table.emf-table tr:nth-child(n) { background: none; }
 table.emf-table :is(th, td) { border: 0; font-weight: normal; padding: 0.12em 0.7em; text-align: center;
   white-space: nowrap; }
-table.emf-table .left { text-align: left; }
 table.emf-table thead { border-top: 2px solid; border-bottom: 1px solid; }
 table.emf-table tbody { border-bottom: 1px solid; }
 table.emf-table tbody:last-of-type { border-bottom: 2px solid; }
@@ -86,29 +84,47 @@ table.emf-table tfoot div { font-size: 0.85em; min-width: 100%; white-space: nor
 </style>"""
 
 
+def html_page(grid: Grid) -> str:
+    head = f'<head><meta charset="utf-8"><title>{escape(grid.title or "Table")}</title></head>'
+    return f'<!DOCTYPE html>\n<html lang="en">\n{head}\n<body>\n{html(grid)}</body>\n</html>\n'
+
+
 def html(grid: Grid) -> str:
+    """It carries its own style. The last two classes keep a notebook from reading $…$ as mathematics."""
+    return f"{_HTML_STYLE}\n{html_table(grid, 'emf-table tex2jax_ignore mathjax_ignore')}\n"
+
+
+def html_table(grid: Grid, classes: str) -> str:
     ruler = Ruler(grid, lambda text: ems(text) / ems("0"))  # in digits, so that it holds in other fonts
 
-    def marked(tag: str, column: int, cell: Cell) -> str:
-        content = escape(cell.typeset) + f"<sup>{cell.stars}</sup>" * bool(cell.stars)
-        before, after = ruler.padding(column, cell)
-        if before or after or cell.is_heading:
-            content = f'<span style="margin: 0 {after:.2f}ch 0 {before:.2f}ch">{content}</span>'
-        classes = " ".join(["left"] * (cell.align == "left") + ["heading"] * cell.is_heading)
-        attributes = f' class="{classes}"' * bool(classes) + f' colspan="{cell.span}"' * (cell.span > 1)
-        return f"<{tag}{attributes}>{content}</{tag}>"
-
     def line(tag: str, row: Row) -> str:
-        return f"<tr>{''.join(marked(tag, column, cell) for column, cell in placed(row))}</tr>"
+        return f"<tr>{''.join(_html_cell(tag, cell, ruler.padding(j, cell)) for j, cell in placed(row))}</tr>"
 
-    lines = [_STYLE, '<table class="emf-table tex2jax_ignore mathjax_ignore">']  # a notebook reads $…$ as maths
-    lines += [f"<caption>{escape(grid.title)}</caption>"] * bool(grid.title)
-    lines += ["<thead>", *(line("th", row) for row in grid.header), "</thead>"]
+    lines = [f'<table class="{classes}">']
+    if grid.title:
+        lines.append(f"<caption>{escape(grid.title)}</caption>")
+    if grid.header:
+        lines += ["<thead>", *(line("th", row) for row in grid.header), "</thead>"]
     for section in grid.sections:
         lines += ["<tbody>", *(line("td", row) for row in section), "</tbody>"]
     if notes := "".join(f"<div>{_unbroken(escape(note))}</div>" for note in grid.footnotes):
-        lines.append(f'<tfoot><tr><td class="left" colspan="{grid.width}">{notes}</td></tr></tfoot>')
-    return "\n".join([*lines, "</table>", ""])
+        lines.append(f'<tfoot><tr><td style="text-align:left" colspan="{grid.width}">{notes}</td></tr></tfoot>')
+    return "\n".join([*lines, "</table>"])
+
+
+def _html_cell(tag: str, cell: Cell, padding: tuple[float, float]) -> str:
+    content, attributes = escape(cell.typeset.strip()), ""
+    if cell.stars:
+        content += f"<sup>{cell.stars}</sup>"
+    if any(padding) or cell.is_heading:
+        content = f'<span style="margin: 0 {padding[1]:.2f}ch 0 {padding[0]:.2f}ch">{content}</span>'
+    if cell.align in ("left", "right"):
+        attributes += f' style="text-align:{cell.align}"'
+    if cell.is_heading:
+        attributes += ' class="heading"'
+    if cell.span > 1:
+        attributes += f' colspan="{cell.span}"'
+    return f"<{tag}{attributes}>{content}</{tag}>"
 
 
 def _unbroken(note: str) -> str:
@@ -116,9 +132,75 @@ def _unbroken(note: str) -> str:
     return re.sub(r"\*+ p &lt; [\d.]+", r'<span style="white-space: nowrap">\g<0></span>', note)
 
 
-def html_page(grid: Grid) -> str:
-    head = f'<head><meta charset="utf-8"><title>{escape(grid.title or "Table")}</title></head>'
-    return f'<!DOCTYPE html>\n<html lang="en">\n{head}\n<body>\n{html(grid)}</body>\n</html>\n'
+def latex(grid: Grid) -> str:
+    """A float that needs only booktabs."""
+    key = re.sub(r"[^A-Za-z0-9_.-]+", "-", grid.key)
+    reference = rf"\label{{tab:{key}}}" if key else ""
+    has_stars = any(cell.stars for row in grid.rows for cell in row)
+    notes = "\\par\n".join(map(_in_latex, grid.footnotes))
+    lines = [
+        r"% Needs \usepackage{booktabs}. With graphicx too, a table wider than the text shrinks to fit.",
+        r"\begin{table}[htbp]",
+        r"\centering",
+        rf"\caption{{{_in_latex(grid.title)}}}{reference}\smallskip" if grid.title else "",
+        rf"\small\setlength{{\tabcolsep}}{{{1.3 if has_stars else 0.7}em}}",
+        r"\sbox0{%",  # boxed, so that the notes can be as wide as the table
+        "\n".join(_tabular(grid)) + "}",
+        r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
+        r"\edef\tablewidth{\the\wd0}\makebox[\linewidth]{\usebox0}\par\smallskip",
+        rf"\makebox[\linewidth]{{\parbox{{\tablewidth}}{{\footnotesize {notes}}}}}" if notes else "",
+        r"\end{table}",
+    ]
+    return "\n".join(filter(None, lines)) + "\n"
+
+
+def _tabular(grid: Grid) -> list[str]:
+    ruler = Ruler(grid, _digits_width)
+    columns = "".join("l" if cell.align == "left" else "c" for cell in grid.header[-1])
+    lines = [rf"\begin{{tabular}}{{@{{}}{columns}}}", r"\toprule"]
+    for row in grid.header:
+        rules = "".join(rf"\cmidrule(lr){{{j + 1}-{j + cell.span}}}" for j, cell in placed(row) if cell.is_heading)
+        lines += filter(None, [_latex_row(row, ruler), rules])
+    for section in grid.sections:
+        lines += [r"\midrule", *(_latex_row(row, ruler) for row in section)]
+    return [*lines, r"\bottomrule", r"\end{tabular}"]
+
+
+def _latex_row(row: Row, ruler: Ruler) -> str:
+    cells = []
+    for column, cell in placed(row):
+        if cell.align == "point":
+            text = _latex_number(cell, ruler.padding(column, cell))
+        else:
+            text = _signed(cell.text) if cell.is_numeric else _in_latex(cell.text)
+        if cell.is_heading and cell.align == "left":
+            text = rf"\textit{{{text}}}"
+        side = "@{}l" if cell.align == "left" else "c"
+        cells.append(rf"\multicolumn{{{cell.span}}}{{{side}}}{{{text}}}" if cell.span > 1 else text)
+    return " & ".join(cells) + r" \\"
+
+
+def _latex_number(cell: Cell, padding: tuple[float, float]) -> str:
+    digits = re.search(r"[^-(][^)]*", cell.text)
+    start, end = digits.span() if digits else (0, 0)
+    opening, text, closing = _signed(cell.text[:start]), _signed(cell.text[start:end]), cell.text[end:]
+    if cell.stars:
+        closing += f"$^{{{cell.stars}}}$"
+    if opening:
+        text = rf"\llap{{{opening}}}{text}"
+    if closing:
+        text += rf"\rlap{{{closing}}}"
+    before, after = (rf"\kern{width:.2f}em" if width > 0.001 else "" for width in padding)
+    return f"{before}{{}}{text}{after}" if before else text + after
+
+
+def _digits_width(text: str) -> float:
+    """In ems. Signs, parentheses and stars hang outside the digits, and take no room."""
+    return sum({".": 0.278, ",": 0.278, "e": 1.2}.get(letter, 0.5 if letter.isdigit() else 0) for letter in text)
+
+
+def _signed(number: str) -> str:
+    return number.replace("-", "$-$")
 
 
 _COMMANDS = {
@@ -148,17 +230,18 @@ _LATIN_LOOKALIKES = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧ", "ABEZHIKMNOPTX", stri
 
 
 def _in_latex(text: str) -> str:
+    """Any text as ASCII LaTeX that prints it, with no package and in any font encoding."""
     pieces: list[str] = []
     for letter in unicodedata.normalize("NFD", text).replace("=\u0338", "≠"):
         if letter in _ACCENTS and pieces:
             pieces[-1] = f"\\{_ACCENTS[letter]}{{{pieces[-1]}}}"
         else:
-            pieces.append(_character(letter))
+            pieces.append(_latex_character(letter))
     # `--` is a ligature, and a leading `[` or `*` would be an argument of the `\\` before it.
     return re.sub(r"(?<=-)(?=-)|^(?=\s*[\[*])", "{}", "".join(pieces))
 
 
-def _character(letter: str) -> str:
+def _latex_character(letter: str) -> str:
     if letter in _SPECIAL or letter.isascii():
         return _SPECIAL.get(letter, letter)
     if letter in _LATIN_LOOKALIKES:
@@ -173,72 +256,3 @@ def _character(letter: str) -> str:
         return f"{command}{{{_in_latex(simpler)}}}"
     # XeLaTeX and LuaLaTeX can print any other script; pdfLaTeX shows its code instead of stopping.
     return rf"\ifdefined\Umathchar\symbol{{{ord(letter)}}}\else(U+{ord(letter):04X})\fi{{}}"
-
-
-def _digits_width(text: str) -> float:
-    """In ems. Signs, parentheses and stars hang outside the digits, and take no room."""
-    return sum({".": 0.278, ",": 0.278, "e": 1.2}.get(letter, 0.5 * letter.isdigit()) for letter in text)
-
-
-def _signed(number: str) -> str:
-    return number.replace("-", "$-$")
-
-
-def _latex_number(cell: Cell, padding: tuple[float, float]) -> str:
-    digits = re.search(r"[^-(][^)]*", cell.text)
-    start, end = digits.span() if digits else (0, 0)
-    opening, closing = _signed(cell.text[:start]), cell.text[end:] + f"$^{{{cell.stars}}}$" * bool(cell.stars)
-    before, after = (rf"\kern{width:.2f}em" * (width > 0.001) for width in padding)
-    hung = [
-        rf"\llap{{{opening}}}" * bool(opening),
-        _signed(cell.text[start:end]),
-        rf"\rlap{{{closing}}}" * bool(closing),
-    ]
-    return "".join([before and before + "{}", *hung, after])
-
-
-def _latex_row(row: Row, ruler: Ruler) -> str:
-    cells = []
-    for column, cell in placed(row):
-        if cell.align == "point":
-            text = _latex_number(cell, ruler.padding(column, cell))
-        else:
-            text = _signed(cell.text) if cell.is_numeric else _in_latex(cell.text)
-        if cell.is_heading and cell.align == "left":
-            text = rf"\textit{{{text}}}"
-        side = "@{}l" if cell.align == "left" else "c"
-        cells.append(rf"\multicolumn{{{cell.span}}}{{{side}}}{{{text}}}" if cell.span > 1 else text)
-    return " & ".join(cells) + r" \\"
-
-
-def _tabular(grid: Grid) -> list[str]:
-    ruler = Ruler(grid, _digits_width)
-    columns = "".join("l" if cell.align == "left" else "c" for cell in grid.header[-1])
-    lines = [rf"\begin{{tabular}}{{@{{}}{columns}}}", r"\toprule"]
-    for row in grid.header:
-        rules = "".join(rf"\cmidrule(lr){{{j + 1}-{j + cell.span}}}" for j, cell in placed(row) if cell.is_heading)
-        lines += filter(None, [_latex_row(row, ruler), rules])
-    for section in grid.sections:
-        lines += [r"\midrule", *(_latex_row(row, ruler) for row in section)]
-    return [*lines, r"\bottomrule", r"\end{tabular}"]
-
-
-def latex(grid: Grid) -> str:
-    key = re.sub(r"[^A-Za-z0-9_.-]+", "-", grid.key)
-    reference = rf"\label{{tab:{key}}}" * bool(key)
-    has_stars = any(cell.stars for row in grid.rows for cell in row)
-    notes = "\\par\n".join(map(_in_latex, grid.footnotes))
-    lines = [
-        r"% Needs \usepackage{booktabs}. With graphicx too, a table wider than the text shrinks to fit.",
-        r"\begin{table}[htbp]",
-        r"\centering",
-        *[rf"\caption{{{_in_latex(grid.title)}}}{reference}\smallskip"] * bool(grid.title),
-        rf"\small\setlength{{\tabcolsep}}{{{1.3 if has_stars else 0.7}em}}",
-        r"\sbox0{%",  # boxed, so that the notes can be as wide as the table
-        "\n".join(_tabular(grid)) + "}",
-        r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
-        r"\edef\tablewidth{\the\wd0}\makebox[\linewidth]{\usebox0}\par\smallskip",
-        *[rf"\makebox[\linewidth]{{\parbox{{\tablewidth}}{{\footnotesize {notes}}}}}"] * bool(notes),
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"

@@ -15,8 +15,9 @@ def _cut(text: str, separator: str) -> list[str]:
     """At the separators outside brackets."""
     pieces, start, depth = [], 0, 0
     for mark in re.finditer(rf"[][()]|{re.escape(separator)}", text):
-        depth += (mark[0] in "([") - (mark[0] in ")]")
-        if mark[0] == separator and not depth:
+        if mark[0] != separator:
+            depth += 1 if mark[0] in "([" else -1
+        elif not depth:
             pieces.append(text[start : mark.start()])
             start = mark.end()
     return [*pieces, text[start:]]
@@ -51,7 +52,7 @@ def _key(name: str, with_levels: bool = True) -> str:
     """Equal for names that mean the same, whatever the order of an interaction's factors."""
     *equation, term = _cut(name, "::")
     parts = (_factor_and_level(part.strip()) for part in _cut(term, ":"))
-    keys = sorted(_spelling(factor) + f"[{level}]" * bool(level and with_levels) for factor, level in parts)
+    keys = sorted(_spelling(factor) + (f"[{level}]" if level and with_levels else "") for factor, level in parts)
     return "::".join([*map(_spelling, equation), ":".join(keys)])
 
 

@@ -81,8 +81,9 @@ class Report:
 
     def _models(self) -> list[str]:
         anchored = {f"model-{number}": result for number, result in enumerate(self.results, 1)}
+        links = [_links((anchor, _name(result)) for anchor, result in anchored.items())] if len(anchored) > 1 else []
         return [
-            *[_links((anchor, _name(result)) for anchor, result in anchored.items())] * (len(anchored) > 1),
+            *links,
             *(f"<p>{_prose(note)}</p>" for note in self.notes),
             *(self._model(anchor, result) for anchor, result in anchored.items()),
         ]
@@ -114,7 +115,7 @@ def _dropped_rows(result: Fit) -> list[str]:
         return []
     lines = [("Rows in the data", f"{used + sum(rows for _, rows in dropped_rows):,}")]
     lines += [(f"less: {cause}", f"−{rows:,}") for cause, rows in dropped_rows]
-    return ["<h4>Sample</h4>", _facts([*lines, ("Rows used", f"{used:,}")], "facts ledger")]
+    return ["<h4>Sample</h4>", _facts([*lines, ("Rows used", f"{used:,}")], "facts exclusions")]
 
 
 def _headed(outputs: _Headed) -> list[str]:

@@ -1,6 +1,4 @@
-"""Models side by side.
-
-The rows beneath the coefficients: how each model was fitted, and how well."""
+"""Models side by side: their coefficients, and beneath those how each was fitted and how well."""
 
 import itertools
 import math
@@ -14,122 +12,29 @@ import pandas as pd
 
 from emfdsl.errors import EmfError, counted, listed, suggestion
 from emfdsl.postestimation.fit import Fit, Overview, Statistic
-from emfdsl.report import numbers
 from emfdsl.report.grid import Cell, Grid, Row, one_line, stub
 from emfdsl.report.names import Labeller, aligned, matching, shared_rows
+from emfdsl.report.numbers import STAR_LEGEND, are_whole, decimals_for, figure, stars, written
 from emfdsl.report.tables import (
     BELOW,
     PublicationTable,
-    are_whole,
-    decimals_for,
-    figure,
     read_digits,
     read_labels,
     read_names,
     read_texts,
     read_title,
-    written,
 )
+
+Models = Fit | Iterable["Models"] | Mapping[str, "Models"]
+Names = str | Sequence[str] | None
+
 
 # These mean the same whatever the estimator.
 _UNIVERSAL = {"df": "Degrees of freedom", "f": "F", "f_pvalue": "p-value of F", "chi2": "χ²"}
 _UNIVERSAL |= {"chi2_pvalue": "p-value of χ²"}
+
+
 _WIDEST_LINE = 22
-
-
-def errors_note(overviews: list[Overview]) -> list[str]:
-    """Errors that all the models share are named once, in a note. Clusters always have a row."""
-    kinds = {overview.errors for overview in overviews}
-    return [f"Standard errors: {kind}." for kind in kinds if kind and len(kinds) == 1 and not overviews[0].clusters]
-
-
-def design_rows(overviews: list[Overview], label: Labeller) -> list[Row]:
-    rows: list[Row] = []
-    effects = [{"^".join(sorted(name.split("^"))): name for name in overview.effects} for overview in overviews]
-    for key, name in {key: name for each in effects for key, name in each.items()}.items():
-        rows.append([stub(f"{label.grouping(name)} FE"), *(Cell("Yes" if key in each else "No") for each in effects)])
-    if len({overview.title for overview in overviews}) > 1:
-        rows += _stacked("Estimator", [[overview.title] for overview in overviews])
-    rows += _stacked("Weights", [[overview.weights and label(overview.weights)] for overview in overviews])
-    if not errors_note(overviews):
-        rows += _stacked("Standard errors", [_errors(overview) for overview in overviews])
-    return rows + _stacked("Clustered by", [list(map(label.grouping, overview.clusters)) for overview in overviews])
-
-
-def _errors(overview: Overview) -> list[str]:
-    parts = re.sub("clustered by .*", "clustered", overview.errors).split(", ")
-    return [part if part == "iid" else part[:1].upper() + part[1:] for part in parts]
-
-
-def _stacked(name: str, lines_by_model: list[list[str]]) -> list[Row]:
-    """Several short lines keep a column narrow."""
-    short = ([part for line in lines for part in _wrapped(line)] for lines in lines_by_model)
-    lines = [line for line in itertools.zip_longest(*short, fillvalue="") if any(line)]
-    return [[stub("" if number else name), *map(Cell, line)] for number, line in enumerate(lines)]
-
-
-def _wrapped(line: str) -> list[str]:
-    return textwrap.wrap(line, _WIDEST_LINE, break_long_words=False, break_on_hyphens=False)
-
-
-def statistic_rows(results: list[Fit], wanted: str | Sequence[str] | None, label: Labeller) -> list[Row]:
-    models = [_offered(result) for result in results]
-    if wanted is None:
-        texts = [each.label for model in models for each in model]
-    else:
-        models = [[*model, *_unlisted(result, model)] for result, model in zip(results, models, strict=True)]
-        texts = [text for name in read_names("statistics", wanted) for text in _labels_of(name, models)]
-    rows: list[Row] = []
-    for text in dict.fromkeys(texts):
-        found = [next((each for each in model if each.label == text), Statistic("", "", math.nan)) for model in models]
-        if not all(math.isnan(each.value) for each in found):
-            rows.append([stub(label(text)), *_cells(found)])
-    return rows
-
-
-def _offered(result: Fit) -> list[Statistic]:
-    return [Statistic("nobs", "Observations", result.nobs or math.nan), *result.overview.statistics]
-
-
-def _unlisted(result: Fit, offered: list[Statistic]) -> list[Statistic]:
-    """The rest of `glance()`. With no label to say what they mean, different estimators' are kept apart."""
-    names, title = {each.name for each in offered}, result.overview.title
-    rest = {str(name): value for name, value in result.glance().items() if name not in names}
-    return [Statistic(name, _UNIVERSAL.get(name, f"{name} ({title})"), value) for name, value in rest.items()]
-
-
-def _labels_of(name: str, models: list[list[Statistic]]) -> list[str]:
-    if texts := [each.label for model in models for each in model if name in (each.name, each.label)]:
-        return texts
-    known = dict.fromkeys(each.name for model in models for each in model)
-    raise EmfError(f"No model has a statistic `{name}`.", hint=suggestion(name, known, "statistics"))
-
-
-def _cells(found: list[Statistic]) -> list[Cell]:
-    values = [each.value for each in found]
-    is_fraction = any("r2" in each.name or "pvalue" in each.name for each in found)
-    if are_whole(values) and not is_fraction:
-        return [replace(figure(value, 0), align="centre") for value in values]
-    cells = [figure(value, 1 if abs(value) >= 100 else 3, never_zero=not is_fraction) for value in values]
-    # A long number would push the column's estimates aside if their points were in line.
-    return [replace(cell, align="centre") for cell in cells] if any(abs(value) >= 100 for value in values) else cells
-
-
-def references_note(results: Sequence[Fit], shown: Sequence[str], label: Labeller) -> list[str]:
-    """A row can hold differences from different levels."""
-    by_factor: dict[str, dict[str, list[str]]] = {}
-    for number, result in enumerate(results if len(results) > 1 else (), 1):
-        for factor, omitted in dict.fromkeys(filter(None, map(result.omitted_levels.get, shown))):
-            by_factor.setdefault(label(factor), {}).setdefault(omitted, []).append(f"({number})")
-    return [
-        f"{factor} is relative to {'; '.join(f'{level} in {listed(each)}' for level, each in levels.items())}."
-        for factor, levels in by_factor.items()
-        if len(levels) > 1
-    ]
-
-
-Models = Fit | Iterable["Models"] | Mapping[str, "Models"]
-Names = str | Sequence[str] | None
 
 
 def table(
@@ -160,7 +65,7 @@ def table(
     shown = _chosen(_terms(tidies), keep, drop, order)
     sections = [
         style.rows(tidies, shown, label),
-        [*design_rows(overviews, label), *statistic_rows(results, statistics, label)],
+        [*_design_rows(overviews, label), *_statistic_rows(results, statistics, label)],
     ]
     own_notes = [] if notes is None else read_texts("notes", notes)
     grid = Grid(
@@ -168,7 +73,7 @@ def table(
         [section for section in sections if section],
         read_title(title),
         style.legend(overviews, tidies),
-        [*errors_note(overviews), *references_note(results, shown, label), *map(one_line, own_notes)],
+        [*_errors_note(overviews), *_references_note(results, shown, label), *map(one_line, own_notes)],
     )
     return PublicationTable(grid, _unrounded(tidies, shown))
 
@@ -198,7 +103,7 @@ def _renamed(named: list[tuple[str, Fit]], names: Names) -> list[tuple[str, Fit]
     if not named:
         raise EmfError("A table needs one or more results.", hint="Write table(first, second).")
     if names is None:
-        return [(name * (name != result.overview.outcome), result) for name, result in named]
+        return [("" if name == result.overview.outcome else name, result) for name, result in named]
     if len(given := read_texts("names", names)) != len(named):
         cause = f"`names` has {counted(len(given), 'name')} for {counted(len(named), 'model')}."
         raise EmfError(cause, hint="Give a list with one name for each column.")
@@ -247,7 +152,7 @@ class _Style:
             hint = suggestion(str(self.below), BELOW, "choices")
             raise EmfError(f"`below` cannot be {self.below!r}.", hint=hint)
         if not isinstance(self.stars, bool):
-            raise EmfError(f"`stars` is true or false, not {self.stars!r}.", hint=f"They mark {numbers.STAR_LEGEND}.")
+            raise EmfError(f"`stars` is true or false, not {self.stars!r}.", hint=f"They mark {STAR_LEGEND}.")
 
     def rows(self, tidies: list[pd.DataFrame], shown: list[str], label: Labeller) -> list[Row]:
         models = [tidy.to_dict("index") for tidy in tidies]
@@ -271,11 +176,11 @@ class _Style:
 
     def _cells(self, found: Mapping[Any, float], decimals: int) -> tuple[Cell, Cell]:
         never_zero = self.digits is None
-        stars = numbers.stars(found.get("pvalue", 1)) * self.stars
+        marks = stars(found.get("pvalue", 1)) if self.stars else ""
         if "estimate" not in found:  # a term's F test
             pvalue = Cell() if self.below == "none" else figure(found["pvalue"], 3, enclosed=True)
-            return figure(found["statistic"], 2 if self.digits is None else self.digits, stars=stars), pvalue
-        estimate = figure(found["estimate"], decimals, never_zero, stars)
+            return figure(found["statistic"], 2 if self.digits is None else self.digits, stars=marks), pvalue
+        estimate = figure(found["estimate"], decimals, never_zero, marks)
         match self.below if "se" in found else "none":
             case "se":
                 return estimate, figure(found["se"], decimals, never_zero, enclosed=True)
@@ -297,10 +202,101 @@ class _Style:
             "p": "p-values are in parentheses.",
             "ci": f"{levels} confidence intervals are in brackets.",
         }
-        of_terms = f"Analyses of variance show F statistics{', with p-values in parentheses' * (self.below != 'none')}."
-        sentences = [
-            beneath.get(self.below) if overviews else "",
-            of_terms * any("estimate" not in tidy for tidy in tidies),
-            f"{numbers.STAR_LEGEND}." * (self.stars and any("pvalue" in tidy for tidy in tidies)),
-        ]
-        return " ".join(sentence for sentence in sentences if sentence)
+        sentences = [beneath[self.below]] if overviews and self.below in beneath else []
+        if any("estimate" not in tidy for tidy in tidies):
+            pvalues = "" if self.below == "none" else ", with p-values in parentheses"
+            sentences.append(f"Analyses of variance show F statistics{pvalues}.")
+        if self.stars and any("pvalue" in tidy for tidy in tidies):
+            sentences.append(f"{STAR_LEGEND}.")
+        return " ".join(sentences)
+
+
+def _errors_note(overviews: list[Overview]) -> list[str]:
+    """Errors that all the models share are named once, in a note. Clusters always have a row."""
+    kinds = {overview.errors for overview in overviews}
+    return [f"Standard errors: {kind}." for kind in kinds if kind and len(kinds) == 1 and not overviews[0].clusters]
+
+
+def _design_rows(overviews: list[Overview], label: Labeller) -> list[Row]:
+    rows: list[Row] = []
+    effects = [{"^".join(sorted(name.split("^"))): name for name in overview.effects} for overview in overviews]
+    for key, name in {key: name for each in effects for key, name in each.items()}.items():
+        rows.append([stub(f"{label.grouping(name)} FE"), *(Cell("Yes" if key in each else "No") for each in effects)])
+    if len({overview.title for overview in overviews}) > 1:
+        rows += _stacked("Estimator", [[overview.title] for overview in overviews])
+    rows += _stacked("Weights", [[overview.weights and label(overview.weights)] for overview in overviews])
+    if not _errors_note(overviews):
+        rows += _stacked("Standard errors", [_errors(overview) for overview in overviews])
+    return rows + _stacked("Clustered by", [list(map(label.grouping, overview.clusters)) for overview in overviews])
+
+
+def _errors(overview: Overview) -> list[str]:
+    parts = re.sub("clustered by .*", "clustered", overview.errors).split(", ")
+    return [part if part == "iid" else part[:1].upper() + part[1:] for part in parts]
+
+
+def _stacked(name: str, lines_by_model: list[list[str]]) -> list[Row]:
+    """Several short lines keep a column narrow."""
+    short = ([part for line in lines for part in _wrapped(line)] for lines in lines_by_model)
+    lines = [line for line in itertools.zip_longest(*short, fillvalue="") if any(line)]
+    return [[stub("" if number else name), *map(Cell, line)] for number, line in enumerate(lines)]
+
+
+def _wrapped(line: str) -> list[str]:
+    return textwrap.wrap(line, _WIDEST_LINE, break_long_words=False, break_on_hyphens=False)
+
+
+def _statistic_rows(results: list[Fit], wanted: str | Sequence[str] | None, label: Labeller) -> list[Row]:
+    models = [_offered(result) for result in results]
+    if wanted is None:
+        texts = [each.label for model in models for each in model]
+    else:
+        models = [[*model, *_unlisted(result, model)] for result, model in zip(results, models, strict=True)]
+        texts = [text for name in read_names("statistics", wanted) for text in _labels_of(name, models)]
+    rows: list[Row] = []
+    for text in dict.fromkeys(texts):
+        found = [next((each for each in model if each.label == text), Statistic("", "", math.nan)) for model in models]
+        if not all(math.isnan(each.value) for each in found):
+            rows.append([stub(label(text)), *_cells(found)])
+    return rows
+
+
+def _offered(result: Fit) -> list[Statistic]:
+    return [Statistic("nobs", "Observations", result.nobs or math.nan), *result.overview.statistics]
+
+
+def _unlisted(result: Fit, offered: list[Statistic]) -> list[Statistic]:
+    """The rest of `glance()`. With no label to say what they mean, different estimators' are kept apart."""
+    names, title = {each.name for each in offered}, result.overview.title
+    rest = {str(name): value for name, value in result.glance().items() if name not in names}
+    return [Statistic(name, _UNIVERSAL.get(name, f"{name} ({title})"), value) for name, value in rest.items()]
+
+
+def _labels_of(name: str, models: list[list[Statistic]]) -> list[str]:
+    if texts := [each.label for model in models for each in model if name in (each.name, each.label)]:
+        return texts
+    known = dict.fromkeys(each.name for model in models for each in model)
+    raise EmfError(f"No model has a statistic `{name}`.", hint=suggestion(name, known, "statistics"))
+
+
+def _cells(found: list[Statistic]) -> list[Cell]:
+    values = [each.value for each in found]
+    is_fraction = any("r2" in each.name or "pvalue" in each.name for each in found)
+    if are_whole(values) and not is_fraction:
+        return [replace(figure(value, 0), align="centre") for value in values]
+    cells = [figure(value, 1 if abs(value) >= 100 else 3, never_zero=not is_fraction) for value in values]
+    # A long number would push the column's estimates aside if their points were in line.
+    return [replace(cell, align="centre") for cell in cells] if any(abs(value) >= 100 for value in values) else cells
+
+
+def _references_note(results: Sequence[Fit], shown: Sequence[str], label: Labeller) -> list[str]:
+    """A row can hold differences from different levels."""
+    by_factor: dict[str, dict[str, list[str]]] = {}
+    for number, result in enumerate(results if len(results) > 1 else (), 1):
+        for factor, omitted in dict.fromkeys(filter(None, map(result.omitted_levels.get, shown))):
+            by_factor.setdefault(label(factor), {}).setdefault(omitted, []).append(f"({number})")
+    return [
+        f"{factor} is relative to {'; '.join(f'{level} in {listed(each)}' for level, each in levels.items())}."
+        for factor, levels in by_factor.items()
+        if len(levels) > 1
+    ]

@@ -1,14 +1,4 @@
-"""The table that users print and save.
-
-Checks of the options that tables share.
-
-Numbers as cells, and how many decimals they need.
-
-Any DataFrame as a table.
-
-The layout of summary statistics.
-
-Whatever a result's method gives, as plain text."""
+"""Tables that users print and save, their options, and their making from a DataFrame or from summary statistics."""
 
 import itertools
 import math
@@ -30,6 +20,15 @@ from emfdsl.report import excel, markup
 from emfdsl.report.grid import Cell, Grid, Row, as_plain_text, one_line, stub
 from emfdsl.report.names import Labeller
 from emfdsl.report.saving import write_atomically
+
+if TYPE_CHECKING:
+    from emfdsl.report.drawing import Figure
+from emfdsl.report.numbers import are_whole, decimals_for, figure
+
+BELOW = ("se", "t", "p", "ci", "none")  # what can stand under an estimate
+_HEADINGS = {"n": "N", "sd": "SD"}
+_COUNTS = ("n", "missing")
+_MOST_ROWS = 200
 
 
 def _as_word(grid: Grid) -> bytes:
@@ -88,9 +87,6 @@ class PublicationTable:
         return self.render("html")
 
 
-BELOW = ("se", "t", "p", "ci", "none")  # what can stand under an estimate
-
-
 def read_texts(option: str, given: object) -> list[str]:
     """A list of texts, or a lone one."""
     items = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping | Set) else [given]
@@ -128,41 +124,6 @@ def read_labels(labels: object) -> Mapping[str, str]:
     return labels or {}
 
 
-_MOST_DECIMALS = 7
-
-
-def decimals_for(values: Iterable[float], usual: int = 3) -> int:
-    """Enough for two significant digits of the largest value and one of the smallest; fewer for thousands."""
-    powers = [math.floor(math.log10(abs(value))) for value in values if value and math.isfinite(value)]
-    powers = [power for power in powers if power >= -_MOST_DECIMALS]  # anything smaller gets an exponent
-    if not powers:
-        return usual
-    if min(powers) >= 3:
-        return min(usual, 1)
-    return min(max(usual, 1 - max(powers), -min(powers)), _MOST_DECIMALS)
-
-
-def written(value: float, decimals: int, never_zero: bool = False) -> str:
-    """Blank if undefined. With `never_zero`, a value that would round to zero gets an exponent."""
-    if math.isnan(value):
-        return ""
-    vanishes = not round(float(value), decimals)
-    if abs(value) >= 1e15 or (never_zero and value and vanishes):
-        return f"{value:.1e}"
-    return f"{0 if vanishes else value:,.{decimals}f}"
-
-
-def figure(value: float, decimals: int, never_zero: bool = False, stars: str = "", enclosed: bool = False) -> Cell:
-    if not (text := written(value, decimals, never_zero)):
-        return Cell()
-    finite = float(value) if math.isfinite(value) else None
-    return Cell(f"({text})" if enclosed else text, "point", is_numeric=True, value=finite, stars=stars)
-
-
-def are_whole(values: Iterable[float]) -> bool:
-    return all(float(value).is_integer() for value in values if math.isfinite(value))
-
-
 def from_frame(frame: pd.DataFrame | pd.Series, title: str | None = None) -> PublicationTable:
     """The frame as it stands. Its index is shown, unless that only counts the rows. Its CSV is not rounded."""
     if isinstance(frame, pd.Series):
@@ -176,7 +137,7 @@ def from_frame(frame: pd.DataFrame | pd.Series, title: str | None = None) -> Pub
     columns += [_cells(list(frame.iloc[:, j])) for j in range(frame.shape[1])]
     header: list[Row] = []
     for depth in range(frame.columns.nlevels):
-        names = [_text(level.name) * (depth == frame.columns.nlevels - 1) for level in levels]
+        names = [_text(level.name) if depth == frame.columns.nlevels - 1 else "" for level in levels]
         names += map(_text, frame.columns.get_level_values(depth))
         are_words = (any(cell.align == "left" for cell in column) for column in columns)
         header.append([stub(name) if left else Cell(name) for name, left in zip(names, are_words, strict=True)])
@@ -223,10 +184,6 @@ def _cells(values: list[object]) -> list[Cell]:
     ]
 
 
-_HEADINGS = {"n": "N", "sd": "SD"}
-_COUNTS = ("n", "missing")
-
-
 class Described(NamedTuple):
     """One variable's statistics in one group."""
 
@@ -260,7 +217,8 @@ def descriptive_table(
     sections = []
     for group, members in itertools.groupby(described, lambda each: each.group):
         heading = [Cell(label.group(f"{by} = {group}"), "left", span=len(statistics) + 1, is_heading=True)]
-        sections.append([*[heading] * bool(by), *map(row, members)])
+        rows = list(map(row, members))
+        sections.append([heading, *rows] if by else rows)
     header = [stub(), *(Cell(_HEADINGS.get(name, name.capitalize())) for name in statistics)]
     index = pd.MultiIndex.from_tuples([each[:2] for each in described], names=[by, "variable"])
     numbers = pd.DataFrame([each.values for each in described], index if by else index.droplevel(0), list(statistics))
@@ -274,12 +232,6 @@ def _sizes(described: Sequence[Described]) -> dict[str, float]:
         values = (abs(each.values.get(name, math.nan)) for name in ("mean", "sd"))
         sizes[each.name] = max([sizes[each.name], *filter(math.isfinite, values)])
     return sizes
-
-
-if TYPE_CHECKING:
-    from emfdsl.report.drawing import Figure
-
-_MOST_ROWS = 200
 
 
 def is_figure(value: object) -> TypeGuard["Figure"]:
@@ -318,7 +270,7 @@ def _frame_text(value: pd.Series | pd.DataFrame, width: int | None, for_all: str
         cells = cells.rename_axis(index=None, columns=cells.index.name)
     with pd.option_context("display.max_colwidth", None):
         text = cells.to_string(line_width=width, header=isinstance(value, pd.DataFrame) or value.name is not None)
-    cut = f"The first and last ten of {len(frame):,} rows. {for_all}" * is_cut
+    cut = f"The first and last ten of {len(frame):,} rows. {for_all}" if is_cut else ""
     return "\n".join(line.rstrip() for line in [*text.splitlines(), *filter(None, [cut, value.attrs.get("caption")])])
 
 

@@ -81,8 +81,8 @@ def _add_table(document: Any, grid: Grid, ruler: Ruler, widths: list[float], siz
         for column, cell in placed(row):
             box = boxes[column].merge(boxes[column + cell.span - 1]) if cell.span > 1 else boxes[column]
             _write(box.paragraphs[0], cell, [size * each for each in ruler.padding(column, cell)])
-            is_ruled = number in ends or (in_header and cell.is_heading)
-            _rule(box, top=8 * (number == 1), bottom=8 if number == ends[-1] else 4 * is_ruled)
+            inner = 4 if number in ends or (in_header and cell.is_heading) else 0
+            _rule(box, top=8 if number == 1 else 0, bottom=8 if number == ends[-1] else inner)
 
 
 def _write(paragraph: Any, cell: Cell, padding: list[float]) -> None:

@@ -10,6 +10,8 @@ import pandas as pd
 from emfdsl.errors import listed
 from emfdsl.inference.tests import degrees_text, one_draw_in
 from emfdsl.postestimation.fit import Fit
+from emfdsl.report.grid import Cell, Grid, TextLayout, printed_width, stub
+from emfdsl.report.markup import html_table
 from emfdsl.report.numbers import STAR_LEGEND, fixed, on_decimal_point, significant, stars, statistic
 
 _DECIMALS: dict[object, int] = {"statistic": 2, "pvalue": 3}
@@ -40,10 +42,10 @@ class Summary:
         return "\n\n".join("\n".join(block) for block in blocks if block)
 
     def html(self) -> str:
-        facts = "".join(_html_row("td", fact, is_numeric=False) for fact in self.facts.items())
-        further = "".join(_html_title(title) + _html_table(columns) for title, columns in self.tables.items())
+        facts = _html_table(Grid([], [[[stub(name), stub(value)] for name, value in self.facts.items()]]))
+        further = "".join(_html_title(title) + _html_table(_grid(columns)) for title, columns in self.tables.items())
         return (
-            f'<div class="emfdsl">{_html_title(self.heading)}<table>{facts}</table>{_html_table(self.columns)}'
+            f'<div class="emfdsl">{_html_title(self.heading)}{facts}{_html_table(_grid(self.columns))}'
             f"{_html_lines([*self.statistics, *self._legend])}{further}"
             f"{_html_lines([f'Note: {note}' for note in self.notes])}</div>"
         )
@@ -54,30 +56,24 @@ class Summary:
         return [STAR_LEGEND] if has_stars else []
 
 
-def _ruled(columns: Columns) -> list[str]:
-    widths = [max(map(len, column)) for column in columns]
-    aligned = [str.ljust, *[str.rjust] * (len(widths) - 2), str.ljust]
+def _grid(columns: Columns) -> Grid:
+    """The names and the stars align left, and the numbers right."""
     header, *rows = (
-        "  ".join(align(cell, width) for align, cell, width in zip(aligned, row, widths, strict=True)).rstrip()
-        for row in zip(*columns, strict=True)
+        [stub(name), *(Cell(number, "right") for number in numbers), stub(marks)]
+        for name, *numbers, marks in zip(*columns, strict=True)
     )
-    rule = "-" * max(map(len, [header, *rows]))
+    return Grid([header], [rows])
+
+
+def _ruled(columns: Columns) -> list[str]:
+    grid = _grid(columns)
+    header, *rows = map(TextLayout(grid, gap=2).line, grid.rows)
+    rule = "-" * max(map(printed_width, [header, *rows]))
     return [header, rule, *rows, rule] if rows else []
 
 
-def _html_row(tag: str, cells: tuple[str, ...], is_numeric: bool = True) -> str:
-    sides = ["right" if is_numeric and 0 < j < len(cells) - 1 else "left" for j in range(len(cells))]
-    marked = (
-        f'<{tag} style="text-align:{side}">{html.escape(cell.strip())}</{tag}>'
-        for side, cell in zip(sides, cells, strict=True)
-    )
-    return f"<tr>{''.join(marked)}</tr>"
-
-
-def _html_table(columns: Columns) -> str:
-    header, *rows = zip(*columns, strict=True)
-    body = "".join(_html_row("td", row) for row in rows)
-    return f"<table><thead>{_html_row('th', header)}</thead><tbody>{body}</tbody></table>"
+def _html_table(grid: Grid) -> str:
+    return html_table(grid, "emf-summary") if grid.rows else ""
 
 
 def _html_title(title: str) -> str:
