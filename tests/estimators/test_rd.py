@@ -138,6 +138,18 @@ def test_mass_points_begin_where_a_fifth_of_a_side_repeats(repeats, bandwidths, 
     assert any("mass points" in note for note in result.notes) == has_mass_points
 
 
+@pytest.mark.parametrize(("running", "cutoff", "steps"), [("month", "200110", "MS"), ("date", '"2001-10-01"', "D")])
+def test_a_time_is_counted_from_the_cutoff(running, cutoff, steps):
+    start = pd.date_range(end="2001-10-01", periods=151, freq=steps)[0]
+    dates, elapsed = pd.date_range(start, periods=300, freq=steps), np.arange(-150, 150)
+    y = np.sin(elapsed / 60) + (elapsed >= 0) + np.random.default_rng(0).normal(0, 0.3, 300)
+    table = pd.DataFrame({"y": y, "elapsed": elapsed, "date": dates, "month": 100 * dates.year + dates.month})
+    timed, plain = emf.fit(f"rd(y ~ {running}, cutoff={cutoff})", table), emf.fit("rd(y ~ elapsed)", table)
+    pd.testing.assert_frame_equal(timed.tidy(), plain.tidy())
+    assert timed.glance()["bandwidth"] == pytest.approx(plain.glance()["bandwidth"])
+    pd.testing.assert_frame_equal(timed.placebo_cutoffs([-24, 24]), plain.placebo_cutoffs([-24, 24]))
+
+
 def test_a_fit_through_every_cluster_has_no_error(scores):
     result = emf.fit("rd(y ~ tenth, bw=[0.35, 1]), cluster(tenth)", scores)  # three scores below, for a quadratic
     assert list(result.se().isna()) == [False, True]

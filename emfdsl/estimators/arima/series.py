@@ -174,12 +174,12 @@ def ljung_box(shocks: Floats, lags: int, terms: int) -> Test:
 def ordinary_differences(values: Floats) -> int:
     """Up to two, until the KPSS test no longer rejects a stationary level."""
     count = 0
-    while count < 2 and kpss(values[~np.isnan(values)]) > _KPSS_AT_5_PERCENT:
+    while count < 2 and _kpss(values[~np.isnan(values)]) > _KPSS_AT_5_PERCENT:
         values, count = np.diff(values), count + 1
     return count
 
 
-def kpss(values: Floats) -> float:
+def _kpss(values: Floats) -> float:
     """Kwiatkowski, Phillips, Schmidt and Shin (1992), with 3√n/13 lags."""
     if len(values) < 3 or np.ptp(values) <= 1e-10 * np.abs(values).max():
         return 0.0
@@ -190,10 +190,10 @@ def kpss(values: Floats) -> float:
 
 
 def seasonal_differences(values: Floats, period: int) -> int:
-    return int(len(values) > 2 * period and seasonal_strength(values, period) > _STRONG_SEASON)
+    return int(len(values) > 2 * period and _seasonal_strength(values, period) > _STRONG_SEASON)
 
 
-def seasonal_strength(values: Floats, period: int) -> float:
+def _seasonal_strength(values: Floats, period: int) -> float:
     """The share of the detrended variance that is seasonal (Wang, Smith and Hyndman, 2006).
 
     The parts are those of STL (Cleveland, Cleveland, McRae and Terpenning, 1990).

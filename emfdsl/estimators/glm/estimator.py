@@ -226,6 +226,18 @@ class _OnLogScale(Reference):
         return ratios / factor, ratios * factor
 
 
+@own_method("`logit(y ~ x)`", needs_rows=False)
+def odds_ratios(result: Result) -> Result:
+    """A logit's coefficients as odds ratios, or a Poisson's as rate ratios, each tested against one."""
+    return _exponentiated("Odds ratios", result)
+
+
+@own_method("`poisson(y ~ x)`", needs_rows=False)
+def _rate_ratios(result: Result) -> Result:
+    """A Poisson's coefficients as rate ratios, each tested against one."""
+    return _exponentiated("Rate ratios", result)
+
+
 def _exponentiated(title: str, result: Result) -> Result:
     (index,) = result.estimation.indices
     names = result.estimation.names[index.places]
@@ -327,10 +339,11 @@ def _probability_charts(result: Result) -> list[Chart]:
 
 
 BINARY_METHODS: dict[str, Callable[..., Any]] = {"classification": classification, "roc": roc}
-
-
 BINARY_PLOTS: dict[str, Callable[[Result], list[Chart]]] = {"probability": _probability_charts, "roc": _roc_chart}
-
+_RATIO_METHODS = {
+    "Logit": {"odds_ratios": odds_ratios},
+    "Poisson": {"odds_ratios": _rate_ratios, "rate_ratios": _rate_ratios},
+}
 
 for _name, _family, _fit_one in [
     ("logit", LOGIT, fit_logit),
@@ -351,21 +364,3 @@ for _name, _family, _fit_one in [
             weighted_errors=VcovSpec("hc1"),
         )
     )
-
-
-@own_method("`logit(y ~ x)`", needs_rows=False)
-def odds_ratios(result: Result) -> Result:
-    """A logit's coefficients as odds ratios, or a Poisson's as rate ratios, each tested against one."""
-    return _exponentiated("Odds ratios", result)
-
-
-@own_method("`poisson(y ~ x)`", needs_rows=False)
-def _rate_ratios(result: Result) -> Result:
-    """A Poisson's coefficients as rate ratios, each tested against one."""
-    return _exponentiated("Rate ratios", result)
-
-
-_RATIO_METHODS = {
-    "Logit": {"odds_ratios": odds_ratios},
-    "Poisson": {"odds_ratios": _rate_ratios, "rate_ratios": _rate_ratios},
-}

@@ -23,10 +23,7 @@ from emfdsl.language.spec import Spec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows
 from emfdsl.numerics.newton import Derivatives, maximise_smooth
-from emfdsl.numerics.panel_logit import (
-    add_conditional_terms,
-    conditional_probabilities,
-)
+from emfdsl.numerics.panel_logit import add_conditional_terms, conditional_probabilities
 from emfdsl.numerics.sums import cross_products, group_sums
 from emfdsl.postestimation.estimate import Estimate
 from emfdsl.postestimation.index import Link
