@@ -169,7 +169,7 @@ class Averager:
                 if part.is_categorical or not scope.depends(part.node, {variable}):
                     continue
                 own = np.asarray(of_node(part.node))
-                own = own[part.choice] if np.ndim(own) == 2 else own
+                own = own[part.choice] if own.ndim == 2 and isinstance(part.choice, int) else own
                 values = fill([Column(column.parts[:place] + column.parts[place + 1 :], "")], rows)[0]
                 values *= rows.take(own) if np.ndim(own) else own
                 slopes[j] = slopes[j] + values if j in slopes else values

@@ -216,6 +216,7 @@ def test_clusters_by_date_still_hold_whole_periods():
     last_weekdays = months - pd.offsets.MonthBegin() + pd.offsets.BMonthEnd()
     table = pd.DataFrame({"firm": np.repeat(range(6), 36), "date": np.tile([*months, *last_weekdays], 3)})
     result = emf.fit("y ~ x | date", table.assign(x=random.normal(size=216), y=random.normal(size=216)))
+    again = copied(result)  # before anything has sought the panel
     expected = result.with_errors("cluster(date)")
     assert list(expected.overview.clusters.values()) == [36]
-    assert str(copied(result).with_errors("cluster(date)")) == str(expected)
+    assert str(again.with_errors("cluster(date)")) == str(expected)
