@@ -22,8 +22,7 @@ from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 from emfdsl.storage import load, restored
 from emfdsl.study import StudyError, run
-
-__version__ = "0.1.0"
+from emfdsl.version import __version__
 
 __all__ = [
     "DataError",
@@ -35,6 +34,7 @@ __all__ = [
     "SpecError",
     "StudyError",
     "Test",
+    "__version__",
     "datasets",
     "design",
     "explain",

@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 from emfdsl.data.excerpt import PICKLE_VERSION, Excerpt
@@ -21,6 +20,7 @@ from emfdsl.storage.migration import OldPickles, from_dict
 from emfdsl.storage.stored import StoredResult, noting_changes, read_test, refit, refitted
 from emfdsl.storage.unpickling import Inert, read_inert
 from emfdsl.study import StudyResults
+from emfdsl.version import __version__
 
 _PICKLE = b"\x80"  # the first byte, from protocol 2 on
 _OPENS = "`emf.load` opens what a result's `save` wrote, its `to_dict()` as JSON, or its pickle."
@@ -92,7 +92,7 @@ def restored(kind: str, version: int, release: str, content: Record) -> object:
         _require_known("This pickle", version, PICKLE_VERSION)
         if kind == "table":
             return Excerpt(content)
-        content, is_current = dict(content), release == import_module("emfdsl").__version__
+        content, is_current = dict(content), release == __version__
         if is_current and content.pop("checksum") != checksum(content):
             raise ValueError("its checksum is wrong")
         if kind == "results":

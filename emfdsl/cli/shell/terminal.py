@@ -21,7 +21,6 @@ from prompt_toolkit.validation import ValidationError, Validator
 from rich.console import Console
 from rich.text import Text
 
-import emfdsl
 from emfdsl import datasets
 from emfdsl.api.verbs import all_verbs, comparisons
 from emfdsl.cli.shell.commands import COMMANDS, Command, first_line, verbs_of
@@ -38,6 +37,7 @@ from emfdsl.language.statements import Statement, has_formula, redirection, unco
 from emfdsl.report.tables import as_text, is_figure
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
+from emfdsl.version import __version__
 
 # Completion
 
@@ -174,7 +174,7 @@ class Terminal:
 
     def run(self, greeting: list[str]) -> None:
         hint = " Type a spec such as y ~ x, or help. Tab completes; Ctrl-D leaves."
-        self._console.print(Text.assemble((f"emfdsl {emfdsl.__version__}", "bold"), (hint, "dim")))
+        self._console.print(Text.assemble((f"emfdsl {__version__}", "bold"), (hint, "dim")))
         self._console.print(Text("\n".join(greeting or ["No data yet: type use FILE, or try use grunfeld."]) + "\n"))
         threading.Timer(0.2, _warm_up).start()
         while not self._session.has_ended:
