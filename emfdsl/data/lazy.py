@@ -23,18 +23,18 @@ _COLLECTED_CELLS = 1 << 24
 
 class DaskSource:
     is_partitioned = True
-    _earlier: pd.DataFrame | None = None
 
     def __init__(self, frame: Any) -> None:
         require_dask("A Dask DataFrame")
         self._frame, empty = frame.copy(), PandasSource(frame._meta)  # assigning a column changes a frame in place
         self.names, self.index_names, self.empty_index = empty.names, empty.index_names, empty.index
         self._index: pd.Index | None = None
+        self._earlier = pd.DataFrame()
         self.decisions: dict[str, Decision] = {}  # on the columns that have been read in partitions
 
     def __getstate__(self) -> dict[str, object]:
         # A graph may hold a cluster's futures, or the whole table.
-        return vars(self) | {"_frame": None, "_earlier": None}
+        return vars(self) | {"_frame": None, "_earlier": pd.DataFrame()}
 
     def __copy__(self) -> "DaskSource":
         return DaskSource(self._frame)  # which a pickle leaves out
@@ -52,14 +52,13 @@ class DaskSource:
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
         """Each run has all the columns read so far, by which its rows are put in the first run's order."""
-        earlier = pd.DataFrame() if self._earlier is None else self._earlier
-        wanted = list(dict.fromkeys([*earlier.columns, *names]))
+        wanted = list(dict.fromkeys([*self._earlier.columns, *names]))
         frame = self.selected(wanted)
         sizes = frame.map_partitions(_size, meta={"rows": int, "bytes": int}).sum().compute()
         refuse_too_large(names, int(sizes["rows"]), sizes["bytes"])
         collected = PandasSource(frame.compute())
         again = pd.DataFrame({name: collected.series(name).array for name in wanted}, collected.index, copy=True)
-        self._earlier = again.iloc[_matching_rows(earlier, again, "Dask DataFrame", ".persist()")]
+        self._earlier = again.iloc[_matching_rows(self._earlier, again, "Dask DataFrame", ".persist()")]
         self._index = self._earlier.index
         return PandasSource(self._earlier).read(names)
 
@@ -71,23 +70,20 @@ def _size(part: pd.DataFrame) -> pd.DataFrame:
 class PolarsSource:
     """A lazy frame, of which only the columns that are used are collected. Each run has all those read so far."""
 
-    _earlier: pd.DataFrame | None = None
-
     def __init__(self, query: Any) -> None:
-        self._query = query
+        self._query, self._earlier = query, pd.DataFrame()
         with _explaining_failures():
             self.names: list[str] = query.collect_schema().names()
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
         import polars
 
-        earlier = pd.DataFrame() if self._earlier is None else self._earlier
-        wanted = list(dict.fromkeys([*earlier.columns, *names]))
+        wanted = list(dict.fromkeys([*self._earlier.columns, *names]))
         positions = [self.names.index(name) for name in wanted]  # as a name may read as a pattern
         with _explaining_failures():
             columns = PolarsFrame(self._query.select(polars.nth(positions)).collect()).read(wanted)
         again = pd.DataFrame({name: column.values for name, column in columns.items()}, copy=True)
-        rows = _matching_rows(earlier, again, "lazy Polars frame", ".collect()")
+        rows = _matching_rows(self._earlier, again, "lazy Polars frame", ".collect()")
         self._earlier = again.iloc[rows].reset_index(drop=True)
         return {name: replace(columns[name], values=self._earlier[name]) for name in names}
 

@@ -43,7 +43,6 @@ def missing_rows(table):
         ([120.5, 33.25, -99.0, 410.1, 78.0], []),
         ([0.0, 0.0, 0.0, 33.25, -55.0], []),
         ([0.02, -1.0000001, -99.0], [2]),
-        ([0.02, -np.inf, -99.0], [1, 2]),
         ([3.0, 0.0, -99.0], []),
         ([3, 0, -99], []),
     ],
@@ -60,6 +59,10 @@ def test_categories_lose_their_codes(ordered):
 @pytest.mark.parametrize("frame", ["pandas", "polars", "arrow"])
 def test_bytes_are_text(frame):
     assert missing_rows(as_table(FRAMES[frame]([b"10001", b"", b".", b"\xff", None]))) == [1, 2, 4]
+
+
+def test_an_infinity_does_not_bring_the_codes_back():
+    assert missing_rows(as_table({"v": [0.02, -np.inf, -99.0]})) == [1, 2]
 
 
 def test_the_last_row_has_its_say():

@@ -12,10 +12,13 @@ from emfdsl.partitioned.result import PartitionedResult
 def coded(table):
     """Only the last rows tell that `profit` is no return and that `code` holds tickers."""
     rows = table.sort_values("year", kind="stable").reset_index(drop=True)
-    is_coded, is_last = rows.index % 50 == 3, rows.index == len(rows) - 1
+    is_coded = rows.index % 50 == 3
     ret = np.tanh(rows.y).mask(is_coded, -99)
     cik = rows.auditor.astype(str).mask(is_coded, "NA")
-    return rows.assign(ret=ret, profit=ret.mask(is_last, -2), cik=cik, code=cik.mask(is_last, "IBM"))
+    rows = rows.assign(ret=ret, profit=ret, cik=cik, code=cik)
+    rows.loc[rows.index[-3:], "profit"] = [-2.0, -3.0, -4.0]
+    rows.loc[rows.index[-3:], "code"] = ["IBM", "GE", "F"]
+    return rows
 
 
 @pytest.fixture(params=["folder", "frame"])

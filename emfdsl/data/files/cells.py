@@ -54,6 +54,9 @@ class Spelling:
     def offer(self, **changes: object) -> str:
         return self.options.offer(self.file_name, **changes)
 
+    def offer_as_text(self, name: str) -> str:
+        return self.offer(text=(*self.options.text, name))
+
 
 def parse_column(cells: pa.ChunkedArray, name: str, spelling: Spelling) -> Column:
     """The column's values. Only its own cells and `spelling` decide, so it reads the same in any company."""
@@ -199,7 +202,7 @@ class _DistinctCells:
             return ""
         options = self.spelling.options
         codes = self.texts.filter(stray).to_pylist()
-        ways = [f"{self.spelling.offer(text=(*options.text, self.name))} if the column is text"]
+        ways = [f"{self.spelling.offer_as_text(self.name)} if the column is text"]
         if len(codes) <= _MOST_SHOWN:
             ways.insert(0, f"{self.spelling.offer(missing=(*options.missing, *codes))} if they mean a missing value")
         return (
@@ -231,7 +234,7 @@ class _DistinctCells:
         for units in ([is_percent, ~is_percent], currencies):
             examples = [(sized & unit).argmax() for unit in units if (sized & unit).any()]
             if len(examples) > 1:
-                offer = self.spelling.offer(text=(*self.spelling.options.text, self.name))
+                offer = self.spelling.offer_as_text(self.name)
                 return (
                     f"`{self.name}` mixes units: {self._shown(np.isin(np.arange(len(sized)), examples))}.\n"
                     f"Write all its numbers in one unit, or read the file as {offer} if the column is text."
@@ -338,7 +341,7 @@ def _without_codes(column: Column, name: str, options: ReadOptions) -> Column:
         coded = np.append(is_code, False)[value_of_row]
     if not coded.any():
         return column
-    notes = (*column.notes, *notes_on_missing(Counter(_as_written(values[coded]).value_counts().to_dict()), name))
+    notes = (*column.notes, *notes_on_missing(_as_written(values[coded]).value_counts().to_dict(), name))
     if isinstance(values.dtype, pd.CategoricalDtype):
         return replace(column, values=values.mask(coded).cat.remove_unused_categories(), notes=notes)
     return replace(column, values=to_series(pa.array(values, mask=coded | values.isna().to_numpy()), name), notes=notes)

@@ -68,11 +68,10 @@ class DelimitedFile(UntypedFile):
     def _end_of(self, layout: Layout) -> int | None:
         body, line = Body(layout, self.path.name, self._options), layout.header.line
         for block in map(self._dialect.plain, self._text.blocks(line)):
-            deque(body.select(self._rows(block, line)), maxlen=0)
+            if end := body.end_among(self._rows(block, line)):
+                return end
             line += len(block.splitlines())
-            if body.end:
-                break
-        return body.end
+        return None
 
     def _read_cells(self, positions: list[int]) -> Cells:
         body = Body(self._layout, self.path.name, self._options)

@@ -1,6 +1,5 @@
 """Excel and OpenDocument workbooks. Cells are read as text and typed by the same rules as a CSV's."""
 
-from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -52,9 +51,7 @@ class Workbook(UntypedFile):
             return find_layout([*above, *rows[:HEAD_ROWS]], options)
 
         def end_of(layout: Layout) -> int | None:
-            body = Body(layout, self.path.name, options)
-            deque(body.select(rows), maxlen=0)
-            return body.end
+            return Body(layout, self.path.name, options).end_among(rows)
 
         self._layout = layout = find_table(layout_from, end_of, self.path.name, options)
         self._spelling = Spelling(self.path.name, options, mark, layout.declared_missing)

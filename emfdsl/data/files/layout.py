@@ -1,6 +1,7 @@
 """A table's shape, the kinds of row that are found around and within it, and which of them are its data."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -210,6 +211,11 @@ class Body:
             yield from self._rows_in_gap()
             self._started = True
             yield self._whole(row)
+
+    def end_among(self, rows: Iterable[Row]) -> int | None:
+        """The line where the table ends, if it does in these rows."""
+        deque(self.select(rows), maxlen=0)
+        return self.end
 
     def last_rows(self) -> list[Row]:
         """Those held back at the end that are data, though they have only a name. Call it after the last batch."""

@@ -96,7 +96,7 @@ class UntypedFile(FileSource):
         which = int(np.argmax(matching(pa.array(texts), _TOTAL_LABEL)))
         if (name := self.names[naming[which]]) in self._options.text:
             return none
-        offer = self._options.offer(self.path.name, text=(*self._options.text, name))
+        offer = self._spelling.offer_as_text(name)
         if doubtful.any():
             raise DataError(
                 f"Row {row + 1:,} of the table in {self.path.name} is called {texts[which]} and exceeds all the "
