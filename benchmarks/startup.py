@@ -17,8 +17,8 @@ import numpy as np
 from timing import best_of
 from workloads import WORKLOADS
 
-WANTED_FIRST_SECONDS, WANTED_RATIO = 10, 2
-IMPORTS = "import pandas, formulaic, scipy.linalg, scipy.special, lark"
+WANTED_FIRST_SECONDS, WANTED_RATIO = 10, 1.5
+IMPORTS = "import pandas, formulaic, scipy.linalg, scipy.special, numba, lark"
 PACKAGES = ["emfdsl", "formulaic", "lark", "llvmlite", "numba", "numpy", "pandas", "pyarrow", "scipy"]
 JOB = WORKLOADS["twoway"]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.api.fitting import PanelKeys, Request, compiler_for, refuse_mixed_units
-from emfdsl.compiler.columns import Column, fill, has_fitted_level, parts_of, schema_of
+from emfdsl.compiler.columns import Column, TooManyColumnsError, fill, has_fitted_level, parts_of, schema_of
 from emfdsl.compiler.derived import is_partitioned, new_rows
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
@@ -104,9 +104,7 @@ def _matrix(terms: Terms, sample: Sample) -> "ModelMatrix":
 
     try:
         schema = schema_of(terms, sample)
-    except DataError as error:
-        if "absorb" not in error.hint:
-            raise
+    except TooManyColumnsError as error:
         hint = "A design matrix has a dummy for every level, even of an absorbed effect. Leave out the largest factor."
         raise DataError(error.cause, error.span, hint) from None
     return writing_spec(schema, _Writer(sample, terms.factors())).get_model_matrix(sample)
@@ -128,6 +126,6 @@ class _Writer:
         rows = new_rows(self.fitted.scope, table, list({part.node: None for each in columns for part in each.parts}))
         matrix = fill(columns, rows)
         for node in {part.node for column in columns for part in column.parts if part.is_categorical}:
-            using = [any(part.node == node for part in column.parts) for column in columns]
+            using = np.array([any(part.node == node for part in column.parts) for column in columns])
             matrix[np.ix_(using, ~has_fitted_level(self.fitted, rows, node))] = np.nan
         return matrix.T, table.index

@@ -31,7 +31,12 @@ from emfdsl.numerics.threads import parallel_map
 if TYPE_CHECKING:  # formulaic is slow to import, and much can be done without it
     from emfdsl.compiler.model_spec import Recipe, Schema, Shape
 
+
 _MOST_POLY_LEVELS = 26  # beyond degree 25, rounding spoils the polynomials
+
+
+class TooManyColumnsError(DataError):
+    """More than the limit, or than memory holds."""
 
 
 class Part(NamedTuple):
@@ -56,6 +61,34 @@ class Column:
 
 
 INTERCEPT = Column((), "Intercept")
+
+
+def lay_out(terms: Terms, sample: AnySample, constant_absorbed: bool = False) -> tuple[list[Column], list[str]]:
+    """The terms' columns in written order, and notes on the terms that have none."""
+    from emfdsl.compiler.model_spec import columns_of
+
+    schema = schema_of(terms, sample, constant_absorbed)
+    nodes = {shape.expression: node for shape, node in zip(schema.shapes, terms.factors(), strict=True)}
+    recipes, counts = columns_of(schema)
+    columns = [Column(parts_of(recipe, nodes), name) for name, recipe in recipes]
+    _refuse_wider_than_long(columns, sample)
+    empty = (":".join(map(label, term)) for term, count in zip(terms.terms, counts, strict=True) if not count)
+    return columns, [f"`{term}` dropped: it has no level to compare in the sample." for term in empty]
+
+
+def schema_of(terms: Terms, sample: AnySample, constant_absorbed: bool = False) -> "Schema":
+    """The terms with their factors' kinds and levels, which is all that formulaic is told."""
+    from emfdsl.compiler.model_spec import Schema
+
+    shapes = {node: _shape(sample, node) for node in terms.factors()}
+    _refuse_too_large(terms.terms, shapes, terms.intercept or constant_absorbed, sample)
+    written = tuple(tuple(shapes[node].expression for node in term) for term in terms.terms)
+    return Schema(tuple(shapes.values()), written, terms.intercept, constant_absorbed)
+
+
+def parts_of(recipe: "Recipe", nodes: Mapping[str, Node]) -> tuple[Part, ...]:
+    """A recipe holds texts, as it outlasts the spec whose nodes an error must point at."""
+    return tuple(Part(nodes[expression], choice) for expression, choice in recipe)
 
 
 def fill(columns: Sequence[Column], sample: Sample) -> MatrixOut:
@@ -102,34 +135,6 @@ def has_fitted_level(fitted: Sample, rows: Sample, node: Node) -> Array:
     """For each of the rows, whether the fitted sample has its level of the factor."""
     labels, known = rows.scope.labels(node), fitted.labels(fitted.scope.labels(node)).code_of_text
     return rows.take(labels.by_row(np.array([level_text(level) in known for level in labels.levels], bool), False))
-
-
-def lay_out(terms: Terms, sample: AnySample, constant_absorbed: bool = False) -> tuple[list[Column], list[str]]:
-    """The terms' columns in written order, and notes on the terms that have none."""
-    from emfdsl.compiler.model_spec import columns_of
-
-    schema = schema_of(terms, sample, constant_absorbed)
-    nodes = {shape.expression: node for shape, node in zip(schema.shapes, terms.factors(), strict=True)}
-    recipes, counts = columns_of(schema)
-    columns = [Column(parts_of(recipe, nodes), name) for name, recipe in recipes]
-    _refuse_wider_than_long(columns, sample)
-    empty = (":".join(map(label, term)) for term, count in zip(terms.terms, counts, strict=True) if not count)
-    return columns, [f"`{term}` dropped: it has no level to compare in the sample." for term in empty]
-
-
-def schema_of(terms: Terms, sample: AnySample, constant_absorbed: bool = False) -> "Schema":
-    """The terms with their factors' kinds and levels, which is all that formulaic is told."""
-    from emfdsl.compiler.model_spec import Schema
-
-    shapes = {node: _shape(sample, node) for node in terms.factors()}
-    _refuse_too_large(terms.terms, shapes, terms.intercept or constant_absorbed, sample)
-    written = tuple(tuple(shapes[node].expression for node in term) for term in terms.terms)
-    return Schema(tuple(shapes.values()), written, terms.intercept, constant_absorbed)
-
-
-def parts_of(recipe: "Recipe", nodes: Mapping[str, Node]) -> tuple[Part, ...]:
-    """A recipe holds texts, as it outlasts the spec whose nodes an error must point at."""
-    return tuple(Part(nodes[expression], choice) for expression, choice in recipe)
 
 
 def _shape(sample: AnySample, node: Node) -> "Shape":
@@ -231,7 +236,7 @@ def _refuse_too_many(columns: int, sample: AnySample, term: Term) -> None:
     reason = f"The limit is {limits.COLUMNS:,} columns." if columns > limits.COLUMNS else shortage(columns * held)
     if reason:
         subject = f"With `{':'.join(map(str, term))}` the model is too large"
-        raise DataError(
+        raise TooManyColumnsError(
             f"{subject}: {columns:,} columns of {len(sample):,} rows. {reason}",
             term[0].span,
             "If it is continuous, keep it numeric. If it has many groups, absorb it: `y ~ x | firm`.",

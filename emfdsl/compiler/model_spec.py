@@ -4,6 +4,8 @@ formulaic is given each factor's shape, to look up by name. It sees no rows, and
 would multiply columns of numbers it multiplies recipes, so its matrix says how to make each column on any rows.
 """
 
+# mypy: disable-error-code="misc, untyped-decorator"
+
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -144,7 +146,7 @@ class Materializer(FormulaMaterializer):
         return matrix if spec.output == "numpy" else pd.DataFrame(matrix, index, [name for name, _ in cols], copy=False)
 
     # formulaic asks for these only of a factor that brings no encoder.
-    _encode_categorical = _encode_numerical = None  # type: ignore[assignment]
+    _encode_categorical = _encode_numerical = None
 
 
 def _encoded(shape: Shape, values: Any, reduced_rank: bool, encoder_state: dict[str, Any], **_: Any) -> FactorValues:

@@ -85,6 +85,12 @@ def test_model_spec_makes_the_same_columns_from_new_rows(panel):
     assert list(unseen.isna().all()) == ["industry" in name for name in x.columns]
 
 
+def test_an_effect_with_too_many_levels_to_write_out_is_refused():
+    data = pd.DataFrame({"y": np.arange(30_000.0), "firm": np.arange(30_000) // 2})
+    with pytest.raises(emf.DataError, match="even of an absorbed effect"):
+        emf.design("y ~ 1 | firm", data)
+
+
 def test_any_level_can_be_in_a_name(panel):
     data = panel.assign(**{"{g}": panel.industry.map({"a": "A", "b": "__b", "c": "{c}"})})
     assert list(emf.design("y ~ `{g}`", data).rhs.columns) == ["Intercept", "{g}[__b]", "{g}[{c}]"]
