@@ -65,10 +65,8 @@ def _learning_where(test: Node, node: Node) -> Node:
         return node
     x = arguments_of(node)["x"]
     masked = call("ifelse", test, x, _MISSING)
-    return node.with_children(
-        masked if each is x else each.with_children([masked]) if each == Keyword((x,), "x") else each
-        for each in node.children
-    )
+    arguments = [masked if each is x else each for each in node.children]
+    return node.with_children(Keyword((masked,), "x") if each == Keyword((x,), "x") else each for each in arguments)
 
 
 def _predict(step: Predict, table: Table, functions: Functions, model_named: ModelNamed | None) -> Table:

@@ -40,7 +40,8 @@ def all_verbs() -> dict[str, str]:
 def verb_of(line: str) -> tuple[str, str]:
     """The verb that a line starts with, and the text of its arguments: in parentheses, or after a space or a comma."""
     statement = Statement.of(line)
-    if statement.name or statement.model or not statement.word.isidentifier():
+    is_unclosed = statement.arguments == statement.rest and statement.rest.startswith("(")
+    if statement.name or statement.model or not statement.word.isidentifier() or is_unclosed:
         raise SpecError(f"`{line.strip()}` is no command.", hint="Write a verb and then its arguments: `confint 0.9`.")
     if statement.word not in (known := all_verbs()):
         raise SpecError(f"A result has no `{statement.word}`.", hint=suggestion(statement.word, known, "commands"))
@@ -141,7 +142,9 @@ def _literal(node: Node) -> object:
             return {each.name: _literal(each.value) for each in node.operands if isinstance(each, Keyword)}
         return list(map(_literal, node.operands))
     value = constant(node)
-    return str(node) if value is None else int(value) if isinstance(value, float) and value.is_integer() else value
+    if value is None:
+        return str(node)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 # Tests between models

@@ -21,7 +21,7 @@ from emfdsl.data.frames import ArrowSource, Frame, PandasSource, PolarsFrame, Sn
 from emfdsl.data.lazy import DaskSource, PolarsSource, collected_if_small
 from emfdsl.data.missing_codes import without_codes
 from emfdsl.errors import DataError, listed, suggestion
-from emfdsl.language.statements import option_in, unquoted, words
+from emfdsl.language.statements import Statement, unquoted
 from emfdsl.numerics.jit import Floats
 from emfdsl.time.columns import times_of
 from emfdsl.time.values import in_zone, in_zone_of
@@ -198,7 +198,7 @@ def name_and_options(text: str, folder: Path = Path()) -> tuple[str, str]:
             return name, options
     # A sheet, an example or a file that is missing: the options are known by their form.
     for name, options in splits:
-        if options.endswith(")") and (first := option_in(words(options)[0])) and first.form == "bracketed":
+        if options.endswith(")") and (first := Statement.of(options)).word and first.rest.startswith("("):
             return name, options
     return text, ""
 

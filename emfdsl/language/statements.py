@@ -210,6 +210,11 @@ def phrases(text: str) -> list[str]:
     return [text_of(phrase, text) for phrase in subtrees(parse_line(text, "phrases")) if phrase.children]
 
 
+def has_comma(text: str) -> bool:
+    """Outside brackets and quotes."""
+    return "," in parse_line(text, "phrases").children
+
+
 def words(text: str) -> list[str]:
     """`text` cut at the commas and spaces outside brackets and quotes."""
     found: list[str] = []

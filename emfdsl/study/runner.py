@@ -24,92 +24,13 @@ from emfdsl.study.document import Entry
 from emfdsl.study.study import DATA_OUTPUTS, DataFile, Model, Output, Study, Verb
 from emfdsl.study.tables import Data, Fault, Tables
 
-
-@dataclass
-class Job:
-    model: Model
-    data: Data | None = None
-    spec: Spec | None = None  # as written, if it parses
-    estimator: Estimator | None = None
-    request: Request | None = None
-    notes: list[str] = field(default_factory=list)
-    faults: list[Fault] = field(default_factory=list)  # these cost this model alone
-
-
-class Jobs:
-    """A study's models made ready to fit, when first asked for: each with its table, its defaults and its faults."""
-
-    def __init__(self, study: Study, functions: Functions) -> None:
-        self.study, self.functions, self.tables = study, functions, Tables(study, functions)
-        self.made: dict[Model, Job] = {}
-        self.defaults: list[Option] = []
-        if study.options:
-            with study.options.reporting():
-                self.defaults = study.options_in(study.options)
-
-    def of(self, model: Model) -> Job:
-        if model not in self.made:
-            self.made[model] = self._job(model)
-        return self.made[model]
-
-    def all(self) -> list[Job]:
-        return [self.of(model) for model in self.study.models.values() if not model.origin]
-
-    def _job(self, model: Model) -> Job:
-        job = Job(model)
-        job.data = self.tables.data(model.data, model.panel, job.faults)
-        if model.spec.value:
-            self._add_request(job)
-        if job.spec and not job.spec.formulas:  # a calculation, which reads no table
-            compiler = compiler_for({}, self.functions)
-            job.data = Data(compiler, compiler.table, None)
-        elif not (model.data or self.study.data):
-            lack = EmfError("This model has no data.", hint='Add data = "file" at the top.')
-            job.faults.insert(0, (model.spec, lack))
-        return job
-
-    def _add_request(self, job: Job) -> None:
-        model = job.model
-        blamed = model.spec
-        try:
-            job.spec = spec = parse(model.spec.value, self.study.define)
-            job.estimator = estimator = estimator_for(spec)
-            estimator.settings(spec)
-            blamed = model.options or blamed
-            spec = spec.with_options([*spec.options, *self.study.options_in(model.options)])
-            estimator.settings(spec)
-            blamed = self.study.options or blamed
-            spec = self._with_defaults(spec, estimator, job.notes)
-            inherited = job.data.panel if job.data else None
-            panel = model.panel.value if model.panel else inherited
-            job.request = Request.of(spec, panel if "panel" in settings_of(estimator) else None)
-        except EmfError as error:
-            job.faults.append((blamed, error))
-
-    def _with_defaults(self, spec: Spec, estimator: Estimator, notes: list[str]) -> Spec:
-        setting_of = settings_of(estimator)
-        decided = {setting_of[option.name] for option in spec.options} - {"where"}
-        added = []
-        for option in self.defaults:
-            if option.name not in setting_of:
-                notes.append(f"The study's default `{option}` was skipped: `{estimator.name}` does not take it.")
-            elif setting_of[option.name] not in decided:
-                added.append(option)
-        return spec.with_options([*spec.options, *added])
-
-
-def settings_of(estimator: Estimator) -> dict[str, str]:
-    """What each of its options sets."""
-    return {rule.name: rule.setting or rule.name for rule in estimator.options}
-
-
 Fitted = Result | Results
 
 
 class Runner:
     """On leaving it as a context, the work that its models shared is let go."""
 
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, jobs: "Jobs") -> None:
         self.jobs, self.study = jobs, jobs.study
         self.done: dict[Model | Verb, Any] = {}
         self.faults: dict[Model | Verb, list[Fault]] = {}
@@ -230,6 +151,87 @@ def models_in(output: object, source: Fitted) -> Fitted | None:
 
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure
+
+# Models made ready to fit
+
+
+@dataclass
+class Job:
+    model: Model
+    data: Data | None = None
+    spec: Spec | None = None  # as written, if it parses
+    estimator: Estimator | None = None
+    request: Request | None = None
+    notes: list[str] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)  # these cost this model alone
+
+
+class Jobs:
+    """A study's models made ready to fit, when first asked for: each with its table, its defaults and its faults."""
+
+    def __init__(self, study: Study, functions: Functions) -> None:
+        self.study, self.functions, self.tables = study, functions, Tables(study, functions)
+        self.made: dict[Model, Job] = {}
+        self.defaults: list[Option] = []
+        if study.options:
+            with study.options.reporting():
+                self.defaults = study.options_in(study.options)
+
+    def of(self, model: Model) -> Job:
+        if model not in self.made:
+            self.made[model] = self._job(model)
+        return self.made[model]
+
+    def all(self) -> list[Job]:
+        return [self.of(model) for model in self.study.models.values() if not model.origin]
+
+    def _job(self, model: Model) -> Job:
+        job = Job(model)
+        job.data = self.tables.data(model.data, model.panel, job.faults)
+        if model.spec.value:
+            self._add_request(job)
+        if job.spec and not job.spec.formulas:  # a calculation, which reads no table
+            compiler = compiler_for({}, self.functions)
+            job.data = Data(compiler, compiler.table, None)
+        elif not (model.data or self.study.data):
+            lack = EmfError("This model has no data.", hint='Add data = "file" at the top.')
+            job.faults.insert(0, (model.spec, lack))
+        return job
+
+    def _add_request(self, job: Job) -> None:
+        model = job.model
+        blamed = model.spec
+        try:
+            job.spec = spec = parse(model.spec.value, self.study.define)
+            job.estimator = estimator = estimator_for(spec)
+            estimator.settings(spec)
+            blamed = model.options or blamed
+            spec = spec.with_options([*spec.options, *self.study.options_in(model.options)])
+            estimator.settings(spec)
+            blamed = self.study.options or blamed
+            spec = self._with_defaults(spec, estimator, job.notes)
+            inherited = job.data.panel if job.data else None
+            panel = model.panel.value if model.panel else inherited
+            job.request = Request.of(spec, panel if "panel" in settings_of(estimator) else None)
+        except EmfError as error:
+            job.faults.append((blamed, error))
+
+    def _with_defaults(self, spec: Spec, estimator: Estimator, notes: list[str]) -> Spec:
+        setting_of = settings_of(estimator)
+        decided = {setting_of[option.name] for option in spec.options} - {"where"}
+        added = []
+        for option in self.defaults:
+            if option.name not in setting_of:
+                notes.append(f"The study's default `{option}` was skipped: `{estimator.name}` does not take it.")
+            elif setting_of[option.name] not in decided:
+                added.append(option)
+        return spec.with_options([*spec.options, *added])
+
+
+def settings_of(estimator: Estimator) -> dict[str, str]:
+    """What each of its options sets."""
+    return {rule.name: rule.setting or rule.name for rule in estimator.options}
+
 
 # Outputs
 

@@ -81,3 +81,11 @@ def test_a_format_for_programs_is_always_utf8():
     with contextlib.redirect_stdout(output := io.TextIOWrapper(io.BytesIO(), "cp1252")):
         main(["fit", "inv ~ value", "grunfeld", "--format", "md"])
     assert "R²".encode() in output.buffer.getvalue()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no device that is always full")
+@pytest.mark.parametrize("option", ["--version", "--help"])
+def test_an_unbuffered_failure_to_print_the_version_is_not_hidden(option):
+    full = io.TextIOWrapper(io.FileIO("/dev/full", "w"), write_through=True)
+    with full, contextlib.redirect_stdout(full):
+        assert main([option]) == 1

@@ -32,126 +32,12 @@ from emfdsl.estimators import ESTIMATORS
 from emfdsl.expressions.records import FUNCTIONS
 from emfdsl.language.nodes import Name
 from emfdsl.language.options import OptionRule
-from emfdsl.language.parser import Token, open_brackets, parse_items, parse_line, subtrees, tokens
-from emfdsl.language.statements import Statement, has_formula, redirection, uncommented
+from emfdsl.language.parser import Token, open_brackets, parse_items, tokens
+from emfdsl.language.statements import Statement, has_comma, has_formula, redirection, uncommented
 from emfdsl.report.tables import as_text, is_figure
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 from emfdsl.version import __version__
-
-# Completion
-
-Choices = dict[str, str]  # what is inserted, and what it is
-
-
-class ShellCompleter(Completer):
-    def __init__(self, session: Session) -> None:
-        self._session = session
-
-    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
-        text = document.text_before_cursor
-        statement = Statement.of(text)
-        if (command := command_of(statement)) and statement.rest:
-            path = redirection(statement.rest)[1] if command.takes == "models" else None
-            if command.takes in ("data", "file"):
-                path = statement.rest.lstrip()
-            if path is not None:
-                yield from _paths(path.lstrip("\"'"), complete_event)
-                yield from _matching(dict.fromkeys(datasets.NAMES if command.takes == "data" else (), "example"), path)
-                return
-        if (start := _start_of_word(text)) is not None:
-            yield from _matching(self._choices(text[:start], text[start:]), text[start:])
-
-    def _choices(self, before: str, word: str) -> Choices:
-        typed, whole = Statement.of(before), Statement.of(before + word)
-        if not (before := typed.text.strip()):
-            return self._openers(word, with_commands=not typed.name)
-        command, rest = command_of(whole), whole.rest
-        if command and command.takes != "spec":
-            return self._operands(command, rest)
-        if typed.word in comparisons() and not has_formula(before):
-            return self._models()
-        if command and not typed.rest.strip():
-            return _estimators() | self._expressions()
-        if typed.word == "with_errors" and not typed.rest.strip("( "):
-            return _options(rule for rule in option_rules().values() if rule.setting == "errors")
-        spec = Statement.of(typed.rest) if command else typed
-        estimator = ESTIMATORS.get(spec.word) if spec.rest.startswith("(") else None
-        opened = open_brackets(spec.rest)
-        if before.endswith(",") and (not opened or (estimator and opened == [0])):
-            return _options((estimator or ESTIMATORS["ols"]).options)
-        return self._expressions()
-
-    def _openers(self, word: str, with_commands: bool) -> Choices:
-        model, dot, _ = word.partition(".")
-        if dot and model in self._session.models:
-            return {f"{model}.{verb}": summary for verb, summary in verbs_of(self._session.fitted(model)).items()}
-        commands = {name: each.summary for name, each in COMMANDS.items()} if with_commands else {}
-        verbs: Choices = {}
-        if self._session.models:
-            tests = {name: first_line(each) for name, each in comparisons().items()}
-            verbs = verbs_of(self._session.fitted(self._session.last_name)) | tests
-        return self._columns() | self._models() | verbs | commands | _estimators()
-
-    def _operands(self, command: Command, rest: str) -> Choices:
-        if command.takes == "topics":
-            return dict.fromkeys(topics(), "")
-        follows_comma = len(subtrees(parse_line(rest, "phrases"))) > 1 and not open_brackets(rest)
-        options = {f"{name}(": "option" for name in command.options} if follows_comma else {}
-        if command.takes != "models" or open_brackets(rest):
-            return options | (self._expressions() if command.takes == "columns" else self._columns())
-        results = self._session.results()
-        kinds = {kind: "plot" for result in results for kind in result.plot_kinds} if command.name == "plot" else {}
-        return options or self._models() | kinds
-
-    def _models(self) -> Choices:
-        return {name: " ".join(model.spec.value.split()) for name, model in self._session.models.items()}
-
-    def _columns(self) -> Choices:
-        return {str(Name(name)): self._session.study.labels.get(name, "column") for name in self._session.columns}
-
-    def _expressions(self) -> Choices:
-        fragments = {f"@{name}": str(value) for name, value in self._session.study.define.items()}
-        return self._columns() | fragments | {f"{name}(": each.summary for name, each in FUNCTIONS.items()}
-
-
-def _start_of_word(text: str) -> int | None:
-    """Of the name that the text ends in, which may be in backticks that are still open. None within a string."""
-    start = len(text)
-    for token in tokens(text):
-        if token.text in ('"', "'"):
-            return None
-        if token.text == "`":
-            return token.start
-        if token.end == len(text) and (token.kind == "WORD" or token.text == "@"):
-            start = token.start
-    return start
-
-
-def _estimators() -> Choices:
-    return {f"{name}(": each.title for name, each in ESTIMATORS.items()}
-
-
-def _options(rules: Iterable[OptionRule]) -> Choices:
-    """An option is followed by what its usage shows, unless it can stand alone."""
-    alone = ("robust", "nw", "dk")
-    return {
-        rule.name + ("" if rule.name in alone else rule.usage.removeprefix(rule.name)[:1]): rule.summary
-        for rule in rules
-    }
-
-
-def _matching(choices: Choices, word: str) -> Iterator[Completion]:
-    typed = word.lstrip("`").lower()
-    for text, meaning in choices.items():
-        if text.lstrip("`").lower().startswith(typed):
-            yield Completion(text, -len(word), display_meta=meaning)
-
-
-def _paths(typed: str, event: CompleteEvent) -> Iterator[Completion]:
-    for found in PathCompleter(expanduser=True).get_completions(Document(typed), event):
-        if not found.display_text.startswith(".") or typed.rpartition(os.sep)[2]:
-            yield Completion(found.text + (os.sep if found.display_text.endswith("/") else ""), display=found.display)
 
 
 class Terminal:
@@ -312,3 +198,118 @@ class SyntaxValidator(Validator):
         except SpecError as error:
             position = len(text) - len(spec) + error.span.start if error.span else len(text)
             raise ValidationError(position, f"{error.cause} {error.hint}") from None
+
+
+# Completion
+
+Choices = dict[str, str]  # what is inserted, and what it is
+
+
+class ShellCompleter(Completer):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        text = document.text_before_cursor
+        statement = Statement.of(text)
+        if (command := command_of(statement)) and statement.rest:
+            path = redirection(statement.rest)[1] if command.takes == "models" else None
+            if command.takes in ("data", "file"):
+                path = statement.rest.lstrip()
+            if path is not None:
+                yield from _paths(path.lstrip("\"'"), complete_event)
+                yield from _matching(dict.fromkeys(datasets.NAMES if command.takes == "data" else (), "example"), path)
+                return
+        if (start := _start_of_word(text)) is not None:
+            yield from _matching(self._choices(text[:start], text[start:]), text[start:])
+
+    def _choices(self, before: str, word: str) -> Choices:
+        typed, whole = Statement.of(before), Statement.of(before + word)
+        if not (before := typed.text.strip()):
+            return self._openers(word, with_commands=not typed.name)
+        command, rest = command_of(whole), whole.rest
+        if command and command.takes != "spec":
+            return self._operands(command, rest)
+        if typed.word in comparisons() and not has_formula(before):
+            return self._models()
+        if command and not typed.rest.strip():
+            return _estimators() | self._expressions()
+        if typed.word == "with_errors" and not typed.rest.strip("( "):
+            return _options(rule for rule in option_rules().values() if rule.setting == "errors")
+        spec = Statement.of(typed.rest) if command else typed
+        estimator = ESTIMATORS.get(spec.word) if spec.rest.startswith("(") else None
+        opened = open_brackets(spec.rest)
+        if before.endswith(",") and (not opened or (estimator and opened == [0])):
+            return _options((estimator or ESTIMATORS["ols"]).options)
+        return self._expressions()
+
+    def _openers(self, word: str, with_commands: bool) -> Choices:
+        model, dot, _ = word.partition(".")
+        if dot and model in self._session.models:
+            return {f"{model}.{verb}": summary for verb, summary in verbs_of(self._session.fitted(model)).items()}
+        commands = {name: each.summary for name, each in COMMANDS.items()} if with_commands else {}
+        verbs: Choices = {}
+        if self._session.models:
+            tests = {name: first_line(each) for name, each in comparisons().items()}
+            verbs = verbs_of(self._session.fitted(self._session.last_name)) | tests
+        return self._columns() | self._models() | verbs | commands | _estimators()
+
+    def _operands(self, command: Command, rest: str) -> Choices:
+        if command.takes == "topics":
+            return dict.fromkeys(topics(), "")
+        follows_comma = has_comma(rest) and not open_brackets(rest)
+        options = {f"{name}(": "option" for name in command.options} if follows_comma else {}
+        if command.takes != "models" or open_brackets(rest):
+            return options | (self._expressions() if command.takes == "columns" else self._columns())
+        results = self._session.results()
+        kinds = {kind: "plot" for result in results for kind in result.plot_kinds} if command.name == "plot" else {}
+        return options or self._models() | kinds
+
+    def _models(self) -> Choices:
+        return {name: " ".join(model.spec.value.split()) for name, model in self._session.models.items()}
+
+    def _columns(self) -> Choices:
+        return {str(Name(name)): self._session.study.labels.get(name, "column") for name in self._session.columns}
+
+    def _expressions(self) -> Choices:
+        fragments = {f"@{name}": str(value) for name, value in self._session.study.define.items()}
+        return self._columns() | fragments | {f"{name}(": each.summary for name, each in FUNCTIONS.items()}
+
+
+def _start_of_word(text: str) -> int | None:
+    """Of the name that the text ends in, which may be in backticks that are still open. None within a string."""
+    start = len(text)
+    for token in tokens(text):
+        if token.text in ('"', "'"):
+            return None
+        if token.text == "`":
+            return token.start
+        if token.end == len(text) and (token.kind == "WORD" or token.text == "@"):
+            start = token.start
+    return start
+
+
+def _estimators() -> Choices:
+    return {f"{name}(": each.title for name, each in ESTIMATORS.items()}
+
+
+def _options(rules: Iterable[OptionRule]) -> Choices:
+    """An option is followed by what its usage shows, unless it can stand alone."""
+    alone = ("robust", "nw", "dk")
+    return {
+        rule.name + ("" if rule.name in alone else rule.usage.removeprefix(rule.name)[:1]): rule.summary
+        for rule in rules
+    }
+
+
+def _matching(choices: Choices, word: str) -> Iterator[Completion]:
+    typed = word.lstrip("`").lower()
+    for text, meaning in choices.items():
+        if text.lstrip("`").lower().startswith(typed):
+            yield Completion(text, -len(word), display_meta=meaning)
+
+
+def _paths(typed: str, event: CompleteEvent) -> Iterator[Completion]:
+    for found in PathCompleter(expanduser=True).get_completions(Document(typed), event):
+        if not found.display_text.startswith(".") or typed.rpartition(os.sep)[2]:
+            yield Completion(found.text + (os.sep if found.display_text.endswith("/") else ""), display=found.display)
