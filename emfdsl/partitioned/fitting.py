@@ -27,7 +27,7 @@ from emfdsl.partitioned.coverage import collecting
 from emfdsl.partitioned.planning import Query, planned
 from emfdsl.partitioned.reading import Reading
 from emfdsl.partitioned.result import PartitionedResult
-from emfdsl.partitioned.sample import Census, PartitionedSample, Selection, Survey
+from emfdsl.partitioned.sample import PartitionedSample, Selection, Survey
 from emfdsl.partitioned.staging import Key, Stage, hashed, scope_of, staged
 from emfdsl.partitioned.workspace import PartitionedWorkspace
 from emfdsl.results.result import Result
@@ -108,9 +108,8 @@ def _samples(
     times = plan.panel[-1:] if needs.partitions == "period" or settings.errors.kind == "dk" else ()
     survey = Survey(plan, stage.key, tuple(dict.fromkeys(groupings)), tuple(dict.fromkeys(terms)), times)
     selections = [Selection(plan, (functools.partial(_usable, each, settings, needs),)) for each in together]
-    rows, censuses = stage.blocks.summed(
-        functools.partial(_censuses, survey, selections), functools.partial(_merged, survey)
-    )
+    censuses = survey.take(stage.blocks, selections)
+    rows = censuses[0].rows + sum(censuses[0].dropped_rows.values())
     excluded = reading.rows() - rows if settings.where else 0
     if not rows + excluded:
         raise DataError("The table has no rows.")
@@ -137,29 +136,13 @@ def _refuse_mixed_units(query: Query) -> None:
     if query.where and any(map(names_a_rate, query.where.names())):
         stage = query.only([query.where, *query.plan.panel])
         selection, survey = Selection(stage.plan, ()), Survey(stage.plan, None, (), (), stage.plan.panel[-1:])
-        census = selection.census(stage.blocks, survey)
+        (census,) = survey.take(stage.blocks, [selection])
         sample = PartitionedSample(stage.blocks, selection, survey, census, (), PartitionedWorkspace)
         refuse_mixed_excess_returns(sample, [query.where])
 
 
 def _usable(models: Sequence[Model], settings: Settings, needs: Needs, sample: Sample) -> Sample:
     return sample.less(*Compiler(sample.scope.table, {}).exclusions(sample.scope, models, settings, needs).items())
-
-
-def _censuses(survey: Survey, selections: list[Selection], block: Block) -> tuple[int, list[Census]]:
-    scope, by_dropped_rows, found = scope_of(survey.plan, block), dict[object, Census](), []
-    for selection in selections:
-        sample = selection.sample(scope)
-        if sample.dropped_rows not in by_dropped_rows:
-            by_dropped_rows[sample.dropped_rows] = survey.of_block(sample, block)
-        found.append(by_dropped_rows[sample.dropped_rows])
-    return len(block), found
-
-
-def _merged(
-    survey: Survey, first: tuple[int, list[Census]], second: tuple[int, list[Census]]
-) -> tuple[int, list[Census]]:
-    return first[0] + second[0], list(map(survey.merged, first[1], second[1]))
 
 
 def _key_for(stage: Stage, models: list[Model], settings: Settings, needs: Needs) -> Key | None:

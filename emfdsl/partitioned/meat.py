@@ -110,15 +110,15 @@ class PartitionedSumming:
         return list(columns), np.array(residuals)
 
     def meat(self, columns: Sequence[Floats], multiplier: Floats, ways: Sequence[Any] = ()) -> Matrix:
-        levels = {way.grouping: way.levels for way in ways}
-        meat, spanning = self._summed(columns, multiplier, levels, list(map(self._way, ways or [None])))
+        meat, spanning = self._summed(columns, multiplier, list(map(self._way, ways or [None])))
         return meat + sum(cells.sign * cross_products(cells.sums) for cells in spanning)
 
     def by_period(self, columns: Sequence[Floats], multiplier: Floats, periods: Codes) -> Matrix:
         """`periods` are the skeleton's, which has every time. Several times may fall in one period."""
-        grouping, panel = Grouping(self.sample.survey.times), self.sample.scope.panel("`dk`")
-        _, (cells,) = self._summed(columns, multiplier, {grouping: panel.time.levels}, [self._way(periods)])
-        return group_sums(cells.sums, compacted(panel.periods_of(panel.time.levels[cells.keys]), periods.count)[0])
+        way = self._way(periods)
+        _, (cells,) = self._summed(columns, multiplier, [way])
+        assert way.periods is not None
+        return group_sums(cells.sums, compacted(way.periods[cells.keys], periods.count)[0])
 
     def blind_directions(self, regressors: Regressors, clusters: Any) -> Matrix:
         way, mix = self._way(clusters), regressors.whitener.T @ self.basis.coordinates(regressors.columns)
@@ -132,11 +132,9 @@ class PartitionedSumming:
         panel = self.sample.scope.panel("`dk`")
         return _Way(Grouping(self.sample.survey.times), panel.time.levels, True, panel.periods_of(panel.time.levels))
 
-    def _summed(
-        self, columns: Sequence[Floats], multiplier: Floats, levels: dict[Grouping, pd.Index | None], ways: list[_Way]
-    ) -> tuple[Matrix, list[_Cells]]:
+    def _summed(self, columns: Sequence[Floats], multiplier: Floats, ways: list[_Way]) -> tuple[Matrix, list[_Cells]]:
         coordinates = self.basis.coordinates(list(np.atleast_2d(multiplier))), self.basis.coordinates(columns)
-        of_block = functools.partial(_of_block, self.basis.preparation, coordinates, levels, ways)
+        of_block = functools.partial(_of_block, self.basis.preparation, coordinates, ways)
         meat, spanning, screens = self.sample.summed(of_block, _merged)
         self.screens.update(zip(ways, screens, strict=True))
         return meat, spanning
@@ -147,13 +145,7 @@ def _cells(sign: int, keys: Array, columns: Sequence[Floats] | Matrix, *scale: F
     return _Cells(sign, present, group_sums(columns, codes, *scale))
 
 
-def _of_block(
-    preparation: Preparation,
-    coordinates: tuple[Matrix, Matrix],
-    levels: dict[Grouping, pd.Index | None],
-    ways: list[_Way],
-    sample: Sample,
-) -> _Sums:
+def _of_block(preparation: Preparation, coordinates: tuple[Matrix, Matrix], ways: list[_Way], sample: Sample) -> _Sums:
     """A grouping with no levels lies within blocks, and so does whatever it is crossed with."""
     sample, weights, _, matrix = part = preparation.prepared(sample)
     screens = [_Halves.of_block(part, way) for way in ways]
@@ -162,6 +154,7 @@ def _of_block(
         columns, multiplier = Summing().stacked(columns, residuals, weights)
     else:
         multiplier = product(residuals[0], weights)
+    levels = {way.grouping: way.levels for way in ways if way.grouping}
     meat, spanning = np.zeros((len(columns),) * 2), []
     for sign, together in signed_subsets(list(levels)):
         known = {each: found for each in together if (found := levels[each]) is not None}

@@ -135,14 +135,8 @@ def _as_stored(source: ParquetFile | DaskSource, names: Sequence[str], where: No
     dataset, stored = source.whole(), source.stored_names(names)
     bundles, rows = _bundles(dataset, _pushed_down(where, _exact_fields(dataset)) if where else None)
     reader = functools.partial(_from_parquet, source, dataset.schema, stored)
-    return Reading(Blocks.of(dask.bag.from_delayed([delayed(reader)(_Opaque(each)) for each in bundles])), lambda: rows)
-
-
-class _Opaque:
-    """Keeps Dask from searching a list for tasks."""
-
-    def __init__(self, groups: list[_RowGroup]) -> None:
-        self.groups = groups
+    tasks = [delayed(functools.partial(reader, each))() for each in bundles]  # Dask would search an argument for tasks
+    return Reading(Blocks.of(dask.bag.from_delayed(tasks)), lambda: rows)
 
 
 def _bundles(dataset: Any, condition: Any) -> tuple[list[list[_RowGroup]], int]:
@@ -206,9 +200,9 @@ def _bounds(schema: Any, column: Node, sign: str, other: Node) -> list[Any]:
     return {"<": [field < after], ">": [field >= first], "=": [field >= first, field < after]}[sign[0]]
 
 
-def _from_parquet(source: ParquetFile, schema: Any, stored: dict[str, str], bundle: _Opaque) -> list[Block]:
+def _from_parquet(source: ParquetFile, schema: Any, stored: dict[str, str], bundle: list[_RowGroup]) -> list[Block]:
     parts = [schema.empty_table().select(list(stored)).append_column(INDEX, pa.array([], pa.int64()))]
-    for fragment, first_row in bundle.groups:
+    for fragment, first_row in bundle:
         with source.explaining_failures():
             table = source.table_of(fragment, list(stored), use_threads=False)
         parts.append(table.append_column(INDEX, pa.array(np.arange(first_row, first_row + table.num_rows))))

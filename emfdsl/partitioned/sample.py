@@ -30,6 +30,24 @@ _Step = Callable[[Sample], Sample]
 
 
 @dataclass(frozen=True)
+class Selection:
+    """How a block becomes its part of the sample."""
+
+    plan: Plan
+    steps: tuple[_Step, ...]
+
+    def sample(self, scope: Scope) -> Sample:
+        sample = Sample(scope)
+        for step in self.steps:
+            sample = step(sample) if len(sample) else sample
+        return sample
+
+    def apply(self, function: Callable[[Sample], _T], block: Block) -> _T | None:
+        sample = self.sample(scope_of(self.plan, block))
+        return function(sample) if len(sample) else None
+
+
+@dataclass(frozen=True)
 class _GroupCounts:
     """Of one grouping. Their sizes are kept by level only where a group may span blocks."""
 
@@ -94,7 +112,20 @@ class Survey:
     def is_local(self, grouping: Grouping) -> bool:
         return bool(self.key and self.key.holds(grouping))
 
-    def of_block(self, sample: Sample, block: Block) -> Census:
+    def take(self, blocks: Blocks, selections: Sequence[Selection]) -> list[Census]:
+        """One pass for them all."""
+        return blocks.summed(
+            functools.partial(self._of_block, selections), lambda first, second: list(map(self._merged, first, second))
+        )
+
+    def _of_block(self, selections: Sequence[Selection], block: Block) -> list[Census]:
+        scope = scope_of(self.plan, block)
+        samples = [selection.sample(scope) for selection in selections]
+        distinct = {sample.dropped_rows: sample for sample in samples}
+        censuses = {key: self._of_sample(sample, block) for key, sample in distinct.items()}
+        return [censuses[sample.dropped_rows] for sample in samples]
+
+    def _of_sample(self, sample: Sample, block: Block) -> Census:
         if not len(sample):
             return Census(0, 0, _totals(sample.dropped_rows), {}, {}, block[:0])
         groups = {each: _GroupCounts.of(sample, each, self.is_local(each)) for each in self.groupings}
@@ -107,7 +138,7 @@ class Survey:
             len(sample), len(sample), _totals(sample.dropped_rows), groups, nested, self._skeleton(sample, block)
         )
 
-    def merged(self, first: Census, second: Census) -> Census:
+    def _merged(self, first: Census, second: Census) -> Census:
         dropped_rows = _totals(
             [*first.dropped_rows.items(), *second.dropped_rows.items()],
             _interleaved(first.dropped_rows, second.dropped_rows),
@@ -150,30 +181,6 @@ def _interleaved(first: Mapping[str, int], second: Mapping[str, int]) -> list[st
         else:
             order.insert(place, cause)
     return order
-
-
-@dataclass(frozen=True)
-class Selection:
-    """How a block becomes its part of the sample."""
-
-    plan: Plan
-    steps: tuple[_Step, ...]
-
-    def sample(self, scope: Scope) -> Sample:
-        sample = Sample(scope)
-        for step in self.steps:
-            sample = step(sample) if len(sample) else sample
-        return sample
-
-    def apply(self, function: Callable[[Sample], _T], block: Block) -> _T | None:
-        sample = self.sample(scope_of(self.plan, block))
-        return function(sample) if len(sample) else None
-
-    def census(self, blocks: Blocks, survey: Survey) -> Census:
-        return blocks.summed(functools.partial(self._census_of, survey), survey.merged)
-
-    def _census_of(self, survey: Survey, block: Block) -> Census:
-        return survey.of_block(self.sample(scope_of(self.plan, block)), block)
 
 
 @dataclass(frozen=True, eq=False)
@@ -272,14 +279,15 @@ class PartitionedSample:
     def without_groups(self, cause: str, grouping: Grouping, signs: Marks) -> "PartitionedSample":
         if self.survey.is_local(grouping):
             marks = functools.partial(Sample.in_groups_of_one_sign, grouping=grouping, signs=signs)
-            return self.excluding(cause, marks) if self.summed(functools.partial(_any, marks)) else self
+            return self.excluding(cause, marks) if self.summed(lambda part: bool(marks(part).any())) else self
         sums = self.summed(functools.partial(_sums_by_level, grouping, signs), _added_by_level)
         constant = sums.index[sums.abs() == self.surveyed(grouping).census.groups[grouping].sizes]
         return self.excluding(cause, functools.partial(_is_among, grouping, constant)) if len(constant) else self
 
     def _then(self, *steps: _Step, survey: Survey | None = None) -> "PartitionedSample":
         selection, survey = replace(self.selection, steps=(*self.selection.steps, *steps)), survey or self.survey
-        return replace(self, selection=selection, survey=survey, census=selection.census(self.blocks, survey))
+        (census,) = survey.take(self.blocks, [selection])
+        return replace(self, selection=selection, survey=survey, census=census)
 
 
 @dataclass(frozen=True, eq=False)
@@ -304,10 +312,6 @@ def _less_singletons(groupings: Sequence[Grouping], sample: Sample) -> Sample:
 
 def _is_among(grouping: Grouping, levels: pd.Index, sample: Sample) -> Array:
     return sample.levels(grouping).isin(levels)[sample.codes(grouping).values]
-
-
-def _any(marks: Marks, sample: Sample) -> bool:
-    return bool(marks(sample).any())
 
 
 def _sums_by_level(grouping: Grouping, values: Marks, sample: Sample) -> pd.Series:

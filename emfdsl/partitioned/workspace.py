@@ -133,7 +133,8 @@ class PartitionedWorkspace(AnyWorkspace):
 
     def _origins_of(self, columns: Sequence[Column]) -> Array:
         rough = [column for column in columns if column not in self._origins]
-        origins = dict(zip(rough, rough_origins(rough, self.sample) * self.has_constant, strict=True)) | self._origins
+        centres = rough_origins(rough, self.sample) if self.has_constant else np.zeros(len(rough))
+        origins = dict(zip(rough, centres, strict=True)) | self._origins
         return np.array([origins[column] for column in columns])
 
 

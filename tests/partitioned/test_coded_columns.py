@@ -44,3 +44,21 @@ def test_partitions_agree_with_the_whole(coded, partitions, spec, lost, assert_s
 def test_new_partitions_follow_the_fitted_column(partitions, column, missing):
     new = dd.from_dict({column: [0.5, -99.0, -3.0][: 2 + missing]}, npartitions=1)
     assert emf.fit(f"z ~ {column}", partitions).predict(new).compute().isna().sum() == missing
+
+
+def test_a_derived_column_keeps_the_note_on_its_input(coded, tmp_path):
+    (tmp_path / "parts").mkdir()
+    dd.from_pandas(coded, npartitions=4).to_parquet(tmp_path / "parts", write_index=False)
+    coded.to_parquet(tmp_path / "whole.parquet")
+    results = []
+    for data in ("parts", "whole.parquet"):
+        (study := tmp_path / "study.toml").write_text(f"""
+            data = '{data}'
+            columns = {{ gross = "1 + ret", twice = "2 * gross" }}
+            models = {{ one = "twice ~ z" }}
+        """)
+        results.append(emf.run(study)["one"])
+    found, expected = results
+    assert isinstance(found, PartitionedResult)
+    assert any(note.startswith("Read as missing in `ret`") for note in found.notes)
+    assert sorted(found.notes) == sorted(expected.notes)

@@ -4,6 +4,7 @@ import gc
 import importlib.util
 import tempfile
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -159,3 +160,28 @@ def test_dates_that_one_partition_could_misread_are_read_together(table, tmp_pat
     dated = table.assign(day=days.strftime("%m/%d/%Y"), late=days.day > 5)
     dated.to_parquet(tmp_path, partition_cols=["late"])
     assert_same(*(emf.fit("y ~ day(day)", data) for data in (tmp_path, dated.assign(day=days))))
+
+
+def test_a_rate_in_percent_is_refused_in_a_condition(table, tmp_path, scarce_memory, assert_refused):
+    table.assign(ret=0.05 * np.tanh(table.y), RF=0.3 + 0.01 * table.month.dt.month).to_parquet(
+        tmp_path, partition_cols=["year"]
+    )
+    assert_refused("y ~ z, where(ret - RF < 0)", tmp_path, "`RF` is in percent")
+    assert isinstance(emf.fit("y ~ z, where(ret - RF / 100 < 0)", tmp_path), PartitionedResult)
+
+
+def test_a_tables_declared_step_sets_the_clock(table, tmp_path, assert_same):
+    quarterly = table[table.month.dt.month % 3 == 0]
+    quarterly.to_parquet(tmp_path / "parts", partition_cols=["year"])
+    (study := tmp_path / "study.toml").write_text('''
+        tables = { monthly = """
+            use parts
+            panel firm, month, step=month
+        """ }
+        data = "monthly"
+        models = { one = "y ~ lag(z, 3)" }
+    ''')
+    result = emf.run(study)["one"]
+    assert isinstance(result, PartitionedResult)
+    assert_same(result, emf.fit("y ~ lag(z, 3), panel(firm, month, step=month)", quarterly))
+    assert result.nobs == emf.fit("y ~ lag(z), panel(firm, month)", quarterly).nobs
