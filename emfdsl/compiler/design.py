@@ -194,12 +194,12 @@ class Variable:
         return Labels(Codes(np.full(rows, self.levels[level], np.int32), sizes), labels.levels, labels.order)
 
 
-def variables_of(factors: Iterable[Node], sample: Sample) -> list[Variable]:
+def variables_of(factors: Iterable[Node], sample: AnySample) -> list[Variable]:
     """In the order written. One that is categorical in any term is so in all."""
     found: dict[Node, Variable] = {}
     for node in dict.fromkeys(factors):
         if isinstance(sample.scope.value(node), Labels | Factor):
-            variable = _categorical(node, sample)
+            variable = _categorical(node, in_memory(sample))
             found[variable.node] = variable
         else:
             for each in [node] if is_step(node) else smooth_inputs(sample.scope, node):

@@ -51,14 +51,14 @@ class Scenarios:
     """For one equation."""
 
     def __init__(self, result: Fit, index: Index, at: At, by: Names) -> None:
-        self.index, self.scope, self._weights = index, index.sample.scope, result.design.settings.weights
-        self.variables = {each.name: each for each in variables_of(index.factors, index.sample)}
+        self.index, self.scope, self._weights = index, index.any_sample.scope, result.design.settings.weights
+        self.variables = {each.name: each for each in variables_of(index.factors, index.any_sample)}
         # In a system, a variable of another equation may be set too, though it changes nothing in this one.
         self._system = result.estimation.indices
         self._at = self._read(at)
         count = math.prod(map(len, self._at))
         limits.enforce(count, limits.MODELS, "combinations of values", None, "List fewer values in `at`.")
-        rows = len(index.sample)
+        rows = len(index.any_sample)
         self.groups = Codes(np.zeros(rows, np.int32), np.array([rows]))
         self.group_conditions: list[Conditions] = [{}]
         if by:
@@ -146,7 +146,7 @@ class Scenarios:
         nodes = alternatives(node.children[0] if is_factor_call(node) else node, self.scope.table.names)
         if not all(any(self._enters(node, index) for index in self._system) for node in nodes):
             known = dict.fromkeys(
-                f"`{each.name}`" for index in self._system for each in variables_of(index.factors, index.sample)
+                f"`{each.name}`" for index in self._system for each in variables_of(index.factors, index.any_sample)
             )
             raise SpecError(
                 f"`{name}` is not a variable of this model.", hint=f"Its variables are {listed(known, 30)}."
@@ -157,10 +157,10 @@ class Scenarios:
         """A column may also enter through conditions alone, or through the offset."""
         if isinstance(node, Name):
             return any(self.scope.depends(each, {node}) for each in [*index.factors, *filter(None, [index.offset])])
-        return any(each.node == node for each in variables_of(index.factors, index.sample))
+        return any(each.node == node for each in variables_of(index.factors, index.any_sample))
 
     def _variable(self, node: Node) -> Variable:
-        return self.variables.get(label(node)) or variables_of([node], self.index.sample)[0]
+        return self.variables.get(label(node)) or variables_of([node], self.index.any_sample)[0]
 
     def _read(self, at: At) -> list[list[Scenario]]:
         written, at_means = _values_in(at)

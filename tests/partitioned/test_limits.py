@@ -185,3 +185,11 @@ def test_a_tables_declared_step_sets_the_clock(table, tmp_path, assert_same):
     assert isinstance(result, PartitionedResult)
     assert_same(result, emf.fit("y ~ lag(z, 3), panel(firm, month, step=month)", quarterly))
     assert result.nobs == emf.fit("y ~ lag(z), panel(firm, month)", quarterly).nobs
+
+
+def test_a_mistake_after_the_fit_collects_nothing(folder, scarce_memory):
+    result = emf.fit("y ~ x", folder)
+    with pytest.raises(emf.EmfError, match="absorbs no effects"):
+        result.fixef()
+    with pytest.raises(emf.EmfError, match="`industry`"):
+        result.contrasts("industry")

@@ -43,9 +43,10 @@ class AnyEffects:
 
     def values(self, absorber: Absorber | None, total: Callable[[], Floats]) -> dict[str, pd.Series]:
         """A sum of effects, by effect and level."""
-        sample = in_memory(self.sample)
-        if not absorber:
+        if not self.written:
             raise EmfError("This model absorbs no effects.", hint="Effects follow a bar: `y ~ x | firm`.")
+        sample = in_memory(self.sample)
+        assert absorber
         by_effect = dict(zip(self.by_size, absorber.decompose(total()), strict=True))
         return named_effects({each: (by_effect[each], sample.levels(each.grouping)) for each in self.written})
 
