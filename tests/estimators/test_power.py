@@ -12,7 +12,7 @@ import emfdsl as emf
 from emfdsl.cli import main
 from emfdsl.cli.shell.interpreter import execute
 from emfdsl.cli.shell.session import Session
-from emfdsl.estimators.classic.power import Experiment
+from emfdsl.estimators.classic.experiment import Experiment
 
 PLAN = "power(effect=0.5, power=0.8)"
 
