@@ -113,7 +113,7 @@ def test_a_fuzzy_estimate_is_the_ratio_of_its_stages(scores):
         ("rd(y ~ x, fuzzy=w)", 800, "first stage is weak"),
         ("rd(y ~ x, fuzzy=x >= 0, p=4)", 800, "that of the outcome alone"),
         ("rd(y ~ x), cluster(I(year < 10)^I(firm < 40))", 800, "Only 4 clusters"),
-        ("rd(y ~ x)", 19, "spans them all"),
+        ("rd(y ~ x)", 19, "too few to choose a bandwidth from, so it spans them all"),
     ],
 )
 def test_what_was_decided_is_noted(scores, spec, rows, words):
@@ -123,11 +123,11 @@ def test_what_was_decided_is_noted(scores, spec, rows, words):
 @pytest.mark.parametrize(
     ("repeats", "bandwidths", "estimates", "has_mass_points"),
     [
-        (19, [0.35694878573, 0.51665706722], [1.31464734370, 1.33822078618], False),
+        (20, [0.32504353825, 0.50944663919], [1.32317802312, 1.30286623611], False),
         (21, [0.35684243121, 0.56991368103], [1.34875127144, 1.30551173088], True),
     ],
 )
-def test_mass_points_begin_where_a_fifth_of_a_side_repeats(repeats, bandwidths, estimates, has_mass_points):
+def test_mass_points_begin_where_over_a_fifth_of_a_side_repeats(repeats, bandwidths, estimates, has_mass_points):
     """The values are rdrobust 2.1.1's. Few values lie just above the cutoff, so the rule moves the bandwidth."""
     distinct = np.concatenate([np.linspace(0.05, 0.9, 9), np.linspace(0.92, 1, 91 - repeats)])
     x = np.concatenate([-np.linspace(0.01, 1, 100), distinct, np.resize(distinct[:9], repeats)])

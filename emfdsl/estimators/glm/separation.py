@@ -148,7 +148,7 @@ def _named(columns: Sequence[Column]) -> str:
 
 
 def _exclusion(outcome: Node, separating: Sequence[Column], sample: Sample, separated: Array) -> tuple[str, Array]:
-    """The separated rows, by cause. A reference level has no column, so it is _named apart."""
+    """The separated rows, by cause. A reference level has no column, so it is named apart."""
     cause = f"`{label(outcome)}` is perfectly predicted by {_named(separating)}"
     factors = {x.parts[0].node: x for x in separating if len(x.parts) == 1 and isinstance(x.parts[0].choice, str)}
     for node, column in factors.items():

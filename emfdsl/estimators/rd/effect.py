@@ -44,7 +44,7 @@ _TOO_NARROW = "Widen the bandwidth, or lower `p`: the bias correction takes orde
 _RULE_OF_THUMB = {"triangular": 2.576, "uniform": 1.843, "epanechnikov": 2.34}
 _NORMAL_IQR = 1.349
 _FEWEST_ROWS = 20
-_REPEATED_SHARE = 0.2  # from here on, a side has mass points
+_REPEATED_SHARE = 0.2  # above this, a side has mass points
 _FEWEST_VALUES = 10  # distinct ones that a preliminary window then holds
 
 
@@ -180,12 +180,12 @@ def _choose_bandwidths(sides: Sides, plan: Plan) -> tuple[Bandwidths, list[str]]
     """The bandwidths, and notes on how they were chosen."""
     if sum(map(len, sides)) < _FEWEST_ROWS:
         whole = max(side.reach for side in sides)
-        note = f"Under {_FEWEST_ROWS} rows are too few to _choose_bandwidths a bandwidth from, so it spans them all."
+        note = f"Under {_FEWEST_ROWS} rows are too few to choose a bandwidth from, so it spans them all."
         return Bandwidths((whole, whole), (whole, whole)), [note]
     for side in sides:
         side.require(plan.order + 3, "Choosing a bandwidth takes order `p` + 3. Set `bw=`, or check the cutoff.")
     notes = []
-    if has_mass_points := any(len(side) - len(side.distinct) >= _REPEATED_SHARE * len(side) for side in sides):
+    if has_mass_points := any(len(side) - len(side.distinct) > _REPEATED_SHARE * len(side) for side in sides):
         below, above = (len(side.distinct) for side in sides)
         notes.append(
             f"The running variable has mass points, with {below:,} distinct values below the cutoff "
