@@ -14,6 +14,7 @@ from emfdsl.cli import main
 from emfdsl.cli.shell.interpreter import run_lines
 from emfdsl.cli.shell.session import Session
 from emfdsl.estimators import ESTIMATORS
+from emfdsl.expressions.records import FUNCTIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -41,7 +42,7 @@ def spans(page, heading):
 def test_page(page, tmp_path, monkeypatch, capsys):
     """A `text` block shows lines that the examples before it printed; a titled block is saved as that file."""
     monkeypatch.chdir(tmp_path)
-    scope, session, printed, estimators = {}, Session(), "", dict(ESTIMATORS)
+    scope, session, printed, shipped = {}, Session(), "", {*ESTIMATORS, *FUNCTIONS}
     for language, title, block in BLOCK.findall(read(page)):
         if title:
             Path(title).write_text(block, encoding="utf-8")
@@ -57,8 +58,9 @@ def test_page(page, tmp_path, monkeypatch, capsys):
         elif language == "text":
             assert [line for line in block.splitlines() if line not in printed] == []
         printed += capsys.readouterr().out
-    for added in set(ESTIMATORS) - set(estimators):
-        del ESTIMATORS[added]
+    for registry in (ESTIMATORS, FUNCTIONS):
+        for added in set(registry) - shipped:
+            del registry[added]
 
 
 @each_page

@@ -1,4 +1,4 @@
-"""_Analysis of variance and of covariance: a regression, reported by its terms.
+"""Analysis of variance and of covariance: a regression, reported by its terms.
 
 Each term's sum of squares is a linear hypothesis about the regression's coefficients.
 """
@@ -131,7 +131,7 @@ class _Analysis:
 
 
 def fit(design: Design) -> Estimate:
-    """_Analysis of variance: an F test of each term of a least-squares regression.
+    """Analysis of variance: an F test of each term of a least-squares regression.
 
     Text and `C(g)` are factors, and numbers are covariates. `pairwise("g")` gives Tukey's comparisons.
     """
@@ -144,7 +144,7 @@ def fit(design: Design) -> Estimate:
     columns = list(itertools.chain(*by_term.values()))
     if not columns:
         raise DataError(f"`{equation.terms.factors()[0]}` has one level in the sample, and so nothing to compare.")
-    estimate = regress("_Analysis of variance", workspace, equation.outcome, [INTERCEPT, *columns])
+    estimate = regress("Analysis of variance", workspace, equation.outcome, [INTERCEPT, *columns])
     analysis = _Analysis.of(layout, by_term, estimate, kind)
     return replace(
         estimate,
@@ -307,7 +307,7 @@ def _read_type(option: Option, rule: OptionRule) -> int:
 register(
     Estimator(
         name="anova",
-        title="_Analysis of variance",
+        title="Analysis of variance",
         usage="anova(y ~ a*b + x, type=2)",
         fit=fit,
         options=(
