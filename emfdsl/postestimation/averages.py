@@ -40,10 +40,10 @@ class Averages:
 class Averager:
     def __init__(self, result: Fit, index: Index, link: Link, groups: Codes) -> None:
         """Rows are weighted as in the fit. Those with no group count for nothing."""
-        sample = index.sample
+        weights = result.design.settings.weights
         self._index, self._link, self._is_linear = index, link, type(link) is Link
         self._coefficients, self._count = result.estimation.coefficients[index.places], len(result.estimation.names)
-        self._weights = sample.weights(result.design.settings.weights)
+        self._weights = index.sample.numbers(weights) if weights else ONES
         if groups.missing:
             self._weights = product(self._weights, (groups.values >= 0).astype(float))
         self._groups = Codes(np.maximum(groups.values, 0), groups.sizes)
