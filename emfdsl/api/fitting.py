@@ -7,7 +7,7 @@ from typing import cast
 from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.derived import definitions_of, is_partitioned
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.returns import refuse_mixed_excess_returns
+from emfdsl.compiler.returns import Library, refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
@@ -91,15 +91,17 @@ def refuse_mixed_units(design: Design, table: Table) -> None:
     nodes = [node for equation in design.equations for node in (equation.outcome, *equation.variables())]
     nodes += [node for option in design.spec.options if option.name != "where" for node in option.children]
     used, replaced = {name for node in nodes for name in node.names()}, set[str]()
-    for name, node in reversed(definitions_of(table)[1]):
+    definitions = definitions_of(table)[1]
+    for name, node in reversed(definitions):
         is_used = name in used and name not in replaced
         replaced.add(name)
         if is_used and replaced.isdisjoint(node.names()):
             nodes.append(node)
             used.update(node.names())
-    refuse_mixed_excess_returns(design.any_sample, nodes)
+    library = Library(definitions)
+    refuse_mixed_excess_returns(design.any_sample, nodes, library)
     if design.settings.where and isinstance(design.any_sample, Sample):  # on all the rows that it chooses among
-        refuse_mixed_excess_returns(Sample(design.scope), [design.settings.where])
+        refuse_mixed_excess_returns(Sample(design.scope), [design.settings.where], library)
 
 
 def _offering_backticks(error: SpecError, columns: list[str]) -> SpecError:

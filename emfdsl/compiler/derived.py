@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.returns import refuse_mixed_excess_returns
+from emfdsl.compiler.returns import Library, refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import Column, Labels
 from emfdsl.data.table import Conformed, Table, extends_order
@@ -93,7 +93,7 @@ def _computed(scope: Scope, name: str, node: Node) -> Column:
         labels = scope.labels(node)
         return Column(labels.series() if labels.holds_dates else labels.categorical(), notes)
     values = scope.numbers(node)
-    refuse_mixed_excess_returns(Sample(scope), [node])
+    refuse_mixed_excess_returns(Sample(scope), [node], Library(definitions_of(scope.table)[1]))
     if name not in node.names():
         return Column(pd.Series(values, copy=False), notes)
     # A column that is changed in part keeps its codes' names.

@@ -17,18 +17,29 @@ from emfdsl.compiler.sample import AnySample, Sample
 from emfdsl.data.columns import Labels
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, EmfError
+from emfdsl.expressions.records import record_of
 from emfdsl.expressions.scope import Scope
-from emfdsl.language.nodes import Node, Number, Operation, call, chain, is_call
+from emfdsl.language.nodes import Call, Name, Node, Number, Operation, Prefixed, call, chain, is_call, unchained
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.time.values import MONTHS_IN
 
-_RATE_NAME = re.compile(r"r_?f|r_?free|risk_?free(_?rate)?", re.IGNORECASE)
+# A library's name, after the prefix of a join and before a suffix for its source or frequency.
+_NAME = r"(.+\.|ff\d?_)?({})([._ -]?(\d+[a-z]{{0,2}}|ff\d?|rate)|[._ -]([xydwmqa]|right|pct|daily|monthly))*"
+_RATE_NAME = re.compile(_NAME.format(r"r_?f|r_?free|risk.?free|t.?bills?"), re.IGNORECASE)
+_FACTOR_NAME = re.compile(
+    _NAME.format(
+        r"(ex|r_?)?(mkt|market)(.?(rf|excess|ret))?|(rm|ret).?rf|rm|[ve]wret[dx]|sprtrn"
+        r"|smb|hml|rmw|cma|umd|mom|wml|bab|qmj|[sl]t.?rev|r_(me|ia|roe|eg)"
+    ),
+    re.IGNORECASE,
+)
 _ENOUGH_ROWS = 5000
 _FEWEST_ROWS = 6
 
 # By the year, and read as decimals.
 _HIGHEST_RATE = 0.4  # that returns do not keep up with
 _HIGHEST_MEAN = 0.6
+_USUAL_MEAN = 0.3  # at most
 _HIGHEST_VOLATILITY = 1.2
 _PERCENT_VOLATILITY = 2.0
 _USUAL_RATES = (0.005, 0.17)
@@ -72,6 +83,7 @@ class Returns(NamedTuple):
 
     @classmethod
     def of(cls, values: Array) -> "Returns":
+        values = values[np.isfinite(values)]
         distances = np.abs(values - np.median(values))
         deviation = 1.48 * float(np.median(distances[distances > 0])) if distances.any() else 0.0
         return cls(float(values.mean()), deviation, float(values.min()), float(np.mean(values < 0)), len(values))
@@ -103,11 +115,42 @@ class Mismatch(NamedTuple):
         return f"{what} is in {own}, but `{returns}` is in {other}: {self.evidence}."
 
     def converted(self, node: Node) -> Node:
+        if self.is_percent and not _keeps_units(node):  # a percent must be converted before it is compounded
+            return node.rewritten(lambda part: self.converted(part) if isinstance(part, Name) else part)
         return chain("/" if self.is_percent else "*", [node, Number(100.0)])
 
 
 def names_a_rate(name: str) -> bool:
-    return bool(_RATE_NAME.fullmatch(name))
+    return bool(_RATE_NAME.fullmatch(name)) and not _FACTOR_NAME.fullmatch(name)  # as `Mkt.RF` is
+
+
+class Library:
+    """Knows a factor library's series by their names, and the columns that are derived from them."""
+
+    def __init__(self, definitions: Iterable[tuple[str, Node]]) -> None:
+        self._rates: dict[str, bool] = {}
+        self._factors: dict[str, bool] = {}
+        for name, node in definitions:
+            self._rates[name], self._factors[name] = self.is_rate(node) and not is_given(node), self.is_factor(node)
+
+    def is_rate(self, node: Node) -> bool:
+        return bool(node.names()) and all(map(self._is_rate, node.names()))
+
+    def is_factor(self, node: Node) -> bool:
+        """Such as `SMB` or `lead(mkt) - lead(rf)`, but not `scale(mkt)` or `mkt*recession`."""
+        names = [name for name in node.names() if not self._is_rate(name)]
+        if len(names) != 1 or is_given(node) or not _keeps_units(node):
+            return False
+        return self._factors.get(names[0]) or bool(_FACTOR_NAME.fullmatch(names[0]))
+
+    def _is_rate(self, name: str) -> bool:
+        return self._rates.get(name) or names_a_rate(name)
+
+
+def _keeps_units(node: Node) -> bool:
+    if any(isinstance(part, Operation) and "^" in part.operators for part in node.walk()):
+        return False
+    return all(record_of(part).keeps_units for part in node.walk() if isinstance(part, Call))
 
 
 def is_given(node: Node) -> bool:
@@ -116,25 +159,30 @@ def is_given(node: Node) -> bool:
     return is_call(node, "I") or (bool(with_columns) and all(map(is_given, with_columns)))
 
 
-def refuse_mixed_excess_returns(sample: AnySample, nodes: Iterable[Node]) -> None:
+def refuse_mixed_excess_returns(sample: AnySample, nodes: Iterable[Node], library: Library) -> None:
     """Wherever these expressions take a factor library's `RF` from a return."""
-    for whole, returns, rate in dict.fromkeys(each for node in nodes for each in _excess_returns(node)):
+    for (returns, rate, is_ratio), whole in {each: node for node in nodes for each in _excesses(node, library)}.items():
         values, rates = np.hstack(sample.summed(functools.partial(_pairs, returns, rate)))
         if mismatch := rate_mismatch(values, rates, functools.partial(Frequency.sought, sample.scope)):
-            converted, given = (
-                whole.with_children(new if each == rate else each for each in whole.children)
-                for new in (mismatch.converted(rate), call("I", rate))
-            )
+            if is_ratio and not mismatch.is_percent:  # only decimals can be added to one
+                converted = _replaced(whole, returns, chain("/", [returns, Number(100.0)]))
+            else:
+                converted = _replaced(whole, rate, mismatch.converted(rate))
             hint = (
                 f"Write `{converted}`, and convert any factors from the same file likewise. The rate must be that of "
-                f"one period, not of a year. If the units are as you mean them, write `{given}`."
+                "one period, not of a year. "
+                f"If the units are as you mean them, write `{_replaced(whole, rate, call('I', rate))}`."
             )
             raise DataError(mismatch.cause(f"The riskless rate `{rate}`", returns), rate.span, hint)
 
 
-def takes_percent_rate(sample: AnySample, node: Node, frequency: Frequency) -> bool:
+def _replaced(node: Node, old: Node, new: Node) -> Node:
+    return new if node == old else node.with_children(_replaced(child, old, new) for child in node.children)
+
+
+def takes_percent_rate(sample: AnySample, node: Node, frequency: Frequency, library: Library) -> bool:
     """Whether it is an excess return whose rate is plainly in percent, as it must then be itself."""
-    rates = [np.nanmean(sample.example.numbers(rate)) for *_, rate in _excess_returns(node)]
+    rates = [np.nanmean(sample.example.numbers(each.rate)) for each in _excesses(node, library)]
     return any(rate * frequency.per_year > 2 * _HIGHEST_RATE for rate in rates)
 
 
@@ -152,7 +200,9 @@ def rate_mismatch(values: Array, rates: Array, frequency: Callable[[], Frequency
         return Mismatch(True, means)
     if (step := _printed_step(levels)) and returns.negative_share > 0.2:
         is_too_coarse = step * frequency().per_year > 0.1
-        if is_too_coarse and returns.could_be_decimals(frequency()):
+        # A short bond fund in percent varies as a stock does in decimals, but earns more than stocks as a rule do.
+        is_usual = returns.mean * frequency().per_year < _USUAL_MEAN
+        if is_too_coarse and is_usual and returns.could_be_decimals(frequency()):
             return Mismatch(True, f"{means}, and the rate moves only in steps of {step:g}, as a rounded percent does")
     is_doubtful = returns.lowest < -1 and not step and 0 <= levels[0] < levels[-1] < _USUAL_RATES[1]
     if is_doubtful and returns.are_percent(frequency()) and _is_usual_in_decimals(levels, frequency()):
@@ -191,22 +241,42 @@ def _are_multiples(values: Array, step: float) -> bool:
     return bool(np.allclose(values, np.round(values / step) * step, rtol=1e-6, atol=0))  # in single precision too
 
 
-def _excess_returns(node: Node) -> Iterator[tuple[Node, Node, Node]]:
-    """Each difference that takes away a riskless rate, with its return and the rate."""
+class _Excess(NamedTuple):
+    returns: Node
+    rate: Node
+    is_ratio: bool  # `(1 + ret)/(1 + RF)`; else a difference
+
+
+def _excesses(node: Node, library: Library) -> Iterator[_Excess]:
+    """Each place where a riskless rate is taken from a return."""
     if is_call(node, "I"):
         return
-    if isinstance(node, Operation) and "-" in node.operators:
-        steps = [("+", node.operands[0]), *node.steps()]
-        added = [each for sign, each in steps if sign == "+" and each.names() and not _is_rate(each)]
-        for sign, operand in steps:
-            if sign == "-" and added and _is_rate(operand) and not is_given(operand):
-                yield node, chain("+", added), operand
+    if isinstance(node, Operation) and node.operators[0] in ("+", "-", "*", "/"):
+        is_ratio = node.operators[0] in ("*", "/")
+        parts = list(_net_returns(node) if is_ratio else _summands(node))
+        added = [part for part, is_taken in parts if not is_taken and part.names() and not library.is_rate(part)]
+        for part, is_taken in parts:
+            if is_taken and added and library.is_rate(part) and not is_given(part):
+                yield _Excess(chain("+", added), part, is_ratio)
     for child in node.children:
-        yield from _excess_returns(child)
+        yield from _excesses(child, library)
 
 
-def _is_rate(node: Node) -> bool:
-    return bool(node.names()) and all(map(names_a_rate, node.names()))
+def _summands(node: Operation) -> Iterator[tuple[Node, bool]]:
+    """Each without its sign, and whether it is taken away."""
+    for sign, operand in [("+", node.operands[0]), *node.steps()]:
+        if isinstance(operand, Prefixed) and operand.operator == "negate":
+            yield operand.operands[0], sign == "+"
+        else:
+            yield operand, sign == "-"
+
+
+def _net_returns(node: Operation) -> Iterator[tuple[Node, bool]]:
+    """The `x` of each `1 + x` in a product, and whether it divides."""
+    for sign, operand in [("*", node.operands[0]), *node.steps()]:
+        parts = unchained(operand, "+")
+        if len(parts) == 2 and Number(1.0) in parts:
+            yield parts[1] if parts[0] == Number(1.0) else parts[0], sign == "/"
 
 
 def _pairs(returns: Node, rate: Node, sample: Sample) -> list[Matrix]:

@@ -6,9 +6,8 @@ look ahead.
 
 import functools
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from emfdsl.compiler.derived import definitions_of
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.returns import (
     Frequency,
+    Library,
     Mismatch,
     Returns,
     is_given,
@@ -31,21 +31,17 @@ from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, EstimationError, SpecError, counted
 from emfdsl.estimators.linear.workspace import refuse_extreme
 from emfdsl.expressions.records import reach_of, record_of, subject_of
-from emfdsl.language.nodes import Call, Name, Node, call, is_call, label, number
+from emfdsl.language.nodes import Name, Node, Operation, call, is_call, label, number
 from emfdsl.language.terms import Terms
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix, Rows
 from emfdsl.numerics.least_squares import is_well_conditioned
 from emfdsl.numerics.timeline import Timeline
 
-_LIBRARY_FACTOR = re.compile(
-    r"(ex|r_?)?(mkt|market)(.?(rf|excess|ret))?|rm(.?rf)?|[ve]wret[dx]|sprtrn"
-    r"|smb|hml|rmw|cma|umd|mom|wml|bab|qmj|[sl]t.?rev|r_(me|ia|roe|eg)",
-    re.IGNORECASE,
-)
 _FEWEST_PERIODS = 6
 _WATCHED_ASSETS = 100
 _WATCHED_ROWS = 10_000
+_FEWEST_GROWTHS = 20
 
 # What markets show, by the year and in decimals.
 _FACTOR_VOLATILITY = 0.55  # at most
@@ -173,6 +169,14 @@ def _shifted(node: Node, periods: int) -> Node:
     return call(name, inner) if abs(lead) == 1 else call(name, inner, number(abs(lead)))
 
 
+def _opened(factor: Node) -> Node:
+    """Without an `I()` around arithmetic, which terms require, and which so says nothing of the factor's date."""
+    inner, lead = _unshifted(factor)
+    if is_call(inner, "I") and isinstance(inner.children[0], Operation):
+        return _shifted(inner.children[0], lead)
+    return factor
+
+
 def _correlation(first: Array, second: Array) -> tuple[float, int]:
     """Over the places where both have a value, and how many those are. It is zero where it is undefined."""
     both = np.isfinite(first) & np.isfinite(second)
@@ -180,6 +184,13 @@ def _correlation(first: Array, second: Array) -> tuple[float, int]:
         return 0.0, count
     with np.errstate(all="ignore"):
         return float(np.nan_to_num(np.corrcoef(first[both], second[both])[0, 1])), count
+
+
+class _Move(NamedTuple):
+    """How many periods later a factor should be taken, and what in the data shows it."""
+
+    periods: int
+    evidence: str = ""
 
 
 @dataclass(frozen=True)
@@ -194,34 +205,40 @@ class FactorChecks:
     written: Callable[[Sequence[Node]], str]  # how the estimator's spec lists factors
 
     def refuse_mismatches(self) -> None:
-        self._refuse_early()
-        self._refuse_mixed_units()
-
-    def _refuse_early(self) -> None:
-        dating, outcome = _Dating(self.design), self.design.equation.outcomes[0]
-        leads = {node: lead for node in self.factors if (lead := dating.lead(node)) is not None}
-        behind = {node: max(dating.last - lead, 1) for node, lead in leads.items()}
-        # A column may have been led before it got here, so what the data shows comes before what the spec says.
-        shown = {node: self._shown_early(node, periods) for node, periods in behind.items()}
-        in_step = {leads[node] for node in leads if self._is_in_step(node)}
-        early = {
-            node: behind[node]
-            for node, lead in leads.items()
-            if (shown[node] and lead >= 0) or (dating.last > max(lead, 0) and lead not in in_step)
-            if not self._has_later_twin(node, behind[node])
-        }
-        if early:
-            node = max(early, key=lambda node: (bool(shown[node]), leads[node]))
-            # Factors that are written alike came from the same table, and are as early as the one that shows it.
-            moved = [
-                _shifted(each, early[node] if each in early or leads.get(each) == leads[node] else 0)
-                for each in self.factors
-            ]
-            cause = f"The factor `{label(node)}` is dated before the return `{outcome}`{shown[node]}."
-            hint = f"Write `{self.written(moved)}`. If you mean the earlier period's factor, write `I({node})`."
-            raise DataError(cause, node.span, hint)
+        dating = _Dating(self.design)
+        leads = {node: lead for node in self.factors if (lead := dating.lead(_opened(node))) is not None}
+        in_step = {lead for node, lead in leads.items() if self._is_in_step(node)}
+        self._refuse_misdated(dating.last, leads, in_step)
         if dating.last > 0:
             self._refuse_early_rate(dating, in_step)
+        self._refuse_mixed_units()
+
+    def _refuse_misdated(self, last: int, leads: Mapping[Node, int], in_step: set[int]) -> None:
+        moves: dict[Node, _Move] = {}
+        for node, lead in leads.items():
+            # A column may have been led before it got here, so what the data shows comes before what the spec says.
+            move = self._shown_move(node, {last - lead, -1, 1} if lead >= 0 else {-1})  # a lag is meant to be early
+            if not move and last > max(lead, 0) and lead not in in_step:
+                move = _Move(last - lead)
+            if move and not self._has_twin(node, move.periods):
+                moves[node] = move
+        if not moves:
+            return
+        node = max(moves, key=lambda node: (bool(moves[node].evidence), leads[node]))
+        periods, evidence = moves[node]
+        factors = {}
+        for each in self.factors:
+            own = moves[each].periods if each in moves else 0
+            # Factors that are written alike came from the same table, and are as far off as the one that shows it.
+            shift = periods if own * periods > 0 or leads.get(each) == leads[node] else own
+            factors[_shifted(each, shift)] = self._later(each, shift)
+        moved = replace(self, factors=factors)
+        line = moved._converted(moved._mismatches())  # so that one change is enough
+        side, period = ("before", "earlier") if periods > 0 else ("after", "later")
+        given = call("I", call("I", node) if isinstance(node, Operation) else node)
+        cause = f"The factor `{label(node)}` is dated {side} the return `{self.design.equation.outcomes[0]}`{evidence}."
+        hint = f"Write `{line}`. If you mean the {period} period's factor, write `{given}`."
+        raise DataError(cause, node.span, hint)
 
     def _refuse_early_rate(self, dating: _Dating, in_step: set[int]) -> None:
         rates: dict[Node, int | None] = {_shifted(Name(use.column), use.lead): use.lead for use in dating.rates}
@@ -244,30 +261,44 @@ class FactorChecks:
         later = _correlation(self.average, self._later(node, 1))[0]
         return abs(now) > max(0.5, 3 / math.sqrt(max(count, 1)), abs(later))
 
-    def _shown_early(self, node: Node, periods: int) -> str:
-        """The evidence, if the assets move with the factor's later values and not with these."""
+    def _shown_move(self, node: Node, candidates: set[int]) -> _Move | None:
+        """If the assets move with the factor's values so many periods away, and not with these."""
         now = _correlation(self.average, self.factors[node])[0]
-        later, count = _correlation(self.average, self._later(node, periods))
-        if later <= max(0.7, 2 * abs(now)) or count < 24:
-            return ""
-        return f": the average asset's correlation is {now:.2f} with it, and {later:.2f} with its later values"
+        (then, count), periods = max((_correlation(self.average, self._later(node, each)), each) for each in candidates)
+        if then <= max(0.7, 2 * abs(now)) or count < 24:
+            return None
+        others = f"{then:.2f} with its {'later' if periods > 0 else 'earlier'} values"
+        return _Move(periods, f": the average asset's correlation is {now:.2f} with it, and {others}")
 
-    def _has_later_twin(self, node: Node, periods: int) -> bool:
-        """As in Dimson's (1979) betas, where a factor's earlier values stand beside its own."""
-        later = self._later(node, periods)
-        return any(_correlation(later, values)[0] > 0.999 for each, values in self.factors.items() if each != node)
+    def _has_twin(self, node: Node, periods: int) -> bool:
+        """As in Dimson's (1979) betas, where a factor's leads and lags stand beside its own values."""
+        written, values = _unshifted(_shifted(node, periods)), self._later(node, periods)
+        others = [each for each in self.factors if each != node]
+        return any(
+            _unshifted(each) == written or _correlation(values, self.factors[each])[0] > 0.999 for each in others
+        )
 
     def _refuse_mixed_units(self) -> None:
-        if len(average := self.average[np.isfinite(self.average)]) < _FEWEST_PERIODS:
-            return
-        frequency, returns = Frequency.of(self.panel), Returns.of(average)
-        found = {node: each for node in self.factors if (each := self._mismatch(node, returns, frequency))}
-        if found:
+        if found := self._mismatches():
             node, mismatch = next(iter(found.items()))
-            converted = [call("I", found[each].converted(each)) if each in found else each for each in self.factors]
-            hint = f"Write `{self.written(converted)}`. If you mean the factor as it is, write `I({node})`."
+            hint = f"Write `{self._converted(found)}`. If you mean the factor as it is, write `I({node})`."
             cause = mismatch.cause(f"The factor `{label(node)}`", self.design.equation.outcomes[0])
             raise DataError(cause, node.span, hint)
+
+    def _converted(self, found: Mapping[Node, Mismatch]) -> str:
+        return self.written(
+            [call("I", found[each].converted(each)) if each in found else each for each in self.factors]
+        )
+
+    def _mismatches(self) -> dict[Node, Mismatch]:
+        if any(np.isfinite(values).sum() < _FEWEST_PERIODS for values in (self.average, *self.factors.values())):
+            return {}
+        frequency, returns = Frequency.of(self.panel), Returns.of(self.average)
+        return {node: each for node in self.factors if (each := self._mismatch(node, returns, frequency))}
+
+    @functools.cached_property
+    def _library(self) -> Library:
+        return Library(definitions_of(self.design.scope.table)[1])
 
     def _mismatch(self, node: Node, returns: Returns, frequency: Frequency) -> Mismatch | None:
         factor = Returns.of(self.factors[node])
@@ -279,7 +310,7 @@ class FactorChecks:
             is_percent = False
         else:
             return None
-        if not _is_library_factor(node) and not self._is_the_market(node, is_percent, frequency):
+        if not self._library.is_factor(node) and not self._is_the_market(node, is_percent, frequency):
             return None
         evidence = f"the factor typically moves by {factor.deviation:.3g}, and the average asset by "
         return Mismatch(is_percent, f"{evidence}{returns.deviation:.3g}")
@@ -288,7 +319,7 @@ class FactorChecks:
         """Beside factors in percent. Bonds in percent would need a beta beyond any stock's, or a wilder market."""
         if not returns.could_be_decimals(frequency):
             return False
-        if takes_percent_rate(self.design.any_sample, self.design.equation.outcomes[0], frequency):
+        if takes_percent_rate(self.design.any_sample, self.design.equation.outcomes[0], frequency, self._library):
             return False
         closest = max(self.factors, key=self._regressed_on)
         correlation, slope = self._regressed_on(closest)
@@ -307,15 +338,7 @@ class FactorChecks:
     def _regressed_on(self, node: Node) -> tuple[float, float]:
         """The average asset's correlation with the factor, and its slope."""
         correlation = _correlation(self.average, self.factors[node])[0]
-        return correlation, correlation * np.nanstd(self.average) / self.factors[node].std()
-
-
-def _is_library_factor(node: Node) -> bool:
-    """Such as `SMB` or `lead(mkt) - lead(rf)`, but not `scale(mkt)` or `mkt*recession`."""
-    names = [name for name in node.names() if not names_a_rate(name)]
-    is_plain = all(_unshifted(part)[0] is not part for part in node.walk() if isinstance(part, Call))
-    is_linear = not any("^" in getattr(part, "operators", ()) for part in node.walk())
-    return is_plain and is_linear and len(names) == 1 and bool(_LIBRARY_FACTOR.fullmatch(names[0]))
+        return correlation, correlation * np.nanstd(self.average) / np.nanstd(self.factors[node])
 
 
 def refuse_mixed_rate(design: Design, panel: Panel, returns: Array, rates: Array) -> None:
@@ -338,34 +361,53 @@ def refuse_grown_weights(design: Design, panel: Panel) -> None:
     if (lead := dating.lead(weight)) is None or lead < dating.first:
         return
     watched = pd.concat(design.any_sample.summed(functools.partial(_of_first_assets, outcome, weight)))
-    assets = encode(watched["asset"]).codes
-    periods = np.unique(panel.periods_of(pd.Index(watched["time"])), return_inverse=True)[1]
-    timeline = Timeline(np.where(assets.values < _WATCHED_ASSETS, periods, -1), assets)
-    weights, returns = (np.append(watched[name], np.nan) for name in ("weight", "return"))
-    rows = np.flatnonzero((before := timeline.earlier(1)) >= 0)[:_WATCHED_ROWS]
-    # By ranks, which neither the returns' units nor an issue of shares can disturb.
-    growth = pd.Series(weights[rows] / weights[before[rows]]).rank().to_numpy()
-    earlier, own, later = (
-        _correlation(growth, pd.Series(returns[timeline.earlier(back)[rows]]).rank().to_numpy())[0]
-        for back in (1, 0, -1)
+    if not (move := _held_return(watched, panel)):
+        return
+    cause = f"The weight `{weight}` already holds the period's own return: {move.evidence} with `{outcome}`"
+    hint = (
+        f"Weight by the value before the return: `weights({_shifted(weight, move.periods)})`. "
+        f"If you mean the weight as it is, write `weights(I({weight}))`."
     )
-    closest, noise = max(own, later), 1 / math.sqrt(max(len(rows), 1))
-    if closest > max(0.5, 4 * noise) and -closest / 2 < earlier < closest - 2 * noise * (1 - closest**2):
-        cause = (
-            f"The weight `{weight}` already holds the period's own return: its growth has a rank correlation of "
-            f"{closest:.2f} with `{outcome}`" + ("." if own >= later else " of the period after.")
-        )
-        hint = (
-            f"Weight by the value before the return: `weights({_shifted(weight, -1 if own >= later else -2)})`. "
-            f"If you mean the weight as it is, write `weights(I({weight}))`."
-        )
-        raise DataError(cause, weight.span, hint)
+    raise DataError(f"{cause}." if move.periods == -1 else f"{cause} of the period after.", weight.span, hint)
+
+
+def _held_return(watched: pd.DataFrame, panel: Panel) -> _Move | None:
+    """Regresses the weights' growth on the returns before, of and after the period. Only the first may matter."""
+    assets, is_used = encode(watched["asset"]).codes, watched["is_used"].to_numpy()
+    periods = np.unique(panel.periods_of(pd.Index(watched["time"])), return_inverse=True)[1]
+    timeline = Timeline(periods, assets)
+    weights, returns = (np.append(watched[name], np.nan) for name in ("weight", "return"))
+    with np.errstate(all="ignore"):
+        growth = weights[:-1] / weights[timeline.earlier(1)]
+    rows = np.flatnonzero(is_used & np.isfinite(growth))
+    rows = rows[np.argsort(periods[rows], kind="stable")[:_WATCHED_ROWS]]
+    if (df := len(rows) - len(np.unique(periods[rows]))) < _FEWEST_GROWTHS:
+        return None
+    # By ranks within the period, which neither the returns' units nor an issue of shares can disturb.
+    columns = pd.DataFrame({back: returns[timeline.earlier(back)[rows]] for back in (1, 0, -1)})
+    ranks = columns.assign(growth=growth[rows]).groupby(periods[rows]).rank(pct=True)
+    ranks = (ranks - ranks.groupby(periods[rows]).transform("mean")).fillna(0.0).to_numpy()
+    x, y = ranks[:, :-1], ranks[:, -1]
+    inverse = np.linalg.pinv(x.T @ x)
+    slopes = inverse @ x.T @ y
+    errors = np.sqrt(np.diag(inverse) * np.sum((y - x @ slopes) ** 2) / (df - len(slopes)))
+    for ahead in (2, 1):
+        correlation = _correlation(y, x[:, ahead])[0]  # overlapping returns can have a slope without it
+        if min(slopes[ahead], correlation) > 0.4 and slopes[ahead] > 5 * errors[ahead]:
+            return _Move(-ahead, f"its growth has a rank correlation of {correlation:.2f}")
+    return None
 
 
 def _of_first_assets(outcome: Node, weight: Node, sample: Sample) -> list[pd.DataFrame]:
-    """The first assets of any part include those of the whole, so that each is seen in all its periods."""
+    """In all the table's rows, as `lag` sees them. The first assets of any part include those of the whole."""
     panel = sample.scope.panel("`sorts`")
     assert panel.entity
-    sample = sample.selected(np.flatnonzero(sample.labels(panel.entity).codes.values < _WATCHED_ASSETS))
-    keys = {"asset": sample.labels(panel.entity).series(), "time": sample.labels(panel.time).series()}
-    return [pd.DataFrame({**keys, "return": sample.numbers(outcome), "weight": sample.numbers(weight)})]
+    codes, is_used = panel.entity.codes.values, np.zeros(len(sample.scope.table), bool)
+    is_used[sample.positions] = True
+    is_watched = np.arange(panel.entity.codes.count) < _WATCHED_ASSETS
+    is_watched[np.flatnonzero(np.bincount(sample.take(codes)))[:_WATCHED_ASSETS]] = True
+    rows = np.flatnonzero(is_watched[codes] & (codes >= 0) & (panel.time.codes.values >= 0))
+    table = Sample(sample.scope, rows if panel.passed_over is None else rows[~panel.passed_over[rows]])
+    keys = {"asset": table.labels(panel.entity).series(), "time": table.labels(panel.time).series()}
+    values = {"return": table.numbers(outcome), "weight": table.numbers(weight), "is_used": table.take(is_used)}
+    return [pd.DataFrame(keys | values)]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from emfdsl.compiler.compile import Compiler, Model, Needs, outside, undecided, without_singletons_in
 from emfdsl.compiler.design import Design, Shared, by_period
-from emfdsl.compiler.returns import names_a_rate, refuse_mixed_excess_returns
+from emfdsl.compiler.returns import Library, refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, RowsNeededError
@@ -133,12 +133,13 @@ def _dropped_by_condition(query: Query, excluded: int) -> tuple[tuple[str, int],
 
 def _refuse_mixed_units(query: Query) -> None:
     """In the condition, on all the rows that it chooses among."""
-    if query.where and any(map(names_a_rate, query.where.names())):
+    library = Library(query.definitions)
+    if query.where and any(map(library.is_rate, query.where.walk())):
         stage = query.only([query.where, *query.plan.panel])
         selection, survey = Selection(stage.plan, ()), Survey(stage.plan, None, (), (), stage.plan.panel[-1:])
         (census,) = survey.take(stage.blocks, [selection])
         sample = PartitionedSample(stage.blocks, selection, survey, census, (), PartitionedWorkspace)
-        refuse_mixed_excess_returns(sample, [query.where])
+        refuse_mixed_excess_returns(sample, [query.where], library)
 
 
 def _usable(models: Sequence[Model], settings: Settings, needs: Needs, sample: Sample) -> Sample:

@@ -85,6 +85,56 @@ def test_the_rate_is_found_within_any_expression(spec, assert_refused):
     assert_refused(spec, table, "percent", panel="date")
 
 
+@pytest.mark.parametrize("name", ["ff.RF", "RF_x", "rf_m", "RF_1m", "ff_rf", "Risk-Free", "risk_free_rate", "tbill"])
+def test_the_rate_is_known_under_its_usual_names(name, assert_refused):
+    assert_refused(f"ret - `{name}` ~ mkt", in_percent(market(), "RF").rename(columns={"RF": name}), "percent")
+
+
+@pytest.mark.parametrize("name", ["Mkt.RF", "ff.Mkt-RF", "mkt_rf", "rf_pred", "perf"])
+def test_other_names_are_no_rates(name):
+    table = in_percent(market(), "RF").rename(columns={"RF": name})
+    assert emf.fit(f"ret - `{name}` ~ mkt", table).nobs == len(table)
+
+
+@pytest.mark.parametrize("name", ["ff.SMB", "smb_y", "SMB5"])
+def test_a_factor_is_known_under_its_usual_names(name):
+    table = in_percent(market(), "smb").rename(columns={"smb": name})
+    assert offered(f"sorts(ret ~ bm, alpha=[mkt, {name}])", table)[1] == f"alpha=[mkt, I({name}/100)]"
+
+
+def test_rates_and_factors_are_known_through_renaming():
+    table = as_table(in_percent(market(), "RF", "smb"))
+    for name, definition in {"r0": "RF", "r1": "r0", "size": "smb", "given": "I(RF)", "ex": "ret - r1"}.items():
+        table = with_column(table, name, definition)
+    assert offered("ret - r1 ~ mkt", table)[1] == offered("ex ~ mkt", table)[1] == "ret - r1/100"
+    assert offered("capm(ret ~ mkt + size)", table)[1] == "~ mkt + I(size/100)"
+    assert emf.fit("ret - given ~ mkt", table).nobs == len(table)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "percent", "line"),
+    [
+        ("-RF + ret", "RF", "-(RF/100) + ret"),
+        ("(1 + ret)/(1 + RF) - 1", "RF", "(1 + ret)/(1 + RF/100) - 1"),
+        ("(1 + ret)/(1 + RF) - 1", "ret", "(1 + ret/100)/(1 + RF) - 1"),
+        ("log((ret + 1)/(RF + 1))", "RF", "log((ret + 1)/(RF/100 + 1))"),
+        ("log(1 + ret) - log(1 + RF)", "RF", "log(1 + ret) - log(1 + RF/100)"),
+    ],
+)
+def test_the_line_offered_for_any_arithmetic_gives_the_right_numbers(outcome, percent, line):
+    table = in_percent(market(), percent)
+    assert offered(f"{outcome} ~ mkt", table)[1] == line
+    np.testing.assert_allclose(emf.fit(f"{line} ~ mkt", table).coef(), emf.fit(f"{outcome} ~ mkt", market()).coef())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_short_bond_fund_in_percent_runs_beside_a_rate_near_zero(seed):
+    rng = np.random.default_rng(seed)
+    columns = {"ret": rng.normal(0.06, 0.15, 60), "mkt": rng.normal(1, 4, 60), "rf": np.linspace(0, 0.02, 60).round(2)}
+    table = pd.DataFrame(columns).assign(date=pd.date_range("2011-01-01", periods=60, freq="ME"))
+    assert emf.fit("ret - rf ~ mkt", table).nobs == 60
+
+
 @pytest.mark.parametrize("name", ["exret", "ret"])
 def test_the_rate_is_found_in_a_derived_column(name, assert_refused):
     table = as_table(in_percent(market(), "RF"))
@@ -182,11 +232,44 @@ def test_the_check_gives_the_model_no_panel():
         ("sorts(next ~ bm), weights(lead(mcap))", "weights(mcap)"),
         ("sorts(ret ~ bm), weights(lead(mcap))", "weights(lag(mcap))"),
         ("sorts(ret ~ bm), weights(sqrt(mcap))", "weights(lag(sqrt(mcap)))"),
+        ("sorts(ret ~ bm), weights(1 + ret)", "weights(lag(1 + ret))"),
+        ("sorts(ret ~ bm), weights((mcap + lag(mcap))/2)", "weights(lag((mcap + lag(mcap))/2))"),
+        ("sorts(ret ~ bm), weights(mcap), where(month(date) == 1)", "weights(lag(mcap))"),
+        ("sorts(ret ~ bm), weights(mcap), by(month(date))", "weights(lag(mcap))"),
+        ("sorts(ret ~ bm, alpha=[lead(mkt), lead(smb)])", "alpha=[mkt, smb]"),
+        ("capm(ret ~ lead(mkt, 2) + smb)", "~ mkt + smb"),
+        ("capm(lead(ret) ~ I(mkt - RF))", "~ lead(I(mkt - RF))"),
     ],
 )
 def test_what_is_dated_wrongly_is_refused(spec, line):
     table = market().assign(next=lambda table: table.groupby("stock").ret.shift(-1))
     assert offered(spec, table.sample(frac=0.95, random_state=0))[1] == line
+
+
+@pytest.mark.parametrize(("periods", "line"), [(1, "~ lead(mkt)"), (-1, "~ lag(mkt)")])
+def test_a_factor_merged_one_period_off_is_refused(periods, line):
+    table = market()
+    assert offered("capm(ret ~ mkt)", table.assign(mkt=table.groupby("stock").mkt.shift(periods)))[1] == line
+
+
+@pytest.mark.parametrize(
+    ("factors", "line"),
+    [
+        ("mkt + smb", "~ I(lead(mkt)/100) + I(lead(smb)/100)"),
+        ("I(mkt/100) + I(smb/100)", "~ lead(I(mkt/100)) + lead(I(smb/100))"),
+    ],
+)
+def test_the_line_offered_is_right_in_both_date_and_units(factors, line):
+    table = in_percent(market(), "mkt", "smb")
+    assert offered(f"capm(lead(ret) ~ {factors})", table)[1] == line
+    right = emf.fit("capm(lead(ret) ~ lead(mkt) + lead(smb))", market(), panel=PANEL)
+    np.testing.assert_allclose(emf.fit(f"capm(lead(ret) {line})", table, panel=PANEL).betas(), right.betas())
+
+
+@pytest.mark.parametrize("weight", ["last", "1/last", "1 + lag(ret)", "mcap/(1 + ret)"])
+def test_earlier_weights_run_in_months_that_are_not_adjacent(weight):
+    table = market().assign(last=lambda table: table.groupby("stock").mcap.shift())
+    assert emf.fit(f"sorts(ret ~ bm), weights({weight}), where(month(date) == 2)", table, panel=PANEL).nobs == 210
 
 
 def test_dates_are_followed_through_derived_columns():
@@ -208,6 +291,11 @@ def test_dates_are_followed_through_derived_columns():
         "sorts(ret ~ bm), weights(I(mcap))",
         "sorts(ret ~ bm), weights(shrout)",
         "capm(ret ~ lag(mkt))",
+        "capm(ret ~ lead(mkt) + mkt + lag(mkt))",
+        "capm(ret ~ mkt_next + mkt + lead(smb))",
+        "capm(ret ~ I(lead(mkt)))",
+        "capm(lead(ret) ~ I(I(mkt - RF)))",
+        "capm(lead(ret) ~ I(lead(mkt) - lead(RF)))",
     ],
 )
 def test_what_is_dated_rightly_or_on_purpose_runs(spec):
@@ -215,6 +303,12 @@ def test_what_is_dated_rightly_or_on_purpose_runs(spec):
     by_stock = table.groupby("stock")[["ret", "mkt", "smb", "mcap"]]
     table = table.join(by_stock.shift(-1).add_suffix("_next")).join(by_stock.shift(1).add_suffix("_last"))
     assert emf.fit(spec, table, panel=PANEL).nobs >= len(table) - 60
+
+
+@pytest.mark.parametrize("weight", ["mcap", "1/mcap"])
+def test_overlapping_returns_do_not_pass_for_weights_that_hold_them(weight):
+    table = market().assign(ahead=lambda table: table.groupby("stock").mcap.shift(-12) / table.mcap - 1)
+    assert emf.fit(f"sorts(ahead ~ bm), weights({weight})", table, panel=PANEL).nobs == table["ahead"].count()
 
 
 def test_smooth_returns_do_not_pass_for_weights_that_hold_them():
