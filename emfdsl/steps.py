@@ -77,7 +77,7 @@ def _predict(step: Predict, table: Table, functions: Functions, model_named: Mod
     if model_named is None:
         return defined(table, Definition(step.name, _MISSING))
     if not isinstance(result := model_named(step.model), Result):
-        raise EmfError("That spec gave several models, and a column holds one's values.", hint="Fit one by itstep.")
+        raise EmfError("That spec gave several models, and a column holds one's values.", hint="Fit one by itself.")
     found = _residuals(result, table) if step.wants_residuals else _predictions(result, table, step.scale)
     rows, values = rows_meeting(table, step.condition, functions), np.full(len(found), np.nan)
     values[rows] = found[rows]

@@ -236,12 +236,22 @@ class _BracketPairs(lark.lark.PostLex):
 _TERM_END = re.compile(r"""[\w)\]`."'][ \u00a0]?\Z""")
 _CROSSING = re.compile(
     r"""(?P<sign>\#\#?) [^\S\n]*
-    (?: (?: [ci]\. | C | I | i | factor | log | lag )? \( )?
-    (?: `(?P<quoted>[^`\n]+)` | (?P<bare>[^\W\d][\w.]*) )
-    (?= [^\S\n]* (?: [+*/:^~|,=<>&\#)\]] | != | -(?![^\W\d]) | $ ) )  # the hyphen in `firm-level` is no operator
+    (?P<calls> (?: (?: [ci]\. | [^\W\d][\w.]* )? \( [^\S\n]* (?: [0-9.]+ [^\S\n]* [-+*/] [^\S\n]* )? )* )
+    (?: `(?P<quoted>[^`\n]+)` | (?P<bare> (?: @ | \d+\. )? [^\W\d][\w.]*) )
+    (?P<end> (?= [^\S\n]* (?: [+*/:^~|,=<>&\#)\]] | != | -(?![^\W\d]) | if\b | $ ) ) )?  # `firm-level` has no minus
     """,
     re.VERBOSE | re.MULTILINE,
 )
+_OPTIONS_IN_COMMENTS = (
+    "cluster",
+    "wild",
+    "weights",
+    "offset",
+    "where",
+    "by",
+    "panel",
+    "time",
+)  # that were switched off
 _STATA_PREFIX = re.compile(r"^(?:(?:c|i|i?b(?:n|\d+)|[ilfdsLFDS]?\d*)\.)+")  # as in c.x, ib2.g and L.x
 
 
@@ -253,7 +263,7 @@ class Crossing(NamedTuple):
 
     def names_one_of(self, columns: Container[str]) -> bool:
         name = unicodedata.normalize("NFC", self.name)
-        return name in columns or _STATA_PREFIX.sub("", name) in columns
+        return name.startswith("@") or name in columns or _STATA_PREFIX.sub("", name) in columns
 
     def refusal(self) -> SpecError:
         cause = f"`#` starts a comment, so `{self.name}` and the rest of the line would be lost."
@@ -274,7 +284,13 @@ def crossings(text: str) -> Iterator[Crossing]:
             separator = separator if depth else token.text
         elif found := _CROSSING.match(text, token.start):
             follows_option = has_formula and not depth and separator == ","
-            if not follows_option and _TERM_END.search(text, max(0, token.start - 2), token.start):
+            is_term = found["end"] is not None or found["calls"].startswith(("c.", "i."))
+            is_option = found["calls"].partition("(")[0] in _OPTIONS_IN_COMMENTS
+            if (
+                is_term
+                and not (follows_option or is_option)
+                and _TERM_END.search(text, max(0, token.start - 2), token.start)
+            ):
                 yield Crossing(Span(text, *found.span("sign")), found["quoted"] or found["bare"])
 
 
