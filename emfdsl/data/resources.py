@@ -23,6 +23,7 @@ _ALWAYS_FITS = 1 << 26  # bytes, for which the system is not asked
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 # Kept for the life of the process, as a table or a figure outlives the results that it shows.
 _inputs: set[Path] = set()
+_frames: set[frozenset[str]] = set()  # the names of their columns, as a frame does not tell its file
 _temporaries: dict[Path, int] = {}  # each with the process that made it, which a forked child is not
 _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 _SECONDS_TO_CONNECT = 10
@@ -78,6 +79,18 @@ def refuse_too_large(names: Sequence[str], rows: int, size: float) -> None:
 def protect(files: Iterable[Path]) -> None:
     """Record these as inputs."""
     _inputs.update(file.absolute() for file in files)
+
+
+def release(file: Path) -> None:
+    _inputs.discard(file.absolute())
+
+
+def protect_frame(names: Iterable[str]) -> None:
+    _frames.add(frozenset(names))
+
+
+def protected_frames() -> list[frozenset[str]]:
+    return list(_frames)
 
 
 def protected_file(path: Path) -> Path | None:

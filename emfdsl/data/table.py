@@ -20,6 +20,7 @@ from emfdsl.data.files import ReadOptions, open_file
 from emfdsl.data.frames import ArrowSource, Frame, PandasSource, PolarsFrame, Snapshot
 from emfdsl.data.lazy import DaskSource, PolarsSource, collected_if_small
 from emfdsl.data.missing_codes import without_codes
+from emfdsl.data.resources import protect_frame
 from emfdsl.errors import DataError, listed, suggestion
 from emfdsl.language.statements import Statement, unquoted
 from emfdsl.numerics.jit import Floats
@@ -41,6 +42,8 @@ class Table:
         Missing codes are looked for only in an original: the caller's frame or file, and not one made from it.
         """
         self.source, self.declared_panel, self._is_original = source, tuple(panel), is_original
+        if is_original and not hasattr(source, "path"):
+            protect_frame(source.names)
         self.declared_step = ""
         self._indexed: PandasSource | DaskSource | None = (
             source if isinstance(source, PandasSource | DaskSource) else like._indexed if like else None

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.data.columns import EXACT_DIGITS, Labels, level_text
-from emfdsl.errors import DataError, EmfError, SpecError, nearest
+from emfdsl.errors import DataError, EmfError, SpecError, listed, nearest
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.times import Operand, level_sides, time_sides
 from emfdsl.expressions.values import Factor, Value, as_labels, as_numbers
@@ -131,8 +131,11 @@ def _compare_levels(scope: Scope, labels: Labels, left: Node, sign: str, text: s
 
 def _refuse_numbers(scope: Scope, labels: Labels, left: Node, text: str, right: Node) -> None:
     if labels.levels.dtype.kind in "biuf":
-        codes = scope.table.column(left.name).value_labels if isinstance(left, Name) else {}
-        hint = next((f"Its code is {level_text(code)}." for code in codes if codes[code] == text), "Remove the quotes.")
+        named = scope.table.column(left.name).value_labels if isinstance(left, Name) else {}
+        codes = [level_text(code) for code in named if named[code] == text]
+        hint = "Remove the quotes."
+        if codes:
+            hint = f"Its code is {codes[0]}." if len(codes) == 1 else f"Its codes are {listed(codes, len(codes))}."
         raise DataError(f"`{left}` holds numbers, and {right} is text.", right.span, hint)
 
 

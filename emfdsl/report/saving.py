@@ -7,7 +7,8 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
-from emfdsl.data.resources import is_one_file, protected_file, remove_temporary, track_temporary
+from emfdsl.data.files import refuse_overwriting
+from emfdsl.data.resources import is_one_file, remove_temporary, track_temporary
 from emfdsl.errors import EmfError
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg")  # here, so that knowing them does not import matplotlib
@@ -47,9 +48,7 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> Path
     Everything that is saved goes through here, so no file that this process has read as data is ever replaced.
     """
     target = real_path(path)
-    if source := protected_file(target):
-        cause = f"{source.name} holds data that you loaded, so it is not overwritten."
-        raise EmfError(cause, hint=f"Choose another name than {path}. If you mean to replace it, delete it first.")
+    refuse_overwriting(target)
     if os.path.lexists(target) and not os.access(target, os.W_OK):  # renaming asks only for the folder's permission
         raise EmfError(f"{path} is read-only.", hint="Choose another name, or allow the file to be written.")
     draft = target.with_name(f".{secrets.token_hex(6)}.tmp")

@@ -79,9 +79,17 @@ def _errors_record(result: Fit, description: str) -> Record:
     }
     if lacks_matrix(covariance) or len(result.estimation.names) > MOST_COVARIED:
         return record | dict.fromkeys(["covariance", "factors", "iid_factors"])
+    factors = covariance.factors
+    if covariance.blind_spots:  # a combination may have an error though the matrix has none for its coefficients
+        factors = covariance.factored
+        record["undefined"] = np.flatnonzero(covariance.is_undefined).tolist()
+        record["blind_spots"] = [
+            vars(spot) | {"whole": _factors_record(spot.whole), "unseen": _factors_record(spot.unseen)}
+            for spot in covariance.blind_spots
+        ]
     return record | {
         "covariance": result.vcov().to_numpy(),
-        "factors": _factors_record(covariance.factors),
+        "factors": _factors_record(factors),
         "iid_factors": _factors_record(covariance.classical),
     }
 

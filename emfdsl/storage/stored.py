@@ -19,6 +19,7 @@ from emfdsl.compiler.design import Design
 from emfdsl.data.table import as_table
 from emfdsl.errors import DataError, EmfError, counted
 from emfdsl.inference.factored import Factored
+from emfdsl.inference.identification import BlindSpot
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import TabulatedTest, Test
 from emfdsl.language.options import Settings, VcovSpec
@@ -223,15 +224,18 @@ def read_errors(record: Record, errors: Array) -> StoredCovariance:
         clusters=dict(record["clusters"]),
         draws=record["draws"],
         capacity=_read_number(record["most_restrictions"]),
-        classical=_read_factors(record["iid_factors"], count),
-        factors=_read_factors(record["factors"], count),
+        classical=record["iid_factors"] and _read_factors(record["iid_factors"], count),
+        factors=record["factors"] and _read_factors(record["factors"], count),
+        undefined=np.isin(np.arange(count), record["undefined"]) if "undefined" in record else None,
+        blind_spots=tuple(
+            BlindSpot(**spot | {part: _read_factors(spot[part], count) for part in ("whole", "unseen")})
+            for spot in record.get("blind_spots", ())
+        ),
         standard_errors=errors,
     )
 
 
-def _read_factors(record: Record | None, count: int) -> Factored | None:
-    if record is None:
-        return None
+def _read_factors(record: Record, count: int) -> Factored:
     size = len(record["inner"])
     outer, inner = np.array(record["outer"], float), np.array(record["inner"], float)
     return Factored(outer.reshape(count, size), inner.reshape(size, size))

@@ -279,3 +279,38 @@ def test_a_series_that_is_mostly_a_code_is_not_taken_for_text(read):
     content = "year,rate\n" + "".join(f"{1950 + at},{at / 8 if at > 30 else 'ND'}\n" for at in range(45))
     assert 'missing("ND")' in read(content).column("rate").fault
     assert cells(read(content, 'missing("ND")'))["rate"] == [None] * 31 + [at / 8 for at in range(31, 45)]
+
+
+MONTHLY = "date,mkt,ret\n2010-01-31,0.011,0.02\n2010-02-28,-0.03,0.014\n2010-03-31,0.052,-0.01\n2010-04-30,0.007,0.06\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "option"),
+    [
+        ("Cumulative,0.039,0.085\n", 'missing("Cumulative")'),
+        (",,\nMean,0.01,0.021\nSharpe,1.1,2.4\nN,4,4\n", 'missing("Sharpe", "N")'),
+        (
+            "Skew,0.1,0.2\nStd Dev,0.03,0.02\nSharpe,1.1,2.4\nBest,0.05,0.06\n",
+            'missing("Skew", "Std Dev", "Sharpe", "Best")',
+        ),
+        (",0.01,0.021\n", "text(date)"),
+    ],
+)
+def test_doubtful_rows_below_the_last_date_are_refused_with_a_line_that_works(read, ending, option):
+    with pytest.raises(DataError, match="Below its last date") as refusal:
+        emf.fit("ret ~ mkt", read(MONTHLY + ending))
+    assert option in refusal.value.hint
+    assert "where(!missing(date))" in refusal.value.hint
+    assert emf.fit("ret ~ mkt, where(!missing(date))", read(MONTHLY + ending, option)).nobs == 4
+    assert emf.fit("ret ~ mkt", read(MONTHLY + ending, option)).nobs > 4
+
+
+@pytest.mark.parametrize(("ending", "rows"), [(",,\nAverage,0.01,0.021\nCount,4,4\n", 4), (",0.02,0.03\n", 5)])
+def test_clear_rows_below_the_last_date_are_settled(read, ending, rows):
+    assert emf.fit("ret ~ mkt", read(MONTHLY + ending)).nobs == rows
+
+
+def test_cells_merged_down_a_column_count_for_each_row(tmp_path):
+    frame = pd.DataFrame({"firm": list("aaabbb"), "year": [2001, 2002, 2003] * 2, "y": np.arange(6) / 4})
+    frame.set_index(["firm", "year"]).to_excel(tmp_path / "panel.xlsx", startrow=2, startcol=1)
+    assert cells(as_table(tmp_path / "panel.xlsx")) == frame.to_dict("list")

@@ -334,3 +334,42 @@ def test_a_file_that_claims_all_the_memory(panel, tmp_path, monkeypatch, assert_
     panel.to_feather(tmp_path / "panel.feather")
     monkeypatch.setattr("emfdsl.data.files.columnar.to_series", exhausted)
     assert_refused("y ~ x", tmp_path / "panel.feather", "too large", "damaged")
+
+
+@pytest.mark.parametrize(
+    ("shown_as", "stored", "meant"),
+    [
+        ("%-tm", 600, "2010-01"),
+        ("%-td", 18263, "2010-01-01 00:00:00"),
+        ("%tC", (18263 * 86_400 - 1 + 24) * 1000, "2009-12-31 23:59:59"),  # after 24 leap seconds
+    ],
+)
+def test_stata_times_aligned_left_or_with_leap_seconds(tmp_path, shown_as, stored, meant):
+    pyreadstat.write_dta(
+        pd.DataFrame({"t": [stored, np.nan]}), str(tmp_path / "t.dta"), variable_format={"t": shown_as}
+    )
+    assert list(map(str, open_file(tmp_path / "t.dta").read(["t"])["t"].values)) == [meant, "NaT"]
+
+
+def test_a_stata_file_without_rows(tmp_path):
+    FRAME[["ret"]][:0].to_stata(tmp_path / "t.dta")
+    with pytest.raises(DataError, match="no rows"):
+        open_file(tmp_path / "t.dta")
+
+
+def test_every_code_of_a_shared_label_is_named(tmp_path):
+    frame = pd.DataFrame({"y": [1.0, 2, 4], "g": [1, 2, 3]})
+    frame.to_stata(tmp_path / "t.dta", value_labels={"g": {1: "Other", 2: "Bank", 3: "Other"}})
+    with pytest.raises(DataError, match=r"Its codes are 1(,| and) 3"):
+        emf.fit('y ~ 1, where(g == "Other")', tmp_path / "t.dta")
+
+
+def test_keys_with_an_underscore_or_leading_zeros_and_sparks_log(tmp_path):
+    for folder in ("_year=2000/gvkey=001690/month=01", "_temporary"):
+        (tmp_path / folder).mkdir(parents=True)
+        FRAME[:1].to_parquet(tmp_path / folder / "part.parquet")
+    columns = open_file(tmp_path).read(["_year", "gvkey", "month"])
+    assert [list(column.values) for column in columns.values()] == [[2000], ["001690"], [1]]
+    (tmp_path / "_spark_metadata").mkdir()
+    with pytest.raises(DataError, match="Spark's format"):
+        open_file(tmp_path)

@@ -14,6 +14,7 @@ import pytest
 import emfdsl as emf
 from emfdsl.report.privacy import FolderRemover
 from emfdsl.report.saving import write_atomically
+from emfdsl.report.tables import from_frame
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows has neither these signals nor free links")
 
@@ -157,3 +158,19 @@ def test_saving_leaves_the_handler_of_a_signal_as_it_was(handler, tmp_path):
         assert signal.getsignal(signal.SIGTERM) is handler
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.parametrize(
+    ("library", "reader"), [("pandas", "read_csv"), ("polars", "scan_csv"), ("dask.dataframe", "read_csv")]
+)
+def test_a_table_is_not_saved_over_the_file_behind_a_frame(data, library, reader):
+    frame = getattr(pytest.importorskip(library), reader)(str(data))
+    assert_kept(data, lambda: emf.table(emf.fit("y ~ x", frame)).save(data))
+
+
+@pytest.mark.parametrize("ending", ["csv", "xlsx", "txt"])
+def test_a_table_headed_by_variables_is_saved_again(panel, tmp_path, ending):
+    results = emf.fit("sw(y, x) ~ year", panel)
+    for table in (emf.table(results), from_frame(panel[["y", "x"]].corr())):
+        for _ in range(3):
+            assert table.save(tmp_path / f"table.{ending}").exists()

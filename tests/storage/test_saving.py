@@ -136,3 +136,20 @@ def test_nothing_that_a_pickle_names_is_called(tmp_path):
     with pytest.raises(emf.DataError, match="`copy` of shutil"):
         emf.load(tmp_path / "model.pickle")
     assert not (tmp_path / "copy").exists()
+
+
+def test_a_contrast_keeps_its_error_where_the_reference_level_is_one_cluster(panel, reloaded):
+    firm = pd.factorize(panel["firm"])[0]
+    result = emf.fit("y ~ x + C(g), cluster(firm)", panel.assign(g=np.where(firm == 0, 0, 1 + firm % 2)))
+    asked = "g[1] - g[2], g[1] + x"
+    errors = result.estimate(asked).se()
+    assert list(errors.isna()) == [False, True]
+    for stored in (reloaded(result), reloaded(reloaded(result))):
+        pd.testing.assert_series_equal(stored.estimate(asked).se(), errors)
+        pd.testing.assert_frame_equal(stored.vcov(), result.vcov())
+
+
+def test_several_results_predict_after_a_pickle(panel):
+    results = emf.fit("y ~ csw(x, year)", panel)
+    for name, predicted in pickle.loads(pickle.dumps(results)).predict().items():
+        np.testing.assert_allclose(predicted, results[name].predict())

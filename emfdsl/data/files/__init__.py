@@ -7,7 +7,8 @@ from pathlib import Path
 from emfdsl.data.columns import Source
 from emfdsl.data.files.options import ReadOptions
 from emfdsl.data.files.text import TEXT_SUFFIXES
-from emfdsl.errors import DataError, listed, suggestion
+from emfdsl.data.resources import protected_file, protected_frames, release
+from emfdsl.errors import DataError, EmfError, listed, suggestion
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _FORMATS = {
@@ -29,7 +30,7 @@ _FORM_OPTIONS = {
 }
 _NO_OPTIONS = ReadOptions()
 
-__all__ = ["SUFFIXES", "ReadOptions", "file_and_sheet", "open_file"]
+__all__ = ["SUFFIXES", "ReadOptions", "file_and_sheet", "open_file", "refuse_overwriting"]
 
 
 def file_and_sheet(path: Path) -> tuple[Path, str]:
@@ -65,6 +66,36 @@ def open_file(path: Path, options: ReadOptions = _NO_OPTIONS) -> Source:
 
         return Overridden(source, path, options)
     return source
+
+
+def refuse_overwriting(path: Path) -> None:
+    """A file that was read as data, or from which a frame that was given seems to come."""
+    if source := protected_file(path):
+        cause = f"{source.name} holds data that you loaded"
+    elif shared := _columns_of_a_frame(path):
+        cause = f"{path.name} has columns of the data that you gave ({listed(f'`{name}`' for name in shared)})"
+    else:
+        return
+    hint = f"Choose another name than {path.name}. If you mean to replace it, delete it first."
+    raise EmfError(f"{cause}, so it is not overwritten.", hint=hint)
+
+
+def _columns_of_a_frame(path: Path) -> list[str]:
+    """Two or more. A saved table may have variables in its heading too, but it starts with a column of labels."""
+    if not (frames := protected_frames()) or not os.path.isfile(path):  # noqa: PTH113 (Path raises on a long name)
+        return []
+    try:
+        source = open_file(path)
+        first = source.names[0]
+        shared = max(([name for name in source.names if name in frame] for frame in frames), key=len)
+        if len(shared) < 2:
+            return []
+        has_labels = first not in shared and source.read([first])[first].values.dtype == "category"
+        return [] if has_labels else shared
+    except DataError:
+        return []
+    finally:
+        release(path)  # opening it made it an input
 
 
 def _open(format: str, path: Path, options: ReadOptions, sheet: str) -> Source:

@@ -1,6 +1,6 @@
 """Parquet and Feather (Arrow IPC) files, and folders of Parquet files.
 
-A folder may have a log of which files are current: Delta is read by its log, and Iceberg and Hudi are refused.
+A folder may have a log of which files are current: Delta is read by its log, and the other kinds are refused.
 """
 
 import json
@@ -25,7 +25,7 @@ from emfdsl.data.resources import refuse_too_large, require_dask
 from emfdsl.errors import DataError, listed
 from emfdsl.numerics.decimals import as_typed
 
-_MARKS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json*", "Hudi": ".hoodie"}
+_MARKS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json*", "Hudi": ".hoodie", "Spark": "_spark_metadata"}
 # Those that change nothing in how files are read, or whose use shows in the log and is refused there.
 _READER_FEATURES = {"timestampNtz", "vacuumProtocolCheck", "deletionVectors", "columnMapping"}
 _ENDINGS = (".parquet", ".parq", ".pq")
@@ -137,17 +137,18 @@ def _name_of(field: pa.Field) -> str:
 
 
 def _parquet_files(folder: Path) -> list[Path]:
-    files = [
-        file
-        for file in folder.rglob("*")
-        if not any(name.startswith((".", "_")) for name in file.relative_to(folder).parts) and file.is_file()
-    ]
+    files = [file for file in folder.rglob("*") if not _is_hidden(file.relative_to(folder)) and file.is_file()]
     if (parts := _logged_files(folder, files)) is None:
         parts = [file for file in files if _is_part(file)]
     if not parts:
         raise DataError(f"{folder} is a folder with no Parquet files.", hint="Give the path of one data file.")
     # part.2 comes before part.10
     return sorted(parts, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def _is_hidden(file: Path) -> bool:
+    """As `_temporary` is, but not the partition `_year=2000`."""
+    return file.name.startswith((".", "_")) or any(re.match(r"\.|_[^=]*$", name) for name in file.parent.parts)
 
 
 def _is_part(file: Path) -> bool:
@@ -213,6 +214,8 @@ def _spelt_type(texts: set[str]) -> pa.DataType:
     kind = next(spelt, pa.string())
     if kind not in (pa.int64(), pa.float64()):
         return kind
+    if any(re.fullmatch(r"0\d\d+", text) for text in texts):  # an identifier, unlike the month 01
+        return pa.string()
     # 01 and 1 are two keys, though 1.0 and 1 are one.
     are_distinct = len({text.removesuffix(".0") for text in texts}) == len(set(map(Decimal, texts)))
     return kind if are_distinct else pa.string()
@@ -249,7 +252,7 @@ def _refusal(root: Path, kind: str, reason: str) -> DataError:
     return DataError(
         f"{root.name} is a table in {kind}'s format, {reason}.",
         hint=f'Give it as `polars.scan_{kind.lower()}("{root.name}")`, or export it as plain Parquet files.'
-        if kind != "Hudi"
+        if kind in ("Delta", "Iceberg")
         else "Export it as plain Parquet files.",
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
-from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 
 from emfdsl.data.files.cells import Spelling, decimal_mark
 from emfdsl.data.files.header import HEAD_ROWS, find_layout, find_table, no_header
@@ -83,10 +83,20 @@ class Workbook(UntypedFile):
 
 
 def _grid(book: CalamineWorkbook, name: str) -> _Grid:
-    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    """A cell that is merged down a column belongs to each of its rows. One merged across is a title or a remark."""
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # in OpenDocument
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
     if sheet.end and sheet.end[1] >= _MOST_COLUMNS:  # damage, which would fill the memory with empty cells
         raise ValueError("a cell lies beyond a sheet's last column")
-    return sheet.to_python(skip_empty_area=False)
+    grid = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in merged:
+        for row in grid[top + 1 : bottom + 1]:
+            if left == right < len(row):
+                row[left] = grid[top][left]
+    return grid
 
 
 def _rows(grid: _Grid, first: int, mark: str) -> list[Row]:

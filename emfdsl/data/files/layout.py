@@ -87,7 +87,7 @@ class Layout:
         """Whether a row that comes before any data describes the columns, with units, codes or further names."""
         if len(self.names) == 1 or not row.filled:
             return False
-        if self._is_metadata(row) or (self._is_dated and self._is_undated_codes(row)):
+        if self._is_metadata(row) or (self.is_dated and self._is_undated_codes(row)):
             return True
         if 0 in self.value_columns:
             return not has_values(row)
@@ -118,7 +118,7 @@ class Layout:
         return list(dropwhile(lambda row: not has_values(row) or row.key.endswith(":"), self.sample)) or self.sample
 
     @cached_property
-    def _is_dated(self) -> bool:
+    def is_dated(self) -> bool:
         keys = [row.key for row in self.sample if is_value(row.key)]
         return 0 in self.value_columns and are_dates(keys)
 

@@ -20,10 +20,17 @@ from emfdsl.data.columns import Column
 from emfdsl.data.files.base import FileSource, to_series
 from emfdsl.data.files.options import ReadOptions
 from emfdsl.data.files.text import encoding_of
+from emfdsl.errors import DataError
 
 _BYTES = "ISO-8859-1"  # in which a reader hands on every byte as a character
 _CHUNK_CELLS = 10_000_000  # pandas unpacks every column of the rows it reads
 _PERIODS = {"%tm": "M", "%tq": "Q"}
+# The months that began after a leap second, which %tC counts and %tc does not.
+_LEAPS = np.array(
+    [f"{year}-01" for year in (*range(1973, 1981), 1988, 1990, 1991, 1996, 1999, 2006, 2009, 2017)]
+    + [f"{year}-07" for year in (1972, 1981, 1982, 1983, 1985, 1992, 1993, 1994, 1997, 2012, 2015)],
+    "datetime64[s]",
+)
 # SAS stores times as numbers, and only a column's format tells what they count. ReadStat mistakes some and lacks many.
 _MONTHS = r"(DT)?MONYY|(YYMM|MMYY)[CDNPS]?|YYMON|EURDFMY|NLDAT[EM]YM[LMNS]?"
 _QUARTERS = r"YYQR?[CDNPSZ]?|DTYYQC|NLDAT[EM]YQ[LMS]?"
@@ -41,6 +48,19 @@ class _BytesReader(StataReader):  # type: ignore[misc]  # pandas has no types he
 
     def _set_encoding(self) -> None:
         self._encoding = _BYTES
+
+    def _get_fmtlist(self) -> list[str]:
+        """pandas leaves as numbers the times that are aligned to the left, and those with leap seconds."""
+        return [_calendar(shown_as).replace("%tC", "%tc") for shown_as in super()._get_fmtlist()]
+
+
+def _calendar(shown_as: str) -> str:
+    return shown_as.replace("%-", "%")[:3]
+
+
+def _without_leap_seconds(times: pd.Series) -> pd.Series:
+    counted_at = np.sort(_LEAPS) + np.arange(len(_LEAPS))
+    return times - np.searchsorted(counted_at, times.to_numpy(), "right").astype("timedelta64[s]")
 
 
 class _UndecodedFile(FileSource):
@@ -74,6 +94,8 @@ class StataFile(_UndecodedFile):
 
     def _read_header(self) -> Sequence[str]:
         _, header = pyreadstat.read_dta(str(self.path), metadataonly=True, encoding=_BYTES)
+        if header.number_rows == 0:
+            raise DataError(f"{self.path.name} has a header but no rows.", hint="Export or download it again.")
         self._formats, self._labels = header.original_variable_types, header.variable_value_labels
         self._text_columns = [name for name, kind in header.readstat_variable_types.items() if kind == "string"]
         return self._decoded(header.column_names)
@@ -96,9 +118,11 @@ class StataFile(_UndecodedFile):
         return [self._column(table[name], name, self.names[at]) for name, at in zip(stored, positions, strict=True)]
 
     def _column(self, values: pd.Series, stored: str, name: str) -> Column:
-        calendar = (self._formats[stored] or "")[:3]
+        calendar = _calendar(self._formats[stored] or "")
         if calendar in _PERIODS:
             return Column(values.dt.to_period(_PERIODS[calendar]))
+        if calendar == "%tC":
+            values = _without_leap_seconds(values)
         if calendar == "%ty":  # Stata stores the year itself, to be compared as a number
             values = values.dt.year
         # The labels of .a to .z come with text keys; those values are missing.

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from emfdsl.data.columns import Column
 from emfdsl.data.files.base import FileSource, distinct_texts
 from emfdsl.data.files.cells import Spelling, matching, numbers_among, parse_column
-from emfdsl.data.files.layout import SHORT_STATISTIC_LABEL, STATISTIC_LABEL, Layout, Row, is_value
+from emfdsl.data.files.layout import SHORT_STATISTIC_LABEL, STATISTIC_LABEL, Layout, Row, are_dates, is_value, is_word
 from emfdsl.data.files.options import ReadOptions
 from emfdsl.errors import DataError, counted, listed
 from emfdsl.language.nodes import Name
@@ -32,6 +32,7 @@ _PLAIN_TOTALS = ("Total", "TOTAL", "total", "Totals", "Grand Total", "Grand tota
 _FEWEST_ROWS = 3  # below which a sum in one column could be chance
 _FAR_LARGER = 4  # times the largest part
 _MOST_CLOSING_ROWS = 7
+_MOST_UNDATED_ROWS = 30
 _MOST_DECIMALS = 6
 _MOST_LABEL_COLUMNS = 4
 _MOST_SUMMED_COLUMNS = 12
@@ -65,7 +66,9 @@ class UntypedFile(FileSource):
         cells = self._read_cells([*positions, 0])
         first_column = cells.columns.pop()
         if self._totals is None:
-            self._totals = self._find_totals(first_column, cells.last_row)
+            found = self._find_totals(first_column, cells.last_row)
+            self._refuse_undated_end(first_column, found[0])
+            self._totals = found
         totals, notes_on_totals = self._totals
         notes = (*self._layout.notes(self.path.name, self._options), *cells.notes, *notes_on_totals)
 
@@ -78,12 +81,50 @@ class UntypedFile(FileSource):
         with ThreadPoolExecutor(threads_for(self.path.stat().st_size)) as pool:
             return list(pool.map(parse, cells.columns, positions))
 
+    @property
+    def _summed(self) -> list[int]:
+        return sorted(self._layout.value_columns - {0})[-_MOST_SUMMED_COLUMNS:]
+
+    def _refuse_undated_end(self, first_column: pa.ChunkedArray, totals: np.ndarray) -> None:
+        """Rows below the last date may be statistics, if they have words for dates, or none and hold the means."""
+        name, options = self.names[0], self._options
+        is_dated = self._layout.is_dated
+        if 0 not in self._layout.value_columns:  # a short table may have as many statistics as dates
+            is_dated = are_dates([row.key for row in self._layout.sample[:_FEWEST_ROWS]])
+        if not is_dated or not self._summed or name in options.text:
+            return
+        kept = ~totals if totals.any() else np.ones(len(first_column), bool)
+        rows = np.flatnonzero(kept)[-_MOST_UNDATED_ROWS:]
+        keys = [(first_column[row].as_py() or "").strip() for row in rows]
+        count = next((count for count, key in enumerate(reversed(keys)) if is_value(key) or key[:1].isdigit()), 0)
+        if not count or set(keys[-count:]) & set(options.missing_words):
+            return
+        rows, keys = rows[-count:], keys[-count:]
+        words = list(dict.fromkeys(filter(None, keys)))
+        numbers = self._numbers(self._read_cells(self._summed).columns)
+        kept[rows] = False
+        is_named = any(is_word(word) or re.match(SHORT_STATISTIC_LABEL, word) for word in words)
+        if np.isnan(numbers[rows]).all() or not (is_named or _has_means(numbers[rows], numbers[kept])):
+            return
+        shown = [
+            f"`{key or '(no date)'}: {', '.join(f'{value:.6g}' for value in numbers[row, :3])}`"
+            for key, row in zip(keys, rows, strict=True)
+        ]
+        spelling = self._spelling
+        offer = spelling.offer(missing=(*options.missing, *words)) if words else spelling.offer_as_text(name)
+        raise DataError(
+            f"Below its last date, the table in {self.path.name} has what may be statistics of the rows above: "
+            f"{listed(shown)}.",
+            hint=f"Delete those rows, or read the file as {offer}, which keeps them. "
+            f"If they are not data, also add `where(!missing({Name(name)}))`.",
+        )
+
     def _find_totals(self, first_column: pa.ChunkedArray, last_row: Row) -> tuple[np.ndarray, tuple[str, ...]]:
         """Which rows are totals, whichever columns are read, and a note on them."""
         layout, none = self._layout, (np.zeros(0, bool), ())
         naming = [at for at in range(len(self.names)) if not at or at not in layout.value_columns]
         naming = naming[:_MOST_LABEL_COLUMNS]
-        summed = sorted(layout.value_columns - {0})[-_MOST_SUMMED_COLUMNS:]
+        summed = self._summed
         if not summed or not self._may_have_totals(first_column, last_row, naming, summed):
             return none
         columns = self._read_cells([*naming, *summed]).columns
@@ -214,6 +255,17 @@ def _subtotals(numbers: Floats, label_of_row: np.ndarray, units: Floats) -> np.n
     return np.isin(label_of_row, label_of_row[ends[borne_out]])
 
 
+def _has_means(rows: Floats, others: Floats) -> bool:
+    """Whether one of the rows holds the others' means, to the digits that it shows."""
+    means = np.nansum(others, axis=0) / np.maximum(np.isfinite(others).sum(axis=0), 1)
+    for row in rows:
+        filled = np.isfinite(row)
+        gaps = np.abs(row - means)[filled]
+        if filled.any() and (gaps <= _last_place(row, 12) / 2 + 1e-9 * np.abs(means[filled])).all():
+            return True
+    return False
+
+
 def _could_total(row: Floats, some_others: Floats, has_name: bool) -> bool:
     """Whether the row is large enough, in enough columns."""
     parts = np.nan_to_num(some_others)
@@ -266,7 +318,7 @@ class _Evidence:
         return 2 * (holds & self._filled).sum(axis=1) > self._filled.sum(axis=1)
 
 
-def _last_place(column: Floats) -> float:
+def _last_place(column: Floats, most_decimals: int = _MOST_DECIMALS) -> float:
     """The unit that the numbers were rounded to."""
     values = column[np.isfinite(column)][:1000]
-    return next((10.0**-places for places in range(_MOST_DECIMALS) if (values.round(places) == values).all()), 0.0)
+    return next((10.0**-places for places in range(most_decimals) if (values.round(places) == values).all()), 0.0)
