@@ -18,7 +18,7 @@ from timing import best_of
 from workloads import WORKLOADS
 
 WANTED_FIRST_SECONDS, WANTED_RATIO = 10, 1.5
-IMPORTS = "import pandas, formulaic, scipy.linalg, scipy.special, numba, lark"
+IMPORTS = "import pandas, formulaic, scipy.linalg, scipy.special, lark"
 PACKAGES = ["emfdsl", "formulaic", "lark", "llvmlite", "numba", "numpy", "pandas", "pyarrow", "scipy"]
 JOB = WORKLOADS["twoway"]
 

@@ -4,25 +4,33 @@
 >>> result = emf.fit("inv ~ value + capital | firm + year, cluster(firm)", emf.datasets.load("grunfeld"))
 """
 
+import gc
 from typing import Any
 
-from emfdsl import datasets
-from emfdsl.api.describing import summarize
-from emfdsl.api.explaining import explain
-from emfdsl.api.fitting import fit
-from emfdsl.api.matrices import design
-from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
-from emfdsl.estimators.hausman import hausman
-from emfdsl.estimators.likelihood_ratio import lrtest
-from emfdsl.inference.tests import Test
-from emfdsl.language.spec import Spec, parse
-from emfdsl.report.plots import plot
-from emfdsl.report.regression import table
-from emfdsl.results.result import Result
-from emfdsl.results.results import Results
-from emfdsl.storage import load, restored
-from emfdsl.study import StudyError, run
-from emfdsl.version import __version__
+# Importing makes a great many objects and little garbage, so searching for it would only add a tenth to the wait.
+_was_collecting = gc.isenabled()
+gc.disable()
+try:
+    from emfdsl import datasets
+    from emfdsl.api.describing import summarize
+    from emfdsl.api.explaining import explain
+    from emfdsl.api.fitting import fit
+    from emfdsl.api.matrices import design
+    from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
+    from emfdsl.estimators.hausman import hausman
+    from emfdsl.estimators.likelihood_ratio import lrtest
+    from emfdsl.inference.tests import Test
+    from emfdsl.language.spec import Spec, parse
+    from emfdsl.report.plots import plot
+    from emfdsl.report.regression import table
+    from emfdsl.results.result import Result
+    from emfdsl.results.results import Results
+    from emfdsl.storage import load, restored
+    from emfdsl.study import StudyError, run
+    from emfdsl.version import __version__
+finally:
+    if _was_collecting:
+        gc.enable()
 
 __all__ = [
     "DataError",

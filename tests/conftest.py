@@ -1,3 +1,10 @@
+import gc
+import os
+
+# Before NumPy loads: on tables this small, BLAS's idle threads would spin for longer than the work takes.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that a test starts would compile the package again
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +14,15 @@ import emfdsl as emf
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    """The libraries and the tests are here to stay, and searching them for garbage is slow."""
+    gc.freeze()
 
 
 def make_panel(seed=0, firms=40, years=12):

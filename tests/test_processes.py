@@ -104,6 +104,17 @@ def test_a_child_inherits_no_lock_that_another_thread_held(lock):
     assert exit_code_of_child(lambda: sys.exit(not lock.acquire(blocking=False))) == 0
 
 
+def test_a_regression_imports_no_other_estimator_and_leaves_the_collector_on():
+    script = """if True:
+        import gc, sys, emfdsl as emf
+        emf.explain("y ~ x")
+        assert gc.isenabled()
+        assert not {f"emfdsl.estimators.{name}" for name in ("arima", "did", "glm", "rd")} & set(sys.modules)
+        emf.explain("logit(y ~ x)")
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 @posix_only
 def test_fits_where_no_cache_can_be_written(table, expected, tmp_path):
     """A file stands where each cache folder would be, which stops root as well."""
@@ -122,6 +133,7 @@ pickle.dump([emf.fit(spec, table, panel={PANEL}).tidy() for spec in specs], sys.
 """
     before = set(tmp_path.rglob("*"))
     environment = os.environ | dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
+    environment["NUMBA_OPT"] = "0"  # optimising the kernels would take far longer than the fits
     output = subprocess.check_output(
         [sys.executable, "-c", script], input=pickle.dumps((SPECS, table)), cwd=tmp_path, env=environment
     )

@@ -12,7 +12,6 @@ from emfdsl.estimators.likelihood_ratio import refuse_other_data
 from emfdsl.estimators.linear.regression import sandwich_of
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.random_effects import Components
-from emfdsl.estimators.xtlogit import random_intercept
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test, wald
@@ -37,6 +36,8 @@ def hausman(fixed: Result, random: Result) -> Test:
     if _model(fixed) in ("re", "xtlogit re"):
         fixed, random = random, fixed
     if (_model(fixed), _model(random)) == ("xtlogit fe", "xtlogit re"):
+        from emfdsl.estimators.xtlogit import random_intercept  # here, to keep `import emfdsl` quick
+
         random_intercept.refuse_other_logit(fixed, random)
         correspond, augmented = random_intercept.slopes_correspond, random_intercept.with_means
     else:

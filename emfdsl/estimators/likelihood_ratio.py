@@ -1,6 +1,7 @@
 """The likelihood-ratio test of nested models, and the check that two models were fitted on the same data."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample, in_memory
 from emfdsl.data.columns import Labels
 from emfdsl.errors import EmfError, SpecError, listed
-from emfdsl.estimators.arima.model import Model as Arima
 from emfdsl.estimators.linear.fitted import FittedEffects
 from emfdsl.estimators.linear.workspace import Effects, Workspace, loadings_of
 from emfdsl.inference.sandwich import count_parameters
@@ -25,6 +25,9 @@ from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.sums import product
 from emfdsl.postestimation.index import Index
 from emfdsl.results.result import Result
+
+if TYPE_CHECKING:
+    from emfdsl.estimators.arima.model import Model
 
 _ROUNDING = 1e-7  # of a variable's range, so that a copy in single precision is the same data
 _LEAST_SQUARES = (None, "ols", "pooled", "fe", "anova")
@@ -163,9 +166,16 @@ def _islands(first: Codes, second: Codes) -> int:
     return int(csgraph.connected_components(links, directed=False)[0])
 
 
+def _arima_model(result: Result) -> "Model | None":
+    from emfdsl.estimators.arima.model import Model  # here, to keep `import emfdsl` quick
+
+    details = result.estimation.details
+    return details if isinstance(details, Model) else None
+
+
 def _kind(result: Result) -> object:
     """Likelihoods of one kind can be compared. An ARIMA model's is that of the differenced series."""
-    if isinstance(model := result.estimation.details, Arima):
+    if model := _arima_model(result):
         return model.orders.difference_lags
     return None if result.spec.estimator in _LEAST_SQUARES else result.overview.title
 
@@ -189,7 +199,7 @@ def _refuse_unlike(small: Result, big: Result) -> None:
 
 def _is_nested(small: Result, big: Result) -> bool:
     """Whether the larger model spans the smaller one's columns, as `poly(x, 2)` does `x`, its effects and offset."""
-    if isinstance(model := small.estimation.details, Arima) and not model.is_within(big.estimation.details):
+    if (model := _arima_model(small)) and not model.is_within(big.estimation.details):
         return False
     for inner, outer in zip(small.estimation.indices, big.estimation.indices, strict=False):
         effects = _written_effects(outer)

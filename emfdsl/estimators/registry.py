@@ -1,7 +1,11 @@
 """The record of each estimator. Checking, help, completion, `explain` and the reference all derive from it."""
 
-from collections.abc import Callable
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
@@ -83,7 +87,39 @@ class Estimator:
         return read_options(spec.options, self.options, self.name)
 
 
-ESTIMATORS: dict[str, Estimator] = {}
+class _Registry(MutableMapping[str, Estimator]):
+    """By name. A plain regression does not wait for the other estimators to be imported."""
+
+    def __init__(self) -> None:
+        self._registered: dict[str, Estimator] = {}
+
+    def __getitem__(self, name: str) -> Estimator:
+        if name not in self._registered:
+            _import_estimators()
+        return self._registered[name]
+
+    def __setitem__(self, name: str, estimator: Estimator) -> None:
+        self._registered[name] = estimator
+
+    def __delitem__(self, name: str) -> None:
+        del self._registered[name]
+
+    def __iter__(self) -> Iterator[str]:
+        _import_estimators()
+        return iter(sorted(self._registered))
+
+    def __len__(self) -> int:
+        _import_estimators()
+        return len(self._registered)
+
+
+@functools.cache
+def _import_estimators() -> None:
+    for module in pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}."):
+        importlib.import_module(module.name)
+
+
+ESTIMATORS = _Registry()
 
 
 def register(estimator: Estimator) -> None:
