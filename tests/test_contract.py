@@ -57,6 +57,7 @@ EXAMPLES = {
 }
 PANEL = ("firm", "year")
 MEMBERS = list(members())
+UNREADABLE = re.compile(r"\b(?:nan|NaN)\b|np\.float|object at 0x")
 UNIVERSAL = ["coef", "coefficients", "glance", "nobs", "notes", "spec", "summary", "tests", "tidy", "to_dict"]
 
 
@@ -137,7 +138,7 @@ def strict_json(text):
 def assert_readable(text):
     """No missing value or Python object shows through."""
     assert text.strip()
-    assert not re.findall(r".*(?:\b(?:nan|NaN)\b|np\.float|object at 0x).*", text)
+    assert not [line for line in text.splitlines() if UNREADABLE.search(line)]
 
 
 def arguments_for(result):

@@ -68,6 +68,7 @@ def _compile(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     signature = tuple(numba_type(kind) for name, kind in function.__annotations__.items() if name != "return")
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+    options["no_cfunc_wrapper"] = True  # which only a kernel that is passed as a value would need
     with event.install_listener("numba:compile", Announcer()):
         try:
             return numba.njit(signature, cache=True, **options)(function)

@@ -135,9 +135,12 @@ def add_integrated_terms(
                 for q in range(nodes):
                     given[j, q] += sign * x[row, j] * miss[q]
         top = posterior.max()
-        posterior[:] = np.exp(posterior - top)
-        loglik += top + math.log(peaks[run, 1] * posterior.sum())
-        posterior /= posterior.sum()
+        for q in range(nodes):  # as array expressions, these would take longer to compile than all the rest
+            posterior[q] = math.exp(posterior[q] - top)
+        total = posterior.sum()
+        loglik += top + math.log(peaks[run, 1] * total)
+        for q in range(nodes):
+            posterior[q] /= total
         for row in range(first, stop):
             plain, by_z, by_square = 0.0, 0.0, 0.0
             for q in range(nodes):
@@ -151,7 +154,8 @@ def add_integrated_terms(
         for j in range(width + 1):
             for q in range(nodes):
                 scores[run, j] += posterior[q] * given[j, q]
-            given[j] -= scores[run, j]
+            for q in range(nodes):
+                given[j, q] -= scores[run, j]
             for k in range(j + 1):
                 for q in range(nodes):
                     information[j, k] -= posterior[q] * given[j, q] * given[k, q]

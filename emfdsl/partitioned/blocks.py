@@ -51,7 +51,7 @@ class Blocks:
         return self._bag
 
     def mapped(self, function: Callable[..., Any], *others: "Blocks") -> "Blocks":
-        bag = self.bag.map(functools.partial(_run, function), *(other.bag for other in others))
+        bag = self.bag.map(_Task(function), *(other.bag for other in others))
         return Blocks(bag, self._client, [folder for each in (self, *others) for folder in each._folders])
 
     def summed(self, function: Callable[[Block], _T | None], combine: Callable[[_T, _T], _T] = operator.add) -> Any:
@@ -172,9 +172,18 @@ class _Folder:
             raise DataError(f"Partitions could not be kept in {Path(self.name).parent}: {error}.", hint=hint) from error
 
 
-def _run(function: Callable[..., Any], *blocks: Block) -> Any:
-    with one_thread():  # Dask already runs a task on each core
-        return function(*blocks)
+class _Task:
+    """A function as Dask runs it on each block."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._token = function, uuid.uuid4().hex
+
+    def __call__(self, *blocks: Block) -> Any:
+        with one_thread():  # Dask already runs a task on each core
+            return self._function(*blocks)
+
+    def __dask_tokenize__(self) -> str:
+        return self._token  # or Dask would name it by pickling all that it refers to, several times over
 
 
 def _merged(combine: Callable[[_T, _T], _T], summaries: Iterable[_T | None]) -> _T | None:

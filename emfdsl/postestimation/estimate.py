@@ -36,6 +36,9 @@ class RowFit(Protocol):
     def effects(self) -> dict[str, pd.Series]: ...
 
 
+_COLUMNS = pd.Index(["estimate", "se", "statistic", "pvalue", "lower", "upper"])
+
+
 @dataclass(frozen=True)
 class Extras:
     """What an estimator adds once the errors are chosen."""
@@ -153,7 +156,10 @@ class Coefficients:
         """One row for each coefficient: estimate, se, statistic, pvalue, lower, upper."""
         if not self.estimation.has_errors:
             return self.coef().to_frame()
-        return pd.concat([self.coef(), self.se(), self.tstat(), self.pvalue(), self.confint()], axis=1)
+        reference = self.reference
+        columns = [self.estimation.coefficients, self.covariance.errors, reference.statistics(self)]
+        columns += [reference.pvalues(self), *reference.bounds(self, self.level_of(None))]
+        return pd.DataFrame(np.column_stack(columns), self._names.view(), _COLUMNS.view())
 
     def level_of(self, level: float | None) -> float:
         """The confidence level that was asked for, or else the spec's."""
@@ -173,8 +179,13 @@ class Coefficients:
             cause = f"This result ({self.estimation.title}) is calculated, not estimated: it has no standard errors."
             raise EmfError(cause, hint="`coef()` and `tidy()` give its numbers.")
 
+    @functools.cached_property
+    def _names(self) -> pd.Index:
+        """Slow to make, so it is made once. Tables take views, on which a caller may set a name."""
+        return pd.Index(self.estimation.names)
+
     def _by_name(self, values: Array, name: str) -> pd.Series:
-        return pd.Series(values, self.estimation.names, name=name, copy=True)
+        return pd.Series(values, self._names.view(), name=name, copy=True)
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,12 @@ def table(
     return PublicationTable(grid, _unrounded(tidies, shown))
 
 
+def _by_term(tidy: pd.DataFrame) -> dict[str, dict[str, float]]:
+    """As `tidy.to_dict("index")`, in a tenth of the time."""
+    columns, rows = tidy.columns.tolist(), tidy.to_numpy(object).tolist()
+    return {term: dict(zip(columns, row, strict=True)) for term, row in zip(tidy.index.tolist(), rows, strict=True)}
+
+
 def _unrounded(tidies: list[pd.DataFrame], shown: list[str]) -> pd.DataFrame:
     kept = [tidy.loc[[name for name in shown if name in tidy.index]] for tidy in tidies]
     return pd.concat(kept, keys=range(1, len(tidies) + 1), names=["model", "term"])
@@ -155,7 +161,7 @@ class _Style:
             raise EmfError(f"`stars` is true or false, not {self.stars!r}.", hint=f"They mark {STAR_LEGEND}.")
 
     def rows(self, tidies: list[pd.DataFrame], shown: list[str], label: Labeller) -> list[Row]:
-        models = [tidy.to_dict("index") for tidy in tidies]
+        models = [_by_term(tidy) for tidy in tidies]
         sized = ("estimate", "se") if self.below == "se" else ("estimate",)
         lines: list[tuple[str, list[Mapping[Any, float]]]] = [
             (text, [model[terms[place]] if place in terms else {} for place, model in enumerate(models)])

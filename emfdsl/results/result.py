@@ -188,12 +188,14 @@ class Result(Fit):
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON values; what is undefined is None."""
         errors = {"level": self.design.settings.level, "errors": self.overview.errors}
+        columns = _by_column(self.coefficients())
         return {
             "spec": str(self.spec),
             **({"name": self.name} if self.name else {}),
             "estimator": self.estimation.title,
             "nobs": self.nobs,
-            **_by_column(self.coefficients().rename(columns={"estimate": "coef"})),
+            "coef": columns.pop("estimate"),
+            **columns,
             **(errors if self.estimation.has_errors else {"se": {}}),
             **({"tidy": _by_column(self.tidy())} if self.estimation.listing else {}),
             "effects": dict(self.estimation.effects),

@@ -25,13 +25,15 @@ def brute_force(y, columns, weights, clusters, restrictions, null):
     inverse, members = np.linalg.pinv(columns, 1e-11), np.eye(clusters.max() + 1)[clusters]
     tested = np.atleast_2d(restrictions) @ inverse[: np.shape(restrictions)[-1]]
 
-    def wald(outcome):
-        gaps, scores = tested @ outcome - null, tested * (outcome - columns @ (inverse @ outcome)) @ members
-        return gaps @ np.linalg.solve(scores @ scores.T, gaps)
+    def wald(outcomes):
+        """Of each row."""
+        residuals = outcomes - outcomes @ inverse.T @ columns.T
+        gaps, scores = outcomes @ tested.T - null, np.stack([row * residuals @ members for row in tested], axis=1)
+        return (gaps * np.linalg.solve(scores @ scores.swapaxes(1, 2), gaps[..., None])[..., 0]).sum(axis=1)
 
     fitted = columns @ (inverse @ y) - tested.T @ np.linalg.solve(tested @ tested.T, tested @ y - null)
     (draws,) = Draws(Bootstrap(299, 1, None), clusters.max() + 1).blocks(299)
-    return np.mean([wald(fitted + draw[clusters] * (y - fitted)) >= wald(y) * (1 - 1e-9) for draw in draws])
+    return np.mean(wald(fitted + draws[:, clusters] * (y - fitted)) >= wald(y[None]) * (1 - 1e-9))
 
 
 EFFECTS = {
