@@ -93,7 +93,8 @@ def _computed(scope: Scope, name: str, node: Node) -> Column:
         labels = scope.labels(node)
         return Column(labels.series() if labels.holds_dates else labels.categorical(), notes)
     values = scope.numbers(node)
-    refuse_mixed_excess_returns(Sample(scope), [node], Library(definitions_of(scope.table)[1]))
+    if len(node.names()) > 1:  # a return and a rate, at the least
+        refuse_mixed_excess_returns(Sample(scope), [node], Library(definitions_of(scope.table)[1]))
     if name not in node.names():
         return Column(pd.Series(values, copy=False), notes)
     # A column that is changed in part keeps its codes' names.

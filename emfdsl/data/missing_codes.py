@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from emfdsl.data.columns import Column, Labels, encode, level_text
 from emfdsl.errors import DataError, counted, listed
@@ -136,20 +138,24 @@ def _in_numbers(values: Array, is_complete: bool) -> Evidence:
 def _in_text(labels: Labels) -> Evidence:
     if labels.levels.inferred_type != "string":
         return Evidence()
-    texts = labels.levels.astype("string[pyarrow]")
-    is_code = np.asarray(texts.str.fullmatch(f"(?:{_CERTAIN}|{_DOUBTFUL})"), bool)
+    texts, rows = pa.array(labels.levels, pa.large_string()), labels.codes.sizes
+    is_code = matching(texts, f"^(?:{_CERTAIN}|{_DOUBTFUL})$")
     certain, doubtful = Counter[Any](), Counter[Any]()
-    for place in np.flatnonzero(is_code):
-        kind = certain if re.fullmatch(_CERTAIN, texts[place]) else doubtful
-        kind[texts[place]] = int(labels.codes.sizes[place])
-    others, rows = texts[~is_code], labels.codes.sizes[~is_code]
-    has_digit = np.asarray(others.str.contains("[0-9]"), bool)
-    words, word_rows = others[~has_digit], rows[~has_digit]
-    is_ticker = np.asarray(words.str.fullmatch(_TICKER), bool)
+    for text, count in zip(texts.filter(is_code).to_pylist(), rows[is_code], strict=True):
+        kind = certain if re.fullmatch(_CERTAIN, text) else doubtful
+        kind[text] = int(count)
+    others, rows = texts.filter(~is_code), rows[~is_code]
+    has_digit = matching(others, "[0-9]")
+    words, word_rows = others.filter(~has_digit), rows[~has_digit]
+    is_ticker = matching(words, f"^{_TICKER}$")
     majority = rows[has_digit].sum() - word_rows[~is_ticker].sum() - _ROWS_PER_TICKER * word_rows[is_ticker].sum()
-    supports = bool(others[has_digit].str.contains(_IDENTIFIER).any())
-    tickers = frozenset(words[is_ticker][: _MOST_STRAYS + 1])
+    supports = bool(matching(others.filter(has_digit), _IDENTIFIER).any())
+    tickers = frozenset(words.filter(is_ticker)[: _MOST_STRAYS + 1].to_pylist())
     return Evidence(certain, doubtful, supports, int(majority), tickers=tickers)
+
+
+def matching(texts: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
 
 
 def _masked(values: pd.Series, codes: list[Any]) -> pd.Series:

@@ -99,6 +99,7 @@ def parse_hypotheses(text: str) -> list[Restriction]:
     return restrictions
 
 
+@functools.lru_cache(maxsize=64)  # a simulation or a loop over samples parses one spec again and again
 def _expression_tree(text: str, start: str) -> tuple[Tree, str]:
     """The tree, and the normalised text that its positions refer to."""
     limits.enforce(len(text), limits.CHARACTERS, "characters", None, 'Name many columns at once with cols("x*").')

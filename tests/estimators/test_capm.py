@@ -38,9 +38,9 @@ def widened(table):
 
 def regress(rows, terms):
     """The coefficients of `ret` on a constant and the terms, and the residual variance."""
-    x = np.column_stack([np.ones(len(rows)), rows[terms]])
-    coefficients = np.linalg.lstsq(x, rows.ret)[0]
-    return coefficients, np.sum((rows.ret - x @ coefficients) ** 2) / max(1, len(rows) - x.shape[1])
+    x, y = np.column_stack([np.ones(len(rows)), *(rows[term] for term in terms)]), rows.ret.to_numpy()
+    coefficients = np.linalg.lstsq(x, y)[0]
+    return coefficients, np.sum((y - x @ coefficients) ** 2) / max(1, len(rows) - x.shape[1])
 
 
 def slow_slopes(table, factors, extra=(), window=None, fewest=4):

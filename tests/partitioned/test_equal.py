@@ -1,5 +1,7 @@
 """Partitioned data gives the numbers of the same table in memory."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,9 +44,15 @@ SPECS = [
 ]
 
 
+@pytest.fixture(scope="module")
+def assert_folder_as_in_memory(folder, assert_as_in_memory):
+    """Each spec is fitted once, however many tests ask for it."""
+    return functools.cache(lambda spec: assert_as_in_memory(spec, folder))
+
+
 @pytest.mark.parametrize("spec", SPECS)
-def test_a_folder(spec, folder, assert_as_in_memory):
-    assert_as_in_memory(spec, folder)
+def test_a_folder(spec, assert_folder_as_in_memory):
+    assert_folder_as_in_memory(spec)
 
 
 @pytest.mark.parametrize("spec", [SPECS[3], SPECS[9], SPECS[21]])
@@ -53,8 +61,8 @@ def test_a_dask_frame(spec, frame, assert_as_in_memory):
 
 
 @pytest.mark.parametrize("spec", [SPECS[j] for j in (0, 3, 9, 13, 20, 23, 28)])
-def test_values_by_row_are_lazy(spec, folder, assert_as_in_memory):
-    found, expected = assert_as_in_memory(spec, folder)
+def test_values_by_row_are_lazy(spec, assert_folder_as_in_memory):
+    found, expected = assert_folder_as_in_memory(spec)
     for verb in ("fitted", "resid", *["predict"] * (not spec.startswith("fm"))):
         lazy = getattr(found, verb)()
         pd.testing.assert_series_equal(

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from emfdsl.data.columns import Column, Source
 from emfdsl.data.files.base import as_text, distinct_texts, to_series
 from emfdsl.data.files.options import ReadOptions
-from emfdsl.data.missing_codes import notes_on_missing
+from emfdsl.data.missing_codes import matching, notes_on_missing
 from emfdsl.errors import DataError, counted, listed, suggestion
 from emfdsl.time.spellings import parse_dates, spelt_as_dates
 
@@ -266,10 +266,6 @@ def numbers_among(texts: pa.Array, mark: str) -> np.ndarray:
     """Each text's value, NaN if it is no number."""
     plain = _plain_spelling(pc.if_else(_spelt_as_numbers(texts, mark), texts, None), mark)
     return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
-
-
-def matching(texts: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
 
 
 def _spelt_as_numbers(texts: pa.Array, mark: str) -> np.ndarray:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from emfdsl.data.files.cells import MISSING_CODE, is_number, matching
+from emfdsl.data.files.cells import MISSING_CODE, is_number
 from emfdsl.data.files.options import ReadOptions
+from emfdsl.data.missing_codes import matching
 from emfdsl.errors import DataError, counted, listed
 from emfdsl.time.spellings import DATE_PATTERN
 

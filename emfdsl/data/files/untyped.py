@@ -5,7 +5,6 @@ The numbers decide which rows those are, since Total is also a company.
 
 import re
 from abc import abstractmethod
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -16,13 +15,14 @@ import pyarrow.compute as pc
 
 from emfdsl.data.columns import Column
 from emfdsl.data.files.base import FileSource, distinct_texts
-from emfdsl.data.files.cells import Spelling, matching, numbers_among, parse_column
+from emfdsl.data.files.cells import Spelling, numbers_among, parse_column
 from emfdsl.data.files.layout import SHORT_STATISTIC_LABEL, STATISTIC_LABEL, Layout, Row, are_dates, is_value, is_word
 from emfdsl.data.files.options import ReadOptions
+from emfdsl.data.missing_codes import matching
 from emfdsl.errors import DataError, counted, listed
 from emfdsl.language.nodes import Name
 from emfdsl.numerics.jit import Floats
-from emfdsl.numerics.threads import threads_for
+from emfdsl.numerics.threads import parallel_map
 
 _TOTAL_LABEL = (
     r"(?i)(?:^|[^a-z])(?:sub)?total(?:s|e|es|t)?(?:$|[^a-z])|gesamt|合[计計]|[总總]计|итого|всего"
@@ -78,8 +78,8 @@ class UntypedFile(FileSource):
             )
             return replace(column, notes=(*notes, *column.notes))
 
-        with ThreadPoolExecutor(threads_for(self.path.stat().st_size)) as pool:
-            return list(pool.map(parse, cells.columns, positions))
+        pairs = zip(cells.columns, positions, strict=True)
+        return parallel_map(lambda pair: parse(*pair), pairs, self.path.stat().st_size)
 
     @property
     def _summed(self) -> list[int]:
