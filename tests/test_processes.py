@@ -107,12 +107,14 @@ def test_a_child_inherits_no_lock_that_another_thread_held(lock):
 def test_a_regression_imports_no_other_estimator_and_leaves_the_collector_on():
     script = """if True:
         import gc, sys, emfdsl as emf
-        emf.explain("y ~ x")
+        result = emf.fit("inv ~ value", "grunfeld")
+        result.summary()
         assert gc.isenabled()
         assert not {f"emfdsl.estimators.{name}" for name in ("arima", "did", "glm", "rd")} & set(sys.modules)
-        emf.explain("logit(y ~ x)")
+        result.forecast
     """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert "It belongs to `arima" in ended.stderr
 
 
 @posix_only
@@ -133,7 +135,6 @@ pickle.dump([emf.fit(spec, table, panel={PANEL}).tidy() for spec in specs], sys.
 """
     before = set(tmp_path.rglob("*"))
     environment = os.environ | dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
-    environment["NUMBA_OPT"] = "0"  # optimising the kernels would take far longer than the fits
     output = subprocess.check_output(
         [sys.executable, "-c", script], input=pickle.dumps((SPECS, table)), cwd=tmp_path, env=environment
     )

@@ -1,11 +1,7 @@
 """The record of each estimator. Checking, help, completion, `explain` and the reference all derive from it."""
 
-import functools
-import importlib
-import pkgutil
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
@@ -13,6 +9,7 @@ from emfdsl.errors import SpecError, suggestion
 from emfdsl.language.options import STANDARD_OPTIONS, OptionRule, Settings, VcovSpec, read_options
 from emfdsl.language.spec import Spec
 from emfdsl.postestimation.estimate import Estimate
+from emfdsl.results.registry import Registry
 
 _MOST_TERMS = 30
 
@@ -87,39 +84,7 @@ class Estimator:
         return read_options(spec.options, self.options, self.name)
 
 
-class _Registry(MutableMapping[str, Estimator]):
-    """By name. A plain regression does not wait for the other estimators to be imported."""
-
-    def __init__(self) -> None:
-        self._registered: dict[str, Estimator] = {}
-
-    def __getitem__(self, name: str) -> Estimator:
-        if name not in self._registered:
-            _import_estimators()
-        return self._registered[name]
-
-    def __setitem__(self, name: str, estimator: Estimator) -> None:
-        self._registered[name] = estimator
-
-    def __delitem__(self, name: str) -> None:
-        del self._registered[name]
-
-    def __iter__(self) -> Iterator[str]:
-        _import_estimators()
-        return iter(sorted(self._registered))
-
-    def __len__(self) -> int:
-        _import_estimators()
-        return len(self._registered)
-
-
-@functools.cache
-def _import_estimators() -> None:
-    for module in pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}."):
-        importlib.import_module(module.name)
-
-
-ESTIMATORS = _Registry()
+ESTIMATORS = Registry[Estimator]()
 
 
 def register(estimator: Estimator) -> None:

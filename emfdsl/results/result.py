@@ -28,6 +28,7 @@ from emfdsl.postestimation.margins import Asked
 from emfdsl.postestimation.scenarios import At, Names
 from emfdsl.report.plots import plot
 from emfdsl.results.record import Origin, Record, Step, pickled, record_of, write
+from emfdsl.results.registry import Registry
 from emfdsl.results.summary import summarise
 
 if TYPE_CHECKING:
@@ -299,7 +300,7 @@ class OwnMethod(NamedTuple):
     needs_rows: bool
 
 
-OWN_METHODS: dict[str, OwnMethod] = {}
+OWN_METHODS = Registry[OwnMethod]()
 _REFUSAL = "This model ({title}) has no `{name}()`."
 
 

@@ -6,6 +6,7 @@ import pickle
 import signal
 import time
 
+import dask
 import pytest
 from distributed import Client, LocalCluster
 
@@ -20,7 +21,10 @@ TWO_WAY = "y ~ lag(x) + industry | firm + month, cluster(firm, month)"
 @pytest.fixture(scope="module")
 def cluster():
     settings = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, scheduler_port=0, silence_logs=50, **settings) as cluster:
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}),
+        LocalCluster(n_workers=2, threads_per_worker=1, scheduler_port=0, silence_logs=50, **settings) as cluster,
+    ):
         yield cluster
 
 
