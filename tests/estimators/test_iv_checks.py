@@ -174,7 +174,7 @@ def test_several_regressors_must_be_named(markets):
         (result.first_stage, "Name one"),
         (lambda: result.first_stage("prise"), "Did you mean `price`"),
         (result.anderson_rubin, "one instrumented regressor"),
-        (emf.fit("sales ~ price", markets).iv_checks, "has no `iv_checks"),
+        (lambda: emf.fit("sales ~ price", markets).iv_checks(), "has no `iv_checks"),
     ]:
         with pytest.raises(emf.EmfError, match=words):
             ask()
