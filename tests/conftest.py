@@ -1,9 +1,11 @@
+# ruff: noqa: E402
 import gc
 import os
+import sys
 
 # Before NumPy loads: on tables this small, BLAS's idle threads would spin for longer than the work takes.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that a test starts would compile the package again
+sys.dont_write_bytecode = False  # or each process that a test starts would compile the package again
 
 import numpy as np
 import pandas as pd
