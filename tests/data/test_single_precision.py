@@ -66,3 +66,8 @@ def test_decimal_columns_and_half_precision_are_as_typed_too(given, tmp_path):
     parquet.write_table(table, file := tmp_path / "a.parquet")
     data = {"frame": table, "file": file, "folder": tmp_path}[given]
     assert emf.fit("y ~ 1, where(price == y and half == y)", data).nobs == 100
+
+
+def test_whole_numbers_in_half_precision_do_not_move():
+    whole = [4108, 32768, 65504]
+    assert as_typed(np.float16(whole)).tolist() == whole

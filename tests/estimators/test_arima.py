@@ -48,6 +48,7 @@ def dense_loglik(coefficients, table, differencing):
 @pytest.mark.parametrize(
     ("orders", "differencing"),
     [
+        ("order=[0, 1, 0]", [1, -1]),
         ("order=[2, 0, 1]", [1]),
         ("order=[1, 0, 1], seasonal=[1, 0, 0, 4]", [1]),
         ("order=[3, 2, 0]", [1, -2, 1]),
@@ -304,3 +305,21 @@ def test_cutting_searches_short_saves_work_and_keeps_the_maximum(series, monkeyp
     monkeypatch.setattr(likelihood, "_SAME_PATH", 0)
     assert short.glance()["loglik"] == pytest.approx(emf.fit(spec, series).glance()["loglik"], abs=1e-3)
     assert work < len(calls) - work
+
+
+@pytest.mark.parametrize(
+    ("frequency", "period"),
+    [("4W", 13), ("2ME", 6), ("SME", 24), ("6ME", 2), ("QE", 4), ("ME", 12), ("W", 52), ("D", 7), ("B", 5)],
+)
+def test_a_season_is_the_steps_in_a_year(series, assert_same, frequency, period):
+    spaced, spec = (
+        series.assign(date=times("2000-01-01", frequency)[:ROWS]),
+        "arima(y ~ 1, order=[1, 0, 0], {}), time(date)",
+    )
+    inferred, given = (emf.fit(spec.format(f"seasonal=[0, 1, 0{last}]"), spaced) for last in ("", f", {period}"))
+    assert_same(inferred, given)
+
+
+def test_steps_that_do_not_divide_a_year_show_no_season(series, assert_refused):
+    spaced = series.assign(date=times("2000-01-01", "5W")[:ROWS])
+    assert_refused("arima(y ~ 1, order=[1, 0, 0], seasonal=[0, 1, 0]), time(date)", spaced, "how long a season")

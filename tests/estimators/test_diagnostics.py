@@ -7,6 +7,7 @@ import pytest
 
 import emfdsl as emf
 from emfdsl.api.verbs import apply_verb
+from emfdsl.estimators.linear import diagnostics
 from emfdsl.inference import tests
 
 FILES = sorted((Path(__file__).parent.parent / "reference/diagnostics").glob("*.json"))
@@ -151,3 +152,17 @@ def test_serial_tests_need_a_clock():
     with pytest.raises(emf.DataError, match=r"durbin_watson"):
         result.durbin_watson()
     assert "breusch_godfrey" not in result.diagnostics().index
+
+
+def test_whites_test_is_refused_where_its_terms_would_fill_memory(panel, monkeypatch):
+    monkeypatch.setattr(diagnostics, "_MOST_WHITE_CELLS", 4 * len(panel))
+    assert emf.fit("y ~ x", panel).white().df == 2
+    with pytest.raises(emf.EstimationError, match="5 terms"):
+        emf.fit("y ~ x + z", panel).white()
+
+
+def test_serial_correlation_within_entities_needs_twice_as_many_as_lags(panel):
+    result = emf.fit("y ~ x | firm, where(firm <= 11)", panel, panel=PANEL)
+    assert result.breusch_godfrey(5).df == 5
+    with pytest.raises(emf.EstimationError, match="twice the lags"):
+        result.breusch_godfrey(6)

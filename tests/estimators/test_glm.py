@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from scipy.optimize import linprog
 from scipy.special import expit
 
@@ -302,3 +303,19 @@ def test_a_likelihood_with_no_maximum_names_what_keeps_growing():
 def test_a_probit_keeps_its_score_far_in_the_tails():
     index = np.array([-1e17, -1e9, -1e5, 1e9])
     np.testing.assert_allclose(PROBIT.local(np.ones(4), index).score, np.maximum(-index, 0))
+
+
+def test_a_probit_row_far_on_the_wrong_side_leaves_the_errors_exact():
+    """Its expected information underflows, while its score does not."""
+    rng = np.random.default_rng(0)
+    x = np.append(rng.normal(size=300), 60)
+    y, w = np.append(x[:-1] > rng.normal(size=300), False), np.append(np.ones(300), 1e-4)
+    result = emf.fit("probit(y ~ x), weights(w), robust(hc0)", pd.DataFrame({"x": x, "y": y, "w": w}))
+    design, sign = np.column_stack([np.ones(len(x)), x]), np.where(y, 1, -1)
+    index = design @ result.coef().to_numpy()
+    density = stats.norm.logpdf(index)
+    scores = design.T * w * sign * np.exp(density - stats.norm.logcdf(sign * index))
+    information = w * np.exp(2 * density - stats.norm.logcdf(index) - stats.norm.logcdf(-index))
+    influence = np.linalg.solve(design.T * information @ design, scores)
+    np.testing.assert_allclose(scores.sum(axis=1), 0, atol=1e-6)
+    np.testing.assert_allclose(result.se(), np.linalg.norm(influence, axis=1), rtol=1e-6)

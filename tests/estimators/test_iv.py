@@ -160,7 +160,7 @@ def test_explain_shows_the_roles(markets):
 @pytest.mark.parametrize(
     ("spec", "words"),
     [
-        ("sales ~ income | price + ads ~ cost", ["needs 2 instruments", "`cost`"]),
+        ("sales ~ income | price + ads ~ cost", ["needs 2 instruments", "`cost`", "is given"]),
         ("sales ~ income | price ~ income", ["`price`", "`income` is a regressor"]),
         ("sales ~ income | market | price ~ region", ["region[north]", "absorbed"]),
         ("sales ~ income | market | I(2*market) ~ cost", ["No instrumented regressor", "absorbed"]),

@@ -183,3 +183,17 @@ def test_several_regressors_must_be_named(markets):
 def test_an_empty_set_says_so(markets):
     found = emf.fit("sales ~ income | price ~ cost + ads", markets).anderson_rubin()
     assert found.empty and "set is empty" in str(found) == as_text(found)
+
+
+def test_sargans_statistic_is_also_given_net_of_the_effects(markets):
+    dummies = pd.get_dummies(markets.market).to_numpy(float)
+    result = emf.fit(f"{DEMAND}, iid", markets)
+    residuals, exogenous = result.resid().to_numpy(), np.column_stack([markets[["income", "cost", "tax"]], dummies])
+    explained = exogenous @ np.linalg.lstsq(exogenous, residuals, rcond=None)[0]
+    expected = (len(markets) - dummies.shape[1]) * (explained @ explained) / (residuals @ residuals)
+    noted = re.search(r"With n net of the effects.*?= ([\d.]+\d)", " ".join(result.notes))
+    assert float(noted[1]) == pytest.approx(expected, abs=0.005)
+
+
+def test_the_anderson_rubin_hypothesis_names_a_lone_regressor(markets):
+    assert emf.fit(DEMAND, markets).tests()["anderson_rubin"].hypothesis.startswith("price has no effect")

@@ -232,3 +232,22 @@ def test_a_dummy_that_is_zero_within_the_bandwidth_is_dropped(scores, assert_sam
     result = emf.fit("rd(y ~ x + I(0.35 < x < 0.4), bw=0.3, bias_bw=0.5)", scores)
     assert "dropped" in result.notes[0]
     assert_same(result, emf.fit("rd(y ~ x, bw=0.3, bias_bw=0.5)", scores))
+
+
+@pytest.mark.parametrize("rows", [2, 3])
+def test_the_neighbours_of_very_few_rows_are_all_the_others(rows):
+    positions, values = np.array([0.0, 1, 3])[:rows], np.array([2.0, -1, 7])[:rows]
+    expected = (values - values.mean()) * np.sqrt(rows / (rows - 1))
+    np.testing.assert_allclose(neighbour_residuals(positions, values), expected)
+
+
+def test_a_bandwidth_that_holds_too_few_values_is_widened_to_hold_one_to_spare():
+    x = np.repeat(np.arange(-12, 12) + 0.5, 50)
+    y = np.abs(x) ** 2 * np.sign(x) + np.random.default_rng(0).normal(0, 1e-3, len(x))
+    result = emf.fit("rd(y ~ x)", pd.DataFrame({"x": x, "y": y}))
+    assert result.glance()["bandwidth"] == pytest.approx(3.5)
+
+
+def test_robust_errors_are_refused_where_the_fit_passes_through_every_point(assert_refused):
+    table = {"x": np.arange(-10, 10) + 0.5, "y": np.random.default_rng(0).normal(size=20)}
+    assert_refused("rd(y ~ x, bw=3), robust", table, "passes through them all")

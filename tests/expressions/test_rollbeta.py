@@ -78,3 +78,9 @@ def test_bad_input_is_refused(table, assert_refused):
     assert_refused("z ~ rollbeta(y, x, window=2)", table, "`window`")
     assert_refused("z ~ rollbeta(y, x)", table[["x", "y", "z"]], "panel(")
     assert_refused("z ~ rollbeta(y, x), panel(firm, year)", pd.concat([table, table[:1]]), "more than one row")
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_the_factors_units_only_scale_the_beta(table, unit):
+    scaled = table.assign(x=table.x * unit)
+    np.testing.assert_allclose(rollbeta(scaled, "window=15") * unit, slowly(table, 15, 6), rtol=1e-9)

@@ -157,3 +157,18 @@ def test_an_instrument_in_one_cluster_has_no_strength_to_report(table):
     found = emf.fit("y ~ x | firm + year | near ~ one, cluster(firm)", table)
     assert np.isnan(found.glance()[["first_stage_f", "effective_f", "anderson_rubin"]]).all()
     assert "Anderson-Rubin 95%" not in found.summary()
+
+
+def test_each_missing_error_is_put_down_to_its_own_way_of_clustering(panel):
+    marked = panel.assign(one_firm=1.0 * (panel.firm == 1), one_year=1.0 * (panel.year == 2000))
+    notes = emf.fit("y ~ x + one_firm + one_year, cluster(firm, year)", marked).notes
+    for way in ("firm", "year"):
+        (note,) = (note for note in notes if f"one cluster of `{way}`" in note)
+        assert f"no standard error for `one_{way}`:" in note
+
+
+@pytest.mark.parametrize("other", [2, 129, 257])
+def test_a_dummy_for_any_two_of_many_clusters_has_an_error(panel_maker, other):
+    table = panel_maker(firms=300, years=6)
+    table["pair"] = 1.0 * table.firm.isin([1, other])
+    assert emf.fit("y ~ x + pair, cluster(firm)", table).se().notna().all()

@@ -160,3 +160,9 @@ def test_what_has_no_clustered_error_has_no_pvalue(panel):
 )
 def test_refusals(panel, assert_refused, spec, words):
     assert_refused(spec, panel, words)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_the_outcomes_units_do_not_matter(panel, unit):
+    plain, scaled = (emf.fit("y ~ x + w, wild(firm, reps=99)", panel.assign(y=panel.y * by)) for by in (1, unit))
+    np.testing.assert_array_equal(scaled.pvalue(), plain.pvalue())

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.linalg import lsmr
 
 import emfdsl as emf
-from emfdsl.numerics import schur
+from emfdsl.numerics import absorb, schur
 
 
 def dummies(table, group, slope=None):
@@ -102,3 +102,12 @@ def test_a_treatment_on_a_large_balanced_panel_is_absorbed(periods):
     table = {"firm": firm, "year": year, "y": y, "treated": 1.0 * (early & late)}
     changes = [y[group & late].mean() - y[group & ~late].mean() for group in (early, ~early)]
     assert emf.fit("y ~ treated | firm + year", table).coef().item() == pytest.approx(changes[0] - changes[1], rel=1e-9)
+
+
+@pytest.mark.parametrize("firm", [3, 14, 25, 38])
+def test_a_column_that_is_zero_but_in_one_block_of_rows_is_absorbed(panel, monkeypatch, firm):
+    monkeypatch.setattr(absorb, "BLOCK_ROWS", 1)
+    table = panel.assign(x=panel.x * (panel.firm == firm))
+    design = np.column_stack([table.x, dummies(table, "firm"), dummies(table, "year")])
+    expected = np.linalg.lstsq(design, table.y, rcond=None)[0][0]
+    assert emf.fit("y ~ x | firm + year", table).coef()["x"] == pytest.approx(expected, rel=1e-9)

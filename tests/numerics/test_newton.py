@@ -49,3 +49,9 @@ def test_central_differences_are_exact_for_a_quadratic():
     gradient, hessian = central_differences(values, 3, 0.1)
     np.testing.assert_allclose(hessian, half + half.T)
     np.testing.assert_allclose(gradient, slope + (half + half.T) @ centre)
+
+
+def test_a_long_step_may_not_lower_the_likelihood_even_a_little():
+    """From x the whole step goes to -x³, which is a little lower, so half of it is taken."""
+    point, _ = maximise_smooth(HYPERBOLA, np.array([1.01]), iterations=1)
+    assert point.parameters[0] == pytest.approx((1.01 - 1.01**3) / 2)

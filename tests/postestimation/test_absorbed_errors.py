@@ -57,8 +57,10 @@ def test_absorbed_effects_count_as_their_dummies_do(table, model, effects, dummi
 
 def test_margins_that_differ_only_through_the_effects_can_be_tested(table):
     fits = both(table, "poisson(count ~ x {})", "firm", "C(firm)", "robust")
-    absorbed, written = (fit.means(by="firm").test("`firm=1` = `firm=2` = `firm=3` = `firm=4`") for fit in fits)
-    assert (absorbed.df, absorbed.statistic) == (3, pytest.approx(written.statistic))
+    chain = "`firm=1` = `firm=2` = `firm=3` = `firm=4`"
+    for restrictions in (chain, [chain, "`firm=1` = `firm=4`"]):  # the last adds nothing
+        absorbed, written = (fit.means(by="firm").test(restrictions) for fit in fits)
+        assert (absorbed.df, absorbed.statistic) == (3, pytest.approx(written.statistic))
 
 
 def test_an_average_that_is_mostly_one_clusters_own_effect_has_no_error(table):

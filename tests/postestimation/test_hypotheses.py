@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 import emfdsl as emf
+from emfdsl.inference.tests import range_tail, wald
 
 
 def test_a_joint_test_is_the_f_test_of_the_smaller_model(panel):
@@ -151,3 +153,14 @@ def test_hausman_says_that_instruments_are_the_obstacle(panel):
     models = [emf.fit(f"{spec}, panel(firm, year)", panel) for spec in ("fe(y ~ 1 | x ~ z)", "re(y ~ x)")]
     with pytest.raises(emf.EmfError, match="no instruments"):
         emf.hausman(*models)
+
+
+@pytest.mark.parametrize("covariance", [[[1.0, 0], [0, 0]], [[1.0, 2], [2, 4]]])
+def test_a_singular_covariance_gives_no_wald_statistic(covariance):
+    assert np.isnan(wald("", np.ones(2), np.array(covariance), 10).statistic)
+
+
+@pytest.mark.parametrize("df", [2.5, 40.5])
+def test_the_studentised_range_is_scipys(df):
+    values = np.array([1.0, 4.0])
+    np.testing.assert_allclose(range_tail(values, 4, df), stats.studentized_range.sf(values, 4, df), rtol=1e-8)

@@ -146,3 +146,31 @@ def test_scattered_events_keep_a_clock_of_days(panel):
 def test_the_date_that_stands_for_no_end(panel):
     ends = np.where(panel.firm > 10, "9999-12-31", "2003-01-01").astype("datetime64[s]")
     assert emf.fit('y ~ x, where(end > "2005-01-01")', panel.assign(end=ends)).nobs == (panel.firm > 10).sum()
+
+
+@pytest.mark.parametrize("years", [slice(0, 12), slice(3, 7)])
+def test_new_rows_keep_the_fitted_fiscal_years(panel, years):
+    ends = pd.date_range(
+        "1999-06-01", periods=12, freq=pd.offsets.FY5253(weekday=5, startingMonth=12, variation="nearest")
+    )
+    dated, spec = panel.assign(year=ends[panel.year - 2000]), "y ~ lag(x), panel(firm, year)"
+    is_new = dated.year.isin(ends[years])
+    np.testing.assert_allclose(emf.fit(spec, dated).predict(dated[is_new]), emf.fit(spec, panel).predict(panel[is_new]))
+
+
+def test_a_series_with_most_months_absent_still_steps_by_month(assert_same):
+    months = np.cumsum([0, 1, 2, 5, 3, 1, 7, 2, 4, 1, 6, 3, 1, 9])
+    x, y = np.random.default_rng(0).normal(size=(2, len(months)))
+    third_fridays = pd.date_range("2001-01-01", periods=50, freq="WOM-3FRI")[months]
+    dated, numbered = (emf.fit("y ~ lag(x), time(t)", {"t": t, "x": x, "y": y}) for t in (third_fridays, months))
+    assert_same(dated, numbered)
+
+
+def test_the_hours_of_a_panel_are_steps(panel, assert_same):
+    hours = pd.date_range("2001-01-08 09:00", periods=12, freq="5h")
+    assert_same(emf.fit(LAGGED, panel.assign(year=hours[panel.year - 2000])), emf.fit(LAGGED, panel))
+
+
+def test_a_few_four_week_periods_are_not_months():
+    series = {"t": pd.date_range("2001-01-14", periods=5, freq="4W"), "y": [1.0, 3, 2, 6, 4]}
+    assert "steps of one 28-day period" in emf.fit("y ~ lag(y), time(t)", series).summary()

@@ -286,3 +286,29 @@ def test_a_missing_date_of_a_four_week_cycle_is_a_gap_though_months_would_hide_i
     times = pd.date_range("2001-01-02", periods=14, freq="28D").delete(1)
     table = pd.DataFrame({"t": times, "x": np.arange(13.0), "y": np.arange(13.0) ** 2})
     assert emf.fit("y ~ lag(x), time(t)", table).nobs == 11
+
+
+@pytest.mark.parametrize(
+    ("week", "beside"),
+    [
+        ("Sun Mon Tue Wed Thu", "Mon Tue Wed Thu Fri"),
+        ("Mon Tue Wed Thu Fri Sat", "1111111"),
+        ("Sun Mon Tue Wed Thu Fri", "1111111"),
+        ("Sun Mon Tue Wed Thu Sat", "1111111"),
+    ],
+)
+def test_each_market_steps_over_its_own_days_of_rest(week, beside, assert_same):
+    markets = [
+        pd.DataFrame(
+            {"firm": firm, "t": pd.bdate_range("2021-01-04", periods=70, freq="C", weekmask=mask), "count": range(70)}
+        )
+        for firm, mask in enumerate([week, beside])
+    ]
+    table = pd.concat(markets, ignore_index=True)
+    table[["x", "y"]] = np.random.default_rng(0).normal(size=(len(table), 2))
+    assert_same(emf.fit("y ~ lag(x)", table, **KEYS), emf.fit("y ~ lag(x), panel(firm, count)", table))
+
+
+def test_markets_that_never_shut_are_not_said_to_skip_days(panel):
+    daily = panel.assign(t=pd.date_range("2021-01-01", periods=12)[panel.year - 2000])
+    assert "skips" not in emf.fit("y ~ lag(x)", daily, **KEYS).summary()

@@ -127,3 +127,22 @@ def test_the_pretrend_test_of_sunab_stops_short_of_event_times_that_one_firm_has
     result = fit("did(y ~ on, method=sunab)", df)
     assert result.tests()["pretrend"].hypothesis == "No pre-trend, in e[-3] to e[-2]"
     assert not any("no pre-trend test" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(
+    ("firms", "firsts", "tested"),
+    [
+        (108, (0, 2003, 2005, 2006), "any cell"),
+        (100, (0, 2003, 2005, 2006), "e[-4] to e[-1]"),
+        (120, (0, 2003, 2003, 2003, 2005, 2006), "e[-4] to e[-1]"),
+    ],
+)
+def test_each_cell_is_tested_for_a_pretrend_only_in_large_cohorts(fit, make, firms, firsts, tested):
+    """The cohorts have 1, 3 and 4 such cells, whose squares over the cohorts' sizes may add up to one at most."""
+    result = fit("did(y ~ cohort(first))", make(firms=firms, firsts=firsts))
+    assert result.tests()["pretrend"].hypothesis == f"No pre-trend, in {tested}"
+
+
+def test_a_lone_period_before_treatment_is_named_once(fit, make):
+    result = fit("did(y ~ cohort(first), method=sunab)", make(firsts=(0, 2003)))
+    assert result.tests()["pretrend"].hypothesis == "No pre-trend, in e[-2]"

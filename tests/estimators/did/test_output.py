@@ -36,6 +36,20 @@ def test_the_event_study_is_the_plot_and_several_are_overlaid(fit):
     assert (len(figure.axes), len(figure.legends[0].texts)) == (1, 4)
 
 
+@pytest.mark.parametrize("kind", ["group", "calendar"])
+def test_only_the_event_study_draws_a_reference_point(fit, kind):
+    result = fit("did(y ~ on, method=sunab)")
+    (chart,) = result.charts(kind)
+    np.testing.assert_allclose(chart.series[0].y, result.aggregate(kind).coef().iloc[1:])
+
+
+@pytest.mark.parametrize(("cohorts", "are_named"), [(12, True), (13, False)])
+def test_many_cohorts_stand_on_an_axis_of_time(fit, make, cohorts, are_named):
+    firsts = list(range(2003, 2003 + cohorts))
+    (chart,) = fit("did(y ~ on)", make(years=range(2001, 2017), firsts=[0, *firsts])).charts("group")
+    assert list(chart.series[0].x) == (list(map(str, firsts)) if are_named else firsts)
+
+
 def test_aggregations_share_a_table_and_a_plot(fit, balanced):
     results = [fit(f"did(y ~ on, method={method})") for method in ("dcdh", "sunab")]
     lines = str(emf.table(*(result.aggregate("event") for result in results))).splitlines()

@@ -57,3 +57,8 @@ def test_what_a_method_lacks_is_refused(fit):
         fit("did(y ~ on, method=dcdh)").aggregate("cells")
     with pytest.raises(EmfError, match="errors cluster"):
         fit("did(y ~ on)").with_errors("iid")
+
+
+def test_a_window_must_hold_a_period_after_treatment(fit, balanced):
+    with pytest.raises(EstimationError, match="No period after treatment lies in the window"):
+        fit("did(y ~ cohort(first), window=[-2, 0])", balanced[balanced.year != balanced["first"]]).aggregate("event")
