@@ -29,6 +29,9 @@ try:
     from emfdsl.study import StudyError, run
     from emfdsl.version import __version__
 finally:
+    if not gc.get_freeze_count():  # this counts them as old, or the next search would go through them all
+        gc.freeze()
+        gc.unfreeze()
     if _was_collecting:
         gc.enable()
 

@@ -56,8 +56,12 @@ def grammar_text() -> str:
 def _parser(start: str) -> lark.Lark:
     head, expressions, lines = re.split("(?=// ---- )", grammar_text())
     section, postlex = (expressions, None) if start in _EXPRESSION_RULES else (lines, _BracketPairs())
+    # Every run needs the parser of specs, so Lark keeps its tables beside the bytecode, where it can.
+    cache = str(Path(__file__).parent / "__pycache__" / "spec.lark-tables") if start == "spec" else False
     # The contextual lexer would read `x order` as `x or der`.
-    return lark.Lark(head + section, start=start, parser="lalr", lexer="basic", keep_all_tokens=True, postlex=postlex)
+    return lark.Lark(
+        head + section, start=start, parser="lalr", lexer="basic", keep_all_tokens=True, postlex=postlex, cache=cache
+    )
 
 
 # Expressions

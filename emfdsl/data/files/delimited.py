@@ -221,7 +221,7 @@ def _merit(dialect: _Dialect, rows: Sequence[Row]) -> float:
     """How many rows split into one and the same number of cells."""
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     agreeing = max(widths.values(), default=0)
-    if dialect.separator != " ":
+    if dialect.separator != " " or not agreeing:
         return agreeing
     # Titles and names are full of spaces, so spaces must set values apart, and win by far.
     return agreeing / 3 if any(is_value(cell) for row in rows for cell in row.cells) else 0
