@@ -19,7 +19,7 @@ def test_one_result(tmp_path: Path) -> None:
     assert assert_type(result.nobs + 1, int) == observations(result) + 1
     assert 0 < assert_type(result.test("value = 0").pvalue, float) < 1
     assert len(result.periods()) == 20
-    assert assert_type(result.estimate("2 * value").with_errors("nw(1)"), emf.Result).nobs == result.nobs
+    assert observations(result.estimate("2 * value").with_errors("nw(1)")) == result.nobs
     assert emf.load(result.save(tmp_path / "model.json")).nobs == result.nobs
     assert "value" in str(emf.table(result))
 
@@ -29,3 +29,5 @@ def test_several_results() -> None:
     assert [each.name for each in results] == names(results)
     assert assert_type(results["inv"], emf.Result) is results[0]
     assert results.with_errors("robust")["inv"].nobs == results[1:][0].nobs
+    results = results.margins()
+    assert assert_type(results["inv"], emf.Result).nobs == 200

@@ -87,7 +87,7 @@ class Request:
 
 
 def refuse_mixed_units(design: Design, table: Table) -> None:
-    """In a model's variables, and in the definitions of those that are derived, where their inputs are at hand."""
+    """Refuse a rate in percent that is taken from a return in decimals, in the spec or in a derived column."""
     nodes = [node for equation in design.equations for node in (equation.outcome, *equation.variables())]
     nodes += [node for option in design.spec.options if option.name != "where" for node in option.children]
     used, replaced = {name for node in nodes for name in node.names()}, set[str]()

@@ -1,8 +1,8 @@
 """A model's design matrices, for other libraries to fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,15 @@ from emfdsl.compiler.columns import Column, TooManyColumnsError, fill, has_fitte
 from emfdsl.compiler.derived import is_partitioned, new_rows
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
+from emfdsl.data.columns import Labels
+from emfdsl.data.excerpt import Excerpt
 from emfdsl.data.table import as_table
 from emfdsl.errors import DataError, SpecError, listed
 from emfdsl.estimators.iv.stages import instrumented_terms
-from emfdsl.expressions.records import Functions
-from emfdsl.language.nodes import Node, call
+from emfdsl.expressions.records import Functions, is_factor_call, subject_of, uses_clock
+from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.values import Factor
+from emfdsl.language.nodes import Call, Node, call
 from emfdsl.language.spec import Definitions, Spec
 from emfdsl.language.terms import Term, Terms
 
@@ -85,9 +89,17 @@ def _only_design(request: Request, data: object, functions: Functions | None) ->
 
 
 def _effects_as_terms(model: Design) -> list[Term]:
-    terms: list[Term] = []
+    """A factor that is also among the terms keeps its coding there, or its dummies would come twice."""
+    own, terms = model.equation.terms, list[Term]()
+    factors = (node for node in own.factors() if isinstance(model.scope.value(node), Labels | Factor))
+    written = {subject_of(node) if is_factor_call(node) else node: node for node in factors}
     for effect in model.equation.effects:
-        cells = tuple(call("C", key, span=key.span) for key in effect.grouping.keys)
+        cells = tuple(written.get(key) or call("C", key, span=key.span) for key in effect.grouping.keys)
+        for slope in (each for each in effect.slopes if any(each in term and len(term) > 1 for term in own.terms)):
+            cause = (
+                f"`{slope}` has absorbed slopes and is interacted too, so the interactions would change their meaning."
+            )
+            raise SpecError(cause, slope.span, f"Write the slopes as a term: `{':'.join(map(str, (*cells, slope)))}`.")
         if effect.intercept:
             terms.append(cells)
         terms += [(*cells, slope) for slope in effect.slopes]
@@ -129,3 +141,18 @@ class _Writer:
             using = np.array([any(part.node == node for part in column.parts) for column in columns])
             matrix[np.ix_(using, ~has_fitted_level(self.fitted, rows, node))] = np.nan
         return matrix.T, table.index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle leaves out the columns and functions that the matrix does not use."""
+        scope, nodes = self.fitted.scope, list(self.nodes)
+        has_panel = any(map(uses_clock, nodes))
+        nodes += scope.panel_keys if has_panel else ()
+        nodes += [scope.plan.where] if scope.plan.where else ()
+        used = {name for node in nodes for name in node.names()}
+        called = {each.name for node in nodes for each in node.walk() if isinstance(each, Call)}
+        functions = {name: function for name, function in scope.plan.functions.items() if name in called}
+        kept = Scope(Excerpt.of(scope.table, used, used, has_panel), replace(scope.plan, functions=functions))
+        return _Writer, (Sample(kept, self.fitted.rows), self.nodes)
+
+    def __deepcopy__(self, memo: object) -> "_Writer":
+        return self

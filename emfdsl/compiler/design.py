@@ -77,7 +77,7 @@ class Shared:
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """One model on its rows. Its columns are `lay_out(design.equation.terms, design.sample)`."""
+    """One model on its rows. It holds no matrix: its columns are `lay_out(design.equation.terms, design.sample)`."""
 
     spec: Spec  # of this one model
     settings: Settings
@@ -102,7 +102,7 @@ class Design:
 
     @property
     def errors(self) -> VcovSpec:
-        """Those of the settings, with the entity named where they cluster by it."""
+        """The settings' choice of covariance, with `BY_ENTITY` resolved to the panel's entity."""
         errors = self.settings.errors
         return VcovSpec("cluster", (Grouping(self.scope.panel_keys[:1]),)) if errors == BY_ENTITY else errors
 

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from formulaic import FactorValues, ModelSpec, SimpleFormula
-from formulaic.materializers import FormulaMaterializer
+from formulaic.materializers import FormulaMaterializer, NAAction
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms.contrasts import ContrastsRegistry, ContrastsState, TreatmentContrasts
 from formulaic.utils.variables import Variable
 
+from emfdsl.errors import DataError, counted
 from emfdsl.expressions.categorical import Choice, Contrast
 
 
@@ -132,6 +133,10 @@ class Materializer(FormulaMaterializer):
         return values, {Variable(column, roles=["value"], source="data") for column in shape.inputs}
 
     @FormulaMaterializer.override
+    def _check_for_nulls(self, name: str, values: Any, na_action: NAAction, drop_rows: set[int]) -> None:
+        """A shape has none. The rows are checked once they are written."""
+
+    @FormulaMaterializer.override
     def _encode_constant(self, value: Any, metadata: Any, encoder_state: Any, spec: Any, drop_rows: Any) -> Recipe:
         return Recipe()
 
@@ -141,6 +146,12 @@ class Materializer(FormulaMaterializer):
         if "write" not in self.params:
             return recipes
         matrix, index = self.params["write"](recipes, self.data)
+        if spec.na_action != NAAction.IGNORE and (is_missing := np.isnan(matrix).any(axis=1)).any():
+            if spec.na_action == NAAction.RAISE:
+                raise DataError(
+                    f"{counted(int(is_missing.sum()), 'row')} of the data lack a value that the model needs."
+                )
+            drop_rows = sorted({*drop_rows, *np.flatnonzero(is_missing).tolist()})
         if drop_rows:
             matrix, index = np.delete(matrix, drop_rows, axis=0), index.delete(drop_rows)
         return matrix if spec.output == "numpy" else pd.DataFrame(matrix, index, [name for name, _ in cols], copy=False)

@@ -19,7 +19,7 @@ from emfdsl.expressions.scope import Scope
 from emfdsl.language.nodes import Node, label
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes, singletons
-from emfdsl.numerics.jit import ONES, Array, Floats, Rows
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Rows
 from emfdsl.numerics.sums import group_sums
 
 Marks = Callable[["Sample"], Array]  # a value for each row
@@ -113,8 +113,8 @@ class Sample:
         return self.take(self.scope.numbers(node))
 
     def weights(self, node: Node | None) -> Floats:
-        """The rows' weights, which are `ONES` where the model has none."""
-        return ONES if node is None else self.numbers(node)
+        """The rows' weights, which are `UNWEIGHTED` where the model has none."""
+        return UNWEIGHTED if node is None else self.numbers(node)
 
     def labels(self, labels: Labels) -> Labels:
         return labels if self.rows is None else Labels.from_keys(labels.codes.values[self.rows], labels.levels)
@@ -133,7 +133,7 @@ class Sample:
         return renumbered[other.take(self.scope.codes_of(other.scope, grouping))]
 
     def level_names(self, grouping: Grouping) -> list[str]:
-        """Those groups as they are printed."""
+        """The grouping's groups in the sample, as they are printed."""
         levels = (level if isinstance(level, tuple) else (level,) for level in self.levels(grouping))
         return [", ".join(map(level_text, level)) for level in levels]
 
@@ -153,8 +153,8 @@ class Sample:
         """The rows at these positions in the sample, with the same count of dropped rows."""
         return replace(self, rows=positions if self.rows is None else self.rows[positions])
 
-    def less(self, *exclusions: tuple[str, Array]) -> "Sample":
-        """The sample less the rows that each mask marks, for the cause beside it. None may be left."""
+    def dropping(self, *exclusions: tuple[str, Array]) -> "Sample":
+        """The sample less the rows that each mask marks, for the cause beside it. It may be empty."""
         kept, remaining, dropped_rows = np.ones(len(self), bool), len(self), list(self.dropped_rows)
         for cause, lost in exclusions:
             kept &= ~lost
@@ -166,8 +166,8 @@ class Sample:
         return replace(self.selected(np.flatnonzero(kept)), dropped_rows=tuple(dropped_rows))
 
     def without(self, *exclusions: tuple[str, Array]) -> "Sample":
-        """The same, where some rows must be left."""
-        sample = self.less(*exclusions) if exclusions else self
+        """As `dropping`, but it is an error if no row is left."""
+        sample = self.dropping(*exclusions) if exclusions else self
         refuse_empty(sample)
         return sample
 
@@ -233,7 +233,7 @@ def in_memory(sample: AnySample, needed_by: str = "This") -> Sample:
 
 
 def by_row(groups: Groups) -> Codes:
-    """The same for each row's group."""
+    """Each row's group, which raises on partitions as `in_memory` does."""
     if not isinstance(groups, Codes):
         raise RowsNeededError("This")
     return groups

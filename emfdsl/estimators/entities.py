@@ -21,7 +21,7 @@ from emfdsl.language.nodes import Node, call
 from emfdsl.language.options import VcovSpec
 from emfdsl.language.terms import Effect, Grouping
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.sums import Columns, cross_products, group_sums, subtract_by_group
 from emfdsl.postestimation.estimate import Estimate
 
@@ -73,17 +73,19 @@ def rows_per_entity(tally: Counter[int]) -> str:
     return f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}, {mean:.1f} on average"
 
 
-def entity_means(columns: Columns, entities: Codes, weights: Floats = ONES) -> Matrix:
+def entity_means(columns: Columns, entities: Codes, weights: Floats = UNWEIGHTED) -> Matrix:
     """Columns by entities."""
     totals = group_sums([weights], entities) if len(weights) else entities.sizes
     return group_sums(columns, entities, weights) / totals
 
 
-def take_out_means(matrix: MatrixOut, entities: Codes, weights: Floats = ONES, share: Array | float = 1.0) -> Matrix:
+def take_out_means(
+    matrix: MatrixOut, entities: Codes, weights: Floats = UNWEIGHTED, share: Array | float = 1.0
+) -> Matrix:
     """Subtract a share of each entity's means from the columns, in place, and return those means."""
     means = entity_means(matrix, entities, weights)
     for column, of_entities in zip(matrix, means, strict=True):
-        subtract_by_group(entities.values, share * of_entities, ONES, column)
+        subtract_by_group(entities.values, share * of_entities, UNWEIGHTED, column)
     return means
 
 
@@ -159,7 +161,7 @@ def _covariance_beside_levels(
     if levels.names != estimate.names or any(levels.sample.codes(way).missing for way in errors.clusters):
         return found
     spots = levels.covariance(replace(errors, bootstrap=None)).blind_spots
-    return replace(found, blind_spots=found.blind_spots + spots).naming(estimate.names)
+    return replace(found, blind_spots=found.blind_spots + spots).noting_missing_errors(estimate.names)
 
 
 def _may_be_smeared(estimate: Estimate, entity: Grouping, errors: VcovSpec) -> bool:

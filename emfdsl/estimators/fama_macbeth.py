@@ -36,7 +36,7 @@ from emfdsl.numerics.by_group import run_moments, solve_runs
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows
 from emfdsl.postestimation.estimate import Estimate
-from emfdsl.postestimation.index import Index
+from emfdsl.postestimation.index import LinearPredictor
 from emfdsl.results.result import own_table
 
 
@@ -124,7 +124,9 @@ def fit(design: Design) -> Estimate:
         tables={"periods": pd.DataFrame(sections.coefficients, units.index(), names)},
         plots={"periods": over_time},
         error_prefix="Fama-MacBeth",
-        indices=(Index(sections.sample, equation.outcome, sections.columns, dropped=dropped, absorbed=absorbed),),
+        indices=(
+            LinearPredictor(sections.sample, equation.outcome, sections.columns, dropped=dropped, absorbed=absorbed),
+        ),
     )
 
 

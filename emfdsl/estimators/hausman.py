@@ -16,7 +16,7 @@ from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test, wald
 from emfdsl.language.options import VcovSpec
-from emfdsl.numerics.jit import ONES, Array
+from emfdsl.numerics.jit import UNWEIGHTED, Array
 from emfdsl.numerics.least_squares import solve
 from emfdsl.results.result import Result
 
@@ -123,7 +123,7 @@ def _with_deviations(random: Result) -> tuple[Array, Sandwich, Array]:
     deviations = fill(fitted.columns, fitted.sample)
     take_out_means(deviations, fitted.sample.codes(components.entity))
     negligible = np.tile([x.negligible for x in regressors], 2)
-    solution = solve([*(x.values for x in regressors), *deviations], y.values, ONES, negligible)
+    solution = solve([*(x.values for x in regressors), *deviations], y.values, UNWEIGHTED, negligible)
     added = np.array(solution.kept) >= len(regressors)
     return solution.coefficients, sandwich_of(workspace, solution, solution.root, solution.residuals), added
 
@@ -132,8 +132,11 @@ def _regression_form(coefficients: Array, sandwich: Sandwich, added: Array, erro
     if not added.any():
         raise EmfError("No regressor varies both within and between entities, so the two models cannot differ.")
     found = covariance(sandwich, errors, [""] * len(added))
-    form, tested = f"Hausman, in Mundlak's regression form; errors {found.description}", added & ~found.is_unseen
-    if unseen := int(np.count_nonzero(added & found.is_unseen)):
+    form, tested = (
+        f"Hausman, in Mundlak's regression form; errors {found.description}",
+        added & ~found.rests_on_one_cluster,
+    )
+    if unseen := int(np.count_nonzero(added & found.rests_on_one_cluster)):
         form += f"; without {counted(unseen, 'term')} that one cluster alone identifies"
     test = found.of(tested).test(f"{_HYPOTHESIS} ({form})", coefficients[tested], as_chi2=True)
     if math.isnan(test.statistic):

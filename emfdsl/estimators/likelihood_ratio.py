@@ -20,10 +20,10 @@ from emfdsl.language.terms import Effect
 from emfdsl.numerics.absorb import Absorbed
 from emfdsl.numerics.by_group import orthogonal_directions
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import ONES, Floats, Matrix
+from emfdsl.numerics.jit import UNWEIGHTED, Floats, Matrix
 from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.sums import product
-from emfdsl.postestimation.index import Index
+from emfdsl.postestimation.index import LinearPredictor
 from emfdsl.results.result import Result
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ def _rank(effects: Effects) -> int:
     main, *rest = effects.absorbed
     is_plain_pair = len(rest) == 1 and not any(effect.slopes for effect in effects.written)
     if rest and not is_plain_pair and sum(each.parameters for each in rest) <= _MOST_RANKED:
-        absorber = effects.absorber(ONES)
+        absorber = effects.absorber(UNWEIGHTED)
         assert absorber
         return _identified(main) + len(absorber.solver.inverse_root())
     # Exact for one effect, and for two without slopes. Otherwise it misses what only several together imply.
@@ -154,7 +154,7 @@ def _rank(effects: Effects) -> int:
 
 def _identified(effect: Absorbed) -> int:
     """A group in which a variable is constant has no slope on it."""
-    return sum(int(np.count_nonzero(each.squares)) for each in orthogonal_directions(*effect, ONES))
+    return sum(int(np.count_nonzero(each.squares)) for each in orthogonal_directions(*effect, UNWEIGHTED))
 
 
 def _islands(first: Codes, second: Codes) -> int:
@@ -223,13 +223,13 @@ def _is_nested(small: Result, big: Result) -> bool:
     return True
 
 
-def _effects(index: Index) -> Effects | None:
+def _effects(index: LinearPredictor) -> Effects | None:
     effects = index.absorbed.effects if isinstance(index.absorbed, FittedEffects) else None
     assert effects is None or isinstance(effects, Effects)  # `lrtest` has collected the rows
     return effects
 
 
-def _written_effects(index: Index) -> Sequence[Effect]:
+def _written_effects(index: LinearPredictor) -> Sequence[Effect]:
     return effects.written if (effects := _effects(index)) else ()
 
 

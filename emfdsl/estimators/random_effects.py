@@ -37,7 +37,7 @@ from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, standard
 from emfdsl.language.terms import Grouping
-from emfdsl.numerics.jit import ONES, Array, Matrix, MatrixOut
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import Extent, condensed, solve
 from emfdsl.numerics.sums import group_sums
 from emfdsl.postestimation.estimate import Estimate
@@ -133,11 +133,13 @@ class _Split(NamedTuple):
         refuse_extreme(*matrix)
         matrix -= origins[:, None]
         means, sizes = take_out_means(matrix, entities), entities.sizes.astype(float)
-        parts = condensed(matrix, ONES), condensed(means, sizes), condensed(means, sizes**2)
+        parts = condensed(matrix, UNWEIGHTED), condensed(means, sizes), condensed(means, sizes**2)
         return cls(*parts, np.square(means + origins[:, None]) @ sizes, size_tally(entities))
 
     def merged(self, other: "_Split") -> "_Split":
-        within, between, twice = (condensed(np.hstack(pair), ONES) for pair in zip(self[:3], other[:3], strict=True))
+        within, between, twice = (
+            condensed(np.hstack(pair), UNWEIGHTED) for pair in zip(self[:3], other[:3], strict=True)
+        )
         return _Split(within, between, twice, self.squares + other.squares, self.tally + other.tally)
 
 
@@ -147,7 +149,7 @@ def _variance_components(sample: AnySample, entity: Grouping, outcome: Node, col
     split = sample.summed(partial(_Split.of, entity, written, origins), _Split.merged)
     spread = np.square(split.within).sum(axis=1) + np.square(split.between).sum(axis=1)
     negligible, count = Extent(origins, spread, split.squares + spread).negligible(), split.tally.total()
-    within, between = (solve(each[1:], each[0], ONES, negligible[1:]) for each in (split.within, split.between))
+    within, between = (solve(each[1:], each[0], UNWEIGHTED, negligible[1:]) for each in (split.within, split.between))
     within_df, between_df = len(sample) - count - len(within.kept), count - len(between.kept)
     if within_df < 1 or (within_squares := within.residuals @ within.residuals) <= negligible[0]:
         raise EstimationError("Random effects need several periods, in which the outcome varies.", hint="Fit `y ~ x`.")

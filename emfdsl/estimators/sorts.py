@@ -37,7 +37,7 @@ from emfdsl.numerics.by_group import bins_of, group_quantiles
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Ints, Matrix
 from emfdsl.postestimation.charts import Chart, Series
-from emfdsl.postestimation.estimate import Coefficients, Estimate, Reference
+from emfdsl.postestimation.estimate import Coefficients, Estimate, TestDistribution
 from emfdsl.results.result import Result, own_table
 
 _NOWHERE = np.int32(-1)
@@ -271,13 +271,13 @@ class SeriesFits:
         )
 
     @property
-    def reference(self) -> Reference:
+    def reference(self) -> TestDistribution:
         gaps = np.count_nonzero(~self.is_seen, axis=1)
-        return _WithGaps(gaps) if gaps.any() else Reference()
+        return _WithGaps(gaps) if gaps.any() else TestDistribution()
 
 
 @dataclass(frozen=True, eq=False)
-class _WithGaps(Reference):
+class _WithGaps(TestDistribution):
     """A series loses a degree of freedom with each period that it lacks."""
 
     gaps: Array
@@ -286,7 +286,7 @@ class _WithGaps(Reference):
         return np.vectorize(two_sided_pvalues)(self.statistics(result), result.covariance.df - self.gaps)
 
     def bounds(self, result: Coefficients, level: float) -> tuple[Array, Array]:
-        reach = np.vectorize(critical_value)(level, result.covariance.df - self.gaps) * result.covariance.errors
+        reach = np.vectorize(critical_value)(level, result.covariance.df - self.gaps) * result.covariance.se
         return result.estimation.coefficients - reach, result.estimation.coefficients + reach
 
     def test(self, result: Coefficients, hypothesis: str, values: Array, jacobian: Matrix) -> Test:

@@ -28,7 +28,7 @@ from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import combination, cross_products, product
 from emfdsl.postestimation.estimate import Estimate
-from emfdsl.postestimation.index import Index
+from emfdsl.postestimation.index import LinearPredictor
 from emfdsl.results.result import Result, own_table
 
 _MOST_COEFFICIENTS = 10_000
@@ -220,7 +220,7 @@ def fit(design: Design) -> Estimate:
     )
 
 
-def _indices(alone: dict[str, Estimate], spread: Matrix, across: Grouping | None) -> Iterator[Index]:
+def _indices(alone: dict[str, Estimate], spread: Matrix, across: Grouping | None) -> Iterator[LinearPredictor]:
     first = 0
     for (name, estimate), variance in zip(alone.items(), np.diag(spread), strict=True):
         yield replace(estimate.indices[0], first=first, noise=variance, equation=name, across=across)

@@ -63,7 +63,9 @@ def _basis(
         try:
             transform(informative, state)
         except ValueError as error:
-            raise DataError(f"`{call.node}` cannot be made: {error}", call.node.span) from error
+            raise DataError(
+                f"`{call.node}` cannot be made: {error}", call.node.span, "Keep the knots within the data."
+            ) from error
         return state
 
     @function(usage, summary, learns="distribution", learn=learn, returns="basis", **traits)

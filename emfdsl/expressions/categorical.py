@@ -70,7 +70,10 @@ def _level(written: Node, labels: Labels, coded: Labels, column: Node) -> str:
     """A level may be written by its label or by its code."""
     text = level_text(constant(written))
     if (code := labels.code_of_text.get(text, coded.code_of_text.get(text))) is None:
-        hint = suggestion(text, labels.code_of_text, "levels")
+        coding = text.lower().removeprefix("contr.")  # as R and patsy write it
+        hint = (
+            f"Write `contrasts={coding}`." if coding in CONTRASTS else suggestion(text, labels.code_of_text, "levels")
+        )
         raise SpecError(f"`{column}` has no level {written}.", written.span, hint)
     return level_text(labels.levels[code])
 

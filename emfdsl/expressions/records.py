@@ -126,6 +126,7 @@ _ALIASES |= {"int": "floor", "ceil": "ceiling", "cond": "ifelse", "mi": "missing
 _IDIOMS = {
     "inrange": "Write `1 <= x <= 5`.",
     "inlist": "Write `x in [1, 2]`.",
+    "ns": "Write `cr(x, df=4)` for a natural spline.",
     "sunab": "Write `did(y ~ cohort(first), method=sunab)`.",
     "sd": "Write `scale(x, by=g)` to standardize; `summarize` gives standard deviations.",
 }

@@ -79,7 +79,9 @@ class Gradients:
 
     def _at_once(self, found: Covariance, sandwich: Sandwich, errors: VcovSpec) -> Covariance:
         jacobian = self.coefficients
-        is_unseen = self.direct is not None and bool(found.blind_spots) and found.mapped(self.direct).is_unseen
+        rests_on_one_cluster = (
+            self.direct is not None and bool(found.blind_spots) and found.mapped(self.direct).rests_on_one_cluster
+        )
         if self.effects and self.effects.mix.nnz:
             mix, shared = self.effects.fewest()
             found = _joined(found, sandwich, errors, self.effects, shared)
@@ -87,7 +89,7 @@ class Gradients:
         # Every dummy and effect touches an average a little, through the level of the index.
         spots = tuple(replace(spot, tolerated=MOST) for spot in found.blind_spots)
         averaged = replace(found, blind_spots=spots).mapped(jacobian)
-        return replace(averaged, undefined=averaged.is_undefined | is_unseen)
+        return replace(averaged, undefined=averaged.is_undefined | rests_on_one_cluster)
 
 
 def _joined(

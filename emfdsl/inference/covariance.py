@@ -38,7 +38,7 @@ class Covariance:
     clusters: dict[str, int] = field(default_factory=dict)
     lags: int | None = None  # of `nw` or `dk`, whether given or chosen
     draws: int | None = None  # of the wild bootstrap
-    capacity: float = math.inf  # where scores are summed within groups, the restrictions that so many can test
+    max_restrictions: float = math.inf  # where scores are summed within groups, the restrictions that so many can test
     classical: Factored | None = None  # the iid covariance, beside which this one can be seen to be rounding error
     factors: Factored | None = None  # of the matrix, where they are known
     undefined: Array | None = None  # where there is no dense matrix to hold a missing variance
@@ -47,11 +47,11 @@ class Covariance:
     @functools.cached_property
     def matrix(self) -> Matrix:
         matrix = self.factored.matrix() if self.dense is None else self.dense
-        return without(matrix, self.is_undefined | self.is_unseen)
+        return without(matrix, self.is_undefined | self.rests_on_one_cluster)
 
     @property
-    def errors(self) -> Array:
-        is_missing = self.is_undefined | self.is_unseen | self.cancels
+    def se(self) -> Array:
+        is_missing = self.is_undefined | self.rests_on_one_cluster | self.cancels
         return np.where(is_missing, np.nan, np.sqrt(np.maximum(self._diagonal, 0)))
 
     @functools.cached_property
@@ -64,7 +64,7 @@ class Covariance:
         return np.isnan(self._diagonal) if self.undefined is None else self.undefined
 
     @functools.cached_property
-    def is_unseen(self) -> Array:
+    def rests_on_one_cluster(self) -> Array:
         """These rest on one cluster. A combination of them may not, as a difference of two dummies drops the base."""
         hidden = [spot.hides() for spot in self.blind_spots]
         return np.any([np.zeros(len(self._diagonal), bool), *hidden], axis=0)
@@ -72,7 +72,7 @@ class Covariance:
     @functools.cached_property
     def cancels(self) -> Array:
         """The variances that are rounding error, because the scores sum to zero in every group."""
-        if self.classical is None or math.isinf(self.capacity):
+        if self.classical is None or math.isinf(self.max_restrictions):
             return np.zeros(len(self._diagonal), bool)
         return np.abs(self._diagonal) < _ROUNDING * self.classical.diagonal()
 
@@ -83,7 +83,7 @@ class Covariance:
     def test(self, hypothesis: str, values: Array, as_chi2: bool = False) -> Test:
         """That the values, whose covariance this is, are all zero. Undefined where the groups cannot support it."""
         df = math.inf if as_chi2 else self.df
-        is_supported = len(values) <= self.capacity and not np.isnan(self.errors).any()
+        is_supported = len(values) <= self.max_restrictions and not np.isnan(self.se).any()
         if whitened := is_supported and self.factored.whitened(values, self.classical or self.factored):
             return wald(hypothesis, *whitened, df)
         return Test(hypothesis, math.nan, len(values), df)
@@ -107,12 +107,12 @@ class Covariance:
         dense = None if self.dense is None else factor * self.dense
         return replace(self, dense=dense, factors=self.factors and self.factors.times(factor))
 
-    def naming(self, names: Sequence[str]) -> "Covariance":
+    def noting_missing_errors(self, names: Sequence[str]) -> "Covariance":
         """With a note on those of the estimates that rest on one cluster."""
         if not self.blind_spots:
             return self
         notes = [note for note in self.notes if not note.startswith(_NO_ERROR)]  # those were of other estimates
-        is_missing = self.is_undefined | self.is_unseen
+        is_missing = self.is_undefined | self.rests_on_one_cluster
         for cluster in dict.fromkeys(spot.cluster for spot in self.blind_spots):
             touched = np.any([spot.hides(TRACE) for spot in self.blind_spots if spot.cluster == cluster], axis=0)
             if named := [f"`{name}`" for name in itertools.compress(names, touched & is_missing)]:
@@ -131,7 +131,7 @@ class Piecewise(Covariance):
         self._combine, self._count = combine, count
         self._pieces = np.split(np.arange(count), range(piece, count, piece))
         first = self.of(np.arange(1))
-        shared = ("df", "description", "notes", "clusters", "lags", "draws", "capacity")
+        shared = ("df", "description", "notes", "clusters", "lags", "draws", "max_restrictions")
         vars(self).update({name: getattr(first, name) for name in shared}, dense=None)
 
     def of(self, places: slice | Array) -> Covariance:
@@ -142,8 +142,8 @@ class Piecewise(Covariance):
         return self._combine(jacobian)
 
     @functools.cached_property
-    def errors(self) -> Array:
-        return np.concatenate([self.of(piece).errors for piece in self._pieces])
+    def se(self) -> Array:
+        return np.concatenate([self.of(piece).se for piece in self._pieces])
 
     @functools.cached_property
     def matrix(self) -> Matrix:
@@ -153,10 +153,10 @@ class Piecewise(Covariance):
             matrix[np.ix_(places, places)] = self.of(places).matrix
         return matrix
 
-    def naming(self, names: Sequence[str]) -> Covariance:
+    def noting_missing_errors(self, names: Sequence[str]) -> Covariance:
         """The first piece speaks for them all."""
         named = copy.copy(self)
-        vars(named).update(notes=self.of(self._pieces[0]).naming(names).notes)
+        vars(named).update(notes=self.of(self._pieces[0]).noting_missing_errors(names).notes)
         return named
 
 
@@ -183,7 +183,7 @@ def covariance(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) -> Co
     else:
         found = _independent(sandwich, errors)
     if errors.kind != "iid":
-        found = _checked(found, sandwich, errors).naming(names)
+        found = _with_blind_spots(found, sandwich, errors).noting_missing_errors(names)
     if sandwich.adjust:
         found = replace(found, dense=sandwich.adjust(found.matrix), factors=None)
     return found if sandwich.uses_t else replace(found, df=math.inf)
@@ -198,8 +198,11 @@ def ways_of(sandwich: Sandwich, errors: VcovSpec) -> dict[str, Groups | None]:
     return {} if errors.kind == "iid" else {"one observation": None}
 
 
-def _checked(found: Covariance, sandwich: Sandwich, errors: VcovSpec) -> Covariance:
-    """With what it takes to tell the variances that the scores cannot show."""
+def _with_blind_spots(found: Covariance, sandwich: Sandwich, errors: VcovSpec) -> Covariance:
+    """Flags the standard errors that rest on one cluster.
+
+    If one state is treated, its residuals sum to zero whatever its shock was, so they hide that shock's variance.
+    """
     spots = []
     for regressors in (each for each in sandwich.regressors if len(each.columns)):
         for name, clusters in ways_of(sandwich, errors).items():
@@ -208,7 +211,7 @@ def _checked(found: Covariance, sandwich: Sandwich, errors: VcovSpec) -> Covaria
                 spots.append(BlindSpot(whole, unseen, name, regressors.tolerated))
     found = replace(found, classical=Factored.of(sandwich.classical), blind_spots=tuple(spots))
     note = "A coefficient whose scores cancel within every cluster or period, as its dummy's do, has no standard error."
-    return replace(found, notes=(*found.notes, note)) if (found.cancels & ~found.is_unseen).any() else found
+    return replace(found, notes=(*found.notes, note)) if (found.cancels & ~found.rests_on_one_cluster).any() else found
 
 
 def describe(errors: VcovSpec) -> str:
@@ -276,7 +279,9 @@ def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covarianc
     meat *= _correction(sandwich, fewest, tuple(ways.values()))
     counts = {str(grouping): codes.count for grouping, codes in ways.items()}
     df = fewest - 1
-    found = _sandwiched(sandwich, meat, df, clustered_by(counts), notes=tuple(notes), clusters=counts, capacity=df)
+    found = _sandwiched(
+        sandwich, meat, df, clustered_by(counts), notes=tuple(notes), clusters=counts, max_restrictions=df
+    )
     return _repaired(found) if len(ways) > 1 and _has_negative_eigenvalue(found.matrix) else found
 
 
@@ -338,8 +343,13 @@ def _autocorrelated(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) 
     if lags > times.ticks[-1]:
         notes.append(f"The {lags:,} lags reach past the sample's {periods:,} periods, which shrinks the errors.")
     meat = _bartlett_meat(scores, timeline, lags) * _correction(sandwich, periods)
-    description, capacity = describe(replace(errors, lags=lags)), periods - 1 if errors.kind == "dk" else math.inf
-    return _sandwiched(sandwich, meat, periods - 1, description, notes=tuple(notes), lags=lags, capacity=capacity)
+    description, max_restrictions = (
+        describe(replace(errors, lags=lags)),
+        periods - 1 if errors.kind == "dk" else math.inf,
+    )
+    return _sandwiched(
+        sandwich, meat, periods - 1, description, notes=tuple(notes), lags=lags, max_restrictions=max_restrictions
+    )
 
 
 def _newey_west_lags(sandwich: Sandwich, scores: list[Floats], names: Sequence[str]) -> int:

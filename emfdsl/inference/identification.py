@@ -22,7 +22,7 @@ from emfdsl.errors import EstimationError
 from emfdsl.inference.factored import Factored
 from emfdsl.numerics.absorb import Absorber
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, Rows
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Matrix, Rows
 from emfdsl.numerics.sums import Columns, cross_products, moments, product, scaled_tiles
 
 TRACE = 1e-6  # of a variance: less than this in blind directions is rounding error
@@ -67,14 +67,14 @@ class Regressors:
         if self.absorber and len(starts := self.absorber.starts) > 4 * _STRETCHES:
             firsts = starts[np.searchsorted(starts, firsts, side="right") - 1]
         rows = np.unique(np.minimum(firsts[:, None] + np.arange(count // _STRETCHES), total - 1))
-        weights = self.weights[rows] if len(self.weights) else ONES
+        weights = self.weights[rows] if len(self.weights) else UNWEIGHTED
         absorber = self.absorber and self.absorber.taken(rows)
         return replace(self, columns=[x[rows] for x in self.columns], weights=weights, absorber=absorber), rows
 
     def without(self, part: Clusters, keys: Array, directions: Matrix) -> tuple[Matrix, Floats]:
         """The directions' columns in a fit that leaves the part out, and the weights that do so."""
         mix, rows = (self.whitener @ directions).T, slice(0, len(self.columns[0]))
-        columns = np.hstack([mix @ tile for tile in scaled_tiles(self.columns, ONES, rows)])
+        columns = np.hstack([mix @ tile for tile in scaled_tiles(self.columns, UNWEIGHTED, rows)])
         weights = part.weights_without(keys, self.weights)
         return self.left_over(columns, weights), weights
 

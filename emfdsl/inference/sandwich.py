@@ -17,7 +17,7 @@ from emfdsl.language.options import VcovSpec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.absorb import Absorber
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Matrix
 from emfdsl.numerics.least_squares import Solution
 from emfdsl.numerics.sums import cross_products, group_sums
 
@@ -220,7 +220,7 @@ class Sandwich:
         return cls(
             bread=np.eye(len(classical)),
             columns=[],
-            multiplier=ONES,
+            multiplier=UNWEIGHTED,
             classical=classical,
             units=RowUnits(sample),
             parameters=parameters,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emfdsl.numerics.codes import Codes, compacted
-from emfdsl.numerics.jit import ONES, Array, Floats, FloatsOut, Ints, IntsOut, Matrix, MatrixOut, Rows, at, kernel
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, FloatsOut, Ints, IntsOut, Matrix, MatrixOut, Rows, at, kernel
 from emfdsl.numerics.least_squares import Extent, is_well_conditioned, solve
 from emfdsl.numerics.sums import add_cross_products, group_sums, product, subtract_by_group
 from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map
@@ -35,7 +35,7 @@ def orthogonal_directions(codes: Codes, loadings: Sequence[Floats], weights: Flo
     for raw in loadings:
         if not len(raw):
             squares = group_sums([weights], codes)[0] if len(weights) else codes.sizes.astype(float)
-            directions.append(Direction(codes, ONES, squares))
+            directions.append(Direction(codes, UNWEIGHTED, squares))
             continue
         loading, shares = raw.copy(), [np.zeros(codes.count) for _ in directions]
         for _ in range(2):  # the second pass removes the first one's rounding error
@@ -101,7 +101,7 @@ def run_moments(columns: MatrixOut, starts: Rows, weights: Floats, centre: bool)
         own = slice(block.start, block.stop - 1)
         if centre:
             for column, out in zip(columns, means, strict=True):
-                project_out(starts[block], ONES, weights, column, out[own])
+                project_out(starts[block], UNWEIGHTED, weights, column, out[own])
         add_cross_products(starts[block], columns, weights, grams[own])
 
     parallel_map(of_block, run_blocks(starts, BLOCK_ROWS // 2), columns.size)
@@ -159,10 +159,12 @@ class RunFits:
 
 def regress_runs(columns: MatrixOut, starts: Rows, has_intercept: bool = True) -> RunFits:
     """In each run, the last column on all the others. The columns are overwritten."""
-    moments = run_moments(columns, starts, ONES, centre=has_intercept)
+    moments = run_moments(columns, starts, UNWEIGHTED, centre=has_intercept)
     used = list(range(len(columns) - 1))
     return RunFits(
-        moments, np.diff(starts), *solve_runs(columns, starts, ONES, moments.grams, moments.extent.negligible(), used)
+        moments,
+        np.diff(starts),
+        *solve_runs(columns, starts, UNWEIGHTED, moments.grams, moments.extent.negligible(), used),
     )
 
 

@@ -25,7 +25,7 @@ Rows = Annotated[Array, "int64", 1, "readonly"]
 RowsOut = Annotated[Array, "int64", 1, "mutable"]
 FlagsOut = Annotated[Array, "boolean", 1, "mutable"]
 
-ONES: Floats = np.empty(0)  # where a kernel takes weights or multipliers, an empty array stands for all ones
+UNWEIGHTED: Floats = np.empty(0)  # an empty array, which kernels take for weights or multipliers that are all one
 at = np.uint64  # an unsigned index spares numba's test for negative ones, which would stop vectorising
 
 _P = ParamSpec("_P")

@@ -22,7 +22,7 @@ import scipy  # loads each submodule when it is first used
 from emfdsl.errors import EstimationError
 from emfdsl.numerics.by_group import Direction, run_blocks
 from emfdsl.numerics.jit import (
-    ONES,
+    UNWEIGHTED,
     Array,
     Floats,
     FloatsOut,
@@ -76,7 +76,7 @@ class Schur:
         diagonal = self.diagonal
         if len({id(direction.codes) for direction in self._rest}) > 1:  # B'WB is not diagonal
             rows = levels.shape[1]
-            parts.append((np.arange(rows + 1), ONES, self._weights if len(self._weights) else np.ones(rows)))
+            parts.append((np.arange(rows + 1), UNWEIGHTED, self._weights if len(self._weights) else np.ones(rows)))
             diagonal = np.zeros(self.size)
         return _completed(functools.reduce(operator.iadd, (self._half_sum(levels, *part) for part in parts)), diagonal)
 

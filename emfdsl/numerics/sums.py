@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import ONES, Array, CubeOut, Floats, FloatsOut, Ints, Matrix, Rows, at, kernel
+from emfdsl.numerics.jit import UNWEIGHTED, Array, CubeOut, Floats, FloatsOut, Ints, Matrix, Rows, at, kernel
 from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map, row_blocks
 
 Columns = Sequence[Floats] | Array
@@ -21,7 +21,7 @@ _MANY_COLUMNS, _MOSTLY = 80, 0.93  # beyond both, a sparse product beats BLAS
 def product(*factors: Floats) -> Floats:
     """The element-wise product, where an empty array stands for ones."""
     present = [factor for factor in factors if len(factor)]
-    return functools.reduce(np.multiply, present) if present else ONES
+    return functools.reduce(np.multiply, present) if present else UNWEIGHTED
 
 
 def scaled_tiles(columns: Columns, scale: Floats, rows: slice) -> Iterator[Matrix]:
@@ -40,7 +40,7 @@ def coarse_blocks(columns: Columns) -> list[slice]:
     return row_blocks(len(columns[0]), max(16 * BLOCK_ROWS // len(columns), 32 * len(columns)))
 
 
-def cross_products(columns: Columns, scale: Floats = ONES) -> Matrix:
+def cross_products(columns: Columns, scale: Floats = UNWEIGHTED) -> Matrix:
     """X'X for the columns, each multiplied by `scale`."""
     if not len(columns):
         return np.empty((0, 0))
@@ -51,7 +51,7 @@ def cross_products(columns: Columns, scale: Floats = ONES) -> Matrix:
         gram = np.zeros((1, len(columns), len(columns)))
         for tile in scaled_tiles(columns, scale, block):
             if len(columns) <= _FEW_COLUMNS:
-                add_cross_products(np.array([0, tile.shape[1]]), tile, ONES, gram)
+                add_cross_products(np.array([0, tile.shape[1]]), tile, UNWEIGHTED, gram)
             else:
                 gram += tile @ tile.T
         return gram[0]
@@ -84,7 +84,7 @@ def _sparse_cross_products(columns: Columns, scale: Floats, usual: Array) -> Mat
     return (matrix @ matrix.T).toarray() + (mixed + mixed.T) + (scale @ scale) * np.outer(usual, usual)
 
 
-def group_sums(columns: Columns, codes: Codes, scale: Floats = ONES) -> Matrix:
+def group_sums(columns: Columns, codes: Codes, scale: Floats = UNWEIGHTED) -> Matrix:
     """Columns by groups: the sum of each column times `scale`."""
     sums = np.zeros((len(columns), codes.count))
     parallel_map(

@@ -19,7 +19,7 @@ from emfdsl.language.nodes import Node
 from emfdsl.language.terms import Effect, Grouping
 from emfdsl.numerics.absorb import Absorbed, Absorber, settle
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import Extent, condensed, measure
 from emfdsl.numerics.schur import FormedSchur, Solver
 
@@ -51,7 +51,7 @@ class Preparation:
         weights = sample.weights(self.weights)
         if self.rest and not self.main:  # an effect that takes out nothing stands first
             absorbed, starts = [_nothing(len(sample))], np.array([0, len(sample)])
-        absorbed += [Absorbed(global_codes(sample, *each), [ONES]) for each in self.rest.items()]
+        absorbed += [Absorbed(global_codes(sample, *each), [UNWEIGHTED]) for each in self.rest.items()]
         return PreparedBlock(
             sample, weights, Absorber(absorbed, starts, weights) if absorbed else None, fill(self.columns, sample)
         )
@@ -114,7 +114,7 @@ def _summarised(preparation: Preparation, is_first: bool, sample: Sample) -> _Su
 def _merged(first: _Summary, second: _Summary) -> _Summary:
     measures = first.measures + second.measures if first.measures and second.measures else None
     parts = [each.condensed for each in (first, second) if each.condensed is not None]
-    both = condensed(np.hstack(parts), ONES) if parts else None
+    both = condensed(np.hstack(parts), UNWEIGHTED) if parts else None
     return _Summary(measures, first.sums + second.sums, first.squares + second.squares, both)
 
 

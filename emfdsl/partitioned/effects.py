@@ -19,7 +19,7 @@ from emfdsl.estimators.linear.workspace import (
 )
 from emfdsl.language.nodes import Node
 from emfdsl.language.terms import Effect
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Matrix
 from emfdsl.numerics.sums import product, subtract_by_group
 from emfdsl.partitioned.columns import Preparation, global_codes
 from emfdsl.partitioned.workspace import PartitionedWorkspace
@@ -96,7 +96,7 @@ def _of_main(preparation: Preparation, mix: Array, on_rest: Matrix, sample: Samp
     for grouping, levels in preparation.rest.items():
         codes = global_codes(sample, grouping, levels).values
         for total, amounts in zip(totals, on_rest[:, start : start + len(levels)], strict=True):
-            subtract_by_group(codes, amounts.copy(), ONES, total)
+            subtract_by_group(codes, amounts.copy(), UNWEIGHTED, total)
         start += len(levels)
     index = sample.levels(preparation.main.grouping)
     return [[pd.DataFrame(np.array(absorber.decompose(total)[0]).T, index) for total in totals]]

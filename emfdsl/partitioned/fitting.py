@@ -143,7 +143,7 @@ def _refuse_mixed_units(query: Query) -> None:
 
 
 def _usable(models: Sequence[Model], settings: Settings, needs: Needs, sample: Sample) -> Sample:
-    return sample.less(*Compiler(sample.scope.table, {}).exclusions(sample.scope, models, settings, needs).items())
+    return sample.dropping(*Compiler(sample.scope.table, {}).exclusions(sample.scope, models, settings, needs).items())
 
 
 def _key_for(stage: Stage, models: list[Model], settings: Settings, needs: Needs) -> Key | None:

@@ -21,7 +21,7 @@ from emfdsl.inference.sandwich import Summing, signed_subsets
 from emfdsl.language.options import VcovSpec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes, compacted
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, Rows
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Matrix, Rows
 from emfdsl.numerics.least_squares import condensed
 from emfdsl.numerics.schur import FormedSchur, Solver
 from emfdsl.numerics.sums import cross_products, group_sums, product
@@ -66,7 +66,7 @@ class _Halves(NamedTuple):
         return cls([condensed(*few.without(half, keys, unit)) for half in Clusters().halves()])
 
     def merged(self, other: "_Halves") -> "_Halves":
-        return _Halves([condensed(np.hstack(pair), ONES) for pair in zip(self.halves, other.halves, strict=True)])
+        return _Halves([condensed(np.hstack(pair), UNWEIGHTED) for pair in zip(self.halves, other.halves, strict=True)])
 
     def of(self, mix: Matrix) -> "_Halves":
         """For combinations of the columns."""

@@ -303,11 +303,11 @@ class PartitionedGroups:
 
 
 def _less(cause: str, marks: Marks, sample: Sample) -> Sample:
-    return sample.less((cause, marks(sample)))
+    return sample.dropping((cause, marks(sample)))
 
 
 def _less_singletons(groupings: Sequence[Grouping], sample: Sample) -> Sample:
-    return sample.less(*sample.singleton_exclusions(groupings))
+    return sample.dropping(*sample.singleton_exclusions(groupings))
 
 
 def _is_among(grouping: Grouping, levels: pd.Index, sample: Sample) -> Array:

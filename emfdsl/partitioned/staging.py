@@ -26,7 +26,7 @@ from emfdsl.expressions.scope import Invocation, Plan, Scope
 from emfdsl.expressions.values import Factor
 from emfdsl.language.nodes import Call, Name, Node
 from emfdsl.language.terms import Grouping, read_crossed
-from emfdsl.numerics.jit import ONES, Array
+from emfdsl.numerics.jit import UNWEIGHTED, Array
 from emfdsl.numerics.least_squares import Extent, measure
 from emfdsl.partitioned.blocks import Block, Blocks
 
@@ -228,7 +228,7 @@ def _moments(plan: Plan, where: Node | None, call: Call, block: Block) -> _Momen
     if not len(values):
         return None
     # From the first value, so that a constant has no spread at all.
-    extent = measure([values - values[0]], ONES, centre=True)
+    extent = measure([values - values[0]], UNWEIGHTED, centre=True)
     return _Moments(len(values), replace(extent, mean=extent.mean + values[0]))
 
 

@@ -24,7 +24,7 @@ from emfdsl.estimators.linear.workspace import (
 )
 from emfdsl.language.nodes import Name, Node, Number
 from emfdsl.language.terms import Effect
-from emfdsl.numerics.jit import ONES, Array
+from emfdsl.numerics.jit import UNWEIGHTED, Array
 from emfdsl.numerics.least_squares import solve
 from emfdsl.partitioned.blocks import Block, Blocks
 from emfdsl.partitioned.columns import Basis, Preparation
@@ -74,7 +74,7 @@ class PartitionedWorkspace(AnyWorkspace):
     ) -> None:
         """`origins` are those that must be as in another workspace."""
         self.sample, self.effects, self.has_constant = sample, PartitionedEffects(effects, sample), has_constant
-        self.weights, self.absorber, self.is_transformed = ONES, None, transform is not None
+        self.weights, self.absorber, self.is_transformed = UNWEIGHTED, None, transform is not None
         self._weights, self._transform, self._origins = weights, transform, dict(origins or {})
         self._basis: Basis | None = None
 
@@ -174,7 +174,7 @@ class _PartitionedVectors:
         origins = {each: x.origin for each, x in zip(self._written, base.prepare(self._written), strict=True)}
         workspace = base.reweighted(sample, weights.node, {column: 0.0} | origins)
         y, *columns = (x.values for x in workspace.prepare([column, *self._written]))
-        solution = solve(columns, y, ONES, np.zeros(len(columns)))
+        solution = solve(columns, y, UNWEIGHTED, np.zeros(len(columns)))
         fit = functools.partial(_fit, workspace.basis.preparation, target.node, solution.coefficients)
         return Regression(
             solution,

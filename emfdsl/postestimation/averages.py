@@ -14,10 +14,10 @@ from emfdsl.expressions.slopes import slope
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.absorb import Sparse
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Matrix
 from emfdsl.numerics.sums import Columns, combination, group_sums, product
 from emfdsl.postestimation.fit import Fit
-from emfdsl.postestimation.index import Index, Link, log_base
+from emfdsl.postestimation.index import LinearPredictor, Link, log_base
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ class Averages:
 
 
 class Averager:
-    def __init__(self, result: Fit, index: Index, link: Link, groups: Codes) -> None:
+    def __init__(self, result: Fit, index: LinearPredictor, link: Link, groups: Codes) -> None:
         """Rows are weighted as in the fit. Those with no group count for nothing."""
         weights = result.design.settings.weights
         self._index, self._link, self._is_linear = index, link, type(link) is Link
         self._coefficients, self._count = result.estimation.coefficients[index.places], len(result.estimation.names)
-        self._weights = index.sample.numbers(weights) if weights else ONES
+        self._weights = index.sample.numbers(weights) if weights else UNWEIGHTED
         if groups.missing:
             self._weights = product(self._weights, (groups.values >= 0).astype(float))
         self._groups = Codes(np.maximum(groups.values, 0), groups.sizes)
@@ -53,18 +53,18 @@ class Averager:
         """Of the predictions. If it `is_compared` with another, a linear model's effects are left out: they cancel."""
         columns = self._supposed(scope)
         if is_compared and self._is_linear:
-            return self._through_origin(columns, self._offset(scope), ONES)
+            return self._through_origin(columns, self._offset(scope), UNWEIGHTED)
         values = self._linear(columns, scope)
-        rate = ONES if self._is_linear else self._link.slope(values)
+        rate = UNWEIGHTED if self._is_linear else self._link.slope(values)
         found = self._with_level(self._link.mean(values), columns, rate) + self._of_link(lambda link: link.mean(values))
         if not is_compared:
             return found
-        return found + self._directly({j: columns[j] for j in self._moved(scope) if j in columns}, ONES)
+        return found + self._directly({j: columns[j] for j in self._moved(scope) if j in columns}, UNWEIGHTED)
 
     def slope(self, scope: Scope, variable: Node, is_elasticity: bool = False) -> Averages:
         """Of the prediction's derivative, or of that times the variable over the prediction."""
         slopes, of_offset = self._column_slopes(scope, variable), self._offset_slope(scope, variable)
-        times = self._per_log(scope, variable) if is_elasticity else ONES
+        times = self._per_log(scope, variable) if is_elasticity else UNWEIGHTED
         base = log_base(self._index.outcome) if is_elasticity else 1.0
         if self._is_linear and base:  # the slope does not depend on the level
             return self._through_origin(slopes, of_offset, times) * (np.log(base) if is_elasticity else 1.0)
@@ -81,7 +81,7 @@ class Averager:
             return np.full(len(self._index.sample), 1 / np.log(base))
         return self._rows(scope).numbers(variable)
 
-    def _average(self, columns: Columns, scale: Floats = ONES) -> Matrix:
+    def _average(self, columns: Columns, scale: Floats = UNWEIGHTED) -> Matrix:
         return (group_sums(columns, self._groups, product(self._weights, scale)) / self._totals).T
 
     def _of(self, values: Array | float = 0.0, gradient: Array | float = 0.0, direct: Array | float = 0.0) -> Averages:
@@ -122,7 +122,7 @@ class Averager:
 
     @functools.cached_property
     def _evenly_in_effects(self) -> Sparse:
-        return self._in_effects(ONES)
+        return self._in_effects(UNWEIGHTED)
 
     def _of_link(self, quantity: Callable[[Link], Floats]) -> Averages:
         """The gradient in the coefficients that shape the link itself."""

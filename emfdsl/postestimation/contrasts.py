@@ -16,7 +16,7 @@ from emfdsl.inference.tests import Test, critical_value, range_quantile, range_t
 from emfdsl.language import limits
 from emfdsl.numerics.jit import Array
 from emfdsl.postestimation.averages import Averager, Averages
-from emfdsl.postestimation.estimate import Coefficients, Reference
+from emfdsl.postestimation.estimate import Coefficients, TestDistribution
 from emfdsl.postestimation.fit import AnyFit, Fit
 from emfdsl.postestimation.hypotheses import joint_test
 from emfdsl.postestimation.margins import Asked, by_level, equations, outcome_of, rows_of, tabulated
@@ -88,7 +88,7 @@ def _adjustment(method: str, comparisons: int, levels: int | None) -> "_Adjusted
 
 
 @dataclass(frozen=True)
-class _Adjusted(Reference):
+class _Adjusted(TestDistribution):
     method: str
     comparisons: int
     levels: int

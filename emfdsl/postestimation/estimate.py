@@ -21,7 +21,7 @@ from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.threads import serial_blas
 from emfdsl.postestimation.charts import Chart
-from emfdsl.postestimation.index import Index
+from emfdsl.postestimation.index import LinearPredictor
 
 _MOST_KEPT = 200  # curves, each of which holds five numbers for every draw
 
@@ -85,11 +85,11 @@ class Estimate:
     # Inference, where it is not the sandwich's with a t or normal distribution.
     own_covariance: Callable[[VcovSpec], Covariance] | None = None
     derivation: Derivation | None = None
-    reference: "Reference" = field(default_factory=lambda: Reference())
+    reference: "TestDistribution" = field(default_factory=lambda: TestDistribution())
 
     # What it says of rows.
     rows: RowFit | None = None
-    indices: tuple[Index, ...] = ()  # how each equation predicts its outcome
+    indices: tuple[LinearPredictor, ...] = ()  # how each equation predicts its outcome
 
     # What depends on the errors, and so is worked out anew after `with_errors`.
     tests: Callable[[Any], dict[str, Test]] | None = None
@@ -111,7 +111,9 @@ class Estimate:
 
     def covariance(self, errors: VcovSpec) -> Covariance:
         if self.derivation:
-            return self.derivation.covariance(self.derivation.source.covariance(errors), errors).naming(self.names)
+            return self.derivation.covariance(self.derivation.source.covariance(errors), errors).noting_missing_errors(
+                self.names
+            )
         if self.own_covariance:
             return self.own_covariance(errors)
         return covariance(self.sandwich, errors, self.names)
@@ -119,6 +121,8 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Coefficients:
+    """An estimate under one covariance: all that a test or an interval needs. `Fit` adds what is said of the model."""
+
     # What estimators and post-estimation build on; not part of the users' interface.
     design: Design
     estimation: Estimate
@@ -131,7 +135,7 @@ class Coefficients:
     def se(self) -> pd.Series:
         """The standard errors."""
         self._require_errors()
-        return self._by_name(self.covariance.errors, "se")
+        return self._by_name(self.covariance.se, "se")
 
     def tstat(self) -> pd.Series:
         """The t (or z) statistics."""
@@ -144,7 +148,7 @@ class Coefficients:
     def vcov(self) -> pd.DataFrame:
         """The coefficients' covariance."""
         self._require_errors()
-        matrix = without(self.covariance.matrix, np.isnan(self.covariance.errors))
+        matrix = without(self.covariance.matrix, np.isnan(self.covariance.se))
         return pd.DataFrame(matrix, self.estimation.names, self.estimation.names, copy=True)
 
     def confint(self, level: float | None = None) -> pd.DataFrame:
@@ -169,10 +173,10 @@ class Coefficients:
         return level
 
     @functools.cached_property
-    def reference(self) -> "Reference":
+    def reference(self) -> "TestDistribution":
         self._require_errors()
         errors = self.design.settings.errors
-        return WildReference.of(self.estimation, errors) if self.covariance.draws else self.estimation.reference
+        return WildDistribution.of(self.estimation, errors) if self.covariance.draws else self.estimation.reference
 
     def _require_errors(self) -> None:
         if not self.estimation.has_errors:
@@ -189,18 +193,18 @@ class Coefficients:
 
 
 @dataclass(frozen=True)
-class Reference:
+class TestDistribution:
     """Where p-values and intervals come from: the t or normal distribution, unless a subclass says otherwise."""
 
     def statistics(self, result: Coefficients) -> Array:
         with np.errstate(all="ignore"):  # a perfect fit has no error
-            return result.estimation.coefficients / result.covariance.errors
+            return result.estimation.coefficients / result.covariance.se
 
     def pvalues(self, result: Coefficients) -> Array:
         return two_sided_pvalues(self.statistics(result), result.covariance.df)
 
     def bounds(self, result: Coefficients, level: float) -> tuple[Array, Array]:
-        centre, reach = result.estimation.coefficients, self.multiple(result, level) * result.covariance.errors
+        centre, reach = result.estimation.coefficients, self.multiple(result, level) * result.covariance.se
         return centre - reach, centre + reach
 
     def multiple(self, result: Coefficients, level: float) -> float:
@@ -217,7 +221,7 @@ class Reference:
 
 
 @dataclass(frozen=True, eq=False)
-class WildReference(Reference):
+class WildDistribution(TestDistribution):
     """The wild cluster bootstrap. Coefficients that derive from a regression's are linear combinations of them.
 
     Where the estimate adjusts for a family of comparisons, it adjusts the t that each bootstrap p-value amounts to.
@@ -227,7 +231,7 @@ class WildReference(Reference):
     combined: Matrix  # the result's coefficients by the regression's
 
     @classmethod
-    def of(cls, estimate: Estimate, errors: VcovSpec) -> "WildReference":
+    def of(cls, estimate: Estimate, errors: VcovSpec) -> "WildDistribution":
         if estimate.derivation:
             combined, estimate = estimate.derivation.jacobian, estimate.derivation.source
         else:
@@ -240,9 +244,9 @@ class WildReference(Reference):
         pairs = zip(self._curves(result), result.estimation.coefficients, strict=True)
         alone = np.array([curve.pvalue(gap) if curve and math.isfinite(gap) else math.nan for curve, gap in pairs])
         estimate, found = result.estimation, result.covariance
-        if estimate.reference == Reference():
+        if estimate.reference == TestDistribution():
             return alone
-        equivalent = found.errors * [critical_value(1 - max(pvalue, 1e-15), found.df) for pvalue in alone]
+        equivalent = found.se * [critical_value(1 - max(pvalue, 1e-15), found.df) for pvalue in alone]
         return estimate.reference.pvalues(replace(result, estimation=replace(estimate, coefficients=equivalent)))
 
     def bounds(self, result: Coefficients, level: float) -> tuple[Array, Array]:
@@ -274,7 +278,7 @@ class WildReference(Reference):
 
     def _curves(self, result: Coefficients) -> Iterator[PValueCurve | None]:
         """None for a coefficient with no standard error."""
-        for place, (row, error) in enumerate(zip(self.combined, result.covariance.errors, strict=True)):
+        for place, (row, error) in enumerate(zip(self.combined, result.covariance.se, strict=True)):
             if place in self._kept:
                 yield self._kept[place]
                 continue

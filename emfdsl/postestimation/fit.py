@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import pandas as pd
 
 from emfdsl.errors import EmfError, SpecError, listed
+from emfdsl.expressions.categorical import Contrast
 from emfdsl.expressions.comparisons import notes_on
 from emfdsl.inference.averages import Gradients
 from emfdsl.inference.tests import Test
@@ -20,7 +21,7 @@ from emfdsl.language.spec import Spec
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.postestimation.charts import Chart
 from emfdsl.postestimation.estimate import Coefficients, Derivation, Estimate, Extras
-from emfdsl.postestimation.index import Index
+from emfdsl.postestimation.index import LinearPredictor
 
 
 class Statistic(NamedTuple):
@@ -152,6 +153,10 @@ class Fit(Coefficients):
                 levels = index.any_sample.skeleton.labels(index.any_sample.scope.labels(node)).code_of_text
                 omitted = listed(each for each in levels if each not in own) or "zero"
                 found |= dict.fromkeys(own.values(), (name.removesuffix(f"[{level}]"), omitted))
+            for column in index.written:
+                if len(column.parts) == 1 and isinstance(contrast := column.parts[0].choice, Contrast):
+                    levels_used = f"the levels {listed(contrast.levels, len(contrast.levels))}"
+                    found[column.name] = column.name.removesuffix(contrast.name), levels_used
         return found
 
     @functools.cached_property
@@ -202,7 +207,7 @@ def derived(
     )
     estimate = replace(estimate, **fields)
     if estimate.has_errors:
-        found = derivation.covariance(result.covariance, result.design.errors).naming(names)
+        found = derivation.covariance(result.covariance, result.design.errors).noting_missing_errors(names)
     else:
         found = estimate.covariance(VcovSpec())
     return replace(result, estimation=estimate, covariance=found)
@@ -212,7 +217,7 @@ def refuse_too_many(estimates: int) -> None:
     limits.enforce(estimates, limits.TERMS, "estimates", None, "Ask for fewer values, groups or comparisons at once.")
 
 
-def indices_of(result: Fit, verb: str) -> tuple[Index, ...]:
+def indices_of(result: Fit, verb: str) -> tuple[LinearPredictor, ...]:
     if not result.estimation.indices:
         cause = f"This model ({result.estimation.title}) gives no outcome as a function of regressors, so no `{verb}`."
         raise EmfError(cause, hint="Its coefficients can still be used in `test` and `estimate`.")

@@ -38,7 +38,7 @@ def joint_test(result: Fit, hypothesis: str, values: Array, jacobian: Matrix | N
 
     With no `jacobian`, the values are the coefficients themselves.
     """
-    scaled, errors = _free_of_units(result, jacobian), np.nan_to_num(result.covariance.errors, nan=1.0)
+    scaled, errors = _free_of_units(result, jacobian), np.nan_to_num(result.covariance.se, nan=1.0)
     kept = independent_columns(scaled.T, 1e-20 * np.square(scaled).sum(axis=1))
     if not kept:
         raise EmfError(f"Nothing in `{hypothesis}` is uncertain, so there is nothing to test.")
@@ -60,7 +60,7 @@ def _free_of_units(result: Fit, jacobian: Matrix | None) -> Matrix:
     """The restrictions on the coefficients and effects that were fitted, scaled so that their rank shows."""
     estimate, of_effects = result.estimation, []
     if not estimate.derivation:
-        errors = np.nan_to_num(result.covariance.errors, nan=1.0)
+        errors = np.nan_to_num(result.covariance.se, nan=1.0)
         jacobian = np.eye(len(errors)) if jacobian is None else jacobian
         sizes = np.abs(jacobian).max(axis=0)
         return jacobian * (errors > 0) / np.where(sizes > 0, sizes, 1)
@@ -68,7 +68,7 @@ def _free_of_units(result: Fit, jacobian: Matrix | None) -> Matrix:
         if effects := step.gradients and step.gradients.effects:
             of_effects.append((effects if jacobian is None else effects.mapped(jacobian)).condensed())
         jacobian, estimate = step.jacobian if jacobian is None else jacobian @ step.jacobian, step.source
-    errors = np.nan_to_num(estimate.covariance(result.design.errors).errors, nan=1.0)
+    errors = np.nan_to_num(estimate.covariance(result.design.errors).se, nan=1.0)
     return np.hstack([jacobian * errors, *of_effects])
 
 

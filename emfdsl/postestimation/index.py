@@ -14,7 +14,7 @@ from emfdsl.inference.averages import EffectGradients
 from emfdsl.language.nodes import Node
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.absorb import Sparse
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Matrix
 from emfdsl.numerics.least_squares import Solution, solve
 
 
@@ -70,7 +70,7 @@ class AbsorbedPart(Protocol):
 
 
 @dataclass(frozen=True)
-class Index:
+class LinearPredictor:
     any_sample: AnySample  # the rows that it was fitted on
     outcome: Node
     columns: Sequence[Column]
@@ -123,14 +123,14 @@ def log_base(node: Node) -> float | None:
     return record_of(found).log_base if (found := logarithm_in(node)) else None
 
 
-def link_for(index: Index, scale: str | None, *others: str) -> Link:
+def link_for(index: LinearPredictor, scale: str | None, *others: str) -> Link:
     scales = {"link": Link(), **index.links}
     if scale is not None and scale not in scales:
         raise SpecError(f"This model has no scale `{scale}`.", hint=suggestion(scale, [*scales, *others], "scales"))
     return scales[scale or next(iter(index.links))]
 
 
-def refuse_joint(index: Index, scale: str | None, what: str) -> None:
+def refuse_joint(index: LinearPredictor, scale: str | None, what: str) -> None:
     """Errors and averages take each row's mean to be a function of its own index."""
     if groups := link_for(index, scale).groups:
         own = [f'"{name}"' for name, link in {"link": Link(), **index.links}.items() if not link.groups]
@@ -141,7 +141,7 @@ def refuse_joint(index: Index, scale: str | None, what: str) -> None:
 class Relations:
     """How the dropped columns follow from the others. The data say nothing of rows that break such a relation."""
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: LinearPredictor) -> None:
         self._kept = list(index.columns)
         if not index.absorbed and INTERCEPT not in index.columns:
             self._kept.append(INTERCEPT)  # it may have been conditioned away, and have taken a column with it
@@ -151,7 +151,7 @@ class Relations:
         negligible = 1e-20 * np.einsum("ji,ji->j", fitted[:count], fitted[:count])
         self._relations: dict[int, tuple[Solution, float]] = {}
         for j, column in enumerate(index.dropped, count):
-            relation = solve(fitted[:count], fitted[j], ONES, negligible)
+            relation = solve(fitted[:count], fitted[j], UNWEIGHTED, negligible)
             slack = 1e-5 * np.abs(fill([column], index.sample)).max()
             if np.abs(relation.residuals).max() <= slack:  # not so if it was dropped from transformed data
                 self._relations[j] = relation, slack

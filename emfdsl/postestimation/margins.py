@@ -20,7 +20,7 @@ from emfdsl.numerics.threads import serial_blas
 from emfdsl.postestimation.averages import Averager, Averages
 from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.postestimation.fit import AnyFit, Fit, derived, indices_of, refuse_too_many
-from emfdsl.postestimation.index import Index, link_for, logarithm_in, refuse_joint
+from emfdsl.postestimation.index import LinearPredictor, link_for, logarithm_in, refuse_joint
 from emfdsl.postestimation.scenarios import At, Conditions, Names, Scenario, Scenarios
 
 
@@ -213,7 +213,7 @@ def tabulated(
     return derived(asked.result, title, names, table[:, 0], gradients, notes=notes, facts=facts, plots=plots, **fields)
 
 
-def _in_effects(index: Index, rows: list[Row]) -> EffectGradients | None:
+def _in_effects(index: LinearPredictor, rows: list[Row]) -> EffectGradients | None:
     """Comparisons share the gradients of the averages that they compare."""
     shared = {id(each): each for row in rows for _, each in row.averages.of_effects}
     if not (shared and index.absorbed):

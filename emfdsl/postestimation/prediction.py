@@ -18,7 +18,7 @@ from emfdsl.inference.tests import critical_value
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.postestimation.fit import Fit, indices_of
-from emfdsl.postestimation.index import Index, Link, Relations, link_for, log_base, refuse_joint
+from emfdsl.postestimation.index import LinearPredictor, Link, Relations, link_for, log_base, refuse_joint
 
 _BLOCK_CELLS = 1 << 22
 _MOST_WORK = 10**10  # predicted rows times fitted rows: about a minute
@@ -59,14 +59,14 @@ def as_columns(new: object) -> object:
 
 
 def _each_on_its_own(
-    indices: tuple[Index, ...], frames: list[pd.DataFrame], rows: Sample, across: Grouping
+    indices: tuple[LinearPredictor, ...], frames: list[pd.DataFrame], rows: Sample, across: Grouping
 ) -> pd.DataFrame:
     own = [frame[index.sample.codes_of(rows, across) >= 0] for index, frame in zip(indices, frames, strict=True)]
     return pd.concat(own).reindex(range(len(rows)))
 
 
 def predicted(
-    result: Fit, index: Index, rows: Sample, interval: str | None, level: float | None, scale: str | None
+    result: Fit, index: LinearPredictor, rows: Sample, interval: str | None, level: float | None, scale: str | None
 ) -> pd.DataFrame:
     link = _smeared(result, index) if scale == "levels" else link_for(index, scale, "levels")
     with np.errstate(all="ignore"):
@@ -87,7 +87,7 @@ def predicted(
     return pd.DataFrame({"fit": fit, "se": se, "lower": lower, "upper": upper})
 
 
-def linear_values(result: Fit, index: Index, rows: Sample) -> Floats:
+def linear_values(result: Fit, index: LinearPredictor, rows: Sample) -> Floats:
     coefficients = result.estimation.coefficients[index.places]
     size, values = max(1024, _BLOCK_CELLS // max(1, len(index.columns))), np.empty(len(rows))
     for start in range(0, len(rows), size):  # so that all the rows' columns are never held at once
@@ -97,7 +97,7 @@ def linear_values(result: Fit, index: Index, rows: Sample) -> Floats:
     return values + index.absorbed.values(rows) if index.absorbed else values
 
 
-def _is_known(index: Index, rows: Sample) -> Array:
+def _is_known(index: LinearPredictor, rows: Sample) -> Array:
     """False for a level that the sample lacks, and where a dropped column would need its coefficient."""
     known = np.ones(len(rows), bool)
     for node in {part.node for each in index.written for part in each.parts if part.is_categorical}:
@@ -113,7 +113,7 @@ def _shifts(link: Link, values: Floats) -> dict[int, Floats]:
     }
 
 
-def _variance(result: Fit, index: Index, rows: Sample, values: Floats, shifts: dict[int, Floats]) -> Floats:
+def _variance(result: Fit, index: LinearPredictor, rows: Sample, values: Floats, shifts: dict[int, Floats]) -> Floats:
     """Of the index, where it has a value. Absorbed effects move against the coefficients, and have errors too."""
     absorbed, errors, known = index.absorbed, result.design.errors, np.flatnonzero(~np.isnan(values))
     fitted = absorbed.fitted_columns(rows) if absorbed else None
@@ -134,7 +134,7 @@ def _variance(result: Fit, index: Index, rows: Sample, values: Floats, shifts: d
         if absorbed and design is not None:
             effects = absorbed.gradients(scipy.sparse.eye_array(len(block), format="csr"), design[start : start + size])
         gradients = Gradients(gradient, None, effects)
-        variance[block] = gradients.covariance(result.covariance, result.estimation.sandwich, errors).errors ** 2
+        variance[block] = gradients.covariance(result.covariance, result.estimation.sandwich, errors).se ** 2
     return variance if of_effects is None else variance + of_effects
 
 
@@ -147,7 +147,7 @@ def _refuse_slow(predicted: int, fitted: int) -> None:
         raise EmfError(cause, hint=f"Give `predict` up to {most:,} rows at a time.")
 
 
-def _noise(result: Fit, index: Index, rows: Sample) -> Floats | float:
+def _noise(result: Fit, index: LinearPredictor, rows: Sample) -> Floats | float:
     if index.noise is None:
         cause = f"This model ({result.estimation.title}) has no normal error for one outcome."
         raise EmfError(cause, hint='Ask for interval="confidence".')
@@ -166,7 +166,7 @@ class _Power(Link):
         return self.mean(index) * math.log(self.base)
 
 
-def _smeared(result: Fit, index: Index) -> Link:
+def _smeared(result: Fit, index: LinearPredictor) -> Link:
     """Duan (1983): the mean of exp(residual) carries the mean of a logarithm to the mean of the level."""
     is_change = any(first < last for first, last in map(reach_of, index.outcome.walk()))
     if (base := log_base(index.outcome)) is None or is_change or not index.is_linear:

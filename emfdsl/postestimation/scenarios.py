@@ -30,7 +30,7 @@ from emfdsl.language.statements import phrases, sides
 from emfdsl.language.terms import Grouping, read_crossed
 from emfdsl.numerics.codes import Codes
 from emfdsl.postestimation.fit import Fit
-from emfdsl.postestimation.index import Index, Relations
+from emfdsl.postestimation.index import LinearPredictor, Relations
 
 Names = str | Sequence[str] | None
 At = str | Mapping[str, object] | None
@@ -50,7 +50,7 @@ class Scenario(NamedTuple):
 class Scenarios:
     """For one equation."""
 
-    def __init__(self, result: Fit, index: Index, at: At, by: Names) -> None:
+    def __init__(self, result: Fit, index: LinearPredictor, at: At, by: Names) -> None:
         self.index, self.scope, self._weights = index, index.any_sample.scope, result.design.settings.weights
         self.variables = {each.name: each for each in variables_of(index.factors, index.any_sample)}
         # In a system, a variable of another equation may be set too, though it changes nothing in this one.
@@ -153,7 +153,7 @@ class Scenarios:
             )
         return nodes
 
-    def _enters(self, node: Node, index: Index) -> bool:
+    def _enters(self, node: Node, index: LinearPredictor) -> bool:
         """A column may also enter through conditions alone, or through the offset."""
         if isinstance(node, Name):
             return any(self.scope.depends(each, {node}) for each in [*index.factors, *filter(None, [index.offset])])

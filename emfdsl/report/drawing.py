@@ -43,7 +43,10 @@ _STYLE: Any = {
     "legend.frameon": False,
     "date.converter": "concise",
     "savefig.dpi": 200,
+    "svg.hashsalt": "emfdsl",
 }
+# So that a study writes the same bytes each time.
+_UNDATED: dict[str, dict[str, Any]] = {"svg": {"metadata": {"Date": None}}, "pdf": {"metadata": {"CreationDate": None}}}
 
 
 class Figure(matplotlib.figure.Figure):
@@ -58,7 +61,7 @@ class Figure(matplotlib.figure.Figure):
     def as_bytes(self, file_format: str, dpi: int = 200) -> bytes:
         buffer = io.BytesIO()
         with mpl.rc_context(_STYLE):
-            self.savefig(buffer, format=file_format, dpi=dpi)
+            self.savefig(buffer, format=file_format, dpi=dpi, **_UNDATED.get(file_format, {}))
         return buffer.getvalue()
 
     def show(self, warn: bool = True) -> None:

@@ -176,5 +176,11 @@ def as_plain_text(grid: Grid) -> str:
             lines.append(layout.line(rules))
     for section in grid.sections:
         lines += ["-" * total, *map(layout.line, section)]
-    notes = [part for note in grid.footnotes for part in textwrap.wrap(note, max(total, 72), break_on_hyphens=False)]
+    notes = [part for note in grid.footnotes for part in _wrapped(note, max(total, 72))]
     return "\n".join([*lines, "=" * total, *notes])
+
+
+def _wrapped(note: str, width: int) -> list[str]:
+    """A line does not end within `** p < 0.05`."""
+    tied = re.sub(r"\*+ p < ", lambda stars: stars[0].replace(" ", "\0"), note)
+    return [line.replace("\0", " ") for line in textwrap.wrap(tied, width, break_on_hyphens=False)]

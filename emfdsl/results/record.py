@@ -74,7 +74,7 @@ def _errors_record(result: Fit, description: str) -> Record:
         "df": covariance.df,
         "clusters": covariance.clusters,
         "draws": covariance.draws,
-        "most_restrictions": covariance.capacity,
+        "most_restrictions": covariance.max_restrictions,
         "notes": covariance.notes,
     }
     if lacks_matrix(covariance) or len(result.estimation.names) > MOST_COVARIED:
@@ -137,7 +137,7 @@ class StoredCovariance(Covariance):
     standard_errors: Array
 
     @property
-    def errors(self) -> Array:
+    def se(self) -> Array:
         return self.standard_errors
 
     def mapped(self, jacobian: Matrix) -> Covariance:
@@ -146,7 +146,7 @@ class StoredCovariance(Covariance):
             return plain.mapped(jacobian)
         if len(used := np.flatnonzero(jacobian.any(axis=0))) > 1:
             raise no_covariances()
-        return replace(plain, dense=np.diag(self.errors[used] ** 2)).mapped(jacobian[:, used])
+        return replace(plain, dense=np.diag(self.se[used] ** 2)).mapped(jacobian[:, used])
 
 
 def lacks_matrix(covariance: Covariance) -> bool:

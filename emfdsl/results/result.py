@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 
 import pandas as pd
 
@@ -64,6 +64,9 @@ class Result(Fit):
 
     rules: tuple[OptionRule, ...]  # the options that its estimator takes
     origin: Origin | None = field(default=None, kw_only=True)  # None for a fit itself
+
+    # What other layers build on, and completion should not offer.
+    _INTERNAL: ClassVar = {"of", "rules", "origin", "noting", "in_memory", "level_of", "extras", "reference"}
 
     @classmethod
     def of(cls, design: Design, estimate: Estimate, rules: tuple[OptionRule, ...], name: str = "") -> "Result":
@@ -217,7 +220,7 @@ class Result(Fit):
         return MethodType(OWN_METHODS[name].call, self)
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *self._own_methods]
+        return [*(name for name in super().__dir__() if name not in self._INTERNAL), *self._own_methods]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         recipe = self._recipe()

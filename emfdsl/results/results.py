@@ -151,6 +151,9 @@ if TYPE_CHECKING:
         """What `fit` returns. The spec's text decides which it is, so a type checker must accept the use of either."""
 
         def with_errors(self, errors: str) -> "Fitted": ...
+        def estimate(self, *arguments: Any, **keywords: Any) -> "Fitted": ...
+
+        margins = elasticities = means = contrasts = pairwise = standardized = estimate
 
 else:
     Fitted = Result | Results

@@ -317,7 +317,7 @@ def _names(spec: str, term: str) -> bool:
 
 def _with_errors(table: pd.DataFrame, errors: Record, level: float, is_plain: bool) -> pd.DataFrame:
     stored = read_errors(errors, np.sqrt(np.maximum(np.diag(errors["covariance"]), 0)))
-    table = table.assign(se=np.where(stored.cancels, np.nan, stored.errors))
+    table = table.assign(se=np.where(stored.cancels, np.nan, stored.se))
     statistics = table["estimate"] / table["se"] if is_plain else table["se"] * math.nan
     reach = table["se"] * (critical_value(level, errors["df"]) if is_plain else math.nan)
     return table.assign(

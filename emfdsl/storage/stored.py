@@ -26,7 +26,7 @@ from emfdsl.language.options import Settings, VcovSpec
 from emfdsl.language.spec import Spec, parse
 from emfdsl.numerics.jit import Array, Rows
 from emfdsl.postestimation.charts import Chart
-from emfdsl.postestimation.estimate import Coefficients, Estimate, Extras, Reference
+from emfdsl.postestimation.estimate import Coefficients, Estimate, Extras, TestDistribution
 from emfdsl.postestimation.fit import Overview
 from emfdsl.report.numbers import significant
 from emfdsl.results.record import Origin, Record, Step, StoredCovariance, lacks_matrix, no_covariances
@@ -47,6 +47,8 @@ class StoredResult(Result):
     # The names of those that the fitted result has.
     plots: Sequence[str] = ()
     methods: Sequence[str] = ()
+
+    _INTERNAL = Result._INTERNAL | {"read", "record", "recipe", "refit", "plots", "methods"}
 
     @classmethod
     def read(cls, record: Record, tables: Mapping[str, pd.DataFrame] | None = None) -> "StoredResult":
@@ -111,7 +113,7 @@ class StoredResult(Result):
         return self.refit().vcov()
 
     @functools.cached_property
-    def reference(self) -> Reference:
+    def reference(self) -> TestDistribution:
         self._require_errors()
         return self.estimation.reference
 
@@ -171,7 +173,7 @@ class StoredResult(Result):
 
 
 @dataclass(frozen=True, eq=False)
-class _AsStored(Reference):
+class _AsStored(TestDistribution):
     """The p-values and intervals that were stored, whichever way they were found."""
 
     table: pd.DataFrame
@@ -223,7 +225,7 @@ def read_errors(record: Record, errors: Array) -> StoredCovariance:
         notes=tuple(record["notes"]),
         clusters=dict(record["clusters"]),
         draws=record["draws"],
-        capacity=_read_number(record["most_restrictions"]),
+        max_restrictions=_read_number(record["most_restrictions"]),
         classical=record["iid_factors"] and _read_factors(record["iid_factors"], count),
         factors=record["factors"] and _read_factors(record["factors"], count),
         undefined=np.isin(np.arange(count), record["undefined"]) if "undefined" in record else None,
@@ -315,7 +317,7 @@ def _changes(old: Result, new: Result) -> Iterator[str]:
 
 
 def _numbers(result: Result) -> dict[str, tuple[float, float]]:
-    pairs = zip(result.estimation.coefficients, result.covariance.errors, strict=True)
+    pairs = zip(result.estimation.coefficients, result.covariance.se, strict=True)
     return dict(zip(result.estimation.names, pairs, strict=True))
 
 

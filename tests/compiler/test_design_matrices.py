@@ -124,3 +124,29 @@ def test_nothing_is_evaluated_as_python(panel, monkeypatch):
 def test_what_has_no_single_design_is_refused(panel, spec, words):
     with pytest.raises(emf.EmfError, match=words):
         emf.design(spec, panel, panel=KEYS)
+
+
+def test_a_pickled_matrix_holds_no_other_column(panel):
+    matrix = emf.design("y ~ x", panel.assign(remark="confidential"), functions={"f": lambda x: x}).rhs
+    stored = pickle.dumps(matrix)
+    assert b"confidential" not in stored
+    np.testing.assert_array_equal(copy := pickle.loads(stored), matrix)
+    np.testing.assert_array_equal(copy.model_spec.get_model_matrix(panel.loc[matrix.index]), matrix)
+
+
+@pytest.mark.parametrize("terms", ["industry*x", "C(industry, ref=c)*x"])
+def test_a_factor_that_is_also_absorbed_comes_once(panel, terms):
+    matrix = emf.design(f"y ~ {terms} | industry", panel).rhs
+    assert matrix.columns.is_unique and np.linalg.matrix_rank(matrix) == matrix.shape[1] == 10
+
+
+def test_absorbed_slopes_that_would_change_an_interactions_meaning_are_refused(panel):
+    with pytest.raises(emf.SpecError, match="absorbed slopes"):
+        emf.design("y ~ x:industry | firm[x]", panel)
+
+
+def test_new_rows_with_missing_values_are_kept_dropped_or_refused(panel):
+    spec, new = emf.design("y ~ x", panel).rhs.model_spec, pd.DataFrame({"x": [1.0, np.nan]})
+    assert [len(spec.get_model_matrix(new, na_action=action)) for action in ("ignore", "drop")] == [2, 1]
+    with pytest.raises(emf.DataError, match="lack a value"):
+        spec.get_model_matrix(new, na_action="raise")

@@ -113,3 +113,9 @@ def test_natural_splines_predict_as_ns_does_within_and_beyond_the_data(data, ter
 )
 def test_refusals(data, assert_refused, term, words):
     assert_refused(f"y ~ {term}", data, words)
+
+
+def test_a_table_says_where_contrasts_are_of_other_levels(panel):
+    spec = "y ~ C(industry, contrasts=diff)"
+    text = str(emf.table(emf.fit(spec, panel), emf.fit(f'{spec}, where(industry != "b")', panel)))
+    assert "the levels a, c, d and e in (2)" in " ".join(text.split())

@@ -32,7 +32,7 @@ from emfdsl.language.options import Settings, standard
 from emfdsl.language.spec import Spec
 from emfdsl.numerics.jit import Floats
 from emfdsl.postestimation.estimate import Estimate
-from emfdsl.postestimation.index import Index
+from emfdsl.postestimation.index import LinearPredictor
 from emfdsl.postestimation.scenarios import whole_number
 from emfdsl.results.result import Result, own_method, own_table
 
@@ -97,7 +97,7 @@ def _as_estimate(design: Design, problem: Problem, candidate: Candidate, optimum
         tests_slopes=False,
         details=model,
         methods={"forecast": forecast, "ljung_box": _ljung_box},
-        indices=(Index(sample, design.equation.outcome, written, first=terms, absorbed=_FROM_THE_PAST),),
+        indices=(LinearPredictor(sample, design.equation.outcome, written, first=terms, absorbed=_FROM_THE_PAST),),
     )
 
 

@@ -15,7 +15,7 @@ from emfdsl.errors import DataError, EstimationError, counted
 from emfdsl.estimators.arima.orders import Orders, Polynomial, coefficients_at, inverse_roots, invertible, point_near
 from emfdsl.estimators.arima.series import lagged_products, ljung_box, usual_lags
 from emfdsl.numerics import newton
-from emfdsl.numerics.jit import ONES, Floats, Matrix
+from emfdsl.numerics.jit import UNWEIGHTED, Floats, Matrix
 from emfdsl.numerics.least_squares import measure, solve
 
 # Polynomials with their roots on the unit circle.
@@ -66,14 +66,14 @@ class Regression:
     def of(cls, orders: Orders, outcome: Floats, regressors: Matrix, has_intercept: bool) -> "Regression":
         """Only the orders' differences matter. An intercept is the first regressor."""
         columns, is_seen = np.vstack([regressors, outcome]), ~np.isnan(outcome)
-        extent = measure(list(columns.compress(is_seen, axis=1)), ONES, centre=False)
+        extent = measure(list(columns.compress(is_seen, axis=1)), UNWEIGHTED, centre=False)
         origins = extent.mean.copy() if has_intercept or orders.differences else np.zeros(len(columns))
         if has_intercept:
             origins[0] = 0
         columns -= origins[:, None]
         *whitened, target = _differenced(orders, columns, is_seen)
         negligible = np.maximum(1e-18 * extent.spread, 1e-28 * extent.size)
-        solution = solve(whitened, target, ONES, np.maximum(negligible[:-1], [1e-14 * (x @ x) for x in whitened]))
+        solution = solve(whitened, target, UNWEIGHTED, np.maximum(negligible[:-1], [1e-14 * (x @ x) for x in whitened]))
         kept, squares = solution.kept, float(solution.residuals @ solution.residuals)
         if len(target) <= len(kept):
             raise too_short(orders, len(target), len(kept))

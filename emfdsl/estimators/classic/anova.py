@@ -30,7 +30,7 @@ from emfdsl.language.nodes import Name, Node, label
 from emfdsl.language.options import OptionRule, standard
 from emfdsl.language.spec import Option
 from emfdsl.language.terms import Grouping, Term, Terms
-from emfdsl.numerics.jit import ONES, Array, Matrix
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Matrix
 from emfdsl.numerics.least_squares import independent_columns, measure
 from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.postestimation.estimate import Estimate, Extras
@@ -182,7 +182,7 @@ def _hypotheses(by_term: dict[Term, list[Column]], slopes: list[Column], sample:
     matrix = fill(columns, sample)
     if kind == 3:
         matrix = np.concatenate([matrix, *(_sum_coded(own, sample) for own in by_term.values())])
-    negligible = measure(matrix, ONES, centre=True).negligible()  # centring takes out the intercept
+    negligible = measure(matrix, UNWEIGHTED, centre=True).negligible()  # centring takes out the intercept
     triangle = np.asarray(np.linalg.qr(matrix.T, mode="r"))  # the same lengths and angles, in few rows
     numbers = itertools.count(len(matrix) - len(columns))
     places = {term: [next(numbers) for _ in own] for term, own in by_term.items()}

@@ -31,9 +31,9 @@ from emfdsl.language.options import Settings, VcovSpec, standard
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import moments
 from emfdsl.postestimation.charts import Chart, Series, spread_over
-from emfdsl.postestimation.estimate import Coefficients, Estimate, Extras, Reference
+from emfdsl.postestimation.estimate import Coefficients, Estimate, Extras, TestDistribution
 from emfdsl.postestimation.fit import derived
-from emfdsl.postestimation.index import Index
+from emfdsl.postestimation.index import LinearPredictor
 from emfdsl.postestimation.scenarios import Scenarios
 from emfdsl.results.result import Result, own_method
 
@@ -114,7 +114,7 @@ def _fit(design: Design, family: Family) -> Estimate:
     notes = layout.notes + _bias_notes(family, effects)
     if maximum.pearson <= 1e-22 * abs(maximum.point.loglik):
         notes.append(PERFECT)
-    index = Index(
+    index = LinearPredictor(
         sample,
         outcome.written,
         columns,
@@ -212,17 +212,17 @@ def _equation(family: Family, written: Written, settings: Settings) -> str:
 
 
 @dataclass(frozen=True)
-class _OnLogScale(Reference):
+class _OnLogScale(TestDistribution):
     """A ratio is tested against one, and its interval is that of its logarithm."""
 
     def statistics(self, result: Coefficients) -> Array:
         ratios = result.estimation.coefficients
-        return np.log(ratios) * ratios / result.covariance.errors
+        return np.log(ratios) * ratios / result.covariance.se
 
     def bounds(self, result: Coefficients, level: float) -> tuple[Array, Array]:
         ratios = result.estimation.coefficients
         with np.errstate(over="ignore"):
-            factor = np.exp(self.multiple(result, level) * result.covariance.errors / ratios)
+            factor = np.exp(self.multiple(result, level) * result.covariance.se / ratios)
         return ratios / factor, ratios * factor
 
 

@@ -27,7 +27,7 @@ from emfdsl.language.nodes import Name
 from emfdsl.language.options import VcovSpec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import ONES, Floats, Matrix, Rows
+from emfdsl.numerics.jit import UNWEIGHTED, Floats, Matrix, Rows
 from emfdsl.numerics.least_squares import Solution, measure, solve
 from emfdsl.numerics.sums import Columns, combination, group_sums, moments, product
 from emfdsl.numerics.threads import serial_blas
@@ -73,7 +73,7 @@ class _Regression:
         if self.result.estimation.statistics["r2"] == 1:
             raise EstimationError("The fit is perfect, so its residuals are rounding error.")
         weighted = product(self.fit.solution.residuals, np.sqrt(self.fit.weights))
-        return weighted / math.sqrt(moments(weighted, ONES)[1] / len(weighted))
+        return weighted / math.sqrt(moments(weighted, UNWEIGHTED)[1] / len(weighted))
 
     @property
     def unweighted_residuals(self) -> Floats:
@@ -112,10 +112,10 @@ class _Auxiliary:
     @classmethod
     def on_constant(cls, name: str, outcome: Floats, columns: Columns, like: Sandwich) -> "_Auxiliary":
         """The columns are centred in place."""
-        negligible = np.concatenate([[0], measure(columns, ONES, centre=True).negligible()])
+        negligible = np.concatenate([[0], measure(columns, UNWEIGHTED, centre=True).negligible()])
         centred = outcome - outcome.mean()
-        solution = solve([np.ones(len(outcome)), *columns], centred, ONES, negligible)
-        return cls(name, solution, 1, centred, ONES, replace(like, absorbed=()))
+        solution = solve([np.ones(len(outcome)), *columns], centred, UNWEIGHTED, negligible)
+        return cls(name, solution, 1, centred, UNWEIGHTED, replace(like, absorbed=()))
 
     @property
     def tested(self) -> int:
@@ -239,7 +239,7 @@ def _regressors(model: _Regression) -> list[Floats]:
     fit = model.fit
     matrix: Matrix = fill(fit.columns, fit.sample) if fit.absorber else np.array(fit.solution.basis)
     if len(matrix):
-        extent = measure(matrix, ONES, centre=True)
+        extent = measure(matrix, UNWEIGHTED, centre=True)
         if varying := [column / column.std() for column in matrix[extent.spread > extent.negligible()]]:
             return varying
     raise EstimationError("The model has no regressor for the variance to depend on.")

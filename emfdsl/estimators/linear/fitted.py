@@ -15,11 +15,11 @@ from emfdsl.estimators.linear.workspace import AnyEffects, loadings_of
 from emfdsl.inference.averages import EffectGradients
 from emfdsl.language.nodes import Node, chain
 from emfdsl.numerics.absorb import Absorber, Projection, Sparse
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Matrix
 from emfdsl.numerics.least_squares import Solution, measure
 from emfdsl.numerics.sums import product
 from emfdsl.postestimation.estimate import Estimate
-from emfdsl.postestimation.index import Index
+from emfdsl.postestimation.index import LinearPredictor
 
 
 @dataclass(frozen=True)
@@ -66,14 +66,16 @@ def net_outcome(outcome: Node, offset: Node | None) -> Column:
     return Column.of(outcome if offset is None else chain("-", [outcome, offset]))
 
 
-def linear_index(fit: LinearFit, written: Sequence[Column], variance: float, is_transformed: bool) -> Index:
+def linear_index(fit: LinearFit, written: Sequence[Column], variance: float, is_transformed: bool) -> LinearPredictor:
     """`written` has the dropped columns too. `variance` is that of the errors, at a weight of one."""
     absorbed = None
     if fit.absorbed.written:
         absorbed = FittedEffects(fit.absorbed, fit.absorber, fit.columns, fit.effects_total, variance)
     noise = None if is_transformed else variance
     sample, dropped = fit.absorbed.sample, dropped_columns(written, fit.columns)
-    return Index(sample, fit.outcome, fit.columns, dropped=dropped, offset=fit.offset, absorbed=absorbed, noise=noise)
+    return LinearPredictor(
+        sample, fit.outcome, fit.columns, dropped=dropped, offset=fit.offset, absorbed=absorbed, noise=noise
+    )
 
 
 def dropped_columns(written: Sequence[Column], kept: Sequence[Column]) -> list[Column]:
@@ -105,7 +107,7 @@ class FittedEffects:
         fitted = fill(columns or self.columns, self._sample)
         if len(fitted):
             residuals = fitted.copy()
-            self._absorber.absorb(residuals, measure(residuals, ONES, centre=False).negligible())
+            self._absorber.absorb(residuals, measure(residuals, UNWEIGHTED, centre=False).negligible())
             fitted -= residuals
         if rows is self._sample:
             return fitted

@@ -32,13 +32,14 @@ def regress(
     title: str, workspace: AnyWorkspace, outcome: Node, columns: Sequence[Column], offset: Node | None = None
 ) -> Estimate:
     """Least squares of the outcome, less any offset, on the columns. Collinear ones are dropped, with a note."""
-    y = prepare_outcome(workspace, outcome, columns, offset)
+    y = prepare_outcome(workspace, outcome, columns, offset)  # this absorbs the effects, from the columns too
     solution = workspace.solve(columns, y)
     estimate = as_estimate(title, workspace, outcome, y, columns, solution, offset)
     # The wild bootstrap and the diagnostics hold for least squares alone, and not with instruments.
-    fit = linear_fit(estimate)
-    sandwich = replace(estimate.sandwich, least_squares=LeastSquares(solution, fit.root, fit.weights, fit.absorber))
-    return replace(estimate, sandwich=sandwich, methods=diagnostic_methods(fit))
+    linear = linear_fit(estimate)
+    problem = LeastSquares(solution, linear.root, linear.weights, linear.absorber)
+    sandwich = replace(estimate.sandwich, least_squares=problem)
+    return replace(estimate, sandwich=sandwich, methods=diagnostic_methods(linear))
 
 
 def prepare_outcome(workspace: AnyWorkspace, outcome: Node, columns: Sequence[Column], offset: Node | None) -> Prepared:
@@ -97,7 +98,7 @@ def as_estimate(
 def sandwich_of(
     workspace: AnyWorkspace, solution: Solution, root: Matrix, residuals: Floats, variance: float | None = None
 ) -> Sandwich:
-    """For the estimates that are `root` times a solution's coordinates on its orthonormal basis.
+    """For the estimates that are `root` times a solution's coordinates on its whitened basis.
 
     The scores are the basis times these `residuals`, whose `variance` is given where it is already known.
     """

@@ -6,7 +6,7 @@ effect. Absorbing is the costly step, so models with the same rows, weights and 
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
+from typing import NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from emfdsl.inference.sandwich import AnyAbsorbed, AnySumming, Summing, count_pa
 from emfdsl.language.nodes import Node
 from emfdsl.language.terms import Effect
 from emfdsl.numerics.absorb import Absorbed, Absorber
-from emfdsl.numerics.jit import ONES, Array, Floats, Matrix, MatrixOut
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import Solution, measure, solve
 
 Transform = Callable[[Sample, MatrixOut], Matrix]
@@ -148,6 +148,7 @@ class Workspace(AnyWorkspace):
 
     @classmethod
     def of(cls, design: Design, effects: tuple[Effect, ...], sample: Sample | None = None) -> "Workspace":
+        """`workspace_of`, for an estimator that needs the rows in memory."""
         return cast(Workspace, workspace_of(design, effects, sample or design.sample))
 
     @property
@@ -190,17 +191,29 @@ class Workspace(AnyWorkspace):
 class _HasWorkspace(Protocol):
     """Rows that are not in memory bring their own kind."""
 
-    def workspace(self, *arguments: Any) -> AnyWorkspace: ...
+    def workspace(
+        self, effects: tuple[Effect, ...], weights: Node | None, has_constant: bool, transform: Transform | None
+    ) -> AnyWorkspace: ...
 
 
 def workspace_of(design: Design, effects: tuple[Effect, ...], sample: AnySample | None = None) -> AnyWorkspace:
+    """With the design's weights and intercept, shared with the spec's other models."""
     has_constant = design.equation.terms.intercept or any(effect.intercept for effect in effects)
-    arguments = (sample or design.any_sample, effects, design.settings.weights, has_constant)
-    return workspace_on(*arguments, shared=design.shared)
+    return workspace_on(
+        sample or design.any_sample, effects, design.settings.weights, has_constant, None, design.shared
+    )
 
 
-def workspace_on(sample: AnySample, *arguments: Any, shared: Shared | None = None) -> AnyWorkspace:
-    """The kind of workspace that suits the sample, for the arguments of `Workspace`."""
+def workspace_on(
+    sample: AnySample,
+    effects: tuple[Effect, ...],
+    weights: Node | None,
+    has_constant: bool,
+    transform: Transform | None = None,
+    shared: Shared | None = None,
+) -> AnyWorkspace:
+    """The kind of workspace that suits the sample."""
+    arguments = effects, weights, has_constant, transform
     if isinstance(sample, _HasWorkspace):
         return sample.workspace(*arguments)
     return (shared or Shared()).get(("workspace", sample, *arguments), lambda: Workspace(in_memory(sample), *arguments))
@@ -229,9 +242,9 @@ def rough_origins(columns: Sequence[Column], sample: AnySample) -> Array:
 def loadings_of(effect: Effect, sample: Sample) -> list[Floats]:
     """What each of an effect's values multiplies: one for its intercept, and then its slopes' variables."""
     slopes = list(map(sample.numbers, effect.slopes))
-    return [ONES, *slopes] if effect.intercept else slopes
+    return [UNWEIGHTED, *slopes] if effect.intercept else slopes
 
 
 def refuse_extreme(*columns: Floats) -> None:
     """Refuse values whose squares would overflow or vanish, as a workspace does. A column's extremes will do."""
-    measure(list(columns), ONES, centre=False)
+    measure(list(columns), UNWEIGHTED, centre=False)

@@ -23,7 +23,7 @@ from emfdsl.estimators.rd.options import Pair
 from emfdsl.estimators.rd.sides import Side, Sides, count_within, split, spread
 from emfdsl.inference.tests import TabulatedTest, Test, critical_value, two_sided_pvalues
 from emfdsl.language.nodes import label
-from emfdsl.numerics.jit import ONES, Array, Floats
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats
 from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.postestimation.scenarios import one_or_several
 from emfdsl.results.result import Result, own_method
@@ -143,7 +143,7 @@ def density_test(result: Result, bw: object = None) -> Test:
 def _coefficient(side: Side, rows: int, bandwidth: float, order: int, power: int) -> _Coefficient:
     """Of the distribution function, on a power of the running variable in bandwidths, with its jackknife variance."""
     side.require(order, "The density test needs more, or a wider `bw`.", bandwidth, _KERNEL)
-    window = replace(side.within(bandwidth, "uniform"), weights=ONES)
+    window = replace(side.within(bandwidth, "uniform"), weights=UNWEIGHTED)
     ascending = slice(None, None, side.sign)
     smoother = window.polynomials(bandwidth, _KERNEL, order).smoother(power)[ascending]
     values = side.sign * window.distances[ascending]

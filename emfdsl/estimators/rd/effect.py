@@ -97,7 +97,7 @@ class Effect:
         return replace(both, description=description, clusters=counts)
 
     def tidy(self, errors: VcovSpec, level: float) -> pd.DataFrame:
-        estimate, se = self.coefficients, self.covariance(errors).errors
+        estimate, se = self.coefficients, self.covariance(errors).se
         with np.errstate(all="ignore"):  # a treatment that the running variable decides has no error
             z, reach = estimate / se, critical_value(level, math.inf) * se
         columns = {"estimate": estimate, "se": se, "statistic": z, "pvalue": two_sided_pvalues(z, math.inf)}

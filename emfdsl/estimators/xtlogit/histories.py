@@ -29,7 +29,7 @@ from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.newton import Derivatives
 from emfdsl.numerics.threads import parallel_map, row_blocks
 from emfdsl.postestimation.estimate import Estimate
-from emfdsl.postestimation.index import Index, Link
+from emfdsl.postestimation.index import LinearPredictor, Link
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,7 @@ def as_estimate(
 ) -> Estimate:
     histories = rows.histories
     sample, outcome, columns = histories.sample, histories.outcome, histories.columns
-    index = Index(
+    index = LinearPredictor(
         sample, outcome.written, columns, dropped=histories.dropped, offset=design.settings.offset, links=links
     )
     return Estimate(

@@ -28,12 +28,12 @@ from emfdsl.estimators.xtlogit.histories import (
 )
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import TabulatedTest, Test, information_criteria
-from emfdsl.numerics.jit import ONES, Array, MatrixOut, Rows
+from emfdsl.numerics.jit import UNWEIGHTED, Array, MatrixOut, Rows
 from emfdsl.numerics.least_squares import measure, solve
 from emfdsl.numerics.newton import Derivatives, maximise_smooth
 from emfdsl.numerics.panel_logit import add_integrated_terms, average_logistic, find_modes
 from emfdsl.numerics.sums import group_sums
-from emfdsl.postestimation.estimate import Coefficients, Estimate, Extras, Reference
+from emfdsl.postestimation.estimate import Coefficients, Estimate, Extras, TestDistribution
 from emfdsl.postestimation.index import Link
 from emfdsl.results.result import Result
 
@@ -164,7 +164,7 @@ class _Averaged(Link):
 
 
 @dataclass(frozen=True)
-class _WithSigma(Reference):
+class _WithSigma(TestDistribution):
     """Zero is the edge of σ's range: it has no z test, and its interval is that of its logarithm."""
 
     def statistics(self, result: Coefficients) -> Array:
@@ -231,9 +231,11 @@ def with_means(random: Result) -> tuple[Array, Sandwich, Array]:
     histories: Histories = random.estimation.details
     entities, count = histories.entities, len(histories.columns)
     matrix = fill(histories.columns, histories.sample)
-    negligible = measure(matrix, ONES, centre=False).negligible()
+    negligible = measure(matrix, UNWEIGHTED, centre=False).negligible()
     matrix = np.vstack([matrix, entity_means(matrix, entities)[:, entities.values]])
-    kept = solve(matrix, histories.y, ONES, np.append(np.zeros(count), negligible + 1e-20 * len(histories.y))).kept
+    kept = solve(
+        matrix, histories.y, UNWEIGHTED, np.append(np.zeros(count), negligible + 1e-20 * len(histories.y))
+    ).kept
     x = Orthonormal.of(matrix[kept], histories.weights, INTERCEPT in histories.columns)
     start = x.from_written(np.append(random.estimation.coefficients[:count], np.zeros(len(kept) - count)))
     histories = replace(histories, x=x)
