@@ -161,7 +161,7 @@ class Coefficients:
         if not self.estimation.has_errors:
             return self.coef().to_frame()
         reference = self.reference
-        columns = [self.estimation.coefficients, self.covariance.errors, reference.statistics(self)]
+        columns = [self.estimation.coefficients, self.covariance.se, reference.statistics(self)]
         columns += [reference.pvalues(self), *reference.bounds(self, self.level_of(None))]
         return pd.DataFrame(np.column_stack(columns), self._names.view(), _COLUMNS.view())
 
