@@ -11,6 +11,7 @@ from emfdsl.api.describing import summarize
 from emfdsl.api.explaining import explain
 from emfdsl.api.fitting import fit
 from emfdsl.api.matrices import design
+from emfdsl.api.preparing import prepare
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
 from emfdsl.estimators.hausman import hausman
 from emfdsl.estimators.likelihood_ratio import lrtest
@@ -44,6 +45,7 @@ __all__ = [
     "lrtest",
     "parse",
     "plot",
+    "prepare",
     "run",
     "summarize",
     "table",

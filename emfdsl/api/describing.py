@@ -23,7 +23,7 @@ from emfdsl.language.multiples import alternatives, is_multiple
 from emfdsl.language.nodes import Name, Node, chain, label, unchained
 from emfdsl.language.parser import parse_items, refuse_crossings_around
 from emfdsl.language.spec import Definitions, bars_as_or, expand, parse_expanded
-from emfdsl.language.statements import Panel
+from emfdsl.language.steps import Panel
 from emfdsl.language.terms import Grouping, read_crossed
 from emfdsl.numerics.jit import Floats, Rows
 from emfdsl.report.names import Labeller
@@ -37,7 +37,8 @@ from emfdsl.report.tables import (
     read_texts,
     read_title,
 )
-from emfdsl.steps import rows_meeting
+from emfdsl.steps.rows import rows_meeting
+from emfdsl.steps.script import NamedTables
 
 Texts = str | Sequence[str] | None
 
@@ -70,6 +71,7 @@ def summarize(
     statistics: Texts = None,
     digits: int | None = None,
     title: str | None = None,
+    tables: NamedTables | None = None,
     panel: PanelKeys = None,
     define: Definitions | None = None,
     functions: Functions | None = None,
@@ -81,7 +83,7 @@ def summarize(
     """
     wanted, labeller = _read_statistics(statistics), Labeller(read_labels(labels))
     digits, title = read_digits(digits), read_title(title)
-    table = compiler_for(data, functions).table
+    table = compiler_for(data, functions, tables, define).table
     conditions, keys = read_expressions("where", where, table, define), read_expressions("by", by, table, define)
     grouping = read_crossed(*keys) if keys else None
     condition = chain("and", conditions, conditions[0].span) if len(conditions) > 1 else next(iter(conditions), None)

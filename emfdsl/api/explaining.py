@@ -17,6 +17,7 @@ from emfdsl.language.nodes import Call, Dot, joined
 from emfdsl.language.spec import Definitions, Spec
 from emfdsl.language.terms import Term
 from emfdsl.results.summary import fact_lines
+from emfdsl.steps.script import NamedTables
 
 _MOST_MODELS, _MOST_TERMS = 12, 30
 
@@ -38,6 +39,7 @@ def explain(
     spec: str | Spec,
     data: object = None,
     *,
+    tables: NamedTables | None = None,
     panel: PanelKeys = None,
     define: Definitions | None = None,
     functions: Functions | None = None,
@@ -52,7 +54,7 @@ def explain(
                 check_call(node, list(functions or ()))
         models = [(model.equations, None) for model in Model.all_in(request.spec, needs, None)]
     else:
-        designs = compiler_for(data, functions).designs(request.spec, request.settings, needs)
+        designs = compiler_for(data, functions, tables, define).designs(request.spec, request.settings, needs)
         models = [(design.equations, design) for design in designs if isinstance(design, Design)]
     blocks = ["\n".join(fact_lines(_facts(request, *model))) for model in models[:_MOST_MODELS]]
     if len(models) > _MOST_MODELS:

@@ -1,6 +1,6 @@
 """From a spec and a table to results."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -9,7 +9,7 @@ from emfdsl.compiler.derived import definitions_of, is_partitioned
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.returns import Library, refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.table import Table, as_table
+from emfdsl.data.table import Table
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
 from emfdsl.estimators import Estimator, estimator_for
 from emfdsl.expressions.records import Functions
@@ -17,10 +17,11 @@ from emfdsl.language.multiples import lists_models
 from emfdsl.language.nodes import Name, label
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Definitions, Spec, parse
-from emfdsl.language.statements import Panel
+from emfdsl.language.steps import Panel
 from emfdsl.numerics.threads import serial_blas
 from emfdsl.results.result import Result
 from emfdsl.results.results import Fitted, Results
+from emfdsl.steps.script import Catalogue, NamedTables
 
 PanelKeys = str | Sequence[str] | None
 
@@ -129,16 +130,18 @@ def _named(results: list[Result]) -> list[Result]:
     return named
 
 
-def compiler_for(data: object, functions: Functions | None) -> Compiler:
-    if functions and not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
-        raise SpecError("`functions` maps names to functions.", hint='Write functions={"name": function}.')
-    return Compiler(as_table(data), dict(functions or {}))
+def compiler_for(
+    data: object, functions: Functions | None, tables: NamedTables | None = None, define: Definitions | None = None
+) -> Compiler:
+    catalogue = Catalogue(tables or {}, define or {}, functions or {})
+    return Compiler(catalogue.table(data), dict(catalogue.functions))
 
 
 def fit(
     spec: str | Spec,
     data: object = None,
     *,
+    tables: NamedTables | None = None,
     panel: PanelKeys = None,
     define: Definitions | None = None,
     functions: Functions | None = None,
@@ -146,11 +149,14 @@ def fit(
     """Fit the model that `spec` describes; where it describes several, return them all as `Results`.
 
     `data` is a pandas, Polars, Arrow or Dask table, the path of a file or of a Parquet folder, or the name of an
-    example table. `panel` is (entity, time), or a lone series' time, and may end in "step=month". `define` gives the
-    spec's `@fragments`, and `functions` the functions of your own that it calls. `power` with no formula needs no data.
+    example table or of one of `tables`, which are as in `prepare`. `panel` is (entity, time), or a lone series' time,
+    and may end in "step=month". `define` gives the spec's `@fragments`, and `functions` the functions of your own that
+    it calls. `power` with no formula needs no data.
     """
     request = Request.of(spec, panel, define)
-    compiler = compiler_for({} if data is None and not request.estimator.needs.data else data, functions)
+    compiler = compiler_for(
+        {} if data is None and not request.estimator.needs.data else data, functions, tables, define
+    )
     try:
         return cast(Fitted, request.fit(compiler))
     finally:

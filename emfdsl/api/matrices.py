@@ -9,6 +9,7 @@ import pandas as pd
 
 from emfdsl.api.fitting import PanelKeys, Request, compiler_for, refuse_mixed_units
 from emfdsl.compiler.columns import Column, TooManyColumnsError, fill, has_fitted_level, parts_of, schema_of
+from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.derived import is_partitioned, new_rows
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
@@ -19,6 +20,7 @@ from emfdsl.expressions.records import Functions
 from emfdsl.language.nodes import Node, call
 from emfdsl.language.spec import Definitions, Spec
 from emfdsl.language.terms import Term, Terms
+from emfdsl.steps.script import NamedTables
 
 if TYPE_CHECKING:
     from formulaic import ModelMatrices, ModelMatrix
@@ -32,6 +34,7 @@ def design(
     spec: str | Spec,
     data: object,
     *,
+    tables: NamedTables | None = None,
     panel: PanelKeys = None,
     define: Definitions | None = None,
     functions: Functions | None = None,
@@ -43,7 +46,7 @@ def design(
     """
     from formulaic import ModelMatrices
 
-    model = _only_design(Request.of(spec, panel, define), data, functions)
+    model = _only_design(Request.of(spec, panel, define), compiler_for(data, functions, tables, define))
     equation, sample = model.equation, model.sample
     exogenous, effects = equation.terms.terms, _effects_as_terms(model)
     has_constant = equation.terms.intercept or any(effect.intercept for effect in equation.effects)
@@ -64,7 +67,7 @@ def design(
     return ModelMatrices(**matrices)
 
 
-def _only_design(request: Request, data: object, functions: Functions | None) -> Design:
+def _only_design(request: Request, compiler: Compiler) -> Design:
     spec, estimator = request.spec, request.estimator
     if estimator.name not in _REGRESSIONS:
         cause = f"`{estimator.name}` does not fit its columns as they are written, so it has no one design matrix."
@@ -72,7 +75,6 @@ def _only_design(request: Request, data: object, functions: Functions | None) ->
     if by := request.settings.by:
         hint = "Remove `by`, or choose one group with `where`."
         raise SpecError(f"With `by({by})` each group has a design of its own.", by.span, hint)
-    compiler = compiler_for(data, functions)
     if is_partitioned(compiler.table):
         raise DataError("A design matrix is held in memory, and this table is partitioned.", hint="Call `.compute()`.")
     designs = compiler.designs(spec, request.settings, estimator.needs)

@@ -10,6 +10,7 @@ import pandas as pd
 from emfdsl.compiler.returns import Library, refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import Column, Labels
+from emfdsl.data.gathered import Origin, origins_of
 from emfdsl.data.table import Conformed, Table, extends_order
 from emfdsl.errors import DataError, listed
 from emfdsl.expressions.comparisons import notes_on
@@ -37,7 +38,7 @@ def with_column(
 def defined(table: Table, definition: Definition, functions: Functions | None = None) -> Table:
     base, steps = (table.source.base, table.source.steps) if isinstance(table.source, _Derived) else (table, ())
     step = _Step(definition, table.declared_panel, table.declared_step, functions or {})
-    return Table(_Derived(base, (*steps, step)), like=base).with_panel(step.panel, step.clock_step)
+    return Table(_Derived(base, (*steps, step)), like=base).following(table)
 
 
 def definitions_of(table: Table) -> tuple[Any, list[Definition]]:
@@ -66,6 +67,16 @@ class _Derived:
     def __init__(self, base: Table, steps: tuple[_Step, ...]) -> None:
         self.base, self.steps = base, steps
         self.names = list(dict.fromkeys([*base.names, *(step.definition.name for step in steps)]))
+
+    @property
+    def row_count(self) -> int:
+        return len(self.base)
+
+    @property
+    def origins(self) -> dict[str, Origin]:
+        """Of the columns that no step defines."""
+        own = {step.definition.name for step in self.steps}
+        return {name: origin for name, origin in origins_of(self.base).items() if name not in own}
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
         wanted, due = dict.fromkeys(names), []

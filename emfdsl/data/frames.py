@@ -276,6 +276,13 @@ class Snapshot:
         }
 
 
+def unshared(values: pd.Series) -> pd.Series:
+    """Safe to hand out. Copy-on-write guards what pandas knows to be shared; a read-only view escapes it."""
+    array = _array_of(values._mgr.blocks[0])
+    is_view = isinstance(array, np.ndarray) and not array.flags.writeable
+    return values.copy() if is_view or not _COPY_ON_WRITE else values
+
+
 def borrowed_positions(frame: pd.DataFrame) -> list[int]:
     """Of the columns that copy-on-write does not protect, as something other than pandas holds their memory.
 

@@ -10,14 +10,16 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from emfdsl import datasets
 from emfdsl.data.columns import EXACT_DIGITS, Column, Labels, Source, encode, level_text
+from emfdsl.data.counts import RowCount, as_attrs, as_decided, counts_in, decisions_in
 from emfdsl.data.files import ReadOptions, open_file
-from emfdsl.data.frames import ArrowSource, Frame, PandasSource, PolarsFrame, Snapshot
+from emfdsl.data.frames import ArrowSource, Frame, PandasSource, PolarsFrame, Snapshot, unshared
 from emfdsl.data.lazy import DaskSource, PolarsSource, collected_if_small
 from emfdsl.data.missing_codes import without_codes
 from emfdsl.errors import DataError, listed, suggestion
@@ -42,6 +44,8 @@ class Table:
         """
         self.source, self.declared_panel, self._is_original = source, tuple(panel), is_original
         self.declared_step = ""
+        self.counts: tuple[RowCount, ...] = ()  # of the steps that made it
+        self._decisions: Mapping[str, list[Any]] = {}  # on a prepared frame's columns, which are not judged again
         self._indexed: PandasSource | DaskSource | None = (
             source if isinstance(source, PandasSource | DaskSource) else like._indexed if like else None
         )
@@ -52,7 +56,8 @@ class Table:
         self.names = list(self._spellings)
         self._columns: dict[str, Column] = {}
         self._numbers: dict[str, Floats] = {}
-        self._labels: dict[str, Labels] = {}
+        # By the identity of the values, so that a column is grouped once for all the tables that have it.
+        self._labels: dict[int, tuple[pd.Series, Labels]] = like._labels if like else {}
         self._long: dict[str, bool] = {}
         self.inferred_panel: tuple[str, ...] | None = None  # kept once it is found, as that reads every column
 
@@ -65,6 +70,8 @@ class Table:
     def __len__(self) -> int:
         if self._indexed is not None:
             return len(self._indexed.index)
+        if (rows := getattr(self.source, "row_count", None)) is not None:
+            return rows
         return len(self.column(next(iter(self._columns or self.names))).values) if self.names else 0
 
     @property
@@ -77,12 +84,19 @@ class Table:
         table.declared_panel, table.declared_step = tuple(panel), step
         return table
 
+    def following(self, earlier: "Table", *counts: RowCount) -> "Table":
+        """As a step made it: with the earlier table's panel, if it has the keys, and its counts and then these."""
+        keeps_panel = all(key in self for key in earlier.declared_panel)
+        table = self.with_panel(earlier.declared_panel, earlier.declared_step) if keeps_panel else self.with_panel(())
+        table.counts = (*earlier.counts, *counts)
+        return table
+
     def read_like(self, fitted: "Table") -> "Table":
         """As new rows of the fitted table, whose columns have decided what is a missing code."""
         if not self._is_original:
             return self
         table = Table(self.source, self.declared_panel, like=self, is_original=True)
-        table._fitted = fitted
+        table._fitted, table._decisions = fitted, self._decisions
         return table.with_panel(self.declared_panel, self.declared_step)
 
     def load(self, names: Iterable[str]) -> None:
@@ -94,11 +108,13 @@ class Table:
                 self._columns[name] = self._without_codes(column, name) if self._is_original else column
 
     def _without_codes(self, column: Column, name: str) -> Column:
+        if name in self._decisions:
+            return as_decided(column, self._decisions[name])
         labels = functools.cache(functools.partial(encode, column.values))
         decided = self._fitted.column(name).uses_codes if self._fitted and name in self._fitted else None
         found = without_codes(column, name, decided, labels)
         if found.values is column.values and labels.cache_info().currsize:  # text is grouped only once
-            self._labels[name] = labels()
+            self._labels[id(column.values)] = column.values, labels()
         return found
 
     def hint_on(self, name: str) -> str:
@@ -134,18 +150,32 @@ class Table:
         return self._numbers[name]
 
     def labels(self, name: str) -> Labels:
-        if name not in self._labels:
-            self._labels[name] = encode(self.column(name).values)
-        return self._labels[name]
+        values = self.column(name).values
+        if id(values) not in self._labels:
+            self._labels[id(values)] = values, encode(values)
+        return self._labels[id(values)][1]
+
+    def to_frame(self) -> pd.DataFrame:
+        """All its columns, with its panel and counts in `attrs`. No edit of it reaches the source, or the reverse."""
+        self.load(self.names)
+        columns = {name: self.column(name) for name in dict.fromkeys([*self.index_names, *self.names])}
+        index = pd.RangeIndex(len(self)) if self.index_names else self.index
+        frame = pd.DataFrame(
+            {name: unshared(each.values).set_axis(index) for name, each in columns.items()}, copy=False
+        )
+        frame.attrs = as_attrs(self.counts, columns)
+        if self.declared_panel:
+            frame.attrs["panel"] = self.declared_panel
+        if self.declared_step:
+            frame.attrs["panel_step"] = self.declared_step
+        return frame
 
 
 def as_table(data: object) -> Table:
     if isinstance(data, Table):
         return data
     if isinstance(data, pd.DataFrame):
-        declared = data.attrs.get("panel", ())
-        still_there = isinstance(declared, tuple | list) and all(name in data.columns for name in declared)
-        return _of_frame(PandasSource(data), declared if still_there else ())
+        return _of_pandas(data)
     if isinstance(data, str):
         return as_table(data_named(data))
     if isinstance(data, os.PathLike):
@@ -168,10 +198,18 @@ def as_table(data: object) -> Table:
     raise DataError("No data was given." if data is None else f"A {type(data).__name__} is not a table.", hint=hint)
 
 
-def _of_frame(frame: Frame, panel: Sequence[str] = ()) -> Table:
+def _of_pandas(frame: pd.DataFrame) -> Table:
+    table, declared = _of_frame(PandasSource(frame)), frame.attrs.get("panel", ())
+    table.counts, table._decisions = counts_in(frame.attrs, len(frame)), decisions_in(frame.attrs)
+    if isinstance(declared, tuple | list) and declared and all(name in frame.columns for name in declared):
+        return table.with_panel(declared, frame.attrs.get("panel_step", ""))
+    return table
+
+
+def _of_frame(frame: Frame) -> Table:
     if borrowed := frame.borrowed():
-        return Table(Snapshot(frame, borrowed), panel, like=Table(frame), is_original=True)
-    return Table(frame, panel, is_original=True)
+        return Table(Snapshot(frame, borrowed), like=Table(frame), is_original=True)
+    return Table(frame, is_original=True)
 
 
 def data_named(text: str, folder: Path = Path()) -> object:

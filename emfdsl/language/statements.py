@@ -1,19 +1,16 @@
-"""Lines of text as values: the shell's statements, their arguments, and the data steps that make a table.
+"""Lines of text as values: the shell's statements and their arguments.
 
 The grammar's rules for lines find the parts, which stay text until it is known what each is.
 """
 
 import itertools
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import lark
 
 from emfdsl.errors import SpecError, suggestion
-from emfdsl.language.arguments import as_choice
-from emfdsl.language.nodes import Call, Keyword, Name, Node, call, joined
-from emfdsl.language.options import STEPS
 from emfdsl.language.parser import (
     open_brackets,
     parse_expression,
@@ -24,11 +21,8 @@ from emfdsl.language.parser import (
     tokens,
     without_comments,
 )
-from emfdsl.language.spec import Definitions, parse_expanded
 
 _OPERATORS = {*"-+*/:^~|,=&<>", "==", "!=", "<=", ">=", "and", "or", "not", "in"}
-_RESIDUALS = ("residuals", "residual", "resid", "res", "r")
-_STATA_FREQUENCIES = ("yearly", "quarterly", "monthly", "weekly", "daily")
 
 
 # Statements
@@ -266,138 +260,3 @@ def unbracketed(text: str, opener: str = "(") -> str:
         if not others and len(first.children) == 1 and subtrees(first):
             return text.strip()[1:-1].strip()
     return text
-
-
-# Data steps. Each is read from a line and prints as that line; emfdsl.steps applies it to a table.
-
-
-@dataclass(frozen=True)
-class Panel:
-    """The declaration of a panel, or of a lone series' time."""
-
-    keys: tuple[str, ...]
-    step: str = ""  # of the clock; by default it is read from the times
-
-    @classmethod
-    def of(cls, text: str) -> "Panel":
-        """From what follows the word `panel` in a line."""
-        names, step = sides(text := unbracketed(text)) or (text, None)
-        keys = list(map(unquoted, words(names)))
-        is_well_formed = step is None or keys[-1:] == ["step"]
-        if step is not None or (len(keys) > 2 and keys[-1] in _STATA_FREQUENCIES):  # `xtset firm date, monthly`
-            keys = keys[:-1]
-        panel = cls(tuple(keys), "" if step is None else _clock_step(step))
-        if not (is_well_formed and panel.has_sound_keys):
-            raise SpecError("A panel is an entity and then a time.", hint="Write `panel firm, year`, or `panel date`.")
-        return panel
-
-    @classmethod
-    def given(cls, value: object) -> "Panel":
-        """From `panel=` in Python or a config file: the columns' names as they are, and then any `step=month`."""
-        if isinstance(value, Panel):
-            return value
-        if not isinstance(value, Sequence):
-            hint = 'It names the entity and then the time: panel=("firm", "year").'
-            raise SpecError(f"`panel` is {value!r}.", hint=hint)
-        keys = [name.strip() for name in value.split(",")] if isinstance(value, str) else list(map(str, value))
-        word, equals, step = keys[-1].partition("=") if keys else ("", "", "")
-        if equals and word.strip() == "step":
-            return cls(tuple(keys[:-1]), _clock_step(step))
-        return cls(tuple(keys))
-
-    @property
-    def has_sound_keys(self) -> bool:
-        return len(self.keys) in (1, 2) and len(set(self.keys)) == len(self.keys)
-
-    def as_option(self) -> Call:
-        """As a spec declares it."""
-        step = [Keyword((Name(self.step),), "step")] if self.step else []
-        return call("time" if len(self.keys) == 1 else "panel", *map(Name, self.keys), *step)
-
-    def __str__(self) -> str:
-        return f"panel {joined(self.as_option().operands)}"
-
-
-def _clock_step(text: str) -> str:
-    if not text.strip():
-        raise SpecError("Something is missing after `step=`.", hint="Write `step=month`.")
-    return as_choice(parse_expression(text), "The step", STEPS)
-
-
-@dataclass(frozen=True)
-class Generate:
-    """`generate` or `replace`."""
-
-    command: str
-    name: str
-    value: Node
-    condition: Node | None
-
-    @classmethod
-    def of(cls, command: str, text: str, define: Definitions) -> "Generate":
-        name, text = assignment(text, f"{command} size = log(assets)")
-        value, condition, others = Clauses.of(text)
-        if others:
-            raise SpecError("Only one expression can stand here.", hint=f"Remove `, {others[0]}`.")
-        return cls(command, name, parse_expanded(value, define), _condition(condition, define))
-
-    def __str__(self) -> str:
-        return f"{self.command} {Name(self.name)} = {self.value}{_if(self.condition)}"
-
-
-@dataclass(frozen=True)
-class Predict:
-    """Keeps a model's predictions or residuals as a column."""
-
-    model: str
-    name: str
-    condition: Node | None
-    scale: str | None
-    wants_residuals: bool
-
-    @classmethod
-    def of(cls, model: str, text: str, define: Definitions) -> "Predict":
-        arguments = Arguments.of(text, ("where", "scale", *_RESIDUALS))
-        name, *unknown = map(unquoted, arguments.operands or [""])
-        where, scale = arguments.options.get("where"), arguments.options.get("scale")
-        wants_residuals = any(word in arguments.options for word in _RESIDUALS)
-        if not name:
-            raise SpecError("`predict` needs the new column's name.", hint=f"Write `{model}.predict yhat`.")
-        if unknown or (wants_residuals and scale is not None):
-            hint = f"Write `predict {name}`, `predict {name}, residuals` or `predict {name}, scale(link)`."
-            raise SpecError(f"`predict` cannot take `{unknown[0] if unknown else 'scale'}` here.", hint=hint)
-        return cls(model, name, _condition(where, define), scale and unquoted(scale), wants_residuals)
-
-    def __str__(self) -> str:
-        line = f"{self.model}.predict {Name(self.name)}{_if(self.condition)}"
-        if self.wants_residuals:
-            return f"{line}, residuals"
-        return f"{line}, scale({self.scale})" if self.scale else line
-
-
-def _condition(text: str | None, define: Definitions) -> Node | None:
-    return None if text is None else parse_expanded(text, define)
-
-
-def _if(condition: Node | None) -> str:
-    return "" if condition is None else f" if {condition}"
-
-
-Step = Panel | Generate | Predict
-
-
-def parse_step(line: str, define: Definitions) -> Step:
-    """The step that a line of a named table spells."""
-    statement = Statement.of(line := uncommented(line))
-    command = "" if statement.name or statement.model else statement.word
-    if command in ("generate", "replace"):
-        return Generate.of(command, statement.rest, define)
-    if command == "panel":
-        return Panel.of(statement.rest.strip())
-    if command == "use":
-        raise SpecError("Only a table's first line is `use`.", hint="Give the other table a name of its own.")
-    model, predicts, text = line.partition(".predict")  # a config file's model may have any name
-    if predicts and not text[:1].isidentifier():
-        return Predict.of(unquoted(model), text, define)
-    hint = suggestion(command := line.split()[0], ["generate", "replace", "panel", "MODEL.predict"], "steps")
-    raise SpecError(f"There is no step `{command}`.", hint=hint)

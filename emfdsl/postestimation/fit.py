@@ -77,6 +77,7 @@ class Fit(Coefficients):
         design, estimate = self.design, self.estimation
         read = notes_on(design.scope, design.nodes)
         return [
+            *map(str, design.scope.table.counts),
             *estimate.sample.notes(),
             *estimate.notes,
             *self.covariance.notes,

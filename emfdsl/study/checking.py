@@ -15,15 +15,16 @@ from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.language.nodes import Name, Node
 from emfdsl.language.options import Settings, read_options
 from emfdsl.language.spec import Option, Spec
-from emfdsl.language.statements import Generate
+from emfdsl.language.steps import Generate
 from emfdsl.language.terms import Grouping
 from emfdsl.report.saving import FIGURE_SUFFIXES, as_path, input_at, same_file
 from emfdsl.report.tables import SUFFIXES
+from emfdsl.steps.names import unknown_names
 from emfdsl.study.config import read_config
 from emfdsl.study.document import Entry
 from emfdsl.study.runner import Job, Jobs, settings_of
 from emfdsl.study.study import DATA_OUTPUTS, NamedTable, Output, Study
-from emfdsl.study.tables import Fault, unknown_names
+from emfdsl.study.tables import Fault
 
 _ENDINGS = {"figure": FIGURE_SUFFIXES, "report": (".html", ".htm"), "json": (".json",)}  # all else is a table
 

@@ -14,17 +14,8 @@ from emfdsl.data.files.options import USAGE, ReadOptions
 from emfdsl.data.table import name_and_options
 from emfdsl.errors import EmfError
 from emfdsl.language.spec import Definitions
-from emfdsl.language.statements import (
-    Panel,
-    Predict,
-    Statement,
-    Step,
-    is_unfinished,
-    parse_step,
-    split_statements,
-    uncommented,
-    unquoted,
-)
+from emfdsl.language.statements import Statement
+from emfdsl.language.steps import Panel, Predict, Step, lines_of, parse_step, source_in
 from emfdsl.report.saving import as_path
 from emfdsl.report.tables import BELOW, read_digits
 from emfdsl.study.document import Entry, read_document
@@ -149,11 +140,9 @@ def _with_read_options(given: dict[str, Entry]) -> str:
 
 
 def _table(name: str, entry: Entry, define: Definitions) -> NamedTable:
-    statements = split_statements(entry.text().split("\n"), _goes_on)
-    lines = [Entry(entry.document, text, entry.keys, is_excerpt=True) for _, text in statements if uncommented(text)]
+    lines = [Entry(entry.document, text, entry.keys, is_excerpt=True) for _, text in lines_of(entry.text())]
     table = NamedTable(name, DataFile(entry, ""), entry.document.folder)
-    first = Statement.of(uncommented(lines[0].value) if lines else "")
-    if first.word == "use" and (source := unquoted(first.rest.strip())):
+    if lines and (source := source_in(lines[0].value)):
         table.source = DataFile(lines.pop(0), Entry(entry.document, source, entry.keys).file())
     elif entry.text():
         entry.refuse(f"The table `{name}` does not say what it starts from.", "Make its first line `use FILE`.")
@@ -161,10 +150,6 @@ def _table(name: str, entry: Entry, define: Definitions) -> NamedTable:
         with line.reporting():
             table.steps[line] = parse_step(line.value, define)
     return table
-
-
-def _goes_on(statement: str) -> bool:
-    return statement.split()[:1] != ["use"] and is_unfinished(statement)  # a folder's path may end in `/`
 
 
 def _model(name: str, entry: Entry, names: Container[str]) -> Model:

@@ -12,7 +12,7 @@ from emfdsl.data.files import file_and_sheet
 from emfdsl.data.table import name_and_options
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Option, as_option, expand
-from emfdsl.language.statements import Predict, Step
+from emfdsl.language.steps import Predict, Step
 from emfdsl.report.saving import as_path
 from emfdsl.study.document import Document, Entry
 

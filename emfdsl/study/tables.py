@@ -1,7 +1,7 @@
 """A study's tables: each file opened once, then put through its steps, joined, and given its panel and columns."""
 
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -11,15 +11,17 @@ from emfdsl.compiler.derived import with_column
 from emfdsl.data.files import file_and_sheet
 from emfdsl.data.join import Join, Side
 from emfdsl.data.table import Table, as_table, data_named, name_and_options
-from emfdsl.errors import EmfError, SpecError, nearest
-from emfdsl.expressions.records import FUNCTIONS, Functions, check_call, record_of
+from emfdsl.errors import EmfError, SpecError
+from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Scope
-from emfdsl.language.nodes import Call, Keyword, Name, Node, Operation
-from emfdsl.language.parser import parse_expression, refuse_crossings, refuse_crossings_around
+from emfdsl.language.nodes import Name, Node
+from emfdsl.language.parser import parse_expression, refuse_crossings
 from emfdsl.language.spec import expand
-from emfdsl.language.statements import Panel
+from emfdsl.language.steps import Panel
 from emfdsl.report.saving import as_path, real_path
-from emfdsl.steps import ModelNamed, apply_step
+from emfdsl.steps.apply import Context, apply_step
+from emfdsl.steps.columns import ModelNamed
+from emfdsl.steps.names import references, unknown_names
 from emfdsl.study.document import Entry
 from emfdsl.study.study import DataFile, NamedTable, Study
 
@@ -84,7 +86,7 @@ class Tables:
         for entry, step in definition.steps.items():
             try:
                 refuse_crossings(entry.value, table.names)
-                table = apply_step(step, table, self._functions, self.model_named)
+                table = apply_step(step, table, Context(self._functions, model_named=self.model_named))
             except EmfError as error:
                 faults.append((entry, error))
                 return None
@@ -170,7 +172,7 @@ class Tables:
         """The names among these, or among the derived columns, that several joined files have."""
         errors: list[EmfError] = []
         derived = [node for each in self._expressions.values() for node in each]
-        for node in _references([*nodes, *derived]):
+        for node in references([*nodes, *derived]):
             if isinstance(data.read.source, Join) and isinstance(node, Name) and node.name not in self._expressions:
                 try:
                     data.read.source.require_unambiguous(node.name)
@@ -181,46 +183,3 @@ class Tables:
 
 def _declaring(table: Table, panel: Panel | None) -> Table:
     return table.with_panel(panel.keys, panel.step) if panel else table
-
-
-# Unknown columns and functions, found without reading any rows
-
-
-def _references(nodes: Iterable[Node]) -> Iterator[Name | Call]:
-    """The columns and the calls."""
-    for node in nodes:
-        if isinstance(node, Name | Call):
-            yield node
-        if isinstance(node, Operation) and node.operators[-1] in ("in", "not in"):
-            yield from _references(node.operands[:-1])
-        else:
-            words = record_of(node).words
-            children = node.children[:1] if "ref" in record_of(node).parameters[1:2] else node.children
-            yield from _references(each for each in children if not (isinstance(each, Keyword) and each.name in words))
-
-
-def unknown_names(nodes: Iterable[Node], scope: Scope | None, functions: list[str]) -> Iterator[EmfError]:
-    """Without a scope, only the functions can be checked."""
-    nodes = list(nodes)
-    try:
-        refuse_crossings_around(_references(nodes), scope.table.names if scope else ())
-    except EmfError as error:
-        yield error
-    levels = _possible_levels(nodes, scope.table.names if scope else [])
-    for node in dict.fromkeys(_references(nodes)):
-        try:
-            if isinstance(node, Call):
-                check_call(node, functions)
-                if node.name not in functions and (known := FUNCTIONS.get(node.name)):
-                    known.bind(node)
-            elif scope and node not in levels:
-                scope.existing(node)
-        except EmfError as error:
-            yield error
-
-
-def _possible_levels(nodes: list[Node], columns: list[str]) -> set[Node]:
-    """In `industry == banks` only the rows can tell a level from a mistake, unless it misspells a column."""
-    tests = (part for node in nodes for part in node.walk() if isinstance(part, Operation))
-    words = (test.operands[1] for test in tests if test.operators in (("==",), ("!=",)))
-    return {word for word in words if isinstance(word, Name) and not nearest(word.name, columns)}

@@ -8,7 +8,8 @@ import pytest
 
 from emfdsl import SpecError
 from emfdsl.language.parser import open_brackets, parse_hypotheses, parse_read_options, tokens
-from emfdsl.language.statements import Arguments, Panel, Statement, parse_step, phrases, redirection, words
+from emfdsl.language.statements import Arguments, Statement, phrases, redirection, words
+from emfdsl.language.steps import Panel, parse_step
 
 
 @pytest.mark.parametrize(

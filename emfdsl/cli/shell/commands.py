@@ -20,19 +20,8 @@ from emfdsl.expressions.scope import Scope
 from emfdsl.language.nodes import joined
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import expand
-from emfdsl.language.statements import (
-    Arguments,
-    Generate,
-    Panel,
-    Predict,
-    assignment,
-    phrases,
-    redirection,
-    sides,
-    unbracketed,
-    unquoted,
-    words,
-)
+from emfdsl.language.statements import Arguments, assignment, phrases, redirection, sides, unbracketed, unquoted, words
+from emfdsl.language.steps import Generate, Panel, Predict
 from emfdsl.report.saving import FIGURE_SUFFIXES, input_at, write_atomically
 from emfdsl.report.tables import SUFFIXES
 from emfdsl.results.result import Result

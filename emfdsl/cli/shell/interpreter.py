@@ -17,7 +17,6 @@ from emfdsl.estimators import ESTIMATORS
 from emfdsl.language.parser import tokens
 from emfdsl.language.statements import (
     Clauses,
-    Predict,
     Statement,
     has_formula,
     is_name,
@@ -29,6 +28,7 @@ from emfdsl.language.statements import (
     uncommented,
     words,
 )
+from emfdsl.language.steps import Predict
 from emfdsl.report.tables import as_text, is_figure
 
 _A_LINE_FAILED = 2

@@ -12,11 +12,11 @@ from emfdsl.api.verbs import Comparison, verb_of
 from emfdsl.data.table import Table, as_table, name_and_options
 from emfdsl.errors import DataError, EmfError, SpecError, suggestion
 from emfdsl.language.spec import parse
-from emfdsl.language.statements import Step
+from emfdsl.language.steps import Step
 from emfdsl.report.saving import input_at, real_path, same_file
 from emfdsl.report.tables import is_figure
 from emfdsl.results.result import Result
-from emfdsl.steps import apply_step
+from emfdsl.steps.apply import Context, apply_step
 from emfdsl.study.config import read_output, read_verb
 from emfdsl.study.document import Entry
 from emfdsl.study.runner import (
@@ -87,7 +87,7 @@ class Session:
 
     def after(self, step: Step) -> Table:
         """The data as the step would leave it."""
-        return apply_step(step, self.table, {}, self.runner().needed)
+        return apply_step(step, self.table, Context({}, model_named=self.runner().needed))
 
     def add_step(self, step: Step, table: Table) -> None:
         """A table that a model or output has used stays as it is, and the step starts another."""

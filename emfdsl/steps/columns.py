@@ -1,4 +1,4 @@
-"""Applying a data step, which makes one table from another."""
+"""The steps that make, choose and name columns."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,41 +8,25 @@ import pandas as pd
 
 from emfdsl.compiler.derived import Definition, defined, definitions_of, is_partitioned
 from emfdsl.compiler.sample import in_memory
+from emfdsl.data.gathered import Gathered, origins_of
 from emfdsl.data.table import Table
-from emfdsl.errors import DataError, EmfError, SpecError
+from emfdsl.errors import EmfError, SpecError
 from emfdsl.expressions.records import Functions, arguments_of, is_group_call
-from emfdsl.expressions.scope import Plan, Scope
+from emfdsl.expressions.scope import Scope
 from emfdsl.language.nodes import Call, Keyword, Name, Node, Number, String, call, chain
-from emfdsl.language.statements import Generate, Panel, Predict, Step
-from emfdsl.numerics.jit import Floats, Rows
+from emfdsl.language.steps import Generate, Predict, Rename, Select
+from emfdsl.numerics.jit import Floats
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
+from emfdsl.steps.names import columns_in
+from emfdsl.steps.rows import rows_meeting
 
 ModelNamed = Callable[[str], Result | Results]
 
 _MISSING = chain("/", [Number(0.0), Number(0.0)])
 
 
-def apply_step(step: Step, table: Table, functions: Functions, model_named: ModelNamed | None) -> Table:
-    """With no models, as when a study is only checked, a prediction is all missing."""
-    match step:
-        case Panel():
-            return table.with_panel([Scope(table).existing(Name(key)) for key in step.keys], step.step)
-        case Generate():
-            return _generate(step, table, functions)
-        case Predict():
-            return _predict(step, table, functions, model_named)
-
-
-def rows_meeting(table: Table, condition: Node | None, functions: Functions) -> Rows:
-    passes = Scope(table, Plan(condition, functions=functions)).passes_where
-    rows = np.arange(len(table)) if passes is None else np.flatnonzero(passes)
-    if not len(rows):
-        raise DataError(f"No row meets `{condition}`." if condition else "The table has no rows.")
-    return rows
-
-
-def _generate(step: Generate, table: Table, functions: Functions) -> Table:
+def generate(step: Generate, table: Table, functions: Functions) -> Table:
     if step.command == "replace":
         Scope(table).existing(Name(step.name))
     elif step.name in table:
@@ -69,7 +53,28 @@ def _learning_where(test: Node, node: Node) -> Node:
     return node.with_children(Keyword((masked,), "x") if each == Keyword((x,), "x") else each for each in arguments)
 
 
-def _predict(step: Predict, table: Table, functions: Functions, model_named: ModelNamed | None) -> Table:
+def select(step: Select, table: Table) -> Table:
+    named = columns_in(step.columns, table)
+    kept = named if step.command == "keep" else [name for name in table.names if name not in named]
+    if not kept:
+        raise SpecError("This would leave no column.", hint="Keep at least one.")
+    origins = origins_of(table)
+    return Table(Gathered({name: origins[name] for name in kept})).following(table)
+
+
+def rename(step: Rename, table: Table) -> Table:
+    Scope(table).existing(Name(step.old))
+    if step.new in table and step.new != step.old:
+        raise SpecError(f"There is already a column `{step.new}`.", hint="Drop it first, or choose another name.")
+
+    def renamed(name: str) -> str:
+        return step.new if name == step.old else name
+
+    made = Table(Gathered({renamed(name): origin for name, origin in origins_of(table).items()})).following(table)
+    return made.with_panel(list(map(renamed, table.declared_panel)), table.declared_step)
+
+
+def predict(step: Predict, table: Table, functions: Functions, model_named: ModelNamed | None) -> Table:
     if step.name in table:
         raise SpecError(f"There is already a column `{step.name}`.", hint="Choose another name.")
     if is_partitioned(table):
@@ -94,7 +99,9 @@ def _predictions(result: Result, table: Table, scale: str | None) -> Floats:
 
 def _residuals(result: Result, table: Table) -> Floats:
     if definitions_of(table)[0] is not definitions_of(result.design.scope.table)[0]:
-        raise EmfError("The model was fitted before this table was loaded.", hint="Fit it again for its residuals.")
+        raise EmfError(
+            "The model was fitted on other rows than this table has.", hint="Fit it again for its residuals."
+        )
     found, rows = result.resid(), np.sort(in_memory(result.estimation.sample).positions)
     if not (
         isinstance(found, pd.Series)

@@ -1,0 +1,70 @@
+"""A table whose columns are other tables' columns, at chosen rows.
+
+Steps move only the row numbers. A column is gathered when it is first read, and in one move however many steps lie
+between it and its origin.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import pandas as pd
+
+from emfdsl.data.columns import EXACT_DIGITS, Column
+from emfdsl.data.table import Table
+from emfdsl.numerics.jit import Rows
+
+
+class Origin(NamedTuple):
+    table: Table
+    name: str
+    rows: Rows | None = None  # -1 gives a missing value, and None is every row in order
+    notes: tuple[str, ...] = ()  # beside the column's own
+
+
+class Gathered:
+    def __init__(self, origins: Mapping[str, Origin]) -> None:
+        self.origins, self.names = dict(origins), list(origins)
+
+    @property
+    def row_count(self) -> int:
+        if not (origin := next(iter(self.origins.values()), None)):
+            return 0
+        return len(origin.table if origin.rows is None else origin.rows)
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        origins = {name: self.origins[name] for name in names}
+        for table in dict.fromkeys(origin.table for origin in origins.values()):
+            table.load(origin.name for origin in origins.values() if origin.table is table)
+        return {name: _gathered(origin) for name, origin in origins.items()}
+
+
+def origins_of(table: Table, rows: Rows | None = None) -> dict[str, Origin]:
+    """Each of the table's columns, at these of its rows."""
+    earlier: Mapping[str, Origin] = getattr(table.source, "origins", {})
+    origins = {name: earlier.get(name) or Origin(table, name) for name in table.names}
+    if rows is None:
+        return origins
+    composed = {id(None): rows}
+    for origin in origins.values():
+        if origin.rows is not None and id(origin.rows) not in composed:
+            composed[id(origin.rows)] = pd.api.extensions.take(origin.rows, rows, allow_fill=True, fill_value=-1)
+    return {name: origin._replace(rows=composed[id(origin.rows)]) for name, origin in origins.items()}
+
+
+def _gathered(origin: Origin) -> Column:
+    column = origin.table.column(origin.name)
+    if origin.rows is None and not origin.notes:
+        return column
+    values = column.values if origin.rows is None else taken(column.values, origin.rows)
+    return replace(column, values=values, notes=tuple(dict.fromkeys((*column.notes, *origin.notes))))
+
+
+def taken(values: pd.Series, rows: Rows) -> pd.Series:
+    """-1 gives a missing value."""
+    if values.dtype.kind in "biu" and rows.min(initial=0) < 0:
+        if values.dtype.kind == "b":  # a missing value would turn them into objects
+            values = values.astype("boolean")
+        elif (values.abs() > EXACT_DIGITS).any():  # or cost long identifiers their digits
+            values = values.convert_dtypes()
+    return pd.Series(values.array.take(rows, allow_fill=True), copy=False)

@@ -1,0 +1,1 @@
+"""Data steps, each of which makes one table from another. `apply` has the way in."""
