@@ -37,10 +37,11 @@ from emfdsl.language.nodes import Name, Node, chain, label
 from emfdsl.language.options import OptionRule, Settings, flag, read_expression, standard, whole_number
 from emfdsl.language.spec import Option
 from emfdsl.language.terms import Grouping
+from emfdsl.numerics.aggregates import REGRESSION, Reduction
 from emfdsl.numerics.by_group import regress_runs
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Floats, Ints, Matrix, Rows
-from emfdsl.numerics.timeline import Timeline, fewest_periods, periods_for, rolling_regressions
+from emfdsl.numerics.timeline import Timeline, Window, fewest_periods, periods_for
 from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.postestimation.estimate import Estimate
 from emfdsl.results.result import Result, own_table
@@ -329,7 +330,10 @@ def _loadings(design: Design, assets: Assets, first: FirstPass) -> tuple[dict[st
         lacking = first.lacking
     else:
         fewest = fewest_periods(window, design.settings.own["min"], len(names))
-        *betas, idio = rolling_regressions(assets.timeline(), assets.columns(), window, fewest)
+        slopes_and_sigma = (*range(len(names)), len(names) + 1)
+        regression = Reduction(REGRESSION, tuple(assets.columns()), slopes_and_sigma, fewest)
+        *betas, sigma = regression.by_window(assets.timeline(), Window(-window, -1))
+        idio = sigma**2
         lacking = f"under {fewest} of the {window} periods before"
     return dict(zip(names, betas, strict=True)), idio, lacking
 

@@ -157,7 +157,8 @@ def _uses(node: Node) -> set[_Use]:
 def _unshifted(node: Node) -> tuple[Node, int]:
     """What a `lag` or `lead` is of, and the periods ahead."""
     first, last = reach_of(node)
-    return (subject_of(node), first) if record_of(node).sees == "window" and first == last else (node, 0)
+    is_shift = record_of(node).sees == "window" and record_of(node).keeps_units
+    return (subject_of(node), first) if is_shift and first == last else (node, 0)
 
 
 def _shifted(node: Node, periods: int) -> Node:

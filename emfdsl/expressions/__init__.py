@@ -1,3 +1,13 @@
 """Evaluating expressions. Importing this package registers every function and operator."""
 
-from emfdsl.expressions import bases, categorical, cohorts, elementwise, groups, operators, windows  # noqa: F401
+from emfdsl.expressions import (  # noqa: F401
+    aggregates,
+    bases,
+    categorical,
+    cohorts,
+    elementwise,
+    groups,
+    operators,
+    regressions,
+    windows,
+)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from emfdsl.expressions.values import Value
 from emfdsl.language.arguments import as_flag, as_number
 from emfdsl.language.nodes import Number
 from emfdsl.language.terms import Grouping, read_crossed
+from emfdsl.numerics.aggregates import SPREAD, Reduction
 from emfdsl.numerics.by_group import group_quantiles, group_ranks
-from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.codes import Codes, by_row
 from emfdsl.numerics.jit import Array, Floats, Ints, Matrix
 
 Statistics = Callable[[Floats, Ints, int], Matrix]  # values, codes and the number of groups: groups by statistics
@@ -27,11 +29,30 @@ def _learn_tails(call: Invocation) -> Matrix:
     return _by_group(call, functools.partial(group_quantiles, probabilities=np.array([share, 1 - share])))
 
 
-def _learn_moments(call: Invocation) -> Matrix:
-    return _by_group(call, _moments)
+def _moments(call: Invocation) -> Reduction:
+    return Reduction(SPREAD, (call.numbers(),), wanted=(0, 1))
 
 
-_of_moments = functools.partial(function, sees="group", learns="moments", learn=_learn_moments)
+def learn_reduction(call: Invocation) -> Matrix:
+    """Statistics by groups, and last for the rows that have no group."""
+    return np.pad(reduction_of(call).by_group(_groups(call)), [(0, 0), (0, 1)], constant_values=np.nan)
+
+
+def reduction_of(call: Invocation) -> Any:
+    """What the call computes, from the rows that meet its own `where=` and, unless it has a window, the model's."""
+    record = record_of(call.node)
+    assert record.reduction
+    reduction, passes = record.reduction(call), call.scope.passes_where if record.sees == "group" else None
+    if "where" in call.arguments:
+        meets = call.scope.truth(call.arguments["where"]) == 1
+        passes = meets if passes is None else passes & meets
+    if passes is None:
+        return reduction
+    first, *others = reduction.columns
+    return replace(reduction, columns=(np.where(passes, first, np.nan), *others))
+
+
+_of_moments = functools.partial(function, sees="group", learns="moments", learn=learn_reduction, reduction=_moments)
 _of_distribution = functools.partial(function, sees="group", learns="distribution")
 
 
@@ -39,25 +60,19 @@ _of_distribution = functools.partial(function, sees="group", learns="distributio
     "winsor(x, p=0.01, by=group)", "x, held between its p and 1 - p quantiles", learn=_learn_tails, keeps_units=True
 )
 def _winsor(call: Invocation) -> Value:
-    (low, high), values = _by_row(call), call.numbers()
+    (low, high), values = by_row_of(call), call.numbers()
     return np.where(np.isinf(values), np.nan, np.clip(values, low, high))
-
-
-@_of_moments("mean(x, by=group)", "the mean of x, also in the rows where x is missing")
-def _mean(call: Invocation) -> Value:
-    mean, _ = _by_row(call)
-    return np.full(len(call.scope.table), mean)
 
 
 @_of_moments("center(x, by=group)", "x less its mean", is_centred=True)
 def _center(call: Invocation) -> Value:
-    mean, _ = _by_row(call)
+    mean, _ = by_row_of(call)
     return call.numbers() - mean
 
 
 @_of_moments("scale(x, by=group)", "x less its mean, over its standard deviation", is_centred=True)
 def _scale(call: Invocation) -> Value:
-    mean, deviation = _by_row(call)
+    mean, deviation = by_row_of(call)
     return (call.numbers() - mean) / deviation
 
 
@@ -118,20 +133,17 @@ def _by_group(call: Invocation, statistics: Statistics) -> Matrix:
     return np.pad(found.T, [(0, 0), (0, 1)], constant_values=np.nan)
 
 
-def _by_row(call: Invocation) -> list[Array]:
-    """Each statistic of each row's group: the fitted table's, unless that has no such group."""
+def by_row_of(call: Invocation, unseen_offset: int = 0) -> list[Array]:
+    """Each statistic of each row's group: the fitted table's, unless that has no such group.
+
+    `unseen_offset` is added to those that come from new rows, to tell apart two tables' codes.
+    """
     learnt = call.learnt
     if "by" not in call.arguments:
         return list(learnt[:, 0])
-    by_row, learn = learnt.take(_as_fitted(call)[1], axis=1), record_of(call.node).learn
-    if call.scope.parent and learn and (unseen := np.isnan(by_row[0])).any():
-        by_row[:, unseen] = learn(call)[:, _groups(call).values[unseen]]
-    return list(by_row)
-
-
-def _moments(values: Floats, codes: Ints, groups: int) -> Matrix:
-    values, codes = values[codes >= 0], codes[codes >= 0]
-    counts = np.bincount(codes, minlength=groups)
-    mean = np.bincount(codes, values, groups) / counts
-    mean += np.bincount(codes, values - mean[codes], groups) / counts  # so that a constant has no spread at all
-    return np.column_stack([mean, np.sqrt(np.bincount(codes, (values - mean[codes]) ** 2, groups) / (counts - 1))])
+    codes, learn = _as_fitted(call)[1], record_of(call.node).learn
+    found = [by_row(statistic, codes) for statistic in learnt]
+    if call.scope.parent and learn and (unseen := np.isnan(found[0])).any():
+        for values, own in zip(found, learn(call), strict=True):
+            values[unseen] = own[_groups(call).values[unseen]] + unseen_offset
+    return found

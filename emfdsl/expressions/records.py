@@ -3,16 +3,17 @@
 Checking, help, margins, new data and partitions all ask the record, so a new function needs nothing else.
 """
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 from emfdsl.errors import SpecError, nearest
 from emfdsl.expressions.values import Value
 from emfdsl.language.arguments import as_flag, bind
 from emfdsl.language.multiples import STEPWISE
-from emfdsl.language.nodes import Call, Node
+from emfdsl.language.nodes import Call, Keyword, Node, Number, call, chain
 from emfdsl.language.options import STANDARD_OPTIONS
 from emfdsl.numerics.jit import Array
 
@@ -28,11 +29,13 @@ class Function:
     summary: str
     kernel: Kernel  # of an Invocation
     # What a row's value is made of: the row alone, the row and the panel's clock, its group, or its entity's periods.
+    # A call with `window=` sees a window, whatever its function does without one.
     sees: Literal["row", "clock", "group", "window"] = "row"
     reach: Callable[[Arguments], tuple[int, int]] = lambda arguments: (0, 0)  # the first and last period; -1 is a lag
     # What it takes from the fitted table, and so applies to new rows too. Only moments add up over partitions.
     learns: Literal["", "levels", "moments", "distribution"] = ""
     learn: Callable[..., Any] | None = None  # of an Invocation on the fitted table
+    reduction: Callable[..., Any] | None = None  # of an Invocation: what an aggregate computes from its rows
     returns: Literal["numbers", "same", "factor", "basis", "periods"] = "numbers"  # "same" is its argument's kind
     # How margins move it: by `derivative` or else by differences, not at all, or as a variable of its own.
     varies: Literal["smoothly", "in steps", "opaquely"] = "smoothly"
@@ -41,6 +44,8 @@ class Function:
     log_base: float | None = None
     is_centred: bool = False
     reads_dates: bool = False
+    needs_order: bool = False  # of its group's rows, in time
+    positional: int | None = None  # how many arguments may go without their names, if not all
     words: tuple[str, ...] = ()  # the parameters for which a bare word is a value, and not a column
 
     @property
@@ -52,7 +57,22 @@ class Function:
         return re.findall(r"[( ](\w+)[=,)]", self.usage)
 
     def bind(self, node: Call) -> Arguments:
+        for extra in node.children[self.positional :] if self.positional else ():
+            if not isinstance(extra, Keyword):
+                hint = f"Name it, as in `by={extra}`. {_ACROSS_COLUMNS.get(self.name, f'Write `{self.usage}`.')}"
+                raise SpecError(f"`{self.name}` has an argument too many.", extra.span, hint)
         return bind(node, self.parameters, len(self.parameters) - self.usage.count("="), self.usage)
+
+    @functools.cached_property
+    def over_window(self) -> "Function":
+        return replace(self, sees="window", learns="", learn=None) if "window" in self.parameters else self
+
+
+_ACROSS_COLUMNS = {
+    "min": "For the least of several columns in each row, write `pmin(a, b)`.",
+    "max": "For the greatest of several columns in each row, write `pmax(a, b)`.",
+    "sum": "To add columns in each row, write `a + b`.",
+}
 
 
 FUNCTIONS: dict[str, Function] = {}
@@ -75,8 +95,10 @@ _NO_FUNCTION = Function("", "", lambda call: 0.0)
 
 
 def record_of(node: Node) -> Function:
-    """For anything but a call of ours, a record with no traits."""
-    return FUNCTIONS.get(node.name, _NO_FUNCTION) if isinstance(node, Call) else _NO_FUNCTION
+    """The traits of this very call. Anything but a call of ours has none."""
+    record = FUNCTIONS.get(node.name, _NO_FUNCTION) if isinstance(node, Call) else _NO_FUNCTION
+    has_window = any(isinstance(each, Keyword) and each.name == "window" for each in node.children)
+    return record.over_window if has_window else record
 
 
 def arguments_of(node: Node) -> Arguments:
@@ -95,7 +117,7 @@ def reach_of(node: Node) -> tuple[int, int]:
 
 
 def is_clock_call(node: Node) -> bool:
-    return record_of(node).sees in ("clock", "window")
+    return record_of(node).sees in ("clock", "window") or record_of(node).needs_order
 
 
 def uses_clock(node: Node) -> bool:
@@ -105,6 +127,20 @@ def uses_clock(node: Node) -> bool:
 def is_group_call(node: Node) -> bool:
     """Whether it takes cut-offs or moments from the rows, as `winsor` does."""
     return record_of(node).sees == "group"
+
+
+def learning_where(test: Node, node: Node) -> Node:
+    """The call as it would be under `where(test)`: a group learns only from the rows that meet the condition."""
+    if not (isinstance(node, Call) and is_group_call(node)):
+        return node
+    arguments, record = arguments_of(node), record_of(node)
+    if "where" in record.parameters:
+        name, value = "where", chain("and", [test, arguments["where"]]) if "where" in arguments else test
+    else:
+        name, value = "x", call("ifelse", test, arguments["x"], chain("/", [Number(0.0), Number(0.0)]))
+    changed = arguments | {name: value}
+    subject = changed.pop(record.parameters[0])
+    return node.with_children([subject, *(Keyword((each,), key) for key, each in changed.items())])
 
 
 def is_factor_call(node: Node) -> bool:
@@ -121,13 +157,12 @@ def needs_whole_column(node: Node) -> bool:
 
 # What users of Stata, R and pandas type.
 _ALIASES = {"l": "lag", "L": "lag", "shift": "lag", "f": "lead", "F": "lead", "d": "diff", "D": "diff"}
-_ALIASES |= {"as.factor": "C", "is.na": "missing", "isna": "missing", "min": "pmin", "max": "pmax", "normal": "pnorm"}
+_ALIASES |= {"as.factor": "C", "is.na": "missing", "isna": "missing", "normal": "pnorm"}
 _ALIASES |= {"int": "floor", "ceil": "ceiling", "cond": "ifelse", "mi": "missing", "std": "scale", "xtile": "rank"}
 _IDIOMS = {
     "inrange": "Write `1 <= x <= 5`.",
     "inlist": "Write `x in [1, 2]`.",
     "sunab": "Write `did(y ~ cohort(first), method=sunab)`.",
-    "sd": "Write `scale(x, by=g)` to standardize; `summarize` gives standard deviations.",
 }
 
 

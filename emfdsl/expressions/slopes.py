@@ -13,7 +13,7 @@ from emfdsl.numerics.jit import Array
 Slope = Array | float
 
 _ARITHMETIC = ("+", "-", "*", "/", "^")
-_HELD = ("condition", "by")  # the parameters that only choose rows
+_HELD = ("condition", "by", "where", "min", "weights")  # the parameters that only choose or weigh rows
 
 
 def is_step(node: Node) -> bool:

@@ -13,15 +13,10 @@ from emfdsl.expressions.times import Operand, time_difference
 from emfdsl.expressions.values import Factor, Value, as_numbers
 from emfdsl.language.arguments import as_integer
 from emfdsl.numerics.jit import Floats, Rows
-from emfdsl.numerics.timeline import fewest_periods, rolling_regressions
 
 
 def _periods(arguments: Arguments) -> int:
     return as_integer(arguments["k"], "The number of periods") if "k" in arguments else 1
-
-
-def _window(arguments: Arguments) -> int:
-    return as_integer(arguments["window"], "`window`", 3) if "window" in arguments else 60
 
 
 _shift = functools.partial(function, sees="window", returns="same", keeps_units=True)
@@ -52,19 +47,6 @@ def _diff(call: Invocation) -> Value:
     earlier = _shifted(call, -_periods(call.arguments))
     in_time = time_difference(now := Operand.of(call.scope, node), now._replace(value=earlier))
     return call.numbers() - as_numbers(earlier, node) if in_time is None else in_time
-
-
-@function(
-    "rollbeta(y, x, window=60, min=24)",
-    "the slope of y on x over the periods strictly before",
-    sees="window",
-    reach=lambda given: (-_window(given), -1),
-)
-def _rollbeta(call: Invocation) -> Value:
-    window = _window(call.arguments)
-    fewest = as_integer(call.arguments["min"], "`min`", 3) if "min" in call.arguments else None
-    columns = [call.numbers("x"), call.numbers("y")]
-    return rolling_regressions(call.panel.timeline, columns, window, fewest_periods(window, fewest, slopes=1))[0]
 
 
 @function("period(time)", "the panel's period, where entities date it differently", sees="clock", returns="periods")

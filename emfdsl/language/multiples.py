@@ -20,6 +20,11 @@ def is_multiple(node: Node) -> bool:
     return isinstance(node, List) or is_call(node, "c", "cols")
 
 
+def is_formula(node: Node) -> bool:
+    """As in `coef(y ~ c(a, b), a)`, where the list is of that regression's terms."""
+    return isinstance(node, Operation) and node.operators == ("~",)
+
+
 def members(node: Node, columns: Sequence[str] | None) -> list[Node]:
     """What `[a, b]`, `c(a, b)` or `cols("x*")` lists. Without data, `cols` stands for itself."""
     found: list[Node] = []
@@ -38,7 +43,7 @@ def alternatives(node: Node, columns: Sequence[str] | None) -> list[Node]:
             found += alternatives(member, columns)
             limits.enforce(len(found), limits.NODES, "expressions", node.span, "List fewer.")
         return found
-    if not node.children or isinstance(node, Keyword):
+    if not node.children or isinstance(node, Keyword) or is_formula(node):
         return [node]
     if isinstance(node, Call) and node.name in ("lag", "lead"):
         arguments = bind(node, ("x", "k"), 1, f"{node.name}(x, k)")

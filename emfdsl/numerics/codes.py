@@ -1,11 +1,13 @@
 """Groups as small integers."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from emfdsl.numerics.jit import Array, FlagsOut, IntMatrix, Ints, Rows, RowsOut, at, kernel
+from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map, row_blocks, threads_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +87,24 @@ def compacted(keys: Array, bound: int) -> tuple[Codes, Rows]:
         renumbered[present] = np.arange(len(present))
         keys, sizes = renumbered[keys], sizes[present]
     return Codes(keys, sizes, missing), present
+
+
+def group_ranges(groups: Codes, elements: float) -> list[range]:
+    """Groups with about equally many rows for each thread. No group is split, so no result depends on the threads."""
+    shares = np.linspace(0, groups.sizes.sum(), threads_for(elements) + 1)[1:-1]
+    edges = np.unique([0, *np.searchsorted(np.cumsum(groups.sizes), shares), groups.count])
+    return [range(*pair) for pair in itertools.pairwise(edges.tolist())]
+
+
+def by_row(by_group: Array, codes: Array) -> Array:
+    """Each row's group's value, where the last value is for the rows that have no group."""
+    values = np.empty(len(codes), by_group.dtype)
+
+    def of_block(block: slice) -> None:
+        by_group.take(codes[block], out=values[block], mode="wrap")
+
+    parallel_map(of_block, row_blocks(len(codes), 4 * BLOCK_ROWS), len(codes))
+    return values
 
 
 def singletons(groupings: Sequence[Codes]) -> Array | None:

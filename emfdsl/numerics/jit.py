@@ -24,16 +24,35 @@ IntMatrix = Annotated[Array, "int32", 2, "readonly"]
 Rows = Annotated[Array, "int64", 1, "readonly"]
 RowsOut = Annotated[Array, "int64", 1, "mutable"]
 FlagsOut = Annotated[Array, "boolean", 1, "mutable"]
+FloatColumns = tuple[Floats, ...]  # as many as `kernel_for` is told
 
 ONES: Floats = np.empty(0)  # where a kernel takes weights or multipliers, an empty array stands for all ones
 at = np.uint64  # an unsigned index spares numba's test for negative ones, which would stop vectorising
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_F = TypeVar("_F", bound=Callable[..., Any])
 _compiling = fork_safe_lock()
+_unregistered: list[Callable[..., Any]] = []
 
 
-def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
+def inlined(function: _F) -> _F:
+    """Let the kernels of the same file call `function`, which stays plain Python to any other caller."""
+    _unregistered.append(function)
+    return function
+
+
+def kernel_for(variant: str, columns: int) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """For a closure that is compiled in several variants. Stored kernels are told apart by their names."""
+
+    def named(function: Callable[_P, _R]) -> Callable[_P, _R]:
+        function.__qualname__ = f"{function.__name__}{variant}_{columns}"
+        return kernel(function, columns)
+
+    return named
+
+
+def kernel(function: Callable[_P, _R], columns: int = 0) -> Callable[_P, _R]:
     """Compile `function` when it is first called. It runs without the GIL, and may reorder sums."""
     compiled: Callable[_P, _R] | None = None
 
@@ -42,20 +61,23 @@ def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
         nonlocal compiled
         if compiled is None:
             with _compiling:
-                compiled = compiled or _compile(function)
+                compiled = compiled or _compile(function, columns)
         stop_if_abandoned()
         return compiled(*args, **kwargs)
 
     return run
 
 
-def _compile(function: Callable[_P, _R]) -> Callable[_P, _R]:
+def _compile(function: Callable[_P, _R], columns: int) -> Callable[_P, _R]:
     import numba  # here, because it is slow to import and parsing does not need it
     from numba.core import event
+    from numba.extending import register_jitable
 
     def numba_type(annotation: Any) -> Any:
         if annotation in (int, float):
             return numba.int64 if annotation is int else numba.float64
+        if annotation == FloatColumns:
+            return numba.types.UniTuple(numba_type(Floats), columns)
         dtype, dimensions, access = annotation.__metadata__
         return numba.types.Array(getattr(numba, dtype), dimensions, "C", readonly=access == "readonly")
 
@@ -68,6 +90,10 @@ def _compile(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     signature = tuple(numba_type(kind) for name, kind in function.__annotations__.items() if name != "return")
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+    while _unregistered:
+        register_jitable(**options, forceinline=True, _nrt=False)(_unregistered.pop())
+    if columns:  # it allocates nothing, and counting references to each view of a state would take most of its time
+        options["_nrt"] = False
     with event.install_listener("numba:compile", Announcer()):
         try:
             return numba.njit(signature, cache=True, **options)(function)

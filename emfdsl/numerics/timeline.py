@@ -1,20 +1,38 @@
-"""Looking back in time without crossing an entity or a gap: lags, moving sums and rolling regressions."""
+"""Looking along time without crossing an entity or a gap: lags, windows and moving sums."""
 
+import itertools
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from emfdsl.errors import DataError, SpecError, counted
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import Array, CubeOut, Floats, FloatsOut, Matrix, MatrixOut, Rows, RowsOut, at, kernel
-from emfdsl.numerics.sums import Columns
-from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map, row_blocks
+from emfdsl.numerics.jit import Array, FloatColumns, Floats, FloatsOut, Matrix, MatrixOut, Rows, RowsOut, at, kernel
+from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map
+
+ENDLESS = 2**62  # periods, at a window's open end
+
+
+class Window(NamedTuple):
+    """The first and last period, counted from a row's own."""
+
+    first: int
+    last: int
+
+    @property
+    def length(self) -> int | None:
+        return None if ENDLESS in (-self.first, self.last) else self.last - self.first + 1
 
 
 class Timeline:
-    def __init__(self, ticks: Array, entities: Codes | None = None) -> None:
-        """`ticks` numbers each row's period from 0. A row with a negative tick or entity stands outside time."""
-        self._length, self._span = len(ticks), int(ticks.max(initial=0)) + 1
+    def __init__(self, ticks: Array, entities: Codes | None = None, has_ties: bool = False) -> None:
+        """`ticks` numbers each row's period from 0. A row with a negative tick or entity stands outside time.
+
+        With `has_ties`, the entities are groups, which may have several rows in a period.
+        """
+        self._length, self._span, self.has_ties = len(ticks), int(ticks.max(initial=0)) + 1, has_ties
         keys = ticks.astype(np.int64)
         placed = ticks >= 0
         if entities is not None:
@@ -50,6 +68,29 @@ class Timeline:
         sources = np.empty(len(self.keys), np.int64)
         _find_shifted(self.keys, self.within_reach(periods), sources)
         return self.restored(sources if self._rows is None else np.append(self._rows, -1)[sources], -1)
+
+    def by_blocks(
+        self, compute: Callable[[Rows, FloatColumns, int, MatrixOut], None], columns: FloatColumns, statistics: int
+    ) -> Matrix:
+        """Statistics by rows. `compute` gets some whole entities' keys and columns, and where in `out` theirs go."""
+        out = np.empty((statistics, self._length))
+        if len(self.keys) < self._length:
+            out.fill(np.nan)
+
+        def of_block(block: slice) -> None:
+            if self._rows is None:
+                compute(self.keys[block], tuple(column[block] for column in columns), block.start, out)
+                return
+            rows = self._rows[block]
+            found = np.empty((statistics, len(rows)))
+            compute(self.keys[block], tuple(column.take(rows) for column in columns), 0, found)
+            for by_row, values in zip(out, found, strict=True):
+                by_row[rows] = values
+
+        openings = self.keys[:: 2 * BLOCK_ROWS] // (2 * self._span) * (2 * self._span)
+        edges = np.unique([*np.searchsorted(self.keys, openings), len(self.keys)]).tolist()
+        parallel_map(of_block, itertools.starmap(slice, itertools.pairwise(edges)), 4 * len(self.keys) * len(columns))
+        return out
 
     def bartlett_sums(self, ordered_values: Floats, lags: int) -> Floats:
         """For each row, the entity's previous `lags` periods added up with declining weights."""
@@ -94,92 +135,3 @@ def fewest_periods(window: int, wanted: int | None, slopes: int) -> int:
         cause = f"A beta would need {fewest} periods, and `window` holds only {window}."
         raise SpecError(cause, hint="Lengthen `window` or lower `min`, as in `window=60, min=24`.")
     return fewest
-
-
-def rolling_regressions(timeline: Timeline, columns: Columns, window: int, fewest: int) -> Matrix:
-    """For each row, the last column on a constant and the others, over the `window` periods strictly before.
-
-    Returns the slopes, then the residual variance, by row; NaN where under `fewest` periods have every value.
-    """
-    values = np.array([timeline.ordered(column) for column in columns])
-    complete = np.isfinite(values).all(axis=0)
-    keys = timeline.keys if complete.all() else timeline.keys[complete]
-    values = values if complete.all() else np.compress(complete, values, axis=1)
-    reach, width = timeline.within_reach(window), len(columns) + 1
-
-    def of_block(block: slice) -> Matrix:
-        out = np.full((len(columns), block.stop - block.start), np.nan)
-        suffixes = np.empty((min(reach, len(keys)) + 1, width, width))
-        start = int(np.searchsorted(keys, timeline.keys[block.start] - reach)) if len(timeline.keys) else 0
-        work, point = np.empty((2, width, width)), np.ones(width)
-        _roll(timeline.keys[block], keys, values, start, reach, fewest, suffixes, work, point, out)
-        return out
-
-    blocks = parallel_map(of_block, row_blocks(len(timeline.keys), 4 * BLOCK_ROWS), 10 * values.size)
-    return np.array([timeline.restored(row, np.nan) for row in np.concatenate(blocks, axis=1)])
-
-
-@kernel
-def _roll(
-    asked: Rows,
-    keys: Rows,
-    values: Matrix,
-    first: int,
-    reach: int,
-    fewest: int,
-    suffixes: CubeOut,
-    work: CubeOut,
-    point: FloatsOut,
-    out: MatrixOut,
-) -> None:
-    # A window's cross-products are a suffix of the rows before `split` plus the rows since. Nothing is ever
-    # subtracted, so an outlier leaves no trace once it is out of the window.
-    width = len(point)
-    since, gram = work[0], work[1]
-    last = split = added = first
-    for row in range(len(asked)):
-        while last < len(keys) and keys[last] < asked[row]:
-            last += 1
-        while first < last and keys[first] < asked[row] - reach:
-            first += 1
-        if last - first < fewest:
-            continue
-        renew = first >= split
-        if renew:
-            split = added = last
-            for a in range(width):
-                for b in range(width):
-                    since[a, b] = suffixes[0, a, b] = 0.0
-        for step in range(last - first if renew else last - added):
-            source = split - 1 - step if renew else added + step
-            for a in range(1, width):
-                point[a] = values[a - 1, source] - values[a - 1, split - 1]  # an origin within every such window
-            for a in range(width):
-                for b in range(a + 1):
-                    if renew:
-                        suffixes[step + 1, a, b] = suffixes[step, a, b] + point[a] * point[b]
-                    else:
-                        since[a, b] += point[a] * point[b]
-        added = last
-        for a in range(width):
-            for b in range(a + 1):
-                gram[a, b] = suffixes[split - first, a, b] + since[a, b]
-            point[a] = gram[a, a]
-
-        # Symmetric elimination, then back substitution.
-        identified = True
-        for pivot in range(width - 1):
-            identified &= gram[pivot, pivot] > 1e-12 * point[pivot]
-            for a in range(width - 1, pivot, -1):
-                ratio = gram[a, pivot] / gram[pivot, pivot]
-                for b in range(pivot + 1, a + 1):
-                    gram[a, b] -= ratio * gram[b, pivot]
-                gram[a, pivot] = ratio
-        point[0] = 1.0
-        if identified:
-            for a in range(width - 2, 0, -1):
-                slope = gram[width - 1, a]
-                for b in range(a + 1, width - 1):
-                    slope -= gram[b, a] * out[b - 1, row]
-                out[a - 1, row] = slope
-            out[width - 2, row] = gram[width - 1, width - 1] / (last - first - (width - 1))

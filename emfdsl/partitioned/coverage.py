@@ -64,7 +64,8 @@ def refuse_orders(nodes: Sequence[Node], sketch: Scope) -> None:
         with contextlib.suppress(DataError):
             if isinstance(value := sketch.value(node), Labels) and value.ordered:
                 raise RowsNeededError(f"`{user}`, which needs the order of all the categories,")
-            if isinstance(value, Labels) and _could_be_misread(value) and record_of(user).returns != "same":
+            only_moves = record_of(user).returns == "same" and not record_of(user).reads_dates
+            if isinstance(value, Labels) and _could_be_misread(value) and not only_moves:
                 raise RowsNeededError(f"`{user}`, whose dates are text that does not start with the year,")
 
 

@@ -8,7 +8,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,13 +21,14 @@ from emfdsl.data.panel import ticks_of
 from emfdsl.data.table import Table
 from emfdsl.errors import RowsNeededError
 from emfdsl.expressions.comparisons import notes_on
+from emfdsl.expressions.groups import reduction_of
 from emfdsl.expressions.records import arguments_of, is_clock_call, is_factor_call, is_group_call, uses_clock
 from emfdsl.expressions.scope import Invocation, Plan, Scope
 from emfdsl.expressions.values import Factor
 from emfdsl.language.nodes import Call, Name, Node
 from emfdsl.language.terms import Grouping, read_crossed
-from emfdsl.numerics.jit import ONES, Array
-from emfdsl.numerics.least_squares import Extent, measure
+from emfdsl.numerics.aggregates import Summary
+from emfdsl.numerics.jit import Array
 from emfdsl.partitioned.blocks import Block, Blocks
 
 _PASSES = Name("\0where")
@@ -133,25 +134,22 @@ class Stage:
         return stage
 
     def _learning(self, node: Call) -> "Stage":
-        """With the mean and standard deviation that `mean`, `center` or `scale` takes from the whole column."""
-        found = self.blocks.summed(functools.partial(_moments, self.plan, self.where, node), _merged_moments)
-        learnt = np.full((2, 2), np.nan)  # the statistics by group: all the rows, and none
-        if found:
-            deviation = np.sqrt(found.extent.spread[0] / (found.rows - 1)) if found.rows > 1 else np.nan
-            learnt[:, 0] = found.extent.mean[0], deviation
+        """With the statistics that it takes from the whole column: the blocks' states, merged."""
+        found = self.blocks.summed(functools.partial(_summary, self.plan, self.where, node))
+        # By group: all the rows, and none. Without any rows, nothing will ask.
+        learnt = np.pad(found.answer()[:, None], [(0, 0), (0, 1)], constant_values=np.nan) if found else None
         return replace(self, plan=replace(self.plan, learnt={**self.plan.learnt, node: learnt}))
 
     def _key_for(self, node: Call) -> Key | None:
-        if not is_clock_call(node):
-            if "by" not in arguments_of(node):
-                return None
-            grouping = read_crossed(arguments_of(node)["by"])
-            return Key(grouping, is_period=bool(self.plan.clock) and grouping.keys == self.plan.panel[-1:])
-        if len(self.plan.panel) < 2:
+        if is_clock_call(node) and len(self.plan.panel) < 2:
             raise RowsNeededError(f"`{node}` without a declared `panel(entity, time)`")
-        if any(is_factor_call(part) for part in node.walk()):
+        if is_clock_call(node) and any(is_factor_call(part) for part in node.walk()):
             raise RowsNeededError(f"`{node}`, unlike `C(lag(...))`,")
-        return Key(Grouping(self.plan.panel[:1]))
+        if "by" in arguments_of(node):
+            grouping = read_crossed(arguments_of(node)["by"])
+            is_period = bool(self.plan.clock) and grouping.keys == self.plan.panel[-1:]
+            return Key(grouping, is_period)
+        return None if is_group_call(node) else Key(Grouping(self.plan.panel[:1]))
 
 
 def across_rows(nodes: Iterable[Node]) -> Iterator[Call]:
@@ -214,23 +212,7 @@ def _range(plan: Plan, column: Node, is_period: bool, block: Block) -> list[tupl
     return [(values.min(), values.max())]
 
 
-class _Moments(NamedTuple):
-    rows: int
-    extent: Extent
-
-
-def _moments(plan: Plan, where: Node | None, call: Call, block: Block) -> _Moments | None:
+def _summary(plan: Plan, where: Node | None, call: Call, block: Block) -> Summary | None:
     if not len(block):
         return None
-    invocation = Invocation(scope_of(plan, block, where), call, arguments_of(call))
-    values = invocation.numbers()
-    values = values[invocation.informative(values)]
-    if not len(values):
-        return None
-    # From the first value, so that a constant has no spread at all.
-    extent = measure([values - values[0]], ONES, centre=True)
-    return _Moments(len(values), replace(extent, mean=extent.mean + values[0]))
-
-
-def _merged_moments(first: _Moments, second: _Moments) -> _Moments:
-    return _Moments(first.rows + second.rows, first.extent.merged(first.rows, second.extent, second.rows))
+    return reduction_of(Invocation(scope_of(plan, block, where), call, arguments_of(call))).summary()
