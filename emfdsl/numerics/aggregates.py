@@ -1,8 +1,8 @@
 """Aggregates and regressions, by group and over windows.
 
 Each is a state that takes a row, merges with another and gives its statistics. A state is a few numbers, all zero at
-first, of which the first counts its rows. The drivers are compiled once for each state and number of columns. They share
-this file with the states because numba renews a stored kernel only when the kernel's own file changes.
+first, of which the first counts its rows. The drivers are compiled once for each state and number of columns. They
+share this file with the states because numba renews a stored kernel only when the kernel's own file changes.
 """
 
 import functools

@@ -11,9 +11,9 @@ from emfdsl.compiler.sample import in_memory
 from emfdsl.data.gathered import Gathered, origins_of
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, SpecError
-from emfdsl.expressions.records import Functions, arguments_of, is_group_call
+from emfdsl.expressions.records import Functions, learning_where
 from emfdsl.expressions.scope import Scope
-from emfdsl.language.nodes import Call, Keyword, Name, Node, Number, String, call, chain
+from emfdsl.language.nodes import Name, Node, Number, String, call, chain
 from emfdsl.language.steps import Generate, Predict, Rename, Select
 from emfdsl.numerics.jit import Floats
 from emfdsl.results.result import Result
@@ -38,19 +38,9 @@ def generate(step: Generate, table: Table, functions: Functions) -> Table:
     if step.name not in table:
         is_numeric = defined(table, Definition(step.name, step.value), functions).is_numeric(step.name)
         otherwise = _MISSING if is_numeric else String("")
-    met = call("ifelse", test, step.value.rewritten(lambda node: _learning_where(test, node)), otherwise)
+    met = call("ifelse", test, step.value.rewritten(lambda node: learning_where(test, node)), otherwise)
     # A row whose condition is unknown does not meet it.
     return defined(table, Definition(step.name, call("ifelse", call("missing", test), otherwise, met)), functions)
-
-
-def _learning_where(test: Node, node: Node) -> Node:
-    """As under `where`, `rank` and its kin see only the rows that meet the condition."""
-    if not (isinstance(node, Call) and is_group_call(node)):
-        return node
-    x = arguments_of(node)["x"]
-    masked = call("ifelse", test, x, _MISSING)
-    arguments = [masked if each is x else each for each in node.children]
-    return node.with_children(Keyword((masked,), "x") if each == Keyword((x,), "x") else each for each in arguments)
 
 
 def select(step: Select, table: Table) -> Table:
