@@ -10,10 +10,10 @@ import pandas as pd
 
 from emfdsl.errors import DataError
 from emfdsl.language import limits
-from emfdsl.numerics.codes import Codes, compacted
+from emfdsl.numerics.codes import Codes, compacted, steps_above
 from emfdsl.numerics.jit import Array, Rows
 from emfdsl.numerics.threads import fork_safe_lock
-from emfdsl.time.values import in_one_zone
+from emfdsl.time.values import in_one_zone, ticks_in_a_day
 
 EXACT_DIGITS = 2**53  # whole numbers from here on lose their last digits as floats
 _ROUNDING = 1e-12  # the share of a level by which arithmetic may have moved it
@@ -73,6 +73,11 @@ class Labels:
         """These rows; -1 gives a missing value."""
         return Labels.from_keys(np.where(rows < 0, -1, self.codes.values[rows]), self.levels, self.order)
 
+    def relabelled(self, by_level: pd.Index) -> "Labels":
+        """With a new value in place of each level. Levels that get the same become one."""
+        groups, levels = pd.factorize(by_level, sort=True)
+        return Labels(self.codes.merged(groups), levels)
+
     def by_row(self, by_level: Array, missing: Any = np.nan) -> Array:
         """A value for each level, handed to that level's rows."""
         return np.append(by_level, missing)[self.codes.values]
@@ -124,6 +129,8 @@ def encode(values: pd.Series | Array) -> Labels:
     kind = values.dtype.kind if isinstance(values.dtype, np.dtype) and len(values) else "O"
     if kind in "iuf" and (labels := _whole_numbers(np.asarray(values))):
         return labels
+    if kind == "M" and (labels := _whole_days(np.asarray(values))):
+        return labels
     if kind == "M":  # as integers, with a small table, dates hash faster
         keys, timestamps = pd.factorize(np.asarray(values).view(np.int64), size_hint=1024)
         return _sorted(keys, pd.Index(timestamps.view(values.dtype)), ordered=False)
@@ -157,20 +164,30 @@ def _unrounded(levels: Array) -> Array:
 
 
 def _whole_numbers(values: Array) -> Labels | None:
-    """Whole numbers in a modest range index a table, which is several times faster than hashing."""
     low, high = np.fmin.reduce(values).item(), np.fmax.reduce(values).item()
-    if not high - low < min(4 * len(values) + 4096, 2**31 - 1) or max(high, -low) >= 2**63:
+    if not max(high, -low) < (EXACT_DIGITS if values.dtype.kind == "f" else 2**63):
         return None
-    keys = np.empty(len(values), np.int32)
-    if values.dtype.kind == "f":
-        offsets = np.nan_to_num(np.subtract(values, low, dtype=float), copy=False, nan=-1.0)
-        keys[:] = offsets
-        if low != int(low) or (keys != offsets).any():
-            return None
-    else:
-        np.subtract(values, low, out=keys, dtype=np.int64, casting="unsafe")
-    codes, present = compacted(keys, int(high - low) + 1)
-    return Labels(codes, pd.Index(present + int(low)))
+    found = _on_steps(values, low, high, 1)
+    return found and Labels(found[0], pd.Index(found[1]))
+
+
+def _whole_days(values: Array) -> Labels | None:
+    ticks = values.view(np.int64)
+    low, high = int(ticks.min()), int(ticks.max())
+    if np.isnat(np.int64(low).view(values.dtype)):  # which is the least integer
+        low = int(ticks.min(where=ticks > low, initial=high + 1))
+    found = _on_steps(values, low, high, ticks_in_a_day(values.dtype)) if low <= high else None
+    return found and Labels(found[0], pd.Index(found[1].view(values.dtype)))
+
+
+def _on_steps(values: Array, low: float, high: float, step: int) -> tuple[Codes, Rows] | None:
+    """Whole steps in a modest range index a table, which is several times faster than hashing."""
+    if high - low >= min(step * min(4 * len(values) + 4096, 2**31 - 2), 2**63):
+        return None
+    if (keys := steps_above(values, low, step)) is None:
+        return None
+    codes, present = compacted(keys, int(high - low) // step + 1)
+    return codes, present * step + int(low)
 
 
 def _sorted(keys: Array, levels: pd.Index, ordered: bool) -> Labels:

@@ -27,13 +27,14 @@ from emfdsl.estimators.factors import (
 from emfdsl.estimators.linear.workspace import refuse_extreme
 from emfdsl.estimators.periods import PeriodUnits, cross_sectional_panel, gathered_by_period, periods_in
 from emfdsl.estimators.registry import Estimator, Written, register
+from emfdsl.expressions.ntile import breakpoints, even_shares, read_shares
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test, critical_value, two_sided_pvalues
-from emfdsl.language.arguments import as_integer, as_number, elements
+from emfdsl.language.arguments import as_integer
 from emfdsl.language.nodes import Boolean, List, Node, call, is_call, label
 from emfdsl.language.options import OptionRule, Settings, flag, read_expression, read_expressions, standard
 from emfdsl.language.spec import Option
-from emfdsl.numerics.by_group import bins_of, group_quantiles
+from emfdsl.numerics.by_group import bins_of
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Ints, Matrix
 from emfdsl.postestimation.charts import Chart, Series
@@ -135,17 +136,13 @@ class Sorting:
 
     def _cells(self, sample: Sample, periods: Codes) -> Ints:
         """Each row's period and portfolio as one code; -1 where nothing sets its breakpoints."""
-        scope, sets_breaks = sample.scope, None
-        if self.breaks:
-            sets_breaks = np.broadcast_to(scope.truth(self.breaks) == 1, len(scope.table))
+        scope = sample.scope
         cells = formed = self._periods_of_candidates(sample, periods)
         cell_count = periods.count
         for signal, at in zip(self.signals, self.shares, strict=True):
             groups, count = (cells, cell_count) if self.settings.own["dependent"] else (formed, periods.count)
-            values, setters = scope.numbers(signal), groups
-            if sets_breaks is not None:
-                setters = np.where(sets_breaks, groups, _NOWHERE)
-            bins = bins_of(values, groups, group_quantiles(values, setters, count, at))
+            values = scope.numbers(signal)
+            bins = bins_of(values, groups, breakpoints(scope, values, groups, count, at, self.breaks))
             cells = np.where((bins < 0) | (cells < 0), _NOWHERE, cells * np.int32(len(at) + 1) + bins)
             cell_count *= len(at) + 1
         return sample.take(cells)
@@ -318,7 +315,7 @@ def _breakpoint_shares(design: Design, signals: int) -> list[Array]:
         raise SpecError("`dependent` needs two signals.", span, "Write `sorts(ret ~ size + bm, dependent=true)`.")
     if own["n"] and own["at"]:
         raise SpecError("`n` and `at` both set the breakpoints.", span, "Keep one of them.")
-    shares = [np.array(each) for each in own["at"]] or [np.arange(1, n) / n for n in own["n"] or (5,)]
+    shares = [np.array(each) for each in own["at"]] or [even_shares(n) for n in own["n"] or (5,)]
     if len(shares) > signals:
         cause = f"Breakpoints are given for {len(shares)} signals, and the formula has {signals}."
         raise SpecError(cause, span, "Write `sorts(ret ~ bm, n=5)` or `sorts(ret ~ size + bm, n=[2, 3])`.")
@@ -369,10 +366,7 @@ def _read_shares(option: Option, rule: OptionRule) -> tuple[tuple[float, ...], .
     """One list for all the signals, or a list of lists with one for each."""
     written = rule.argument(option)
     is_nested = _is_list(written) and any(map(_is_list, written.children))
-    return tuple(
-        tuple(sorted({as_number(node, "A breakpoint", 0, 1) for node in elements(each) or [each]}))
-        for each in (written.children if is_nested else [written])
-    )
+    return tuple(map(read_shares, written.children if is_nested else [written]))
 
 
 def _is_list(node: Node) -> bool:

@@ -7,6 +7,7 @@ from emfdsl.expressions import (  # noqa: F401
     cohorts,
     elementwise,
     groups,
+    ntile,
     operators,
     regressions,
     windows,

@@ -10,14 +10,15 @@ import pandas as pd
 
 from emfdsl.data.columns import Labels, encode
 from emfdsl.errors import DataError
-from emfdsl.expressions.records import function
+from emfdsl.expressions.records import FUNCTIONS, Arguments, Function, function
 from emfdsl.expressions.scope import Invocation
-from emfdsl.expressions.values import Factor, Value, as_labels
+from emfdsl.expressions.times import Operand, dates_in
+from emfdsl.expressions.values import Factor, Value
 from emfdsl.language.arguments import as_integer
-from emfdsl.language.nodes import label
+from emfdsl.language.nodes import Call, label
 from emfdsl.numerics.jit import Floats
-from emfdsl.time.columns import are_years, times_of
-from emfdsl.time.values import MONTHS_IN, Times, is_longer, period_numbers, periods_numbered
+from emfdsl.time.columns import are_years, as_dates_like, times_of
+from emfdsl.time.values import MONTHS_IN, Times, in_one_resolution, is_longer, periods_numbered
 
 
 def _numeric(usage: str, summary: str, formula: Callable[..., Floats], **traits: Any) -> None:
@@ -71,9 +72,6 @@ _numeric(
 _numeric("floor(x)", "rounded down", np.floor, varies="in steps")
 _numeric("ceiling(x)", "rounded up", np.ceil, varies="in steps")
 _numeric("mod(x, y)", "the remainder of x over y", np.mod)
-_numeric("pmin(x, y)", "the smaller of the two", np.minimum)
-_numeric("pmax(x, y)", "the larger of the two", np.maximum)
-_numeric("coalesce(x, y)", "x, or y where x is missing", lambda x, y: np.select([np.isnan(x)], [y], x))
 
 
 @function("I(x)", "arithmetic or a condition, as one term", returns="same", keeps_units=True, derivative=lambda x: 1.0)
@@ -105,27 +103,74 @@ def _missing(call: Invocation) -> Value:
     return (call.scope.labels(node).codes.values < 0 if is_text else np.isnan(call.numbers())).astype(float)
 
 
-@function("ifelse(condition, yes, no)", "one of two values, numbers or text")
+@function("ifelse(condition, yes, no)", "one of two values: numbers, dates or text")
 def _ifelse(call: Invocation) -> Value:
-    scope, rows = call.scope, len(call.scope.table)
-    condition = np.broadcast_to(scope.truth(call.arguments["condition"]), rows)
-    branches = [call.arguments["yes"], call.arguments["no"]]
-    values = list(map(scope.value, branches))
+    condition = np.broadcast_to(call.scope.truth(call.arguments["condition"]), len(call.scope.table))
+    return _one_of(call, ("yes", "no"), lambda *both: np.select([condition == 1, condition == 0], both, np.nan))
+
+
+class _Folded(Function):
+    """Of any number of arguments: `pmin(a, b, c)` is `pmin(pmin(a, b), c)`."""
+
+    def bind(self, node: Call) -> Arguments:
+        if len(node.children) > 2:
+            node = node.with_children([node.with_children(node.children[:-1]), node.children[-1]])
+        return super().bind(node)
+
+
+def _choice(name: str, summary: str, choose: Callable[[Floats, Floats], Floats], takes_text: bool = False) -> None:
+    kernel = functools.partial(_one_of, names=("x", "y"), choose=choose, takes_text=takes_text)
+    FUNCTIONS[name] = _Folded(f"{name}(x, y, ...)", summary, kernel)
+
+
+def _one_of(call: Invocation, names: tuple[str, str], choose: Callable[..., Floats], takes_text: bool = True) -> Value:
+    """One of two arguments in each row. `choose` is given numbers, or else places among the levels of both."""
+    scope = call.scope
+    operands = [Operand(call.arguments[name], scope.value(call.arguments[name])) for name in names]
+    sides = _as_dates(operands, takes_text)
+    if sides is None and takes_text and _are_labels([each.value for each in operands]):
+        sides = [each.labels() for each in operands]
+    if sides is None:
+        return choose(*(scope.numbers(each.node) for each in operands))
+    levels, is_ordered = _levels_of_both(*sides)
+    found = [levels.get_indexer(side.levels) for side in sides]
+    places = [side.by_row(np.where(each < 0, np.nan, each)) for side, each in zip(sides, found, strict=True)]
+    chosen = np.broadcast_to(np.nan_to_num(choose(*places), nan=-1).astype(np.int32), len(scope.table))
+    return encode(pd.Series(pd.Categorical.from_codes(chosen, levels, is_ordered)))
+
+
+def _are_labels(values: list[Value]) -> bool:
+    """Whether they are text or long identifiers, beside which a number can only be missing or another identifier."""
     is_code = any(isinstance(each, Labels) and each.levels.dtype.kind in "iu" for each in values)
     others = [each for each in values if not isinstance(each, str | Labels | Factor)]
-    if len(others) < 2 and all(isinstance(each, float) and (is_code or np.isnan(each)) for each in others):
-        yes, no = (as_labels(value, branch, rows) for value, branch in zip(values, branches, strict=True))
-        levels, is_ordered = _levels_of_both(yes, no)
-        keys = [side.by_row(levels.get_indexer(side.levels), -1) for side in (yes, no)]
-        chosen = np.select([condition == 1, condition == 0], keys, -1)
-        return encode(pd.Series(pd.Categorical.from_codes(chosen, levels, is_ordered)))
-    return np.select([condition == 1, condition == 0], [scope.numbers(branch) for branch in branches], np.nan)
+    return len(others) < 2 and all((is_code and isinstance(each, float)) or np.isnan(each).all() for each in others)
+
+
+def _as_dates(operands: list[Operand], takes_text: bool) -> list[Labels] | None:
+    """Both as dates of one kind, if either holds dates. Text that spells dates stays text where it may."""
+    dated = [each for each in operands if isinstance(each.value, Labels) and each.value.holds_dates]
+    for operand in dated if dated or takes_text else operands:
+        if (like := dates_in(operand)) and len(like.levels):
+            sides = [each.labels() for each in operands]
+            dates = [
+                as_dates_like(side.levels, like.levels, (label(each.node), label(operand.node)))
+                for side, each in zip(sides, operands, strict=True)
+            ]
+            return list(map(Labels.relabelled, sides, in_one_resolution(dates)))
+    return [each.labels() for each in operands] if dated else None
+
+
+_choice("pmin", "the least of numbers or dates; missing if any is", np.minimum)
+_choice("pmax", "the greatest of numbers or dates; missing if any is", np.maximum)
+_choice("coalesce", "the first that is not missing", lambda x, y: np.where(np.isnan(x), y, x), takes_text=True)
 
 
 def _levels_of_both(*sides: Labels) -> tuple[pd.Index, bool]:
     """And whether they are in the data's own order. A side that is missing has no say in their type."""
     present = [side for side in sides if list(side.levels[:2]) not in ([], [""])] or list(sides)
     levels = pd.Index(pd.concat([side.levels.to_series() for side in present]).unique())
+    if all(side.holds_dates for side in present):
+        return levels.sort_values(), False
     order = next((side.order for side in sides if side.order is not None and levels.isin(side.order).all()), None)
     return (levels, False) if order is None else (order, True)
 
@@ -167,13 +212,12 @@ def _calendar_period(unit: str) -> None:
                 are_years(years[known]) and np.isin(parts[known], range(1, in_a_year + 1)).all()
             ):
                 raise DataError(f"`{call.node}` needs a year, and a {unit} from 1 to {in_a_year}.", call.node.span)
-        else:
-            labels, times = _dates(call, unit)
-            if is_longer(times.unit, unit):
-                raise DataError(f"`{call.arguments['date']}` holds {times.unit}s, not dates.", call.node.span)
-            numbers = labels.by_row(period_numbers(times.last_days, unit).astype(float))
-        periods = encode(numbers)
-        return Labels(periods.codes, periods_numbered(periods.levels.to_numpy(np.int64), unit))
+            periods = encode(numbers)
+            return Labels(periods.codes, periods_numbered(periods.levels.to_numpy(np.int64), unit))
+        labels, times = _dates(call, unit)
+        if is_longer(times.unit, unit):
+            raise DataError(f"`{call.arguments['date']}` holds {times.unit}s, not dates.", call.node.span)
+        return labels.relabelled(times.in_periods(unit))
 
 
 for _part in ("year", "quarter", "month", "day"):

@@ -9,9 +9,9 @@ from emfdsl.errors import SpecError
 from emfdsl.expressions.comparisons import COMPARISONS, compare, missing_with
 from emfdsl.expressions.records import OPERATORS
 from emfdsl.expressions.scope import Scope
-from emfdsl.expressions.times import Operand, time_difference
+from emfdsl.expressions.times import Operand, dates_in, shifted, time_difference
 from emfdsl.expressions.values import Value, as_numbers
-from emfdsl.language.nodes import Operation, Prefixed
+from emfdsl.language.nodes import Operation, Prefixed, label
 from emfdsl.numerics.jit import Array
 
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
@@ -44,7 +44,17 @@ def _compared(scope: Scope, node: Operation) -> Value:
 def _arithmetic(scope: Scope, node: Operation) -> Value:
     operands = [Operand.of(scope, operand) for operand in node.operands]
     steps = list(zip(("+", *node.operators), operands, strict=True))
-    (_, first), *rest = _with_time_differences(steps) if "-" in node.operators else steps
+    if "-" in node.operators:
+        steps = _with_time_differences(steps)
+    for place, (sign, operand) in enumerate(steps if node.operators[0] in "+-" else []):
+        if sign == "+" and not isinstance(operand.value, str) and (dates := dates_in(operand)):
+            others = [("+", Operand(node, 0.0)), *steps[:place], *steps[place + 1 :]]
+            return shifted(dates, _total(others), label(operand.node))
+    return _total(steps)
+
+
+def _total(steps: list[tuple[str, Operand]]) -> Array | float:
+    (_, first), *rest = steps
     total = as_numbers(first.value, first.node)
     for sign, operand in rest:
         number = as_numbers(operand.value, operand.node)

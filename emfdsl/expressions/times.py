@@ -1,4 +1,4 @@
-"""Expressions that are times: which they are, and their comparisons and differences.
+"""Expressions that are times: which they are, and their comparisons, differences and shifts.
 
 Whole numbers such as 200112 are times only against another time, and only if every value is one.
 """
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.columns import Labels, level_text
+from emfdsl.data.columns import Labels, encode, level_text
 from emfdsl.errors import DataError, SpecError, listed
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.values import Factor, Value, as_labels
@@ -18,13 +18,14 @@ from emfdsl.numerics.jit import Array
 from emfdsl.time.columns import (
     are_a_few_amounts,
     are_spelt_alike,
+    as_dates,
     may_be_dates,
     stand_ins,
     time_named,
     times_of,
     times_of_both,
 )
-from emfdsl.time.values import Times, can_be_subtracted, difference, is_longer, sides
+from emfdsl.time.values import Times, can_be_subtracted, difference, is_longer, moved, sides
 
 _EARLIEST_YEAR, _FEW = 1500, 12
 _PERIOD_OF = {"month": "yearmonth", "quarter": "yearquarter", "year": "year"}
@@ -84,11 +85,35 @@ def time_difference(left: Operand, right: Operand) -> Array | None:
         return None
     if can_be_subtracted(*both):
         return difference(*both)
+    if isinstance(right.value, float) and both[1].unit == "year" and dates_in(left):
+        return None  # `date - 1825` is five years earlier
     first, second = (each.unit for each in both)
     shorter, unit = (right, first) if is_longer(first, second) else (left, second)
     hint = f"For a number of {unit}s, write `{_PERIOD_OF[unit]}({shorter.node})`." if unit in _PERIOD_OF else ""
     cause = f"`{left.node}` holds {first}s and `{right.node}` {second}s, so their difference has no unit."
     raise DataError(cause, shorter.node.span, hint or "Write both in one unit.")
+
+
+def dates_in(operand: Operand) -> Labels | None:
+    """Its dates or periods, if it holds such or spells them as text. Numbers such as 200112 stay plain."""
+    if not isinstance(operand.value, Labels | str):
+        return None
+    labels = operand.labels()
+    if labels.holds_dates:
+        return labels
+    dates = as_dates(labels.levels, label(operand.node))
+    return None if dates is None else labels.relabelled(dates)
+
+
+def shifted(dates: Labels, steps: Array | float, name: str) -> Labels:
+    """Dates so many days on, or periods so many periods."""
+    if not isinstance(steps, np.ndarray) and np.isfinite(steps):
+        return dates.relabelled(moved(dates.levels, np.full(len(dates.levels), steps), name))
+    codes, steps = np.broadcast_arrays(dates.codes.values, steps)
+    rows = np.flatnonzero((codes >= 0) & np.isfinite(steps))
+    known, keys = encode(pd.Series(moved(dates.levels[codes[rows]], steps[rows], name))), np.full(len(codes), -1)
+    keys[rows] = known.codes.values
+    return Labels.from_keys(keys, known.levels)
 
 
 def level_sides(labels: Labels, name: str, text: str, written: Node) -> Array | None:

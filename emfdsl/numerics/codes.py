@@ -1,13 +1,14 @@
 """Groups as small integers."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from emfdsl.numerics.jit import Array, FlagsOut, IntMatrix, Ints, Rows, RowsOut, at, kernel
-from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map, row_blocks, threads_for
+from emfdsl.numerics.jit import Array, FlagsOut, Floats, IntMatrix, Ints, IntsOut, Rows, RowsOut, at, kernel
+from emfdsl.numerics.threads import BLOCK_ROWS, in_parts, parallel_map, row_blocks, threads_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,12 @@ class Codes:
 
     def take(self, rows: Rows) -> "Codes":
         return compacted(self.values[rows], self.count)[0]
+
+    def merged(self, groups: Ints) -> "Codes":
+        """With each group put in one of `groups`, which are numbered from 0 with no gap."""
+        if np.array_equal(groups, np.arange(self.count)):
+            return self
+        return Codes(renumbered(self.values, groups), np.bincount(groups, self.sizes).astype(np.int64), self.missing)
 
     def crossed(self, other: "Codes") -> "Codes":
         """One group for each pair that occurs, ordered by this code and then by the other."""
@@ -78,14 +85,19 @@ def compacted(keys: Array, bound: int) -> tuple[Codes, Rows]:
         skip = int(len(distinct) > 0 and distinct[0] < 0)
         return Codes((values - skip).astype(np.int32), sizes[skip:], int(sizes[:skip].sum())), distinct[skip:]
     keys = np.ascontiguousarray(keys, np.int32)
-    tally = np.zeros(bound + 1, np.int64)
-    _tally(keys, tally)
+
+    def tally_of(part: slice) -> Rows:
+        tally = np.zeros(bound + 1, np.int64)
+        _tally(keys[part], tally)
+        return tally
+
+    tally = functools.reduce(np.add, in_parts(tally_of, len(keys), fewest=8 * bound))
     missing, sizes = int(tally[0]), tally[1:]
     present = np.flatnonzero(sizes)
     if len(present) < bound:
-        renumbered = np.full(bound + 1, -1, np.int32)
-        renumbered[present] = np.arange(len(present))
-        keys, sizes = renumbered[keys], sizes[present]
+        numbers = np.empty(bound, np.int32)
+        numbers[present] = np.arange(len(present))
+        keys, sizes = renumbered(keys, numbers), sizes[present]
     return Codes(keys, sizes, missing), present
 
 
@@ -107,6 +119,25 @@ def by_row(by_group: Array, codes: Array) -> Array:
     return values
 
 
+def renumbered(codes: Ints, numbers: Array) -> Ints:
+    """Each code's entry in `numbers`; -1 stays."""
+    table, out = np.append(-1, numbers).astype(np.int32), np.empty(len(codes), np.int32)
+    in_parts(lambda part: _look_up(codes[part], table, out[part]), len(codes))
+    return out
+
+
+def steps_above(values: Array, low: float, step: int = 1) -> Ints | None:
+    """How many steps each value lies above `low`, or -1 for NaN and NaT; None unless all lie on whole steps."""
+    keys = np.empty(len(values), np.int32)
+    if values.dtype.kind == "f":
+        floats = np.require(values, float, ["C", "A"])
+        are_whole = in_parts(lambda part: _float_steps(floats[part], low, keys[part]), len(keys))
+    else:
+        integers = np.require(values.view(np.int64) if values.dtype.kind == "M" else values, np.int64, ["C", "A"])
+        are_whole = in_parts(lambda part: _integer_steps(integers[part], int(low), step, keys[part]), len(keys))
+    return keys if all(are_whole) else None
+
+
 def singletons(groupings: Sequence[Codes]) -> Array | None:
     """The rows alone in some group, and those left alone when these go; None if there are none."""
     if all(codes.sizes.min(initial=2) > 1 for codes in groupings):
@@ -123,6 +154,33 @@ def singletons(groupings: Sequence[Codes]) -> Array | None:
 def _tally(keys: Ints, tally: RowsOut) -> None:
     for key in keys:
         tally[at(key + 1)] += 1
+
+
+@kernel
+def _look_up(codes: Ints, table: Ints, out: IntsOut) -> None:
+    for row in range(len(codes)):
+        out[row] = table[at(codes[row] + 1)]
+
+
+@kernel
+def _float_steps(values: Floats, low: float, keys: IntsOut) -> bool:
+    are_whole = True
+    for row in range(len(values)):
+        value = low - 1 if np.isnan(values[row]) else values[row]
+        keys[row] = value - low
+        are_whole &= value == np.floor(value)
+    return are_whole
+
+
+@kernel
+def _integer_steps(values: Rows, low: int, step: int, keys: IntsOut) -> bool:
+    are_whole, inverse = True, 1 / step  # dividing integers takes ten times as long
+    for row in range(len(values)):
+        offset = -step if values[row] < low else values[row] - low
+        key = np.int32(offset * inverse + 1.5) - 1
+        keys[row] = key
+        are_whole &= key * step == offset
+    return are_whole
 
 
 @kernel

@@ -115,6 +115,12 @@ def row_blocks(rows: int, size: int = BLOCK_ROWS, start: int = 0) -> list[slice]
     return [slice(*pair) for pair in itertools.pairwise(edges)]
 
 
+def in_parts(function: Callable[[slice], _R], rows: int, fewest: int = 0) -> list[_R]:
+    """`function` of one slice of the rows for each thread, for exact work, which the threads cannot change."""
+    size = max(rows // threads_for(rows), fewest, 1)
+    return parallel_map(function, row_blocks(rows, size), rows)
+
+
 class _SerialBlas:
     """Holds BLAS to one thread while any fit runs: its idle threads spin, and would slow ours by half."""
 

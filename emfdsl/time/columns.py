@@ -8,8 +8,8 @@ import pandas as pd
 
 from emfdsl.errors import DataError, listed
 from emfdsl.numerics.jit import Array
-from emfdsl.time.spellings import calendar_days, times_in_text
-from emfdsl.time.values import DAY, FREQUENCIES, MONTHS_IN, UNITS, Times, in_one_zone
+from emfdsl.time.spellings import calendar_days, parse_dates, times_in_text
+from emfdsl.time.values import DAY, FREQUENCIES, MONTHS_IN, UNITS, Times, can_be_subtracted, in_one_zone, in_zone
 
 _PLAUSIBLE_YEARS = (1500, 2300)
 _NO_END = 9999  # the year that databases write for "not yet ended"
@@ -51,6 +51,31 @@ def times_of_both(first: pd.Index, second: pd.Index, names: tuple[str, str]) -> 
     if error := (doubt if other or other_doubt else None) or (other_doubt if own else None):
         raise error
     return None
+
+
+def as_dates(levels: pd.Index, name: str) -> pd.Index | None:
+    """Dates or periods, if the levels are such or are text that spells them."""
+    if pd.api.types.infer_dtype(levels) == "string":
+        levels = parse_dates(levels, name)
+    return levels if isinstance(levels, pd.DatetimeIndex | pd.PeriodIndex) else None
+
+
+def as_dates_like(levels: pd.Index, like: pd.Index, names: tuple[str, str]) -> pd.Index:
+    """Times in any spelling, as dates or periods that can stand in one column with `like`."""
+    if levels.dtype == like.dtype or not len(levels):
+        return levels if len(levels) else like[:0]
+    own, other = times_of_both(levels, like, names) or (None, None)
+    if not (own and other):
+        cause = f"`{names[1]}` holds dates, and `{names[0]}` does not."
+        raise DataError(cause, hint='Write a date in quotes, as in "2001-12-31".')
+    if not can_be_subtracted(own, other):
+        cause = f"`{names[1]}` holds {other.unit}s and `{names[0]}` {own.unit}s, which cannot stand in one column."
+        raise DataError(cause, hint="Write both in one unit, as with `yearmonth(date)`.")
+    if isinstance(like, pd.PeriodIndex):
+        return own.dates.to_period(like.freq)
+    if like.tz and own.utc is not None and own.unit == "moment":
+        return pd.DatetimeIndex(own.utc, tz="UTC").tz_convert(like.tz)
+    return in_zone(own.dates, like.tz)
 
 
 def _tried(levels: pd.Index, name: str) -> tuple[Times | None, DataError | None]:

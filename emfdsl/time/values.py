@@ -6,6 +6,7 @@ from datetime import tzinfo
 import numpy as np
 import pandas as pd
 
+from emfdsl.errors import DataError
 from emfdsl.numerics.jit import Array
 
 UNITS = ("moment", "day", "week", "month", "quarter", "half-year", "year")  # shortest first
@@ -13,6 +14,8 @@ MONTHS_IN = {"year": 12, "half-year": 6, "quarter": 3, "month": 1}
 DAYS_IN = {"week": 7, "day": 1}
 FREQUENCIES = {"year": "Y", "quarter": "Q", "month": "M", "week": "W", "day": "D"}  # as pandas names them
 DAY = np.timedelta64(1, "D")
+_MOST_STEPS = 1_000_000
+_DAYS_OF_NANOSECONDS = 106_000  # they reach this far from 1970
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +92,36 @@ def period_numbers(days: Array, unit: str) -> Array:
 def periods_numbered(numbers: Array, unit: str) -> pd.PeriodIndex:
     first = 1 if unit == "week" else 0  # pandas counts weeks from one
     return pd.PeriodIndex.from_ordinals(numbers + first, freq=FREQUENCIES[unit])
+
+
+def ticks_in_a_day(timestamps: np.dtype) -> int:
+    return max(1, int(DAY // np.timedelta64(1, np.datetime_data(timestamps)[0])))  # type: ignore[call-overload]
+
+
+def moved(times: pd.Index, steps: Array, name: str) -> pd.Index:
+    """Each period so many periods on, or each date so many days, by its own clock."""
+    is_period = isinstance(times, pd.PeriodIndex)
+    if is_period and (steps % 1).any():
+        cause = f"`{name}` holds periods, which move only by whole numbers."
+        raise DataError(cause, hint="Round the number, as with `floor`.")
+    if np.abs(steps).max(initial=0) > _MOST_STEPS:
+        cause = f"`{name}` would move by {np.abs(steps).max():,.0f} {'periods' if is_period else 'days'}."
+        raise DataError(cause, hint="Check the number's unit, and make any missing codes missing.")
+    if is_period:
+        return times + steps.astype(np.int64)
+    local = times.tz_localize(None).to_numpy()
+    is_near = np.abs(local.astype("datetime64[D]").astype(np.int64) + steps).max(initial=0) < _DAYS_OF_NANOSECONDS
+    if not is_near or (steps % 1).any():
+        local = local.astype("datetime64[us]")
+    days, fraction = np.divmod(steps, 1)
+    ticks = ticks_in_a_day(local.dtype)
+    offsets = days.astype(np.int64) * ticks + np.round(fraction * ticks).astype(np.int64)
+    return in_zone(pd.DatetimeIndex((local.view(np.int64) + offsets).view(local.dtype)), times.tz)
+
+
+def in_one_resolution(columns: list[pd.Index]) -> list[pd.Index]:
+    """Microseconds where they differ, as nanoseconds do not reach the year 9999."""
+    return columns if len({each.dtype for each in columns}) == 1 else [each.as_unit("us") for each in columns]
 
 
 def weekdays(days: Array) -> Array:
