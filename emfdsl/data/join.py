@@ -1,23 +1,209 @@
-"""Two tables joined on named keys, however each spells its numbers and dates.
+"""Which rows of one table go with each row of another: by equal keys, by ranges, or as of a time.
 
-Like any source, the join reads only the columns asked for.
+Every ordered condition becomes an interval of the other side's values, and an as-of match is the preference for the
+nearest. So one search serves them all, and only row numbers move.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import functools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from emfdsl.data.columns import EXACT_DIGITS, Column, Labels, level_text
+from emfdsl.data.columns import Column
+from emfdsl.data.gathered import Gathered, Origin
+from emfdsl.data.keys import Groups, Key, Scale, crossed, ranks_of, shared_groups
+from emfdsl.data.resources import TooLargeError, available_bytes
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, counted, listed, suggestion
 from emfdsl.language.nodes import Name
-from emfdsl.numerics.jit import Array
-from emfdsl.time.columns import could_be_quarters, times_of_both
-from emfdsl.time.matching import Key, match_times
+from emfdsl.numerics.codes import compacted, renumbered
+from emfdsl.numerics.intervals import Intervals, Pairs, Points, best_holding, best_in_groups, one_of_tied
+from emfdsl.numerics.jit import Array, Ints, Rows
 
-_Matched = tuple[pd.Index, pd.Index, str]
+_WORKING_COLUMNS = 6  # of row numbers, while pairs are listed
+
+
+class Ordering(NamedTuple):
+    """`point SIGN bound`. A missing point meets none."""
+
+    point: Key
+    sign: str
+    bound: Key
+    is_flipped: bool = False  # whether the point is the right's, and the bound the left's
+
+
+@dataclass(frozen=True)
+class Conditions:
+    equal: Sequence[tuple[Key, Key]]
+    ranges: Sequence[Ordering] = ()  # a missing bound is open
+    asof: Ordering | None = None
+    within: float = math.inf
+    prefer: Sequence[Key] = ()  # of the right
+
+
+class Matches(NamedTuple):
+    """For each joined row, its row on either side."""
+
+    left: Rows | None  # None where they are the left's own, in order
+    right: Rows  # -1 where there is no match
+
+    @property
+    def repeated(self) -> Rows:
+        """The left's rows that have several matches."""
+        return np.empty(0, np.int64) if self.left is None else np.unique(self.left[1:][np.diff(self.left) == 0])
+
+    @property
+    def unmatched(self) -> int:
+        return int(np.count_nonzero(self.right < 0))
+
+    def only_matched(self) -> "Matches":
+        (kept,) = np.nonzero(self.right >= 0)
+        if len(kept) == len(self.right):
+            return self
+        return Matches(kept if self.left is None else self.left[kept], self.right[kept])
+
+    def remarks(self, only_matched: bool) -> list[str]:
+        repeated = self.repeated
+        rows = len(self.right) if self.left is None else int(self.left[-1]) + 1
+        remarks = [f"{(unmatched := self.unmatched):,} of {counted(rows, 'row')} had no match"]
+        if unmatched:
+            remarks[0] += " (dropped)" if only_matched else " (kept with missing values)"
+        if len(repeated):
+            remarks.append(f"{counted(len(repeated), 'row')} matched more than once")
+        return remarks
+
+
+def preference(keys: Iterable[Key], rows: int) -> Ints:
+    """Ranks the rows as `prefer` does, for `best_in_groups`: by the first key, then the next. Missing is least."""
+    return _lexical([ranks_of(key.labels, key.name) for key in keys], rows)
+
+
+def _lexical(ranks: Sequence[Ints], rows: int) -> Ints:
+    if not ranks:
+        return np.zeros(rows, np.int32)
+    codes = (compacted(each + 1, int(each.max(initial=0)) + 2)[0] for each in ranks)
+    return functools.reduce(lambda first, second: first.crossed(second), codes).values
+
+
+class _Span(NamedTuple):
+    """The places of one side's points that each row of the other side admits."""
+
+    places: Ints
+    width: int
+    lows: Array
+    highs: Array
+    is_flipped: bool
+
+    def among(self, groups: Groups) -> tuple[Points, Intervals]:
+        own, other = (groups.right, groups.left) if self.is_flipped else (groups.left, groups.right)
+        return Points(own, self.places, self.width), Intervals(other, self.lows, self.highs)
+
+    def holds(self, left: Rows, right: Rows) -> Array:
+        points, bounds = (right, left) if self.is_flipped else (left, right)
+        places = self.places[points]
+        return (self.lows[bounds] <= places) & (places < self.highs[bounds])
+
+
+class Matcher:
+    def __init__(self, conditions: Conditions, left_rows: int, right_rows: int) -> None:
+        self._equal, self._spans = conditions.equal, list[_Span]()
+        if conditions.equal:
+            self.groups = shared_groups(conditions.equal)
+        else:
+            self.groups = Groups(np.zeros(left_rows, np.int32), np.zeros(right_rows, np.int32), 1)
+        for each in conditions.ranges:
+            self._narrow(each, Scale(each.point, each.bound), is_open=True)
+        ranks = [ranks_of(key.labels, key.name) for key in conditions.prefer]
+        if asof := conditions.asof:
+            self._narrow(asof, scale := Scale(asof.point, asof.bound, conditions.within), is_open=False)
+            ranks.insert(0, scale.nearness(asof.sign))
+        self._ranks = _lexical(ranks, right_rows)
+
+    def _narrow(self, ordering: Ordering, scale: Scale, is_open: bool) -> None:
+        """Conditions on the same points make one span."""
+        lows, highs = scale.ends(ordering.sign, is_open)
+        for place, span in enumerate(self._spans):
+            are_same = span.places is scale.places or np.array_equal(span.places, scale.places)
+            if are_same and span.is_flipped == ordering.is_flipped:
+                self._spans[place] = span._replace(
+                    lows=np.maximum(span.lows, lows), highs=np.minimum(span.highs, highs)
+                )
+                return
+        self._spans.append(_Span(scale.places, scale.width, lows, highs, ordering.is_flipped))
+
+    def require_shared_key(self) -> None:
+        """Where no key of one table is in the other, they are the wrong keys or are spelt apart."""
+        if not self._equal:
+            return
+        for key in (key for pair in self._equal for key in pair if not len(key.labels.levels)):
+            raise DataError(f"The key {key} has no values.")
+        is_right = np.bincount(self.groups.right + 1, minlength=self.groups.number + 1)[1:] > 0
+        if (renumbered(self.groups.left, is_right) < 1).all():
+            left, right = zip(*self._equal, strict=True)
+            hint = f"Check the keys: one begins {shown(left, 0)}, the other {shown(right, 0)}."
+            raise DataError(f"No row of {left[0].table} has a match in {right[0].table}.", hint=hint)
+
+    def choices(self) -> Rows:
+        """For each of the left's rows, the choice among the right's that match it."""
+        groups, spans = self.groups, self._spans
+        if not spans:
+            return np.append(best_in_groups(groups.right, groups.number, self._ranks), -1)[groups.left]
+        if len(spans) == 1 and not spans[0].is_flipped:
+            return best_holding(*spans[0].among(groups), groups.number, self._ranks)
+        left, right = self._pairs(groups)
+        chosen = best_in_groups(left.astype(np.int32), len(groups.left), self._ranks[right])
+        rows = np.append(right, -1)[np.maximum(chosen, one_of_tied(chosen))]
+        return np.where(chosen < -1, one_of_tied(rows), rows)
+
+    def tied(self, choices: Rows, row: int) -> Rows:
+        """The right's rows among which this row of the left has no choice."""
+        one = one_of_tied(choices[row])
+        (right,) = np.nonzero((self.groups.right == self.groups.right[one]) & (self._ranks == self._ranks[one]))
+        for span in self._spans:
+            right = right[span.holds(np.full(len(right), row), right)]
+        return right
+
+    def with_ties(self, choices: Rows, columns: int = 0) -> Matches:
+        """Every tied row, and not one choice. `columns` are those that will be gathered for each."""
+        if choices.min(initial=0) >= -1:
+            return Matches(None, choices)
+        groups = self.groups
+        if self._ranks.any():  # only rows that rank with the choice need be listed
+            ranks = np.append(self._ranks, np.int32(-1))[np.maximum(choices, one_of_tied(choices))]
+            groups = crossed(groups, Groups(ranks, self._ranks, int(self._ranks.max()) + 1))
+        left, right = self._pairs(groups, columns)
+        (alone,) = np.nonzero(choices == -1)
+        keys = np.concatenate([left * len(groups.right) + right, alone * len(groups.right)])
+        keys.sort()
+        left, right = np.divmod(keys, len(groups.right))
+        right[choices[left] == -1] = -1
+        return Matches(left, right)
+
+    def _pairs(self, groups: Groups, columns: int = 0) -> tuple[Rows, Rows]:
+        """Every pair of rows that meets the conditions: listed by the narrowest, and tested by the others."""
+        zeros = np.zeros_like(groups.left)
+        spans = self._spans or [_Span(np.zeros_like(groups.right), 1, zeros, zeros + 1, is_flipped=True)]
+        pairs, narrowest = min(((Pairs(*span.among(groups)), span) for span in spans), key=lambda each: each[0].count)
+        if (needed := 8 * pairs.count * (_WORKING_COLUMNS + columns)) > (free := available_bytes()):
+            raise TooLargeError(
+                f"The join would pair {pairs.count:,} rows, in about {needed / 1e9:,.1f} GB of memory, and "
+                f"{free / 1e9:,.1f} GB is free.",
+                hint="Add a key to `on`, or keep fewer rows and columns first.",
+            )
+        bounds, points = pairs.rows()
+        left, right = (bounds, points) if narrowest.is_flipped else (points, bounds)
+        for span in spans:
+            if span is not narrowest:
+                holds = span.holds(left, right)
+                left, right = left[holds], right[holds]
+        return left, right
+
+
+def shown(keys: Iterable[Key], row: int) -> str:
+    return ", ".join(dict.fromkeys(key.shown_at(row) for key in keys))
 
 
 @dataclass(frozen=True)
@@ -27,24 +213,14 @@ class Side:
     prefix: str  # of its columns whose names clash
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """For each joined row, its row on either side."""
-
-    left: Array | None  # None where they are the left's own, in order
-    right: Array  # -1 where there is no match
-    notes: tuple[str, ...]
-
-
 class Join:
-    """A left join, or with `only_matched` an inner one. `on` maps the left's keys to the right's.
+    """Two files of a config's `data`, matched when a column is first read. `on` maps the left's keys to the right's.
 
     A name that both sides have is refused; each is offered as `prefix.name`.
     """
 
     def __init__(self, left: Side, right: Side, on: Mapping[str, str], only_matched: bool = False) -> None:
         self._left, self._right, self._on, self._only_matched = left, right, dict(on), only_matched
-        self._rows: _Rows | None = None
         earlier = left.table.source if isinstance(left.table.source, Join) else None
         self._prefixes: dict[str, str] = earlier._prefixes.copy() if earlier else {}
         self._clashes: dict[str, list[str]] = earlier._clashes.copy() if earlier else {}
@@ -82,128 +258,43 @@ class Join:
     def read(self, names: Sequence[str]) -> dict[str, Column]:
         for name in names:
             self.require_unambiguous(name)
-        origins = [self._origins[name] for name in names]
+        wanted = {name: self._origins[name] for name in names}
         for side, keys in ((self._left, self._on), (self._right, self._on.values())):
-            side.table.load([*keys, *(name for owner, name in origins if owner is side)])
-        rows = self._rows = self._rows or self._match()
-        return {name: self._gathered(*origin, rows) for name, origin in zip(names, origins, strict=True)}
+            side.table.load([*keys, *(name for owner, name in wanted.values() if owner is side)])
+        (matches, notes), origins = self._matched, {}
+        for name, (side, own_name) in wanted.items():
+            rows = matches.left if side is self._left else matches.right
+            origins[name] = Origin(side.table, own_name, rows, () if rows is None else notes)
+        return Gathered(origins).read(names)
 
-    def _gathered(self, side: Side, name: str, rows: _Rows) -> Column:
-        column, taken = side.table.column(name), rows.left if side is self._left else rows.right
-        if taken is None:
-            return column
-        values = column.values
-        if values.dtype.kind == "b":  # a missing value would turn them into objects
-            values = values.astype("boolean")
-        elif values.dtype.kind in "iu" and (values.abs() > EXACT_DIGITS).any():  # or cost long identifiers their digits
-            values = values.convert_dtypes()
-        gathered = pd.Series(values.array.take(taken, allow_fill=True), copy=False)
+    @functools.cached_property
+    def _matched(self) -> tuple[Matches, tuple[str, ...]]:
+        left, right = (
+            [Key(side.table.labels(name), name, side.file) for name in names]
+            for side, names in ((self._left, self._on), (self._right, self._on.values()))
+        )
+        sizes = len(self._left.table), len(self._right.table)
+        matcher = Matcher(Conditions(list(zip(left, right, strict=True))), *sizes)
+        matcher.require_shared_key()
+        if (choices := matcher.choices()).min() < -1:
+            self._refuse_many_to_many(matcher.groups, right)
+        matches = matcher.with_ties(choices)
+        remarks = matches.remarks(self._only_matched)
+        if unused := np.count_nonzero(np.bincount(matches.right + 1, minlength=sizes[1] + 1)[1:] == 0):
+            remarks.append(f"{unused:,} of its own rows went unused")
         # How the left's keys were joined earlier bears on these rows too.
         inherited = (note for key in self._on for note in self._left.table.column(key).notes)
-        return replace(column, values=gathered, notes=tuple(dict.fromkeys((*column.notes, *inherited, *rows.notes))))
+        tally = f"Joined {self._right.file} on {listed(self._on)}: {'; '.join(remarks)}."
+        return matches.only_matched() if self._only_matched else matches, (*inherited, tally, *matcher.groups.notes)
 
-    def _match(self) -> _Rows:
-        left, right, notes = self._shared_codes()
-        size = int(max(left.max(initial=0), right.max(initial=0))) + 2  # the last is for missing keys
-        on_left, on_right = (np.bincount(codes[codes >= 0], minlength=size) for codes in (left, right))
-        matches = on_right[left]
-        if not matches.any():
-            raise DataError(
-                f"No row of {self._left.file} has a match in {self._right.file}.",
-                hint=f"Check the keys: one begins {self._key(self._left, 0)}, the other {self._key(self._right, 0)}."
-                if len(left) and len(right)
-                else "One of them has no rows.",
-            )
-        if matches.max() > 1 and on_left.max() > 1:
-            raise self._many_to_many(left, right, int((on_left * (on_right > 1)).argmax()))
-        notes.insert(0, self._tally(matches, unused=int((on_left[right] == 0).sum())))
-        order = np.argsort(right, kind="stable")[(right < 0).sum() :]
-        first = (np.cumsum(on_right) - on_right)[left]
-        copies = matches if self._only_matched else np.maximum(matches, 1)
-        own = None
-        if (copies != 1).any():
-            own = np.repeat(np.arange(len(left)), copies)
-            first, matches = first[own] + np.arange(len(own)) - (np.cumsum(copies) - copies)[own], matches[own]
-        return _Rows(own, np.where(matches > 0, order.take(first, mode="clip"), -1), tuple(notes))
-
-    def _shared_codes(self) -> tuple[Array, Array, list[str]]:
-        """Each row's keys as one number, equal across the sides where they match; -1 where a key is missing."""
-        codes, notes, count = np.zeros(1, np.int64), [], 1
-        for left_key, right_key in self._on.items():
-            left, right = self._left.table.labels(left_key), self._right.table.labels(right_key)
-            files = self._left.file, self._right.file
-            left_levels, right_levels, note = _comparable(left, right, (left_key, right_key), files)
-            ids, levels = pd.factorize(left_levels.append(right_levels))
-            part = np.concatenate([left.by_row(ids[: len(left_levels)], -1), right.by_row(ids[len(left_levels) :], -1)])
-            codes, count = np.where((codes < 0) | (part < 0), -1, codes * len(levels) + part), count * len(levels)
-            if count > 4 * len(codes):
-                ids, distinct = pd.factorize(codes)
-                codes, count = np.where(codes < 0, -1, ids), len(distinct)
-            if note:
-                notes.append(note)
-        return codes[: len(left.codes.values)], codes[len(left.codes.values) :], notes
-
-    def _tally(self, matches: Array, unused: int) -> str:
-        unmatched = int((matches == 0).sum())
-        parts = [f"{unmatched:,} of {counted(len(matches), 'row')} had no match"]
-        if unmatched:
-            parts[0] += " (dropped)" if self._only_matched else " (kept with missing values)"
-        if repeated := int((matches > 1).sum()):
-            parts.append(f"{counted(repeated, 'row')} matched more than once")
-        if unused:
-            parts.append(f"{unused:,} of its own rows went unused")
-        return f"Joined {self._right.file} on {listed(self._on)}: {'; '.join(parts)}."
-
-    def _many_to_many(self, left: Array, right: Array, code: int) -> DataError:
-        rows = np.flatnonzero(right == code)
-        return DataError(
-            f"The join is many-to-many: keys repeat in both files. {self._key(self._right, int(rows[0]))} is on "
-            f"{len(rows):,} rows of {self._right.file} and {int((left == code).sum()):,} of {self._left.file}.",
+    def _refuse_many_to_many(self, groups: Groups, right: list[Key]) -> None:
+        on_left, on_right = (np.bincount(each[each >= 0], minlength=groups.number) for each in groups[:2])
+        if on_left.max() < 2:
+            return
+        group = int((on_left * (on_right > 1)).argmax())
+        key = shown(right, int((groups.right == group).argmax()))
+        raise DataError(
+            f"The join is many-to-many: keys repeat in both files. {key} "
+            f"is on {on_right[group]:,} rows of {self._right.file} and {on_left[group]:,} of {self._left.file}.",
             hint=f"Add a key to `on`, or drop the repeated rows of {self._right.file}.",
         )
-
-    def _key(self, side: Side, row: int) -> str:
-        keys = self._on if side is self._left else self._on.values()
-        return ", ".join(f"{key} = {level_text(side.table.column(key).values.iloc[row])}" for key in keys)
-
-
-def _comparable(left: Labels, right: Labels, columns: tuple[str, str], files: tuple[str, str]) -> _Matched:
-    """Both keys' levels as values of one kind, and a note if that took a decision."""
-    names = f"`{columns[0]}` in {files[0]}", f"`{columns[1]}` in {files[1]}"
-    for key, name in zip((left, right), names, strict=True):
-        if not len(key.levels):
-            raise DataError(f"The key {name} has no values.")
-    kinds = [_kind(left), _kind(right)]
-    try:
-        times = times_of_both(left.levels, right.levels, columns)
-    except DataError:
-        are_unlike = could_be_quarters(left.levels) != could_be_quarters(right.levels)
-        if "dates" in kinds or are_unlike or not left.levels.isin(right.levels).any():
-            raise
-        times = None  # keys that match as they are need not be understood
-    if times:
-        own, theirs, unit = match_times(*map(Key, times, (left.codes.sizes, right.codes.sizes), names))
-        return pd.Index(own), pd.Index(theirs), f"{names[0]} and {names[1]} were matched by {unit}." if unit else ""
-    if kinds[0] == kinds[1]:
-        return left.levels, right.levels, ""
-    return _of_two_kinds((left.levels, right.levels), kinds, names)
-
-
-def _kind(key: Labels) -> str:
-    if key.holds_dates:
-        return "dates"
-    return "numbers" if key.levels.dtype.kind in "biuf" else "text"
-
-
-def _of_two_kinds(levels: tuple[pd.Index, pd.Index], kinds: list[str], names: tuple[str, str]) -> _Matched:
-    if "dates" not in kinds:
-        text = kinds.index("text")
-        numbers = pd.Index(pd.to_numeric(levels[text].astype(object), errors="coerce"))
-        if numbers.is_unique and not numbers.hasnans:
-            note = f"The text of {names[text]} was matched as numbers."
-            return (levels[0], numbers, note) if text else (numbers, levels[1], note)
-    described = (
-        f"{name} holds {kind} ({listed(map(level_text, each), most=3)})"
-        for name, kind, each in zip(names, kinds, levels, strict=True)
-    )
-    raise DataError(f"The keys cannot be matched: {', but '.join(described)}.", hint="Write them alike in both files.")

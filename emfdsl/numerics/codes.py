@@ -28,8 +28,6 @@ class Codes:
 
     def merged(self, groups: Ints) -> "Codes":
         """With each group put in one of `groups`, which are numbered from 0 with no gap."""
-        if np.array_equal(groups, np.arange(self.count)):
-            return self
         return Codes(renumbered(self.values, groups), np.bincount(groups, self.sizes).astype(np.int64), self.missing)
 
     def crossed(self, other: "Codes") -> "Codes":
@@ -121,6 +119,8 @@ def by_row(by_group: Array, codes: Array) -> Array:
 
 def renumbered(codes: Ints, numbers: Array) -> Ints:
     """Each code's entry in `numbers`; -1 stays."""
+    if np.array_equal(numbers, np.arange(len(numbers))):
+        return codes
     table, out = np.append(-1, numbers).astype(np.int32), np.empty(len(codes), np.int32)
     in_parts(lambda part: _look_up(codes[part], table, out[part]), len(codes))
     return out

@@ -6,7 +6,7 @@ import numpy as np
 
 from emfdsl.errors import DataError
 from emfdsl.numerics.jit import Array
-from emfdsl.time.values import MONTHS_IN, Times, is_longer, on_one_clock, period_numbers
+from emfdsl.time.values import DAYS_IN, MONTHS_IN, Times, is_longer, on_one_clock, period_numbers, ticks_in_a_day
 
 
 class Match(NamedTuple):
@@ -15,7 +15,7 @@ class Match(NamedTuple):
     unit: str  # that they were matched by, if that took a decision
 
 
-class Key(NamedTuple):
+class TimeKey(NamedTuple):
     """One table's distinct times, and the rows that have each."""
 
     times: Times
@@ -56,7 +56,7 @@ def _is_at_edge(days: Array, direction: int) -> Array:
     return neighbours.astype("datetime64[M]") != dates.astype("datetime64[M]")
 
 
-def match_times(own: Key, other: Key) -> Match:
+def match_times(own: TimeKey, other: TimeKey) -> Match:
     """The right's rows are added to the left's, so it is the right's dates that may stand for whole periods."""
     left, right = own.times, other.times
     if left.unit == right.unit == "day" and np.array_equal(np.sort(left.days), np.sort(right.days)):
@@ -76,6 +76,23 @@ def match_times(own: Key, other: Key) -> Match:
     if left.unit != right.unit:
         return _by_period(left, right, "day")
     return Match(*on_one_clock(left, right), "")
+
+
+def on_one_scale(first: Times, second: Times) -> tuple[Array, Array, int]:
+    """Both as whole numbers that compare as they do, and how many of those make a day or a period.
+
+    A time is level with a longer one that holds it, so both count the longer's periods, which may be fiscal.
+    """
+    longer = first if is_longer(first.unit, second.unit) else second
+    if longer.unit == "moment":
+        own, other = on_one_clock(first, second)
+        return own.view(np.int64), other.view(np.int64), ticks_in_a_day(own.dtype)
+    if first.unit == second.unit or longer.unit == "day":
+        return period_numbers(first.last_days, longer.unit), period_numbers(second.last_days, longer.unit), 1
+    unit, size = ("day", DAYS_IN["week"]) if longer.unit == "week" else ("month", MONTHS_IN[longer.unit])
+    origin = period_numbers(longer.days[:1], unit)
+    own, other = ((period_numbers(each.last_days, unit) - origin) // size for each in (first, second))
+    return own, other, 1
 
 
 def _by_period(left: Times, right: Times, unit: str) -> Match:
