@@ -19,6 +19,7 @@ from emfdsl.inference.tests import Test
 from emfdsl.language.spec import Spec, parse
 from emfdsl.report.plots import plot
 from emfdsl.report.regression import table
+from emfdsl.report.selection import sample_table
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 from emfdsl.storage import load, restored
@@ -47,6 +48,7 @@ __all__ = [
     "plot",
     "prepare",
     "run",
+    "sample_table",
     "summarize",
     "table",
 ]

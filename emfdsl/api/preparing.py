@@ -3,6 +3,7 @@
 import pandas as pd
 
 from emfdsl.api.fitting import PanelKeys
+from emfdsl.api.verbs import table_of_model
 from emfdsl.data.panel import panel_of_index
 from emfdsl.errors import SpecError
 from emfdsl.expressions.records import Functions
@@ -22,13 +23,14 @@ def prepare(
 ) -> pd.DataFrame:
     """Put a table through data steps, one to a line, starting from `data` or from a first line `use SOURCE`.
 
-    `tables` names the others that the steps use: each a frame, a file, or steps of its own. The DataFrame carries its
-    panel and each step's count of rows, which a model fitted on it reports. No source is changed.
+    `tables` names the others that the steps use: each a frame, a file, steps of its own, or a result (for
+    `use ff.portfolios`). The DataFrame carries its panel and each step's count of rows, which a model fitted on it
+    reports. No source is changed.
     """
     if not isinstance(steps, str):
         raise SpecError(
             f"The steps are text, not {type(steps).__name__}.", hint='Write prepare("keep if x > 0", data).'
         )
-    catalogue = Catalogue(tables or {}, define or {}, functions or {})
+    catalogue = Catalogue(tables or {}, define or {}, functions or {}, table_of_model)
     table = catalogue.run(steps, data, Panel.given(panel) if panel else None)
     return table.with_panel(table.declared_panel or panel_of_index(table), table.declared_step).to_frame()

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from emfdsl.data.table import data_named
+from emfdsl.data.table import Table, as_table, data_named
 from emfdsl.errors import EmfError, SpecError, counted, suggestion
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Keyword, List, Name, Node
 from emfdsl.language.parser import parse_expression
 from emfdsl.language.statements import Statement, is_string, option_in, phrases, unbracketed, unquoted, words
+from emfdsl.report.tables import as_one_frame
 from emfdsl.results.result import Result, members
 from emfdsl.results.results import Results
 
@@ -63,6 +64,13 @@ def apply_verb(fitted: Result | Results, line: str, folder: Path = Path()) -> ob
         return member(*bound.args, **bound.kwargs) if callable(member) else member
     except TypeError as error:
         raise _refusal(name, text, bound.signature, error) from error
+
+
+def table_of_model(fitted: Result | Results, line: str) -> Table:
+    """What a source such as `ff.portfolios` stands for."""
+    if (frame := as_one_frame(apply_verb(fitted, line))) is None:
+        raise EmfError(f"`{line}` gives no table.", hint="Name a verb that does, such as `portfolios` or `tidy`.")
+    return as_table(frame)
 
 
 def tables_in(line: str) -> list[str]:

@@ -1,8 +1,8 @@
 """The count of rows through each data step, and what a prepared DataFrame remembers of them and of its columns."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from emfdsl.data.columns import Column
@@ -21,17 +21,27 @@ class RowCount:
     remarks: tuple[str, ...] = ()  # clauses that each count something: "7 rows had no match"
     table: str = ""  # the joined or appended table whose step it is; empty for the table's own
 
-    def __str__(self) -> str:
-        if self.after < self.before:
-            change = f"dropped {self.before - self.after:,} of {counted(self.before, 'row')}, leaving {self.after:,}"
-            if self.step.startswith(("collapse", "reshape")):
-                change = f"made {counted(self.after, 'row')} from {self.before:,}"
-        elif self.after > self.before:
+    @property
+    def outcome(self) -> str:
+        if self.after > self.before or self.step.startswith(("collapse", "reshape")):
             change = f"made {counted(self.after, 'row')} from {self.before:,}"
+        elif self.after < self.before:
+            change = f"dropped {self.before - self.after:,} of {counted(self.before, 'row')}, leaving {self.after:,}"
         else:
             change = f"kept all {counted(self.after, 'row')}"
+        return "; ".join([change, *self.remarks])
+
+    def __str__(self) -> str:
         where = f"In `{self.table}`, " if self.table else ""
-        return f"{where}`{self.step}` {'; '.join([change, *self.remarks])}."
+        return f"{where}`{self.step}` {self.outcome}."
+
+
+def as_records(counts: Iterable[RowCount]) -> list[dict[str, Any]]:
+    return [vars(count) | {"remarks": list(count.remarks)} for count in counts]
+
+
+def from_records(records: Iterable[dict[str, Any]]) -> tuple[RowCount, ...]:
+    return tuple(RowCount(**each | {"remarks": tuple(each["remarks"])}) for each in records)
 
 
 def as_attrs(counts: Sequence[RowCount], columns: Mapping[str, Column]) -> dict[str, Any]:
@@ -39,18 +49,18 @@ def as_attrs(counts: Sequence[RowCount], columns: Mapping[str, Column]) -> dict[
     decided = {
         name: [column.notes, list(column.value_labels.items()), column.fault, column.uses_codes]
         for name, column in columns.items()
-        if not column.fault
-        or column.values.dtype.kind == "O"  # doubtful numbers are judged again, as the user may correct them
+        # Doubtful numbers are judged again, as the user may have corrected them.
+        if not column.fault or column.values.dtype.kind == "O"
     }
-    return {_COUNTS: list(map(asdict, counts)), _COLUMNS: json.dumps(decided, default=float)}
+    return {_COUNTS: as_records(counts), _COLUMNS: json.dumps(decided, default=float)}
 
 
 def counts_in(attrs: Mapping[Any, Any], rows: int) -> tuple[RowCount, ...]:
     """pandas hands `attrs` on to a frame of other rows, so any difference is counted as one more step."""
-    counts = [RowCount(**each | {"remarks": tuple(each["remarks"])}) for each in attrs.get(_COUNTS, ())]
+    counts = from_records(attrs.get(_COUNTS, ()))
     if counts and counts[-1].after != rows:
-        counts.append(RowCount("(outside emfdsl)", counts[-1].after, rows))
-    return tuple(counts)
+        return (*counts, RowCount("(outside emfdsl)", counts[-1].after, rows))
+    return counts
 
 
 def decisions_in(attrs: Mapping[Any, Any]) -> dict[str, list[Any]]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.data.columns import Column
+from emfdsl.data.counts import as_records, from_records
 from emfdsl.data.frames import ArrowSource, PandasSource, PolarsFrame, Snapshot
 from emfdsl.data.panel import looks_like_time, names_a_time, panel_of_index
 from emfdsl.data.table import Table, as_table
@@ -39,6 +40,7 @@ class Excerpt(Table):
         if index is None:  # not plain numbers, which pandas would align with other rows of the caller's table
             index = "row " + pd.RangeIndex(content["rows"]).astype(str)
         super().__init__(_Kept(content), content["panel"], like=as_table(pd.DataFrame(index=index)))
+        self.declared_step, self.counts = content.get("step", ""), from_records(content.get("counts", ()))
 
     @classmethod
     def of(cls, table: Table, used: Collection[str], named: Collection[str], has_panel: bool) -> "Excerpt":
@@ -121,6 +123,8 @@ def _content(table: Table, names: Sequence[str], blank: Sequence[str], lacks_tim
         "index": _index(table.index, levels),
         "index_names": levels,
         "panel": table.declared_panel,
+        "step": table.declared_step,
+        "counts": as_records(table.counts),
     }
 
 

@@ -28,7 +28,7 @@ from emfdsl.language.statements import (
 
 _RESIDUALS = ("residuals", "residual", "resid", "res", "r")
 _STATA_FREQUENCIES = ("yearly", "quarterly", "monthly", "weekly", "daily")
-_JOIN_OPTIONS = ("on", "asof", "within", "prefer", "many", "keep")
+JOIN_OPTIONS = ("on", "asof", "within", "prefer", "many", "keep")
 _ORDERINGS = {"<", "<=", ">", ">="}
 
 
@@ -311,7 +311,7 @@ def _join_options(text: str, define: Definitions) -> tuple[dict[str, tuple[Node,
         name = getattr(node, "name", "")
         if name in options:
             raise SpecError(f"`{name}` is given twice.", node.span, "Join the two, or keep one.")
-        if name in _JOIN_OPTIONS:
+        if name in JOIN_OPTIONS:
             if name == "many" and isinstance(node, Call):
                 raise SpecError("`many` takes no value.", node.span, "Write `many` alone.")
             if name != "many" and not node.children:
@@ -319,8 +319,8 @@ def _join_options(text: str, define: Definitions) -> tuple[dict[str, tuple[Node,
             if name in ("asof", "within", "keep") and len(node.children) > 1:
                 raise SpecError(f"`{name}` takes one value.", node.span)
             options[name] = expand(node.children, define)
-        elif name == "by" or nearest(name, _JOIN_OPTIONS) or not isinstance(node, Call):
-            raise SpecError(f"`join` has no option `{name}`.", node.span, suggestion(name, _JOIN_OPTIONS, "options"))
+        elif name == "by" or nearest(name, JOIN_OPTIONS) or not isinstance(node, Call):
+            raise SpecError(f"`join` has no option `{name}`.", node.span, suggestion(name, JOIN_OPTIONS, "options"))
         else:
             reading.append(node)
     return options, reading
@@ -360,7 +360,7 @@ class Append:
         return cls(_file(text, "append later.csv"))
 
     def __str__(self) -> str:
-        return f"append {_quoted_if_needed(self.source)}"
+        return f"append {quoted_if_needed(self.source)}"
 
 
 @dataclass(frozen=True)
@@ -372,7 +372,7 @@ class Export:
         return cls(_file(re.sub(r",\s*replace$", "", text), "export sample.parquet"))  # Stata's word is implied
 
     def __str__(self) -> str:
-        return f"export {_quoted_if_needed(self.file)}"
+        return f"export {quoted_if_needed(self.file)}"
 
 
 def _file(text: str, usage: str) -> str:
@@ -381,7 +381,7 @@ def _file(text: str, usage: str) -> str:
     return name
 
 
-def _quoted_if_needed(file: str) -> str:
+def quoted_if_needed(file: str) -> str:
     return f'"{file}"' if " #" in file else file
 
 

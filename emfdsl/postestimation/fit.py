@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 
+from emfdsl.data.counts import RowCount
 from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.expressions.comparisons import notes_on
 from emfdsl.inference.averages import Gradients
@@ -45,6 +46,7 @@ class Overview:
     df: float  # of the t tests; infinite for z
     level: float
     rows: int  # of the table that were used
+    steps: tuple[RowCount, ...]  # those that made the table
     dropped_rows: tuple[tuple[str, int], ...]  # each cause, and how many
     statistics: tuple[Statistic, ...]  # those worth printing for this kind of model
 
@@ -106,6 +108,7 @@ class Fit(Coefficients):
             df=found.df,
             level=design.settings.level,
             rows=len(estimate.sample),
+            steps=design.scope.table.counts,
             dropped_rows=estimate.sample.dropped_rows,
             statistics=tuple(Statistic(name, text, self._statistic(name)) for name, text in estimate.shown.items()),
         )

@@ -21,9 +21,7 @@ def render(grid: Grid) -> bytes:
 
     start = 1 if grid.title else 0
     end = start + len(grid.rows)
-    if end + len(grid.footnotes) > _MOST_ROWS or grid.width > _MOST_COLUMNS:
-        cause = f"An Excel sheet has at most {_MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns."
-        raise EmfError(cause, hint="Save as .csv.")
+    refuse_oversized(end + len(grid.footnotes), grid.width)
     content = io.BytesIO()
     with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
         sheet = _Sheet(book, [_DIGITS_IN_AN_EM * width + 3 for width in Ruler(grid, ems).widths(1)])
@@ -34,6 +32,12 @@ def render(grid: Grid) -> bytes:
         for row, note in enumerate(grid.footnotes, end):
             sheet.write_across(row, note, font_size=10)
     return content.getvalue()
+
+
+def refuse_oversized(rows: int, columns: int) -> None:
+    if rows > _MOST_ROWS or columns > _MOST_COLUMNS:
+        cause = f"An Excel sheet has at most {_MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns."
+        raise EmfError(cause, hint="Save as .csv.")
 
 
 class _Sheet:

@@ -15,6 +15,7 @@ from emfdsl.errors import EmfError
 from emfdsl.postestimation.fit import Fit
 from emfdsl.report.plots import plot
 from emfdsl.report.privacy import FolderRemover
+from emfdsl.report.selection import selection_of
 from emfdsl.report.tables import as_text, is_figure
 
 if TYPE_CHECKING:
@@ -110,12 +111,13 @@ def _links(targets: Iterable[tuple[str, str]]) -> str:
 
 
 def _dropped_rows(result: Fit) -> list[str]:
-    dropped_rows, used = result.overview.dropped_rows, result.overview.rows
-    if not (dropped_rows or used):
+    if not (result.overview.dropped_rows or result.overview.rows):
         return []
-    lines = [("Rows in the data", f"{used + sum(rows for _, rows in dropped_rows):,}")]
-    lines += [(f"less: {cause}", f"−{rows:,}") for cause, rows in dropped_rows]
-    return ["<h4>Sample</h4>", _facts([*lines, ("Rows used", f"{used:,}")], "facts exclusions")]
+    lines = []
+    for line in (line for part in selection_of(result.overview) for line in part):
+        rows = f"{line.rows:,}" if line.change is None else f"{line.change:+,}".replace("-", "−")
+        lines.append(("; ".join([line.step, *line.remarks]), rows))
+    return ["<h4>Sample</h4>", _facts(lines, "facts exclusions")]
 
 
 def _headed(outputs: _Headed) -> list[str]:

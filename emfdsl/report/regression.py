@@ -58,7 +58,7 @@ def table(
     estimate, `digits` fixes the decimals, and `statistics` chooses the last rows by their names in `glance()`.
     """
     style, label = _Style(below, stars, read_digits(digits)), Labeller(read_labels(labels))
-    named = _renamed(list(_flattened(models)), names)
+    named = _renamed(list(flattened(models)), names)
     results = [result for _, result in named]
     overviews, tidies = [result.overview for result in results], [result.tidy() for result in results]
     tidies = list(map(pd.DataFrame.set_axis, tidies, aligned([list(tidy.index) for tidy in tidies])))
@@ -83,17 +83,17 @@ def _unrounded(tidies: list[pd.DataFrame], shown: list[str]) -> pd.DataFrame:
     return pd.concat(kept, keys=range(1, len(tidies) + 1), names=["model", "term"])
 
 
-def _flattened(models: object) -> Iterator[tuple[str, Fit]]:
+def flattened(models: object) -> Iterator[tuple[str, Fit]]:
     if isinstance(models, Fit):
         # A model that is named by its whole formula needs no name here: its column shows that formula.
         yield (models.overview.group.partition(" = ")[2] if " ~ " in models.name else models.name), models
     elif isinstance(models, Mapping):
         for key, inner in models.items():
-            for name, result in _flattened(inner):
+            for name, result in flattened(inner):
                 yield (f"{key}: {name}" if name and not isinstance(inner, Fit) else str(key)), result
     elif isinstance(models, Iterable) and not isinstance(models, str | bytes | pd.DataFrame):
         for each in models:
-            yield from _flattened(each)
+            yield from flattened(each)
     else:
         hint = 'Fit the models first: table(fit("y ~ x", data), fit("y ~ x + z", data)).'
         raise EmfError(f"A table is made of results, and cannot take a {type(models).__name__}.", hint=hint)

@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from emfdsl.data.resources import is_one_file, protected_file, remove_temporary, track_temporary
@@ -41,9 +41,10 @@ def input_at(path: Path, inputs: Iterable[Path]) -> Path | None:
     return next((each for each in inputs for place in (real, *real.parents) if same_file(place, each)), None)
 
 
-def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> Path:
+def write_atomically(path: str | os.PathLike[str], content: str | bytes | Callable[[Path], None]) -> Path:
     """Make any missing folders and replace the file in one step, so that a failure leaves the old one.
 
+    `content` may be a function that writes to a path.
     Everything that is saved goes through here, so no file that this process has read as data is ever replaced.
     """
     target = real_path(path)
@@ -57,7 +58,10 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> Path
         target.parent.mkdir(parents=True, exist_ok=True)
         track_temporary(draft)
         try:
-            draft.write_bytes(content.encode() if isinstance(content, str) else content)
+            if callable(content):
+                content(draft)
+            else:
+                draft.write_bytes(content.encode() if isinstance(content, str) else content)
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
@@ -65,5 +69,5 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> Path
             remove_temporary(draft)
     except OSError as error:
         hint = "Check the folder and its permissions, and close any program that has the file open."
-        raise EmfError(f"{path} cannot be written: {error.strerror}.", hint=hint) from error
+        raise EmfError(f"{path} cannot be written: {error.strerror or error}.", hint=hint) from error
     return target

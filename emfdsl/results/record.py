@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.compiler.design import Design
+from emfdsl.data.counts import as_records
 from emfdsl.data.excerpt import Excerpt, reduced
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError
@@ -52,6 +53,7 @@ def record_of(result: Fit) -> Record:
         "facts": overview.facts,
         "nobs": result.nobs,
         "rows": overview.rows,
+        "steps": as_records(overview.steps),
         "dropped": overview.dropped_rows,
         "level": overview.level,
         "coefficients": table_record(result.coefficients()),

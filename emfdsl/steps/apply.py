@@ -1,21 +1,43 @@
-"""Applying a data step to a table."""
+"""Applying a data step to a table, or only to its columns' names, to find mistakes without reading a row."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pandas as pd
+
+from emfdsl.data.columns import Column
 from emfdsl.data.files import file_and_sheet
 from emfdsl.data.panel import panel_of_index
-from emfdsl.data.table import Table, as_table, name_and_options
-from emfdsl.errors import SpecError
+from emfdsl.data.table import Table, name_and_options
+from emfdsl.errors import EmfError
 from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Scope
-from emfdsl.language.nodes import Name
-from emfdsl.language.steps import Filter, Generate, Join, Panel, Predict, Rename, Select, Step
+from emfdsl.language.nodes import Name, Node
+from emfdsl.language.steps import (
+    Append,
+    Collapse,
+    Distinct,
+    Export,
+    Filter,
+    Generate,
+    Join,
+    Long,
+    Panel,
+    Predict,
+    Rename,
+    Select,
+    Step,
+    Wide,
+)
+from emfdsl.report.saving import as_path
 from emfdsl.steps.columns import ModelNamed, generate, predict, rename, select
+from emfdsl.steps.export import check_export, export
 from emfdsl.steps.join import join
-from emfdsl.steps.rows import filter_rows
+from emfdsl.steps.names import columns_in, unknown_names, without_patterns
+from emfdsl.steps.rows import distinct, filter_rows
+from emfdsl.steps.shapes import append, collapse, long_names, reshape_long, reshape_wide
 
 
 @dataclass(frozen=True)
@@ -23,11 +45,15 @@ class Context:
     """What steps can name, beside their table's columns."""
 
     functions: Functions
-    table_named: Callable[[str], Table] = as_table  # from a name or a file, with any read options
+    table_named: Callable[[str], Table]  # from a name or a file, with any read options
     model_named: ModelNamed | None = None  # with none, a prediction is all missing
+    folder: Path = Path()  # where paths start from
+    inputs: Sequence[Path] = ()  # the files that no export may replace
 
 
 def apply_step(step: Step, table: Table, context: Context) -> Table:
+    for error in mistakes(step, table, context):
+        raise error
     functions = context.functions
     match step:
         case Panel():
@@ -36,6 +62,9 @@ def apply_step(step: Step, table: Table, context: Context) -> Table:
             return generate(step, table, functions)
         case Predict():
             return predict(step, table, functions, context.model_named)
+        case Export():
+            export(table, context.folder / as_path(step.file), context.inputs)
+            return table
     if not table.declared_panel:  # the steps below leave the index behind
         table = table.with_panel(panel_of_index(table))
     match step:
@@ -45,10 +74,81 @@ def apply_step(step: Step, table: Table, context: Context) -> Table:
             return rename(step, table)
         case Filter():
             return filter_rows(step, table, functions)
+        case Distinct():
+            return distinct(step, table, functions)
+        case Collapse():
+            return collapse(step, table, functions)
+        case Long():
+            return reshape_long(step, table)
+        case Wide():
+            return reshape_wide(step, table)
+    other, name = context.table_named(step.source), short_name(step.source, context.folder)
+    step = replace(step, source=Path(name_and_options(step.source, context.folder)[0]).name)  # notes show no folder
+    made = join(step, table, other, name, functions) if isinstance(step, Join) else append(step, table, other, name)
+    return _with_counts_of(other, name, made)
+
+
+def mistakes(step: Step, table: Table, context: Context) -> Iterator[EmfError]:
+    """The unknown columns and functions in the step's expressions."""
+    nodes: Sequence[Node | None] = ()
+    match step:
+        case Generate():
+            nodes = [step.value, step.condition]
+        case Filter() | Predict():
+            nodes = [step.condition]
+        case Distinct():
+            nodes = [*without_patterns(step.keys, table), *step.prefer]
+        case Collapse():
+            nodes = [item.value for item in (*step.values, *step.by)]
         case Join():
-            other, name = context.table_named(step.source), short_name(step.source)
-            return _with_counts_of(other, name, join(step, table, other, name, functions))
-    raise SpecError(f"`{step}` cannot be applied.")
+            nodes, table = [*step.on, step.asof, *step.prefer], _Outline.of(_joined_names(step, table, context))
+    return unknown_names(filter(None, nodes), Scope(table), list(context.functions))
+
+
+def outline(step: Step, table: Table, context: Context) -> Table | None:
+    """A table with the columns that the step would leave, whose rows mean nothing. None if only rows can name them."""
+    match step:
+        case Panel() | Generate() | Predict() | Select() | Rename():
+            return apply_step(step, table, replace(context, model_named=None))
+        case Filter() | Distinct():
+            return table
+        case Export():
+            check_export(context.folder / as_path(step.file), context.inputs)
+            return table
+        case Wide():
+            columns_in([*step.values, Name(step.names), *step.by], table)
+            return None
+        case Long():
+            return _Outline.of(long_names(step, table))
+        case Collapse():
+            names = [item.name for item in (*step.by, *step.values)]
+        case Append():
+            names = [*table.names, *context.table_named(step.source).names]
+        case Join():
+            other = context.table_named(step.source)
+            for side in (table, other):
+                columns_in((key for key in step.on if isinstance(key, Name)), side)
+            names = _joined_names(step, table, context)
+    return _Outline.of(names).following(table)
+
+
+def _joined_names(step: Join, table: Table, context: Context) -> list[str]:
+    others, name = context.table_named(step.source).names, short_name(step.source, context.folder)
+    return [*table.names, *others, *(f"{name}.{column}" for column in others)]
+
+
+class _Outline:
+    """Columns with no rows."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = list(dict.fromkeys(names))
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> Table:
+        return Table(cls(names))
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        return {name: Column(pd.Series(dtype=float)) for name in names}
 
 
 def short_name(source: str, folder: Path = Path()) -> str:

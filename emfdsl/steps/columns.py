@@ -13,7 +13,7 @@ from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, SpecError
 from emfdsl.expressions.records import Functions, learning_where
 from emfdsl.expressions.scope import Scope
-from emfdsl.language.nodes import Name, Node, Number, String, call, chain
+from emfdsl.language.nodes import Name, Number, call, chain
 from emfdsl.language.steps import Generate, Predict, Rename, Select
 from emfdsl.numerics.jit import Floats
 from emfdsl.results.result import Result
@@ -34,10 +34,7 @@ def generate(step: Generate, table: Table, functions: Functions) -> Table:
         raise SpecError(f"There is already a column `{step.name}`.", hint=hint)
     if (test := step.condition) is None:
         return defined(table, Definition(step.name, step.value), functions)
-    otherwise: Node = Name(step.name)
-    if step.name not in table:
-        is_numeric = defined(table, Definition(step.name, step.value), functions).is_numeric(step.name)
-        otherwise = _MISSING if is_numeric else String("")
+    otherwise = Name(step.name) if step.name in table else _MISSING
     met = call("ifelse", test, step.value.rewritten(lambda node: learning_where(test, node)), otherwise)
     # A row whose condition is unknown does not meet it.
     return defined(table, Definition(step.name, call("ifelse", call("missing", test), otherwise, met)), functions)

@@ -1,7 +1,12 @@
-"""The steps that choose rows."""
+"""The steps that choose rows: `keep if`, `drop if` and `distinct`."""
+
+import functools
+from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
+from emfdsl.data.columns import level_text
 from emfdsl.data.counts import RowCount
 from emfdsl.data.gathered import Gathered, origins_of
 from emfdsl.data.table import Table
@@ -9,9 +14,13 @@ from emfdsl.errors import DataError, counted
 from emfdsl.expressions.comparisons import equalities, unmatched_texts
 from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Plan, Scope
-from emfdsl.language.nodes import Node
-from emfdsl.language.steps import Filter, Step
-from emfdsl.numerics.jit import Rows
+from emfdsl.language.nodes import Node, joined
+from emfdsl.language.steps import Distinct, Filter, Step
+from emfdsl.numerics.codes import Codes, compacted
+from emfdsl.numerics.jit import Floats, Rows
+from emfdsl.steps.names import without_patterns
+
+_SHOWN_ROWS, _SHOWN_COLUMNS = 5, 8
 
 
 def rows_meeting(table: Table, condition: Node | None, functions: Functions) -> Rows:
@@ -33,6 +42,52 @@ def filter_rows(step: Filter, table: Table, functions: Functions) -> Table:
     for note in unmatched_texts(scope, equalities([step.condition])).values():
         remarks.append(note[0].lower() + note[1:].removesuffix("."))
     return _at_rows(step, table, np.flatnonzero(truth == 1 if step.command == "keep" else truth != 1), remarks)
+
+
+def distinct(step: Distinct, table: Table, functions: Functions) -> Table:
+    """As in Stata and dplyr, a missing key is a key like any other."""
+    if not step.keys:
+        table.load(table.names)
+        columns = pd.DataFrame({name: table.column(name).values.array for name in table.names}, copy=False)
+        return _at_rows(step, table, np.flatnonzero(~columns.duplicated().to_numpy()), [])
+    scope, keys = Scope(table, Plan(functions=functions)), without_patterns(step.keys, table)
+    table.load(name for node in (*keys, *step.prefer) for name in node.names())
+    codes = [scope.labels(key).codes for key in keys]
+    groups = functools.reduce(Codes.crossed, (compacted(each.values + 1, each.count + 1)[0] for each in codes))
+    rows = np.arange(len(table))
+    for node in step.prefer:
+        values = preference(scope, node)[rows]
+        best = np.full(groups.count, -np.inf)
+        np.maximum.at(best, groups.values[rows], values)
+        rows = rows[values == best[groups.values[rows]]]
+    if len(rows) > groups.count:
+        is_tied = np.bincount(groups.values[rows]) > 1
+        tied = rows[groups.values[rows] == is_tied.argmax()]
+        cause = f"{counted(int(is_tied.sum()), 'key has', 'keys have')} several rows"
+        cause += f" that tie on `{joined(step.prefer)}`" if step.prefer else ""
+        raise DataError(
+            f"{cause}, such as these:\n{shown_rows(table, tied, [*keys, *step.prefer])}",
+            hint="Add a key, or a column to `prefer(...)`, whose greatest value wins. `distinct` alone drops copies.",
+        )
+    lacking = int(np.any([each.values < 0 for each in codes], axis=0).sum())
+    return _at_rows(step, table, rows, [f"{counted(lacking, 'row')} had a missing key"] if lacking else [])
+
+
+def preference(scope: Scope, node: Node) -> Floats:
+    """Numbers in the order of the expression's values, among which a missing one is least."""
+    if isinstance(value := scope.value(node), np.ndarray):
+        return np.where(np.isnan(value), -np.inf, value)
+    return scope.labels(node).codes.values.astype(float)
+
+
+def shown_rows(table: Table, rows: Rows, first: Sequence[Node]) -> str:
+    """For an error. The columns of these expressions come first."""
+    named = [name for node in first for name in node.names() if name in table]
+    names = list(dict.fromkeys([*named, *table.names]))[: max(_SHOWN_COLUMNS, len(named))]
+    table.load(names)
+    cells = {name: table.column(name).values.iloc[rows[:_SHOWN_ROWS]] for name in names}
+    texts = {name: ["" if pd.isna(each) else level_text(each) for each in values] for name, values in cells.items()}
+    return "\n".join(f"    {line}" for line in pd.DataFrame(texts).to_string(index=False).splitlines())
 
 
 def _at_rows(step: Step, table: Table, rows: Rows, remarks: list[str]) -> Table:

@@ -2,15 +2,21 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from emfdsl import datasets
+from emfdsl.data.files import file_and_sheet
 from emfdsl.data.table import Table, as_table, name_and_options
 from emfdsl.errors import DataError, EmfError, SpecError, nearest
 from emfdsl.expressions.records import Functions
 from emfdsl.language.parser import refuse_crossings
 from emfdsl.language.spec import Definitions
-from emfdsl.language.steps import Generate, Panel, Predict, lines_of, parse_step, source_in
+from emfdsl.language.steps import Append, Generate, Join, Panel, Predict, lines_of, parse_step, source_in
+from emfdsl.report.saving import as_path
+from emfdsl.results.result import Result
+from emfdsl.results.results import Results
 from emfdsl.steps.apply import Context, apply_step
 
 NamedTables = Mapping[str, object]
@@ -18,11 +24,12 @@ NamedTables = Mapping[str, object]
 
 @dataclass
 class Catalogue:
-    """The caller's `tables`: each a frame, a file, or steps that start with `use`. Each is built once."""
+    """The caller's `tables`: each a frame, a file, a model, or steps that start with `use`, built once."""
 
     given: NamedTables
     define: Definitions
     functions: Functions
+    table_of_model: Callable[[Result | Results, str], Table] | None = None  # for `ff.portfolios`
     _made: dict[str, Table] = field(default_factory=dict)
     _building: list[str] = field(default_factory=list)
 
@@ -38,9 +45,14 @@ class Catalogue:
             return as_table(data)
         if data not in self._made:
             name, options = (data, "") if data in self.given else name_and_options(data)
-            if name not in self.given or self._building[-1:] == [name]:  # `stocks = "use stocks"` is the example
+            model, _, verb = name.partition(".")
+            is_example = self._building[-1:] == [name] and name in datasets.NAMES  # as in `stocks = "use stocks"`
+            if name in self.given and not is_example:
+                self._made[data] = self._named(name, options)
+            elif verb and isinstance(fitted := self.given.get(model), Result | Results) and self.table_of_model:
+                self._made[data] = self.table_of_model(fitted, verb)
+            else:
                 return self._unnamed(data, name)
-            self._made[data] = self._named(name, options)
         return self._made[data]
 
     def _unnamed(self, source: str, name: str) -> Table:
@@ -68,7 +80,7 @@ class Catalogue:
         try:
             if source:
                 return self.run(str(value), None, name=name)
-            return self.table(value)
+            return as_table(value) if isinstance(value, str) and value == name else self.table(value)
         finally:
             self._building.pop()
 
@@ -88,7 +100,9 @@ class Catalogue:
                 steps.append(step)
         with _at_line(*first, name) if first else contextlib.nullcontext():
             table = self.table(source_in(first[1]) if first else data)
-        context = Context(self.functions, self.table)
+        sources = [source_in(first[1]) if first else data, *self.given.values()]
+        sources += [step.source for step in steps if isinstance(step, Join | Append)]
+        context = Context(self.functions, self.table, inputs=_files_among(sources))
         if panel:
             table = apply_step(panel, table, context)
         for (number, line), step in zip(lines, steps, strict=True):
@@ -100,9 +114,16 @@ class Catalogue:
         return table
 
 
-def with_options(source: str, options: str) -> str:
+def _files_among(sources: Iterable[object]) -> list[Path]:
+    """Those that exist, whether or not they have been opened yet."""
+    texts = (os.fspath(each) for each in sources if isinstance(each, str | os.PathLike))
+    names = (name_and_options(source_in(text.strip().partition("\n")[0]) or text)[0] for text in texts)
+    return [path for name in names if name and os.path.lexists(path := file_and_sheet(as_path(name))[0])]
+
+
+def with_options(source: str, options: str, folder: Path = Path()) -> str:
     """A file, which may have read options already, with these too."""
-    return f"{source} {options}" if name_and_options(source)[1] else f"{source}, {options}"
+    return f"{source} {options}" if name_and_options(source, folder)[1] else f"{source}, {options}"
 
 
 def not_a_file(name: str) -> DataError:

@@ -16,6 +16,7 @@ import pandas as pd
 from emfdsl.api.fitting import Request
 from emfdsl.compiler.compile import Compiler, Needs
 from emfdsl.compiler.design import Design
+from emfdsl.data.counts import from_records
 from emfdsl.data.table import as_table
 from emfdsl.errors import DataError, EmfError, counted
 from emfdsl.inference.factored import Factored
@@ -50,7 +51,9 @@ class StoredResult(Result):
     @classmethod
     def read(cls, record: Record, tables: Mapping[str, pd.DataFrame] | None = None) -> "StoredResult":
         settings = Settings(level=float(record["level"]))
-        (design,) = Compiler(as_table({}), {}).designs(parse(record["spec"]), settings, Needs(data=False))
+        no_rows = as_table({})
+        no_rows.counts = from_records(record.get("steps", ()))
+        (design,) = Compiler(no_rows, {}).designs(parse(record["spec"]), settings, Needs(data=False))
         assert isinstance(design, Design)
         dropped = tuple((str(cause), int(count)) for cause, count in record["dropped"])
         sample = replace(design.sample, dropped_rows=dropped)

@@ -15,7 +15,6 @@ from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.language.nodes import Name, Node
 from emfdsl.language.options import Settings, read_options
 from emfdsl.language.spec import Option, Spec
-from emfdsl.language.steps import Generate
 from emfdsl.language.terms import Grouping
 from emfdsl.report.saving import FIGURE_SUFFIXES, as_path, input_at, same_file
 from emfdsl.report.tables import SUFFIXES
@@ -56,7 +55,9 @@ def report_study(jobs: Jobs) -> None:
 def report_parts(jobs: Jobs) -> None:
     """Record what would cost only one table, model or output."""
     for table in jobs.study.tables.values():
-        _report_table(jobs, table)
+        faults: list[Fault] = []
+        jobs.tables.named(table, faults)
+        _report(faults)
     for job in jobs.all():
         _report(job.faults)
         if job.request:
@@ -64,7 +65,7 @@ def report_parts(jobs: Jobs) -> None:
         elif job.spec:
             _report_names(jobs, job, job.spec, _sound_settings(jobs, job, job.spec))
     for output in jobs.study.outputs:
-        faults: list[Fault] = []
+        faults = []
         if output.kind in DATA_OUTPUTS and (data := jobs.tables.data(output.data, None, faults)):
             _report_columns_of(jobs, output, data.table)
         _report(faults)
@@ -83,7 +84,9 @@ def _tables_in_order(study: Study) -> list[NamedTable]:
         first, *circle = error.args[1]
         entry = first.source.entry if isinstance(first, NamedTable) else first.spec
         cause = f"`{first.name}` is made from itself: {' → '.join(each.name for each in (first, *circle))}."
-        hint = "Fit the model on a table without the `predict` step, and start the next table from that one."
+        hint = "Fit the model on a table without the step that uses it, and start the next table from that one."
+        if all(isinstance(each, NamedTable) for each in circle):
+            hint = "A table can use, join or append only tables that do not rest on it."
         raise EmfError(entry.locating(EmfError(cause, hint=hint))) from None
     return [part for part in parts if isinstance(part, NamedTable)]
 
@@ -116,8 +119,13 @@ def _report_references(study: Study) -> None:
 def _report_files(study: Study) -> None:
     inputs = [study.document.path, *study.inputs]
     written: list[Path] = []
+    for entry, path in (each for table in study.tables.values() for each in table.exports.items()):
+        if any(same_file(path, each) for each in written):
+            entry.refuse(f"{path.name} is written twice.", "Give each output its own file.")
+        written.append(path)
     for output in study.outputs:
-        if output.kind in DATA_OUTPUTS and not (output.data or study.data):
+        is_of_data = output.kind in DATA_OUTPUTS or (output.kind == "sample" and not study.models)
+        if is_of_data and not (output.data or study.data):
             output.entry.refuse(f"`{output.kind}` needs the study's `data`, or its own.")
         for entry, path in output.files:
             _check_file(entry, path, output.kind, inputs, written)
@@ -133,19 +141,6 @@ def _check_file(entry: Entry, path: Path, kind: str, inputs: list[Path], written
         entry.refuse(f"A {kind} cannot be saved as {path.name}.", f"The endings are {listed(endings, most=20)}.")
     elif os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         entry.refuse(f"{entry.value} is a folder.", "Name a file.")
-
-
-def _report_table(jobs: Jobs, definition: NamedTable) -> None:
-    faults: list[Fault] = []
-    table = jobs.tables.named(definition, faults)
-    _report(faults)
-    if table is None:
-        return
-    for entry, step in definition.steps.items():
-        if isinstance(step, Generate):
-            nodes = [step.value, step.condition] if step.condition else [step.value]
-            for error in unknown_names(nodes, Scope(table), list(jobs.functions)):
-                entry.report(error)
 
 
 def _report_columns_of(jobs: Jobs, output: Output, table: Table) -> None:

@@ -15,7 +15,18 @@ from emfdsl.data.table import name_and_options
 from emfdsl.errors import EmfError
 from emfdsl.language.spec import Definitions
 from emfdsl.language.statements import Statement
-from emfdsl.language.steps import Panel, Predict, Step, lines_of, parse_step, source_in
+from emfdsl.language.steps import (
+    Append,
+    Export,
+    Join,
+    Panel,
+    Predict,
+    Step,
+    lines_of,
+    parse_step,
+    quoted_if_needed,
+    source_in,
+)
 from emfdsl.report.saving import as_path
 from emfdsl.report.tables import BELOW, read_digits
 from emfdsl.study.document import Entry, read_document
@@ -234,6 +245,7 @@ _OPTIONS: dict[str, _Readers] = {
     "table": dict.fromkeys(("keep", "drop", "order"), Entry.texts)
     | {"names": _lines, "notes": _lines, "below": _below, "stars": _flag, **_NUMBERS, **_HEADINGS},
     "figure": {"kind": Entry.text, **_HEADINGS},
+    "sample": _HEADINGS,
     "summary": {**_SELECTION, "by": Entry.texts, **_NUMBERS, **_HEADINGS},
     "describe": {"columns": Entry.texts, "labels": Entry.labels},
     "correlate": _SELECTION,
@@ -252,6 +264,8 @@ def read_output(kind: str, entry: Entry) -> Output:
     readers, given = _OPTIONS[kind], {"file": entry}
     if isinstance(entry.value, dict):
         subject = ["models"] if kind in MODEL_OUTPUTS else ["data"] if kind in DATA_OUTPUTS else []
+        if kind == "sample":
+            subject.append("data")
         given = entry.table(["file", *subject, *readers], ["file"])
     files = []
     for item in given["file"].items() if "file" in given else ():
@@ -293,7 +307,7 @@ class _Writer:
         config = {
             "data": self._main,
             "define": study.define,
-            "tables": {name: self._table(table) for name, table in study.tables.items() if table.steps},
+            "tables": {name: self._table(table) for name, table in study.tables.items() if self._needs_name(table)},
             "labels": study.labels,
             "models": models,
             "tests": {
@@ -310,18 +324,30 @@ class _Writer:
         return self._names[model] + dot + verb
 
     def _data(self, files: tuple[DataFile, ...]) -> str:
-        """A table with no steps needs no name."""
         table = self._study.tables[files[0].name]
-        return table.name if table.steps else self._source(table)
+        return table.name if self._needs_name(table) else self._source(table)
+
+    def _needs_name(self, table: NamedTable) -> bool:
+        """One with no steps does only if a step names it."""
+        sources = (source for each in self._study.tables.values() for source in each.sources)
+        named = [source for each in self._study.tables.values() for source in each.sources[1:]]
+        named += [source for source in sources if source not in self._study.tables]  # with read options
+        return bool(table.steps) or any(self._study.table_in(source) is table for source in named)
 
     def _source(self, table: NamedTable) -> str:
-        if self._study.parent_of(table):
+        if self._study.parent_of(table) and table.source.name in self._study.tables:
             return self._data((table.source,))
         if table.is_variable:
             hint = "Write the table to a file, `use` that file, and fit the models again."
             raise EmfError("A config file cannot read a notebook's variable.", hint=hint)
-        name, options = name_and_options(table.source.name, table.folder)
-        file = self._input(name, table.folder / as_path(name))
+        return self._written(table.source.name, table.folder)
+
+    def _written(self, source: str, folder: Path) -> str:
+        """A source as the config file names it."""
+        if self._study.part_in(source):
+            return self._name(source) if self._study.model_in(source) else source
+        name, options = name_and_options(source, folder)
+        file = self._input(name, folder / as_path(name))
         return f"{file}, {options}" if options else file
 
     def _input(self, name: str, path: Path) -> str:
@@ -345,15 +371,22 @@ class _Writer:
         import tomlkit.exceptions
 
         source = self._source(table)
-        lines = [f'use "{source}"' if " #" in source else f"use {source}", *map(self._step, table.steps.values())]
+        lines = [f"use {quoted_if_needed(source)}", *(self._step(step, table.folder) for step in table.steps.values())]
         text = "\n".join(["", *lines, ""])
         try:
             return tomlkit.parse(f"steps = '''{text}'''\n")["steps"]  # which prints as it is laid out here
         except tomlkit.exceptions.ParseError:
             return text
 
-    def _step(self, step: Step) -> str:
-        return str(replace(step, model=self._name(step.model)) if isinstance(step, Predict) else step)
+    def _step(self, step: Step, folder: Path) -> str:
+        match step:
+            case Predict():
+                step = replace(step, model=self._name(step.model))
+            case Join() | Append():
+                step = replace(step, source=self._written(step.source, folder))
+            case Export():
+                step = Export(self._relative(folder / as_path(step.file)))
+        return str(step)
 
     def _model(self, model: Model) -> dict[str, object]:
         keys: dict[str, object] = {"spec": re.sub(r"\s*\n\s*", " ", model.spec.value)}

@@ -17,6 +17,7 @@ from emfdsl.expressions.records import Functions
 from emfdsl.language.spec import Option, Spec, parse
 from emfdsl.report.plots import plot
 from emfdsl.report.regression import table
+from emfdsl.report.selection import sample_table
 from emfdsl.report.tables import PublicationTable, as_one_frame, from_frame, is_figure
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
@@ -249,12 +250,16 @@ def make_output(runner: Runner, output: Output) -> "PublicationTable | Figure | 
     if output.kind in DATA_OUTPUTS:
         return _of_data(runner, output, labels)
     names = output.model_names or list(runner.study.models)
+    if output.kind == "sample" and not output.models and (output.data or not names):
+        return sample_table(runner.table(output.data), title=output.options.get("title"), labels=labels)
     if is_of_verb(runner, output):
         return _of_verb(runner.verb_output(names[0]), names[0], output)
     chosen = [(name, runner.results(name, is_alone=len(names) == 1)) for name in names]
     if not (results := [result for _, each in chosen for result in each]):
         return None
     options: dict[str, Any] = output.options | {"labels": labels}
+    if output.kind == "sample":
+        return sample_table(*results, **options)
     return _table(chosen, options) if output.kind == "table" else plot(*results, **options)
 
 
@@ -276,7 +281,8 @@ def _of_data(runner: Runner, output: Output, labels: dict[str, str]) -> Publicat
 
 def is_of_verb(runner: Runner, output: Output) -> bool:
     """Whether its one name is a line of `then` that gave a table or a figure, and not models to make one of."""
-    value = runner.verb_output(output.model_names[0]) if len(output.models) == 1 else None
+    is_of_one = len(output.models) == 1 and output.kind != "sample"
+    value = runner.verb_output(output.model_names[0]) if is_of_one else None
     return is_figure(value) if output.kind == "figure" else is_table(value)
 
 

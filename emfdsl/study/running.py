@@ -32,6 +32,7 @@ from emfdsl.study.config import read_config
 from emfdsl.study.document import Entry
 from emfdsl.study.runner import Jobs, Runner, each_of, is_of_verb, make_output, named, write_output
 from emfdsl.study.study import DATA_OUTPUTS, Model, Output
+from emfdsl.study.tables import Fault
 
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure
@@ -78,8 +79,8 @@ def run(path: str | os.PathLike[str], *, functions: Functions | None = None) -> 
     if study.document.problems:
         report_parts(jobs)
         study.document.raise_problems()
-    if study.predictions:
-        jobs = Jobs(study, functions)  # the checks saw blank columns in place of the predictions
+    opened, jobs = jobs.tables.files, Jobs(study, functions)  # the checks saw only the outlines of tables
+    jobs.tables.files = opened
     with connected(None if active_client() else study.scheduler or None):
         return _Run(Runner(jobs)).carry_out()
 
@@ -107,6 +108,7 @@ class _Run:
                 if model is models[0]:
                     self._load()  # here, so that progress shows while the files are read
                 self._fit(model)
+            self._export()
         for name, (entry, comparison) in self._study.tests.items():
             with self._surviving(entry):
                 self._tests[name] = self._runner.test(name, comparison)
@@ -129,6 +131,14 @@ class _Run:
             yield
         except EmfError as error:
             self._failures.append(entry.locating(error))
+
+    def _export(self) -> None:
+        """A table that exports is made though no model uses it."""
+        for table in (each for each in self._study.tables.values() if each.exports):
+            faults: list[Fault] = []
+            if self._runner.jobs.tables.named(table, faults):
+                self._written += table.exports.values()
+            self._failures += [entry.locating(error) for entry, error in faults]
 
     def _load(self) -> None:
         """Read the columns of all models and summaries in one pass over each file."""
@@ -206,6 +216,7 @@ class _Run:
     def _paths(self) -> list[Path]:
         """Those whose folders would tell a reader about the author's machine."""
         written = [path for output in self._study.outputs for _, path in output.files]
+        written += [path for table in self._study.tables.values() for path in table.exports.values()]
         return [self._study.document.path, *self._study.inputs, *written]
 
     def _json(self) -> str:

@@ -7,16 +7,16 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from emfdsl.api.verbs import Comparison
+from emfdsl.api.verbs import Comparison, all_verbs
 from emfdsl.data.files import file_and_sheet
 from emfdsl.data.table import name_and_options
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Option, as_option, expand
-from emfdsl.language.steps import Predict, Step
+from emfdsl.language.steps import Append, Export, Join, Predict, Step
 from emfdsl.report.saving import as_path
 from emfdsl.study.document import Document, Entry
 
-MODEL_OUTPUTS = ("table", "figure")
+MODEL_OUTPUTS = ("table", "figure", "sample")
 DATA_OUTPUTS = ("summary", "describe", "correlate", "tabulate", "head")
 
 
@@ -40,6 +40,16 @@ class NamedTable:
     folder: Path  # where the source's path starts from
     steps: dict[Entry, Step] = field(default_factory=dict)  # by their lines
     is_variable: bool = False  # whether the source is a notebook's variable, which no config file can read
+
+    @property
+    def sources(self) -> list[str]:
+        """What it starts from, and then what it joins and appends."""
+        return [self.source.name, *(step.source for step in self.steps.values() if isinstance(step, Join | Append))]
+
+    @property
+    def exports(self) -> dict[Entry, Path]:
+        steps = self.steps.items()
+        return {entry: self.folder / as_path(step.file) for entry, step in steps if isinstance(step, Export)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,12 +117,11 @@ class Study:
         """The data files that it names, be they there or not."""
         users: list[Model | Output] = [*self.models.values(), *self.outputs]
         files = [*self.data, *(file for each in users for file in each.data)]
-        sources = [(self.document.folder, file.name) for file in files if file.name not in self.tables]
-        sources += [
-            (table.folder, table.source.name)
-            for table in self.tables.values()
-            if not (table.is_variable or self.parent_of(table))
-        ]
+        sources = [(self.document.folder, file.name) for file in files if not self.part_in(file.name)]
+        for table in self.tables.values():
+            if not table.is_variable and not (self.parent_of(table) or self.model_in(table.source.name)):
+                sources.append((table.folder, table.source.name))
+            sources += [(table.folder, source) for source in table.sources[1:] if not self.part_in(source)]
         named = [folder / as_path(name_and_options(name, folder)[0]) for folder, name in sources if name]
         named += [path for model in self.models.values() for verb in model.verbs for path in verb.reads.values()]
         paths = (file_and_sheet(each)[0] for each in named)
@@ -130,7 +139,24 @@ class Study:
 
     def parent_of(self, table: NamedTable) -> NamedTable | None:
         """The named table that this one starts from. Its own name, as in `stocks = "use stocks"`, is the example's."""
-        return None if table.source.name == table.name else self.tables.get(table.source.name)
+        parent = self.table_in(table.source.name)
+        return None if parent is table else parent
+
+    def table_in(self, source: str) -> NamedTable | None:
+        """The named table that a source names, with or without read options."""
+        return self.tables.get(source) or self.tables.get(name_and_options(source, self.document.folder)[0])
+
+    def model_in(self, source: str) -> tuple[Model, str] | None:
+        """The model and the verb's line, if the source is such as `ff.portfolios`, or a named line of its `then`."""
+        name, _, line = source.rpartition(".")
+        if source in self.tables or name not in self.models:
+            return None
+        lines = {verb.name: verb.line for verb in self.models[name].then}
+        return (self.models[name], lines.get(line, line)) if line in lines or line in all_verbs() else None
+
+    def part_in(self, source: str) -> NamedTable | Model | None:
+        """What a source is made from, unless it is a file or an example."""
+        return found[0] if (found := self.model_in(source)) else self.table_in(source)
 
     def root_of(self, table: NamedTable) -> NamedTable:
         """The first in its chain of tables, whose source is a file or an example."""
@@ -162,19 +188,19 @@ class Study:
 
     def needs(self, part: Part) -> list[Part]:
         """The tables and models that the part names."""
-        files: tuple[DataFile, ...] = ()
+        sources: list[str] = []
         models: Iterable[str] = ()
         match part:
             case NamedTable():
-                files = (part.source,) if self.parent_of(part) else ()
+                sources = part.sources[1:] if self.table_in(part.source.name) is part else part.sources
                 models = [step.model for step in part.steps.values() if isinstance(step, Predict)]
             case Model(origin=(origin, _)):
                 models = [origin]
             case Model():
-                files = part.data or self.data
+                sources = [file.name for file in part.data or self.data]
             case Output():
-                files, models = part.data, part.model_names
+                sources, models = [file.name for file in part.data], part.model_names
             case Comparison():
                 models = part.models
-        tables: list[Part] = [self.tables[file.name] for file in files if file.name in self.tables]
-        return tables + [found[0] for name in models if (found := self.find(name))]
+        tables: list[Part] = [found for source in sources if (found := self.part_in(source))]
+        return tables + [model[0] for name in models if (model := self.find(name))]

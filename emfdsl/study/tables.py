@@ -1,29 +1,30 @@
 """A study's tables: each file opened once, then put through its steps, joined, and given its panel and columns."""
 
-import re
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
+from emfdsl.api.verbs import table_of_model
 from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.derived import with_column
-from emfdsl.data.files import file_and_sheet
 from emfdsl.data.join import Join, Side
 from emfdsl.data.table import Table, as_table, data_named, name_and_options
-from emfdsl.errors import EmfError, SpecError
+from emfdsl.errors import DataError, EmfError, SpecError, nearest
 from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Scope
 from emfdsl.language.nodes import Name, Node
 from emfdsl.language.parser import parse_expression, refuse_crossings
 from emfdsl.language.spec import expand
-from emfdsl.language.steps import Panel
+from emfdsl.language.steps import Append, Export, Panel, Step
+from emfdsl.language.steps import Join as JoinStep
 from emfdsl.report.saving import as_path, real_path
-from emfdsl.steps.apply import Context, apply_step
+from emfdsl.steps.apply import Context, apply_step, mistakes, outline, short_name
 from emfdsl.steps.columns import ModelNamed
 from emfdsl.steps.names import references, unknown_names
+from emfdsl.steps.script import not_a_file, with_options
 from emfdsl.study.document import Entry
-from emfdsl.study.study import DataFile, NamedTable, Study
+from emfdsl.study.study import DataFile, Model, NamedTable, Study
 
 Fault = tuple[Entry, EmfError]
 
@@ -44,7 +45,9 @@ class Tables:
         self._study, self._functions = study, functions
         self.made: dict[str, Table] = {}  # the named tables
         self.model_named: ModelNamed | None = None  # none while the study is only checked
-        self._files: dict[tuple[Path, str], Table] = {}
+        self.files: dict[tuple[Path, str], Table] = {}  # by their paths and read options
+        self._failed: dict[str, list[Fault]] = {}  # why each named table cannot be had
+        self._has_unknown = False  # whether the checks met a table whose columns only its rows can tell
         self._joined: dict[tuple[DataFile, ...], Table] = {}
         self._data: dict[tuple[Table, Panel | None], Data] = {}
         self._expressions: dict[str, tuple[Node, ...]] = {}
@@ -74,27 +77,54 @@ class Tables:
         return data
 
     def named(self, definition: NamedTable, faults: list[Fault]) -> Table | None:
-        if definition.name in self.made:
-            return self.made[definition.name]
-        if parent := self._study.parent_of(definition):
-            table = self.named(parent, faults)
-        else:
-            side = self._open(definition.source, faults)
-            table = _declaring(side.table, self._inherited_panel(side.table)) if side else None
-        if table is None:
-            return None
+        """While the study is only checked, no row is read, and None with no fault is a table of unknown columns."""
+        name = definition.name
+        if name not in self.made and name not in self._failed:
+            own: list[Fault] = []
+            if (table := self._built(definition, own)) is None:
+                self._failed[name] = own
+                self._has_unknown |= not own
+            else:
+                self.made[name] = table
+        faults += self._failed.get(name, ())
+        return self.made.get(name)
+
+    def _built(self, definition: NamedTable, faults: list[Fault]) -> Table | None:
+        source = definition.source
+        side = self._open(source, faults) if source.name == definition.name else self._side(source, faults)
+        table = side.table if side else None
+        if table and not self._study.parent_of(definition):
+            table = _declaring(table, self._inherited_panel(table))
         for entry, step in definition.steps.items():
-            try:
-                refuse_crossings(entry.value, table.names)
-                table = apply_step(step, table, Context(self._functions, model_named=self.model_named))
-            except EmfError as error:
-                faults.append((entry, error))
+            if table is None or (table := self.after(entry, step, table, faults)) is None:
                 return None
-        self.made[definition.name] = table
         return table
+
+    def after(self, entry: Entry, step: Step, table: Table, faults: list[Fault]) -> Table | None:
+        """As the step leaves it."""
+        others: dict[str, Table] = {}
+        if isinstance(step, Append | JoinStep):
+            if (side := self._side(DataFile(entry, step.source), faults)) is None:
+                return None
+            others[step.source] = side.table
+        study = self._study
+        inputs = [study.document.path, *study.inputs] if isinstance(step, Export) else []
+        context = Context(self._functions, others.__getitem__, self.model_named, study.document.folder, inputs)
+        try:
+            refuse_crossings(entry.value, table.names)
+            if self.model_named:
+                return apply_step(step, table, context)
+            if not (errors := list(mistakes(step, table, context))):
+                return outline(step, table, context)
+        except EmfError as error:
+            errors = [error]
+        faults += [(entry, error) for error in errors]
+        return None
 
     def report_columns(self) -> None:
         """A derived column is an error only if no table can have it."""
+        if self._has_unknown:
+            return
         for name, errors in self._lacking.items():
             for error in self.without_echoes(errors, before=name):
                 self._study.columns[name].report(error)
@@ -136,11 +166,31 @@ class Tables:
         return left.table
 
     def _side(self, file: DataFile, faults: list[Fault]) -> Side | None:
-        """A named table can stand wherever a file can."""
-        if file.name not in self._study.tables:
+        """A named table, or a model's, can stand wherever a file can."""
+        if found := self._study.model_in(file.name):
+            table = self._of_model(*found, file.entry, faults)
+        elif (definition := self._study.table_in(file.name)) is None:
             return self._open(file, faults)
-        table = self.named(self._study.tables[file.name], faults)
+        elif definition.name == file.name:
+            table = self.named(definition, faults)
+        elif definition.steps or definition.is_variable:
+            faults.append((file.entry, not_a_file(definition.name)))
+            return None
+        else:
+            options = name_and_options(file.name, definition.folder)[1]
+            source = with_options(definition.source.name, options, definition.folder)
+            return self._open(replace(file, name=source, prefix=file.prefix or definition.name), faults)
         return None if table is None else Side(table, file.name, file.prefix or file.name)
+
+    def _of_model(self, model: Model, line: str, entry: Entry, faults: list[Fault]) -> Table | None:
+        if self.model_named is None:
+            self._has_unknown = True
+            return None
+        try:
+            return table_of_model(self.model_named(model.name), line)
+        except EmfError as error:
+            faults.append((entry, error))
+            return None
 
     def _open(self, file: DataFile, faults: list[Fault]) -> Side | None:
         if not file.name:  # reported when it was read
@@ -149,14 +199,14 @@ class Tables:
         name, options = name_and_options(file.name, folder)
         path = real_path(folder / as_path(name))
         try:
-            if (path, options) not in self._files:
-                self._files[path, options] = as_table(data_named(file.name, folder))
-        except EmfError as error:
+            if (path, options) not in self.files:
+                self.files[path, options] = as_table(data_named(file.name, folder))
+        except EmfError:
+            if name.isidentifier() and (meant := nearest(name, self._study.tables.keys() - {name})):
+                error = DataError(f"There is no table `{name}`.", hint=f"Did you mean `{meant}`?")
             faults.append((file.entry, error))
             return None
-        name = Path(name).name
-        stem = re.sub(r"\W+", "_", file_and_sheet(path)[1]) or name.partition(".")[0]
-        return Side(self._files[path, options], name, file.prefix or stem)
+        return Side(self.files[path, options], Path(name).name, file.prefix or short_name(file.name, folder))
 
     def _derived(self, table: Table) -> Table:
         for name, nodes in self._expressions.items():

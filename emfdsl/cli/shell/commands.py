@@ -21,7 +21,7 @@ from emfdsl.language.nodes import joined
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import expand
 from emfdsl.language.statements import Arguments, assignment, phrases, redirection, sides, unbracketed, unquoted, words
-from emfdsl.language.steps import Generate, Panel, Predict
+from emfdsl.language.steps import JOIN_OPTIONS, Export, Generate, Panel, Predict
 from emfdsl.report.saving import FIGURE_SUFFIXES, input_at, write_atomically
 from emfdsl.report.tables import SUFFIXES
 from emfdsl.results.result import Result
@@ -30,7 +30,7 @@ from emfdsl.study.config import as_toml
 from emfdsl.study.study import Model, NamedTable, Part, Study
 
 Action = Callable[[Session, str], object]
-Operands = Literal["columns", "data", "file", "models", "spec", "text", "topics"]
+Operands = Literal["columns", "data", "file", "join", "models", "spec", "text", "topics"]
 
 _LISTS = ("names", "keep", "drop", "order", "statistics")
 FILE_ENDINGS = (*SUFFIXES, *FIGURE_SUFFIXES)
@@ -116,9 +116,10 @@ _DETAIL = "n mean sd skewness kurtosis min p1 p5 p25 median p75 p95 p99 max"
 
 @command("use FILE", "data", "u load")
 def use(session: Session, text: str) -> str:
-    """Load a file, or an example table such as grunfeld.
+    """Load a file, an example such as grunfeld, or a named table.
 
-    The models so far are kept. In a notebook, a variable that holds a table can be named too.
+    Read options follow a comma: `use h15.csv, header(6)`. `use ff.portfolios` takes a model's table. The models so far
+    are kept. In a notebook, a variable that holds a table can be named too.
     """
     name = unquoted(
         text.removesuffix("clear").rstrip().removesuffix(",") if text.endswith((" clear", ",clear")) else text
@@ -190,6 +191,104 @@ def add_column(session: Session, step: Generate | Predict) -> str:
 
 def _comparable(table: Table, name: str) -> pd.Series:
     return pd.Series(table.numbers(name)) if table.is_numeric(name) else table.labels(name).series().astype(object)
+
+
+@command("keep if CONDITION | COLUMNS", "columns")
+def keep(session: Session, text: str) -> str:
+    """Keep the rows that meet a condition, or only some columns.
+
+    A row whose condition is missing is lost. Columns may be patterns, such as `ret*`.
+    """
+    return _take_step(session, "keep", text)
+
+
+@command("drop if CONDITION | COLUMNS", "columns")
+def drop(session: Session, text: str) -> str:
+    """Drop the rows that meet a condition, or some columns.
+
+    A row whose condition is missing stays. Columns may be patterns, such as `ret*`.
+    """
+    return _take_step(session, "drop", text)
+
+
+@command("rename OLD NEW", "columns")
+def rename(session: Session, text: str) -> str:
+    """Give a column another name."""
+    return _take_step(session, "rename", text)
+
+
+@command("distinct [KEYS] [, prefer(EXPRESSIONS)]", "columns", options=("prefer",))
+def distinct(session: Session, text: str) -> str:
+    """Drop identical rows, or leave one row for each key.
+
+    Among a key's rows, `prefer` takes the one with the greatest value. If several remain, that is an error.
+    """
+    return _take_step(session, "distinct", text)
+
+
+@command("join TABLE, on(CONDITIONS) [OPTIONS]", "join", options=JOIN_OPTIONS)
+def join(session: Session, text: str) -> str:
+    """Add another table's columns: join links, on(permno).
+
+    `on` lists names that both tables have, `left == right`, or `low <= left <= high`. `asof(known <= date) within(12)`
+    takes the nearest row. Where several rows match, `prefer(x)` takes that with the greatest x and `many` keeps all.
+    `keep(matched)` drops the rows with no match. TABLE is a file or a named table.
+    """
+    return _take_step(session, "join", text)
+
+
+@command("append TABLE", "data")
+def append(session: Session, text: str) -> str:
+    """Stack another table's rows below, matching columns by name."""
+    return _take_step(session, "append", text)
+
+
+@command("collapse NAME = AGGREGATE, ... [, by(KEYS)]", "columns", options=("by",))
+def collapse(session: Session, text: str) -> str:
+    """Make one row for each group: collapse v = sd(ret), by(firm).
+
+    A key may be named too: `by(permno, month = yearmonth(date))`. Only the keys and the values remain.
+    """
+    return _take_step(session, "collapse", text)
+
+
+@command("reshape long|wide COLUMNS, names(NAME) values(NAME)|by(KEYS)", "columns", options=("names", "values", "by"))
+def reshape(session: Session, text: str) -> str:
+    """Turn columns into rows, or rows into columns.
+
+    `reshape long S1 S2, names(portfolio) values(ret)` is undone by `reshape wide ret, names(portfolio) by(month)`.
+    """
+    return _take_step(session, "reshape", text)
+
+
+@command("export FILE", "file")
+def export(session: Session, text: str) -> str:
+    """Write the data as .csv, .parquet, .dta or .xlsx."""
+    return _take_step(session, "export", text)
+
+
+def _take_step(session: Session, word: str, text: str) -> str:
+    step, before = session.read_step(word, text), session.table
+    session.add_step(step, table := session.after(step))
+    if isinstance(step, Export):
+        return f"Wrote {step.file}."
+    if table.counts == before.counts:
+        return f"{counted(len(table.names), 'column')}."
+    return f"That {table.counts[-1].outcome}."
+
+
+@command("name NAME", "text")
+def name_table(session: Session, text: str) -> str | None:
+    """Name the data as it stands, for `use`, `join` and `append`.
+
+    Later steps leave the named table as it is. Alone, it lists the names.
+    """
+    if not text:
+        return "\n".join(session.named) or "No table has a name."
+    if not text.isidentifier():
+        raise SpecError(f"`{text}` cannot name a table.", hint="Use letters, digits and underscores.")
+    session.name_table(text)
+    return None
 
 
 @command("define NAME = TEXT", "spec", "def global local")
@@ -337,6 +436,20 @@ def tabulate_models(session: Session, text: str) -> object:
     return publish_models(session, "table", names, _option_values(arguments.options), file)
 
 
+@command("sample [MODELS] [> FILE]", "models", options=("title",))
+def sample(session: Session, text: str) -> object:
+    """Count the rows through each step: sample m1 > sample.tex.
+
+    With models it goes on to the rows that each dropped; without, it is of the data as it stands.
+    """
+    text, file = redirection(text)
+    arguments = Arguments.of(text, ["title"])
+    options = _option_values(arguments.options)
+    if arguments.operands:
+        return publish_models(session, "sample", arguments.operands, options, file)
+    return session.publish("sample", {"data": session.data.name, **options}, file)
+
+
 @command("plot [MODELS] [KIND] [> FILE]", "models", "coefplot", ("title",))
 def plot_models(session: Session, text: str) -> object:
     """Plot the last model, or those named: plot m1 m2 > f.pdf.
@@ -414,6 +527,8 @@ def _to_save(session: Session, names: list[str]) -> tuple[Study, list[str]]:
     wanted: list[Part] = [session.model(name) for name in names or session.models]
     if not names and session.current and not reads_variable(session.current):
         wanted.append(session.current)
+    if not names:
+        wanted += [table for table in study.tables.values() if table.exports and not reads_variable(table)]
     optional: list[tuple[str, Part]] = [(name, comparison) for name, (_, comparison) in study.tests.items()]
     optional += [(output.files[0][0].value if output.files else "", output) for output in study.outputs]
     for name, part in optional:

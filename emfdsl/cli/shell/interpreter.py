@@ -28,7 +28,7 @@ from emfdsl.language.statements import (
     uncommented,
     words,
 )
-from emfdsl.language.steps import Predict
+from emfdsl.language.steps import Predict, is_column_pattern
 from emfdsl.report.tables import as_text, is_figure
 
 _A_LINE_FAILED = 2
@@ -69,7 +69,8 @@ def _starts_spec(statement: Statement) -> bool:
 def needs_more(text: str) -> bool:
     """Whether the statement goes on in the next line."""
     command = command_of(Statement.of(uncommented(text)))
-    return is_unfinished(text) and not (command and command.takes in ("data", "file", "text", "topics"))
+    is_plain_text = command and command.takes in ("data", "file", "text", "topics")
+    return is_unfinished(text) and not (is_plain_text or is_column_pattern(text))
 
 
 def statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
@@ -192,15 +193,17 @@ _STATA_MODELS = {
     "ppmlhdfe": "poisson({} | EFFECTS)",
 }
 _STATA_ADVICE = {
-    "drop keep": "Rows and columns are never removed. Give each model its sample: `y ~ x, where(year >= 1990)`.",
-    "egen bysort bys": "Write `generate z = mean(x, by=g)`; `center`, `scale`, `rank` and `winsor` take `by` too.",
-    "xtile": "Write `generate q = ceiling(5 * rank(x, by=month, pct=true))`.",
-    "rename": 'Write `generate new = old`, or `label old "Text"` for tables.',
+    "egen bysort bys": "Write `generate z = mean(x, by=g)`; `help functions` lists those that take `by`.",
+    "rangestat asrol": "Write `generate z = mean(x, window=-12:-1)`.",
+    "asreg": "Write `generate beta = coef(ret ~ mkt, mkt, window=60)`.",
+    "xtile": "Write `generate q = ntile(x, 5, by=month)`.",
+    "duplicates": "Write `distinct`, or `distinct firm year, prefer(filed)`.",
+    "preserve restore tempfile": "Write `name NAME` to keep the data as it stands, and `use NAME` to return to it.",
     "count": "Write `summarize x if CONDITION`, or `tabulate g`.",
     "pwcorr": "Write `correlate x y`, which uses the rows that have every value.",
     "winsor2": "Write `generate z = winsor(x, 0.01, by=month)`.",
     "sort gsort": "The order of the rows never matters: lags follow `panel firm, year`.",
-    "merge": "Files are joined in a config file, by listing them in its `data`.",
+    "merge joinby rangejoin": "Write `join FILE, on(KEYS)`.",
     "import insheet": "Write `use FILE`, whatever the file's format.",
     "eststo estimates est": "Name a model as you fit it: `m1 = y ~ x`.",
     "outreg2 estout": "Write `table m1 m2 > table.tex`.",

@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from emfdsl.api.fitting import Request
-from emfdsl.api.verbs import Comparison, verb_of
+from emfdsl.api.verbs import Comparison, all_verbs, verb_of
 from emfdsl.data.table import Table, as_table, name_and_options
 from emfdsl.errors import DataError, EmfError, SpecError, suggestion
 from emfdsl.language.spec import parse
-from emfdsl.language.steps import Step
+from emfdsl.language.steps import READERS, Append, Join, Step
 from emfdsl.report.saving import input_at, real_path, same_file
 from emfdsl.report.tables import is_figure
 from emfdsl.results.result import Result
-from emfdsl.steps.apply import Context, apply_step
 from emfdsl.study.config import read_output, read_verb
 from emfdsl.study.document import Entry
 from emfdsl.study.runner import (
@@ -31,7 +30,8 @@ from emfdsl.study.runner import (
     named,
     write_output,
 )
-from emfdsl.study.study import DataFile, Model, NamedTable, Output, Study
+from emfdsl.study.study import DataFile, Model, NamedTable, Output, Part, Study
+from emfdsl.study.tables import Fault
 
 
 @dataclass
@@ -45,6 +45,7 @@ class Session:
     variables: dict[str, object] = field(default_factory=dict)  # a notebook's, for `use`
     has_ended: bool = False
     _table: Table | None = None  # what `current` gives
+    named: dict[str, Table] = field(default_factory=dict)  # the tables that the user has named
     _fitted: dict[Model, Fitted] = field(default_factory=dict)
     _labelled: list[Output] = field(default_factory=list)  # the files that show the labels of their day
 
@@ -55,6 +56,7 @@ class Session:
         """One that knows what has been computed so far."""
         runner = Runner(Jobs(self.study, {}))
         runner.done.update(self._fitted.items())
+        runner.jobs.tables.made.update(self.named)
         if self.current and self._table:
             runner.jobs.tables.made[self.current.name] = self._table
         return runner
@@ -79,22 +81,50 @@ class Session:
 
     def use(self, source: str) -> None:
         variable = self.variables.get(source)
-        is_variable = hasattr(variable, "columns")
-        definition = self._new_table(f"./{source}" if source in self.study.tables else source, source)
+        is_variable = hasattr(variable, "columns") and source not in self.named
+        definition = self._new_table(self._in_study(source), source)
         definition.is_variable = is_variable
         self._table = as_table(variable) if is_variable else self.runner().table((definition.source,))
         self.current = self.study.tables[definition.name] = definition
 
+    def _in_study(self, source: str) -> str:
+        """A source as the study knows it. The names that the shell gave to tables hide no file."""
+        model, _, verb = source.rpartition(".")
+        if model in self.models and verb in all_verbs():
+            return f"{self.models[model].name}.{verb}"
+        return f"./{source}" if source in self.study.tables and source not in self.named else source
+
+    def name_table(self, name: str) -> None:
+        if name in self.study.tables or any(name in table.sources for table in self.study.tables.values()):
+            raise EmfError(f"A table or a file in use is already called `{name}`.", hint="Choose another name.")
+        source = DataFile(self.entry(self.data.name), self.data.name)
+        self.study.tables[name], self.named[name] = NamedTable(name, source, self.study.document.folder), self.table
+
+    def read_step(self, command: str, text: str) -> Step:
+        step = READERS[command](text, self.study.define)
+        if not isinstance(step, Join | Append):
+            return step
+        name = step.source
+        if hasattr(self.variables.get(name), "columns") and name not in self.study.tables:
+            source, folder = DataFile(self.entry(name), name), self.study.document.folder
+            self.named[name] = as_table(self.variables[name])
+            self.study.tables[name] = NamedTable(name, source, folder, is_variable=True)
+        return replace(step, source=self._in_study(name))
+
     def after(self, step: Step) -> Table:
         """The data as the step would leave it."""
-        return apply_step(step, self.table, Context({}, model_named=self.runner().needed))
+        faults: list[Fault] = []
+        if (table := self.runner().jobs.tables.after(self.entry(str(step)), step, self.table, faults)) is None:
+            raise faults[0][1]
+        return table
 
     def add_step(self, step: Step, table: Table) -> None:
-        """A table that a model or output has used stays as it is, and the step starts another."""
-        users: list[Model | Output] = [*self.study.models.values(), *self.study.outputs]
-        if any(file.name == self.data.name for each in users for file in each.data):
-            self.current = self._new_table(self.data.name, self.study.root_of(self.data).source.name)
-            self.study.tables[self.current.name] = self.current
+        """A table that a model, an output or another table has used stays as it is, and the step starts another."""
+        study = self.study
+        users: list[Part] = [*study.models.values(), *study.outputs, *study.tables.values()]
+        if any(self.data in study.needs(each) for each in users):
+            self.current = self._new_table(self.data.name, study.root_of(self.data).source.name)
+            study.tables[self.current.name] = self.current
         self.data.steps[self.entry(str(step))] = step
         self._table = table
 
@@ -239,7 +269,7 @@ class Session:
         made = make_output(runner, output)
         for _, path in output.files:
             write_output(made, path)
-            if kind in ("table", "figure", "summary", "describe") and not is_of_verb(runner, output):
+            if kind in ("table", "figure", "sample", "summary", "describe") and not is_of_verb(runner, output):
                 self._labelled.append(output)
         if output.files or kind not in ("describe", "head"):  # on the screen, those are only a look at the data
             kept = [each for each in self.study.outputs if not _supersedes(output, each)]

@@ -214,11 +214,13 @@ class ShellCompleter(Completer):
         statement = Statement.of(text)
         if (command := command_of(statement)) and statement.rest:
             path = redirection(statement.rest)[1] if command.takes == "models" else None
-            if command.takes in ("data", "file"):
+            if command.takes in ("data", "file") or (command.takes == "join" and not has_comma(statement.rest)):
                 path = statement.rest.lstrip()
             if path is not None:
                 yield from _paths(path.lstrip("\"'"), complete_event)
-                yield from _matching(dict.fromkeys(datasets.NAMES if command.takes == "data" else (), "example"), path)
+                if command.takes in ("data", "join"):
+                    tables = dict.fromkeys(datasets.NAMES, "example") | dict.fromkeys(self._session.named, "table")
+                    yield from _matching(tables, path)
                 return
         if (start := _start_of_word(text)) is not None:
             yield from _matching(self._choices(text[:start], text[start:]), text[start:])
@@ -259,6 +261,10 @@ class ShellCompleter(Completer):
             return dict.fromkeys(topics(), "")
         follows_comma = has_comma(rest) and not open_brackets(rest)
         options = {f"{name}(": "option" for name in command.options} if follows_comma else {}
+        if command.takes == "join":
+            return {name.replace("many(", "many"): kind for name, kind in options.items()} or self._expressions()
+        if command.name == "reshape" and " " not in rest.lstrip():
+            return {"long": "columns to rows", "wide": "rows to columns"}
         if command.takes != "models" or open_brackets(rest):
             return options | (self._expressions() if command.takes == "columns" else self._columns())
         results = self._session.results()

@@ -1,0 +1,107 @@
+"""The `export` step: a table as a file that other programs read."""
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.data.columns import EXACT_DIGITS
+from emfdsl.data.table import Table
+from emfdsl.errors import DataError, EmfError, SpecError, listed
+from emfdsl.report.excel import refuse_oversized
+from emfdsl.report.saving import input_at, write_atomically
+
+_STATA_NAME = re.compile(r"[^\W\d]\w{0,31}")
+_STATA_PERIODS = {"M": "tm", "Q-DEC": "tq", "Y-DEC": "ty"}
+
+
+def export(table: Table, path: Path, inputs: Iterable[Path]) -> None:
+    check_export(path, inputs)
+    frame = table.to_frame()
+    frame.attrs = {}
+    write_atomically(path, lambda draft: _WRITERS[path.suffix.lower()](frame, table, draft))
+
+
+def check_export(path: Path, inputs: Iterable[Path]) -> None:
+    if path.suffix.lower() not in _WRITERS:
+        raise SpecError(f"A table cannot be exported as {path.name}.", hint=f"The endings are {listed(_WRITERS)}.")
+    if source := input_at(path, inputs):
+        raise EmfError(f"{path.name} would be written over the input {source.name}.", hint="Choose another name.")
+
+
+def _parquet(frame: pd.DataFrame, table: Table, path: Path) -> None:
+    frame.to_parquet(path, index=False)
+
+
+def _csv(frame: pd.DataFrame, table: Table, path: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.csv
+
+    columns = {}
+    for name in frame:
+        values = _periods_as_text(frame[name])
+        columns[name] = pa.array(values).cast(pa.date32()) if _are_days(values) else pa.array(values)
+    pyarrow.csv.write_csv(pa.table(columns), str(path))
+
+
+def _excel(frame: pd.DataFrame, table: Table, path: Path) -> None:
+    refuse_oversized(len(frame) + 1, frame.shape[1])
+    columns = {name: _for_doubles(_periods_as_text(frame[name])) for name in frame}
+    columns = {name: values.dt.date if _are_days(values) else values for name, values in columns.items()}
+    as_written = {"options": {"strings_to_formulas": False, "strings_to_urls": False}}
+    with path.open("wb") as file, pd.ExcelWriter(file, "xlsxwriter", engine_kwargs=as_written) as book:
+        pd.DataFrame(columns).to_excel(book, index=False)
+
+
+def _stata(frame: pd.DataFrame, table: Table, path: Path) -> None:
+    """pandas would change a name that Stata refuses, and turn text into labelled numbers."""
+    from pandas.io.stata import StataWriter
+
+    if bad := [f"`{name}`" for name in frame if not _STATA_NAME.fullmatch(name) or name in StataWriter.RESERVED_WORDS]:
+        hint = "Its names have up to 32 letters, digits and underscores, and are not its own words. Use `rename`."
+        raise DataError(f"Stata cannot have a column called {listed(bad)}.", hint=hint)
+    columns, dates, labels = {}, {}, {}
+    for name in frame:
+        values = _for_doubles(frame[name])
+        if isinstance(values.dtype, pd.PeriodDtype):
+            dates[name], values = _STATA_PERIODS.get(values.array.freqstr, "td"), values.dt.to_timestamp()
+        elif values.dtype.kind == "M":
+            dates[name] = "td" if _are_days(values) else "tc"
+        elif values.dtype.kind not in "biuf":
+            values = values.astype(object).fillna("").astype(str)
+        elif values.dtype.kind == "f" or values.hasnans or (values.astype(float).abs() >= 2**31 - 28).any():
+            values = values.astype(float).replace([np.inf, -np.inf], np.nan)
+        if named := table.column(name).value_labels:
+            labels[name] = {int(code): text for code, text in named.items() if code == int(code)}
+        columns[name] = values
+    pd.DataFrame(columns).to_stata(path, write_index=False, version=118, convert_dates=dates, value_labels=labels)
+
+
+def _periods_as_text(values: pd.Series) -> pd.Series:
+    return values.astype(str).where(values.notna()) if isinstance(values.dtype, pd.PeriodDtype) else values
+
+
+def _are_days(values: pd.Series) -> bool:
+    is_local = isinstance(values.dtype, np.dtype) and values.dtype.kind == "M"
+    return is_local and values.dt.normalize().equals(values)
+
+
+def _for_doubles(values: pd.Series) -> pd.Series:
+    """For a format with no categories, no zones and no long whole numbers."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = pd.Series(values.cat.categories.array.take(values.cat.codes.to_numpy(), allow_fill=True), values.index)
+    if isinstance(values.dtype, pd.DatetimeTZDtype):
+        return values.dt.tz_localize(None)
+    if values.dtype.kind in "iu" and (values.abs() >= EXACT_DIGITS).any():
+        return values.astype("string")
+    return values
+
+
+_WRITERS: dict[str, Callable[[pd.DataFrame, Table, Path], None]] = {
+    ".csv": _csv,
+    ".parquet": _parquet,
+    ".dta": _stata,
+    ".xlsx": _excel,
+}
