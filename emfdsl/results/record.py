@@ -53,7 +53,7 @@ def record_of(result: Fit) -> Record:
         "facts": overview.facts,
         "nobs": result.nobs,
         "rows": overview.rows,
-        "steps": as_records(overview.steps),
+        **({"steps": as_records(overview.steps)} if overview.steps else {}),
         "dropped": overview.dropped_rows,
         "level": overview.level,
         "coefficients": table_record(result.coefficients()),

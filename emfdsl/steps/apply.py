@@ -12,8 +12,9 @@ from emfdsl.data.files import file_and_sheet
 from emfdsl.data.panel import panel_of_index
 from emfdsl.data.table import Table, name_and_options
 from emfdsl.errors import EmfError
+from emfdsl.expressions.aggregates import _aggregates_in
 from emfdsl.expressions.records import Functions
-from emfdsl.expressions.scope import Scope
+from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.language.nodes import Name, Node
 from emfdsl.language.steps import (
     Append,
@@ -34,7 +35,7 @@ from emfdsl.language.steps import (
 from emfdsl.report.saving import as_path
 from emfdsl.steps.columns import ModelNamed, generate, predict, rename, select
 from emfdsl.steps.export import check_export, export
-from emfdsl.steps.join import join
+from emfdsl.steps.join import _Sides, join
 from emfdsl.steps.names import columns_in, unknown_names, without_patterns
 from emfdsl.steps.rows import distinct, filter_rows
 from emfdsl.steps.shapes import append, collapse, long_names, reshape_long, reshape_wide
@@ -101,7 +102,7 @@ def mistakes(step: Step, table: Table, context: Context) -> Iterator[EmfError]:
         case Collapse():
             nodes = [item.value for item in (*step.values, *step.by)]
         case Join():
-            nodes, table = [*step.on, step.asof, *step.prefer], _Outline.of(_joined_names(step, table, context))
+            nodes, table = [*step.on, step.asof, *step.prefer], _Outline.of(_either_tables_names(step, table, context))
     return unknown_names(filter(None, nodes), Scope(table), list(context.functions))
 
 
@@ -121,18 +122,22 @@ def outline(step: Step, table: Table, context: Context) -> Table | None:
         case Long():
             return _Outline.of(long_names(step, table))
         case Collapse():
+            for item in step.values:
+                list(_aggregates_in(Scope(table, Plan(functions=context.functions)), item.value))
             names = [item.name for item in (*step.by, *step.values)]
         case Append():
             names = [*table.names, *context.table_named(step.source).names]
         case Join():
-            other = context.table_named(step.source)
-            for side in (table, other):
-                columns_in((key for key in step.on if isinstance(key, Name)), side)
-            names = _joined_names(step, table, context)
+            other, name = context.table_named(step.source), short_name(step.source, context.folder)
+            sides = _Sides(table, other, name, context.functions)
+            comparisons = [each for node in step.on for each in sides.comparisons(node)]
+            if step.asof:
+                sides.comparisons(step.asof)
+            names = [*table.names, *sides.added_names(comparisons)]
     return _Outline.of(names).following(table)
 
 
-def _joined_names(step: Join, table: Table, context: Context) -> list[str]:
+def _either_tables_names(step: Join, table: Table, context: Context) -> list[str]:
     others, name = context.table_named(step.source).names, short_name(step.source, context.folder)
     return [*table.names, *others, *(f"{name}.{column}" for column in others)]
 

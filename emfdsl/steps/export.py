@@ -1,6 +1,6 @@
 """The `export` step: a table as a file that other programs read."""
 
-import re
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -13,7 +13,6 @@ from emfdsl.errors import DataError, EmfError, SpecError, listed
 from emfdsl.report.excel import refuse_oversized
 from emfdsl.report.saving import input_at, write_atomically
 
-_STATA_NAME = re.compile(r"[^\W\d]\w{0,31}")
 _STATA_PERIODS = {"M": "tm", "Q-DEC": "tq", "Y-DEC": "ty"}
 
 
@@ -56,12 +55,6 @@ def _excel(frame: pd.DataFrame, table: Table, path: Path) -> None:
 
 
 def _stata(frame: pd.DataFrame, table: Table, path: Path) -> None:
-    """pandas would change a name that Stata refuses, and turn text into labelled numbers."""
-    from pandas.io.stata import StataWriter
-
-    if bad := [f"`{name}`" for name in frame if not _STATA_NAME.fullmatch(name) or name in StataWriter.RESERVED_WORDS]:
-        hint = "Its names have up to 32 letters, digits and underscores, and are not its own words. Use `rename`."
-        raise DataError(f"Stata cannot have a column called {listed(bad)}.", hint=hint)
     columns, dates, labels = {}, {}, {}
     for name in frame:
         values = _for_doubles(frame[name])
@@ -76,7 +69,14 @@ def _stata(frame: pd.DataFrame, table: Table, path: Path) -> None:
         if named := table.column(name).value_labels:
             labels[name] = {int(code): text for code, text in named.items() if code == int(code)}
         columns[name] = values
-    pd.DataFrame(columns).to_stata(path, write_index=False, version=118, convert_dates=dates, value_labels=labels)
+    with warnings.catch_warnings(action="error", category=pd.errors.InvalidColumnName):
+        try:
+            written = pd.DataFrame(columns)
+            written.to_stata(path, write_index=False, version=118, convert_dates=dates, value_labels=labels)
+        except pd.errors.InvalidColumnName as warning:  # pandas would change the names
+            bad = [f"`{line.partition('->')[0].strip()}`" for line in str(warning).splitlines() if "->" in line]
+            hint = "Its names have up to 32 letters, digits and underscores, and are not its own words. Use `rename`."
+            raise DataError(f"Stata cannot have a column called {listed(bad)}.", hint=hint) from None
 
 
 def _periods_as_text(values: pd.Series) -> pd.Series:
