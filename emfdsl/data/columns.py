@@ -10,7 +10,7 @@ import pandas as pd
 
 from emfdsl.errors import DataError
 from emfdsl.language import limits
-from emfdsl.numerics.codes import Codes, compacted, steps_above
+from emfdsl.numerics.codes import Codes, compacted, extremes, steps_above
 from emfdsl.numerics.jit import Array, Rows
 from emfdsl.numerics.threads import fork_safe_lock
 from emfdsl.time.values import in_one_zone, ticks_in_a_day
@@ -164,7 +164,7 @@ def _unrounded(levels: Array) -> Array:
 
 
 def _whole_numbers(values: Array) -> Labels | None:
-    low, high = np.fmin.reduce(values).item(), np.fmax.reduce(values).item()
+    low, high = (each.item() for each in extremes(values))
     if not max(high, -low) < (EXACT_DIGITS if values.dtype.kind == "f" else 2**63):
         return None
     found = _on_steps(values, low, high, 1)
@@ -172,11 +172,10 @@ def _whole_numbers(values: Array) -> Labels | None:
 
 
 def _whole_days(values: Array) -> Labels | None:
-    ticks = values.view(np.int64)
-    low, high = int(ticks.min()), int(ticks.max())
-    if np.isnat(np.int64(low).view(values.dtype)):  # which is the least integer
-        low = int(ticks.min(where=ticks > low, initial=high + 1))
-    found = _on_steps(values, low, high, ticks_in_a_day(values.dtype)) if low <= high else None
+    if np.isnat(ends := np.array(extremes(values))).any():
+        return None
+    low, high = ends.view(np.int64).tolist()
+    found = _on_steps(values, low, high, ticks_in_a_day(values.dtype))
     return found and Labels(found[0], pd.Index(found[1].view(values.dtype)))
 
 

@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from emfdsl.data.columns import EXACT_DIGITS, Column
 from emfdsl.data.table import Table
+from emfdsl.numerics.codes import at_rows
 from emfdsl.numerics.jit import Rows
 
 
@@ -67,4 +69,9 @@ def taken(values: pd.Series, rows: Rows) -> pd.Series:
             values = values.astype("boolean")
         elif (values.abs() > EXACT_DIGITS).any():  # or cost long identifiers their digits
             values = values.convert_dtypes()
+        elif isinstance(values.dtype, np.dtype):
+            values = values.astype(float)
+    kind = values.dtype.kind
+    if isinstance(values.dtype, np.dtype) and kind in "ifM" and values.dtype.itemsize == 8:
+        return pd.Series(at_rows(values.to_numpy(), rows, 0 if kind == "i" else None), copy=False)
     return pd.Series(values.array.take(rows, allow_fill=True), copy=False)

@@ -50,15 +50,6 @@ class Matches(NamedTuple):
     left: Rows | None  # None where they are the left's own, in order
     right: Rows  # -1 where there is no match
 
-    @property
-    def repeated(self) -> Rows:
-        """The left's rows that have several matches."""
-        return np.empty(0, np.int64) if self.left is None else np.unique(self.left[1:][np.diff(self.left) == 0])
-
-    @property
-    def unmatched(self) -> int:
-        return int(np.count_nonzero(self.right < 0))
-
     def only_matched(self) -> "Matches":
         (kept,) = np.nonzero(self.right >= 0)
         if len(kept) == len(self.right):
@@ -66,13 +57,13 @@ class Matches(NamedTuple):
         return Matches(kept if self.left is None else self.left[kept], self.right[kept])
 
     def remarks(self, only_matched: bool) -> list[str]:
-        repeated = self.repeated
         rows = len(self.right) if self.left is None else int(self.left[-1]) + 1
-        remarks = [f"{(unmatched := self.unmatched):,} of {counted(rows, 'row')} had no match"]
+        unmatched = np.count_nonzero(self.right < 0)
+        remarks = [f"{unmatched:,} of {counted(rows, 'row')} had no match"]
         if unmatched:
             remarks[0] += " (dropped)" if only_matched else " (kept with missing values)"
-        if len(repeated):
-            remarks.append(f"{counted(len(repeated), 'row')} matched more than once")
+        if self.left is not None:
+            remarks.append(f"{counted(int(np.sum(np.bincount(self.left) > 1)), 'row')} matched more than once")
         return remarks
 
 
@@ -82,8 +73,8 @@ def preference(keys: Iterable[Key], rows: int) -> Ints:
 
 
 def _lexical(ranks: Sequence[Ints], rows: int) -> Ints:
-    if not ranks:
-        return np.zeros(rows, np.int32)
+    if len(ranks) < 2:
+        return ranks[0] + 1 if ranks else np.zeros(rows, np.int32)
     codes = (compacted(each + 1, int(each.max(initial=0)) + 2)[0] for each in ranks)
     return functools.reduce(lambda first, second: first.crossed(second), codes).values
 
@@ -93,8 +84,8 @@ class _Span(NamedTuple):
 
     places: Ints
     width: int
-    lows: Array
-    highs: Array
+    lows: Ints
+    highs: Ints
     is_flipped: bool
 
     def among(self, groups: Groups) -> tuple[Points, Intervals]:

@@ -100,14 +100,15 @@ class Scale:
         self._points, self._bound_ranks = points[order], np.unique(orders[1], return_inverse=True)[1]
         self.places = renumbered(point.labels.codes.values, np.argsort(order))
 
-    def ends(self, sign: str, is_open: bool) -> tuple[Array, Array]:
+    def ends(self, sign: str, is_open: bool) -> tuple[Ints, Ints]:
         """For each bound, the places from and up to which `point SIGN bound` holds. A missing one may be open."""
         near = np.searchsorted(self._points, self._bounds, "left" if sign in (">=", "<") else "right")
         if sign in (">", ">="):
             lows, highs = near, np.searchsorted(self._points, self._bounds + self._reach, "left")
         else:
             lows, highs = np.searchsorted(self._points, self._bounds - self._reach, "right"), near
-        return self._bound.labels.by_row(lows, 0), self._bound.labels.by_row(highs, self.width if is_open else 0)
+        codes = self._bound.labels.codes.values
+        return renumbered(codes, lows, 0), renumbered(codes, highs, self.width if is_open else 0)
 
     def nearness(self, sign: str) -> Ints:
         """Ranks the bounds by how near they are to the points for which `point SIGN bound` holds."""

@@ -3,13 +3,15 @@
 A choice is a row's number, or -1 for none. Where several rows tie it is below -1, and `one_of_tied` gives one of them.
 """
 
+import heapq
 from typing import NamedTuple
 
 import numpy as np
 
-from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.jit import Array, Ints, Rows, RowsOut, at, kernel
 from emfdsl.numerics.threads import in_parts
+
+_END = 2**63 - 1
 
 
 class Points(NamedTuple):
@@ -24,8 +26,8 @@ class Intervals(NamedTuple):
     """Each holds its group's places from `lows` up to, but not including, `highs`."""
 
     groups: Ints
-    lows: Array
-    highs: Array
+    lows: Ints
+    highs: Ints
 
     def on_one_line(self, width: int) -> tuple[Rows, Rows]:
         """Their ends, with the groups laid one after another. One with no group is empty."""
@@ -50,28 +52,16 @@ def best_holding(points: Points, intervals: Intervals, count: int, ranks: Ints) 
     The intervals' ends cut each group into segments, within which the choice is the same. It is made once for each
     segment, so a point costs one search however many intervals overlap.
     """
-    width = points.width + 1
-    starts, stops = intervals.on_one_line(width)
-    is_live = starts < stops
-    edges = np.concatenate([starts[is_live], stops[is_live]])
-    edges.sort()
-    edges = edges[np.diff(edges, prepend=-1) > 0]
-    group_starts = np.searchsorted(edges, np.arange(count + 1) * width)
-
-    def search(groups: Ints, places: Ints, answers: Rows) -> Rows:
-        found = np.empty(len(groups), np.int64)
-        in_parts(
-            lambda part: _search(groups[part], places[part], width, edges, group_starts, answers, found[part]),
-            len(found),
-        )
-        return found
-
-    segments = np.arange(len(edges) + 1)  # the first lies before every edge
-    first, last = (search(intervals.groups, ends.astype(np.int32), segments) for ends in intervals[1:])
-    by_rank = compacted(np.where(is_live, ranks, -1), int(ranks.max(initial=0)) + 1)[0].order()
-    choices = np.full(len(segments), -1, np.int64)
-    _choose_in_segments(by_rank, first, last, ranks, segments, choices)
-    return search(points.groups, points.places, choices)
+    starts, stops = intervals.on_one_line(points.width)
+    (order,) = np.nonzero(starts < stops)
+    if ((live := starts[order])[1:] < live[:-1]).any():
+        order = order[np.argsort(live)]
+    edges, choices = np.empty((2, 2 * len(order) + 2), np.int64)
+    edges = edges[: _sweep(order, starts, stops, ranks, edges, choices)]
+    firsts = np.searchsorted(edges, np.arange(count + 1) * points.width) - 1
+    (groups, places, width), found = points, np.empty(len(points.groups), np.int64)
+    in_parts(lambda part: _search(groups[part], places[part], width, edges, firsts, choices, found[part]), len(found))
+    return found
 
 
 class Pairs:
@@ -105,41 +95,49 @@ def _choose_in_groups(groups: Ints, ranks: Ints, choices: RowsOut) -> None:
 
 
 @kernel
-def _choose_in_segments(
-    by_rank: Rows, first: Rows, last: Rows, ranks: Ints, skip_to: RowsOut, choices: RowsOut
-) -> None:
-    # From the highest rank down, a segment's first interval is its choice, and its second shows whether that is a tie.
-    # After those it is skipped, so the work is linear.
-    for row in by_rank[::-1]:
-        segment = first[row]
-        while segment < last[row]:
-            if skip_to[segment] != segment:
-                skip_to[segment] = skip_to[skip_to[segment]]
-                segment = skip_to[segment]
-                continue
-            if choices[segment] == -1:
-                choices[segment] = row
-            else:
-                if ranks[choices[segment]] == ranks[row]:
-                    choices[segment] = -2 - choices[segment]
-                skip_to[segment] = segment + 1
-            segment += 1
+def _sweep(order: Rows, starts: Rows, stops: Rows, ranks: Ints, edges: RowsOut, choices: RowsOut) -> int:
+    # The intervals open in `order`. The best of those that are open is kept aside, and the others wait in a heap, from
+    # which one that has closed is removed only when it comes to the top.
+    waiting = [(np.int64(0), np.int64(0)) for _ in range(0)]
+    best, opened, count, edge = -1, 0, 0, -1
+    while edge < _END:
+        if best >= 0 and stops[best] <= edge:
+            best = heapq.heappop(waiting)[1] if waiting else -1
+            continue
+        if opened < len(order) and starts[order[opened]] == edge:
+            row, opened = order[opened], opened + 1
+            if best < 0 or ranks[row] > ranks[best]:
+                best, row = row, best
+            if row >= 0:
+                heapq.heappush(waiting, (-np.int64(ranks[row]), row))
+            continue
+        while waiting and stops[waiting[0][1]] <= edge:
+            heapq.heappop(waiting)
+        edges[count], choices[count] = edge, best
+        edge = starts[order[opened]] if opened < len(order) else _END
+        if best >= 0:
+            edge = min(edge, stops[best])
+            if waiting and ranks[waiting[0][1]] == ranks[best]:
+                edge, choices[count] = min(edge, stops[waiting[0][1]]), -2 - best
+        count += 1
+    edges[count] = _END
+    return count + 1
 
 
 @kernel
-def _search(
-    groups: Ints, places: Ints, width: int, edges: Rows, group_starts: Rows, answers: Rows, found: RowsOut
-) -> None:
+def _search(groups: Ints, places: Ints, width: int, edges: Rows, firsts: Rows, choices: Rows, found: RowsOut) -> None:
+    start, stop, choice = 0, 0, -1  # of the last segment, which in a sorted panel holds the next row too
     for row in range(len(groups)):
         if groups[row] < 0 or places[row] < 0:
             found[row] = -1
             continue
-        key, segment = groups[row] * width + places[row], group_starts[at(groups[row])]
-        size = group_starts[at(groups[row] + 1)] - segment
-        while size > 1:
-            half = size >> 1
-            segment += half if edges[at(segment + half - 1)] <= key else 0
-            size -= half
-        if size and edges[at(segment)] <= key:
-            segment += 1
-        found[row] = answers[at(segment)]
+        key = groups[row] * width + places[row]
+        if at(key - start) >= at(stop - start):
+            segment = firsts[at(groups[row])]
+            size = firsts[at(groups[row] + 1)] - segment + 1
+            while size > 1:
+                half = size >> 1
+                segment += half & -np.int64(edges[at(segment + half)] <= key)  # a branch would be guessed wrong
+                size -= half
+            start, stop, choice = edges[at(segment)], edges[at(segment + 1)], choices[at(segment)]
+        found[row] = choice

@@ -41,13 +41,14 @@ def join(step: Join, left: Table, right: Table, right_name: str, functions: Func
     )
     matcher = Matcher(conditions, len(left), len(right))
     choices = matcher.choices()
-    if len(left) and len(right) and choices.max() == -1 == choices.min():
+    least = choices.min(initial=0)
+    if least == -1 == choices[0] and len(right) and choices.max() == -1:
         matcher.require_shared_key()
     if step.many:
         matches = matcher.with_ties(choices, len(left.names) + len(added))
     elif compares_rows:
         matches = _preferred_pairs(step, sides, conditions, matcher.with_ties(choices))
-    elif choices.min(initial=0) < -1:
+    elif least < -1:
         (tied,) = np.nonzero(choices < -1)
         _refuse_several(step, sides, conditions, tied, matcher.tied(choices, tied[0]))
     else:

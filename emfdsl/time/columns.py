@@ -220,16 +220,16 @@ def _scales(numbers: Array) -> Array:
 
 def _scale_of(levels: pd.Index) -> int:
     """That of all the levels, if they are whole numbers that agree in it."""
-    if (numbers := _numbers_in(levels)) is None or not len(numbers) or (numbers % 1).any():
+    if (numbers := _numbers_in(levels)) is None or not len(numbers):
         return 0
-    scales = _scales(numbers)
-    return int(scales[0]) if (scales == scales[0]).all() else 0
+    scale = int(_scales(numbers[:1])[0])  # most identifiers show in the first that they are no dates
+    return scale if scale and not (numbers % 1).any() and (_scales(numbers) == scale).all() else 0
 
 
 def _of_numbers(numbers: Array, name: str, unit: str) -> Times | None:
     if not len(numbers):
         return None
-    if (numbers % 1).any():
+    if (numbers != np.floor(numbers)).any():
         return _of_months_after_the_point(numbers, name, unit)
     if not (scale := _scale_of(pd.Index(numbers))):
         return None
