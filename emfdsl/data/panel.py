@@ -126,10 +126,12 @@ class Panel:
 
     @functools.cached_property
     def timeline(self) -> Timeline:
-        if self.passed_over is None:
+        if self.passed_over is not None:
+            return Timeline(np.where(self.passed_over, -1, self.entity_ticks), self.entity_codes)
+        timeline = Timeline(self.entity_ticks, self.entity_codes)
+        if timeline.has_ties:
             self.refuse_repeats(None)
-            return Timeline(self.entity_ticks, self.entity_codes)
-        return Timeline(np.where(self.passed_over, -1, self.entity_ticks), self.entity_codes)
+        return timeline
 
     def preferring(self, choices: Iterable[Array]) -> "Panel":
         """By the first choice of rows that leaves an entity just one in each period, as `format == "INDL"` may."""

@@ -82,7 +82,7 @@ def statistics_by_row(call: Invocation, unseen_offset: int = 0) -> list[Array]:
     window, panel = window_of(call.arguments), call.panel
     if "by" in call.arguments:
         groups = call.scope.codes(read_crossed(call.arguments["by"]))
-        timeline = Timeline(panel.time.by_row(panel.ticks, -1), groups, has_ties=True)
+        timeline = Timeline(panel.time.by_row(panel.ticks, -1), groups)
     else:
         timeline = panel.timeline
     return list(reduction_of(call).by_window(timeline, window))
@@ -96,10 +96,11 @@ def aggregate(head: str, summary: str, kernel: Kernel = _statistic, **traits: An
     """Register what a call computes from its rows. `head` is the usage, less the arguments that choose those rows."""
     required, has_weights, _ = head.removesuffix(")").partition(", weights")
     usage = f"{required}, by=group, window=-12:-1, where=condition, min=n{', weights=w' if has_weights else ''})"
-    usual = {"learns": "moments", "varies": "opaquely", "reach": window_of, "positional": required.count(",") + 1}
+    usual = {"sees": "group", "learns": "moments", "learn": learn_reduction, "reach": window_of, "varies": "opaquely"}
+    usual |= {"words": ("window",), "positional": required.count(",") + 1}
 
     def register(reducer: Reducer) -> Reducer:
-        function(usage, summary, sees="group", learn=learn_reduction, reduction=reducer, **usual | traits)(kernel)
+        function(usage, summary, reduction=reducer, **usual | traits)(kernel)
         return reducer
 
     return register

@@ -14,7 +14,7 @@ from emfdsl.expressions.scope import Invocation
 from emfdsl.expressions.values import Basis, Factor, Value
 from emfdsl.language.arguments import as_integer, as_name
 from emfdsl.language.multiples import is_formula
-from emfdsl.language.nodes import Dot, Name, Node
+from emfdsl.language.nodes import Dot, Name, Node, is_call
 from emfdsl.language.terms import Term, Terms, Vocabulary, expand_terms
 from emfdsl.numerics.aggregates import REGRESSION, THROUGH_ORIGIN, Reduction
 from emfdsl.numerics.jit import Floats
@@ -26,16 +26,16 @@ def _formula(call: Invocation) -> tuple[Node, Terms]:
     if not is_formula(node):
         hint = "It reads `y ~ x1 + x2`, with no effects or instruments. For a regression in each group, add `by=`."
         raise SpecError(f"`{call.node.name}` takes a least-squares formula, and `{node}` is not one.", node.span, hint)
-    for dot in (part for part in node.walk() if isinstance(part, Dot)):
-        raise SpecError(f"`.` cannot stand in the formula of `{call.node.name}`.", dot.span, "Name the regressors.")
-    terms = _terms(call, node.children[1])
+    for part in (part for part in node.walk() if isinstance(part, Dot) or is_call(part, "cols")):
+        raise SpecError(f"`{part}` cannot stand in the formula of `{call.node.name}`.", part.span, "Name the columns.")
+    terms = _terms(node.children[1])
     if not (terms.terms or terms.intercept):
         raise SpecError(f"`{node}` has nothing to estimate.", node.span, "Add a regressor.")
     return node.children[0], terms
 
 
-def _terms(call: Invocation, node: Node) -> Terms:
-    return expand_terms(node, Vocabulary(call.scope.table.names, is_categorical=lambda _: False))
+def _terms(node: Node) -> Terms:
+    return expand_terms(node, Vocabulary(is_categorical=lambda _: False))
 
 
 def _column(call: Invocation, term: Term) -> Floats:
@@ -56,7 +56,9 @@ def _regression(call: Invocation, wanted: Sequence[int]) -> Reduction:
     )
 
 
-@aggregate("coef(formula, term)", "a least-squares coefficient: that of a term, or `Intercept`", words=("term",))
+@aggregate(
+    "coef(formula, term)", "a least-squares coefficient: that of a term, or `Intercept`", words=("term", "window")
+)
 def _coef(call: Invocation) -> Reduction:
     terms, node = _formula(call)[1], as_name(call.arguments["term"])
     places = {frozenset(term): place for place, term in enumerate(terms.terms)}
@@ -64,7 +66,7 @@ def _coef(call: Invocation) -> Reduction:
     if terms.intercept:
         places.setdefault(frozenset([Name("Intercept")]), len(terms.terms))
         names.append("Intercept")
-    asked = [frozenset(term) for term in _terms(call, node).terms]
+    asked = [frozenset(term) for term in _terms(node).terms]
     if len(asked) != 1 or asked[0] not in places:
         cause = f"`{node}` is not one term of `{call.arguments['formula']}`."
         raise SpecError(cause, node.span, f"Choose from {listed(names, most=20)}.")

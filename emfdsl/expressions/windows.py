@@ -7,11 +7,13 @@ import numpy as np
 
 from emfdsl.data.columns import Labels
 from emfdsl.errors import SpecError
-from emfdsl.expressions.records import Arguments, function, reach_of
+from emfdsl.expressions.records import Arguments, function
 from emfdsl.expressions.scope import Invocation
 from emfdsl.expressions.times import Operand, time_difference
 from emfdsl.expressions.values import Factor, Value, as_numbers
 from emfdsl.language.arguments import as_integer
+from emfdsl.language.multiples import periods
+from emfdsl.language.nodes import Number
 from emfdsl.numerics.jit import Floats, Rows
 
 
@@ -19,17 +21,27 @@ def _periods(arguments: Arguments) -> int:
     return as_integer(arguments["k"], "The number of periods") if "k" in arguments else 1
 
 
+def _reach(direction: int, arguments: Arguments) -> tuple[int, int]:
+    """In the formula of a regression function, `k` may still list several."""
+    shifts = [direction * as_integer(each, "k") for each in periods(arguments.get("k", Number(1.0)))]
+    return min(shifts, default=0), max(shifts, default=0)
+
+
 _shift = functools.partial(function, sees="window", returns="same", keeps_units=True)
 
 
-@_shift("lag(x, k=1)", "x, k periods earlier; `1:3` gives several", reach=lambda given: (-_periods(given),) * 2)
-@_shift("lead(x, k=1)", "x, k periods later", reach=lambda given: (_periods(given),) * 2)
+@_shift("lag(x, k=1)", "x, k periods earlier; `1:3` gives several", reach=functools.partial(_reach, -1))
 def _lag(call: Invocation) -> Value:
-    return _shifted(call, reach_of(call.node)[0])
+    return _shifted(call, -_periods(call.arguments))
 
 
-def _shifted(call: Invocation, periods: int) -> Value:
-    value, sources = call.scope.value(call.arguments["x"]), call.panel.timeline.earlier(-periods)
+@_shift("lead(x, k=1)", "x, k periods later", reach=functools.partial(_reach, 1))
+def _lead(call: Invocation) -> Value:
+    return _shifted(call, _periods(call.arguments))
+
+
+def _shifted(call: Invocation, shift: int) -> Value:
+    value, sources = call.scope.value(call.arguments["x"]), call.panel.timeline.earlier(-shift)
     if isinstance(value, Factor):
         return replace(value, labels=value.labels.take(sources), name=str(call.node))
     return value.take(sources) if isinstance(value, Labels) else _taken(call.numbers(), sources)

@@ -14,12 +14,26 @@ from typing import NamedTuple
 import numpy as np
 
 from emfdsl.numerics.codes import Codes, group_ranges
-from emfdsl.numerics.jit import Array, FloatColumns, FloatsOut, Ints, Matrix, MatrixOut, Rows, at, inlined, kernel_for
+from emfdsl.numerics.jit import (
+    Array,
+    FloatColumns,
+    FloatsOut,
+    Ints,
+    Matrix,
+    MatrixOut,
+    Rows,
+    RowsOut,
+    at,
+    inlined,
+    kernel_for,
+)
 from emfdsl.numerics.threads import parallel_map
 from emfdsl.numerics.timeline import Timeline, Window
 
 _COLLINEAR = 1e-11  # the share of a regressor's squares below which what the others leave of it is rounding
 _CONSTANT = 1e-26  # likewise of its squares about zero
+_BATCH = 512  # rows
+_CACHED = 1 << 18  # numbers that stay in a core's cache
 
 
 class State(NamedTuple):
@@ -229,7 +243,7 @@ class Reduction:
 
         def of_range(own: range) -> None:
             states = np.zeros((len(own), self._size))
-            drivers.take_groups(self.columns, groups.values, own.start, states)
+            drivers.take_groups(self.columns, groups.values, own.start, np.empty(_BATCH, np.int64), states)
             drivers.answer_groups(states, *self._asking(), own.start, out)
 
         work = len(groups.values) * len(self.columns)
@@ -250,7 +264,8 @@ class Reduction:
     def summary(self) -> "Summary":
         """Of all the rows, which may be one partition's."""
         states = np.zeros((1, self._size))
-        self._drivers.take_groups(self.columns, np.zeros(len(self.columns[0]), np.int32), 0, states)
+        codes = np.zeros(len(self.columns[0]), np.int32)
+        self._drivers.take_groups(self.columns, codes, 0, np.empty(_BATCH, np.int64), states)
         return Summary(replace(self, columns=tuple(np.empty(0) for _ in self.columns)), states[0])
 
     def answer(self, state: Array) -> Array:
@@ -310,7 +325,7 @@ def _clear(state: Array, size: int) -> None:
 
 
 class _Drivers(NamedTuple):
-    take_groups: Callable[..., None]
+    take_groups: Callable[..., float]
     answer_groups: Callable[..., None]
     slide: Callable[..., None]
 
@@ -321,12 +336,24 @@ def _drivers_of(state: State, k: int) -> _Drivers:
     driver = kernel_for(answer.__name__, columns=k)
 
     @driver
-    def take_groups(columns: FloatColumns, codes: Ints, lowest: int, states: MatrixOut) -> None:
-        for row in range(len(codes)):
-            group = at(codes[row] - lowest)
-            if group < at(len(states)) and _is_complete(columns, row):
-                take(states[group], columns, row)
-                states[group, 0] += 1
+    def take_groups(columns: FloatColumns, codes: Ints, lowest: int, batch: RowsOut, states: MatrixOut) -> float:
+        fetched = 0.0  # returned only so that the reads are not optimised away
+        for first in range(0, len(codes), len(batch)):
+            count = 0
+            for row in range(at(first), at(min(first + len(batch), len(codes)))):
+                batch[at(count)] = row
+                count += at(codes[row] - lowest) < at(len(states))
+            if states.size > _CACHED:  # in so short a loop, the waits for memory overlap
+                for place in range(count):
+                    state = states[at(codes[at(batch[place])] - lowest)]
+                    fetched += state[0] + state[size // 2] + state[size - 1]
+            for place in range(count):
+                row = at(batch[place])
+                if _is_complete(columns, row):
+                    state = states[at(codes[row] - lowest)]
+                    take(state, columns, row)
+                    state[0] += 1
+        return fetched
 
     @driver
     def answer_groups(

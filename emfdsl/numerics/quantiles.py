@@ -37,9 +37,9 @@ class Quantile:
 
         def of_range(own: range) -> None:
             starts = np.append(0, np.cumsum(groups.sizes[own.start : own.stop]))
-            grouped, stops = np.empty(starts[-1]), starts[:-1].copy()
+            grouped, stops = np.empty(starts[-1] + 1), starts.copy()
             _gather(self.columns[0], groups.values, own.start, stops, grouped)
-            _select(grouped, starts, stops, self.probability, self.fewest, out[0, own.start : own.stop])
+            _select(grouped, starts, stops[:-1], self.probability, self.fewest, out[0, own.start : own.stop])
 
         work = 4 * len(groups.values)
         parallel_map(of_range, group_ranges(groups, work), work)
@@ -69,11 +69,11 @@ def _position(count: int, probability: float) -> tuple[int, float]:
 
 @kernel
 def _gather(values: Floats, codes: Ints, lowest: int, stops: RowsOut, grouped: FloatsOut) -> None:
+    others = at(len(stops) - 1)  # other threads' rows all go to one spare place, which saves a branch
     for row in range(len(codes)):
-        group = at(codes[row] - lowest)
-        if group < at(len(stops)):
-            grouped[at(stops[group])] = values[row]
-            stops[group] += abs(values[row]) < math.inf
+        group = min(at(codes[row] - lowest), others)
+        grouped[at(stops[group])] = values[row]
+        stops[group] += (group < others) & (abs(values[row]) < math.inf)
 
 
 @inlined

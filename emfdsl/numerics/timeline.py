@@ -9,8 +9,21 @@ import numpy as np
 
 from emfdsl.errors import DataError, SpecError, counted
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import Array, FloatColumns, Floats, FloatsOut, Matrix, MatrixOut, Rows, RowsOut, at, kernel
-from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map
+from emfdsl.numerics.jit import (
+    Array,
+    FloatColumns,
+    Floats,
+    FloatsOut,
+    Ints,
+    IntsOut,
+    Matrix,
+    MatrixOut,
+    Rows,
+    RowsOut,
+    at,
+    kernel,
+)
+from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map, row_blocks
 
 ENDLESS = 2**62  # periods, at a window's open end
 
@@ -27,25 +40,24 @@ class Window(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, ticks: Array, entities: Codes | None = None, has_ties: bool = False) -> None:
-        """`ticks` numbers each row's period from 0. A row with a negative tick or entity stands outside time.
+    def __init__(self, ticks: Array, entities: Codes | None = None) -> None:
+        """`ticks` numbers each row's period from 0. A row with a negative tick or entity stands outside time."""
+        self._length, self._span = len(ticks), int(ticks.max(initial=0)) + 1
+        entities = entities or Codes(np.zeros(len(ticks), np.int32), np.array([len(ticks)]))
+        if 2 * self._span * entities.count >= 2**63:
+            raise DataError("The periods span too wide a range.", hint="Use dates, or number the periods 1, 2, 3.")
+        ticks, owners = np.ascontiguousarray(ticks, np.int64), np.ascontiguousarray(entities.values, np.int32)
+        self.keys = np.empty(len(ticks), np.int64)
+        self._rows: Rows | None = None  # in the keys' order, unless that is their own
+        self.has_ties = False  # whether some entity has several rows in a period
 
-        With `has_ties`, the entities are groups, which may have several rows in a period.
-        """
-        self._length, self._span, self.has_ties = len(ticks), int(ticks.max(initial=0)) + 1, has_ties
-        keys = ticks.astype(np.int64)
-        placed = ticks >= 0
-        if entities is not None:
-            if 2 * self._span * entities.count >= 2**63:
-                raise DataError("The periods span too wide a range.", hint="Use dates, or number the periods 1, 2, 3.")
-            keys += np.multiply(entities.values, 2 * self._span, dtype=np.int64)  # no shift reaches the next entity
-            placed &= entities.values >= 0
-        rows = None if placed.all() else np.flatnonzero(placed)
-        keys = keys if rows is None else keys[rows]
-        if (keys[1:] < keys[:-1]).any():
-            order = np.argsort(keys)
-            keys, rows = keys[order], order if rows is None else rows[order]
-        self.keys, self._rows = keys, rows
+        def of_block(block: slice) -> bool:
+            # The gap between entities is so wide that no shift reaches the next.
+            return _number(ticks, owners, 2 * self._span, block.start, self.keys[block])
+
+        if not all(parallel_map(of_block, row_blocks(len(ticks), 4 * BLOCK_ROWS), len(ticks))):
+            self.keys, self._rows = _sorted(self.keys, owners, entities.count)
+            self.has_ties = bool((self.keys[1:] == self.keys[:-1]).any())
 
     def ordered(self, values: Array) -> Array:
         """Values by row, in the timeline's order."""
@@ -97,6 +109,65 @@ class Timeline:
         sums = np.empty(len(ordered_values))
         _add_trailing(self.keys, ordered_values, self.within_reach(lags), 1 / (lags + 1), sums)
         return sums
+
+
+@kernel
+def _number(ticks: Rows, owners: Ints, stride: int, first: int, keys: RowsOut) -> bool:
+    """The keys of the rows from `first` on, or -1; and whether each is above that of the row before."""
+    faults = 0
+    for place in range(len(keys)):
+        row = at(first + place)
+        keys[place] = owners[row] * stride + ticks[row] if min(owners[row], ticks[row]) >= 0 else -1
+    for place in range(1, len(keys)):
+        faults += keys[at(place)] <= keys[at(place - 1)]
+    before = owners[first - 1] * stride + ticks[first - 1] if first else -1
+    return len(keys) == 0 or (faults == 0 and keys[0] > max(before, -1))
+
+
+def _sorted(keys: Rows, owners: Ints, entities: int) -> tuple[Rows, Rows]:
+    """The keys that are not -1, in order, and their rows.
+
+    Where each entity's periods are nearly consecutive, a row goes straight to a slot of its own, with no comparisons.
+    """
+    lowest, highest = np.full(entities, ENDLESS * 2 - 1), np.full(entities, -1)
+    placed = _find_spells(keys, owners, lowest, highest)
+    lengths = np.where(highest < 0, 0, highest - lowest + 1)
+    if lengths.sum() <= 4 * len(keys) < 2**31:
+        starts = np.append(0, np.cumsum(lengths))
+        slots, ordered, rows = np.zeros(starts[-1], np.int32), np.empty(placed, np.int64), np.empty(placed, np.int64)
+        if _sort_by_slots(keys, owners, lowest, starts, slots, ordered, rows) == placed:
+            return ordered, rows
+    rows = np.argsort(keys)[len(keys) - placed :]
+    return keys[rows], rows
+
+
+@kernel
+def _find_spells(keys: Rows, owners: Ints, lowest: RowsOut, highest: RowsOut) -> int:
+    placed = 0
+    for row in range(len(keys)):
+        if keys[row] >= 0:
+            owner = at(owners[row])
+            lowest[owner], highest[owner] = min(lowest[owner], keys[row]), max(highest[owner], keys[row])
+            placed += 1
+    return placed
+
+
+@kernel
+def _sort_by_slots(
+    keys: Rows, owners: Ints, lowest: Rows, starts: Rows, slots: IntsOut, ordered: RowsOut, rows: RowsOut
+) -> int:
+    """Returns how many rows came through, which is too few if any had the same key."""
+    for row in range(len(keys)):
+        if keys[row] >= 0:
+            owner = at(owners[row])
+            slots[at(starts[owner] + keys[row] - lowest[owner])] = row + 1
+    count = 0
+    for entity in range(len(lowest)):
+        for slot in range(starts[entity], starts[entity + 1]):
+            if slots[at(slot)]:
+                ordered[at(count)], rows[at(count)] = lowest[entity] + slot - starts[entity], slots[at(slot)] - 1
+                count += 1
+    return count
 
 
 @kernel

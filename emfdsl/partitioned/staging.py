@@ -25,8 +25,9 @@ from emfdsl.expressions.groups import reduction_of
 from emfdsl.expressions.records import arguments_of, is_clock_call, is_factor_call, is_group_call, uses_clock
 from emfdsl.expressions.scope import Invocation, Plan, Scope
 from emfdsl.expressions.values import Factor
+from emfdsl.language.multiples import is_formula
 from emfdsl.language.nodes import Call, Name, Node
-from emfdsl.language.terms import Grouping, read_crossed
+from emfdsl.language.terms import Grouping, Vocabulary, expand_terms, read_crossed
 from emfdsl.numerics.aggregates import Summary
 from emfdsl.numerics.jit import Array
 from emfdsl.partitioned.blocks import Block, Blocks
@@ -154,8 +155,14 @@ class Stage:
 
 def across_rows(nodes: Iterable[Node]) -> Iterator[Call]:
     """The calls within these that look at other rows."""
-    calls = (part for node in nodes for part in node.walk() if isinstance(part, Call))
-    return (call for call in calls if is_clock_call(call) or is_group_call(call))
+    for node in nodes:
+        if isinstance(node, Call) and (is_clock_call(node) or is_group_call(node)):
+            yield node
+        if is_formula(node):  # as a regression will ask for them: `lag(x, 1:2)` is two calls
+            outcome, terms = node.children
+            yield from across_rows([outcome, *expand_terms(terms, Vocabulary()).factors()])
+        else:
+            yield from across_rows(node.children)
 
 
 def staged(stage: Stage, definitions: Sequence[Definition], where: Node | None, nodes: Sequence[Node]) -> Stage:

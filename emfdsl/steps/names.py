@@ -36,7 +36,10 @@ def references(nodes: Iterable[Node]) -> Iterator[Name | Call]:
         else:
             words = record_of(node).words
             children = node.children[:1] if "ref" in record_of(node).parameters[1:2] else node.children
-            yield from references(each for each in children if not (isinstance(each, Keyword) and each.name in words))
+            unnamed = dict(enumerate(record_of(node).parameters))
+            for place, child in enumerate(children):
+                if (child.name if isinstance(child, Keyword) else unnamed.get(place)) not in words:
+                    yield from references([child])
 
 
 def unknown_names(nodes: Iterable[Node], scope: Scope | None, functions: list[str]) -> Iterator[EmfError]:
