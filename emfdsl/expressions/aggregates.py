@@ -88,7 +88,7 @@ def statistics_by_row(call: Invocation, unseen_offset: int = 0) -> list[Array]:
     return list(reduction_of(call).by_window(timeline, window))
 
 
-def _statistic(call: Invocation) -> Value:
+def _statistic(call: Invocation) -> Floats:
     return statistics_by_row(call)[0]
 
 

@@ -44,7 +44,7 @@ def reduction_of(call: Invocation) -> Any:
     assert record.reduction
     reduction, passes = record.reduction(call), call.scope.passes_where if record.sees == "group" else None
     if "where" in call.arguments:
-        meets = call.scope.truth(call.arguments["where"]) == 1
+        meets = np.asarray(call.scope.truth(call.arguments["where"]) == 1)
         passes = meets if passes is None else passes & meets
     if passes is None:
         return reduction

@@ -229,7 +229,13 @@ def read_groupings(*nodes: Node) -> tuple[Grouping, ...]:
 
 def read_crossed(*nodes: Node) -> Grouping:
     """Those groupings as one, with a group for each combination of theirs."""
-    return Grouping(tuple(key for grouping in read_groupings(*nodes) for key in grouping.keys))
+    return _grouping(tuple(_as_key(key) for part in _summands(*nodes) for key in unchained(part, "^", ":")))
+
+
+def _as_key(node: Node) -> Node:
+    """`size > 5` and `year - first` can only be values, whereas `a*b` may be meant as a crossing."""
+    is_value = isinstance(node, Operation) and not {"*", "~"} & set(node.operators)
+    return call("I", node, span=node.span) if is_value or isinstance(node, Prefixed) else node
 
 
 def read_effects(node: Node | None) -> tuple[Effect, ...]:

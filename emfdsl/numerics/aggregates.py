@@ -30,6 +30,8 @@ from emfdsl.numerics.jit import (
 from emfdsl.numerics.threads import parallel_map
 from emfdsl.numerics.timeline import Timeline, Window
 
+_Row = np.uint64
+
 _COLLINEAR = 1e-11  # the share of a regressor's squares below which what the others leave of it is rounding
 _CONSTANT = 1e-26  # likewise of its squares about zero
 _BATCH = 512  # rows
@@ -39,7 +41,7 @@ _CACHED = 1 << 18  # numbers that stay in a core's cache
 class State(NamedTuple):
     """`k` is the number of columns. The drivers count the rows, and merge only states that have some."""
 
-    take: Callable[[Array, FloatColumns, int], None]  # the state, the columns and a row
+    take: Callable[[Array, FloatColumns, _Row], None]  # the state, the columns and a row
     merge: Callable[[Array, Array, int], None]  # the state, another, and k
     answer: Callable[[Array, int, Array], None]  # the state, which it may overwrite; k; and where the statistics go
     fixed_size: int = 0  # unless it holds moments
@@ -49,7 +51,7 @@ class State(NamedTuple):
 
 
 @inlined
-def _take_sum(state: Array, columns: FloatColumns, row: int) -> None:
+def _take_sum(state: Array, columns: FloatColumns, row: _Row) -> None:
     value, weight = columns[0][row], columns[-1][row] if len(columns) > 1 else 1.0
     state[1] += weight * value
     state[2] += weight
@@ -71,7 +73,7 @@ def _answer_sum(state: Array, k: int, found: Array) -> None:
 
 
 @inlined
-def _take_return(state: Array, columns: FloatColumns, row: int) -> None:
+def _take_return(state: Array, columns: FloatColumns, row: _Row) -> None:
     state[1] = (state[1] if state[0] else 1.0) * (1 + columns[0][row])
 
 
@@ -86,7 +88,7 @@ def _answer_return(state: Array, k: int, found: Array) -> None:
 
 
 @inlined
-def _take_least(state: Array, columns: FloatColumns, row: int) -> None:
+def _take_least(state: Array, columns: FloatColumns, row: _Row) -> None:
     if state[0] == 0 or columns[1][row] < state[2]:
         state[1], state[2] = columns[0][row], columns[1][row]
 
@@ -112,7 +114,7 @@ def _cell(k: int, a: int, b: int) -> int:
 
 
 @inlined
-def _take_moments(state: Array, columns: FloatColumns, row: int) -> None:
+def _take_moments(state: Array, columns: FloatColumns, row: _Row) -> None:
     k = len(columns)
     if state[0] == 0:
         for a in range(k):
@@ -305,7 +307,7 @@ class Summary:
 
 
 @inlined
-def _is_complete(columns: FloatColumns, row: int) -> bool:
+def _is_complete(columns: FloatColumns, row: _Row) -> bool:
     complete = True
     for a in range(len(columns)):
         complete &= abs(columns[a][row]) < math.inf
@@ -340,9 +342,9 @@ def _drivers_of(state: State, k: int) -> _Drivers:
         fetched = 0.0  # returned only so that the reads are not optimised away
         for first in range(0, len(codes), len(batch)):
             count = 0
-            for row in range(at(first), at(min(first + len(batch), len(codes)))):
-                batch[at(count)] = row
-                count += at(codes[row] - lowest) < at(len(states))
+            for candidate in range(at(first), at(min(first + len(batch), len(codes)))):
+                batch[at(count)] = candidate
+                count += int(at(codes[candidate] - lowest) < at(len(states)))
             if states.size > _CACHED:  # in so short a loop, the waits for memory overlap
                 for place in range(count):
                     state = states[at(codes[at(batch[place])] - lowest)]

@@ -153,10 +153,10 @@ def _slide(
     start = stop = count = 0
     for row in range(len(keys)):
         while stop < len(keys) and keys[stop] <= keys[row] + last:
-            count += _tally(tree, np.int64(ranks[stop]), 1)
+            count += _tally(tree, ranks[stop], 1)
             stop += 1
         while start < stop and keys[start] < keys[row] + first:
-            count += _tally(tree, np.int64(ranks[start]), -1)
+            count += _tally(tree, ranks[start], -1)
             start += 1
         if count < fewest:
             out[row] = math.nan
