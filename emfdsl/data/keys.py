@@ -76,7 +76,8 @@ def crossed(first: Groups, second: Groups) -> Groups:
 def without_open_ends(bounds: Labels) -> Labels:
     if _kind(bounds) != "text" or not (is_open := bounds.levels.isin(_OPEN_ENDS)).any():
         return bounds
-    return Labels.from_keys(bounds.by_row(np.where(is_open, -1, np.cumsum(~is_open) - 1), -1), bounds.levels[~is_open])
+    codes = renumbered(bounds.codes.values, np.where(is_open, -1, np.cumsum(~is_open) - 1))
+    return Labels.from_keys(codes, bounds.levels[~is_open].infer_objects())
 
 
 def ranks_of(labels: Labels, name: str) -> Ints:
@@ -127,22 +128,25 @@ def _measured(point: Key, bound: Key, within: float) -> tuple[Array, Array, int,
             cause = f"{point} holds {times[0].unit}s and {bound} {times[1].unit}s, so `within` has no unit."
             raise DataError(cause, hint="Write both in one unit, as with `yearmonth(date)`.")
         return *on_one_scale(*times), [each.starts if each.utc is None else each.utc for each in times]
+    _refuse_stand_ins((point, bound), within)
     own, other = map(_as_numbers, levels)
     if own is None or other is None:
         raise _unlike((point, bound), "A range and `asof` compare dates with dates, or numbers with numbers.")
-    _refuse_stand_ins((point, bound), (own, other), within)
     kind = np.int64 if own.dtype.kind == other.dtype.kind == "i" else float
     numbers = [each.to_numpy(kind) for each in (own, other)]
     return numbers[0], numbers[1], 1, numbers
 
 
-def _refuse_stand_ins(keys: tuple[Key, Key], levels: tuple[pd.Index, pd.Index], within: float) -> None:
-    """A 0 or 99999999 turns dates into plain numbers, which keep their order only if both are of one unit."""
+def _refuse_stand_ins(keys: tuple[Key, Key], within: float) -> None:
+    """A 0 or 99999999 turns dates into plain numbers, which keep their order only beside numbers of the same unit."""
+    numbers = [_as_numbers(key.labels.levels) for key in keys]
+    levels = [key.labels.levels if each is None else each for key, each in zip(keys, numbers, strict=True)]
     strays = [stand_ins(each) for each in levels]
-    dated = [each[~each.isin(found)] for each, found in zip(levels, strays, strict=True)]
+    dated = [each[~each.isin(found)] if len(found) else each for each, found in zip(levels, strays, strict=True)]
     if not any(map(len, strays)) or not (times := times_of_both(dated[0], dated[1], (keys[0].name, keys[1].name))):
         return
-    if times[0].unit != times[1].unit or (within < math.inf and times[0].unit != "year"):
+    are_alike = times[0].unit == times[1].unit and all(each is not None for each in numbers)
+    if not are_alike or (within < math.inf and times[0].unit != "year"):
         key, found = next((key, found) for key, found in zip(keys, strays, strict=True) if len(found))
         cause = f"{key} holds dates as numbers, but also {listed(map(level_text, found))}, which is no date."
         raise DataError(cause, hint="Make that missing with `replace`, or give it a date.")

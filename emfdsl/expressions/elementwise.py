@@ -13,7 +13,7 @@ from emfdsl.errors import DataError
 from emfdsl.expressions.records import FUNCTIONS, Arguments, Function, function
 from emfdsl.expressions.scope import Invocation
 from emfdsl.expressions.times import Operand, dates_in
-from emfdsl.expressions.values import Factor, Value
+from emfdsl.expressions.values import Basis, Factor, Value
 from emfdsl.language.arguments import as_integer
 from emfdsl.language.nodes import Call, label
 from emfdsl.numerics.jit import Floats
@@ -113,7 +113,9 @@ class _Folded(Function):
     """Of any number of arguments: `pmin(a, b, c)` is `pmin(pmin(a, b), c)`."""
 
     def bind(self, node: Call) -> Arguments:
-        if len(node.children) > 2:
+        if len(node.children) == 1:
+            node = node.with_children(node.children * 2)
+        elif len(node.children) > 2:
             node = node.with_children([node.with_children(node.children[:-1]), node.children[-1]])
         return super().bind(node)
 
@@ -141,8 +143,10 @@ def _one_of(call: Invocation, names: tuple[str, str], choose: Callable[..., Floa
 
 def _are_labels(values: list[Value]) -> bool:
     """Whether they are text or long identifiers, beside which a number can only be missing or another identifier."""
+    if any(isinstance(each, Basis) for each in values):
+        return False
     is_code = any(isinstance(each, Labels) and each.levels.dtype.kind in "iu" for each in values)
-    others = [each for each in values if not isinstance(each, str | Labels | Factor)]
+    others = [each for each in values if isinstance(each, float | np.ndarray)]
     return len(others) < 2 and all((is_code and isinstance(each, float)) or np.isnan(each).all() for each in others)
 
 

@@ -68,5 +68,5 @@ def refuse_continuous(labels: Labels, node: Node, remedy: str) -> None:
         raise DataError(
             f"`{node}` makes a group of each of {len(labels.levels):,} values that look continuous.",
             node.span,
-            f"{remedy}, or bin it, as in `ceiling(10 * rank(x, pct=true))`. If they are names, store them as text.",
+            f"{remedy}, or bin it, as in `ntile(x, 10)`. If they are names, store them as text.",
         )

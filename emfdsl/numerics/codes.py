@@ -11,6 +11,8 @@ import numpy as np
 from emfdsl.numerics.jit import Array, FlagsOut, Floats, IntMatrix, Ints, IntsOut, Rows, RowsOut, at, kernel
 from emfdsl.numerics.threads import BLOCK_ROWS, in_parts, parallel_map, row_blocks, threads_for
 
+_NAT, _LATEST_TICK = -(2**63), 2**63 - 1
+
 
 @dataclass(frozen=True, eq=False)
 class Codes:
@@ -192,11 +194,10 @@ def _gather(values: Rows, rows: Rows, blank: int, out: RowsOut) -> None:
 
 @kernel
 def _extremes_of_ticks(ticks: Rows) -> tuple[int, int]:
-    # NaT is the least integer, and less one it wraps round to the greatest.
-    low, high = np.iinfo(np.int64).max, np.iinfo(np.int64).min
+    low, high = _LATEST_TICK, _NAT
     for row in range(len(ticks)):
-        low, high = min(low, np.int64(at(ticks[row]) - at(1))), max(high, ticks[row])
-    return np.int64(at(low) + at(1)), high
+        low, high = min(low, _LATEST_TICK if ticks[row] == _NAT else ticks[row]), max(high, ticks[row])
+    return min(low, high), high
 
 
 @kernel

@@ -98,7 +98,7 @@ def _choose_in_groups(groups: Ints, ranks: Ints, choices: RowsOut) -> None:
 def _sweep(order: Rows, starts: Rows, stops: Rows, ranks: Ints, edges: RowsOut, choices: RowsOut) -> int:
     # The intervals open in `order`. The best of those that are open is kept aside, and the others wait in a heap, from
     # which one that has closed is removed only when it comes to the top.
-    waiting = [(np.int64(0), np.int64(0)) for _ in range(0)]
+    waiting = [(0, 0) for _ in range(0)]  # empty, with a type that numba can see
     best, opened, count, edge = -1, 0, 0, -1
     while edge < _END:
         if best >= 0 and stops[best] <= edge:
@@ -109,7 +109,7 @@ def _sweep(order: Rows, starts: Rows, stops: Rows, ranks: Ints, edges: RowsOut, 
             if best < 0 or ranks[row] > ranks[best]:
                 best, row = row, best
             if row >= 0:
-                heapq.heappush(waiting, (-np.int64(ranks[row]), row))
+                heapq.heappush(waiting, (0 - ranks[row], row))
             continue
         while waiting and stops[waiting[0][1]] <= edge:
             heapq.heappop(waiting)

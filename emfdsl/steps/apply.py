@@ -35,7 +35,7 @@ from emfdsl.language.steps import (
 from emfdsl.report.saving import as_path
 from emfdsl.steps.columns import ModelNamed, generate, predict, rename, select
 from emfdsl.steps.export import check_export, export
-from emfdsl.steps.join import _Sides, join
+from emfdsl.steps.join import join, joined_names
 from emfdsl.steps.names import columns_in, unknown_names, without_patterns
 from emfdsl.steps.rows import distinct, filter_rows
 from emfdsl.steps.shapes import append, collapse, long_names, reshape_long, reshape_wide
@@ -129,11 +129,7 @@ def outline(step: Step, table: Table, context: Context) -> Table | None:
             names = [*table.names, *context.table_named(step.source).names]
         case Join():
             other, name = context.table_named(step.source), short_name(step.source, context.folder)
-            sides = _Sides(table, other, name, context.functions)
-            comparisons = [each for node in step.on for each in sides.comparisons(node)]
-            if step.asof:
-                sides.comparisons(step.asof)
-            names = [*table.names, *sides.added_names(comparisons)]
+            names = joined_names(step, table, other, name)
     return _Outline.of(names).following(table)
 
 

@@ -27,8 +27,7 @@ _MOST_SHOWN = 5
 
 def join(step: Join, left: Table, right: Table, right_name: str, functions: Functions) -> Table:
     sides = _Sides(left, right, right_name, functions)
-    comparisons = [each for node in step.on for each in sides.comparisons(node)]
-    asof = sides.comparisons(step.asof)[0] if step.asof else None
+    comparisons, asof = sides.conditions(step)
     added = sides.added_names(comparisons)
     sides.load([*step.on, *step.prefer, *filter(None, [step.asof])])
     compares_rows = any(map(sides.needs_left, step.prefer))
@@ -37,7 +36,7 @@ def join(step: Join, left: Table, right: Table, right_name: str, functions: Func
         ranges=sides.ranges([each for each in comparisons if each[1] != "=="]),
         asof=asof and Ordering(sides.left_key(asof[0]), asof[1], sides.right_key(asof[2])),
         within=step.within,
-        prefer=[] if compares_rows else list(map(sides.right_key, step.prefer)),
+        prefer=[] if compares_rows else list(map(sides.preferred_key, step.prefer)),
     )
     matcher = Matcher(conditions, len(left), len(right))
     choices = matcher.choices()
@@ -59,6 +58,14 @@ def join(step: Join, left: Table, right: Table, right_name: str, functions: Func
         matches = matches.only_matched()
     count = RowCount(str(step), len(left), len(matches.right), tuple(remarks))
     return sides.joined(matches, added).following(left, count)
+
+
+def joined_names(step: Join, left: Table, right: Table, right_name: str) -> list[str]:
+    """The columns that the step would leave. It finds the mistakes that need no rows."""
+    sides = _Sides(left, right, right_name, {})
+    for node in step.prefer:
+        sides.needs_left(node)
+    return [*left.names, *sides.added_names(sides.conditions(step)[0])]
 
 
 class _Sides:
@@ -106,7 +113,12 @@ class _Sides:
             raise SpecError(cause, preferred.span)
         return False
 
-    def comparisons(self, node: Node) -> list[_Comparison]:
+    def conditions(self, step: Join) -> tuple[list[_Comparison], _Comparison | None]:
+        """Those of `on`, and that of `asof`."""
+        asof = self._comparisons(step.asof)[0] if step.asof else None
+        return [each for node in step.on for each in self._comparisons(node)], asof
+
+    def _comparisons(self, node: Node) -> list[_Comparison]:
         if isinstance(node, Operation):
             pairs = zip(node.operands, node.steps(), strict=False)
             return [self._comparison(first, sign, second, node) for first, (sign, second) in pairs]
@@ -137,6 +149,10 @@ class _Sides:
 
     def right_key(self, node: Node, is_bound: bool = False) -> Key:
         return _key(self._scopes[1], self.as_right(node), self.name, is_bound)
+
+    def preferred_key(self, node: Node) -> Key:
+        self._scopes[1].value(self.as_right(node))  # refuses numbers among text, which would be put in a text's order
+        return self.right_key(node)
 
     def ranges(self, comparisons: Sequence[_Comparison]) -> list[Ordering]:
         """The bounds are the right's, unless two of the left's enclose one of its values."""

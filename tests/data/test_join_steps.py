@@ -96,7 +96,16 @@ def test_later_rows_never_change_a_backward_join(seed):
     pd.testing.assert_frame_equal(before.query("t <= 10"), after.query("t <= 10"))
 
 
-@pytest.mark.parametrize("ends", [["2020-02-29", "E"], ["20200229", "E"], [20200229, None], days("2020-02-29", None)])
+@pytest.mark.parametrize(
+    "ends",
+    [
+        ["2020-02-29", "E"],
+        [20200229, "E"],
+        [pd.Timestamp("2020-02-29"), "E"],
+        [20200229, None],
+        days("2020-02-29", None),
+    ],
+)
 @pytest.mark.parametrize("condition", ["start <= date <= end", "yearmonth(start) <= yearmonth(date) <= yearmonth(end)"])
 def test_a_blank_or_e_is_an_open_end(ends, condition):
     stocks = {"date": days("2019-01-31", "2020-02-29", "2020-03-31", "2030-01-31", None)}
@@ -165,9 +174,11 @@ def test_a_table_may_have_no_rows(options):
         ("asof(date <= date) within(3)", r"other\.date"),
         ("on(ticker, n == 1)", "keep if"),
         ("on(tickr)", "no column `tickr`"),
-        ("on(ticker == nme)", "Neither table has a column `nme`"),
+        ("on(ticker == IBM)", "Neither table has a column `IBM`"),
         ("on(ticker) prefer(x)", "none of its columns"),
         ("on(yyyymm <= end)", "99999999, which is no date"),
+        ("on(date <= end)", "99999999, which is no date"),
+        ("on(ticker) prefer(mixed)", "mixes numbers with text"),
     ],
 )
 def test_what_could_go_wrong_is_refused(options, message):
@@ -175,7 +186,7 @@ def test_what_could_go_wrong_is_refused(options, message):
     left = {"ticker": ["A", "B"], "date": dates, "x": 0, "yyyymm": [202005, 202006]}
     right = {"ticker": "B", "n": [1, 2], "name": ["a", "b"], "date": dates, "month": dates.to_period("M")}
     with pytest.raises(emf.EmfError, match=message):
-        joined(options, left, right | {"end": [20200131, 99999999]})
+        joined(options, left, right | {"end": [20200131, 99999999], "mixed": [10, "n.a."]})
 
 
 def test_a_join_that_would_not_fit_is_refused_from_its_counts(monkeypatch):
