@@ -120,6 +120,13 @@ def test_translated_commands_run(generic, tmp_path, monkeypatch):
     assert run_lines(Session(), [line for row in column("docs/translating.md", "Shell") for line in row]) == 0
 
 
+@pytest.mark.parametrize("step", spans("docs/translating.md", "Step"))
+def test_translated_step_runs(step, generic, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tables = {"rates": {"year": [2003], "rate": [0.1]}, "links": {"firm": [1], "start": [2002], "end": [2005]}}
+    assert len(emf.prepare(step, generic, tables=tables, panel=("firm", "year")))
+
+
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)
 def test_example(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -9,15 +9,18 @@ import pandas as pd
 from emfdsl.data.columns import level_text
 from emfdsl.data.counts import RowCount
 from emfdsl.data.gathered import Gathered, origins_of
+from emfdsl.data.join import preference
+from emfdsl.data.keys import Key
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, counted
 from emfdsl.expressions.comparisons import equalities, unmatched_texts
 from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Plan, Scope
-from emfdsl.language.nodes import Node, joined
+from emfdsl.language.nodes import Node, joined, label
 from emfdsl.language.steps import Distinct, Filter, Step
 from emfdsl.numerics.codes import Codes, compacted
-from emfdsl.numerics.jit import Floats, Rows
+from emfdsl.numerics.intervals import best_in_groups
+from emfdsl.numerics.jit import Rows
 from emfdsl.steps.names import without_patterns
 
 _SHOWN_ROWS, _SHOWN_COLUMNS = 5, 8
@@ -54,15 +57,11 @@ def distinct(step: Distinct, table: Table, functions: Functions) -> Table:
     table.load(name for node in (*keys, *step.prefer) for name in node.names())
     codes = [scope.labels(key).codes for key in keys]
     groups = functools.reduce(Codes.crossed, (compacted(each.values + 1, each.count + 1)[0] for each in codes))
-    rows = np.arange(len(table))
-    for node in step.prefer:
-        values = preference(scope, node)[rows]
-        best = np.full(groups.count, -np.inf)
-        np.maximum.at(best, groups.values[rows], values)
-        rows = rows[values == best[groups.values[rows]]]
-    if len(rows) > groups.count:
-        is_tied = np.bincount(groups.values[rows]) > 1
-        tied = rows[groups.values[rows] == is_tied.argmax()]
+    ranks = preference((Key(scope.labels(node), label(node), "the table") for node in step.prefer), len(table))
+    rows = best_in_groups(groups.values, groups.count, ranks)
+    if (is_tied := rows < -1).any():
+        own = np.flatnonzero(groups.values == is_tied.argmax())
+        tied = own[ranks[own] == ranks[own].max()]
         cause = f"{counted(int(is_tied.sum()), 'key has', 'keys have')} several rows"
         cause += f" that tie on `{joined(step.prefer)}`" if step.prefer else ""
         raise DataError(
@@ -70,14 +69,7 @@ def distinct(step: Distinct, table: Table, functions: Functions) -> Table:
             hint="Add a key, or a column to `prefer(...)`, whose greatest value wins. `distinct` alone drops copies.",
         )
     lacking = int(np.any([each.values < 0 for each in codes], axis=0).sum())
-    return _at_rows(step, table, rows, [f"{counted(lacking, 'row')} had a missing key"] if lacking else [])
-
-
-def preference(scope: Scope, node: Node) -> Floats:
-    """Numbers in the order of the expression's values, among which a missing one is least."""
-    if isinstance(value := scope.value(node), np.ndarray):
-        return np.where(np.isnan(value), -np.inf, value)
-    return scope.labels(node).codes.values.astype(float)
+    return _at_rows(step, table, np.sort(rows), [f"{counted(lacking, 'row')} had a missing key"] if lacking else [])
 
 
 def shown_rows(table: Table, rows: Rows, first: Sequence[Node]) -> str:

@@ -109,8 +109,11 @@ class Catalogue:
             with _at_line(number, line, name):
                 refuse_crossings(line, table.names)
                 table = apply_step(step, table, context)
-                if isinstance(step, Generate):  # now, so that a mistake shows on its own line
+                # These columns are made now, so that a mistake shows on its own line.
+                if isinstance(step, Generate):
                     table.load([step.name])
+                elif isinstance(step, Append):
+                    table.load(table.names)
         return table
 
 
