@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+import pandas as pd
+
 from emfdsl.data.table import Table, as_table, data_named
 from emfdsl.errors import EmfError, SpecError, counted, suggestion
 from emfdsl.language.arguments import constant
@@ -70,7 +72,9 @@ def table_of_model(fitted: Result | Results, line: str) -> Table:
     """What a source such as `ff.portfolios` stands for."""
     if (frame := as_one_frame(apply_verb(fitted, line))) is None:
         raise EmfError(f"`{line}` gives no table.", hint="Name a verb that does, such as `portfolios` or `tidy`.")
-    return as_table(frame)
+    if frame.index.names[-1] is None and not isinstance(frame.index, pd.RangeIndex | pd.DatetimeIndex):
+        frame = frame.rename_axis([*frame.index.names[:-1], "term"])
+    return as_table(frame.reset_index() if frame.index.nlevels > 1 else frame)  # two levels would declare a panel
 
 
 def tables_in(line: str) -> list[str]:

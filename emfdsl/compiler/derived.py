@@ -97,8 +97,8 @@ class _Derived:
 
 
 def _computed(scope: Scope, name: str, node: Node) -> Column:
-    if isinstance(node, Name):  # a copy keeps its labels, and every digit of an identifier
-        return scope.table.column(scope.existing(node))
+    if isinstance(node, Name) and node.name in scope.table:  # a copy keeps its labels, and an identifier's digits
+        return scope.table.column(node.name)
     is_text, notes = isinstance(scope.value(node), str | Labels | Factor), tuple(notes_on(scope, [node]))
     if is_text:
         labels = scope.labels(node)

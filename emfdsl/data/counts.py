@@ -41,7 +41,7 @@ def as_records(counts: Iterable[RowCount]) -> list[dict[str, Any]]:
 
 
 def from_records(records: Iterable[dict[str, Any]]) -> tuple[RowCount, ...]:
-    return tuple(RowCount(**each | {"remarks": tuple(each["remarks"])}) for each in records)
+    return tuple(replace(RowCount(**each), remarks=tuple(each["remarks"])) for each in records)
 
 
 def as_attrs(counts: Sequence[RowCount], columns: Mapping[str, Column]) -> dict[str, Any]:

@@ -306,7 +306,7 @@ class Join:
 def _join_options(text: str, define: Definitions) -> tuple[dict[str, tuple[Node, ...]], list[Node]]:
     """The arguments of its own options, and the others, which are for reading a file."""
     options: dict[str, tuple[Node, ...]] = {}
-    reading = []
+    reading: list[Node] = []
     for node in parse_read_options(text):
         name = getattr(node, "name", "")
         if name in options:

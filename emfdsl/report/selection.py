@@ -68,7 +68,8 @@ def _through_steps(counts: Sequence[RowCount], rows: int) -> Iterator[Line]:
 def _printed(
     panels: Sequence[tuple[str, Sequence[Line]]], title: str | None, labels: Mapping[str, str] | None
 ) -> PublicationTable:
-    words, sections, notes = read_labels(labels), [], []
+    words, sections = read_labels(labels), []
+    notes: list[str] = []
     for heading, lines in panels:
         rows: list[Row] = [[Cell(heading, "left", span=3, is_heading=True)]] if heading else []
         for line in lines:

@@ -53,8 +53,6 @@ class Context:
 
 
 def apply_step(step: Step, table: Table, context: Context) -> Table:
-    for error in mistakes(step, table, context):
-        raise error
     functions = context.functions
     match step:
         case Panel():

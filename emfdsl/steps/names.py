@@ -56,7 +56,7 @@ def unknown_names(nodes: Iterable[Node], scope: Scope | None, functions: list[st
                 check_call(node, functions)
                 if node.name not in functions and (known := FUNCTIONS.get(node.name)):
                     known.bind(node)
-            elif scope and node not in levels:
+            elif scope and node not in levels and node.name != "NA":
                 scope.existing(node)
         except EmfError as error:
             yield error

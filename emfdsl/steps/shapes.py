@@ -7,6 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from emfdsl.compiler.derived import definitions_of
+from emfdsl.compiler.returns import Library, refuse_mixed_excess_returns
+from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import Column, Labels, level_text
 from emfdsl.data.counts import RowCount
 from emfdsl.data.gathered import Gathered, Origin, origins_of, taken
@@ -161,6 +164,7 @@ def collapse(step: Collapse, table: Table, functions: Functions) -> Table:
             columns[key.name] = _as_column(scope.labels(key.value).take(rows), notes_on(scope, [key.value]))
     for item in step.values:
         columns[item.name] = _as_column(by_group(scope, item.value, groups), notes_on(scope, [item.value]))
+    refuse_mixed_excess_returns(Sample(scope), [item.value for item in step.values], Library(definitions_of(table)[1]))
     count = RowCount(str(step), len(table), groups.count, _on_missing_keys(groups.missing))
     made = Table(_Columns(columns)).following(table, count)
     keys = {key.name: key.value for key in step.by}

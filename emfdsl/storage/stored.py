@@ -51,10 +51,9 @@ class StoredResult(Result):
     @classmethod
     def read(cls, record: Record, tables: Mapping[str, pd.DataFrame] | None = None) -> "StoredResult":
         settings = Settings(level=float(record["level"]))
-        no_rows = as_table({})
-        no_rows.counts = from_records(record.get("steps", ()))
-        (design,) = Compiler(no_rows, {}).designs(parse(record["spec"]), settings, Needs(data=False))
+        (design,) = Compiler(as_table({}), {}).designs(parse(record["spec"]), settings, Needs(data=False))
         assert isinstance(design, Design)
+        design.scope.table.counts = from_records(record.get("steps", ()))
         dropped = tuple((str(cause), int(count)) for cause, count in record["dropped"])
         sample = replace(design.sample, dropped_rows=dropped)
         table, tidy = _read_table(record["coefficients"]), record["tidy"] and _read_table(record["tidy"])

@@ -100,7 +100,7 @@ class Runner:
             try:
                 self.done[part] = compute()
             except EmfError as error:
-                self.faults.setdefault(part, [(entry, error)])
+                self.faults.setdefault(part, [(self.study.line_behind(error) or entry, error)])
                 raise
         return self.done[part]
 

@@ -130,7 +130,7 @@ class _Run:
         try:
             yield
         except EmfError as error:
-            self._failures.append(entry.locating(error))
+            self._failures.append((self._study.line_behind(error) or entry).locating(error))
 
     def _export(self) -> None:
         """A table that exports is made though no model uses it."""

@@ -10,9 +10,10 @@ from typing import Any
 from emfdsl.api.verbs import Comparison, all_verbs
 from emfdsl.data.files import file_and_sheet
 from emfdsl.data.table import name_and_options
+from emfdsl.errors import EmfError
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import Option, as_option, expand
-from emfdsl.language.steps import Append, Export, Join, Predict, Step
+from emfdsl.language.steps import Append, Export, Generate, Join, Predict, Step
 from emfdsl.report.saving import as_path
 from emfdsl.study.document import Document, Entry
 
@@ -131,6 +132,14 @@ class Study:
     def predictions(self) -> dict[Entry, Predict]:
         steps = (each for table in self.tables.values() for each in table.steps.items())
         return {entry: step for entry, step in steps if isinstance(step, Predict)}
+
+    def line_behind(self, error: EmfError) -> Entry | None:
+        """The step whose text holds the fault. A column is computed only when a model or an output needs it."""
+        for entry, step in (each for table in self.tables.values() for each in table.steps.items()):
+            nodes = (step.value, step.condition) if isinstance(step, Generate) else ()
+            if error.span and any(node and node.span and node.span.text is error.span.text for node in nodes):
+                return entry
+        return None
 
     def options_in(self, entry: Entry | None) -> list[Option]:
         items = entry.items() if entry else []

@@ -61,7 +61,7 @@ class Tables:
         study, sources = self._study, files or self._study.data
         if not sources or (read := self._join(sources, faults)) is None:
             return None
-        keeps_its_own = self._declares_panel(sources[0])
+        keeps_its_own = self._declares_panel(sources[0]) and bool(read.declared_panel)  # a step may have ended it
         if study.panel and not files:
             panel = None if keeps_its_own else study.panel
         if panel:
@@ -112,13 +112,11 @@ class Tables:
         context = Context(self._functions, others.__getitem__, self.model_named, study.document.folder, inputs)
         try:
             refuse_crossings(entry.value, table.names)
-            if self.model_named:
-                return apply_step(step, table, context)
             if not (errors := list(mistakes(step, table, context))):
-                return outline(step, table, context)
+                return apply_step(step, table, context) if self.model_named else outline(step, table, context)
         except EmfError as error:
             errors = [error]
-        faults += [(entry, error) for error in errors]
+        faults += [(study.line_behind(error) or entry, error) for error in errors]
         return None
 
     def report_columns(self) -> None:

@@ -66,7 +66,7 @@ def test_a_table_is_built_once_from_the_columns_that_are_used(columns_read):
     assert results["a"].nobs == (late["year"] % 7 != 6).sum()
     assert all(Path(file).stat().st_size for file in files)
     assert f"keep if inv > 20,{len(large) - 200},{len(large)}" in Path("sample.csv").read_text(encoding="utf-8")
-    assert f"{len(large) - len(late)} rows had no match" in Path("r.html").read_text(encoding="utf-8")
+    assert f"{len(large) - len(late)} of {len(large)} rows had no match" in Path("r.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -86,6 +86,18 @@ def test_check_reads_no_row(columns_read, steps, message):
     with pytest.raises(emf.EmfError, match=message):
         check(study(STUDY.replace("keep(matched)\n", f"keep(matched)\n{steps}\n")))
     assert columns_read == []
+
+
+def test_words_that_are_no_columns_pass_the_check():
+    steps = (
+        "generate a = coef(inv ~ value, Intercept, window=-inf:0)\ngenerate b = ifelse(a > 0, a, NA)\ngenerate c = NA"
+    )
+    check(study(STUDY.replace("keep if inv > 20", steps)))
+
+
+def test_a_fault_that_only_the_rows_show_points_at_its_step():
+    with pytest.raises(emf.StudyError, match=r"study\.toml:7: `firm` holds text"):
+        emf.run(study(STUDY.replace("log(value)", "log(firm)")))
 
 
 def test_tables_that_only_rows_can_name_and_exports():
@@ -122,6 +134,7 @@ def test_the_shell_saves_its_steps():
     drop cap*
     m = i ~ total + rate
     sample m > out/sample.md
+    export out/last.csv
     distinct firm, prefer(year)
     export out/last.csv
     use m.tidy
@@ -129,7 +142,7 @@ def test_the_shell_saves_its_steps():
     save saved/study.toml"""
     session = Session()
     shown = [execute(session, line) for line in script.splitlines()]
-    assert shown[1] == "That made 20 rows from 200." and "50 rows had no match" in shown[6]
+    assert shown[1] == "That made 20 rows from 200." and "50 of 200 rows had no match" in shown[6]
     written = {path: path.read_bytes() for path in Path("out").iterdir()}
     for path in written:
         path.unlink()

@@ -64,7 +64,7 @@ def test_a_missing_condition_is_not_met_and_is_counted(firms):
 
 
 def test_steps_run_in_order_and_the_panel_follows_its_columns(firms):
-    steps = "generate a = lag(y)\ndrop if x == 2\nrename firm id\ngenerate b = lag(y)\ndrop x y*"
+    steps = "generate a = lag(y)\ndrop if x == 2\nrename firm id\ngenerate b = lag(y)\ndrop x* y"
     made = emf.prepare(steps, firms, panel=("firm", "year"))
     assert list(made) == ["id", "year", "a", "b"] and made.attrs["panel"] == ("id", "year")
     assert values(made["a"]) == [None, 3, None, 5, None] and values(made["b"]) == [None, None, None, 5, None]

@@ -548,4 +548,14 @@ def _to_save(session: Session, names: list[str]) -> tuple[Study, list[str]]:
     for output in [each for each in saved.outputs if each.files and input_at(each.files[0][1], inputs)]:
         saved.outputs.remove(output)
         remarks.append(f"{output.files[0][0].value} is not written again, as the study reads it as data.")
+    written = [path for output in saved.outputs for _, path in output.files]
+    for table in reversed(list(saved.tables.values())):
+        steps = dict(table.steps)
+        for entry, path in reversed(table.exports.items()):  # the last to write a file stands
+            if input_at(path, inputs):
+                remarks.append(f"{path.name} is not written again, as the study reads it as data.")
+            if input_at(path, [*inputs, *written]):
+                del steps[entry]
+            written.append(path)
+        saved.tables[table.name] = replace(table, steps=steps)
     return saved, remarks
