@@ -20,7 +20,15 @@ from emfdsl.data.table import Table
 from emfdsl.errors import DataError, counted, listed, suggestion
 from emfdsl.language.nodes import Name
 from emfdsl.numerics.codes import compacted, renumbered
-from emfdsl.numerics.intervals import Intervals, Pairs, Points, best_holding, best_in_groups, one_of_tied
+from emfdsl.numerics.intervals import (
+    Intervals,
+    Pairs,
+    Points,
+    best_holding,
+    best_in_groups,
+    lacking_and_tied,
+    one_of_tied,
+)
 from emfdsl.numerics.jit import Array, Ints, Rows
 
 _WORKING_COLUMNS = 6  # of row numbers, while pairs are listed
@@ -56,15 +64,14 @@ class Matches(NamedTuple):
             return self
         return Matches(kept if self.left is None else self.left[kept], self.right[kept])
 
-    def remarks(self, only_matched: bool) -> list[str]:
-        rows = len(self.right) if self.left is None else int(self.left[-1]) + 1
-        unmatched = np.count_nonzero(self.right < 0)
-        remarks = [f"{unmatched:,} of {counted(rows, 'row')} had no match"]
-        if unmatched:
-            remarks[0] += " (dropped)" if only_matched else " (kept with missing values)"
-        if self.left is not None:
-            remarks.append(f"{counted(int(np.sum(np.bincount(self.left) > 1)), 'row')} matched more than once")
-        return remarks
+
+def remarks_on(rows: int, unmatched: int, repeated: int, only_matched: bool) -> list[str]:
+    remarks = [f"{unmatched:,} of {counted(rows, 'row')} had no match"]
+    if unmatched:
+        remarks[0] += " (dropped)" if only_matched else " (kept with missing values)"
+    if repeated:
+        remarks.append(f"{counted(repeated, 'row')} matched more than once")
+    return remarks
 
 
 def preference(keys: Iterable[Key], rows: int) -> Ints:
@@ -267,10 +274,11 @@ class Join:
         sizes = len(self._left.table), len(self._right.table)
         matcher = Matcher(Conditions(list(zip(left, right, strict=True))), *sizes)
         matcher.require_shared_key()
-        if (choices := matcher.choices()).min() < -1:
+        unmatched, repeated = lacking_and_tied(choices := matcher.choices())
+        if repeated:
             self._refuse_many_to_many(matcher.groups, right)
         matches = matcher.with_ties(choices)
-        remarks = matches.remarks(self._only_matched)
+        remarks = remarks_on(sizes[0], unmatched, repeated, self._only_matched)
         if unused := np.count_nonzero(np.bincount(matches.right + 1, minlength=sizes[1] + 1)[1:] == 0):
             remarks.append(f"{unused:,} of its own rows went unused")
         # How the left's keys were joined earlier bears on these rows too.

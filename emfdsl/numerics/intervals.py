@@ -31,12 +31,19 @@ class Intervals(NamedTuple):
 
     def on_one_line(self, width: int) -> tuple[Rows, Rows]:
         """Their ends, with the groups laid one after another. One with no group is empty."""
-        offsets = self.groups.astype(np.int64) * width
-        return offsets + self.lows, offsets + np.where(self.groups < 0, self.lows, np.maximum(self.lows, self.highs))
+        starts = np.multiply(self.groups, width, dtype=np.int64)
+        starts += self.lows
+        return starts, starts + np.where(self.groups < 0, 0, np.maximum(self.highs - self.lows, 0))
 
 
 def one_of_tied(choices: Array) -> Array:
     return -2 - choices
+
+
+def lacking_and_tied(choices: Rows) -> tuple[int, int]:
+    """How many have no row, and how many have several."""
+    lacking, tied = np.sum(in_parts(lambda part: _count_failures(choices[part]), len(choices)), axis=0).tolist()
+    return lacking, tied
 
 
 def best_in_groups(groups: Ints, count: int, ranks: Ints) -> Rows:
@@ -53,9 +60,7 @@ def best_holding(points: Points, intervals: Intervals, count: int, ranks: Ints) 
     segment, so a point costs one search however many intervals overlap.
     """
     starts, stops = intervals.on_one_line(points.width)
-    (order,) = np.nonzero(starts < stops)
-    if ((live := starts[order])[1:] < live[:-1]).any():
-        order = order[np.argsort(live)]
+    order = np.argsort(starts) if (starts[1:] < starts[:-1]).any() else np.arange(len(starts))
     edges, choices = np.empty((2, 2 * len(order) + 2), np.int64)
     edges = edges[: _sweep(order, starts, stops, ranks, edges, choices)]
     firsts = np.searchsorted(edges, np.arange(count + 1) * points.width) - 1
@@ -83,6 +88,14 @@ class Pairs:
 
 
 @kernel
+def _count_failures(choices: Rows) -> tuple[int, int]:
+    lacking = tied = 0
+    for row in range(len(choices)):
+        lacking, tied = lacking + (choices[row] == -1), tied + (choices[row] < -1)
+    return lacking, tied
+
+
+@kernel
 def _choose_in_groups(groups: Ints, ranks: Ints, choices: RowsOut) -> None:
     for row in range(len(groups)):
         if groups[row] >= 0:
@@ -104,8 +117,10 @@ def _sweep(order: Rows, starts: Rows, stops: Rows, ranks: Ints, edges: RowsOut, 
         if best >= 0 and stops[best] <= edge:
             best = heapq.heappop(waiting)[1] if waiting else -1
             continue
-        if opened < len(order) and starts[order[opened]] == edge:
+        if opened < len(order) and starts[order[opened]] <= edge:
             row, opened = order[opened], opened + 1
+            if stops[row] <= edge:
+                continue
             if best < 0 or ranks[row] > ranks[best]:
                 best, row = row, best
             if row >= 0:

@@ -116,9 +116,16 @@ def row_blocks(rows: int, size: int = BLOCK_ROWS, start: int = 0) -> list[slice]
 
 
 def in_parts(function: Callable[[slice], _R], rows: int, fewest: int = 0) -> list[_R]:
-    """`function` of one slice of the rows for each thread, for exact work, which the threads cannot change."""
-    size = max(rows // threads_for(rows), fewest, 1)
-    return parallel_map(function, row_blocks(rows, size), rows)
+    """`function` of one slice of the rows for each thread, for one short pass whose result the slices cannot change.
+
+    Starting a thread is a good share of such a pass, so the caller's own takes the first slice.
+    """
+    first, *others = row_blocks(rows, max(rows // threads_for(rows), fewest, _WORTH_THREADS // 2))
+    if not others:
+        return [function(first)]
+    with ThreadPoolExecutor(len(others)) as pool:
+        futures = [pool.submit(function, part) for part in others]
+        return [function(first), *(each.result() for each in futures)]
 
 
 class _SerialBlas:

@@ -9,7 +9,7 @@ import numpy as np
 
 from emfdsl.data.counts import RowCount
 from emfdsl.data.gathered import Gathered, Origin, origins_of
-from emfdsl.data.join import Conditions, Matcher, Matches, Ordering, preference, shown
+from emfdsl.data.join import Conditions, Matcher, Matches, Ordering, preference, remarks_on, shown
 from emfdsl.data.keys import Key, without_open_ends
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, counted, suggestion
@@ -18,7 +18,7 @@ from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.language.nodes import Name, Node, Operation, label
 from emfdsl.language.steps import Join
-from emfdsl.numerics.intervals import best_in_groups
+from emfdsl.numerics.intervals import best_in_groups, lacking_and_tied
 from emfdsl.numerics.jit import Rows
 
 _Comparison = tuple[Node, str, Node]  # the left's expression, a sign, and the right's
@@ -39,20 +39,19 @@ def join(step: Join, left: Table, right: Table, right_name: str, functions: Func
         prefer=[] if compares_rows else list(map(sides.preferred_key, step.prefer)),
     )
     matcher = Matcher(conditions, len(left), len(right))
-    choices = matcher.choices()
-    least = choices.min(initial=0)
-    if least == -1 == choices[0] and len(right) and choices.max() == -1:
+    unmatched, repeated = lacking_and_tied(choices := matcher.choices())
+    if unmatched == len(left) > 0 and len(right):
         matcher.require_shared_key()
     if step.many:
         matches = matcher.with_ties(choices, len(left.names) + len(added))
     elif compares_rows:
         matches = _preferred_pairs(step, sides, conditions, matcher.with_ties(choices))
-    elif least < -1:
+    elif repeated:
         (tied,) = np.nonzero(choices < -1)
         _refuse_several(step, sides, conditions, tied, matcher.tied(choices, tied[0]))
     else:
         matches = Matches(None, choices)
-    remarks = matches.remarks(step.only_matched)
+    remarks = remarks_on(len(left), unmatched, repeated if step.many else 0, step.only_matched)
     remarks += [note[0].lower() + note[1:].removesuffix(".") for note in matcher.groups.notes]
     if step.only_matched:
         matches = matches.only_matched()

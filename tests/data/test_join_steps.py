@@ -200,3 +200,15 @@ def test_long_histories_that_all_overlap_are_never_paired(monkeypatch):
     times = np.arange(50_000)
     made = joined("on(start <= t <= end) prefer(start)", {"t": times}, {"start": times, "end": np.nan})
     np.testing.assert_array_equal(made.start, times)
+
+
+def test_a_table_long_enough_for_threads_joins_as_pandas_does(monkeypatch):
+    monkeypatch.setenv("EMFDSL_THREADS", "3")
+    rng, dates = np.random.default_rng(0), pd.date_range("2000-01-01", periods=500)
+    left, right = (
+        pd.DataFrame({"k": 2.0 * rng.integers(0, 50, rows), name: dates[np.sort(rng.integers(0, 500, rows))]})
+        for rows, name in ((600_000, "date"), (900, "known"))
+    )
+    right = right.drop_duplicates().assign(z=lambda table: range(len(table)))
+    expected = pd.merge_asof(left, right, left_on="date", right_on="known", by="k", tolerance=pd.Timedelta(days=29))
+    pd.testing.assert_frame_equal(joined("on(k) asof(known <= date) within(30)", left, right), expected)
