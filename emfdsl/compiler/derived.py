@@ -1,16 +1,19 @@
 """Tables made from others: with columns defined in the expression language, and of new rows for a fitted model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from emfdsl.compiler.design import Shared
 from emfdsl.compiler.returns import Library, refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import Column, Labels
-from emfdsl.data.gathered import Origin, origins_of
+from emfdsl.data.gathered import Origin, origins_of, table_of
+from emfdsl.data.panel import Panel
 from emfdsl.data.table import Conformed, Table, extends_order
 from emfdsl.errors import DataError, listed
 from emfdsl.expressions.comparisons import notes_on
@@ -20,7 +23,10 @@ from emfdsl.expressions.values import Factor
 from emfdsl.language.nodes import Name, Node
 from emfdsl.language.spec import Definitions, parse_expanded
 from emfdsl.language.terms import Grouping
+from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Rows
+
+_T = TypeVar("_T")
 
 
 class Definition(NamedTuple):
@@ -36,9 +42,9 @@ def with_column(
 
 
 def defined(table: Table, definition: Definition, functions: Functions | None = None) -> Table:
-    base, steps = (table.source.base, table.source.steps) if isinstance(table.source, _Derived) else (table, ())
+    earlier = table.source if isinstance(table.source, _Derived) else _Derived(table, (), Shared())
     step = _Step(definition, table.declared_panel, table.declared_step, functions or {})
-    return Table(_Derived(base, (*steps, step)), like=base).following(table)
+    return Table(_Derived(earlier.base, (*earlier.steps, step), earlier.shared), like=earlier.base).following(table)
 
 
 def definitions_of(table: Table) -> tuple[Any, list[Definition]]:
@@ -64,8 +70,8 @@ class _Step:
 class _Derived:
     """The steps lie side by side, not each around the last, so that no number of them is too deep."""
 
-    def __init__(self, base: Table, steps: tuple[_Step, ...]) -> None:
-        self.base, self.steps = base, steps
+    def __init__(self, base: Table, steps: tuple[_Step, ...], shared: Shared) -> None:
+        self.base, self.steps, self.shared = base, steps, shared
         self.names = list(dict.fromkeys([*base.names, *(step.definition.name for step in steps)]))
 
     @property
@@ -74,9 +80,13 @@ class _Derived:
 
     @property
     def origins(self) -> dict[str, Origin]:
-        """Of the columns that no step defines."""
-        own = {step.definition.name for step in self.steps}
-        return {name: origin for name, origin in origins_of(self.base).items() if name not in own}
+        """Of the columns that are not still to be computed. They do not hold this table, whose workings can then go."""
+        origins = origins_of(self.base)
+        for step in self.steps:
+            origins.pop(name := step.definition.name, None)
+            if step.column:
+                origins[name] = Origin(table_of({name: step.column}), name)
+        return origins
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
         wanted, due = dict.fromkeys(names), []
@@ -88,12 +98,29 @@ class _Derived:
                     due.append((place, step))
         self.base.load(wanted)
         for place, step in reversed(due):
-            earlier = Table(_Derived(self.base, self.steps[:place]), like=self.base).with_panel(
-                step.panel, step.clock_step
-            )
-            step.column = _computed(Scope(earlier, Plan(functions=step.functions)), *step.definition)
+            earlier = Table(_Derived(self.base, self.steps[:place], self.shared), like=self.base)
+            scope = _StepScope(earlier.with_panel(step.panel, step.clock_step), Plan(functions=step.functions))
+            step.column = _computed(scope, *step.definition)
         latest = {step.definition.name: step.column for step in self.steps}
         return {name: latest.get(name) or self.base.column(name) for name in names}
+
+
+class _StepScope(Scope):
+    """Steps that group by the same columns, or use the same panel, work those out once."""
+
+    def codes(self, grouping: Grouping) -> Codes:
+        return self._once("groups", grouping.keys, partial(super().codes, grouping))
+
+    def panel(self, needed_by: str) -> Panel:
+        keys = self.find_panel_keys(needed_by)
+        return self._once(f"panel {self.table.declared_step}", keys, partial(super().panel, needed_by))
+
+    def _once(self, kind: str, keys: tuple[Node, ...], make: Callable[[], _T]) -> _T:
+        derived = self.table.source
+        if not (isinstance(derived, _Derived) and all(isinstance(key, Name) for key in keys)):
+            return make()
+        definers = tuple(step for step in derived.steps if Name(step.definition.name) in keys)
+        return derived.shared.get((kind, keys, definers), make)
 
 
 def _computed(scope: Scope, name: str, node: Node) -> Column:

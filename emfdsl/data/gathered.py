@@ -41,10 +41,25 @@ class Gathered:
         return {name: _gathered(origin) for name, origin in origins.items()}
 
 
+class _Made:
+    def __init__(self, columns: Mapping[str, Column]) -> None:
+        self._columns, self.names = columns, list(columns)
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        return {name: self._columns[name] for name in names}
+
+
+def table_of(columns: Mapping[str, Column]) -> Table:
+    """Of columns that are already made."""
+    return Table(_Made(columns))
+
+
 def origins_of(table: Table, rows: Rows | None = None) -> dict[str, Origin]:
     """Each of the table's columns, at these of its rows."""
     earlier: Mapping[str, Origin] = getattr(table.source, "origins", {})
-    origins = {name: earlier.get(name) or Origin(table, name) for name in table.names}
+    origins = {
+        name: earlier.get(name) or Origin(table, name) for name in (*table.index_names, *table.names) if name in table
+    }
     if rows is None:
         return origins
     composed = {id(None): rows}

@@ -504,6 +504,8 @@ def parse_step(line: str, define: Definitions) -> Step:
     hint = suggestion(command := line.split()[0], [*READERS, "MODEL.predict"], "steps")
     if statement.name:
         hint = f"Write `generate {statement}`."
+    elif command in ("sort", "gsort", "arrange"):
+        hint = "The order of the rows never matters: lags and windows follow `panel firm, year`."
     elif command in _OTHER_WORDS:
         hint = f"Write `{_OTHER_WORDS[command]}`."
     raise SpecError(f"There is no step `{command}`.", hint=hint)

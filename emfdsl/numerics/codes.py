@@ -75,7 +75,7 @@ class Codes:
     def representatives(self) -> Rows:
         """One row of each group."""
         rows = np.empty(self.count + 1, np.int64)  # the last takes the missing
-        rows[self.values] = np.arange(len(self.values))
+        _last_rows(self.values, rows)
         return rows[:-1]
 
 
@@ -228,6 +228,12 @@ def _place_rows(codes: Ints, next_place: RowsOut, order: RowsOut) -> None:
             code = at(codes[row])
             order[at(next_place[code])] = row
             next_place[code] += 1
+
+
+@kernel
+def _last_rows(codes: Ints, rows: RowsOut) -> None:
+    for row in range(len(codes)):
+        rows[codes[row]] = row
 
 
 @kernel

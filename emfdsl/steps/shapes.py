@@ -12,7 +12,7 @@ from emfdsl.compiler.returns import Library, refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import Column, Labels, level_text
 from emfdsl.data.counts import RowCount
-from emfdsl.data.gathered import Gathered, Origin, origins_of, taken
+from emfdsl.data.gathered import Gathered, Origin, origins_of, table_of, taken
 from emfdsl.data.resources import shortage
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, counted, listed
@@ -28,16 +28,6 @@ from emfdsl.steps.names import columns_in
 from emfdsl.steps.rows import shown_rows
 
 _MOST_COLUMNS = 100_000
-
-
-class _Columns:
-    """A source whose columns are already made."""
-
-    def __init__(self, columns: Mapping[str, Column]) -> None:
-        self._columns, self.names = columns, list(columns)
-
-    def read(self, names: Sequence[str]) -> dict[str, Column]:
-        return {name: self._columns[name] for name in names}
 
 
 # Stacking
@@ -129,7 +119,7 @@ def reshape_long(step: Long, table: Table) -> Table:
     values = _stacked({f"`{name}`": table.column(name) for name in stacked})
     values = replace(values, values=taken(values.values, np.arange(rows * width).reshape(width, rows).T.ravel()))
     names = pd.Series(pd.Categorical.from_codes(np.tile(np.arange(width, dtype=np.int32), rows), pd.Index(stacked)))
-    new = Table(_Columns({step.names: Column(names), step.values: values}))
+    new = table_of({step.names: Column(names), step.values: values})
     repeated = origins_of(table, np.repeat(np.arange(rows), width))
     made = Table(Gathered({name: repeated[name] for name in others} | origins_of(new)))
     return made.following(table, RowCount(str(step), rows, rows * width)).with_panel(())
@@ -166,7 +156,7 @@ def collapse(step: Collapse, table: Table, functions: Functions) -> Table:
         columns[item.name] = _as_column(by_group(scope, item.value, groups), notes_on(scope, [item.value]))
     refuse_mixed_excess_returns(Sample(scope), [item.value for item in step.values], Library(definitions_of(table)[1]))
     count = RowCount(str(step), len(table), groups.count, _on_missing_keys(groups.missing))
-    made = Table(_Columns(columns)).following(table, count)
+    made = table_of(columns).following(table, count)
     keys = {key.name: key.value for key in step.by}
     if not all(name in keys for name in table.declared_panel):
         return made.with_panel(())

@@ -223,3 +223,15 @@ def test_counts_reach_the_sample_table_and_stored_results(firms):
         assert_frame_equal(emf.sample_table(stored).to_frame(), numbers)
     assert list(emf.sample_table(made.head(2)).to_frame()["rows"]) == [6, 5, 4, 2]
     assert json.loads(json.dumps(made.attrs))["panel_step"] == "year"
+
+
+def test_groups_and_the_panel_are_worked_out_anew_once_their_columns_change(firms):
+    twice = "generate {0} = sum(y, by=firm^year)\ngenerate {1} = lag(y)\n"
+    made = emf.prepare(
+        twice.format("a", "b") + "replace year = 2000 + 2 * (year - 2000)\n" + twice.format("c", "d"),
+        firms,
+        panel="firm, year, step=year",
+    )
+    assert made["b"].count() == 3 and made["d"].count() == 0
+    made = emf.prepare("generate a = sum(y, by=year)\nreplace year = 1\ngenerate b = sum(y, by=year)", firms)
+    assert list(made["a"]) == [6, 16, 2, 6, 16, 16] and set(made["b"]) == {24}
