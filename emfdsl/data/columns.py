@@ -10,7 +10,7 @@ import pandas as pd
 
 from emfdsl.errors import DataError
 from emfdsl.language import limits
-from emfdsl.numerics.codes import Codes, compacted, extremes, steps_above
+from emfdsl.numerics.codes import Codes, by_row, compacted, extremes, steps_above
 from emfdsl.numerics.jit import Array, Rows
 from emfdsl.numerics.threads import fork_safe_lock
 from emfdsl.time.values import in_one_zone, ticks_in_a_day
@@ -80,7 +80,7 @@ class Labels:
 
     def by_row(self, by_level: Array, missing: Any = np.nan) -> Array:
         """A value for each level, handed to that level's rows."""
-        return np.append(by_level, missing)[self.codes.values]
+        return by_row(np.append(by_level, missing), self.codes.values)
 
     def codes_of(self, levels: pd.Index) -> Array:
         """The code here of each of those levels, or -1."""

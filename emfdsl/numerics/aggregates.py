@@ -345,7 +345,8 @@ def _drivers_of(state: State, k: int) -> _Drivers:
             for candidate in range(at(first), at(min(first + len(batch), len(codes)))):
                 batch[at(count)] = candidate
                 count += int(at(codes[candidate] - lowest) < at(len(states)))
-            if states.size > _CACHED:  # in so short a loop, the waits for memory overlap
+            is_scattered = count > 0 and abs(codes[batch[count - 1]] - codes[batch[0]]) > count
+            if is_scattered and states.size > _CACHED:  # in so short a loop, the waits for memory overlap
                 for place in range(count):
                     state = states[at(codes[at(batch[place])] - lowest)]
                     fetched += state[0] + state[size // 2] + state[size - 1]

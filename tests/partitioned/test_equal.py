@@ -18,9 +18,6 @@ SPECS = [
     "y ~ x + I(industry == 'airlines'), where(year >= 2002 and month <= '2003-03' and w > 0.5)",
     "y ~ lag(x, 1:2) + diff(z) + C(lag(industry)) | auditor, where(year > 2001 and lag(w) > 0.3), cluster(firm)",
     "y ~ winsor(lag(x), 0.05, by=month) + rank(z, by=industry^year) + scale(w, by=year) | firm, where(z > -1)",
-    "y ~ compound(x, window=-4:-1, min=2) + coef(d ~ mkt, mkt, window=-inf:0) + median(z, by=month), where(w > 0.5)",
-    "y ~ resid(d ~ lag(z) + lag(x, 2:3), by=auditor) + sum(z, by=industry, window=2) + last(x, by=auditor^year)",
-    "y ~ I(x - mean(x, weights=w, where=z > 0)) + I(z*cor(x, far)) + resid(d ~ z + far), where(w > 0.5)",
     "c(y, d) ~ csw(z, x, industry) | sw(firm, firm + month), cluster(firm)",
     "y ~ sw(z, x) | firm, common",
     "y ~ x | firm + month | d ~ z + z2, weights(w), cluster(firm, month)",
@@ -101,3 +98,15 @@ def test_hausman(folder, table):
         for data in (folder, table)
     )
     assert found.statistic == pytest.approx(expected.statistic)
+
+
+AGGREGATES = [
+    "y ~ compound(x, window=-4:-1, min=2) + coef(d ~ mkt, mkt, window=-inf:0) + median(z, by=month), where(w > 0.5)",
+    "y ~ resid(d ~ lag(z) + lag(x, 2:3), by=auditor) + sum(z, by=industry, window=2) + last(x, by=auditor^year)",
+    "y ~ I(x - mean(x, weights=w, where=z > 0)) + I(z*cor(x, far)) + resid(d ~ z + far), where(w > 0.5)",
+]
+
+
+@pytest.mark.parametrize("spec", AGGREGATES)
+def test_aggregates_by_window_by_group_and_of_all_rows(spec, frame, assert_as_in_memory):
+    assert_as_in_memory(spec, frame)
