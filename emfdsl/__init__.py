@@ -16,6 +16,7 @@ try:
     from emfdsl.api.explaining import explain
     from emfdsl.api.fitting import fit
     from emfdsl.api.matrices import design
+    from emfdsl.api.preparing import prepare
     from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
     from emfdsl.estimators.hausman import hausman
     from emfdsl.estimators.likelihood_ratio import lrtest
@@ -23,6 +24,7 @@ try:
     from emfdsl.language.spec import Spec, parse
     from emfdsl.report.plots import plot
     from emfdsl.report.regression import table
+    from emfdsl.report.selection import sample_table
     from emfdsl.results.result import Result
     from emfdsl.results.results import Results
     from emfdsl.storage import load, restored
@@ -55,7 +57,9 @@ __all__ = [
     "lrtest",
     "parse",
     "plot",
+    "prepare",
     "run",
+    "sample_table",
     "summarize",
     "table",
 ]

@@ -10,12 +10,15 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from emfdsl.data.table import data_named
+import pandas as pd
+
+from emfdsl.data.table import Table, as_table, data_named
 from emfdsl.errors import EmfError, SpecError, counted, suggestion
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Keyword, List, Name, Node
 from emfdsl.language.parser import parse_expression
 from emfdsl.language.statements import Statement, is_string, option_in, phrases, unbracketed, unquoted, words
+from emfdsl.report.tables import as_one_frame
 from emfdsl.results.result import Result, members
 from emfdsl.results.results import Results
 
@@ -63,6 +66,15 @@ def apply_verb(fitted: Result | Results, line: str, folder: Path = Path()) -> ob
         return member(*bound.args, **bound.kwargs) if callable(member) else member
     except TypeError as error:
         raise _refusal(name, text, bound.signature, error) from error
+
+
+def table_of_model(fitted: Result | Results, line: str) -> Table:
+    """What a source such as `ff.portfolios` stands for."""
+    if (frame := as_one_frame(apply_verb(fitted, line))) is None:
+        raise EmfError(f"`{line}` gives no table.", hint="Name a verb that does, such as `portfolios` or `tidy`.")
+    if frame.index.names[-1] is None and not isinstance(frame.index, pd.RangeIndex | pd.DatetimeIndex):
+        frame = frame.rename_axis([*frame.index.names[:-1], "term"])
+    return as_table(frame.reset_index() if frame.index.nlevels > 1 else frame)  # two levels would declare a panel
 
 
 def tables_in(line: str) -> list[str]:

@@ -1,11 +1,17 @@
 """Groups as small integers."""
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from emfdsl.numerics.jit import Array, FlagsOut, IntMatrix, Ints, Rows, RowsOut, at, kernel
+from emfdsl.numerics.jit import Array, FlagsOut, Floats, IntMatrix, Ints, IntsOut, Rows, RowsOut, at, kernel
+from emfdsl.numerics.threads import BLOCK_ROWS, in_parts, parallel_map, row_blocks, threads_for
+
+_NAT, _LATEST_TICK = -(2**63), 2**63 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +28,10 @@ class Codes:
 
     def take(self, rows: Rows) -> "Codes":
         return compacted(self.values[rows], self.count)[0]
+
+    def merged(self, groups: Ints) -> "Codes":
+        """With each group put in one of `groups`, which are numbered from 0 with no gap."""
+        return Codes(renumbered(self.values, groups), np.bincount(groups, self.sizes).astype(np.int64), self.missing)
 
     def crossed(self, other: "Codes") -> "Codes":
         """One group for each pair that occurs, ordered by this code and then by the other."""
@@ -65,7 +75,7 @@ class Codes:
     def representatives(self) -> Rows:
         """One row of each group."""
         rows = np.empty(self.count + 1, np.int64)  # the last takes the missing
-        rows[self.values] = np.arange(len(self.values))
+        _last_rows(self.values, rows)
         return rows[:-1]
 
 
@@ -76,15 +86,80 @@ def compacted(keys: Array, bound: int) -> tuple[Codes, Rows]:
         skip = int(len(distinct) > 0 and distinct[0] < 0)
         return Codes((values - skip).astype(np.int32), sizes[skip:], int(sizes[:skip].sum())), distinct[skip:]
     keys = np.ascontiguousarray(keys, np.int32)
-    tally = np.zeros(bound + 1, np.int64)
-    _tally(keys, tally)
+
+    def tally_of(part: slice) -> Rows:
+        tally = np.zeros(bound + 1, np.int64)
+        _tally(keys[part], tally)
+        return tally
+
+    tally = functools.reduce(np.add, in_parts(tally_of, len(keys), fewest=8 * bound))
     missing, sizes = int(tally[0]), tally[1:]
     present = np.flatnonzero(sizes)
     if len(present) < bound:
-        renumbered = np.full(bound + 1, -1, np.int32)
-        renumbered[present] = np.arange(len(present))
-        keys, sizes = renumbered[keys], sizes[present]
+        numbers = np.empty(bound, np.int32)
+        numbers[present] = np.arange(len(present))
+        keys, sizes = renumbered(keys, numbers), sizes[present]
     return Codes(keys, sizes, missing), present
+
+
+def group_ranges(groups: Codes, elements: float) -> list[range]:
+    """Groups with about equally many rows for each thread. No group is split, so no result depends on the threads."""
+    shares = np.linspace(0, groups.sizes.sum(), threads_for(elements) + 1)[1:-1]
+    edges = np.unique([0, *np.searchsorted(np.cumsum(groups.sizes), shares), groups.count])
+    return [range(*pair) for pair in itertools.pairwise(edges.tolist())]
+
+
+def by_row(by_group: Array, codes: Array) -> Array:
+    """Each row's group's value, where the last value is for the rows that have no group."""
+    values = np.empty(len(codes), by_group.dtype)
+
+    def of_block(block: slice) -> None:
+        by_group.take(codes[block], out=values[block], mode="wrap")
+
+    parallel_map(of_block, row_blocks(len(codes), 4 * BLOCK_ROWS), len(codes))
+    return values
+
+
+def renumbered(codes: Ints, numbers: Array, missing: int = -1) -> Ints:
+    """Each code's entry in `numbers`."""
+    if missing == -1 and np.array_equal(numbers, np.arange(len(numbers))):
+        return codes
+    table, out = np.append(missing, numbers).astype(np.int32), np.empty(len(codes), np.int32)
+    in_parts(lambda part: _look_up(codes[part], table, out[part]), len(codes))
+    return out
+
+
+def at_rows(values: Array, rows: Rows, missing: Any) -> Array:
+    """Values of eight bytes each, at rows that exist or are -1. It takes a third of the time of NumPy's `take`."""
+    bits, out = np.require(values.view(np.int64), requirements=["C", "A"]), np.empty(len(rows), np.int64)
+    rows, blank = np.ascontiguousarray(rows, np.int64), int(np.array(missing, values.dtype).view(np.int64))
+    in_parts(lambda part: _gather(bits, rows[part], blank, out[part]), len(rows))
+    return out.view(values.dtype)
+
+
+def extremes(values: Array) -> tuple[Any, Any]:
+    """The least and the greatest but for NaN and NaT, which are their answer where there is nothing else."""
+    if values.dtype.kind == "f":
+        ends = in_parts(lambda part: (np.fmin.reduce(values[part]), np.fmax.reduce(values[part])), len(values))
+    elif values.dtype.kind == "M":
+        ticks = np.require(values.view(np.int64), requirements=["C", "A"])
+        found = in_parts(lambda part: _extremes_of_ticks(ticks[part]), len(values))
+        ends = list(np.array(found, np.int64).view(values.dtype))
+    else:
+        ends = in_parts(lambda part: (values[part].min(), values[part].max()), len(values))
+    return np.fmin.reduce(ends, axis=None), np.fmax.reduce(ends, axis=None)
+
+
+def steps_above(values: Array, low: float, step: int = 1) -> Ints | None:
+    """How many steps each value lies above `low`, or -1 for NaN and NaT; None unless all lie on whole steps."""
+    keys = np.empty(len(values), np.int32)
+    if values.dtype.kind == "f":
+        floats = np.require(values, float, ["C", "A"])
+        are_whole = in_parts(lambda part: _float_steps(floats[part], low, keys[part]), len(keys))
+    else:
+        integers = np.require(values.view(np.int64) if values.dtype.kind == "M" else values, np.int64, ["C", "A"])
+        are_whole = in_parts(lambda part: _integer_steps(integers[part], int(low), step, keys[part]), len(keys))
+    return keys if all(are_whole) else None
 
 
 def singletons(groupings: Sequence[Codes]) -> Array | None:
@@ -106,12 +181,59 @@ def _tally(keys: Ints, tally: RowsOut) -> None:
 
 
 @kernel
+def _look_up(codes: Ints, table: Ints, out: IntsOut) -> None:
+    for row in range(len(codes)):
+        out[row] = table[at(codes[row] + 1)]
+
+
+@kernel
+def _gather(values: Rows, rows: Rows, blank: int, out: RowsOut) -> None:
+    for place in range(len(rows)):
+        out[place] = values[at(rows[place])] if at(rows[place]) < at(len(values)) else blank
+
+
+@kernel
+def _extremes_of_ticks(ticks: Rows) -> tuple[int, int]:
+    low, high = _LATEST_TICK, _NAT
+    for row in range(len(ticks)):
+        low, high = min(low, _LATEST_TICK if ticks[row] == _NAT else ticks[row]), max(high, ticks[row])
+    return min(low, high), high
+
+
+@kernel
+def _float_steps(values: Floats, low: float, keys: IntsOut) -> bool:
+    are_whole = True
+    for row in range(len(values)):
+        value = low - 1 if np.isnan(values[row]) else values[row]
+        keys[row] = value - low
+        are_whole &= value == np.floor(value)
+    return are_whole
+
+
+@kernel
+def _integer_steps(values: Rows, low: int, step: int, keys: IntsOut) -> bool:
+    are_whole, inverse = True, 1 / step  # dividing integers takes ten times as long
+    for row in range(len(values)):
+        offset = -step if values[row] < low else values[row] - low
+        key = np.int32(offset * inverse + 1.5) - 1
+        keys[row] = key
+        are_whole &= key * step == offset
+    return are_whole
+
+
+@kernel
 def _place_rows(codes: Ints, next_place: RowsOut, order: RowsOut) -> None:
     for row in range(len(codes)):
         if codes[row] >= 0:
             code = at(codes[row])
             order[at(next_place[code])] = row
             next_place[code] += 1
+
+
+@kernel
+def _last_rows(codes: Ints, rows: RowsOut) -> None:
+    for row in range(len(codes)):
+        rows[codes[row]] = row
 
 
 @kernel

@@ -115,6 +115,19 @@ def row_blocks(rows: int, size: int = BLOCK_ROWS, start: int = 0) -> list[slice]
     return [slice(*pair) for pair in itertools.pairwise(edges)]
 
 
+def in_parts(function: Callable[[slice], _R], rows: int, fewest: int = 0) -> list[_R]:
+    """`function` of one slice of the rows for each thread, for one short pass whose result the slices cannot change.
+
+    Starting a thread is a good share of such a pass, so the caller's own takes the first slice.
+    """
+    first, *others = row_blocks(rows, max(rows // threads_for(rows), fewest, _WORTH_THREADS // 2))
+    if not others:
+        return [function(first)]
+    with ThreadPoolExecutor(len(others)) as pool:
+        futures = [pool.submit(function, part) for part in others]
+        return [function(first), *(each.result() for each in futures)]
+
+
 class _SerialBlas:
     """Holds BLAS to one thread while any fit runs: its idle threads spin, and would slow ours by half."""
 

@@ -1,33 +1,63 @@
-"""Looking back in time without crossing an entity or a gap: lags, moving sums and rolling regressions."""
+"""Looking along time without crossing an entity or a gap: lags, windows and moving sums."""
 
+import itertools
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from emfdsl.errors import DataError, SpecError, counted
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import Array, CubeOut, Floats, FloatsOut, Matrix, MatrixOut, Rows, RowsOut, at, kernel
-from emfdsl.numerics.sums import Columns
+from emfdsl.numerics.jit import (
+    Array,
+    FloatColumns,
+    Floats,
+    FloatsOut,
+    Ints,
+    IntsOut,
+    Matrix,
+    MatrixOut,
+    Rows,
+    RowsOut,
+    at,
+    kernel,
+)
 from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map, row_blocks
+
+ENDLESS = 2**62  # periods, at a window's open end
+
+
+class Window(NamedTuple):
+    """The first and last period, counted from a row's own."""
+
+    first: int
+    last: int
+
+    @property
+    def length(self) -> int | None:
+        return None if ENDLESS in (-self.first, self.last) else self.last - self.first + 1
 
 
 class Timeline:
     def __init__(self, ticks: Array, entities: Codes | None = None) -> None:
         """`ticks` numbers each row's period from 0. A row with a negative tick or entity stands outside time."""
         self._length, self._span = len(ticks), int(ticks.max(initial=0)) + 1
-        keys = ticks.astype(np.int64)
-        placed = ticks >= 0
-        if entities is not None:
-            if 2 * self._span * entities.count >= 2**63:
-                raise DataError("The periods span too wide a range.", hint="Use dates, or number the periods 1, 2, 3.")
-            keys += np.multiply(entities.values, 2 * self._span, dtype=np.int64)  # no shift reaches the next entity
-            placed &= entities.values >= 0
-        rows = None if placed.all() else np.flatnonzero(placed)
-        keys = keys if rows is None else keys[rows]
-        if (keys[1:] < keys[:-1]).any():
-            order = np.argsort(keys)
-            keys, rows = keys[order], order if rows is None else rows[order]
-        self.keys, self._rows = keys, rows
+        entities = entities or Codes(np.zeros(len(ticks), np.int32), np.array([len(ticks)]))
+        if 2 * self._span * entities.count >= 2**63:
+            raise DataError("The periods span too wide a range.", hint="Use dates, or number the periods 1, 2, 3.")
+        ticks, owners = np.ascontiguousarray(ticks, np.int64), np.ascontiguousarray(entities.values, np.int32)
+        self.keys = np.empty(len(ticks), np.int64)
+        self._rows: Rows | None = None  # in the keys' order, unless that is their own
+        self.has_ties = False  # whether some entity has several rows in a period
+
+        def of_block(block: slice) -> bool:
+            # The gap between entities is so wide that no shift reaches the next.
+            return _number(ticks, owners, 2 * self._span, block.start, self.keys[block])
+
+        if not all(parallel_map(of_block, row_blocks(len(ticks), 4 * BLOCK_ROWS), len(ticks))):
+            self.keys, self._rows = _sorted(self.keys, owners, entities.count)
+            self.has_ties = bool((self.keys[1:] == self.keys[:-1]).any())
 
     def ordered(self, values: Array) -> Array:
         """Values by row, in the timeline's order."""
@@ -51,11 +81,93 @@ class Timeline:
         _find_shifted(self.keys, self.within_reach(periods), sources)
         return self.restored(sources if self._rows is None else np.append(self._rows, -1)[sources], -1)
 
+    def by_blocks(
+        self, compute: Callable[[Rows, FloatColumns, int, MatrixOut], None], columns: FloatColumns, statistics: int
+    ) -> Matrix:
+        """Statistics by rows. `compute` gets some whole entities' keys and columns, and where in `out` theirs go."""
+        out = np.empty((statistics, self._length))
+        if len(self.keys) < self._length:
+            out.fill(np.nan)
+
+        def of_block(block: slice) -> None:
+            if self._rows is None:
+                compute(self.keys[block], tuple(column[block] for column in columns), block.start, out)
+                return
+            rows = self._rows[block]
+            found = np.empty((statistics, len(rows)))
+            compute(self.keys[block], tuple(column.take(rows) for column in columns), 0, found)
+            for by_row, values in zip(out, found, strict=True):
+                by_row[rows] = values
+
+        openings = self.keys[:: 2 * BLOCK_ROWS] // (2 * self._span) * (2 * self._span)
+        edges = np.unique([*np.searchsorted(self.keys, openings), len(self.keys)]).tolist()
+        parallel_map(of_block, itertools.starmap(slice, itertools.pairwise(edges)), 4 * len(self.keys) * len(columns))
+        return out
+
     def bartlett_sums(self, ordered_values: Floats, lags: int) -> Floats:
         """For each row, the entity's previous `lags` periods added up with declining weights."""
         sums = np.empty(len(ordered_values))
         _add_trailing(self.keys, ordered_values, self.within_reach(lags), 1 / (lags + 1), sums)
         return sums
+
+
+@kernel
+def _number(ticks: Rows, owners: Ints, stride: int, first: int, keys: RowsOut) -> bool:
+    """The keys of the rows from `first` on, or -1; and whether each is above that of the row before."""
+    faults = 0
+    for place in range(len(keys)):
+        row = at(first + place)
+        keys[place] = owners[row] * stride + ticks[row] if min(owners[row], ticks[row]) >= 0 else -1
+    for place in range(1, len(keys)):
+        faults += keys[at(place)] <= keys[at(place - 1)]
+    before = owners[first - 1] * stride + ticks[first - 1] if first else -1
+    return len(keys) == 0 or (faults == 0 and keys[0] > max(before, -1))
+
+
+def _sorted(keys: Rows, owners: Ints, entities: int) -> tuple[Rows, Rows]:
+    """The keys that are not -1, in order, and their rows.
+
+    Where each entity's periods are nearly consecutive, a row goes straight to a slot of its own, with no comparisons.
+    """
+    lowest, highest = np.full(entities, ENDLESS * 2 - 1), np.full(entities, -1)
+    placed = _find_spells(keys, owners, lowest, highest)
+    lengths = np.where(highest < 0, 0, highest - lowest + 1)
+    if lengths.sum() <= 4 * len(keys) < 2**31:
+        starts = np.append(0, np.cumsum(lengths))
+        slots, ordered, rows = np.zeros(starts[-1], np.int32), np.empty(placed, np.int64), np.empty(placed, np.int64)
+        if _sort_by_slots(keys, owners, lowest, starts, slots, ordered, rows) == placed:
+            return ordered, rows
+    rows = np.argsort(keys)[len(keys) - placed :]
+    return keys[rows], rows
+
+
+@kernel
+def _find_spells(keys: Rows, owners: Ints, lowest: RowsOut, highest: RowsOut) -> int:
+    placed = 0
+    for row in range(len(keys)):
+        if keys[row] >= 0:
+            owner = at(owners[row])
+            lowest[owner], highest[owner] = min(lowest[owner], keys[row]), max(highest[owner], keys[row])
+            placed += 1
+    return placed
+
+
+@kernel
+def _sort_by_slots(
+    keys: Rows, owners: Ints, lowest: Rows, starts: Rows, slots: IntsOut, ordered: RowsOut, rows: RowsOut
+) -> int:
+    """Returns how many rows came through, which is too few if any had the same key."""
+    for row in range(len(keys)):
+        if keys[row] >= 0:
+            owner = at(owners[row])
+            slots[at(starts[owner] + keys[row] - lowest[owner])] = row + 1
+    count = 0
+    for entity in range(len(lowest)):
+        for slot in range(starts[entity], starts[entity + 1]):
+            if slots[at(slot)]:
+                ordered[at(count)], rows[at(count)] = lowest[entity] + slot - starts[entity], slots[at(slot)] - 1
+                count += 1
+    return count
 
 
 @kernel
@@ -94,92 +206,3 @@ def fewest_periods(window: int, wanted: int | None, slopes: int) -> int:
         cause = f"A beta would need {fewest} periods, and `window` holds only {window}."
         raise SpecError(cause, hint="Lengthen `window` or lower `min`, as in `window=60, min=24`.")
     return fewest
-
-
-def rolling_regressions(timeline: Timeline, columns: Columns, window: int, fewest: int) -> Matrix:
-    """For each row, the last column on a constant and the others, over the `window` periods strictly before.
-
-    Returns the slopes, then the residual variance, by row; NaN where under `fewest` periods have every value.
-    """
-    values = np.array([timeline.ordered(column) for column in columns])
-    complete = np.isfinite(values).all(axis=0)
-    keys = timeline.keys if complete.all() else timeline.keys[complete]
-    values = values if complete.all() else np.compress(complete, values, axis=1)
-    reach, width = timeline.within_reach(window), len(columns) + 1
-
-    def of_block(block: slice) -> Matrix:
-        out = np.full((len(columns), block.stop - block.start), np.nan)
-        suffixes = np.empty((min(reach, len(keys)) + 1, width, width))
-        start = int(np.searchsorted(keys, timeline.keys[block.start] - reach)) if len(timeline.keys) else 0
-        work, point = np.empty((2, width, width)), np.ones(width)
-        _roll(timeline.keys[block], keys, values, start, reach, fewest, suffixes, work, point, out)
-        return out
-
-    blocks = parallel_map(of_block, row_blocks(len(timeline.keys), 4 * BLOCK_ROWS), 10 * values.size)
-    return np.array([timeline.restored(row, np.nan) for row in np.concatenate(blocks, axis=1)])
-
-
-@kernel
-def _roll(
-    asked: Rows,
-    keys: Rows,
-    values: Matrix,
-    first: int,
-    reach: int,
-    fewest: int,
-    suffixes: CubeOut,
-    work: CubeOut,
-    point: FloatsOut,
-    out: MatrixOut,
-) -> None:
-    # A window's cross-products are a suffix of the rows before `split` plus the rows since. Nothing is ever
-    # subtracted, so an outlier leaves no trace once it is out of the window.
-    width = len(point)
-    since, gram = work[0], work[1]
-    last = split = added = first
-    for row in range(len(asked)):
-        while last < len(keys) and keys[last] < asked[row]:
-            last += 1
-        while first < last and keys[first] < asked[row] - reach:
-            first += 1
-        if last - first < fewest:
-            continue
-        renew = first >= split
-        if renew:
-            split = added = last
-            for a in range(width):
-                for b in range(width):
-                    since[a, b] = suffixes[0, a, b] = 0.0
-        for step in range(last - first if renew else last - added):
-            source = split - 1 - step if renew else added + step
-            for a in range(1, width):
-                point[a] = values[a - 1, source] - values[a - 1, split - 1]  # an origin within every such window
-            for a in range(width):
-                for b in range(a + 1):
-                    if renew:
-                        suffixes[step + 1, a, b] = suffixes[step, a, b] + point[a] * point[b]
-                    else:
-                        since[a, b] += point[a] * point[b]
-        added = last
-        for a in range(width):
-            for b in range(a + 1):
-                gram[a, b] = suffixes[split - first, a, b] + since[a, b]
-            point[a] = gram[a, a]
-
-        # Symmetric elimination, then back substitution.
-        identified = True
-        for pivot in range(width - 1):
-            identified &= gram[pivot, pivot] > 1e-12 * point[pivot]
-            for a in range(width - 1, pivot, -1):
-                ratio = gram[a, pivot] / gram[pivot, pivot]
-                for b in range(pivot + 1, a + 1):
-                    gram[a, b] -= ratio * gram[b, pivot]
-                gram[a, pivot] = ratio
-        point[0] = 1.0
-        if identified:
-            for a in range(width - 2, 0, -1):
-                slope = gram[width - 1, a]
-                for b in range(a + 1, width - 1):
-                    slope -= gram[b, a] * out[b - 1, row]
-                out[a - 1, row] = slope
-            out[width - 2, row] = gram[width - 1, width - 1] / (last - first - (width - 1))

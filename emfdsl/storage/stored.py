@@ -16,6 +16,7 @@ import pandas as pd
 from emfdsl.api.fitting import Request
 from emfdsl.compiler.compile import Compiler, Needs
 from emfdsl.compiler.design import Design
+from emfdsl.data.counts import from_records
 from emfdsl.data.table import as_table
 from emfdsl.errors import DataError, EmfError, counted
 from emfdsl.inference.factored import Factored
@@ -55,6 +56,7 @@ class StoredResult(Result):
         settings = Settings(level=float(record["level"]))
         (design,) = Compiler(as_table({}), {}).designs(parse(record["spec"]), settings, Needs(data=False))
         assert isinstance(design, Design)
+        design.scope.table.counts = from_records(record.get("steps", ()))
         dropped = tuple((str(cause), int(count)) for cause, count in record["dropped"])
         sample = replace(design.sample, dropped_rows=dropped)
         table, tidy = _read_table(record["coefficients"]), record["tidy"] and _read_table(record["tidy"])

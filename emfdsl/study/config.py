@@ -14,16 +14,18 @@ from emfdsl.data.files.options import USAGE, ReadOptions
 from emfdsl.data.table import name_and_options
 from emfdsl.errors import EmfError
 from emfdsl.language.spec import Definitions
-from emfdsl.language.statements import (
+from emfdsl.language.statements import Statement
+from emfdsl.language.steps import (
+    Append,
+    Export,
+    Join,
     Panel,
     Predict,
-    Statement,
     Step,
-    is_unfinished,
+    lines_of,
     parse_step,
-    split_statements,
-    uncommented,
-    unquoted,
+    quoted_if_needed,
+    source_in,
 )
 from emfdsl.report.saving import as_path
 from emfdsl.report.tables import BELOW, read_digits
@@ -149,11 +151,9 @@ def _with_read_options(given: dict[str, Entry]) -> str:
 
 
 def _table(name: str, entry: Entry, define: Definitions) -> NamedTable:
-    statements = split_statements(entry.text().split("\n"), _goes_on)
-    lines = [Entry(entry.document, text, entry.keys, is_excerpt=True) for _, text in statements if uncommented(text)]
+    lines = [Entry(entry.document, text, entry.keys, is_excerpt=True) for _, text in lines_of(entry.text())]
     table = NamedTable(name, DataFile(entry, ""), entry.document.folder)
-    first = Statement.of(uncommented(lines[0].value) if lines else "")
-    if first.word == "use" and (source := unquoted(first.rest.strip())):
+    if lines and (source := source_in(lines[0].value)):
         table.source = DataFile(lines.pop(0), Entry(entry.document, source, entry.keys).file())
     elif entry.text():
         entry.refuse(f"The table `{name}` does not say what it starts from.", "Make its first line `use FILE`.")
@@ -161,10 +161,6 @@ def _table(name: str, entry: Entry, define: Definitions) -> NamedTable:
         with line.reporting():
             table.steps[line] = parse_step(line.value, define)
     return table
-
-
-def _goes_on(statement: str) -> bool:
-    return statement.split()[:1] != ["use"] and is_unfinished(statement)  # a folder's path may end in `/`
 
 
 def _model(name: str, entry: Entry, names: Container[str]) -> Model:
@@ -249,6 +245,7 @@ _OPTIONS: dict[str, _Readers] = {
     "table": dict.fromkeys(("keep", "drop", "order"), Entry.texts)
     | {"names": _lines, "notes": _lines, "below": _below, "stars": _flag, **_NUMBERS, **_HEADINGS},
     "figure": {"kind": Entry.text, **_HEADINGS},
+    "sample": _HEADINGS,
     "summary": {**_SELECTION, "by": Entry.texts, **_NUMBERS, **_HEADINGS},
     "describe": {"columns": Entry.texts, "labels": Entry.labels},
     "correlate": _SELECTION,
@@ -267,6 +264,8 @@ def read_output(kind: str, entry: Entry) -> Output:
     readers, given = _OPTIONS[kind], {"file": entry}
     if isinstance(entry.value, dict):
         subject = ["models"] if kind in MODEL_OUTPUTS else ["data"] if kind in DATA_OUTPUTS else []
+        if kind == "sample":
+            subject.append("data")
         given = entry.table(["file", *subject, *readers], ["file"])
     files = []
     for item in given["file"].items() if "file" in given else ():
@@ -308,7 +307,7 @@ class _Writer:
         config = {
             "data": self._main,
             "define": study.define,
-            "tables": {name: self._table(table) for name, table in study.tables.items() if table.steps},
+            "tables": {name: self._table(table) for name, table in study.tables.items() if self._needs_name(table)},
             "labels": study.labels,
             "models": models,
             "tests": {
@@ -325,18 +324,30 @@ class _Writer:
         return self._names[model] + dot + verb
 
     def _data(self, files: tuple[DataFile, ...]) -> str:
-        """A table with no steps needs no name."""
         table = self._study.tables[files[0].name]
-        return table.name if table.steps else self._source(table)
+        return table.name if self._needs_name(table) else self._source(table)
+
+    def _needs_name(self, table: NamedTable) -> bool:
+        """One with no steps does only if a step names it."""
+        sources = (source for each in self._study.tables.values() for source in each.sources)
+        named = [source for each in self._study.tables.values() for source in each.sources[1:]]
+        named += [source for source in sources if source not in self._study.tables]  # with read options
+        return bool(table.steps) or any(self._study.table_in(source) is table for source in named)
 
     def _source(self, table: NamedTable) -> str:
-        if self._study.parent_of(table):
+        if self._study.parent_of(table) and table.source.name in self._study.tables:
             return self._data((table.source,))
         if table.is_variable:
             hint = "Write the table to a file, `use` that file, and fit the models again."
             raise EmfError("A config file cannot read a notebook's variable.", hint=hint)
-        name, options = name_and_options(table.source.name, table.folder)
-        file = self._input(name, table.folder / as_path(name))
+        return self._written(table.source.name, table.folder)
+
+    def _written(self, source: str, folder: Path) -> str:
+        """A source as the config file names it."""
+        if self._study.part_in(source):
+            return self._name(source) if self._study.model_in(source) else source
+        name, options = name_and_options(source, folder)
+        file = self._input(name, folder / as_path(name))
         return f"{file}, {options}" if options else file
 
     def _input(self, name: str, path: Path) -> str:
@@ -360,15 +371,22 @@ class _Writer:
         import tomlkit.exceptions
 
         source = self._source(table)
-        lines = [f'use "{source}"' if " #" in source else f"use {source}", *map(self._step, table.steps.values())]
+        lines = [f"use {quoted_if_needed(source)}", *(self._step(step, table.folder) for step in table.steps.values())]
         text = "\n".join(["", *lines, ""])
         try:
             return tomlkit.parse(f"steps = '''{text}'''\n")["steps"]  # which prints as it is laid out here
         except tomlkit.exceptions.ParseError:
             return text
 
-    def _step(self, step: Step) -> str:
-        return str(replace(step, model=self._name(step.model)) if isinstance(step, Predict) else step)
+    def _step(self, step: Step, folder: Path) -> str:
+        match step:
+            case Predict():
+                step = replace(step, model=self._name(step.model))
+            case Join() | Append():
+                step = replace(step, source=self._written(step.source, folder))
+            case Export():
+                step = Export(self._relative(folder / as_path(step.file)))
+        return str(step)
 
     def _model(self, model: Model) -> dict[str, object]:
         keys: dict[str, object] = {"spec": re.sub(r"\s*\n\s*", " ", model.spec.value)}

@@ -1,0 +1,87 @@
+"""The steps that choose rows: `keep if`, `drop if` and `distinct`."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from emfdsl.data.columns import level_text
+from emfdsl.data.counts import RowCount
+from emfdsl.data.gathered import Gathered, origins_of
+from emfdsl.data.join import preference
+from emfdsl.data.keys import Key
+from emfdsl.data.table import Table
+from emfdsl.errors import DataError, counted
+from emfdsl.expressions.comparisons import equalities, unmatched_texts
+from emfdsl.expressions.records import Functions
+from emfdsl.expressions.scope import Plan, Scope
+from emfdsl.language.nodes import Node, joined, label
+from emfdsl.language.steps import Distinct, Filter, Step
+from emfdsl.numerics.codes import Codes, compacted
+from emfdsl.numerics.intervals import best_in_groups
+from emfdsl.numerics.jit import Rows
+from emfdsl.steps.names import without_patterns
+
+_SHOWN_ROWS, _SHOWN_COLUMNS = 5, 8
+
+
+def rows_meeting(table: Table, condition: Node | None, functions: Functions) -> Rows:
+    passes = Scope(table, Plan(condition, functions=functions)).passes_where
+    rows = np.arange(len(table)) if passes is None else np.flatnonzero(passes)
+    if not len(rows):
+        raise DataError(f"No row meets `{condition}`." if condition else "The table has no rows.")
+    return rows
+
+
+def filter_rows(step: Filter, table: Table, functions: Functions) -> Table:
+    table.load(step.condition.names())
+    scope = Scope(table, Plan(functions=functions))
+    truth = np.broadcast_to(scope.truth(step.condition), len(table))
+    remarks = []
+    if undecided := np.count_nonzero(np.isnan(truth)):
+        fate = "dropped" if step.command == "keep" else "kept"
+        remarks.append(f"the condition was missing on {counted(int(undecided), 'row')} ({fate})")
+    for note in unmatched_texts(scope, equalities([step.condition])).values():
+        remarks.append(note[0].lower() + note[1:].removesuffix("."))
+    return _at_rows(step, table, np.flatnonzero(truth == 1 if step.command == "keep" else truth != 1), remarks)
+
+
+def distinct(step: Distinct, table: Table, functions: Functions) -> Table:
+    """As in Stata and dplyr, a missing key is a key like any other."""
+    if not step.keys:
+        table.load(table.names)
+        columns = pd.DataFrame({name: table.column(name).values.array for name in table.names}, copy=False)
+        return _at_rows(step, table, np.flatnonzero(~columns.duplicated().to_numpy()), [])
+    scope, keys = Scope(table, Plan(functions=functions)), without_patterns(step.keys, table)
+    table.load(name for node in (*keys, *step.prefer) for name in node.names())
+    codes = [scope.labels(key).codes for key in keys]
+    groups = functools.reduce(Codes.crossed, (compacted(each.values + 1, each.count + 1)[0] for each in codes))
+    ranks = preference((Key(scope.labels(node), label(node), "the table") for node in step.prefer), len(table))
+    rows = best_in_groups(groups.values, groups.count, ranks)
+    if (is_tied := rows < -1).any():
+        own = np.flatnonzero(groups.values == is_tied.argmax())
+        tied = own[ranks[own] == ranks[own].max()]
+        cause = f"{counted(int(is_tied.sum()), 'key has', 'keys have')} several rows"
+        cause += f" that tie on `{joined(step.prefer)}`" if step.prefer else ""
+        raise DataError(
+            f"{cause}, such as these:\n{shown_rows(table, tied, [*keys, *step.prefer])}",
+            hint="Add a key, or a column to `prefer(...)`, whose greatest value wins. `distinct` alone drops copies.",
+        )
+    lacking = int(np.any([each.values < 0 for each in codes], axis=0).sum())
+    return _at_rows(step, table, np.sort(rows), [f"{counted(lacking, 'row')} had a missing key"] if lacking else [])
+
+
+def shown_rows(table: Table, rows: Rows, first: Sequence[Node]) -> str:
+    """For an error. The columns of these expressions come first."""
+    named = [name for node in first for name in node.names() if name in table]
+    names = list(dict.fromkeys([*named, *table.names]))[: max(_SHOWN_COLUMNS, len(named))]
+    table.load(names)
+    cells = {name: table.column(name).values.iloc[rows[:_SHOWN_ROWS]] for name in names}
+    texts = {name: ["" if pd.isna(each) else level_text(each) for each in values] for name, values in cells.items()}
+    return "\n".join(f"    {line}" for line in pd.DataFrame(texts).to_string(index=False).splitlines())
+
+
+def _at_rows(step: Step, table: Table, rows: Rows, remarks: list[str]) -> Table:
+    count = RowCount(str(step), len(table), len(rows), tuple(remarks))
+    return Table(Gathered(origins_of(table, rows if len(rows) < len(table) else None))).following(table, count)
