@@ -133,7 +133,7 @@ def _named(results: list[Result]) -> list[Result]:
 def compiler_for(
     data: object, functions: Functions | None, tables: NamedTables | None = None, define: Definitions | None = None
 ) -> Compiler:
-    catalogue = Catalogue(tables or {}, define or {}, functions or {})
+    catalogue = Catalogue({} if tables is None else tables, define or {}, functions or {})
     return Compiler(catalogue.table(data), dict(catalogue.functions))
 
 

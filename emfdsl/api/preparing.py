@@ -31,6 +31,6 @@ def prepare(
         raise SpecError(
             f"The steps are text, not {type(steps).__name__}.", hint='Write prepare("keep if x > 0", data).'
         )
-    catalogue = Catalogue(tables or {}, define or {}, functions or {}, table_of_model)
+    catalogue = Catalogue({} if tables is None else tables, define or {}, functions or {}, table_of_model)
     table = catalogue.run(steps, data, Panel.given(panel) if panel else None)
     return table.with_panel(table.declared_panel or panel_of_index(table), table.declared_step).to_frame()

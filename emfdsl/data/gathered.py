@@ -65,8 +65,14 @@ def origins_of(table: Table, rows: Rows | None = None) -> dict[str, Origin]:
     composed = {id(None): rows}
     for origin in origins.values():
         if origin.rows is not None and id(origin.rows) not in composed:
-            composed[id(origin.rows)] = pd.api.extensions.take(origin.rows, rows, allow_fill=True, fill_value=-1)
+            composed[id(origin.rows)] = _composed(origin.rows, rows)
     return {name: origin._replace(rows=composed[id(origin.rows)]) for name, origin in origins.items()}
+
+
+def _composed(earlier: Rows, rows: Rows) -> Rows:
+    if rows.min(initial=0) < 0:
+        earlier = np.append(earlier, -1)  # which -1 then picks
+    return earlier[rows]
 
 
 def _gathered(origin: Origin) -> Column:

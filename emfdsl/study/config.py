@@ -151,11 +151,12 @@ def _with_read_options(given: dict[str, Entry]) -> str:
 
 
 def _table(name: str, entry: Entry, define: Definitions) -> NamedTable:
-    lines = [Entry(entry.document, text, entry.keys, is_excerpt=True) for _, text in lines_of(entry.text())]
+    text = entry.text()
+    lines = [Entry(entry.document, line, entry.keys, (text, number)) for number, line in lines_of(text)]
     table = NamedTable(name, DataFile(entry, ""), entry.document.folder)
     if lines and (source := source_in(lines[0].value)):
         table.source = DataFile(lines.pop(0), Entry(entry.document, source, entry.keys).file())
-    elif entry.text():
+    elif text:
         entry.refuse(f"The table `{name}` does not say what it starts from.", "Make its first line `use FILE`.")
     for line in lines:
         with line.reporting():

@@ -49,7 +49,7 @@ class Entry:
     document: Document
     value: Any
     keys: Keys = ()
-    is_excerpt: bool = False  # whether it is one line of the longer text that the keys lead to
+    excerpt_of: tuple[str, int] | None = None  # the longer text that the keys lead to, and this one's line in it
 
     @property
     def name(self) -> str:
@@ -58,10 +58,14 @@ class Entry:
     @property
     def line(self) -> int:
         first = self.document.line_of(self.keys) if self.document.line_of else 1
-        if not self.is_excerpt:
+        if not self.excerpt_of:
             return first
+        # Quoting and escapes may shift the text's lines in the file, so this one is sought among those like it.
+        whole, own = self.excerpt_of
         start, lines = self.value.partition("\n")[0].strip(), self.document.text.split("\n")[first - 1 :]
-        return next((number for number, line in enumerate(lines, first) if start in line), first)
+        earlier = sum(start in line for line in whole.split("\n")[: own - 1])
+        found = [number for number, line in enumerate(lines, first) if start in line]
+        return found[earlier] if earlier < len(found) else first
 
     def locating(self, error: EmfError) -> str:
         return f"{self.document.path}:{self.line}: {error}"

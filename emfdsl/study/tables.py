@@ -171,14 +171,20 @@ class Tables:
             return self._open(file, faults)
         elif definition.name == file.name:
             table = self.named(definition, faults)
-        elif definition.steps or definition.is_variable:
+        else:
+            return self._reopen(definition, file, faults)
+        return None if table is None else Side(table, file.name, file.prefix or file.name)
+
+    def _reopen(self, definition: NamedTable, file: DataFile, faults: list[Fault]) -> Side | None:
+        """A named table that is a file, with the read options that follow its name."""
+        root = definition
+        while not root.steps and (parent := self._study.parent_of(root)):
+            root = parent
+        if root.steps or root.is_variable:
             faults.append((file.entry, not_a_file(definition.name)))
             return None
-        else:
-            options = name_and_options(file.name, definition.folder)[1]
-            source = with_options(definition.source.name, options, definition.folder)
-            return self._open(replace(file, name=source, prefix=file.prefix or definition.name), faults)
-        return None if table is None else Side(table, file.name, file.prefix or file.name)
+        source = with_options(root.source.name, name_and_options(file.name, root.folder)[1], root.folder)
+        return self._open(replace(file, name=source, prefix=file.prefix or definition.name), faults)
 
     def _of_model(self, model: Model, line: str, entry: Entry, faults: list[Fault]) -> Table | None:
         if self.model_named is None:
@@ -199,10 +205,10 @@ class Tables:
         try:
             if (path, options) not in self.files:
                 self.files[path, options] = as_table(data_named(file.name, folder))
-        except EmfError:
-            if name.isidentifier() and (meant := nearest(name, self._study.tables.keys() - {name})):
-                error = DataError(f"There is no table `{name}`.", hint=f"Did you mean `{meant}`?")
-            faults.append((file.entry, error))
+        except EmfError as error:
+            meant = nearest(name, self._study.tables.keys() - {name}) if name.isidentifier() else None
+            misspelt = DataError(f"There is no table `{name}`.", hint=f"Did you mean `{meant}`?")
+            faults.append((file.entry, misspelt if meant else error))
             return None
         return Side(self.files[path, options], Path(name).name, file.prefix or short_name(file.name, folder))
 

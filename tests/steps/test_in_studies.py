@@ -73,10 +73,12 @@ def test_a_table_is_built_once_from_the_columns_that_are_used(columns_read):
     ("steps", "message"),
     [
         ("drop value\ngenerate z = value", r":10: There is no column `value`"),
+        ("drop value\ndrop value", r":10: There is no column `value`"),
         ("collapse m = mean(inv), by(firm)", r":12: There is no column `inv`"),
         ("collapse inv = inv, by(firm)", r":9: `inv` has a value for each row"),
         ("join rates.csv, on(firm)", r":9: rates has no column `firm`"),
         ("append ratess", r":9: There is no table `ratess`"),
+        ("append gone.csv", r":9: There is no file"),
         ("append joined", "made from itself: joined → joined"),
         ("reshape wide inv, names(frim) by(year)", r":9: There is no column `frim`"),
         ("export rates.csv", r":9: rates.csv would be written over the input"),
@@ -123,13 +125,15 @@ m = { spec = "`1936` ~ `1935`", data = "wide" }
 
 
 def test_the_shell_saves_its_steps():
-    script = """use firms.csv
+    script = """use rates.csv
+    name rates
+    use firms.csv
     collapse total = sum(inv), by(year)
     name totals
     keep if year > 3000
     use firms.csv
     join totals, on(year)
-    join rates.csv, on(year) keep(matched)
+    join rates, on(year) missing(99) keep(matched)
     rename inv i
     drop cap*
     m = i ~ total + rate
@@ -142,7 +146,7 @@ def test_the_shell_saves_its_steps():
     save saved/study.toml"""
     session = Session()
     shown = [execute(session, line) for line in script.splitlines()]
-    assert shown[1] == "That made 20 rows from 200." and "50 of 200 rows had no match" in shown[6]
+    assert shown[3] == "That made 20 rows from 200." and "50 of 200 rows had no match" in shown[8]
     written = {path: path.read_bytes() for path in Path("out").iterdir()}
     for path in written:
         path.unlink()
