@@ -202,7 +202,7 @@ def _end(call: Invocation) -> Reduction:
 def by_group(scope: Scope, node: Node, groups: Codes) -> Value:
     """One value for each group, of an expression made of aggregates, constants and row functions of those."""
     with np.errstate(all="ignore"):
-        found = {part: _of_groups(scope, part, groups) for part in dict.fromkeys(_aggregates_in(scope, node))}
+        found = {part: _of_groups(scope, part, groups) for part in dict.fromkeys(aggregates_in(scope, node))}
     table = as_table(pd.DataFrame(index=pd.RangeIndex(groups.count)))
     of_groups = Scope(table, Plan(functions=scope.plan.functions), supposed=found)
     value = of_groups.value(node)
@@ -217,7 +217,7 @@ def _of_groups(scope: Scope, node: Node, groups: Codes) -> Value:
     return _decoded(values, _labels(scope, call.arguments["x"])) if record_of(node).returns == "same" else values
 
 
-def _aggregates_in(scope: Scope, node: Node) -> Iterator[Node]:
+def aggregates_in(scope: Scope, node: Node) -> Iterator[Node]:
     record = record_of(node)
     if isinstance(node, Name) and (node.name != "NA" or "NA" in scope.table):
         hint = f"Write an aggregate, such as `mean({node})` or `last({node})`, or make it one of the keys."
@@ -226,7 +226,7 @@ def _aggregates_in(scope: Scope, node: Node) -> Iterator[Node]:
         )
     if record.sees == "row" or is_call(node, *scope.plan.functions):
         for child in node.children:
-            yield from _aggregates_in(scope, child)
+            yield from aggregates_in(scope, child)
     elif record.kernel in (_statistic, _chosen) and not {"by", "window"} & set(arguments_of(node)):
         yield node
     else:

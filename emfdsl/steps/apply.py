@@ -12,7 +12,7 @@ from emfdsl.data.files import file_and_sheet
 from emfdsl.data.panel import panel_of_index
 from emfdsl.data.table import Table, name_and_options
 from emfdsl.errors import EmfError
-from emfdsl.expressions.aggregates import _aggregates_in
+from emfdsl.expressions.aggregates import aggregates_in
 from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.language.nodes import Name, Node
@@ -121,7 +121,7 @@ def outline(step: Step, table: Table, context: Context) -> Table | None:
             return _Outline.of(long_names(step, table))
         case Collapse():
             for item in step.values:
-                list(_aggregates_in(Scope(table, Plan(functions=context.functions)), item.value))
+                list(aggregates_in(Scope(table, Plan(functions=context.functions)), item.value))
             names = [item.name for item in (*step.by, *step.values)]
         case Append():
             names = [*table.names, *context.table_named(step.source).names]
