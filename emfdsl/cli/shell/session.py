@@ -302,7 +302,8 @@ def unique(name: str, taken: Container[str]) -> str:
 
 
 def unwritable() -> EmfError:
-    return EmfError("Only a table or a figure can be written to a file.", hint="For models, write `table > FILE`.")
+    hint = "Write models with `table > FILE`. A test is kept in the study that `save` writes."
+    return EmfError("Only a table or a figure can be written to a file.", hint=hint)
 
 
 def _no_data() -> DataError:
