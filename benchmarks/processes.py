@@ -96,7 +96,7 @@ def series(rng: Rng) -> pd.DataFrame:
 
 
 def cutoff(rng: Rng) -> pd.DataFrame:
-    """1,000 scores, a curved outcome"""
+    """1,000 rows, a curved outcome"""
     x, shared = rng.uniform(-1, 1, 1000), rng.normal(size=1000)
     smooth = np.sin(2 * x) + 0.5 * x * np.abs(x) + 0.2 * shared + rng.normal(0, 0.2, 1000)
     taken = shared + 2.5 * (x >= 0) > 1.25
