@@ -119,13 +119,13 @@ def _in_numbers(values: Array, is_complete: bool) -> Evidence:
     first = min(_FIRST_ROWS, len(values))
     for rows in [slice(first), *row_blocks(len(values) - first, start=first)]:
         block = values[rows]
-        if np.fmin.reduce(block, initial=0) < _LEAST_RETURN:
-            found, counts = np.unique(block[(block < _LEAST_RETURN) & (block > -np.inf)], return_counts=True)
-            is_code = np.isin(found, _CRSP_CODES)
-            too_low.update(found[~is_code][: _MOST_STRAYS + 1].tolist())
-            if len(too_low) > _MOST_STRAYS and not is_complete:
-                return Evidence(too_low=frozenset(too_low))
-            codes.update(dict(zip(found[is_code].tolist(), counts[is_code].tolist(), strict=True)))
+        for value in block[block < _LEAST_RETURN].tolist():
+            if value in _CRSP_CODES:
+                codes[value] += 1
+            elif value > -np.inf and len(too_low) <= _MOST_STRAYS:
+                too_low.add(value)
+                if len(too_low) > _MOST_STRAYS and not is_complete:
+                    return Evidence(too_low=frozenset(too_low))
         has_fraction = has_fraction or bool((np.floor(block) < block).any())
     # Evenly spread rows show which size is usual, and spare a pass. Zero is as much an amount as a return.
     step = len(values) // _FIRST_ROWS + 1

@@ -31,6 +31,7 @@ _NOTHING = 1e-9  # of a direction's sum of squares: what other clusters hold of 
 _FEWEST_ROWS, _GROWTH, _STRETCHES = 1024, 4, 16
 _PROBES = 2
 _MOST_PARTS = 2**40
+_SIGNS = np.array([1.0, -1.0, -1.0, 1.0])  # of a double difference
 
 Keys = Callable[[Rows], Array]  # for some rows, a whole number that those of one cluster share
 
@@ -44,8 +45,11 @@ class Clusters(NamedTuple):
     def halves(self) -> tuple["Clusters", "Clusters"]:
         return Clusters(2 * self.modulus, self.remainder), Clusters(2 * self.modulus, self.remainder + self.modulus)
 
+    def lacks(self, keys: Array) -> Array:
+        return keys & (self.modulus - 1) != self.remainder
+
     def weights_without(self, keys: Array, weights: Floats) -> Floats:
-        return product(weights, (keys & (self.modulus - 1) != self.remainder).astype(float))
+        return product(weights, self.lacks(keys).astype(float))
 
 
 @dataclass(frozen=True)
@@ -60,13 +64,18 @@ class Regressors:
     units: Codes | None = None  # each row's, where several rows make one score
     tolerated: float = TRACE  # the share of a coefficient's variance that may be unseen
 
-    def thinned(self, count: int) -> tuple["Regressors", Rows]:
-        """On about so many rows, in stretches that keep some variation within the effects; and which rows those are."""
-        total = len(self.columns[0])
+    def stretches(self, count: int) -> Rows:
+        """About so many rows, in stretches that keep some variation within the effects."""
+        if count >= (total := len(self.columns[0])):
+            return np.arange(total)
         firsts = np.arange(_STRETCHES) * total // _STRETCHES
         if self.absorber and len(starts := self.absorber.starts) > 4 * _STRETCHES:
             firsts = starts[np.searchsorted(starts, firsts, side="right") - 1]
-        rows = np.unique(np.minimum(firsts[:, None] + np.arange(count // _STRETCHES), total - 1))
+        return np.unique(np.minimum(firsts[:, None] + np.arange(count // _STRETCHES), total - 1))
+
+    def thinned(self, count: int) -> tuple["Regressors", Rows]:
+        """On about so many rows; and which rows those are."""
+        rows = self.stretches(count)
         weights = self.weights[rows] if len(self.weights) else UNWEIGHTED
         absorber = self.absorber and self.absorber.taken(rows)
         return replace(self, columns=[x[rows] for x in self.columns], weights=weights, absorber=absorber), rows
@@ -170,11 +179,33 @@ def blind_in_memory(regressors: Regressors, clusters: Codes | None) -> Matrix:
         units = rows if regressors.units is None else regressors.units.values[rows].astype(np.int64)
         return even_keys(units) if clusters is None else clusters.values[units].astype(np.int64)
 
-    screens, count = [], first_rows(regressors.columns)
+    screens, count = list[Screen](), first_rows(regressors.columns)
+    if regressors.absorber:
+        rows = regressors.stretches(2 * count)
+        screens.append(_DoubleDifferences(regressors, regressors.absorber, rows, keys(rows)))
     while 4 * count <= len(regressors.columns[0]):
         screens.append(_Rows(regressors, keys, count))
         count *= _GROWTH
     return blind_directions(screens, _Rows(regressors, keys, None), regressors.whitener.shape[1])
+
+
+@dataclass(frozen=True)
+class _DoubleDifferences:
+    """A lower bound that needs no absorbing: what varies in differences that cancel the effects is not blind."""
+
+    whole: Regressors
+    absorber: Absorber
+    rows: Rows
+    keys: Array
+
+    def gram_without(self, part: Clusters, directions: Matrix) -> Matrix:
+        corners = self.absorber.rectangles(self.rows[part.lacks(self.keys)])
+        differences = np.array([_SIGNS @ x[corners] for x in self.whole.columns])
+        if len(self.whole.weights):
+            differences *= np.sqrt(self.whole.weights[corners].min(axis=0))
+        # A square is at most four times its rows' squares, and a row counts at most four times.
+        bound = (self.whole.whitener @ directions).T @ differences / 4
+        return bound @ bound.T
 
 
 @dataclass(frozen=True)

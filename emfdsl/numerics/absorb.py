@@ -31,7 +31,7 @@ _PROJECTION_TOLERANCE = 1e-10  # of a projection's error, relative to the column
 
 
 class Absorbed(NamedTuple):
-    """One effect: its groups, and a loading for its intercept (ONES, first) and for each slope."""
+    """One effect: its groups, and a loading for its intercept (`UNWEIGHTED`, first) and for each slope."""
 
     codes: Codes
     loadings: Sequence[Floats]
@@ -87,6 +87,22 @@ class Absorber:
         starts = effects[0].codes.run_starts()
         assert starts is not None
         return Absorber(effects, starts, of_rows(self._weights))
+
+    def rectangles(self, rows: Rows) -> Array:
+        """Some sets of four of these rows, a, b, c and d, such that (a - b) - (c - d) is free of every effect.
+
+        With firms and years, they are two firms in the same two years. No row is in more than four sets.
+        """
+        if not self._rest or any(len(each.loadings) > 1 or not each.has_intercept for each in self._absorbed):
+            return np.empty((4, 0), int)
+        main, *rest = (each.codes.values for each in self._absorbed)
+        within = np.flatnonzero(np.diff(main[rows]) == 0)
+        first, second = rows[within], rows[within + 1]
+        levels = [codes[each] for codes in rest for each in (first, second)]
+        order = np.lexsort(levels)
+        alike = np.flatnonzero(np.all([np.diff(each[order]) == 0 for each in levels], axis=0))
+        upper, lower = order[alike], order[alike + 1]
+        return np.array([first[upper], second[upper], first[lower], second[lower]])
 
     @property
     def solver(self) -> Solver:

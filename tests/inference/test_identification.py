@@ -6,6 +6,9 @@ import pytest
 
 import emfdsl as emf
 from emfdsl.numerics import absorb
+from emfdsl.numerics.absorb import Absorbed, Absorber
+from emfdsl.numerics.codes import compacted
+from emfdsl.numerics.jit import UNWEIGHTED
 
 PANEL = ("firm", "year")
 
@@ -172,3 +175,15 @@ def test_a_dummy_for_any_two_of_many_clusters_has_an_error(panel_maker, other):
     table = panel_maker(firms=300, years=6)
     table["pair"] = 1.0 * table.firm.isin([1, other])
     assert emf.fit("y ~ x + pair, cluster(firm)", table).se().notna().all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_double_differences_cancel_every_effect(seed):
+    rng = np.random.default_rng(seed)
+    groups = [np.sort(rng.integers(0, 40, 600)), rng.integers(0, 6, 600), rng.integers(0, 3, 600)]
+    effects = [Absorbed(compacted(each, 40)[0], [UNWEIGHTED]) for each in groups]
+    rows = np.flatnonzero(rng.random(600) < 0.7)
+    a, b, c, d = corners = Absorber(effects, effects[0].codes.run_starts(), UNWEIGHTED).rectangles(rows)
+    total = sum(rng.normal(size=40)[each] for each in groups)
+    assert len(a) > 50 and np.isin(corners, rows).all() and np.bincount(corners.ravel()).max() <= 4
+    np.testing.assert_allclose(total[a] - total[b], total[c] - total[d], atol=1e-12)
