@@ -30,7 +30,8 @@ class PandasSource:
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame.copy(deep=False)
         self.index = frame.index
-        self.columns = [str(name) for name in frame.columns]
+        self._labels = frame.columns.tolist()
+        self.columns = [str(label) for label in self._labels]
         default_names = ["entity", "time"] if self.index.nlevels == 2 else [None] * self.index.nlevels
         if isinstance(self.index, pd.DatetimeIndex | pd.PeriodIndex):
             default_names = ["date"]
@@ -49,7 +50,7 @@ class PandasSource:
         if name not in self.columns:
             return pd.Series(self.index.get_level_values(self._levels[name]))
         _refuse_repeated(name, self.columns)
-        return self._frame[self._frame.columns[self.columns.index(name)]]
+        return self._frame[self._labels[self.columns.index(name)]]
 
     def __len__(self) -> int:
         return len(self.index)

@@ -129,7 +129,7 @@ class Refits(Screen, Protocol):
 
 def blind_directions(screens: Sequence[Screen], refits: Refits, count: int) -> Matrix:
     """An orthonormal basis of the blind ones among so many directions."""
-    found, random = [np.empty((count, 0))], np.random.default_rng(0)
+    found = []
     pending = [(half, np.eye(count)) for half in Clusters().halves()]
     while pending:
         part, directions = pending.pop()
@@ -139,11 +139,13 @@ def blind_directions(screens: Sequence[Screen], refits: Refits, count: int) -> M
                 directions = directions @ vectors[:, sizes < _NOTHING]
         if not directions.size:
             continue
-        probes = directions @ random.normal(size=(directions.shape[1], _PROBES))
+        probes = directions @ np.random.default_rng(part).normal(size=(directions.shape[1], _PROBES))
         if part.modulus >= _MOST_PARTS or _are_explained(refits.gram_with_pieces(part, probes), count):
             found.append(directions)
         else:
             pending += [(half, directions) for half in part.halves()]
+    if not found:
+        return np.empty((count, 0))
     vectors, sizes, _ = np.linalg.svd(np.hstack(found), full_matrices=False)
     return vectors[:, sizes > 1e-3]
 

@@ -96,12 +96,14 @@ class Absorber:
         if not self._rest or any(len(each.loadings) > 1 or not each.has_intercept for each in self._absorbed):
             return np.empty((4, 0), int)
         main, *rest = (each.codes.values for each in self._absorbed)
-        within = np.flatnonzero(np.diff(main[rows]) == 0)
-        first, second = rows[within], rows[within + 1]
-        levels = [codes[each] for codes in rest for each in (first, second)]
+        first, second = rows[:-1], rows[1:]
+        within = main[first] == main[second]
+        first, second = first[within], second[within]
+        levels = np.array([codes[each] for codes in rest for each in (first, second)])
         order = np.lexsort(levels)
-        alike = np.flatnonzero(np.all([np.diff(each[order]) == 0 for each in levels], axis=0))
-        upper, lower = order[alike], order[alike + 1]
+        levels = levels.take(order, axis=1)
+        alike = (levels[:, :-1] == levels[:, 1:]).all(axis=0)
+        upper, lower = order[:-1][alike], order[1:][alike]
         return np.array([first[upper], second[upper], first[lower], second[lower]])
 
     @property

@@ -63,8 +63,7 @@ def one_thread() -> Iterator[None]:
 
 def threads_for(elements: float) -> int:
     """How many threads to give to work on about this many array elements."""
-    asked = _threads_asked_for()  # even for small work, so that a bad setting shows at once
-    return 1 if elements < _WORTH_THREADS else _task.threads or asked or _usable_cores(os.getpid())
+    return 1 if elements < _WORTH_THREADS else _task.threads or thread_count()
 
 
 def parallel_map(function: Callable[[_T], _R], items: Iterable[_T], elements: float) -> list[_R]:
@@ -144,6 +143,7 @@ class _SerialBlas:
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
+        _threads_asked_for()  # so that a bad setting shows at once, however small the work
         with self._lock:
             if not self._holders:
                 self._limits = self._controller.limit(limits=1, user_api="blas")
