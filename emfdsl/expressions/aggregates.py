@@ -9,8 +9,8 @@ import pandas as pd
 
 from emfdsl.data.columns import Labels, encode
 from emfdsl.data.table import as_table
-from emfdsl.errors import SpecError, counted
-from emfdsl.expressions.groups import by_row_of, learn_reduction, reduction_of
+from emfdsl.errors import DataError, SpecError, counted
+from emfdsl.expressions.groups import by_row_of, contributing, learn_reduction, reduction_of
 from emfdsl.expressions.records import Arguments, Kernel, arguments_of, function, record_of
 from emfdsl.expressions.scope import Invocation, Plan, Scope
 from emfdsl.expressions.values import Factor, Value, as_numbers
@@ -82,7 +82,8 @@ def statistics_by_row(call: Invocation, unseen_offset: int = 0) -> list[Array]:
     window, panel = window_of(call.arguments), call.panel
     if "by" in call.arguments:
         groups = call.scope.codes(read_crossed(call.arguments["by"]))
-        timeline = Timeline(panel.time.by_row(panel.ticks, -1), groups)
+        ticks = panel.time.by_row(panel.ticks, -1)
+        timeline = Timeline(ticks if panel.passed_over is None else np.where(panel.passed_over, -1, ticks), groups)
     else:
         timeline = panel.timeline
     return list(reduction_of(call).by_window(timeline, window))
@@ -111,19 +112,32 @@ def _of_numbers(state: State, statistic: int, least: int, call: Invocation) -> R
     return Reduction(state, columns, (statistic,), _whole_window(call, least))
 
 
-def _plain(head: str, summary: str, state: State, statistic: int, least: int = 1, **traits: Any) -> None:
-    aggregate(head, summary, **traits)(functools.partial(_of_numbers, state, statistic, least))
+def _plain(head: str, summary: str, state: State, statistic: int, least: int = 1) -> None:
+    aggregate(head, summary)(functools.partial(_of_numbers, state, statistic, least))
 
 
 _plain("sum(x, weights)", "the sum of x, or of weights times x", SUM, 1)
-_plain(
-    "mean(x, weights)", "the mean of x, also in the rows where x is missing", SUM, 2, varies="smoothly", positional=2
-)
 _plain("sd(x)", "the standard deviation, over n - 1", SPREAD, 1, least=2)
 _plain("var(x)", "the variance, over n - 1", SPREAD, 2, least=2)
 _plain("cov(x, y)", "the covariance, in the rows that have both", PAIR, 0, least=2)
 _plain("cor(x, y)", "the correlation, in the rows that have both", PAIR, 1, least=2)
 _plain("compound(x)", "the product of 1 + x, less 1", COMPOUND, 0)
+
+
+@aggregate("mean(x, weights)", "the mean of x, also in the rows where x is missing", varies="smoothly", positional=2)
+def _mean(call: Invocation) -> Reduction:
+    if "weights" in call.arguments:
+        _refuse_negative_weights(call)
+    return _of_numbers(SUM, 2, 1, call)
+
+
+def _refuse_negative_weights(call: Invocation) -> None:
+    """They would put a mean outside its values. In a sum they are short positions."""
+    node, weights, passes = call.arguments["weights"], call.numbers("weights"), contributing(call)
+    negative = np.flatnonzero(weights < 0 if passes is None else (weights < 0) & passes)
+    if count := np.count_nonzero(np.isfinite(weights[negative]) & np.isfinite(call.numbers()[negative])):
+        hint = f"Use `abs({node})` if the sign is only a flag, or leave those rows out with `where={node} > 0`."
+        raise DataError(f"The weight `{node}` is negative in {count:,} of the rows.", node.span, hint)
 
 
 @aggregate("count(x)", "the number of values of x")

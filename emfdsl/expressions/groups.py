@@ -38,14 +38,20 @@ def learn_reduction(call: Invocation) -> Matrix:
     return np.pad(reduction_of(call).by_group(_groups(call)), [(0, 0), (0, 1)], constant_values=np.nan)
 
 
-def reduction_of(call: Invocation) -> Any:
-    """What the call computes, from the rows that meet its own `where=` and, unless it has a window, the model's."""
-    record = record_of(call.node)
-    assert record.reduction
-    reduction, passes = record.reduction(call), call.scope.passes_where if record.sees == "group" else None
+def contributing(call: Invocation) -> Array | None:
+    """Marks the rows that meet the call's own `where=` and, unless it has a window, the model's. None is all."""
+    passes = call.scope.passes_where if record_of(call.node).sees == "group" else None
     if "where" in call.arguments:
         meets = np.asarray(call.scope.truth(call.arguments["where"]) == 1)
         passes = meets if passes is None else passes & meets
+    return passes
+
+
+def reduction_of(call: Invocation) -> Any:
+    """What the call computes, from the rows that contribute."""
+    record = record_of(call.node)
+    assert record.reduction
+    reduction, passes = record.reduction(call), contributing(call)
     if passes is None:
         return reduction
     first, *others = reduction.columns

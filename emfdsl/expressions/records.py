@@ -158,7 +158,7 @@ def needs_whole_column(node: Node) -> bool:
 # What users of Stata, R and pandas type.
 _ALIASES = {"l": "lag", "L": "lag", "shift": "lag", "f": "lead", "F": "lead", "d": "diff", "D": "diff"}
 _ALIASES |= {"as.factor": "C", "is.na": "missing", "isna": "missing", "normal": "pnorm"}
-_ALIASES |= {"int": "floor", "ceil": "ceiling", "cond": "ifelse", "mi": "missing", "std": "scale", "xtile": "rank"}
+_ALIASES |= {"int": "floor", "ceil": "ceiling", "cond": "ifelse", "mi": "missing", "std": "scale", "xtile": "ntile"}
 _IDIOMS = {
     "inrange": "Write `1 <= x <= 5`.",
     "inlist": "Write `x in [1, 2]`.",

@@ -235,7 +235,17 @@ def read_crossed(*nodes: Node) -> Grouping:
 def _as_key(node: Node) -> Node:
     """`size > 5` and `year - first` can only be values, whereas `a*b` may be meant as a crossing."""
     is_value = isinstance(node, Operation) and not {"*", "~"} & set(node.operators)
+    if is_value and (crossing := next(filter(_looks_crossed, node.children), None)):
+        hint = "To cross groups, put the rest in parentheses, as in `month^(size > 5)`. For a power, use I(...)."
+        raise SpecError(f"In `{node}`, `{crossing}` would be a power.", crossing.span, hint)
     return call("I", node, span=node.span) if is_value or isinstance(node, Prefixed) else node
+
+
+def _looks_crossed(node: Node) -> bool:
+    return isinstance(node, Operation) and any(
+        (operator == "^" and not isinstance(right, Number)) or _looks_crossed(left) or _looks_crossed(right)
+        for left, operator, right in zip(node.operands, node.operators, node.operands[1:], strict=False)
+    )
 
 
 def read_effects(node: Node | None) -> tuple[Effect, ...]:

@@ -3,13 +3,14 @@
 It never merges two dates that one entity keeps apart as a rule, and never invents gaps.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from emfdsl.errors import DataError
-from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array
 from emfdsl.time.columns import UnclearTimeError, are_years, stand_ins, times_of
 from emfdsl.time.values import DAYS_IN, MONTHS_IN, Times, is_longer, period_numbers, weekdays
@@ -204,13 +205,17 @@ class _Dates:
         rows = rows[(time.values[rows] >= 0) & (entities.values[rows] >= 0)]
         owners, levels = entities.values[rows].astype(np.int64), time.values[rows]
         first, span = days.min(), int(np.ptp(days)) + 1
-        keys = np.unique(owners * span + (days - first)[levels])
-        stamps = len(np.unique(owners * len(days) + levels)) if times.unit == "moment" else len(keys)
+        keys = _distinct(owners * span + (days - first)[levels])
+        stamps = len(_distinct(owners * len(days) + levels)) if times.unit == "moment" else len(keys)
         return cls(days, first + keys % span, keys // span, stamps / max(len(keys), 1))
 
     def steps(self, values: Array) -> Array:
         """From each of `own` to the same entity's next."""
-        return np.diff(values)[np.diff(self.owners) == 0]
+        return np.diff(values)[self._is_same_owner]
+
+    @functools.cached_property
+    def _is_same_owner(self) -> Array:
+        return np.diff(self.owners) == 0
 
     def read(self, name: str) -> _Reading:
         """The strictest reading that fits. Entities' own dates come before those that they make up together."""
@@ -279,10 +284,12 @@ class _Dates:
         gaps = self.steps(self.own)
         if not len(gaps) or (len(gaps) > 2 and (gaps == 28).all()):  # a year of those may still fit the months
             return None
+        first = self.own.min()
+        codes, offsets = compacted(self.own - first, int(self.own.max() - first) + 1)
         for unit, (fewest, most) in _CALENDARS.items():
             is_regular = (gaps >= fewest) & (gaps <= most)
             for spill in self._spills(unit):
-                steps = self.steps(period_numbers(self.own - spill, unit))
+                steps = self.steps(period_numbers(first + offsets - spill, unit)[codes.values])
                 is_miscounted = np.sum(is_regular & (steps != 1)) > miscounted * len(gaps)
                 is_usual = is_regular.mean() > 0.5 and np.mean(gaps < fewest) <= 0.15
                 # A survey's waves, or dates anywhere in their periods, of which an entity hardly ever has two.
@@ -317,7 +324,7 @@ class _Dates:
         weeks = _working_weeks(self.own, self.owners, int(self.owners.max()) + 1)[self.owners]
         for day in range(4, 7):
             passed = self.steps(np.searchsorted(days[weekdays(days) == day], self.own))
-            if passed[(weeks[1:] >> day & 1 == 0)[np.diff(self.owners) == 0]].any():
+            if passed[(weeks[1:] >> day & 1 == 0)[self._is_same_owner]].any():
                 return True
         return False
 
@@ -341,6 +348,12 @@ class _Dates:
         if unit == "week":
             return (0,)
         return (_SPILL, 0) if unit != "month" and _likely_spill(self.days) else (0, _SPILL)
+
+
+def _distinct(keys: Array) -> Array:
+    """In order. Where nearly all differ, sorting is many times faster than the hashing of `np.unique`."""
+    keys = np.sort(keys)
+    return keys[np.diff(keys, prepend=-1) > 0]
 
 
 def _trading_days(days: Array, closure: int = _LONGEST_CLOSURE) -> Array:

@@ -227,6 +227,28 @@ def test_one_value_for_each_group(panel):
             by_group(scope, parse_expression(expression), groups)
 
 
+def test_negative_weights_may_stand_in_a_sum_or_in_rows_that_a_mean_leaves_out(panel):
+    rows = panel.dropna(subset="x")
+    np.testing.assert_allclose(generated("sum(x, weights=z)", panel), rows.x @ rows.z)
+    rows = rows[rows.z > 0]
+    for expression in ("mean(x, weights=z, where=z > 0)", "mean(ifelse(z > 0, x, NA), weights=z)"):
+        np.testing.assert_allclose(generated(expression, panel), np.average(rows.x, weights=rows.z))
+
+
+@pytest.mark.parametrize("condition", ["year > 2010", "z^2 > 1"])
+def test_a_condition_is_a_key(panel, condition):
+    expected = generated(f"ntile(x, 2, by=firm^I({condition}))", panel)
+    np.testing.assert_array_equal(generated(f"ntile(x, 2, by=firm^({condition}))", panel), expected)
+    expected = panel.groupby(panel.eval(condition.replace("^", "**"))).x.transform("mean")
+    np.testing.assert_allclose(generated(f"mean(x, by={condition})", panel), expected)
+
+
+def test_a_groups_window_skips_the_repeated_rows_that_where_passes_over(panel):
+    repeated = pd.concat([panel.assign(main=1), panel.head(20).assign(main=0, x=99.0)], ignore_index=True)
+    spec = "y ~ mean(x, by=industry, window=3, min=1), panel(firm, year)"
+    np.testing.assert_allclose(emf.fit(f"{spec}, where(main)", repeated).coef(), emf.fit(spec, panel).coef())
+
+
 @pytest.mark.parametrize(
     ("expression", "message"),
     [
@@ -236,6 +258,11 @@ def test_one_value_for_each_group(panel):
         ("sum(x, window=[1, 2, 3])", "two ends"),
         ("sum(x, window=3, min=4)", "holds only 3 periods"),
         ("sd(x, weights=w)", "no argument `weights`"),
+        ("mean(x, by=year, weights=z)", "`z` is negative"),
+        ("mean(x, window=3, weights=z)", "`z` is negative"),
+        ("mean(x, by=firm^year > 2005)", "would be a power"),
+        ("mean(x, by=firm^year - 1 > 2005)", "would be a power"),
+        ("xtile(x, 5)", "Did you mean `ntile"),
         ("sum(x, where=z)", "not true or false"),
         ("quantile(x, 90)", "from 0 to 1"),
         ("coef(y ~ x, z)", "Choose from x and Intercept"),
