@@ -42,14 +42,17 @@ def input_at(path: Path, inputs: Iterable[Path]) -> Path | None:
     return next((each for each in inputs for place in (real, *real.parents) if same_file(place, each)), None)
 
 
-def write_atomically(path: str | os.PathLike[str], content: str | bytes | Callable[[Path], None]) -> Path:
+def write_atomically(
+    path: str | os.PathLike[str], content: str | bytes | Callable[[Path], None], spares_frames: bool = True
+) -> Path:
     """Make any missing folders and replace the file in one step, so that a failure leaves the old one.
 
     `content` may be a function that writes to a path.
     Everything that is saved goes through here, so no file that this process has read as data is ever replaced.
+    With `spares_frames`, nor is one that has the columns of a frame that was given.
     """
     target = real_path(path)
-    refuse_overwriting(target)
+    refuse_overwriting(target, spares_frames)
     if os.path.lexists(target) and not os.access(target, os.W_OK):  # renaming asks only for the folder's permission
         raise EmfError(f"{path} is read-only.", hint="Choose another name, or allow the file to be written.")
     draft = target.with_name(f".{secrets.token_hex(6)}.tmp")

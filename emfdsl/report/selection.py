@@ -41,7 +41,8 @@ def sample_table(
         raise EmfError("There is no model to count the rows of.", hint="Give results, or a frame from `prepare`.")
     panels: list[tuple[str, Sequence[Line]]] = []
     for steps, samples in by_table.items():
-        panels.append(("", steps))
+        users = ", ".join(name for names in samples.values() for name in names)
+        panels.append((f"Data of {users}" if len(by_table) > 1 else "", steps))
         are_alike = len(by_table) == len(samples) == 1
         panels += [("" if are_alike else ", ".join(names), own) for own, names in samples.items()]
     return _printed(panels, title, labels)

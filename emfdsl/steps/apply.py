@@ -50,6 +50,7 @@ class Context:
     model_named: ModelNamed | None = None  # with none, a prediction is all missing
     folder: Path = Path()  # where paths start from
     inputs: Sequence[Path] = ()  # the files that no export may replace
+    frames: Sequence[Table] = ()  # the tables given in memory, whose files no export may replace either
 
 
 def apply_step(step: Step, table: Table, context: Context) -> Table:
@@ -62,7 +63,7 @@ def apply_step(step: Step, table: Table, context: Context) -> Table:
         case Predict():
             return predict(step, table, functions, context.model_named)
         case Export():
-            export(table, context.folder / as_path(step.file), context.inputs)
+            export(table, context.folder / as_path(step.file), context.inputs, context.frames)
             return table
     if not table.declared_panel:  # the steps below leave the index behind
         table = table.with_panel(panel_of_index(table))

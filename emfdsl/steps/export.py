@@ -1,13 +1,18 @@
 """The `export` step: a table as a file that other programs read."""
 
+import contextlib
+import functools
+import tempfile
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from emfdsl.data.columns import EXACT_DIGITS
+from emfdsl.data.files import open_file
+from emfdsl.data.resources import protected_file, release
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, EmfError, SpecError, listed
 from emfdsl.report.excel import refuse_oversized
@@ -16,11 +21,47 @@ from emfdsl.report.saving import input_at, write_atomically
 _STATA_PERIODS = {"M": "tm", "Q-DEC": "tq", "Y-DEC": "ty"}
 
 
-def export(table: Table, path: Path, inputs: Iterable[Path]) -> None:
+def export(table: Table, path: Path, inputs: Iterable[Path], frames: Sequence[Table] = ()) -> None:
+    """`inputs` are the files that the steps read, and `frames` the tables that they were given in memory."""
     check_export(path, inputs)
     frame = table.to_frame()
     frame.attrs = {}
-    write_atomically(path, lambda draft: _WRITERS[path.suffix.lower()](frame, table, draft))
+    write = functools.partial(_WRITERS[path.suffix.lower()], frame, table)
+    is_source = _may_be_source(path, table, frames)
+    if not ((is_source or protected_file(path)) and _holds_already(path, write)):
+        write_atomically(path, write, spares_frames=is_source)
+
+
+def _may_be_source(path: Path, table: Table, frames: Sequence[Table]) -> bool:
+    """Whether a frame may have been read from the file. An earlier export has a column that the steps made, or lacks
+    some of the frame's rows."""
+    with contextlib.suppress(DataError), _opened(path) as stored:
+        for frame in frames:
+            shared = [name for name in stored.names if name in frame]
+            made = [name for name in stored.names if name in table and name not in frame]
+            if shared and not made and len(stored) >= len(frame):
+                return True
+    return False
+
+
+def _holds_already(path: Path, write: Callable[[Path], None]) -> bool:
+    """By values, as Stata's and Excel's files record when they were written."""
+    with contextlib.suppress(DataError, OSError), tempfile.TemporaryDirectory() as folder:
+        write(trial := Path(folder, path.name))
+        with _opened(path) as old, _opened(trial) as new:
+            return old.to_frame().equals(new.to_frame())
+    return False
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Table]:
+    """Without making it an input."""
+    is_input = protected_file(path)
+    try:
+        yield Table(open_file(path))
+    finally:
+        if not is_input:
+            release(path)
 
 
 def check_export(path: Path, inputs: Iterable[Path]) -> None:
@@ -40,14 +81,14 @@ def _csv(frame: pd.DataFrame, table: Table, path: Path) -> None:
 
     columns = {}
     for name in frame:
-        values = _periods_as_text(frame[name])
+        values = _spans_as_text(frame[name])
         columns[name] = pa.array(values).cast(pa.date32()) if _are_days(values) else pa.array(values)
     pyarrow.csv.write_csv(pa.table(columns), str(path))
 
 
 def _excel(frame: pd.DataFrame, table: Table, path: Path) -> None:
     refuse_oversized(len(frame) + 1, frame.shape[1])
-    columns = {name: _for_doubles(_periods_as_text(frame[name])) for name in frame}
+    columns = {name: _for_doubles(_spans_as_text(frame[name])) for name in frame}
     columns = {name: values.dt.date if _are_days(values) else values for name, values in columns.items()}
     as_written = {"options": {"strings_to_formulas": False, "strings_to_urls": False}}
     with path.open("wb") as file, pd.ExcelWriter(file, "xlsxwriter", engine_kwargs=as_written) as book:
@@ -79,8 +120,10 @@ def _stata(frame: pd.DataFrame, table: Table, path: Path) -> None:
             raise DataError(f"Stata cannot have a column called {listed(bad)}.", hint=hint) from None
 
 
-def _periods_as_text(values: pd.Series) -> pd.Series:
-    return values.astype(str).where(values.notna()) if isinstance(values.dtype, pd.PeriodDtype) else values
+def _spans_as_text(values: pd.Series) -> pd.Series:
+    """Periods, and the intervals of `pandas.cut`."""
+    dtype = values.dtype.categories.dtype if isinstance(values.dtype, pd.CategoricalDtype) else values.dtype
+    return values.astype(str).where(values.notna()) if isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype) else values
 
 
 def _are_days(values: pd.Series) -> bool:

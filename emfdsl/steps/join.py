@@ -150,8 +150,7 @@ class _Sides:
         return _key(self._scopes[1], self.as_right(node), self.name, is_bound)
 
     def preferred_key(self, node: Node) -> Key:
-        self._scopes[1].value(self.as_right(node))  # refuses numbers among text, which would be put in a text's order
-        return self.right_key(node)
+        return preferred_key(self._scopes[1], self.as_right(node), self.name)
 
     def ranges(self, comparisons: Sequence[_Comparison]) -> list[Ordering]:
         """The bounds are the right's, unless two of the left's enclose one of its values."""
@@ -180,6 +179,11 @@ class _Sides:
         return Table(Gathered(origins_of(self.left, matches.left) | origins))
 
 
+def preferred_key(scope: Scope, node: Node, table: str) -> Key:
+    scope.value(node)  # refuses numbers among text, which would be put in a text's order
+    return _key(scope, node, table, is_bound=False)
+
+
 def _key(scope: Scope, node: Node, table: str, is_bound: bool) -> Key:
     if is_bound:  # so that `yearmonth(linkenddt)` is open where `linkenddt` is
         texts = [Name(name) for name in node.names() if name in scope.table and not scope.table.is_numeric(name)]
@@ -191,7 +195,7 @@ def _preferred_pairs(step: Join, sides: _Sides, conditions: Conditions, pairs: M
     """For a preference that reads both rows, as `prefer(-abs(size - peers.size))` does."""
     names = {name: sides.in_right(name) for node in step.prefer for name in node.names() if name not in sides.left}
     scope = Scope(sides.joined(pairs, {name: own for name, own in names.items() if own}), sides.plan)
-    ranks = preference([_key(scope, node, sides.name, is_bound=False) for node in step.prefer], len(pairs.right))
+    ranks = preference([preferred_key(scope, node, sides.name) for node in step.prefer], len(pairs.right))
     if pairs.left is None:
         return pairs
     choices = best_in_groups(pairs.left.astype(np.int32), len(sides.left), ranks)

@@ -10,17 +10,17 @@ from emfdsl.data.columns import level_text
 from emfdsl.data.counts import RowCount
 from emfdsl.data.gathered import Gathered, origins_of
 from emfdsl.data.join import preference
-from emfdsl.data.keys import Key
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, counted
 from emfdsl.expressions.comparisons import equalities, unmatched_texts
 from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Plan, Scope
-from emfdsl.language.nodes import Node, joined, label
+from emfdsl.language.nodes import Node, joined
 from emfdsl.language.steps import Distinct, Filter, Step
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.intervals import best_in_groups
 from emfdsl.numerics.jit import Rows
+from emfdsl.steps.join import preferred_key
 from emfdsl.steps.names import without_patterns
 
 _SHOWN_ROWS, _SHOWN_COLUMNS = 5, 8
@@ -57,7 +57,7 @@ def distinct(step: Distinct, table: Table, functions: Functions) -> Table:
     table.load(name for node in (*keys, *step.prefer) for name in node.names())
     codes = [scope.labels(key).codes for key in keys]
     groups = functools.reduce(Codes.crossed, (compacted(each.values + 1, each.count + 1)[0] for each in codes))
-    ranks = preference((Key(scope.labels(node), label(node), "the table") for node in step.prefer), len(table))
+    ranks = preference((preferred_key(scope, node, "the table") for node in step.prefer), len(table))
     rows = best_in_groups(groups.values, groups.count, ranks)
     if (is_tied := rows < -1).any():
         own = np.flatnonzero(groups.values == is_tied.argmax())

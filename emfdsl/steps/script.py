@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from emfdsl import datasets
@@ -13,7 +13,7 @@ from emfdsl.errors import DataError, EmfError, SpecError, nearest
 from emfdsl.expressions.records import Functions
 from emfdsl.language.parser import refuse_crossings
 from emfdsl.language.spec import Definitions
-from emfdsl.language.steps import Append, Generate, Join, Panel, Predict, lines_of, parse_step, source_in
+from emfdsl.language.steps import Append, Export, Generate, Join, Panel, Predict, lines_of, parse_step, source_in
 from emfdsl.report.saving import as_path
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
@@ -32,6 +32,7 @@ class Catalogue:
     table_of_model: Callable[[Result | Results, str], Table] | None = None  # for `ff.portfolios`
     _made: dict[str, Table] = field(default_factory=dict)
     _building: list[str] = field(default_factory=list)
+    _sources: list[object] = field(default_factory=list)  # of all the steps met so far
 
     def __post_init__(self) -> None:
         if not (isinstance(self.given, Mapping) and all(isinstance(name, str) for name in self.given)):
@@ -98,11 +99,15 @@ class Catalogue:
                 if isinstance(step := parse_step(line, self.define), Predict):
                     raise SpecError("No model is known here.", hint="Add `result.predict()` to the frame in Python.")
                 steps.append(step)
+        source = source_in(first[1]) if first else data
+        self._sources += [source, *(step.source for step in steps if isinstance(step, Join | Append))]
         with _at_line(*first, name) if first else contextlib.nullcontext():
-            table = self.table(source_in(first[1]) if first else data)
-        sources = [source_in(first[1]) if first else data, *self.given.values()]
-        sources += [step.source for step in steps if isinstance(step, Join | Append)]
-        context = Context(self.functions, self.table, inputs=_files_among(sources))
+            table = self.table(source)
+        context = Context(self.functions, self.table)
+        if any(isinstance(step, Export) for step in steps):
+            sources = [*self._sources, *self.given.values()]
+            frames = [as_table(each) for each in sources if not isinstance(each, str | os.PathLike | Result | Results)]
+            context = replace(context, inputs=_files_among(sources), frames=frames)
         if panel:
             table = apply_step(panel, table, context)
         for (number, line), step in zip(lines, steps, strict=True):

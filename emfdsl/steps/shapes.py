@@ -1,5 +1,6 @@
 """The steps that give a table another shape: `append`, `collapse` and `reshape`."""
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,17 +11,17 @@ import pandas as pd
 from emfdsl.compiler.derived import definitions_of
 from emfdsl.compiler.returns import Library, refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
-from emfdsl.data.columns import Column, Labels, level_text
+from emfdsl.data.columns import EXACT_DIGITS, Column, Labels, level_text
 from emfdsl.data.counts import RowCount
 from emfdsl.data.gathered import Gathered, Origin, origins_of, table_of, taken
 from emfdsl.data.resources import shortage
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, SpecError, counted, listed
-from emfdsl.expressions.aggregates import by_group
+from emfdsl.expressions.aggregates import aggregates_in, by_group
 from emfdsl.expressions.comparisons import notes_on
-from emfdsl.expressions.records import Functions
+from emfdsl.expressions.records import Functions, arguments_of, is_group_call
 from emfdsl.expressions.scope import Plan, Scope
-from emfdsl.language.nodes import Name
+from emfdsl.language.nodes import Keyword, Name, Node, call, chain, is_call
 from emfdsl.language.steps import Append, Collapse, Long, Wide
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
@@ -82,7 +83,7 @@ def _stacked(parts: Mapping[str, Column]) -> Column:
         alike = [each.cat.rename_categories(each.cat.categories.astype(str)) for each in levels]
         values = [pd.Series(pd.api.types.union_categoricals(alike, ignore_order=True))]
     elif "numbers" in kinds and not all(each.dtype.kind == "b" for each in values):
-        values = list(map(_plain_numbers, values))
+        values = _long_whole_numbers(values) or list(map(_plain_numbers, values))
     labels = [each.value_labels for each in filled.values()]
     merged = {code: text for each in labels for code, text in each.items()}
     return Column(
@@ -101,6 +102,16 @@ def _kind(values: pd.Series) -> str:
     if isinstance(dtype, pd.DatetimeTZDtype):
         return f"times in {dtype.tz}"
     return "numbers" if dtype.kind in "biuf" else "dates" if dtype.kind == "M" else "text"
+
+
+def _long_whole_numbers(parts: Sequence[pd.Series]) -> list[pd.Series] | None:
+    """Long identifiers stay whole where they can. Stacked with doubles, they would be rounded into each other."""
+    if not any(each.dtype.kind in "iu" and (each.abs() >= EXACT_DIGITS).any() for each in parts):
+        return None
+    for dtype in ("Int64", "UInt64"):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            return [each.astype(dtype) for each in parts]
+    return None
 
 
 def _plain_numbers(values: pd.Series) -> pd.Series:
@@ -153,7 +164,8 @@ def collapse(step: Collapse, table: Table, functions: Functions) -> Table:
         else:
             columns[key.name] = _as_column(scope.labels(key.value).take(rows), notes_on(scope, [key.value]))
     for item in step.values:
-        columns[item.name] = _as_column(by_group(scope, item.value, groups), notes_on(scope, [item.value]))
+        value = within_groups(scope, item.value, step.by)
+        columns[item.name] = _as_column(by_group(scope, value, groups), notes_on(scope, [value]))
     refuse_mixed_excess_returns(Sample(scope), [item.value for item in step.values], Library(definitions_of(table)[1]))
     count = RowCount(str(step), len(table), groups.count, _on_missing_keys(groups.missing))
     made = table_of(columns).following(table, count)
@@ -162,6 +174,26 @@ def collapse(step: Collapse, table: Table, functions: Functions) -> Table:
         return made.with_panel(())
     is_same_clock = all(keys[name] == Name(name) for name in table.declared_panel)
     return made if is_same_clock else made.with_panel(table.declared_panel)
+
+
+def within_groups(scope: Scope, value: Node, keys: Sequence[Keyword]) -> Node:
+    """With the keys as the `by=` of each inner function that has none: `sum(x - mean(x))` has the group's mean."""
+    if not keys:
+        return value
+    by = chain("^", [key.value if isinstance(key.value, Name) else call("I", key.value) for key in keys])
+
+    def inner(node: Node) -> Node:
+        if is_group_call(node) and not is_call(node, *scope.plan.functions) and "by" not in arguments_of(node):
+            return node.with_children([*node.children, Keyword((by,), "by")])
+        return node
+
+    def outer(node: Node) -> Node:
+        if node in aggregates:
+            return node.with_children(child.rewritten(inner) for child in node.children)
+        return node.with_children(map(outer, node.children)) if node.children else node
+
+    aggregates = set(aggregates_in(scope, value))
+    return outer(value)
 
 
 def _as_column(value: object, notes: Sequence[str]) -> Column:

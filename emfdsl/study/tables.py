@@ -109,7 +109,8 @@ class Tables:
             others[step.source] = side.table
         study = self._study
         inputs = [study.document.path, *study.inputs] if isinstance(step, Export) else []
-        context = Context(self._functions, others.__getitem__, self.model_named, study.document.folder, inputs)
+        frames = [self.made[name] for name, each in study.tables.items() if each.is_variable and name in self.made]
+        context = Context(self._functions, others.__getitem__, self.model_named, study.document.folder, inputs, frames)
         try:
             refuse_crossings(entry.value, table.names)
             if not (errors := list(mistakes(step, table, context))):

@@ -235,3 +235,60 @@ def test_groups_and_the_panel_are_worked_out_anew_once_their_columns_change(firm
     assert made["b"].count() == 3 and made["d"].count() == 0
     made = emf.prepare("generate a = sum(y, by=year)\nreplace year = 1\ngenerate b = sum(y, by=year)", firms)
     assert list(made["a"]) == [6, 16, 2, 6, 16, 16] and set(made["b"]) == {24}
+
+
+@pytest.mark.parametrize("keys", ["firm", "k = 2 * (firm == 'a'), firm"])
+def test_functions_inside_a_collapsed_aggregate_work_within_the_group(firms, keys):
+    step = "collapse s = sum((y - mean(y))^2) + 0*mean(y), r = max(rank(y)), own = max(count(y, by=year))"
+    made = emf.prepare(f"{step}, top = mean(y, where=y >= mean(y)), by({keys})", firms).sort_values("firm")
+    assert [list(made[name]) for name in ("s", "r", "own", "top")] == [[2, 8, 0], [3, 2, 1], [3, 3, 3], [2.5, 9, 4]]
+
+
+@pytest.mark.parametrize("step", ["distinct k, prefer(m)", "keep k\njoin mixed, on(k) prefer(m)"])
+def test_numbers_among_text_are_not_ranked(step):
+    mixed = pd.DataFrame({"k": 1, "m": [10, "9", 2, "x", 3, 100]})
+    with pytest.raises(emf.DataError, match="'x'"):
+        emf.prepare(step, mixed, tables={"mixed": mixed})
+
+
+@pytest.mark.parametrize("others", [[nan, 1.0], np.array([2, 1], np.uint64)])
+def test_appending_does_not_round_long_identifiers(others):
+    made = emf.prepare("append b", {"id": [2**60 + 1, 2**60 + 2]}, tables={"b": pd.DataFrame({"id": others})})
+    assert values(made["id"]) == [2**60 + 1, 2**60 + 2, *values(others)]
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet", "dta", "xlsx"])
+@pytest.mark.parametrize("step", ["", "keep if y > 2", "generate z = 2 * y", "replace y = 2 * y"])
+def test_steps_that_export_can_be_run_again(firms, step, ending):
+    for _ in range(2):
+        made = emf.prepare(f"{step}\nexport t.{ending}", firms)
+        assert list(emf.prepare(f"use t.{ending}")["y"]) == list(made["y"])
+
+
+def test_export_replaces_its_earlier_file_but_not_the_one_behind_a_frame(firms):
+    for factor in (2, 3):
+        emf.fit("z ~ x", emf.prepare(f"generate z = {factor} * y\nexport t.csv", firms))
+    assert list(pd.read_csv("t.csv")["z"]) == list(3 * firms["y"])
+    firms.to_csv("raw.csv", index=False)
+    for step in ("keep if y > 2", "replace y = 0", "generate z = y", "collapse y = sum(y), by(firm)"):
+        with pytest.raises(emf.EmfError, match="not overwritten"):
+            emf.prepare(f"{step}\nexport raw.csv", pd.read_csv("raw.csv").head(5))
+    assert_frame_equal(pd.read_csv("raw.csv"), firms)
+
+
+def test_a_named_table_does_not_export_over_a_later_input(firms):
+    firms.to_csv("later.csv", index=False)
+    with pytest.raises(emf.EmfError, match=r"over the input later\.csv"):
+        emf.prepare("use a\nappend later.csv", tables={"a": "use grunfeld\nexport later.csv"})
+
+
+def test_intervals_are_exported_as_text():
+    emf.prepare("export t.csv", pd.DataFrame({"bin": pd.cut([1, 3], [0, 2, 4]), "x": [1, 3]}))
+    assert list(pd.read_csv("t.csv")["bin"]) == ["(0, 2]", "(2, 4]"]
+
+
+def test_the_sample_table_says_whose_data_each_part_is(firms):
+    models = {
+        name: emf.fit("y ~ x", emf.prepare(f"keep if y > {least}", firms)) for name, least in [("a", 0), ("b", 1)]
+    }
+    assert list(emf.sample_table(models).to_frame()["model"].unique()) == ["Data of a", "a", "Data of b", "b"]

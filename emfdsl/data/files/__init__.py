@@ -68,11 +68,11 @@ def open_file(path: Path, options: ReadOptions = _NO_OPTIONS) -> Source:
     return source
 
 
-def refuse_overwriting(path: Path) -> None:
+def refuse_overwriting(path: Path, spares_frames: bool) -> None:
     """A file that was read as data, or from which a frame that was given seems to come."""
     if source := protected_file(path):
         cause = f"{source.name} holds data that you loaded"
-    elif shared := _columns_of_a_frame(path):
+    elif spares_frames and (shared := _columns_of_a_frame(path)):
         cause = f"{path.name} has columns of the data that you gave ({listed(f'`{name}`' for name in shared)})"
     else:
         return
