@@ -1,13 +1,15 @@
-"""Spreading work over threads. The pool lives for one call, so a forked child inherits nothing."""
+"""Spreading work over threads. They live for one call, so a forked child inherits nothing."""
 
+import collections
 import contextlib
+import contextvars
 import functools
 import itertools
 import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
 from emfdsl.errors import EmfError
@@ -67,29 +69,46 @@ def threads_for(elements: float) -> int:
 
 
 def parallel_map(function: Callable[[_T], _R], items: Iterable[_T], elements: float) -> list[_R]:
-    """`function` of each item, in order. `elements` is about how many array elements all the calls touch."""
+    """`function` of each item, in order. `elements` is about how many array elements all the calls touch.
+
+    Starting a thread is a good share of a short pass, so the caller's own is one of the workers.
+    """
     items, threads = list(items), threads_for(elements)
     if (workers := min(threads, len(items))) < 2:
         return [function(item) for item in items]
-    abandoned = (*_task.abandoned, threading.Event())
+    outer, abandoned = (_task.threads, _task.abandoned), threading.Event()
+    waiting, results, failures = collections.deque(enumerate(items)), dict[int, _R](), dict[int, Exception]()
 
-    def enlist() -> None:
-        _task.threads, _task.abandoned = threads // workers, abandoned
+    def work() -> None:
+        _task.threads, _task.abandoned = threads // workers, (*outer[1], abandoned)
+        with contextlib.suppress(IndexError):  # no item is left
+            while not (failures or abandoned.is_set()):
+                place, item = waiting.popleft()
+                try:
+                    results[place] = function(item)
+                except Exception as error:
+                    failures[place] = error
 
-    pool = ThreadPoolExecutor(workers, initializer=enlist)
+    others = [threading.Thread(target=contextvars.copy_context().run, args=(work,)) for _ in range(workers - 1)]
     try:
-        return _awaited([pool.submit(function, item) for item in items])
+        for thread in others:
+            thread.start()
+        work()
+        _join(others)
     finally:
-        abandoned[-1].set()
-        pool.shutdown(cancel_futures=True)
+        abandoned.set()
+        _task.threads, _task.abandoned = outer
+        _join(others)
+    if failures:
+        raise failures[min(failures)]  # the one that a single thread would have met
+    return [results[place] for place in range(len(items))]
 
 
-def _awaited(futures: list[Future[_R]]) -> list[_R]:
+def _join(threads: list[threading.Thread]) -> None:
     """In short waits, as one with no end can miss a Ctrl-C that comes just as it begins."""
-    while True:
-        done, pending = wait(futures, 0.2, FIRST_EXCEPTION)
-        if not pending or any(each.exception() for each in done):
-            return [each.result() for each in futures]
+    for thread in threads:
+        while thread.is_alive():
+            thread.join(0.2)
 
 
 def stop_if_abandoned() -> None:
@@ -115,16 +134,10 @@ def row_blocks(rows: int, size: int = BLOCK_ROWS, start: int = 0) -> list[slice]
 
 
 def in_parts(function: Callable[[slice], _R], rows: int, fewest: int = 0) -> list[_R]:
-    """`function` of one slice of the rows for each thread, for one short pass whose result the slices cannot change.
-
-    Starting a thread is a good share of such a pass, so the caller's own takes the first slice.
-    """
-    first, *others = row_blocks(rows, max(rows // threads_for(rows), fewest, _WORTH_THREADS // 2))
-    if not others:
-        return [function(first)]
-    with ThreadPoolExecutor(len(others)) as pool:
-        futures = [pool.submit(function, part) for part in others]
-        return [function(first), *(each.result() for each in futures)]
+    """`function` of one slice of the rows for each thread, for a short pass whose result the slices cannot change."""
+    if rows < _WORTH_THREADS:
+        return [function(slice(0, rows))]
+    return parallel_map(function, row_blocks(rows, max(rows // threads_for(rows), fewest, _WORTH_THREADS // 2)), rows)
 
 
 class _SerialBlas:

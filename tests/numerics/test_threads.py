@@ -47,3 +47,10 @@ def test_a_containers_quota_is_kept(files, count, monkeypatch):
         patch.setattr(builtins, "open", lambda path: io.StringIO(texts[path]))
         found = thread_count()
     assert found == count
+
+
+def test_the_first_failure_in_order_is_raised_and_the_caller_keeps_its_threads(monkeypatch):
+    monkeypatch.setenv("EMFDSL_THREADS", "4")
+    with pytest.raises(IndexError, match="list index"):
+        parallel_map(lambda item: [1][item] if item < 50 else {}[item], range(100), LARGE)
+    assert threads_for(LARGE) == 4
