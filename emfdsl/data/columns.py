@@ -10,7 +10,7 @@ import pandas as pd
 
 from emfdsl.errors import DataError
 from emfdsl.language import limits
-from emfdsl.numerics.codes import Codes, by_row, compacted, extremes, steps_above
+from emfdsl.numerics.codes import Codes, at_rows, by_row, compacted, extremes, steps_above
 from emfdsl.numerics.jit import Array, Rows
 from emfdsl.numerics.threads import fork_safe_lock
 from emfdsl.time.values import in_one_zone, ticks_in_a_day
@@ -49,9 +49,11 @@ class Labels:
     order: pd.Index | None = None  # where it is the data's own: every category in turn, even those that no row has
 
     @classmethod
-    def from_keys(cls, keys: Array, levels: pd.Index, order: pd.Index | None = None) -> "Labels":
+    def from_keys(
+        cls, keys: Array, levels: pd.Index, order: pd.Index | None = None, overwrite: bool = False
+    ) -> "Labels":
         """From positions in `levels`, or -1. Levels that no row has are left out."""
-        codes, present = compacted(keys, len(levels))
+        codes, present = compacted(keys, len(levels), overwrite)
         return cls(codes, levels if len(present) == len(levels) else levels[present], order)
 
     @property
@@ -69,9 +71,9 @@ class Labels:
             return False
         return bool(np.mean(self.levels.to_numpy(float) % 1 > 0) > 0.5)
 
-    def take(self, rows: Rows) -> "Labels":
+    def take(self, rows: Array) -> "Labels":
         """These rows; -1 gives a missing value."""
-        return Labels.from_keys(np.where(rows < 0, -1, self.codes.values[rows]), self.levels, self.order)
+        return Labels.from_keys(at_rows(self.codes.values, rows, -1), self.levels, self.order, overwrite=True)
 
     def relabelled(self, by_level: pd.Index) -> "Labels":
         """With a new value in place of each level. Levels that get the same become one."""
@@ -185,7 +187,7 @@ def _on_steps(values: Array, low: float, high: float, step: int) -> tuple[Codes,
         return None
     if (keys := steps_above(values, low, step)) is None:
         return None
-    codes, present = compacted(keys, int(high - low) // step + 1)
+    codes, present = compacted(keys, int(high - low) // step + 1, overwrite=True)
     return codes, present * step + int(low)
 
 

@@ -11,16 +11,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.columns import EXACT_DIGITS, Column
+from emfdsl.data.columns import EXACT_DIGITS, Column, Labels
 from emfdsl.data.table import Table
-from emfdsl.numerics.codes import at_rows
-from emfdsl.numerics.jit import Rows
+from emfdsl.numerics.codes import at_rows, is_gathered_fast
+from emfdsl.numerics.jit import Array, Ints
 
 
 class Origin(NamedTuple):
     table: Table
     name: str
-    rows: Rows | None = None  # -1 gives a missing value, and None is every row in order
+    rows: Ints | None = None  # -1 gives a missing value, and None is every row in order
     notes: tuple[str, ...] = ()  # beside the column's own
 
 
@@ -40,6 +40,13 @@ class Gathered:
             table.load(origin.name for origin in origins.values() if origin.table is table)
         return {name: _gathered(origin) for name, origin in origins.items()}
 
+    def labels(self, name: str) -> Labels | None:
+        """From the origin's, unless that has more rows to group."""
+        table, own_name, rows, _ = self.origins[name]
+        if rows is None:
+            return table.labels(own_name)
+        return table.labels(own_name).take(rows) if len(table) <= len(rows) else None
+
 
 class _Made:
     def __init__(self, columns: Mapping[str, Column]) -> None:
@@ -54,25 +61,20 @@ def table_of(columns: Mapping[str, Column]) -> Table:
     return Table(_Made(columns))
 
 
-def origins_of(table: Table, rows: Rows | None = None) -> dict[str, Origin]:
+def origins_of(table: Table, rows: Array | None = None) -> dict[str, Origin]:
     """Each of the table's columns, at these of its rows."""
     earlier: Mapping[str, Origin] = getattr(table.source, "origins", {})
     origins = {
         name: earlier.get(name) or Origin(table, name) for name in (*table.index_names, *table.names) if name in table
     }
-    if rows is None:
-        return origins
-    composed = {id(None): rows}
+    if rows is None:  # a column that has been gathered is not gathered again
+        moved = [name for name, origin in origins.items() if origin.rows is not None and table.is_read(name)]
+        return origins | {name: Origin(table_of({name: table.column(name)}), name) for name in moved}
+    composed = {id(None): (rows := rows.astype(np.int32, copy=False))}
     for origin in origins.values():
         if origin.rows is not None and id(origin.rows) not in composed:
-            composed[id(origin.rows)] = _composed(origin.rows, rows)
+            composed[id(origin.rows)] = at_rows(origin.rows, rows, -1)
     return {name: origin._replace(rows=composed[id(origin.rows)]) for name, origin in origins.items()}
-
-
-def _composed(earlier: Rows, rows: Rows) -> Rows:
-    if rows.min(initial=0) < 0:
-        earlier = np.append(earlier, -1)  # which -1 then picks
-    return earlier[rows]
 
 
 def _gathered(origin: Origin) -> Column:
@@ -83,7 +85,7 @@ def _gathered(origin: Origin) -> Column:
     return replace(column, values=values, notes=tuple(dict.fromkeys((*column.notes, *origin.notes))))
 
 
-def taken(values: pd.Series, rows: Rows) -> pd.Series:
+def taken(values: pd.Series, rows: Array) -> pd.Series:
     """-1 gives a missing value."""
     if values.dtype.kind in "biu" and rows.min(initial=0) < 0:
         if values.dtype.kind == "b":  # a missing value would turn them into objects
@@ -92,7 +94,6 @@ def taken(values: pd.Series, rows: Rows) -> pd.Series:
             values = values.convert_dtypes()
         elif isinstance(values.dtype, np.dtype):
             values = values.astype(float)
-    kind = values.dtype.kind
-    if isinstance(values.dtype, np.dtype) and kind in "ifM" and values.dtype.itemsize == 8:
-        return pd.Series(at_rows(values.to_numpy(), rows, 0 if kind == "i" else None), copy=False)
+    if is_gathered_fast(values.dtype):
+        return pd.Series(at_rows(values.to_numpy(), rows, 0 if values.dtype.kind == "i" else None), copy=False)
     return pd.Series(values.array.take(rows, allow_fill=True), copy=False)

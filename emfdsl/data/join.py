@@ -19,7 +19,7 @@ from emfdsl.data.resources import TooLargeError, available_bytes
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, counted, listed, suggestion
 from emfdsl.language.nodes import Name
-from emfdsl.numerics.codes import compacted, renumbered
+from emfdsl.numerics.codes import at_rows, compacted, renumbered
 from emfdsl.numerics.intervals import (
     Intervals,
     Pairs,
@@ -55,8 +55,8 @@ class Conditions:
 class Matches(NamedTuple):
     """For each joined row, its row on either side."""
 
-    left: Rows | None  # None where they are the left's own, in order
-    right: Rows  # -1 where there is no match
+    left: Array | None  # None where they are the left's own, in order
+    right: Array  # -1 where there is no match
 
     def only_matched(self) -> "Matches":
         (kept,) = np.nonzero(self.right >= 0)
@@ -144,19 +144,19 @@ class Matcher:
             hint = f"Check the keys: one begins {shown(left, 0)}, the other {shown(right, 0)}."
             raise DataError(f"No row of {left[0].table} has a match in {right[0].table}.", hint=hint)
 
-    def choices(self) -> Rows:
+    def choices(self) -> Ints:
         """For each of the left's rows, the choice among the right's that match it."""
         groups, spans = self.groups, self._spans
         if not spans:
-            return np.append(best_in_groups(groups.right, groups.number, self._ranks), -1)[groups.left]
+            return at_rows(best_in_groups(groups.right, groups.number, self._ranks), groups.left, -1)
         if len(spans) == 1 and not spans[0].is_flipped:
             return best_holding(*spans[0].among(groups), groups.number, self._ranks)
         left, right = self._pairs(groups)
         chosen = best_in_groups(left.astype(np.int32), len(groups.left), self._ranks[right])
-        rows = np.append(right, -1)[np.maximum(chosen, one_of_tied(chosen))]
+        rows = at_rows(right.astype(np.int32), np.maximum(chosen, one_of_tied(chosen)), -1)
         return np.where(chosen < -1, one_of_tied(rows), rows)
 
-    def tied(self, choices: Rows, row: int) -> Rows:
+    def tied(self, choices: Ints, row: int) -> Rows:
         """The right's rows among which this row of the left has no choice."""
         one = one_of_tied(choices[row])
         (right,) = np.nonzero((self.groups.right == self.groups.right[one]) & (self._ranks == self._ranks[one]))
@@ -164,7 +164,7 @@ class Matcher:
             right = right[span.holds(np.full(len(right), row), right)]
         return right
 
-    def with_ties(self, choices: Rows, columns: int = 0) -> Matches:
+    def with_ties(self, choices: Ints, columns: int = 0) -> Matches:
         """Every tied row, and not one choice. `columns` are those that will be gathered for each."""
         if choices.min(initial=0) >= -1:
             return Matches(None, choices)

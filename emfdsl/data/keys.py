@@ -38,7 +38,7 @@ class Key:
 
 
 class Groups(NamedTuple):
-    """Each row's keys as one number, the same on both sides where they match; -1 where a key is missing."""
+    """Each row's keys as one number, the same on both sides where they match; -1 where it can match nothing."""
 
     left: Ints
     right: Ints
@@ -55,12 +55,14 @@ def shared_groups(pairs: Sequence[tuple[Key, Key]]) -> Groups:
 
 def _groups_of(left: Key, right: Key) -> Groups:
     own, theirs, note = _comparable(left, right)
-    ids, levels = pd.factorize(own.append(theirs))
+    ids, _ = pd.factorize(own.append(theirs))
+    number = int(ids[: len(own)].max(initial=-1)) + 1
+    ids[ids >= number] = -1  # the right's alone, which match nothing
     by_row = (
         renumbered(left.labels.codes.values, ids[: len(own)]),
         renumbered(right.labels.codes.values, ids[len(own) :]),
     )
-    return Groups(*by_row, len(levels), (note,) if note else ())
+    return Groups(*by_row, number, (note,) if note else ())
 
 
 def crossed(first: Groups, second: Groups) -> Groups:

@@ -6,7 +6,7 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from emfdsl.data.columns import Column, Labels, encode, level_text
 from emfdsl.errors import DataError, counted, listed
 from emfdsl.numerics.jit import Array
-from emfdsl.numerics.threads import row_blocks
+from emfdsl.numerics.threads import in_parts, row_blocks
 
 _CRSP_CODES = (-44, -55, -66, -77, -88, -99)
 _LEAST_RETURN = -1.00001  # all is lost, give or take rounding
@@ -115,24 +115,31 @@ def notes_on_missing(codes: Mapping[Any, int], name: str) -> tuple[str, ...]:
 
 
 def _in_numbers(values: Array, is_complete: bool) -> Evidence:
-    codes, has_fraction, too_low = Counter[Any](), False, set[float]()
-    first = min(_FIRST_ROWS, len(values))
-    for rows in [slice(first), *row_blocks(len(values) - first, start=first)]:
-        block = values[rows]
-        for value in block[block < _LEAST_RETURN].tolist():
-            if value in _CRSP_CODES:
-                codes[value] += 1
-            elif value > -np.inf and len(too_low) <= _MOST_STRAYS:
-                too_low.add(value)
-                if len(too_low) > _MOST_STRAYS and not is_complete:
-                    return Evidence(too_low=frozenset(too_low))
-        has_fraction = has_fraction or bool((np.floor(block) < block).any())
+    codes, too_low = Counter[Any](), set[float]()
+    for value in _below_any_return(values):
+        if value in _CRSP_CODES:
+            codes[value] += 1
+        elif value > -np.inf and len(too_low) <= _MOST_STRAYS:
+            too_low.add(value)
+            if len(too_low) > _MOST_STRAYS and not is_complete:
+                return Evidence(too_low=frozenset(too_low))
+    blocks = [slice(_FIRST_ROWS), *row_blocks(len(values))]
+    has_fraction = any((np.floor(values[rows]) < values[rows]).any() for rows in blocks)
     # Evenly spread rows show which size is usual, and spare a pass. Zero is as much an amount as a return.
     step = len(values) // _FIRST_ROWS + 1
     spread = values[::step]
     sizes = np.abs(spread[~np.isin(spread, list(codes))] if codes else spread)
     majority = np.count_nonzero((sizes > 0) & (sizes < 1)) - np.count_nonzero((sizes > 1) & (sizes < np.inf))
     return Evidence(doubtful=codes, supports=has_fraction, majority=step * int(majority), too_low=frozenset(too_low))
+
+
+def _below_any_return(values: Array) -> Iterator[float]:
+    """In order, and only as far as they are asked for."""
+    first, rest = values[:_FIRST_ROWS], values[_FIRST_ROWS:]
+    yield from first[first < _LEAST_RETURN].tolist()
+    if len(rest):
+        for found in in_parts(lambda part: rest[part][rest[part] < _LEAST_RETURN], len(rest)):
+            yield from map(float, found)
 
 
 def _in_text(labels: Labels) -> Evidence:

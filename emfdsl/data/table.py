@@ -155,7 +155,8 @@ class Table:
     def labels(self, name: str) -> Labels:
         values = self.column(name).values
         if id(values) not in self._labels:
-            self._labels[id(values)] = values, encode(values)
+            known = self.source.labels(self._spellings[name]) if hasattr(self.source, "labels") else None
+            self._labels[id(values)] = values, known or encode(values)
         return self._labels[id(values)][1]
 
     def to_frame(self) -> pd.DataFrame:

@@ -44,6 +44,7 @@ from emfdsl.language.nodes import (
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats
+from emfdsl.numerics.threads import in_parts
 from emfdsl.time.clock import Clock
 
 _STATA_PREFIXES = {"i": "C({})", "c": "{}", "l": "lag({})", "l2": "lag({}, 2)", "f": "lead({})", "d": "diff({})"}
@@ -270,8 +271,8 @@ def _finite_or_missing(value: Value) -> Value:
     """So that `x/0 > 2` is missing, and not true."""
     if isinstance(value, float):
         return value if math.isfinite(value) else math.nan
-    if isinstance(value, np.ndarray) and (is_infinite := np.isinf(value)).any():
-        return np.where(is_infinite, np.nan, value)
+    if isinstance(value, np.ndarray) and any(in_parts(lambda part: np.isinf(value[part]).any(), len(value))):
+        return np.where(np.isinf(value), np.nan, value)
     return value
 
 

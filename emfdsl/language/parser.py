@@ -206,10 +206,11 @@ class Token(NamedTuple):
     end: int
 
 
-def tokens(line: str) -> list[Token]:
+@functools.lru_cache(maxsize=8)  # one line is asked about several times: for its comment, its brackets and its end
+def tokens(line: str) -> tuple[Token, ...]:
     """Those of any text, finished or not."""
     found = _parser("statement").lex(line) if line else ()
-    return [Token(each.type, str(each), each.start_pos or 0, each.end_pos or 0) for each in found]
+    return tuple(Token(each.type, str(each), each.start_pos or 0, each.end_pos or 0) for each in found)
 
 
 def parse_line(line: str, start: str) -> Tree:

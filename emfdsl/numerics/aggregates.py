@@ -13,21 +13,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emfdsl.numerics.codes import Codes, group_ranges
+from emfdsl.numerics.codes import Codes, group_ranges, rows_in_groups
 from emfdsl.numerics.jit import (
     Array,
     FloatColumns,
-    FloatsOut,
     Ints,
     Matrix,
     MatrixOut,
     Rows,
-    RowsOut,
     at,
     inlined,
     kernel_for,
+    on_stack,
 )
-from emfdsl.numerics.threads import parallel_map
+from emfdsl.numerics.threads import parallel_map, row_blocks
 from emfdsl.numerics.timeline import Timeline, Window
 
 _Row = np.uint64
@@ -241,12 +240,10 @@ class Reduction:
 
     def by_group(self, groups: Codes) -> Matrix:
         """Statistics by groups."""
-        out, drivers = np.empty((len(self.wanted), groups.count)), self._drivers
+        out = np.empty((len(self.wanted), groups.count))
 
         def of_range(own: range) -> None:
-            states = np.zeros((len(own), self._size))
-            drivers.take_groups(self.columns, groups.values, own.start, np.empty(_BATCH, np.int64), states)
-            drivers.answer_groups(states, *self._asking(), own.start, out)
+            self._drivers.answer_groups(self._states(groups.values, own), *self._asking(), own.start, out)
 
         work = len(groups.values) * len(self.columns)
         parallel_map(of_range, group_ranges(groups, work), work)
@@ -258,22 +255,27 @@ class Reduction:
 
         def of_block(keys: Rows, columns: FloatColumns, offset: int, out: MatrixOut) -> None:
             longest = len(keys) if timeline.has_ties else min(len(keys), last - first + 1)
-            stack, scratch = np.empty((longest + 1, self._size)), np.empty((2, self._size))
-            self._drivers.slide(keys, columns, first, last, stack, *scratch, *self._asking(), offset, out)
+            stack = np.empty((longest + 1, self._size))
+            self._drivers.slide(keys, columns, first, last, stack, *self._asking(), offset, out)
 
         return timeline.by_blocks(of_block, self.columns, len(self.wanted))
 
     def summary(self) -> "Summary":
         """Of all the rows, which may be one partition's."""
-        states = np.zeros((1, self._size))
-        codes = np.zeros(len(self.columns[0]), np.int32)
-        self._drivers.take_groups(self.columns, codes, 0, np.empty(_BATCH, np.int64), states)
+        states = self._states(np.zeros(len(self.columns[0]), np.int32), range(1))
         return Summary(replace(self, columns=tuple(np.empty(0) for _ in self.columns)), states[0])
 
     def answer(self, state: Array) -> Array:
         out = np.empty((len(self.wanted), 1))
         self._drivers.answer_groups(np.array([state]), *self._asking(), 0, out)
         return out[:, 0]
+
+    def _states(self, codes: Ints, groups: range) -> Matrix:
+        states = np.zeros((len(groups), self._size))
+        for block in row_blocks(len(codes)):
+            columns, rows = tuple(each[block] for each in self.columns), rows_in_groups(codes[block], groups)
+            self._drivers.take_groups(columns, codes[block], rows, groups.start, states)
+        return states
 
     @property
     def _size(self) -> int:
@@ -283,8 +285,8 @@ class Reduction:
     def _drivers(self) -> "_Drivers":
         return _drivers_of(self.state, len(self.columns))
 
-    def _asking(self) -> tuple[Rows, int, float, FloatsOut]:
-        return np.array(self.wanted, np.int64), self.fewest, self.otherwise, np.empty(len(self.columns) + 2)
+    def _asking(self) -> tuple[Rows, int, float]:
+        return np.array(self.wanted, np.int64), self.fewest, self.otherwise
 
 
 @dataclass(frozen=True)
@@ -335,35 +337,38 @@ class _Drivers(NamedTuple):
 @functools.cache
 def _drivers_of(state: State, k: int) -> _Drivers:
     take, merge, answer, size = state.take, state.merge, state.answer, state.size(k)
+    statistics = k + 2
     driver = kernel_for(answer.__name__, columns=k)
 
     @driver
-    def take_groups(columns: FloatColumns, codes: Ints, lowest: int, batch: RowsOut, states: MatrixOut) -> float:
+    def take_groups(columns: FloatColumns, codes: Ints, rows: Ints, lowest: int, states: MatrixOut) -> float:
         fetched = 0.0  # returned only so that the reads are not optimised away
-        for first in range(0, len(codes), len(batch)):
-            count = 0
-            for candidate in range(at(first), at(min(first + len(batch), len(codes)))):
-                batch[at(count)] = candidate
-                count += int(at(codes[candidate] - lowest) < at(len(states)))
-            is_scattered = count > 0 and abs(codes[batch[count - 1]] - codes[batch[0]]) > count
-            if is_scattered and states.size > _CACHED:  # in so short a loop, the waits for memory overlap
-                for place in range(count):
-                    state = states[at(codes[at(batch[place])] - lowest)]
-                    fetched += state[0] + state[size // 2] + state[size - 1]
-            for place in range(count):
-                row = at(batch[place])
-                if _is_complete(columns, row):
-                    state = states[at(codes[row] - lowest)]
-                    take(state, columns, row)
-                    state[0] += 1
+        state = on_stack(size)
+        for first in range(0, len(rows), _BATCH):
+            place, last = at(first), at(min(first + _BATCH, len(rows)) - 1)
+            if states.size > _CACHED and abs(codes[rows[last]] - codes[rows[first]]) > _BATCH:
+                for each in range(place, last):  # in so short a loop, the waits for memory overlap
+                    ahead = states[at(codes[at(rows[each])] - lowest)]
+                    fetched += ahead[0] + ahead[size // 2] + ahead[size - 1]
+            while place <= last:  # a group's state stays in registers through a run of its rows
+                code = codes[at(rows[place])]
+                _copy(states[at(code - lowest)], state, size)
+                while True:
+                    if _is_complete(columns, at(rows[place])):
+                        take(state, columns, at(rows[place]))
+                        state[0] += 1
+                    place += at(1)
+                    if place > last or codes[at(rows[place])] != code:
+                        break
+                _copy(state, states[at(code - lowest)], size)
         return fetched
 
     @driver
-    def answer_groups(
-        states: MatrixOut, wanted: Rows, fewest: int, otherwise: float, found: FloatsOut, offset: int, out: MatrixOut
-    ) -> None:
+    def answer_groups(states: Matrix, wanted: Rows, fewest: int, otherwise: float, offset: int, out: MatrixOut) -> None:
+        state, found = on_stack(size), on_stack(statistics)
         for group in range(len(states)):
-            answer(states[group], k, found)
+            _copy(states[group], state, size)
+            answer(state, k, found)
             for place in range(len(wanted)):
                 out[place, offset + group] = found[wanted[place]] if states[group, 0] >= fewest else otherwise
 
@@ -374,18 +379,16 @@ def _drivers_of(state: State, k: int) -> _Drivers:
         first: int,
         last: int,
         stack: MatrixOut,
-        since: FloatsOut,
-        whole: FloatsOut,
         wanted: Rows,
         fewest: int,
         otherwise: float,
-        found: FloatsOut,
         offset: int,
         out: MatrixOut,
     ) -> None:
         # A window is a suffix of the rows before `split`, whose states are stacked, and the rows since. Nothing is ever
         # subtracted, so an outlier leaves no trace once it is out of the window, and each row is taken at most twice.
         start = split = stop = 0
+        since, whole, found = on_stack(size), on_stack(size), on_stack(statistics)
         _clear(stack[0], size)
         _clear(since, size)
         for row in range(len(keys)):
@@ -394,12 +397,12 @@ def _drivers_of(state: State, k: int) -> _Drivers:
             if start > split:
                 split = stop = max(start, stop)
                 _clear(since, size)
+                _clear(whole, size)
                 for depth in range(1, split - start + 1):
-                    suffix, source = stack[at(depth)], at(split - depth)
-                    _copy(stack[at(depth - 1)], suffix, size)
-                    if _is_complete(columns, source):
-                        take(suffix, columns, source)
-                        suffix[0] += 1
+                    if _is_complete(columns, at(split - depth)):
+                        take(whole, columns, at(split - depth))
+                        whole[0] += 1
+                    _copy(whole, stack[at(depth)], size)
             while stop < len(keys) and keys[at(stop)] <= keys[row] + last:
                 if _is_complete(columns, at(stop)):
                     take(since, columns, at(stop))
@@ -408,8 +411,10 @@ def _drivers_of(state: State, k: int) -> _Drivers:
             suffix = stack[at(split - start)]
             is_enough = suffix[0] + since[0] >= fewest
             if is_enough:
-                _copy(suffix if suffix[0] else since, whole, size)
-                if suffix[0] and since[0]:
+                _copy(suffix, whole, size)
+                if not suffix[0]:
+                    _copy(since, whole, size)
+                elif since[0]:
                     merge(whole, since, k)
                     whole[0] += since[0]
                 answer(whole, k, found)

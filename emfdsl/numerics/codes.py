@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from emfdsl.numerics.jit import Array, FlagsOut, Floats, IntMatrix, Ints, IntsOut, Rows, RowsOut, at, kernel
-from emfdsl.numerics.threads import BLOCK_ROWS, in_parts, parallel_map, row_blocks, threads_for
+from emfdsl.numerics.jit import Array, FlagsOut, Floats, IntMatrix, Ints, IntsOut, Rows, RowsOut, at, inlined, kernel
+from emfdsl.numerics.threads import in_parts, threads_for
 
 _NAT, _LATEST_TICK = -(2**63), 2**63 - 1
+_LOW_BITS = 2**32 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Codes:
         return len(self.sizes)
 
     def take(self, rows: Rows) -> "Codes":
-        return compacted(self.values[rows], self.count)[0]
+        return compacted(self.values[rows], self.count, overwrite=True)[0]
 
     def merged(self, groups: Ints) -> "Codes":
         """With each group put in one of `groups`, which are numbered from 0 with no gap."""
@@ -36,11 +37,16 @@ class Codes:
     def crossed(self, other: "Codes") -> "Codes":
         """One group for each pair that occurs, ordered by this code and then by the other."""
         bound = self.count * other.count
-        keys = np.multiply(self.values, other.count, dtype=np.int32 if bound < 2**31 else np.int64)
-        keys += other.values
-        if self.missing or other.missing:
-            keys[(self.values < 0) | (other.values < 0)] = -1
-        return compacted(keys, bound)[0]
+        keys: Array = np.empty(len(self.values), np.int32 if bound < 2**31 else np.int64)
+
+        def of_part(part: slice) -> None:
+            np.multiply(self.values[part], other.count, out=keys[part], dtype=keys.dtype)
+            keys[part] += other.values[part]
+            if self.missing or other.missing:
+                keys[part][(self.values[part] < 0) | (other.values[part] < 0)] = -1
+
+        in_parts(of_part, len(keys))
+        return compacted(keys, bound, overwrite=True)[0]
 
     def identifies_rows_with(self, other: "Codes") -> bool:
         """Whether no pair of codes occurs twice."""
@@ -79,7 +85,7 @@ class Codes:
         return rows[:-1]
 
 
-def compacted(keys: Array, bound: int) -> tuple[Codes, Rows]:
+def compacted(keys: Array, bound: int, overwrite: bool = False) -> tuple[Codes, Rows]:
     """Codes for keys from 0 to `bound` (or -1), in the keys' order, and the key of each code."""
     if bound > 4 * len(keys) + 4096:  # a table of all keys would be mostly empty
         distinct, values, sizes = np.unique(keys, return_inverse=True, return_counts=True)
@@ -98,7 +104,7 @@ def compacted(keys: Array, bound: int) -> tuple[Codes, Rows]:
     if len(present) < bound:
         numbers = np.empty(bound, np.int32)
         numbers[present] = np.arange(len(present))
-        keys, sizes = renumbered(keys, numbers), sizes[present]
+        keys, sizes = renumbered(keys, numbers, overwrite=overwrite), sizes[present]
     return Codes(keys, sizes, missing), present
 
 
@@ -109,41 +115,44 @@ def group_ranges(groups: Codes, elements: float) -> list[range]:
     return [range(*pair) for pair in itertools.pairwise(edges.tolist())]
 
 
+def rows_in_groups(codes: Ints, groups: range) -> Ints:
+    rows = np.empty(len(codes) + 1, np.int32)
+    return rows[: _list_rows(codes, groups.start, len(groups), rows)]
+
+
 def by_row(by_group: Array, codes: Array) -> Array:
     """Each row's group's value, where the last value is for the rows that have no group."""
-    values = np.empty(len(codes), by_group.dtype)
-
-    def of_block(block: slice) -> None:
-        by_group.take(codes[block], out=values[block], mode="wrap")
-
-    parallel_map(of_block, row_blocks(len(codes), 4 * BLOCK_ROWS), len(codes))
-    return values
+    return at_rows(by_group, codes, by_group[-1]) if is_gathered_fast(by_group.dtype) else by_group[codes]
 
 
-def renumbered(codes: Ints, numbers: Array, missing: int = -1) -> Ints:
+def renumbered(codes: Ints, numbers: Array, missing: int = -1, overwrite: bool = False) -> Ints:
     """Each code's entry in `numbers`."""
     if missing == -1 and np.array_equal(numbers, np.arange(len(numbers))):
         return codes
-    table, out = np.append(missing, numbers).astype(np.int32), np.empty(len(codes), np.int32)
-    in_parts(lambda part: _look_up(codes[part], table, out[part]), len(codes))
-    return out
+    return at_rows(numbers.astype(np.int32), codes, missing, codes if overwrite else None)
 
 
-def at_rows(values: Array, rows: Rows, missing: Any) -> Array:
-    """Values of eight bytes each, at rows that exist or are -1. It takes a third of the time of NumPy's `take`."""
-    bits, out = np.require(values.view(np.int64), requirements=["C", "A"]), np.empty(len(rows), np.int64)
-    rows, blank = np.ascontiguousarray(rows, np.int64), int(np.array(missing, values.dtype).view(np.int64))
-    in_parts(lambda part: _gather(bits, rows[part], blank, out[part]), len(rows))
-    return out.view(values.dtype)
+def is_gathered_fast(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "ifM" and dtype.itemsize in (4, 8)
+
+
+def at_rows(values: Array, rows: Array, missing: Any, out: Array | None = None) -> Array:
+    """Numbers or dates, at rows that exist or are -1. It takes a third of the time of NumPy's `take`."""
+    gather, kind = (_gather_wide, np.int64) if values.itemsize == 8 else (_gather_narrow, np.int32)
+    bits, blank = np.require(values.view(kind), requirements=["C", "A"]), np.array(missing, values.dtype).view(kind)
+    found = np.empty(len(rows), kind) if out is None else out.view(kind)
+    in_parts(lambda part: gather(bits, np.ascontiguousarray(rows[part], np.int32), int(blank), found[part]), len(rows))
+    return found.view(values.dtype)
 
 
 def extremes(values: Array) -> tuple[Any, Any]:
     """The least and the greatest but for NaN and NaT, which are their answer where there is nothing else."""
     if values.dtype.kind == "f":
         ends = in_parts(lambda part: (np.fmin.reduce(values[part]), np.fmax.reduce(values[part])), len(values))
-    elif values.dtype.kind == "M":
+    elif values.dtype.kind in "iM" and values.itemsize == 8:
         ticks = np.require(values.view(np.int64), requirements=["C", "A"])
-        found = in_parts(lambda part: _extremes_of_ticks(ticks[part]), len(values))
+        missing = _NAT if values.dtype.kind == "M" else _LATEST_TICK
+        found = in_parts(lambda part: _extremes_of_ticks(ticks[part], missing), len(values))
         ends = list(np.array(found, np.int64).view(values.dtype))
     else:
         ends = in_parts(lambda part: (values[part].min(), values[part].max()), len(values))
@@ -158,7 +167,9 @@ def steps_above(values: Array, low: float, step: int = 1) -> Ints | None:
         are_whole = in_parts(lambda part: _float_steps(floats[part], low, keys[part]), len(keys))
     else:
         integers = np.require(values.view(np.int64) if values.dtype.kind == "M" else values, np.int64, ["C", "A"])
-        are_whole = in_parts(lambda part: _integer_steps(integers[part], int(low), step, keys[part]), len(keys))
+        twos = (step & -step).bit_length() - 1
+        division = int(low), twos, step >> twos, pow(step >> twos, -1, 2**32)
+        are_whole = in_parts(lambda part: _integer_steps(integers[part], *division, keys[part]), len(keys))
     return keys if all(are_whole) else None
 
 
@@ -176,27 +187,45 @@ def singletons(groupings: Sequence[Codes]) -> Array | None:
 
 @kernel
 def _tally(keys: Ints, tally: RowsOut) -> None:
-    for key in keys:
+    # Four stretches at once: in sorted rows, each count would wait for the one before it.
+    quarter = len(keys) // 4
+    for row in range(quarter):
+        for stretch in range(4):
+            tally[at(keys[at(row + stretch * quarter)] + 1)] += 1
+    for key in keys[4 * quarter :]:
         tally[at(key + 1)] += 1
 
 
 @kernel
-def _look_up(codes: Ints, table: Ints, out: IntsOut) -> None:
+def _list_rows(codes: Ints, lowest: int, count: int, rows: IntsOut) -> int:
+    listed = 0
     for row in range(len(codes)):
-        out[row] = table[at(codes[row] + 1)]
+        rows[at(listed)] = row
+        listed += int(at(codes[row] - lowest) < at(count))  # with no branch to mispredict
+    return listed
 
 
 @kernel
-def _gather(values: Rows, rows: Rows, blank: int, out: RowsOut) -> None:
+def _gather_narrow(values: Ints, rows: Ints, blank: int, out: IntsOut) -> None:
+    _gather(values, rows, blank, out)
+
+
+@kernel
+def _gather_wide(values: Rows, rows: Ints, blank: int, out: RowsOut) -> None:
+    _gather(values, rows, blank, out)
+
+
+@inlined
+def _gather(values: Array, rows: Ints, blank: int, out: Array) -> None:
     for place in range(len(rows)):
         out[place] = values[at(rows[place])] if at(rows[place]) < at(len(values)) else blank
 
 
 @kernel
-def _extremes_of_ticks(ticks: Rows) -> tuple[int, int]:
+def _extremes_of_ticks(ticks: Rows, missing: int) -> tuple[int, int]:
     low, high = _LATEST_TICK, _NAT
     for row in range(len(ticks)):
-        low, high = min(low, _LATEST_TICK if ticks[row] == _NAT else ticks[row]), max(high, ticks[row])
+        low, high = min(low, _LATEST_TICK if ticks[row] == missing else ticks[row]), max(high, ticks[row])
     return min(low, high), high
 
 
@@ -211,14 +240,16 @@ def _float_steps(values: Floats, low: float, keys: IntsOut) -> bool:
 
 
 @kernel
-def _integer_steps(values: Rows, low: int, step: int, keys: IntsOut) -> bool:
-    are_whole, inverse = True, 1 / step  # dividing integers takes ten times as long
+def _integer_steps(values: Rows, low: int, twos: int, odd: int, inverse: int, keys: IntsOut) -> bool:
+    # The step is `odd` times a power of two. Dividing is slow, but where it is exact, a shift and a product with the
+    # inverse of `odd` modulo 2^32 give the same, and those are vectorised.
+    faults = 0
     for row in range(len(values)):
-        offset = -step if values[row] < low else values[row] - low
-        key = np.int32(offset * inverse + 1.5) - 1
-        keys[row] = key
-        are_whole &= key * step == offset
-    return are_whole
+        offset, is_missing = values[row] - low, values[row] < low
+        key = (offset >> twos & _LOW_BITS) * (inverse & _LOW_BITS) & _LOW_BITS
+        keys[row] = -1 if is_missing else key
+        faults |= 0 if is_missing else (key * (odd & _LOW_BITS) << twos ^ offset) | key >> 31
+    return faults == 0
 
 
 @kernel

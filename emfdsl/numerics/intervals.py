@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emfdsl.numerics.jit import Array, Ints, Rows, RowsOut, at, kernel
-from emfdsl.numerics.threads import in_parts
+from emfdsl.numerics.codes import rows_in_groups
+from emfdsl.numerics.jit import Array, Ints, IntsOut, Rows, RowsOut, at, inlined, kernel
+from emfdsl.numerics.threads import in_parts, parallel_map, row_blocks, threads_for
 
 _END = 2**63 - 1
+_BATCH = 256  # rows
 
 
 class Points(NamedTuple):
@@ -31,42 +33,58 @@ class Intervals(NamedTuple):
 
     def on_one_line(self, width: int) -> tuple[Rows, Rows]:
         """Their ends, with the groups laid one after another. One with no group is empty."""
-        starts = np.multiply(self.groups, width, dtype=np.int64)
-        starts += self.lows
-        return starts, starts + np.where(self.groups < 0, 0, np.maximum(self.highs - self.lows, 0))
+        starts, stops = np.empty((2, len(self.groups)), np.int64)
+        _lay_on_line(*self, width, starts, stops)
+        return starts, stops
 
 
 def one_of_tied(choices: Array) -> Array:
     return -2 - choices
 
 
-def lacking_and_tied(choices: Rows) -> tuple[int, int]:
+def lacking_and_tied(choices: Ints) -> tuple[int, int]:
     """How many have no row, and how many have several."""
     lacking, tied = np.sum(in_parts(lambda part: _count_failures(choices[part]), len(choices)), axis=0).tolist()
     return lacking, tied
 
 
-def best_in_groups(groups: Ints, count: int, ranks: Ints) -> Rows:
+def best_in_groups(groups: Ints, count: int, ranks: Ints) -> Ints:
     """The choice of each group's row of highest rank."""
-    choices = np.full(count, -1, np.int64)
+    choices = np.full(count, -1, np.int32)
     _choose_in_groups(groups, ranks, choices)
     return choices
 
 
-def best_holding(points: Points, intervals: Intervals, count: int, ranks: Ints) -> Rows:
+def best_holding(points: Points, intervals: Intervals, count: int, ranks: Ints) -> Ints:
     """For each point, the choice of the interval of highest rank that holds it. There are `count` groups.
 
     The intervals' ends cut each group into segments, within which the choice is the same. It is made once for each
     segment, so a point costs one search however many intervals overlap.
     """
-    starts, stops = intervals.on_one_line(points.width)
-    order = np.argsort(starts) if (starts[1:] < starts[:-1]).any() else np.arange(len(starts))
-    edges, choices = np.empty((2, 2 * len(order) + 2), np.int64)
-    edges = edges[: _sweep(order, starts, stops, ranks, edges, choices)]
-    firsts = np.searchsorted(edges, np.arange(count + 1) * points.width) - 1
-    (groups, places, width), found = points, np.empty(len(points.groups), np.int64)
+    (groups, places, width), found = points, np.empty(len(points.groups), np.int32)
+    edges, choices = _segments(intervals, count, width, ranks)
+    firsts = np.empty(count + 1, np.int64)
+    _find_firsts(edges, width, firsts)
     in_parts(lambda part: _search(groups[part], places[part], width, edges, firsts, choices, found[part]), len(found))
     return found
+
+
+def _segments(intervals: Intervals, count: int, width: int, ranks: Ints) -> tuple[Rows, Ints]:
+    """Where each begins and the last ends, with the groups on one line; and the choice in each."""
+    starts, stops = intervals.on_one_line(width)
+
+    def of_groups(own: range) -> tuple[Rows, Ints]:
+        rows = rows_in_groups(intervals.groups, own)
+        if not _are_in_order(rows, starts):
+            rows = rows[np.argsort(starts[rows])]
+        edges, choices = np.empty(2 * len(rows) + 1, np.int64), np.empty(2 * len(rows) + 1, np.int32)
+        made = _sweep(rows, starts, stops, ranks, own.start * width, own.stop * width, edges, choices)
+        return edges[:made], choices[:made]
+
+    work = 8 * len(starts)
+    shares = (range(count)[each] for each in row_blocks(count, max(count // threads_for(work), 1)))
+    edges, choices = zip(*parallel_map(of_groups, shares, work), strict=True)
+    return np.concatenate([*edges, [_END]]), np.concatenate(choices)
 
 
 class Pairs:
@@ -88,7 +106,7 @@ class Pairs:
 
 
 @kernel
-def _count_failures(choices: Rows) -> tuple[int, int]:
+def _count_failures(choices: Ints) -> tuple[int, int]:
     lacking = tied = 0
     for row in range(len(choices)):
         lacking, tied = lacking + (choices[row] == -1), tied + (choices[row] < -1)
@@ -96,7 +114,7 @@ def _count_failures(choices: Rows) -> tuple[int, int]:
 
 
 @kernel
-def _choose_in_groups(groups: Ints, ranks: Ints, choices: RowsOut) -> None:
+def _choose_in_groups(groups: Ints, ranks: Ints, choices: IntsOut) -> None:
     for row in range(len(groups)):
         if groups[row] >= 0:
             choice = choices[at(groups[row])]
@@ -108,12 +126,29 @@ def _choose_in_groups(groups: Ints, ranks: Ints, choices: RowsOut) -> None:
 
 
 @kernel
-def _sweep(order: Rows, starts: Rows, stops: Rows, ranks: Ints, edges: RowsOut, choices: RowsOut) -> int:
+def _lay_on_line(groups: Ints, lows: Ints, highs: Ints, width: int, starts: RowsOut, stops: RowsOut) -> None:
+    for row in range(len(groups)):
+        starts[row] = groups[row] * width + lows[row]
+        stops[row] = starts[row] + (max(highs[row] - lows[row], 0) if groups[row] >= 0 else 0)
+
+
+@kernel
+def _are_in_order(rows: Ints, starts: Rows) -> bool:
+    faults = 0
+    for place in range(1, len(rows)):
+        faults += starts[at(rows[at(place)])] < starts[at(rows[at(place - 1)])]
+    return faults == 0
+
+
+@kernel
+def _sweep(
+    order: Ints, starts: Rows, stops: Rows, ranks: Ints, edge: int, end: int, edges: RowsOut, choices: IntsOut
+) -> int:
     # The intervals open in `order`. The best of those that are open is kept aside, and the others wait in a heap, from
     # which one that has closed is removed only when it comes to the top.
     waiting = [(0, 0) for _ in range(0)]  # empty, with a type that numba can see
-    best, opened, count, edge = -1, 0, 0, -1
-    while edge < _END:
+    best, opened, count = -1, 0, 0
+    while edge < end:
         if best >= 0 and stops[best] <= edge:
             best = heapq.heappop(waiting)[1] if waiting else -1
             continue
@@ -135,24 +170,56 @@ def _sweep(order: Rows, starts: Rows, stops: Rows, ranks: Ints, edges: RowsOut, 
             if waiting and ranks[waiting[0][1]] == ranks[best]:
                 edge, choices[count] = min(edge, stops[waiting[0][1]]), -2 - best
         count += 1
-    edges[count] = _END
-    return count + 1
+    return count
 
 
 @kernel
-def _search(groups: Ints, places: Ints, width: int, edges: Rows, firsts: Rows, choices: Rows, found: RowsOut) -> None:
-    start, stop, choice = 0, 0, -1  # of the last segment, which in a sorted panel holds the next row too
+def _find_firsts(edges: Rows, width: int, firsts: RowsOut) -> None:
+    """The segment in which each group begins."""
+    segment = 0
+    for group in range(len(firsts)):
+        while segment + 2 < len(edges) and edges[at(segment + 1)] <= group * width:
+            segment += 1
+        firsts[group] = segment
+
+
+@inlined
+def _bisect(edges: Rows, keys: Rows, segments: RowsOut, sizes: RowsOut, count: int) -> None:
+    """Several keys in step and with no branch, so that their waits for memory overlap."""
+    widest = 0
+    for each in range(count):
+        widest = max(widest, sizes[each])
+    while widest > 1:
+        for each in range(count):
+            half = sizes[each] >> 1
+            segments[each] += half & -np.int64(edges[at(segments[each] + half)] <= keys[each])
+            sizes[each] -= half
+        widest -= widest >> 1
+
+
+@kernel
+def _search(groups: Ints, places: Ints, width: int, edges: Rows, firsts: Rows, choices: Ints, found: IntsOut) -> None:
+    rows, keys = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int64)
+    segments, sizes = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int64)
+    segment = start = stop = waiting = 0  # the last segment found: in a sorted panel, it or the next holds a row
+    choice = -1
     for row in range(len(groups)):
-        if groups[row] < 0 or places[row] < 0:
-            found[row] = -1
-            continue
         key = groups[row] * width + places[row]
-        if at(key - start) >= at(stop - start):
-            segment = firsts[at(groups[row])]
-            size = firsts[at(groups[row] + 1)] - segment + 1
-            while size > 1:
-                half = size >> 1
-                segment += half & -np.int64(edges[at(segment + half)] <= key)  # a branch would be guessed wrong
-                size -= half
-            start, stop, choice = edges[at(segment)], edges[at(segment + 1)], choices[at(segment)]
-        found[row] = choice
+        if (groups[row] | places[row]) < 0:
+            found[row] = -1
+        elif at(key - start) < at(stop - start):
+            found[row] = choice
+        elif start < stop == key:
+            segment += 1
+            start, stop, choice = key, edges[at(segment + 1)], choices[at(segment)]
+            found[row] = choice
+        else:
+            first, after = firsts[at(groups[row])], firsts[at(groups[row] + 1)]
+            rows[waiting], keys[waiting], segments[waiting], sizes[waiting] = row, key, first, after - first + 1
+            waiting += 1
+        if waiting and (waiting == _BATCH or row + 1 == len(groups) or groups[at(row + 1)] == groups[row]):
+            _bisect(edges, keys, segments, sizes, waiting)
+            for each in range(waiting):
+                segment = segments[each]
+                found[at(rows[each])] = choice = choices[at(segment)]
+            start, stop, waiting = edges[at(segment)], edges[at(segment + 1)], 0

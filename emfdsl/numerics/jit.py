@@ -42,6 +42,11 @@ def inlined(function: _F) -> _F:
     return function
 
 
+def on_stack(size: int) -> FloatsOut:
+    """Room for a few numbers. Asked for at the top of a kernel, with a constant size, they stay in registers."""
+    return np.empty(size)
+
+
 def kernel_for(variant: str, columns: int) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """For a closure that is compiled in several variants. Stored kernels are told apart by their names."""
 
@@ -71,7 +76,6 @@ def kernel(function: Callable[_P, _R], columns: int = 0) -> Callable[_P, _R]:
 def _compile(function: Callable[_P, _R], columns: int) -> Callable[_P, _R]:
     import numba  # here, because it is slow to import and parsing does not need it
     from numba.core import event
-    from numba.extending import register_jitable
 
     def numba_type(annotation: Any) -> Any:
         if annotation in (int, float):
@@ -91,15 +95,42 @@ def _compile(function: Callable[_P, _R], columns: int) -> Callable[_P, _R]:
     signature = tuple(numba_type(kind) for name, kind in function.__annotations__.items() if name != "return")
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
     options["no_cfunc_wrapper"] = True  # which only a kernel that is passed as a value would need
+    _register_on_stack()
     while _unregistered:
-        register_jitable(**options, forceinline=True, _nrt=False)(_unregistered.pop())
+        _register(_unregistered.pop(), options)
     if columns:  # it allocates nothing, and counting references to each view of a state would take most of its time
-        options["_nrt"] = False
+        options |= {"_nrt": False, "fastmath": {"contract"}}  # a state's sums must be taken as they are written
     with event.install_listener("numba:compile", Announcer()):
         try:
             return numba.njit(signature, cache=True, **options)(function)
         except (RuntimeError, OSError):  # no folder is writable, or the disk is full, so the kernel cannot be kept
             return numba.njit(signature, **options)(function)
+
+
+def _register(function: Callable[..., Any], options: Any) -> None:
+    """It is compiled anew for each constant that it is given, so that loops of a constant length are unrolled."""
+    from numba.extending import overload
+
+    options = options | {"forceinline": True, "_nrt": False}
+    overload(function, options, strict=False, prefer_literal=True)(lambda *arguments: function)
+
+
+@functools.cache
+def _register_on_stack() -> None:
+    from numba import types
+    from numba.extending import lower_builtin, type_callable
+
+    vector = types.Array(types.float64, 1, "C")
+
+    def lowered(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (size,), width = arguments, context.get_constant(types.intp, 8)
+        array = context.make_array(vector)(context, builder)
+        data = builder.alloca(context.get_data_type(vector.dtype), size)
+        context.populate_array(array, data=data, shape=[size], strides=[width], itemsize=width, meminfo=None)
+        return array._getvalue()
+
+    type_callable(on_stack)(lambda context: lambda size: vector)
+    lower_builtin(on_stack, types.Integer)(lowered)
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emfdsl.numerics.codes import Codes, group_ranges
+from emfdsl.numerics.codes import Codes, group_ranges, rows_in_groups
 from emfdsl.numerics.jit import (
     FloatColumns,
     Floats,
@@ -20,7 +20,7 @@ from emfdsl.numerics.jit import (
     inlined,
     kernel,
 )
-from emfdsl.numerics.threads import parallel_map
+from emfdsl.numerics.threads import parallel_map, row_blocks
 from emfdsl.numerics.timeline import Timeline, Window
 
 
@@ -37,9 +37,11 @@ class Quantile:
 
         def of_range(own: range) -> None:
             starts = np.append(0, np.cumsum(groups.sizes[own.start : own.stop]))
-            grouped, stops = np.empty(starts[-1] + 1), starts.copy()
-            _gather(self.columns[0], groups.values, own.start, stops, grouped)
-            _select(grouped, starts, stops[:-1], self.probability, self.fewest, out[0, own.start : own.stop])
+            grouped, stops = np.empty(starts[-1]), starts[:-1].copy()
+            for block in row_blocks(len(groups.values)):
+                rows = rows_in_groups(groups.values[block], own)
+                _gather(self.columns[0][block], groups.values[block], rows, own.start, stops, grouped)
+            _select(grouped, starts, stops, self.probability, self.fewest, out[0, own.start : own.stop])
 
         work = 4 * len(groups.values)
         parallel_map(of_range, group_ranges(groups, work), work)
@@ -68,12 +70,11 @@ def _position(count: int, probability: float) -> tuple[int, float]:
 
 
 @kernel
-def _gather(values: Floats, codes: Ints, lowest: int, stops: RowsOut, grouped: FloatsOut) -> None:
-    others = at(len(stops) - 1)  # other threads' rows all go to one spare place, which saves a branch
-    for row in range(len(codes)):
-        group = min(at(codes[row] - lowest), others)
-        grouped[at(stops[group])] = values[row]
-        stops[group] += (group < others) & (abs(values[row]) < math.inf)
+def _gather(values: Floats, codes: Ints, rows: Ints, lowest: int, stops: RowsOut, grouped: FloatsOut) -> None:
+    for row in rows:
+        group = at(codes[at(row)] - lowest)
+        grouped[at(stops[group])] = values[at(row)]
+        stops[group] += abs(values[at(row)]) < math.inf
 
 
 @inlined

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emfdsl.errors import DataError, SpecError, counted
-from emfdsl.numerics.codes import Codes
+from emfdsl.numerics.codes import Codes, at_rows
 from emfdsl.numerics.jit import (
     Array,
     FloatColumns,
@@ -23,7 +23,7 @@ from emfdsl.numerics.jit import (
     at,
     kernel,
 )
-from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map, row_blocks
+from emfdsl.numerics.threads import BLOCK_ROWS, in_parts, parallel_map, row_blocks
 
 ENDLESS = 2**62  # periods, at a window's open end
 
@@ -42,13 +42,14 @@ class Window(NamedTuple):
 class Timeline:
     def __init__(self, ticks: Array, entities: Codes | None = None) -> None:
         """`ticks` numbers each row's period from 0. A row with a negative tick or entity stands outside time."""
-        self._length, self._span = len(ticks), int(ticks.max(initial=0)) + 1
+        self._length = len(ticks)
+        self._span = int(max(in_parts(lambda part: ticks[part].max(initial=0), len(ticks)))) + 1
         entities = entities or Codes(np.zeros(len(ticks), np.int32), np.array([len(ticks)]))
         if 2 * self._span * entities.count >= 2**63:
             raise DataError("The periods span too wide a range.", hint="Use dates, or number the periods 1, 2, 3.")
         ticks, owners = np.ascontiguousarray(ticks, np.int64), np.ascontiguousarray(entities.values, np.int32)
         self.keys = np.empty(len(ticks), np.int64)
-        self._rows: Rows | None = None  # in the keys' order, unless that is their own
+        self._rows: Ints | None = None  # in the keys' order, unless that is their own
         self.has_ties = False  # whether some entity has several rows in a period
 
         def of_block(block: slice) -> bool:
@@ -79,7 +80,7 @@ class Timeline:
         """For each row, the same entity's row that many periods before; -1 where there is none."""
         sources = np.empty(len(self.keys), np.int64)
         _find_shifted(self.keys, self.within_reach(periods), sources)
-        return self.restored(sources if self._rows is None else np.append(self._rows, -1)[sources], -1)
+        return self.restored(sources if self._rows is None else at_rows(self._rows, sources, -1).astype(np.int64), -1)
 
     def by_blocks(
         self, compute: Callable[[Rows, FloatColumns, int, MatrixOut], None], columns: FloatColumns, statistics: int
@@ -95,9 +96,9 @@ class Timeline:
                 return
             rows = self._rows[block]
             found = np.empty((statistics, len(rows)))
-            compute(self.keys[block], tuple(column.take(rows) for column in columns), 0, found)
+            compute(self.keys[block], tuple(at_rows(column, rows, 0) for column in columns), 0, found)
             for by_row, values in zip(out, found, strict=True):
-                by_row[rows] = values
+                _scatter(values, rows, by_row)
 
         openings = self.keys[:: 2 * BLOCK_ROWS] // (2 * self._span) * (2 * self._span)
         edges = np.unique([*np.searchsorted(self.keys, openings), len(self.keys)]).tolist()
@@ -124,21 +125,29 @@ def _number(ticks: Rows, owners: Ints, stride: int, first: int, keys: RowsOut) -
     return len(keys) == 0 or (faults == 0 and keys[0] > max(before, -1))
 
 
-def _sorted(keys: Rows, owners: Ints, entities: int) -> tuple[Rows, Rows]:
+def _sorted(keys: Rows, owners: Ints, entities: int) -> tuple[Rows, Ints]:
     """The keys that are not -1, in order, and their rows.
 
     Where each entity's periods are nearly consecutive, a row goes straight to a slot of its own, with no comparisons.
     """
-    lowest, highest = np.full(entities, ENDLESS * 2 - 1), np.full(entities, -1)
-    placed = _find_spells(keys, owners, lowest, highest)
+
+    def spells_in(part: slice) -> tuple[Rows, Rows, int]:
+        lowest, highest = np.full(entities, ENDLESS * 2 - 1), np.full(entities, -1)
+        return lowest, highest, _find_spells(keys[part], owners[part], lowest, highest)
+
+    lows, highs, counts = zip(*in_parts(spells_in, len(keys), fewest=8 * entities), strict=True)
+    lowest, highest, placed = np.min(lows, axis=0), np.max(highs, axis=0), sum(counts)
     lengths = np.where(highest < 0, 0, highest - lowest + 1)
     if lengths.sum() <= 4 * len(keys) < 2**31:
         starts = np.append(0, np.cumsum(lengths))
-        slots, ordered, rows = np.zeros(starts[-1], np.int32), np.empty(placed, np.int64), np.empty(placed, np.int64)
-        if _sort_by_slots(keys, owners, lowest, starts, slots, ordered, rows) == placed:
-            return ordered, rows
+        slots, shifts = np.zeros(starts[-1], np.int32), np.where(highest < 0, 0, lowest) - starts[:-1]
+        in_parts(lambda part: _fill_slots(keys[part], owners[part], shifts, part.start, slots), len(keys))
+        if np.count_nonzero(slots) == placed:  # which is too few if any rows had the same key
+            ordered = np.empty(placed + 1, np.int64)
+            _read_slots(starts, shifts, slots, ordered)
+            return ordered[:placed], slots[:placed]
     rows = np.argsort(keys)[len(keys) - placed :]
-    return keys[rows], rows
+    return keys[rows], rows.astype(np.int32)
 
 
 @kernel
@@ -153,21 +162,27 @@ def _find_spells(keys: Rows, owners: Ints, lowest: RowsOut, highest: RowsOut) ->
 
 
 @kernel
-def _sort_by_slots(
-    keys: Rows, owners: Ints, lowest: Rows, starts: Rows, slots: IntsOut, ordered: RowsOut, rows: RowsOut
-) -> int:
-    """Returns how many rows came through, which is too few if any had the same key."""
+def _fill_slots(keys: Rows, owners: Ints, shifts: Rows, first: int, slots: IntsOut) -> None:
     for row in range(len(keys)):
         if keys[row] >= 0:
-            owner = at(owners[row])
-            slots[at(starts[owner] + keys[row] - lowest[owner])] = row + 1
+            slots[at(keys[row] - shifts[at(owners[row])])] = first + row + 1
+
+
+@kernel
+def _read_slots(starts: Rows, shifts: Rows, slots: IntsOut, ordered: RowsOut) -> None:
+    """The rows move to the front of the slots."""
     count = 0
-    for entity in range(len(lowest)):
+    for entity in range(len(shifts)):
         for slot in range(starts[entity], starts[entity + 1]):
-            if slots[at(slot)]:
-                ordered[at(count)], rows[at(count)] = lowest[entity] + slot - starts[entity], slots[at(slot)] - 1
-                count += 1
-    return count
+            row = slots[at(slot)] - 1
+            ordered[at(count)], slots[at(count)] = slot + shifts[entity], row
+            count += row >= 0
+
+
+@kernel
+def _scatter(values: Floats, rows: Ints, by_row: FloatsOut) -> None:
+    for place in range(len(rows)):
+        by_row[at(rows[place])] = values[place]
 
 
 @kernel

@@ -214,6 +214,10 @@ class _Dates:
         return np.diff(values)[self._is_same_owner]
 
     @functools.cached_property
+    def _gaps(self) -> Array:
+        return self.steps(self.own)
+
+    @functools.cached_property
     def _is_same_owner(self) -> Array:
         return np.diff(self.owners) == 0
 
@@ -281,8 +285,10 @@ class _Dates:
 
     def by_majority(self, miscounted: float) -> _Reading | None:
         """Entities date a period differently, or a row strays: the period that most of their own dates keep to."""
-        gaps = self.steps(self.own)
-        if not len(gaps) or (len(gaps) > 2 and (gaps == 28).all()):  # a year of those may still fit the months
+        gaps = self._gaps
+        if not len(gaps) or np.mean(gaps < _CALENDARS["week"][0]) > 0.5:
+            return None
+        if len(gaps) > 2 and (gaps == 28).all():  # a year of those may still fit the months
             return None
         first = self.own.min()
         codes, offsets = compacted(self.own - first, int(self.own.max() - first) + 1)
@@ -319,7 +325,7 @@ class _Dates:
     def weeks_differ(self) -> bool:
         """Whether an entity of daily rows passes over a day on which others trade, and on which it never does."""
         days = np.unique(self.days)
-        if (weekdays(days) < _SATURDAY).all() or not len(gaps := self.steps(self.own)) or np.median(gaps) > 1:
+        if (weekdays(days) < _SATURDAY).all() or not len(gaps := self._gaps) or np.median(gaps) > 1:
             return False
         weeks = _working_weeks(self.own, self.owners, int(self.owners.max()) + 1)[self.owners]
         for day in range(4, 7):
@@ -330,7 +336,7 @@ class _Dates:
 
     def _usual_spacing(self) -> float:
         """The days between an entity's dates, if they are several, and nearly all its gaps are multiples of them."""
-        gaps = self.steps(self.own)
+        gaps = self._gaps
         if not len(gaps):
             return 0.0
         for guess in (np.median(gaps), gaps.min()):

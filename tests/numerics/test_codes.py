@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from emfdsl.errors import DataError
-from emfdsl.numerics.codes import compacted
+from emfdsl.numerics.codes import compacted, steps_above
 from emfdsl.numerics.timeline import Timeline
 
 
@@ -41,3 +41,11 @@ def test_no_rows_of_many_groups_have_no_groups():
 def test_entities_by_periods_that_would_overflow_are_refused():
     with pytest.raises(DataError, match="too wide a range"):
         Timeline(np.array([0, 1, 2, 2**61]), codes_of(np.arange(4)))
+
+
+@pytest.mark.parametrize("step", [1, 86_400, 86_400 * 10**6, 86_400 * 10**9])
+def test_whole_steps_are_counted_exactly_and_any_remainder_is_seen(step):
+    keys, low = np.random.default_rng(0).integers(0, 90_000, 1000), -40_000 * step
+    assert (steps_above(low + keys * step, low, step) == keys).all()
+    for remainder in {1, step // 2, step // 3, step - 1} if step > 1 else ():
+        assert steps_above(np.append(low + keys * step, low + 7 * step + remainder), low, step) is None
