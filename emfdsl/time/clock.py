@@ -48,6 +48,8 @@ def read_clock(
     levels: pd.Index, name: str, time: Codes, entities: Codes | None, step: str = "", like: Clock | None = None
 ) -> Clock:
     """`time` gives each row's level, and `step` is the user's own, if any. New rows keep the step of `like`."""
+    if not len(time.values):
+        raise DataError("The table has no rows, and so no periods.", hint="See which step dropped the last of them.")
     if not len(levels):
         raise DataError(f"The time column `{name}` has no values.")
     unit = "half-year" if step == "half" else step

@@ -292,3 +292,8 @@ def test_the_sample_table_says_whose_data_each_part_is(firms):
         name: emf.fit("y ~ x", emf.prepare(f"keep if y > {least}", firms)) for name, least in [("a", 0), ("b", 1)]
     }
     assert list(emf.sample_table(models).to_frame()["model"].unique()) == ["Data of a", "a", "Data of b", "b"]
+
+
+def test_a_window_on_a_table_that_lost_all_its_rows_says_so(firms):
+    with pytest.raises(emf.DataError, match="no rows"):
+        emf.prepare("panel firm, year\nkeep if y < -1\ngenerate z = lag(y)", firms)
