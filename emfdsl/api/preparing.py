@@ -25,7 +25,7 @@ def prepare(
 
     `tables` names the others that the steps use: each a frame, a file, steps of its own, or a result (for
     `use ff.portfolios`). The DataFrame carries its panel and each step's count of rows, which a model fitted on it
-    reports. No source is changed.
+    reports. It is Dask's if the data is partitioned. No source is changed.
     """
     if not isinstance(steps, str):
         raise SpecError(
@@ -33,4 +33,9 @@ def prepare(
         )
     catalogue = Catalogue({} if tables is None else tables, define or {}, functions or {}, table_of_model)
     table = catalogue.run(steps, data, Panel.given(panel) if panel else None)
-    return table.with_panel(table.declared_panel or panel_of_index(table), table.declared_step).to_frame()
+    table = table.with_panel(table.declared_panel or panel_of_index(table), table.declared_step)
+    if table.came_in_partitions:
+        from emfdsl.partitioned.prepared import as_dask_frame
+
+        return as_dask_frame(table)
+    return table.to_frame()

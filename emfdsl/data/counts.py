@@ -1,7 +1,7 @@
 """The count of rows through each data step, and what a prepared DataFrame remembers of them and of its columns."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,7 +47,7 @@ def from_records(records: Iterable[dict[str, Any]]) -> tuple[RowCount, ...]:
 def as_attrs(counts: Sequence[RowCount], columns: Mapping[str, Column]) -> dict[str, Any]:
     """Plain values, which `to_parquet` can store. The columns' are one text, as pandas copies `attrs` at every turn."""
     decided = {
-        name: [column.notes, list(column.value_labels.items()), column.fault, column.uses_codes]
+        name: decision_on(column)
         for name, column in columns.items()
         # Doubtful numbers are judged again, as the user may have corrected them.
         if not column.fault or column.values.dtype.kind == "O"
@@ -55,16 +55,20 @@ def as_attrs(counts: Sequence[RowCount], columns: Mapping[str, Column]) -> dict[
     return {_COUNTS: as_records(counts), _COLUMNS: json.dumps(decided, default=float)}
 
 
-def counts_in(attrs: Mapping[Any, Any], rows: int) -> tuple[RowCount, ...]:
+def counts_in(attrs: Mapping[Any, Any], table: Sized) -> tuple[RowCount, ...]:
     """pandas hands `attrs` on to a frame of other rows, so any difference is counted as one more step."""
     counts = from_records(attrs.get(_COUNTS, ()))
-    if counts and counts[-1].after != rows:
+    if counts and counts[-1].after != (rows := len(table)):
         return (*counts, RowCount("(outside emfdsl)", counts[-1].after, rows))
     return counts
 
 
 def decisions_in(attrs: Mapping[Any, Any]) -> dict[str, list[Any]]:
     return json.loads(attrs.get(_COLUMNS, "{}"))
+
+
+def decision_on(column: Column) -> list[Any]:
+    return [column.notes, list(column.value_labels.items()), column.fault, column.uses_codes]
 
 
 def as_decided(column: Column, decision: list[Any]) -> Column:

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.data.columns import Column, Source, level_text
+from emfdsl.data.counts import as_decided, decision_on
 from emfdsl.errors import DataError, listed
 from emfdsl.numerics.decimals import as_typed
 from emfdsl.numerics.jit import Array
@@ -79,10 +80,9 @@ class ArrowSource:
 
     def _column(self, name: str) -> Column:
         _refuse_repeated(name, self.names)
-        column = as_column(_from_arrow(self._table[name]), name)
+        column = as_column(from_arrow(self._table[name]), name)
         if decision := (self._table.field(name).metadata or {}).get(_DECISION):
-            notes, uses_codes = json.loads(decision)
-            return replace(column, notes=(*notes, *column.notes), uses_codes=uses_codes)
+            return as_decided(column, json.loads(decision))
         return column
 
     def __len__(self) -> int:
@@ -98,9 +98,9 @@ class ArrowSource:
         return ArrowSource(self._table.select(_positions(names, self.names)).take(rows))
 
 
-def with_decision(field: Any, notes: Sequence[str], uses_codes: bool) -> Any:
+def with_decision(field: Any, column: Column) -> Any:
     """The Arrow field, carrying what was decided on the whole column to each piece of it."""
-    return field.with_metadata({_DECISION: json.dumps([notes, uses_codes])})
+    return field.with_metadata({_DECISION: json.dumps(decision_on(column), default=float)})
 
 
 class PolarsFrame:
@@ -147,7 +147,7 @@ def _refuse_repeated(name: str, names: list[str]) -> None:
 def as_column(series: pd.Series, name: str) -> Column:
     """The series with a dtype that says what it holds."""
     if isinstance(series.dtype, pd.ArrowDtype):
-        series = _from_arrow(series.array.__arrow_array__())
+        series = from_arrow(series.array.__arrow_array__())
     elif isinstance(series.dtype, pd.SparseDtype):
         series = series.sparse.to_dense()
     elif _is_swapped(series.dtype):
@@ -207,7 +207,7 @@ def _floats_of(objects: pd.Series) -> pd.Series:
     return typed.where(objects.notna(), np.nan).astype(float)
 
 
-def _from_arrow(values: Any) -> pd.Series:
+def from_arrow(values: Any) -> pd.Series:
     import pyarrow as pa
 
     kind = values.type

@@ -132,17 +132,16 @@ class Matcher:
                 return
         self._spans.append(_Span(scale.places, scale.width, lows, highs, ordering.is_flipped))
 
-    def require_shared_key(self) -> None:
+    def lack_of_shared_key(self) -> DataError | None:
         """Where no key of one table is in the other, they are the wrong keys or are spelt apart."""
-        if not self._equal:
-            return
         for key in (key for pair in self._equal for key in pair if not len(key.labels.levels)):
-            raise DataError(f"The key {key} has no values.")
+            return DataError(f"The key {key} has no values.")
         is_right = np.bincount(self.groups.right + 1, minlength=self.groups.number + 1)[1:] > 0
-        if (renumbered(self.groups.left, is_right) < 1).all():
-            left, right = zip(*self._equal, strict=True)
-            hint = f"Check the keys: one begins {shown(left, 0)}, the other {shown(right, 0)}."
-            raise DataError(f"No row of {left[0].table} has a match in {right[0].table}.", hint=hint)
+        if not self._equal or (renumbered(self.groups.left, is_right) >= 1).any():
+            return None
+        left, right = zip(*self._equal, strict=True)
+        hint = f"Check the keys: one begins {shown(left, 0)}, the other {shown(right, 0)}."
+        return DataError(f"No row of {left[0].table} has a match in {right[0].table}.", hint=hint)
 
     def choices(self) -> Ints:
         """For each of the left's rows, the choice among the right's that match it."""
@@ -273,7 +272,8 @@ class Join:
         )
         sizes = len(self._left.table), len(self._right.table)
         matcher = Matcher(Conditions(list(zip(left, right, strict=True))), *sizes)
-        matcher.require_shared_key()
+        if error := matcher.lack_of_shared_key():
+            raise error
         unmatched, repeated = lacking_and_tied(choices := matcher.choices())
         if repeated:
             self._refuse_many_to_many(matcher.groups, right)

@@ -4,7 +4,8 @@ Reading a Dask column here collects it; `partitioned` fits models without that.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.data.columns import Column
+from emfdsl.data.counts import decisions_in
 from emfdsl.data.frames import PandasSource, PolarsFrame
 from emfdsl.data.missing_codes import Decision
 from emfdsl.data.resources import refuse_too_large, require_dask
@@ -23,27 +25,30 @@ _COLLECTED_CELLS = 1 << 24
 
 class DaskSource:
     is_partitioned = True
+    has_fixed_blocks = False  # Dask may part the rows otherwise when it is asked for other columns
 
     def __init__(self, frame: Any) -> None:
         require_dask("A Dask DataFrame")
         self._frame, empty = frame.copy(), PandasSource(frame._meta)  # assigning a column changes a frame in place
         self.names, self.index_names, self.empty_index = empty.names, empty.index_names, empty.index
-        self._index: pd.Index | None = None
-        self._earlier = pd.DataFrame()
+        self.prepared = decisions_in(frame._meta.attrs)
         self.decisions: dict[str, Decision] = {}  # on the columns that have been read in partitions
+        self._collected = Collected("Dask DataFrame", ".persist()")
 
     def __getstate__(self) -> dict[str, object]:
         # A graph may hold a cluster's futures, or the whole table.
-        return vars(self) | {"_frame": None, "_earlier": pd.DataFrame()}
+        return vars(self) | {"_frame": None, "_collected": Collected("Dask DataFrame", ".persist()")}
 
     def __copy__(self) -> "DaskSource":
         return DaskSource(self._frame)  # which a pickle leaves out
 
+    @functools.cached_property
+    def row_count(self) -> int:
+        return len(self._collected.rows) if self._collected.names else len(self.selected([]))
+
     @property
     def index(self) -> pd.Index:
-        if self._index is None:
-            self._index = self.selected([]).index.compute()
-        return self._index
+        return self._collected.rows.index if self._collected.names else self.selected([]).index.compute()
 
     def selected(self, names: Sequence[str]) -> Any:
         if self._frame is None:
@@ -51,41 +56,59 @@ class DaskSource:
         return self._frame[[name for name in self._frame.columns if str(name) in names]]
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
-        """Each run has all the columns read so far, by which its rows are put in the first run's order."""
-        wanted = list(dict.fromkeys([*self._earlier.columns, *names]))
-        frame = self.selected(wanted)
+        frame = self.selected(wanted := self._collected.along_with(names))
         sizes = frame.map_partitions(_size, meta={"rows": int, "bytes": int}).sum().compute()
         refuse_too_large(names, int(sizes["rows"]), sizes["bytes"])
-        collected = PandasSource(frame.compute())
-        again = pd.DataFrame({name: collected.series(name).array for name in wanted}, collected.index, copy=True)
-        self._earlier = again.iloc[_matching_rows(self._earlier, again, "Dask DataFrame", ".persist()")]
-        self._index = self._earlier.index
-        return PandasSource(self._earlier).read(names)
+        run = PandasSource(frame.compute())
+        self._collected.add({name: run.series(name) for name in wanted}, run.index)
+        return PandasSource(self._collected.rows).read(names)
 
 
 def _size(part: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"rows": [len(part)], "bytes": [part.memory_usage(deep=True).sum()]})
 
 
+class Collected:
+    """A query's columns so far. Each run has them all, by which its rows are put in the first run's order."""
+
+    def __init__(self, query: str, remedy: str) -> None:
+        self.rows, self._query, self._remedy = pd.DataFrame(), query, remedy
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.rows.columns)
+
+    def along_with(self, names: Sequence[str]) -> list[str]:
+        """What the next run must have."""
+        return list(dict.fromkeys([*self.names, *names]))
+
+    def add(self, run: Mapping[str, pd.Series], index: pd.Index | None = None) -> None:
+        again = pd.DataFrame({name: values.array for name, values in run.items()}, index, copy=True)
+        again = again.iloc[_matching_rows(self.rows, again, self._query, self._remedy)]
+        self.rows = again.reset_index(drop=True) if index is None else again
+
+    def columns(self, run: Mapping[str, Column], names: Sequence[str]) -> dict[str, Column]:
+        """Those of these names, from a run that has no index."""
+        self.add({name: column.values for name, column in run.items()})
+        return {name: replace(run[name], values=self.rows[name]) for name in names}
+
+
 class PolarsSource:
-    """A lazy frame, of which only the columns that are used are collected. Each run has all those read so far."""
+    """A lazy frame, of which only the columns that are used are collected."""
 
     def __init__(self, query: Any) -> None:
-        self._query, self._earlier = query, pd.DataFrame()
+        self._query, self._collected = query, Collected("lazy Polars frame", ".collect()")
         with _explaining_failures():
             self.names: list[str] = query.collect_schema().names()
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
         import polars
 
-        wanted = list(dict.fromkeys([*self._earlier.columns, *names]))
+        wanted = self._collected.along_with(names)
         positions = [self.names.index(name) for name in wanted]  # as a name may read as a pattern
         with _explaining_failures():
             columns = PolarsFrame(self._query.select(polars.nth(positions)).collect()).read(wanted)
-        again = pd.DataFrame({name: column.values for name, column in columns.items()}, copy=True)
-        rows = _matching_rows(self._earlier, again, "lazy Polars frame", ".collect()")
-        self._earlier = again.iloc[rows].reset_index(drop=True)
-        return {name: replace(columns[name], values=self._earlier[name]) for name in names}
+        return self._collected.columns(columns, names)
 
 
 def collected_if_small(query: Any) -> Any:

@@ -73,7 +73,13 @@ def refuse_too_large(names: Sequence[str], rows: int, size: float) -> None:
     if (needed := _WORKING_COPIES * max(size, 8 * rows * len(names))) > (free := available_bytes()):
         cause = f"Collecting {listed(f'`{name}`' for name in names)} ({rows:,} rows) would take about "
         cause += f"{needed / 1e9:,.3g} GB of memory, and {free / 1e9:,.3g} GB is free."
-        raise TooLargeError(cause, hint="Use fewer rows, or a model that runs on partitions.")
+        raise TooLargeError(cause, hint="Use fewer rows, or only what runs on partitions.")
+
+
+def refuse_large_partition(size: int) -> None:
+    if (needed := _WORKING_COPIES * size) > _ALWAYS_FITS and needed > (free := available_bytes()):
+        cause = f"One group's rows would take about {needed / 1e9:,.3g} GB of memory, and {free / 1e9:,.3g} GB is free."
+        raise TooLargeError(cause, hint="Use smaller groups, or fewer rows or columns.")
 
 
 def protect(files: Iterable[Path]) -> None:

@@ -47,6 +47,7 @@ class Table:
         if is_original and not hasattr(source, "path"):
             protect_frame(source.names)
         self.declared_step = ""
+        self.came_in_partitions: bool = getattr(source, "is_partitioned", False)  # though a step may have collected it
         self.counts: tuple[RowCount, ...] = ()  # of the steps that made it
         self._decisions: Mapping[str, list[Any]] = {}  # on a prepared frame's columns, which are not judged again
         self._indexed: PandasSource | DaskSource | None = (
@@ -71,7 +72,7 @@ class Table:
         return True  # its length may need a file to be read
 
     def __len__(self) -> int:
-        if self._indexed is not None:
+        if isinstance(self._indexed, PandasSource):
             return len(self._indexed.index)
         if (rows := getattr(self.source, "row_count", None)) is not None:
             return rows
@@ -91,7 +92,7 @@ class Table:
         """As a step made it: with the earlier table's panel, if it has the keys, and its counts and then these."""
         keeps_panel = all(key in self for key in earlier.declared_panel)
         table = self.with_panel(earlier.declared_panel, earlier.declared_step) if keeps_panel else self.with_panel(())
-        table.counts = (*earlier.counts, *counts)
+        table.counts, table.came_in_partitions = (*earlier.counts, *counts), earlier.came_in_partitions
         return table
 
     def read_like(self, fitted: "Table") -> "Table":
@@ -167,19 +168,24 @@ class Table:
         frame = pd.DataFrame(
             {name: unshared(each.values).set_axis(index) for name, each in columns.items()}, copy=False
         )
-        frame.attrs = as_attrs(self.counts, columns)
-        if self.declared_panel:
-            frame.attrs["panel"] = self.declared_panel
-        if self.declared_step:
-            frame.attrs["panel_step"] = self.declared_step
+        frame.attrs = self.attrs(columns)
         return frame
+
+    def attrs(self, columns: Mapping[str, Column]) -> dict[str, Any]:
+        """What a frame of these columns remembers."""
+        attrs = as_attrs(self.counts, columns)
+        if self.declared_panel:
+            attrs["panel"] = self.declared_panel
+        if self.declared_step:
+            attrs["panel_step"] = self.declared_step
+        return attrs
 
 
 def as_table(data: object) -> Table:
     if isinstance(data, Table):
         return data
     if isinstance(data, pd.DataFrame):
-        return _of_pandas(data)
+        return _with_attrs(_of_frame(PandasSource(data)), data)
     if isinstance(data, str):
         return as_table(data_named(data))
     if isinstance(data, os.PathLike):
@@ -190,7 +196,7 @@ def as_table(data: object) -> Table:
         except ValueError as error:
             raise DataError(f"These columns do not form a table: {error}") from error
     if type(data).__module__.startswith("dask") and hasattr(data, "columns"):
-        return Table(DaskSource(data), is_original=True)
+        return _with_attrs(Table(DaskSource(data), is_original=True), data._meta)  # type: ignore[attr-defined]
     if type(data).__module__.startswith("polars.") and hasattr(data, "lazy"):
         frame = collected_if_small(data) if hasattr(data, "collect") else data
         return Table(PolarsSource(data), is_original=True) if frame is None else _of_frame(PolarsFrame(frame))
@@ -202,9 +208,9 @@ def as_table(data: object) -> Table:
     raise DataError("No data was given." if data is None else f"A {type(data).__name__} is not a table.", hint=hint)
 
 
-def _of_pandas(frame: pd.DataFrame) -> Table:
-    table, declared = _of_frame(PandasSource(frame)), frame.attrs.get("panel", ())
-    table.counts, table._decisions = counts_in(frame.attrs, len(frame)), decisions_in(frame.attrs)
+def _with_attrs(table: Table, frame: pd.DataFrame) -> Table:
+    declared = frame.attrs.get("panel", ())
+    table.counts, table._decisions = counts_in(frame.attrs, table), decisions_in(frame.attrs)
     if isinstance(declared, tuple | list) and declared and all(name in frame.columns for name in declared):
         return table.with_panel(declared, frame.attrs.get("panel_step", ""))
     return table

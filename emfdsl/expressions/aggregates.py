@@ -1,7 +1,7 @@
 """Aggregates: `sum`, `mean` and their kin, over all the rows, a group, a window, or for each group of `collapse`."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from emfdsl.data.columns import Labels, encode
 from emfdsl.data.table import as_table
 from emfdsl.errors import DataError, SpecError, counted
 from emfdsl.expressions.groups import by_row_of, contributing, learn_reduction, reduction_of
-from emfdsl.expressions.records import Arguments, Kernel, arguments_of, function, record_of
+from emfdsl.expressions.records import Arguments, Functions, Kernel, arguments_of, function, record_of
 from emfdsl.expressions.scope import Invocation, Plan, Scope
 from emfdsl.expressions.values import Factor, Value, as_numbers
 from emfdsl.language.arguments import as_integer, constant, elements
@@ -215,24 +215,28 @@ def _end(call: Invocation) -> Reduction:
 
 def by_group(scope: Scope, node: Node, groups: Codes) -> Value:
     """One value for each group, of an expression made of aggregates, constants and row functions of those."""
-    with np.errstate(all="ignore"):
-        found = {part: _of_groups(scope, part, groups) for part in dict.fromkeys(aggregates_in(scope, node))}
-    table = as_table(pd.DataFrame(index=pd.RangeIndex(groups.count)))
-    of_groups = Scope(table, Plan(functions=scope.plan.functions), supposed=found)
-    value = of_groups.value(node)
-    return of_groups.labels(node) if isinstance(value, str | Labels | Factor) else of_groups.numbers(node)
+    found: dict[Node, Value] = {
+        part: of_groups(scope, part, groups) for part in dict.fromkeys(aggregates_in(scope, node))
+    }
+    return from_aggregates(node, found, groups.count, scope.plan.functions)
 
 
-def _of_groups(scope: Scope, node: Node, groups: Codes) -> Value:
-    assert isinstance(node, Call)
+def from_aggregates(node: Node, found: Mapping[Node, Value], count: int, functions: Functions) -> Value:
+    scope = Scope(as_table(pd.DataFrame(index=pd.RangeIndex(count))), Plan(functions=functions), supposed=found)
+    return scope.labels(node) if isinstance(scope.value(node), str | Labels | Factor) else scope.numbers(node)
+
+
+def of_groups(scope: Scope, node: Call, groups: Codes) -> Value:
     call = Invocation(scope, node, arguments_of(node))
-    (values,) = reduction_of(call).by_group(groups)
+    with np.errstate(all="ignore"):
+        (values,) = reduction_of(call).by_group(groups)
     values[np.isinf(values)] = np.nan
     return _decoded(values, _labels(scope, call.arguments["x"])) if record_of(node).returns == "same" else values
 
 
-def aggregates_in(scope: Scope, node: Node) -> Iterator[Node]:
+def aggregates_in(scope: Scope, node: Node) -> Iterator[Call]:
     record = record_of(node)
+    is_aggregate = record.kernel in (_statistic, _chosen)
     if isinstance(node, Name) and (node.name != "NA" or "NA" in scope.table):
         hint = f"Write an aggregate, such as `mean({node})` or `last({node})`, or make it one of the keys."
         raise SpecError(
@@ -241,7 +245,7 @@ def aggregates_in(scope: Scope, node: Node) -> Iterator[Node]:
     if record.sees == "row" or is_call(node, *scope.plan.functions):
         for child in node.children:
             yield from aggregates_in(scope, child)
-    elif record.kernel in (_statistic, _chosen) and not {"by", "window"} & set(arguments_of(node)):
+    elif isinstance(node, Call) and is_aggregate and not {"by", "window"} & set(arguments_of(node)):
         yield node
     else:
         hint = f"Put it inside an aggregate, as in `mean({node})`, or generate it after collapsing."

@@ -260,15 +260,24 @@ class Reduction:
 
         return timeline.by_blocks(of_block, self.columns, len(self.wanted))
 
-    def summary(self) -> "Summary":
-        """Of all the rows, which may be one partition's."""
-        states = self._states(np.zeros(len(self.columns[0]), np.int32), range(1))
-        return Summary(replace(self, columns=tuple(np.empty(0) for _ in self.columns)), states[0])
+    def states(self, groups: Codes) -> Matrix:
+        """A row for each group, of its rows here, which may be one partition's."""
+        return self._states(groups.values, range(groups.count))
 
-    def answer(self, state: Array) -> Array:
-        out = np.empty((len(self.wanted), 1))
-        self._drivers.answer_groups(np.array([state]), *self._asking(), 0, out)
-        return out[:, 0]
+    def without_rows(self) -> "Reduction":
+        """Enough to merge states, and to answer from them."""
+        return replace(self, columns=tuple(np.empty(0) for _ in self.columns))
+
+    def merged(self, states: Matrix, groups: Codes) -> Matrix:
+        merged = np.zeros((groups.count, self._size))
+        self._drivers.merge_groups(states, groups.values, merged)
+        return merged
+
+    def answers(self, states: Matrix) -> Matrix:
+        """Statistics by states."""
+        out = np.empty((len(self.wanted), len(states)))
+        self._drivers.answer_groups(states, *self._asking(), 0, out)
+        return out
 
     def _states(self, codes: Ints, groups: range) -> Matrix:
         states = np.zeros((len(groups), self._size))
@@ -287,25 +296,6 @@ class Reduction:
 
     def _asking(self) -> tuple[Rows, int, float]:
         return np.array(self.wanted, np.int64), self.fewest, self.otherwise
-
-
-@dataclass(frozen=True)
-class Summary:
-    """A reduction's state, without its rows."""
-
-    reduction: Reduction
-    state: Array
-
-    def __add__(self, other: "Summary") -> "Summary":
-        if not (self.state[0] and other.state[0]):
-            return self if self.state[0] else other
-        state = self.state.copy()
-        self.reduction.state.merge(state, other.state, len(self.reduction.columns))
-        state[0] += other.state[0]
-        return Summary(self.reduction, state)
-
-    def answer(self) -> Array:
-        return self.reduction.answer(self.state)
 
 
 @inlined
@@ -330,6 +320,7 @@ def _clear(state: Array, size: int) -> None:
 
 class _Drivers(NamedTuple):
     take_groups: Callable[..., float]
+    merge_groups: Callable[..., None]
     answer_groups: Callable[..., None]
     slide: Callable[..., None]
 
@@ -362,6 +353,16 @@ def _drivers_of(state: State, k: int) -> _Drivers:
                         break
                 _copy(state, states[at(code - lowest)], size)
         return fetched
+
+    @driver
+    def merge_groups(states: Matrix, codes: Ints, merged: MatrixOut) -> None:
+        for row in range(len(states)):
+            state, other = merged[at(codes[row])], states[row]
+            if not state[0]:
+                _copy(other, state, size)
+            elif other[0]:
+                merge(state, other, k)
+                state[0] += other[0]
 
     @driver
     def answer_groups(states: Matrix, wanted: Rows, fewest: int, otherwise: float, offset: int, out: MatrixOut) -> None:
@@ -421,4 +422,4 @@ def _drivers_of(state: State, k: int) -> _Drivers:
             for place in range(len(wanted)):
                 out[place, at(offset + row)] = found[at(wanted[place])] if is_enough else otherwise
 
-    return _Drivers(take_groups, answer_groups, slide)
+    return _Drivers(take_groups, merge_groups, answer_groups, slide)

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import uuid
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,14 +16,23 @@ import dask
 import dask.bag
 import numpy as np
 import pyarrow as pa
-from dask.delayed import delayed
+from dask.delayed import Delayed, delayed
 
-from emfdsl.data.resources import active_client, remove_temporary, track_temporary
+from emfdsl.data.resources import (
+    active_client,
+    refuse_large_partition,
+    refuse_too_large,
+    remove_temporary,
+    track_temporary,
+)
 from emfdsl.errors import DataError, EmfError, RowsNeededError
 from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.jit import Array
 from emfdsl.numerics.threads import one_thread, thread_count
+from emfdsl.progress import is_terminal, with_progress
 
+ORDER = "\0order"
+_ROW_BITS = 32
 _QUIET_SECONDS = 1  # a shorter pass shows no progress
 _T = TypeVar("_T")
 Block = Any  # an Arrow table
@@ -33,9 +42,9 @@ Buffer = Any  # tables in Arrow's stream format, one after another
 class Blocks:
     """Bound to the cluster that was active when they were first read, or else to this machine's threads."""
 
-    def __init__(self, bag: Any, client: Any, folders: Sequence[object] = (), is_kept: bool = False) -> None:
+    def __init__(self, bag: Any, client: Any, stores: Sequence[object] = (), is_kept: bool = False) -> None:
         self._bag, self._client, self._is_kept = bag, client, is_kept
-        self._folders = folders  # the temporary ones that it reads, which go when nothing refers to them
+        self._stores = stores  # the folders or workers' data that it reads, which go when nothing refers to them
 
     @classmethod
     def of(cls, bag: Any) -> "Blocks":
@@ -52,19 +61,47 @@ class Blocks:
 
     def mapped(self, function: Callable[..., Any], *others: "Blocks") -> "Blocks":
         bag = self.bag.map(_Task(function), *(other.bag for other in others))
-        return Blocks(bag, self._client, [folder for each in (self, *others) for folder in each._folders])
+        return Blocks(bag, self._client, [store for each in (self, *others) for store in each._stores])
 
     def summed(self, function: Callable[[Block], _T | None], combine: Callable[[_T, _T], _T] = operator.add) -> Any:
         """The blocks' summaries, combined in a tree and in order. None stands for nothing."""
         merge = functools.partial(_merged, combine)
         return self._computed(self.mapped(function).bag.reduction(merge, merge, split_every=4))
 
+    def selected(self, names: Sequence[str]) -> "Blocks":
+        """With those of these columns that they have."""
+        return self.mapped(functools.partial(_selected, list(dict.fromkeys(names))))
+
+    def without(self, names: Sequence[str]) -> "Blocks":
+        return self.mapped(operator.methodcaller("drop_columns", list(names)))
+
+    def numbered(self) -> "Blocks":
+        """With each row's place, as `ORDER`: the number of its block, and then its own there."""
+        numbers = Blocks(dask.bag.from_sequence(range(self.bag.npartitions), partition_size=1), self._client)
+        return self.mapped(_with_places, numbers)
+
+    def in_order(self) -> "Blocks":
+        """As they were when they were numbered."""
+        return self.shuffled(_first_blocks, sorted_by_place, count=1 + (self.summed(_last_place, max) or 0))
+
+    def gathered(self, names: Sequence[str]) -> Block:
+        """All of them as one, if that fits in memory. `names` are its columns as the user knows them."""
+        kept = self.kept()
+        rows, size = kept.summed(_size)
+        refuse_too_large(names, rows, size)
+        return stacked(kept.summed(_listed))
+
+    def one_by_one(self, description: str) -> Iterator[Block]:
+        """Each in turn, on this machine."""
+        for part in with_progress(self.kept()._parts(), lambda _: description):
+            yield from self._computed(part, is_quiet=True)
+
     def head(self, rows: int) -> Block:
         """The first rows of the first block that has any."""
-        for part in self.mapped(lambda block: block.take(np.arange(min(rows, len(block))))).bag.to_delayed():
-            block = next(iter(self._computed(part)), None)
-            if block is not None and len(block):
-                break
+        for part in self.mapped(lambda block: block.take(np.arange(min(rows, len(block)))))._parts():
+            for block in self._computed(part):
+                if len(block):
+                    return block
         return block
 
     def kept(self) -> "Blocks":
@@ -77,14 +114,15 @@ class Blocks:
             files = self._computed(self.mapped(functools.partial(_written, folder.name)).bag)
         return _in_files(files, folder)
 
-    def shuffled(self, buckets: Callable[[Block, int], Array], arrange: Callable[[Block], Block]) -> "Blocks":
+    def shuffled(
+        self, buckets: Callable[[Block, int], Array], arrange: Callable[[Block], Block], count: int = 0
+    ) -> "Blocks":
         """Each bucket's rows as one block, arranged and kept. Dask moves whole pieces, far quicker than rows."""
-        count = self.bag.npartitions
-        pieces = self.mapped(functools.partial(_pieces, buckets, count))
+        pieces = self.mapped(functools.partial(_pieces, buckets, count or self.bag.npartitions))
         if self._client:
             groups = pieces.bag.map_partitions(_items).groupby(operator.itemgetter(0), shuffle="tasks")
-            joined = Blocks(groups.map(lambda group: _joined(piece for _, piece in group[1])), self._client)
-            return joined.mapped(arrange).kept()
+            arranged = Blocks(groups, self._client).mapped(functools.partial(_arranged, arrange)).kept()
+            return arranged._by_bucket()
         import partd  # Dask's own store for shuffles on one machine
 
         with _Folder() as folder:
@@ -97,13 +135,24 @@ class Blocks:
         """A lazy Dask DataFrame or Series, with one pandas partition for each block."""
         import dask.dataframe
 
-        parts = self.mapped(function).bag.map_partitions(functools.partial(_one_frame, meta, self._folders))
+        parts = self.mapped(function).bag.map_partitions(functools.partial(_one_frame, meta, self._stores))
         with dask.config.set({"dataframe.convert-string": False}):
-            lazy = [delayed(operator.itemgetter(0))(part) for part in parts.to_delayed()]
+            lazy = [delayed(operator.itemgetter(0))(part) for part in parts.to_delayed(optimize_graph=False)]
             return dask.dataframe.from_delayed(lazy, meta, verify_meta=False)
 
+    def _parts(self) -> list[Any]:
+        return self.bag.to_delayed(optimize_graph=False)
+
+    def _by_bucket(self) -> "Blocks":
+        """From pairs of a bucket and its block, of which a partition may have any number."""
+        parts, buckets = self._parts(), self._computed(self.bag.map_partitions(_buckets_in))
+        places = sorted((bucket, part, at) for part, own in enumerate(buckets) for at, bucket in enumerate(own))
+        blocks = [delayed(_block_at)(parts[part], at) for _, part, at in places]
+        return Blocks(dask.bag.from_delayed(blocks), self._client, self._stores, is_kept=True)
+
     def _persisted(self) -> "Blocks":
-        kept = Blocks(self._client.persist(self.bag), self._client, is_kept=True)
+        bag = self._client.persist(self.bag, optimize_graph=False)
+        kept = Blocks(bag, self._client, [Blocks(bag, self._client)], is_kept=True)
         try:
             kept.summed(len)
         except BaseException:  # Ctrl-C too, whose traceback would keep the work alive
@@ -111,12 +160,17 @@ class Blocks:
             raise
         return kept
 
-    def _computed(self, collection: Any) -> Any:
+    def _computed(self, collection: Any, is_quiet: bool = False) -> Any:
         """With progress, and so that Ctrl-C leaves nothing running."""
-        shows_progress = sys.stderr is not None and sys.stderr.isatty()
+        shows_progress = is_terminal() and not is_quiet
         if self._client:
             return _on_cluster(self._client, collection, shows_progress)
         return _on_threads(collection, shows_progress)
+
+
+def _is_one_part(collection: Any) -> bool:
+    """Its graph must be cut down to that part. A bag's is left alone: fusing it breaks on some of Dask's own frames."""
+    return isinstance(collection, Delayed)
 
 
 def _on_threads(collection: Any, shows_progress: bool) -> Any:
@@ -125,13 +179,13 @@ def _on_threads(collection: Any, shows_progress: bool) -> Any:
     progress = ProgressBar(minimum=_QUIET_SECONDS, out=sys.stderr) if shows_progress else contextlib.nullcontext()
     # Leaving the pool waits for its tasks, so that none writes to a folder after Ctrl-C has removed it.
     with progress, ThreadPoolExecutor(thread_count()) as pool:
-        return collection.compute(scheduler="threads", pool=pool)
+        return collection.compute(scheduler="threads", pool=pool, optimize_graph=_is_one_part(collection))
 
 
 def _on_cluster(client: Any, collection: Any, shows_progress: bool) -> Any:
     from distributed import KilledWorker, progress, wait
 
-    future = client.compute(collection)
+    future = client.compute(collection, optimize_graph=_is_one_part(collection))
     try:
         if shows_progress:
             try:
@@ -142,10 +196,10 @@ def _on_cluster(client: Any, collection: Any, shows_progress: bool) -> Any:
         return future.result()
     except KilledWorker as error:
         hint = "See the workers' logs. If they ran out of memory, give them more, or use smaller partitions."
-        raise EmfError("Each worker that took up one part of the fit died.", hint=hint) from error
+        raise EmfError("Each worker that took up one part of the work died.", hint=hint) from error
     except CancelledError as error:
-        hint = "Check that the scheduler is still running, and fit again."
-        raise EmfError(f"The cluster gave up the fit: {error}", hint=hint) from error
+        hint = "Check that the scheduler is still running, and try again."
+        raise EmfError(f"The cluster gave up the work: {error}", hint=hint) from error
     finally:
         future.cancel()
 
@@ -191,6 +245,46 @@ def _merged(combine: Callable[[_T, _T], _T], summaries: Iterable[_T | None]) -> 
     return functools.reduce(combine, present) if present else None
 
 
+def _selected(names: Sequence[str], block: Block) -> Block:
+    return block.select([name for name in names if name in block.column_names])
+
+
+def _with_places(block: Block, number: int) -> Block:
+    return block.append_column(ORDER, [np.arange(len(block)) + (number << _ROW_BITS)])
+
+
+def _first_blocks(block: Block, count: int) -> Array:
+    return block[ORDER].to_numpy() >> _ROW_BITS
+
+
+def _last_place(block: Block) -> int | None:
+    return int(block[ORDER].to_numpy().max() >> _ROW_BITS) if len(block) else None
+
+
+def sorted_by_place(block: Block) -> Block:
+    return block.combine_chunks().take(np.argsort(block[ORDER].to_numpy(), kind="stable"))
+
+
+def _size(block: Block) -> Array:
+    return np.array([len(block), block.nbytes])
+
+
+def _listed(block: Block) -> list[Block]:
+    return [block]
+
+
+def _arranged(arrange: Callable[[Block], Block], group: tuple[int, list[tuple[int, Buffer]]]) -> tuple[int, Block]:
+    return group[0], arrange(_joined(piece for _, piece in group[1]))
+
+
+def _buckets_in(pairs: Iterable[tuple[int, Block]]) -> list[list[int]]:
+    return [[bucket for bucket, _ in pairs]]
+
+
+def _block_at(pairs: Sequence[tuple[int, Block]], place: int) -> list[Block]:
+    return [pairs[place][1]]
+
+
 def _written(folder: str, block: Block) -> str:
     with pa.ipc.new_stream(path := str(Path(folder, uuid.uuid4().hex)), block.schema) as file:
         file.write_table(block)
@@ -200,6 +294,7 @@ def _written(folder: str, block: Block) -> str:
 def _rewritten(arrange: Callable[[Block], Block], path: str) -> None:
     """In place, which needs no further room on the disk or in its cache."""
     with pa.OSFile(path) as file:
+        refuse_large_partition(file.size())
         block = arrange(_joined([file.read_buffer()]))
     with Path(path).open("r+b") as file:
         with pa.ipc.new_stream(file, block.schema) as stream:
@@ -214,10 +309,12 @@ def _in_files(files: list[str], folder: _Folder) -> Blocks:
 
 def _pieces(buckets: Callable[[Block, int], Array], count: int, block: Block) -> dict[int, Buffer]:
     """By bucket. An empty block still has a piece, so that its columns' types live on."""
+    if not len(block):
+        return {0: _serialised(block)}
     codes, present = compacted(buckets(block, count), count)
     ordered, starts = block.take(codes.order()), codes.starts()
     pieces = {int(key): ordered[start:end] for key, start, end in zip(present, starts, starts[1:], strict=False)}
-    return {key: _serialised(piece) for key, piece in (pieces or {0: block}).items()}
+    return {key: _serialised(piece) for key, piece in pieces.items()}
 
 
 def _serialised(block: Block) -> Buffer:
@@ -249,7 +346,7 @@ def stacked(blocks: Sequence[Block]) -> Block:
     return pa.concat_tables([block for block in blocks if len(block)] or blocks[:1], promote_options="permissive")
 
 
-def _one_frame(meta: Any, folders: object, frames: Iterable[Any]) -> list[Any]:
+def _one_frame(meta: Any, stores: object, frames: Iterable[Any]) -> list[Any]:
     import pandas as pd
 
     return [pd.concat([frame for frame in frames if frame is not None] or [meta])]

@@ -10,6 +10,7 @@ from emfdsl.data.resources import TooLargeError
 from emfdsl.errors import DataError, RowsNeededError
 from emfdsl.expressions.records import Functions, check_call, needs_whole_column, record_of, subject_of
 from emfdsl.expressions.scope import Scope
+from emfdsl.language.multiples import is_formula
 from emfdsl.language.nodes import Call, Node, Operation, is_call
 from emfdsl.language.options import Settings, VcovSpec
 from emfdsl.language.spec import Spec
@@ -42,12 +43,13 @@ def refuse_errors(errors: VcovSpec, knows_times: bool) -> None:
 
 
 def refuse_functions(nodes: Sequence[Node], functions: Functions) -> None:
-    """A transform of a whole column whose summary does not add up, or a function of the user's, which may be one."""
+    """A transform of a whole column that a few numbers do not carry, or a function of the user's, which may be one."""
     for part in (part for node in nodes for part in node.walk() if isinstance(part, Call)):
         if part.name in functions:
             raise RowsNeededError(f"Your function `{part.name}`")
         check_call(part, list(functions))
-        if needs_whole_column(part):
+        record = record_of(part)
+        if needs_whole_column(part) and (record.sees != "group" or record.needs_order or not record.learn):
             raise RowsNeededError(f"`{part}`, which learns from a whole column,")
 
 
@@ -64,6 +66,8 @@ def refuse_orders(nodes: Sequence[Node], sketch: Scope) -> None:
         with contextlib.suppress(DataError):
             if isinstance(value := sketch.value(node), Labels) and value.ordered:
                 raise RowsNeededError(f"`{user}`, which needs the order of all the categories,")
+            if isinstance(value, Labels) and needs_whole_column(user):
+                raise RowsNeededError(f"`{user}`, which chooses among a whole column's dates or words,")
             only_moves = record_of(user).returns == "same" and not record_of(user).reads_dates
             if isinstance(value, Labels) and _could_be_misread(value) and not only_moves:
                 raise RowsNeededError(f"`{user}`, whose dates are text that does not start with the year,")
@@ -77,8 +81,9 @@ def _could_be_misread(labels: Labels) -> bool:
 
 
 def _using_order(nodes: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
-    for part in (part for node in nodes for part in node.walk()):
-        if isinstance(part, Operation) and {"<", "<=", ">", ">=", "-"} & set(part.operators):
+    formulas = {each.children[1] for node in nodes for each in node.walk() if is_formula(each)}  # whose `+` lists terms
+    for part in (part for node in nodes for part in node.walk() if part not in formulas):
+        if isinstance(part, Operation) and {"<", "<=", ">", ">=", "+", "-"} & set(part.operators):
             yield from ((part, operand) for operand in part.operands)
         elif (record := record_of(part)).reads_dates or (record.sees == "window" and record.keeps_units):
             yield part, subject_of(part)

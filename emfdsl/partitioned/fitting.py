@@ -18,17 +18,18 @@ from emfdsl.errors import DataError, RowsNeededError
 from emfdsl.estimators.registry import Estimator
 from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Plan
+from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Spec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array
 from emfdsl.partitioned.blocks import Block
 from emfdsl.partitioned.coverage import collecting
+from emfdsl.partitioned.evaluation import hashed, scope_of
 from emfdsl.partitioned.planning import Query, planned
-from emfdsl.partitioned.reading import Reading
 from emfdsl.partitioned.result import PartitionedResult
 from emfdsl.partitioned.sample import PartitionedSample, Selection, Survey
-from emfdsl.partitioned.staging import Key, Stage, hashed, scope_of, staged
+from emfdsl.partitioned.staging import Key, Stage, staged
 from emfdsl.partitioned.workspace import PartitionedWorkspace
 from emfdsl.results.result import Result
 
@@ -81,14 +82,14 @@ class _PartitionedCompiler:
         self.query = query
         if query.plan.clock and query.plan.clock.joins_dates:
             settings = replace(settings, errors=by_period(settings.errors, query.plan.panel[-1]))
-        stage, reading = query.start()
+        stage, count_rows = query.start()
         stage = staged(stage, query.definitions, query.where, query.nodes)
         stage = stage.partitioned_by(_key_for(stage, models, settings, needs))
         # A model of periods takes so few passes that reading the files again is quicker than keeping a copy.
         if stage.was_shuffled or needs.partitions != "period" or not query.is_of_files:
             stage = replace(stage, blocks=stage.blocks.kept())
-        samples = _samples(query, stage, reading, models, settings, needs)
-        _refuse_mixed_units(query)
+        samples = _samples(query, stage, count_rows, models, settings, needs)
+        refuse_mixed_units(query, [query.where] if query.where else [])
         for model, sample in zip(models, samples, strict=True):
             sample.companions.append((model.equations[0], settings.offset))
         for model, sample in zip(models, samples, strict=True):
@@ -98,7 +99,7 @@ class _PartitionedCompiler:
 
 
 def _samples(
-    query: Query, stage: Stage, reading: Reading, models: list[Model], settings: Settings, needs: Needs
+    query: Query, stage: Stage, count_rows: Callable[[], int], models: list[Model], settings: Settings, needs: Needs
 ) -> list[PartitionedSample]:
     """One pass surveys every model's. Those that lose the same rows are one sample."""
     plan, together = stage.plan, [models] if settings.common else [[model] for model in models]
@@ -110,7 +111,7 @@ def _samples(
     selections = [Selection(plan, (functools.partial(_usable, each, settings, needs),)) for each in together]
     censuses = survey.take(stage.blocks, selections)
     rows = censuses[0].rows + sum(censuses[0].dropped_rows.values())
-    excluded = reading.rows() - rows if settings.where else 0
+    excluded = count_rows() - rows if settings.where else 0
     if not rows + excluded:
         raise DataError("The table has no rows.")
     earlier = _dropped_by_condition(query, excluded)
@@ -118,7 +119,9 @@ def _samples(
     samples: list[PartitionedSample] = []
     for own_models, selection, census in zip(together, selections, censuses, strict=True):
         if (key := tuple(census.dropped_rows.items())) not in distinct:
-            distinct[key] = PartitionedSample(stage.blocks, selection, survey, census, earlier, PartitionedWorkspace)
+            distinct[key] = PartitionedSample(
+                stage.blocks, selection, survey, census, earlier, PartitionedWorkspace, query.table.counts
+            )
         samples += [distinct[key] for _ in own_models]
     return samples
 
@@ -131,15 +134,16 @@ def _dropped_by_condition(query: Query, excluded: int) -> tuple[tuple[str, int],
     return tuple((cause, count) for cause, count in counts.items() if count)
 
 
-def _refuse_mixed_units(query: Query) -> None:
-    """In the condition, on all the rows that it chooses among."""
+def refuse_mixed_units(query: Query, nodes: Sequence[Node]) -> None:
+    """In a condition or a step, on all the rows."""
     library = Library(query.definitions)
-    if query.where and any(map(library.is_rate, query.where.walk())):
-        stage = query.only([query.where, *query.plan.panel])
+    if nodes := [node for node in nodes if len(node.names()) > 1 and any(map(library.is_rate, node.walk()))]:
+        stage = query.only([*nodes, *query.plan.panel])
         selection, survey = Selection(stage.plan, ()), Survey(stage.plan, None, (), (), stage.plan.panel[-1:])
         (census,) = survey.take(stage.blocks, [selection])
-        sample = PartitionedSample(stage.blocks, selection, survey, census, (), PartitionedWorkspace)
-        refuse_mixed_excess_returns(sample, [query.where], library)
+        if census.rows:
+            sample = PartitionedSample(stage.blocks, selection, survey, census, (), PartitionedWorkspace)
+            refuse_mixed_excess_returns(sample, nodes, library)
 
 
 def _usable(models: Sequence[Model], settings: Settings, needs: Needs, sample: Sample) -> Sample:

@@ -1,19 +1,20 @@
-"""What is read for a spec, and the plan that every block is given: its clock, and the texts that no row has.
+"""What is read for a spec or a step, and the plan that every block is given: its clock, and the texts that no row has.
 
 The spec is tried on a few rows first, so that a mistake costs no pass.
 """
 
 import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.compile import Compiler, Model, Needs
+from emfdsl.compiler.compile import Compiler, Model, Needs, columns_named
 from emfdsl.compiler.derived import Definition, defined, definitions_of
+from emfdsl.compiler.returns import names_a_rate
 from emfdsl.data.columns import Column, encode
 from emfdsl.data.files.columnar import ParquetFile
 from emfdsl.data.frames import ArrowSource
@@ -27,9 +28,11 @@ from emfdsl.language.nodes import Name, Node, String, label
 from emfdsl.language.options import Settings, VcovSpec
 from emfdsl.language.spec import Spec
 from emfdsl.partitioned import coverage
-from emfdsl.partitioned.blocks import Block, Blocks
-from emfdsl.partitioned.reading import Reading, read
-from emfdsl.partitioned.staging import Stage, across_rows, hashed, scope_of, staged
+from emfdsl.partitioned.blocks import ORDER, Block, Blocks
+from emfdsl.partitioned.evaluation import hashed, scope_of
+from emfdsl.partitioned.prepared import PreparedSource
+from emfdsl.partitioned.reading import read
+from emfdsl.partitioned.staging import Stage, across_rows, staged
 from emfdsl.time.clock import Clock, read_clock
 from emfdsl.time.columns import UnclearTimeError
 
@@ -58,19 +61,23 @@ class Query:
     def is_of_files(self) -> bool:
         return isinstance(self.source, ParquetFile)
 
-    def start(self, filters: bool = True) -> tuple[Stage, Reading]:
-        """Row groups are skipped only where no lag, clock or earlier column could miss them."""
+    def start(self, filters: bool = True) -> tuple[Stage, Callable[[], int]]:
+        """Also a count of the rows, with those that were not read.
+
+        Row groups are skipped only where no lag, clock or earlier column could miss them.
+        """
         is_safe = filters and not self.definitions and not any(map(uses_clock, self.nodes))
         is_safe &= not any(across_rows([self.where] if self.where else []))
         source, where = self.source, self.where if is_safe else None
         as_stored = set(self.names) - {name for name, _ in self.definitions}
+        stage, rows = _read(source, self.names, where)
+        has_cheap_keys = self.is_of_files or bool(stage.read_keys)
 
         def read_keys(column: Node) -> Blocks | None:
-            is_cheap = self.is_of_files and isinstance(column, Name) and column.name in as_stored
-            return read(source, column.names(), where).blocks if is_cheap else None
+            is_cheap = has_cheap_keys and isinstance(column, Name) and column.name in as_stored
+            return _read(source, column.names(), where)[0].blocks if is_cheap else None
 
-        reading = read(source, self.names, where)
-        return Stage(reading.blocks, self.plan, read_keys=read_keys), reading
+        return replace(stage, plan=self.plan, read_keys=read_keys), rows
 
     def only(self, nodes: Sequence[Node], where: Node | None = None) -> Stage:
         """Just what these expressions need, of every row group that may meet the condition."""
@@ -78,10 +85,9 @@ class Query:
         written = [*nodes, *(node for _, node in definitions)]
         if any(map(uses_clock, written)):
             written += self.plan.panel
-        names = _among(self.names, written)
         is_plain = not definitions and not any(across_rows(nodes))
-        blocks = read(self.source, names, where if is_plain else None).blocks
-        return staged(Stage(blocks, self.plan), definitions, None, nodes)
+        stage, _ = _read(self.source, _among(self.names, written), where if is_plain else None)
+        return staged(replace(stage, plan=self.plan, read_keys=None), definitions, None, nodes)
 
     def count_undecided(self, where: Node) -> int:
         """The rows on which the condition is missing."""
@@ -93,36 +99,74 @@ def planned(
     table: Table, functions: Functions, spec: Spec, settings: Settings, needs: Needs
 ) -> tuple[Query, list[Model]]:
     coverage.refuse_model(spec, settings, needs)
-    source, definitions = definitions_of(table)
-    head = Table(_Head(source)).with_panel(table.declared_panel, table.declared_step)
-    head = functools.reduce(defined, definitions, head)
-    keys = settings.panel or tuple(map(Name, table.declared_panel))
+    head, declared = _head_of(table), tuple(map(Name, table.declared_panel))
+    head.load(columns_named(spec, head))
+    keys = settings.panel or declared
     models = Model.all_in(spec, needs, Scope(head, Plan(panel=keys, functions=functions)))
     nodes = [node for model in models for node in (*model.variables(settings), *model.group_keys(settings))]
     nodes += filter(None, [settings.weights])
     in_spec = [*nodes, *filter(None, [settings.where])]
-    definitions = _needed(definitions, [*in_spec, *keys])
+    definitions = _needed(definitions_of(table)[1], [*in_spec, *keys])
     written = [*in_spec, *(node for _, node in definitions)]
     coverage.refuse_functions(written, functions)
+    if declared and keys != declared and any(uses_clock(node) for _, node in definitions):
+        raise RowsNeededError("A column whose lags go by another panel than the model's")
     in_time = spec.estimator if needs.panel else "dk" if settings.errors.kind == "dk" else None
     if in_time and not keys:
         raise RowsNeededError(f"`{in_time}` without a declared `panel(entity, time)`")
     is_timed = in_time or any(map(uses_clock, written)) or _is_clustered_by_date(settings.errors, keys, head)
     keys = keys if is_timed or needs.panel is None or spec.estimator == "pooled" else ()
-    names = _among(source.names, [*written, *keys])
+    names = _among(definitions_of(table)[0].names, [*written, *keys])
+    sketch = _sketch(head, names, written, keys, settings.step if settings.panel else table.declared_step)
+    _refuse_mistakes(sketch, models, settings, needs)
+    query = Query(table, names, definitions, sketch.plan, settings.where, nodes)
+    return _settled(query, written, sketch, bool(is_timed)), models
+
+
+def query_of(table: Table, nodes: Sequence[Node], functions: Functions) -> tuple[Query, Scope]:
+    """For a data step's expressions. Also the first rows, under the same plan."""
+    coverage.refuse_functions(nodes, functions)
+    is_timed = any(map(uses_clock, nodes))
+    keys = tuple(map(Name, table.declared_panel)) if is_timed or any(map(_has_rate, nodes)) else ()
+    names = _among(table.names, [*nodes, *keys])
+    sketch = _sketch(_head_of(table), names, nodes, keys, table.declared_step)
+    query = _settled(Query(table, names, [], sketch.plan, None, list(nodes)), nodes, sketch, is_timed)
+    return query, Scope(sketch.table, query.plan)
+
+
+def _has_rate(node: Node) -> bool:
+    """Whether it names a riskless rate, whose units are judged by the panel's frequency."""
+    return any(map(names_a_rate, node.names()))
+
+
+def _read(source: Any, names: Sequence[str], where: Node | None = None) -> tuple[Stage, Callable[[], int]]:
+    if isinstance(source, PreparedSource):
+        stage = source.stage(names)
+        return replace(stage, blocks=stage.blocks.without([ORDER])), lambda: source.row_count
+    blocks, rows = read(source, names, where)
+    return Stage(blocks, Plan()), rows
+
+
+def _head_of(table: Table) -> Table:
+    source, definitions = definitions_of(table)
+    head = Table(_Head(source)).with_panel(table.declared_panel, table.declared_step)
+    return functools.reduce(defined, definitions, head)
+
+
+def _sketch(head: Table, names: Sequence[str], written: Sequence[Node], keys: Sequence[Node], step: str) -> Scope:
     head.load(names)
-    step = settings.step if settings.panel else table.declared_step
     # A block may lack a factor's reference level, and needs none to give its values.
     references = {part: () for node in written for part in node.walk() if is_factor_call(part)}
-    plan = Plan(None, keys, step, stored=_bare_words(written, head), learnt=references)
-    query, sketch = Query(table, names, definitions, plan, settings.where, nodes), Scope(head, plan)
-    _refuse_mistakes(sketch, models, settings, needs)
+    return Scope(head, Plan(None, tuple(keys), step, stored=_bare_words(written, head), learnt=references))
+
+
+def _settled(query: Query, written: Sequence[Node], sketch: Scope, is_timed: bool) -> Query:
+    """With what takes all the rows to tell."""
     coverage.refuse_orders(written, sketch)
-    if keys and is_timed:
-        plan = replace(plan, clock=_clock_of(query.only(keys)))
-        coverage.refuse_cohorts(written, plan.clock)
-    unmatched = _unmatched(written, sketch, replace(query, plan=plan))
-    return replace(query, plan=replace(plan, unmatched=unmatched)), models
+    if query.plan.panel and is_timed:
+        query = replace(query, plan=replace(query.plan, clock=_clock_of(query.only(query.plan.panel))))
+        coverage.refuse_cohorts(written, query.plan.clock)
+    return replace(query, plan=replace(query.plan, unmatched=_unmatched(written, sketch, query)))
 
 
 def _count_undecided(plan: Plan, where: Node, block: Block) -> int:
@@ -154,7 +198,7 @@ class _Head:
         self._source, self.names = source, source.names
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:
-        return ArrowSource(read(self._source, names).blocks.head(_HEAD_ROWS)).read(names)
+        return ArrowSource(_read(self._source, names)[0].blocks.head(_HEAD_ROWS)).read(names)
 
 
 def _among(names: Iterable[str], nodes: Sequence[Node]) -> list[str]:

@@ -13,9 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import delayed
 
-from emfdsl.data.columns import EXACT_DIGITS
+from emfdsl.data.columns import EXACT_DIGITS, Column
+from emfdsl.data.counts import as_decided
 from emfdsl.data.files.columnar import ParquetFile, is_narrow
-from emfdsl.data.frames import ArrowSource, PandasSource, in_double_precision, nearest_floats, with_decision
+from emfdsl.data.frames import ArrowSource, PandasSource, in_double_precision, with_decision
 from emfdsl.data.lazy import DaskSource
 from emfdsl.data.missing_codes import Decision, Evidence, evidence_in, without_codes
 from emfdsl.errors import DataError
@@ -23,6 +24,7 @@ from emfdsl.expressions.comparisons import COMPARISONS, MIRRORED
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Name, Node, Operation, unchained
 from emfdsl.partitioned.blocks import Block, Blocks, stacked
+from emfdsl.partitioned.evaluation import decoded, in_arrow, with_values
 from emfdsl.time.columns import time_named
 
 INDEX = "\0index"  # the caller's own, or else the row's number
@@ -42,11 +44,16 @@ class _RowGroup(NamedTuple):
 
 def read(source: ParquetFile | DaskSource, names: Sequence[str], where: Node | None = None) -> Reading:
     blocks, rows = _as_stored(source, names, where)
-    return Reading(blocks.mapped(functools.partial(_without_codes, _decisions(source, names))), rows)
+    prepared = source.prepared if isinstance(source, DaskSource) else {}
+    known = {name: prepared[name] for name in names if name in prepared}
+    decisions = _decisions(source, [name for name in names if name not in known])
+    return Reading(blocks.mapped(functools.partial(_without_codes, decisions, known)), rows)
 
 
-def read_like(new: ParquetFile | DaskSource, fitted: ParquetFile | DaskSource, names: Sequence[str]) -> Any:
+def read_like(new: Any, fitted: Any, names: Sequence[str]) -> Any:
     """The source as new rows of the fitted one, whose columns have decided what is a missing code."""
+    if not all(isinstance(each, ParquetFile | DaskSource) for each in (new, fitted)):  # steps have read it already
+        return new
     decided = _decisions(fitted, [name for name in names if name in fitted.names])
     source = copy.copy(new)
     source.decisions = {name: Decision(each.uses_codes, codes=None) for name, each in decided.items()}
@@ -115,15 +122,19 @@ def _added(first: dict[str, Evidence], second: dict[str, Evidence]) -> dict[str,
     return {name: first[name] + second[name] for name in first}
 
 
-def _without_codes(decisions: dict[str, Decision], block: Block) -> Block:
+def _without_codes(decisions: dict[str, Decision], prepared: dict[str, list[Any]], block: Block) -> Block:
+    """The columns of a prepared frame are not judged again."""
+    for name, decision in prepared.items():
+        empty = ArrowSource(block[:0]).read([name])[name]
+        block = with_values(block, with_decision(block.field(name), as_decided(empty, decision)), block[name])
     for name, (uses_codes, codes, notes, _) in decisions.items():
         values = block[name]
         if codes is None or codes:
             column = ArrowSource(block).read([name])[name]
             if (cleared := without_codes(column, name, uses_codes).values) is not column.values:
-                values = _in_arrow(cleared, name)
-        field = with_decision(pa.field(name, values.type), notes, uses_codes)
-        block = block.set_column(block.column_names.index(name), field, values)
+                values = in_arrow(cleared, name)
+        field = with_decision(pa.field(name, values.type), Column(pd.Series(), notes, uses_codes=uses_codes))
+        block = with_values(block, field, values)
     return block
 
 
@@ -207,14 +218,14 @@ def _from_parquet(source: ParquetFile, schema: Any, stored: dict[str, str], bund
             table = source.table_of(fragment, list(stored), use_threads=False)
         parts.append(table.append_column(INDEX, pa.array(np.arange(first_row, first_row + table.num_rows))))
     block = stacked(parts)
-    columns = [pc.utf8_trim_whitespace(each) if _is_text(each) else each for each in map(_decoded, block.columns)]
+    columns = [pc.utf8_trim_whitespace(each) if _is_text(each) else each for each in map(decoded, block.columns)]
     return [pa.table(columns, [*stored.values(), INDEX])]
 
 
 def _from_pandas(frame: pd.DataFrame, names: Sequence[str]) -> list[Block]:
     source = PandasSource(frame)
-    columns = {name: _in_arrow(in_double_precision(source.series(name)), name) for name in names}
-    levels = {str(at): _in_arrow(frame.index.get_level_values(at), "index") for at in range(frame.index.nlevels)}
+    columns = {name: in_arrow(in_double_precision(source.series(name)), name) for name in names}
+    levels = {str(at): in_arrow(frame.index.get_level_values(at), "index") for at in range(frame.index.nlevels)}
     index = levels["0"] if len(levels) == 1 else pa.StructArray.from_arrays(list(levels.values()), list(levels))
     return [pa.table(columns | {INDEX: index})]
 
@@ -225,21 +236,5 @@ def index_of(block: Block, names: list[Any]) -> pd.Index:
     return pd.Index(block[INDEX].to_pandas()).set_names(names)
 
 
-def _in_arrow(values: pd.Series | pd.Index, name: str) -> Any:
-    try:
-        converted = pa.array(values, from_pandas=True)
-    except pa.ArrowException as error:
-        raise DataError(f"`{name}` mixes kinds of values: {error}", hint="Give it one type.") from error
-    return _decoded(converted.combine_chunks() if isinstance(converted, pa.ChunkedArray) else converted)
-
-
 def _is_text(values: Any) -> bool:
     return pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
-
-
-def _decoded(values: Any) -> Any:
-    """A dictionary would travel with every piece of a shuffle. One that gives an order must."""
-    kind = values.type
-    if pa.types.is_decimal(kind):  # once, and not in every pass
-        return nearest_floats(values)
-    return values.cast(kind.value_type) if pa.types.is_dictionary(kind) and not kind.ordered else values

@@ -12,6 +12,7 @@ import pandas as pd
 
 from emfdsl.compiler.sample import SINGLETONS, Marks, Sample, notes_on_dropped, refuse_empty
 from emfdsl.data.columns import Labels
+from emfdsl.data.counts import RowCount
 from emfdsl.data.panel import Panel
 from emfdsl.errors import RowsNeededError
 from emfdsl.estimators.linear.workspace import AnyWorkspace
@@ -22,7 +23,8 @@ from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array
 from emfdsl.numerics.sums import group_sums
 from emfdsl.partitioned.blocks import Block, Blocks, stacked
-from emfdsl.partitioned.staging import Key, scope_of
+from emfdsl.partitioned.evaluation import scope_of
+from emfdsl.partitioned.staging import Key
 
 _EXAMPLE_ROWS = 200
 _T = TypeVar("_T")
@@ -193,6 +195,7 @@ class PartitionedSample:
     census: Census
     earlier: tuple[tuple[str, int], ...]  # the rows that were dropped before the blocks were kept
     workspace_class: Callable[..., AnyWorkspace]
+    counts: tuple[RowCount, ...] = ()  # of the steps that made its table
     companions: list[Any] = field(default_factory=list)  # the equations and offsets of the models that have this sample
     shared: dict[Any, Any] = field(default_factory=dict, init=False)  # among those models
 
@@ -205,7 +208,9 @@ class PartitionedSample:
     @functools.cached_property
     def scope(self) -> Scope:
         # The skeleton has every level, so unlike a block it can check the factors' references.
-        return scope_of(replace(self.survey.plan, learnt={}), self.census.skeleton)
+        scope = scope_of(replace(self.survey.plan, learnt={}), self.census.skeleton)
+        scope.table.counts = self.counts
+        return scope
 
     @property
     def dropped_rows(self) -> tuple[tuple[str, int], ...]:

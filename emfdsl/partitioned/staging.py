@@ -11,33 +11,24 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from emfdsl.compiler.derived import Definition
-from emfdsl.data.columns import Labels
-from emfdsl.data.frames import ArrowSource, with_decision
 from emfdsl.data.panel import ticks_of
-from emfdsl.data.table import Table
 from emfdsl.errors import RowsNeededError
-from emfdsl.expressions.comparisons import notes_on
-from emfdsl.expressions.groups import reduction_of
-from emfdsl.expressions.records import arguments_of, is_clock_call, is_factor_call, is_group_call, uses_clock
-from emfdsl.expressions.scope import Invocation, Plan, Scope
-from emfdsl.expressions.values import Factor
+from emfdsl.expressions.records import arguments_of, is_clock_call, is_factor_call, is_group_call, record_of, uses_clock
+from emfdsl.expressions.scope import Plan
 from emfdsl.language.multiples import is_formula
 from emfdsl.language.nodes import Call, Name, Node
 from emfdsl.language.terms import Grouping, Vocabulary, expand_terms, read_crossed
-from emfdsl.numerics.aggregates import Summary
 from emfdsl.numerics.jit import Array
 from emfdsl.partitioned.blocks import Block, Blocks
+from emfdsl.partitioned.coverage import collecting
+from emfdsl.partitioned.evaluation import hashed, scope_of, with_column
+from emfdsl.partitioned.groups import Groups, Learnt, adds_up, stored_name
 
 _PASSES = Name("\0where")
-
-
-def scope_of(plan: Plan, block: Block, where: Node | None = None) -> Scope:
-    """Under one plan, a row has the same values whichever rows it is with."""
-    return Scope(Table(ArrowSource(block)), replace(plan, where=where))
+_EXAMPLE_ROWS, _FEW_GROUPS = 1_000_000, 10_000
 
 
 @dataclass(frozen=True)
@@ -63,18 +54,6 @@ class Key:
         return (hashes % np.uint64(count) if len(self.grouping.keys) > 1 or self.is_period else hashes).astype(np.int32)
 
 
-def hashed(levels: pd.Index) -> Array:
-    """The same for a level however a block stores it: 7 and 7.0, or a date in seconds and in microseconds."""
-    if levels.dtype.kind in "biuf":
-        numbers = levels.to_numpy(float)
-        is_whole = (numbers % 1 == 0) & (np.abs(numbers) < 2**63)
-        digits = np.where(is_whole, numbers, 0) if levels.dtype.kind == "f" else levels.to_numpy()
-        return pd.util.hash_array(np.where(is_whole, digits.astype(np.int64), numbers.view(np.int64)))
-    if isinstance(levels, pd.DatetimeIndex):
-        return pd.util.hash_array(levels.to_numpy("datetime64[us]").view(np.int64))
-    return pd.util.hash_array(levels.astype(str).to_numpy(object), categorize=False)
-
-
 @dataclass(frozen=True)
 class Stage:
     blocks: Blocks
@@ -84,8 +63,12 @@ class Stage:
     was_shuffled: bool = False
     read_keys: Callable[[Node], Blocks | None] | None = None  # the same blocks, of only a column of the source
 
+    def holds(self, key: Key | None) -> bool:
+        """Whether the rows are already parted so."""
+        return key is None or bool(self.key and self.key.holds(key.grouping) and self.key.is_period >= key.is_period)
+
     def partitioned_by(self, key: Key | None) -> "Stage":
-        if key is None or (self.key and self.key.holds(key.grouping) and (self.key.is_period or not key.is_period)):
+        if key is None or self.holds(key):
             return self
         if self._lies_by(key):
             return replace(self, key=key)
@@ -104,7 +87,7 @@ class Stage:
     def defining(self, name: str, node: Node) -> "Stage":
         """With a column that is computed on all the rows."""
         stage = self.storing([node])
-        blocks = stage.blocks.mapped(functools.partial(_with_column, stage.plan, None, name, node))
+        blocks = stage.blocks.mapped(functools.partial(with_column, stage.plan, None, name, node))
         key = None if stage.key and any(name in each.names() for each in stage.key.grouping.keys) else stage.key
         return replace(stage, blocks=blocks, plan=self.plan, key=key)
 
@@ -123,34 +106,53 @@ class Stage:
         stage, pending = self, list(dict.fromkeys(across_rows(nodes)))
         while pending:
             ready = [node for node in pending if not set(across_rows(node.children)) & set(pending)]
-            keys = [stage._key_for(node) for node in ready]
-            key = stage.key if stage.key in keys else keys[0]
-            stage = stage.partitioned_by(key)
-            for node in (node for node, own in zip(ready, keys, strict=True) if own == key):
-                name, stage = Name(f"\0{node}"), stage if key else stage._learning(node)
-                step = functools.partial(_with_column, stage.plan, stage.where, name.name, node)
-                plan = replace(stage.plan, stored={**stage.plan.stored, node: name})
-                stage = replace(stage, blocks=stage.blocks.mapped(step), plan=plan)
-                pending.remove(node)
+            # Those whose rows are together go first, as a shuffle for another would part them.
+            node = max(ready, key=lambda each: stage.holds(key_for(each, self.plan)))
+            stage = stage._storing(node)
+            pending.remove(node)
         return stage
 
-    def _learning(self, node: Call) -> "Stage":
-        """With the statistics that it takes from the whole column: the blocks' states, merged."""
-        found = self.blocks.summed(functools.partial(_summary, self.plan, self.where, node))
-        # By group: all the rows, and none. Without any rows, nothing will ask.
-        learnt = np.pad(found.answer()[:, None], [(0, 0), (0, 1)], constant_values=np.nan) if found else None
+    def _storing(self, node: Call) -> "Stage":
+        key, name, stage = key_for(node, self.plan), stored_name(node), self
+        if not (key and self.holds(key)) and (learnt := self._learnt(node, key)):
+            step = functools.partial(_with_learnt, learnt, name)
+        else:
+            stage = self.partitioned_by(key) if key else self._learning_from_all(node)
+            step = functools.partial(with_column, stage.plan, stage.where, name, node)
+        plan = replace(stage.plan, stored={**stage.plan.stored, node: Name(name)})
+        return replace(stage, blocks=stage.blocks.mapped(step), plan=plan)
+
+    def _learnt(self, node: Call, key: Key | None) -> Learnt | None:
+        """From the blocks' states, where those merge and are few. No rows then move, however large a group is."""
+        if is_clock_call(node) or not record_of(node).reduction or not len(example := self.blocks.head(_EXAMPLE_ROWS)):
+            return None
+        scope = scope_of(self.plan, example, self.where)
+        if not adds_up(node, scope) or (key and scope.codes(key.grouping).count > _FEW_GROUPS):
+            return None
+        groups = Groups(self.plan, self.where, key.grouping.keys if key else (), (node,))
+        merger = groups.merging(example)
+        return Learnt.of(groups, merger, self.blocks.summed(groups.states, merger.merged))
+
+    def _learning_from_all(self, node: Call) -> "Stage":
+        """With what it takes from a whole column, such as its quantiles. Only that column is collected."""
+        inputs = [node, *across_rows(node.children), *filter(None, [self.where])]
+        names = [name for each in inputs for name in self.plan.stored.get(each, each).names()]
+        with collecting(f"`{node}`, which learns from a whole column,"):
+            block = self.blocks.selected(names).gathered(node.names())
+        learnt = scope_of(self.plan, block, self.where).learnt(node) if len(block) else None
         return replace(self, plan=replace(self.plan, learnt={**self.plan.learnt, node: learnt}))
 
-    def _key_for(self, node: Call) -> Key | None:
-        if is_clock_call(node) and len(self.plan.panel) < 2:
-            raise RowsNeededError(f"`{node}` without a declared `panel(entity, time)`")
-        if is_clock_call(node) and any(is_factor_call(part) for part in node.walk()):
-            raise RowsNeededError(f"`{node}`, unlike `C(lag(...))`,")
-        if "by" in arguments_of(node):
-            grouping = read_crossed(arguments_of(node)["by"])
-            is_period = bool(self.plan.clock) and grouping.keys == self.plan.panel[-1:]
-            return Key(grouping, is_period)
-        return None if is_group_call(node) else Key(Grouping(self.plan.panel[:1]))
+
+def key_for(node: Call, plan: Plan) -> Key | None:
+    """What must be together for it. None is all the rows."""
+    if is_clock_call(node) and len(plan.panel) < 2:
+        raise RowsNeededError(f"`{node}` without a declared `panel(entity, time)`")
+    if is_clock_call(node) and any(is_factor_call(part) for part in node.walk()):
+        raise RowsNeededError(f"`{node}`, unlike `C(lag(...))`,")
+    if "by" in arguments_of(node):
+        grouping = read_crossed(arguments_of(node)["by"])
+        return Key(grouping, is_period=bool(plan.clock) and grouping.keys == plan.panel[-1:])
+    return None if is_group_call(node) else Key(Grouping(plan.panel[:1]))
 
 
 def across_rows(nodes: Iterable[Node]) -> Iterator[Call]:
@@ -181,25 +183,8 @@ def _grouped(plan: Plan, grouping: Grouping, block: Block) -> Block:
     return block.combine_chunks().take(np.concatenate([codes.order(), np.flatnonzero(codes.values < 0)]))
 
 
-def _with_column(plan: Plan, where: Node | None, name: str, node: Node, block: Block) -> Block:
-    """The block with a column added or replaced. It carries the notes of the columns that it is made of."""
-    scope, notes = scope_of(plan, block, where), []
-    if not len(block):
-        values = pa.array([], pa.float64())
-    else:
-        values, notes = _in_arrow(scope, node, block), notes_on(scope, [node])
-    if name in block.column_names:
-        block = block.drop_columns([name])
-    return block.append_column(with_decision(pa.field(name, values.type), notes, uses_codes=False), values)
-
-
-def _in_arrow(scope: Scope, node: Node, block: Block) -> Any:
-    if isinstance(node, Name) and node.name in block.column_names:
-        return block[node.name]
-    if isinstance(scope.value(node), str | Labels | Factor):
-        labels = scope.labels(node)
-        return pa.array(labels.series(), from_pandas=True) if labels.codes.count else pa.nulls(len(block))
-    return pa.array(scope.numbers(node))
+def _with_learnt(learnt: Learnt, name: str, block: Block) -> Block:
+    return with_column(learnt.plan_for(block), learnt.groups.where, name, learnt.groups.calls[0], block)
 
 
 def _tested(plan: Plan, where: Node, block: Block) -> Block:
@@ -217,9 +202,3 @@ def _range(plan: Plan, column: Node, is_period: bool, block: Block) -> list[tupl
         return []
     values = ticks_of(labels, plan.clock) if is_period and plan.clock else labels.levels
     return [(values.min(), values.max())]
-
-
-def _summary(plan: Plan, where: Node | None, call: Call, block: Block) -> Summary | None:
-    if not len(block):
-        return None
-    return reduction_of(Invocation(scope_of(plan, block, where), call, arguments_of(call))).summary()

@@ -1,17 +1,19 @@
 """Applying a data step to a table, or only to its columns' names, to find mistakes without reading a row."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
+from emfdsl.compiler.derived import is_partitioned
 from emfdsl.data.columns import Column
 from emfdsl.data.files import file_and_sheet
+from emfdsl.data.gathered import Gathered, origins_of
 from emfdsl.data.panel import panel_of_index
 from emfdsl.data.table import Table, name_and_options
-from emfdsl.errors import EmfError
+from emfdsl.errors import EmfError, RowsNeededError
 from emfdsl.expressions.aggregates import aggregates_in
 from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Plan, Scope
@@ -51,9 +53,40 @@ class Context:
     folder: Path = Path()  # where paths start from
     inputs: Sequence[Path] = ()  # the files that no export may replace
     frames: Sequence[Table] = ()  # the tables given in memory, whose files no export may replace either
+    mentioned: Collection[str] = ()  # in any of the table's steps, so that a shuffle can take those columns along
 
 
 def apply_step(step: Step, table: Table, context: Context) -> Table:
+    match step:
+        case Panel() | Predict():
+            return _in_memory(step, table, context, None)
+        case Export():
+            export(table, context.folder / as_path(step.file), context.inputs, context.frames)
+            return table
+    other = None
+    if isinstance(step, Join | Append):
+        other = context.table_named(step.source), short_name(step.source, context.folder)
+        step = replace(step, source=Path(name_and_options(step.source, context.folder)[0]).name)  # notes show no folder
+    made = (_on_partitions if is_partitioned(table) else _in_memory)(step, table, context, other)
+    return _with_counts_of(*other, made) if other else made
+
+
+def _on_partitions(step: Step, table: Table, context: Context, other: tuple[Table, str] | None) -> Table:
+    """A step that cannot run there collects the columns that are used."""
+    from emfdsl.partitioned.coverage import collecting  # which imports Dask
+    from emfdsl.steps import partitions
+
+    try:
+        return partitions.apply_step(step, _with_panel_of_index(table), context.functions, context.mentioned, other)
+    except RowsNeededError as error:
+        obstacle = error.what
+    with collecting(obstacle):
+        made = _in_memory(step, Table(Gathered(origins_of(table))).following(table), context, other)
+        made.load([step.name] if isinstance(step, Generate) else ())
+    return made
+
+
+def _in_memory(step: Step, table: Table, context: Context, other: tuple[Table, str] | None) -> Table:
     functions = context.functions
     match step:
         case Panel():
@@ -62,11 +95,7 @@ def apply_step(step: Step, table: Table, context: Context) -> Table:
             return generate(step, table, functions)
         case Predict():
             return predict(step, table, functions, context.model_named)
-        case Export():
-            export(table, context.folder / as_path(step.file), context.inputs, context.frames)
-            return table
-    if not table.declared_panel:  # the steps below leave the index behind
-        table = table.with_panel(panel_of_index(table))
+    table = _with_panel_of_index(table)  # the steps below leave the index behind
     match step:
         case Select():
             return select(step, table)
@@ -82,14 +111,20 @@ def apply_step(step: Step, table: Table, context: Context) -> Table:
             return reshape_long(step, table)
         case Wide():
             return reshape_wide(step, table)
-    other, name = context.table_named(step.source), short_name(step.source, context.folder)
-    step = replace(step, source=Path(name_and_options(step.source, context.folder)[0]).name)  # notes show no folder
-    made = join(step, table, other, name, functions) if isinstance(step, Join) else append(step, table, other, name)
-    return _with_counts_of(other, name, made)
+    assert other and isinstance(step, Join | Append)
+    return join(step, table, *other, functions) if isinstance(step, Join) else append(step, table, *other)
 
 
-def mistakes(step: Step, table: Table, context: Context) -> Iterator[EmfError]:
-    """The unknown columns and functions in the step's expressions."""
+def _with_panel_of_index(table: Table) -> Table:
+    return table if table.declared_panel else table.with_panel(panel_of_index(table))
+
+
+def names_in(steps: Iterable[Step]) -> frozenset[str]:
+    """Those that the steps' expressions mention."""
+    return frozenset(name for step in steps for node in _expressions(step) for name in node.names())
+
+
+def _expressions(step: Step) -> list[Node]:
     nodes: Sequence[Node | None] = ()
     match step:
         case Generate():
@@ -97,19 +132,27 @@ def mistakes(step: Step, table: Table, context: Context) -> Iterator[EmfError]:
         case Filter() | Predict():
             nodes = [step.condition]
         case Distinct():
-            nodes = [*without_patterns(step.keys, table), *step.prefer]
+            nodes = [*step.keys, *step.prefer]
         case Collapse():
             nodes = [item.value for item in (*step.values, *step.by)]
         case Join():
-            nodes, table = [*step.on, step.asof, *step.prefer], _Outline.of(_either_tables_names(step, table, context))
-    return unknown_names(filter(None, nodes), Scope(table), list(context.functions))
+            nodes = [*step.on, step.asof, *step.prefer]
+    return list(filter(None, nodes))
+
+
+def mistakes(step: Step, table: Table, context: Context) -> Iterator[EmfError]:
+    """The unknown columns and functions in the step's expressions."""
+    nodes = without_patterns(_expressions(step), table) if isinstance(step, Distinct) else _expressions(step)
+    if isinstance(step, Join):
+        table = _Outline.of(_either_tables_names(step, table, context))
+    return unknown_names(nodes, Scope(table), list(context.functions))
 
 
 def outline(step: Step, table: Table, context: Context) -> Table | None:
     """A table with the columns that the step would leave, whose rows mean nothing. None if only rows can name them."""
     match step:
         case Panel() | Generate() | Predict() | Select() | Rename():
-            return apply_step(step, table, replace(context, model_named=None))
+            return _in_memory(step, table, replace(context, model_named=None), None)
         case Filter() | Distinct():
             return table
         case Export():

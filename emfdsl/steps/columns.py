@@ -13,7 +13,7 @@ from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, SpecError
 from emfdsl.expressions.records import Functions, learning_where
 from emfdsl.expressions.scope import Scope
-from emfdsl.language.nodes import Name, Number, call, chain
+from emfdsl.language.nodes import Name, Node, Number, call, chain
 from emfdsl.language.steps import Generate, Predict, Rename, Select
 from emfdsl.numerics.jit import Floats
 from emfdsl.results.result import Result
@@ -27,17 +27,22 @@ _MISSING = chain("/", [Number(0.0), Number(0.0)])
 
 
 def generate(step: Generate, table: Table, functions: Functions) -> Table:
+    return defined(table, Definition(step.name, expression_of(step, table)), functions)
+
+
+def expression_of(step: Generate, table: Table) -> Node:
+    """The whole column's, with its condition."""
     if step.command == "replace":
         Scope(table).existing(Name(step.name))
     elif step.name in table:
         hint = f"Write `{replace(step, command='replace')}`."
         raise SpecError(f"There is already a column `{step.name}`.", hint=hint)
     if (test := step.condition) is None:
-        return defined(table, Definition(step.name, step.value), functions)
+        return step.value
     otherwise = Name(step.name) if step.name in table else _MISSING
     met = call("ifelse", test, step.value.rewritten(lambda node: learning_where(test, node)), otherwise)
     # A row whose condition is unknown does not meet it.
-    return defined(table, Definition(step.name, call("ifelse", call("missing", test), otherwise, met)), functions)
+    return call("ifelse", call("missing", test), otherwise, met)
 
 
 def select(step: Select, table: Table) -> Table:

@@ -6,10 +6,13 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from emfdsl.compiler.derived import is_partitioned
 from emfdsl.data.columns import EXACT_DIGITS
 from emfdsl.data.files import open_file
 from emfdsl.data.resources import protected_file, release
@@ -18,16 +21,27 @@ from emfdsl.errors import DataError, EmfError, SpecError, listed
 from emfdsl.report.excel import refuse_oversized
 from emfdsl.report.saving import input_at, write_atomically
 
+Parts = Callable[[], Iterator[pd.DataFrame]]  # a table's rows in order, as often as they are asked for
+
 _STATA_PERIODS = {"M": "tm", "Q-DEC": "tq", "Y-DEC": "ty"}
 
 
 def export(table: Table, path: Path, inputs: Iterable[Path], frames: Sequence[Table] = ()) -> None:
     """`inputs` are the files that the steps read, and `frames` the tables that they were given in memory."""
     check_export(path, inputs)
+    suffix, is_source = path.suffix.lower(), _may_be_source(path, table, frames)
+    if is_partitioned(table) and suffix in _WRITERS_OF_PARTS:
+        from emfdsl.partitioned.prepared import PreparedSource  # which imports Dask
+
+        parts = functools.partial(PreparedSource.of(table.source).whole.frames, f"Writing {path.name}")
+        write_atomically(path, functools.partial(_WRITERS_OF_PARTS[suffix], parts), spares_frames=is_source)
+        return
     frame = table.to_frame()
     frame.attrs = {}
-    write = functools.partial(_WRITERS[path.suffix.lower()], frame, table)
-    is_source = _may_be_source(path, table, frames)
+    if suffix in _WRITERS_OF_PARTS:
+        write = functools.partial(_WRITERS_OF_PARTS[suffix], lambda: iter([frame]))
+    else:
+        write = functools.partial(_WRITERS[suffix], frame, table)
     if not ((is_source or protected_file(path)) and _holds_already(path, write)):
         write_atomically(path, write, spares_frames=is_source)
 
@@ -65,25 +79,47 @@ def _opened(path: Path) -> Iterator[Table]:
 
 
 def check_export(path: Path, inputs: Iterable[Path]) -> None:
-    if path.suffix.lower() not in _WRITERS:
-        raise SpecError(f"A table cannot be exported as {path.name}.", hint=f"The endings are {listed(_WRITERS)}.")
+    if path.suffix.lower() not in (endings := [*_WRITERS_OF_PARTS, *_WRITERS]):
+        raise SpecError(f"A table cannot be exported as {path.name}.", hint=f"The endings are {listed(endings)}.")
     if source := input_at(path, inputs):
         raise EmfError(f"{path.name} would be written over the input {source.name}.", hint="Choose another name.")
 
 
-def _parquet(frame: pd.DataFrame, table: Table, path: Path) -> None:
-    frame.to_parquet(path, index=False)
+def _parquet(parts: Parts, path: Path) -> None:
+    import pyarrow.parquet
+
+    frames = parts()
+    first = _in_arrow(next(frames))
+    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
+        writer.write_table(first)
+        for frame in filter(len, frames):
+            writer.write_table(_in_arrow(frame).cast(first.schema))
 
 
-def _csv(frame: pd.DataFrame, table: Table, path: Path) -> None:
-    import pyarrow as pa
+def _in_arrow(frame: pd.DataFrame) -> Any:
+    """Text that one part lacks altogether is still text."""
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    fields = (each.with_type(pa.large_string()) if pa.types.is_null(each.type) else each for each in table.schema)
+    return table.cast(pa.schema(fields, table.schema.metadata))
+
+
+def _csv(parts: Parts, path: Path) -> None:
     import pyarrow.csv
 
-    columns = {}
-    for name in frame:
-        values = _spans_as_text(frame[name])
-        columns[name] = pa.array(values).cast(pa.date32()) if _are_days(values) else pa.array(values)
-    pyarrow.csv.write_csv(pa.table(columns), str(path))
+    days = _columns_of_days(parts())
+    with path.open("wb") as file:
+        for number, frame in enumerate(parts()):
+            columns = {name: pa.array(_spans_as_text(frame[name])) for name in frame}
+            columns |= {name: columns[name].cast(pa.date32()) for name in days}
+            pyarrow.csv.write_csv(pa.table(columns), file, pyarrow.csv.WriteOptions(include_header=not number))
+
+
+def _columns_of_days(frames: Iterator[pd.DataFrame]) -> list[str]:
+    first = next(frames)
+    names = [name for name in first if _are_days(first[name])]
+    for frame in frames if names else ():
+        names = [name for name in names if _are_days(frame[name])]
+    return names
 
 
 def _excel(frame: pd.DataFrame, table: Table, path: Path) -> None:
@@ -142,9 +178,5 @@ def _for_doubles(values: pd.Series) -> pd.Series:
     return values
 
 
-_WRITERS: dict[str, Callable[[pd.DataFrame, Table, Path], None]] = {
-    ".csv": _csv,
-    ".parquet": _parquet,
-    ".dta": _stata,
-    ".xlsx": _excel,
-}
+_WRITERS_OF_PARTS: dict[str, Callable[[Parts, Path], None]] = {".csv": _csv, ".parquet": _parquet}
+_WRITERS: dict[str, Callable[[pd.DataFrame, Table, Path], None]] = {".dta": _stata, ".xlsx": _excel}

@@ -1,14 +1,16 @@
 """The `join` step: its conditions evaluated on either table, and the columns that it adds."""
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from emfdsl.data.columns import Column
 from emfdsl.data.counts import RowCount
-from emfdsl.data.gathered import Gathered, Origin, origins_of
+from emfdsl.data.gathered import Gathered, Origin, origins_of, table_of
 from emfdsl.data.join import Conditions, Matcher, Matches, Ordering, preference, remarks_on, shown
 from emfdsl.data.keys import Key, without_open_ends
 from emfdsl.data.table import Table
@@ -22,13 +24,71 @@ from emfdsl.numerics.intervals import best_in_groups, lacking_and_tied
 from emfdsl.numerics.jit import Rows
 
 _Comparison = tuple[Node, str, Node]  # the left's expression, a sign, and the right's
-_MOST_SHOWN = 5
+_MOST_SHOWN, _OTHERS_SHOWN = 5, 3  # the rows of a tie, and the columns beside their keys
+
+
+class _Tie(NamedTuple):
+    """The first of the left's rows that has several matches."""
+
+    row: int
+    keys: str
+    matches: str
+    table: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How some rows were matched. That of a table's partitions adds up to that of the whole."""
+
+    before: int
+    after: int
+    unmatched: int
+    repeated: int
+    notes: tuple[str, ...]
+    tie: _Tie | None
+    no_shared_key: DataError | None
+
+    def __add__(self, other: "Outcome") -> "Outcome":
+        return Outcome(
+            self.before + other.before,
+            self.after + other.after,
+            self.unmatched + other.unmatched,
+            self.repeated + other.repeated,
+            self.notes,
+            self.tie or (other.tie and other.tie._replace(row=self.before + other.tie.row)),
+            other.no_shared_key and self.no_shared_key,
+        )
+
+    def count(self, step: Join, has_places: bool = True) -> RowCount:
+        """Unless the join is refused. Rows that have been shuffled no longer have their places."""
+        if self.no_shared_key:
+            raise self.no_shared_key
+        if tie := self.tie:
+            under = " that tie under `prefer`" if step.prefer else ""
+            raise DataError(
+                f"For {counted(self.repeated, 'row')}, {tie.table} has several matches{under}. "
+                + (f"The first is row {tie.row + 1:,}, with" if has_places else "One has")
+                + f" {tie.keys}, which matches:\n{tie.matches}",
+                hint=f"Add to `prefer` what tells them apart, or remove repeated rows of {tie.table} with `distinct`."
+                if step.prefer
+                else "Add a key to `on`, choose one with `prefer(x)`, or keep them all with `many`.",
+            )
+        remarks = remarks_on(self.before, self.unmatched, self.repeated, step.only_matched)
+        remarks += [note[0].lower() + note[1:].removesuffix(".") for note in self.notes]
+        return RowCount(str(step), self.before, self.after, tuple(remarks))
 
 
 def join(step: Join, left: Table, right: Table, right_name: str, functions: Functions) -> Table:
-    sides = _Sides(left, right, right_name, functions)
-    comparisons, asof = sides.conditions(step)
-    added = sides.added_names(comparisons)
+    sides = Sides(left, right, right_name, Plan(functions=functions))
+    added = sides.added_names(sides.conditions(step)[0])
+    matches, outcome = match(step, sides)
+    count = outcome.count(step)
+    return sides.joined(matches, added).following(left, count)
+
+
+def match(step: Join, sides: "Sides") -> tuple[Matches, Outcome]:
+    """The matches mean nothing if the outcome refuses the join."""
+    left, right, (comparisons, asof) = sides.left, sides.right, sides.conditions(step)
     sides.load([*step.on, *step.prefer, *filter(None, [step.asof])])
     compares_rows = any(map(sides.needs_left, step.prefer))
     conditions = Conditions(
@@ -40,40 +100,57 @@ def join(step: Join, left: Table, right: Table, right_name: str, functions: Func
     )
     matcher = Matcher(conditions, len(left), len(right))
     unmatched, repeated = lacking_and_tied(choices := matcher.choices())
-    if unmatched == len(left) > 0 and len(right):
-        matcher.require_shared_key()
+    matches, tie = Matches(None, choices), None
     if step.many:
-        matches = matcher.with_ties(choices, len(left.names) + len(added))
+        matches = matcher.with_ties(choices, len(left.names) + len(right.names))
     elif compares_rows:
-        matches = _preferred_pairs(step, sides, conditions, matcher.with_ties(choices))
+        matches, repeated, tie = _preferred_pairs(step, sides, conditions, matcher.with_ties(choices))
     elif repeated:
-        (tied,) = np.nonzero(choices < -1)
-        _refuse_several(step, sides, conditions, tied, matcher.tied(choices, tied[0]))
-    else:
-        matches = Matches(None, choices)
-    remarks = remarks_on(len(left), unmatched, repeated if step.many else 0, step.only_matched)
-    remarks += [note[0].lower() + note[1:].removesuffix(".") for note in matcher.groups.notes]
+        row = int((choices < -1).argmax())
+        tie = _tie(sides, conditions, row, matcher.tied(choices, row))
     if step.only_matched:
         matches = matches.only_matched()
-    count = RowCount(str(step), len(left), len(matches.right), tuple(remarks))
-    return sides.joined(matches, added).following(left, count)
+    no_shared_key = matcher.lack_of_shared_key() if unmatched == len(left) > 0 and len(right) else None
+    return matches, Outcome(
+        len(left), len(matches.right), unmatched, repeated, matcher.groups.notes, tie, no_shared_key
+    )
 
 
 def joined_names(step: Join, left: Table, right: Table, right_name: str) -> list[str]:
     """The columns that the step would leave. It finds the mistakes that need no rows."""
-    sides = _Sides(left, right, right_name, {})
+    sides = Sides(left, right, right_name, Plan())
     for node in step.prefer:
         sides.needs_left(node)
     return [*left.names, *sides.added_names(sides.conditions(step)[0])]
 
 
-class _Sides:
+class Sides:
     """The two tables, and which of them each name means: the left's if it has it, and after `name.` the right's."""
 
-    def __init__(self, left: Table, right: Table, name: str, functions: Functions) -> None:
-        self.left, self.right, self.name = left, right, name
-        self.plan = Plan(functions=functions)
-        self._scopes = Scope(left, self.plan), Scope(right, self.plan)
+    def __init__(
+        self, left: Table, right: Table, name: str, plan: Plan, among_all: Callable[[Key], Key] = lambda key: key
+    ) -> None:
+        """`plan` is the left's. Where that is a partition, `among_all` gives a key the levels of the whole table."""
+        self.left, self.right, self.name, self._among_all = left, right, name, among_all
+        self.plan = Plan(functions=plan.functions)
+        self._scopes = Scope(left, plan), Scope(right, self.plan)
+
+    def right_keys(self, step: Join) -> Table:
+        """The right with only the columns that matching reads or shows."""
+        nodes = [*step.on, *step.prefer, *filter(None, [step.asof])]
+        used = {name for node in nodes for name in self.as_right(node).names()} | set(self.right.declared_panel)
+        used |= set([name for name in self.right.names if name not in used][:_OTHERS_SHOWN])
+        self.right.load(used)
+        blank = Column(pd.Series(np.broadcast_to(np.nan, len(self.right)), copy=False))
+        columns = {name: self.right.column(name) if name in used else blank for name in self.right.names}
+        return table_of(columns).following(self.right)
+
+    def left_keys(self, step: Join) -> list[Key]:
+        comparisons, asof = self.conditions(step)
+        ranges = self.ranges([each for each in comparisons if each[1] != "=="])
+        keys = [self.left_key(own) for own, sign, _ in comparisons if sign == "=="]
+        keys += [each.bound if each.is_flipped else each.point for each in ranges]
+        return [*keys, self.left_key(asof[0])] if asof else keys
 
     def load(self, nodes: Sequence[Node]) -> None:
         self.left.load(name for node in nodes for name in node.names())
@@ -144,7 +221,7 @@ class _Sides:
         )
 
     def left_key(self, node: Node, is_bound: bool = False) -> Key:
-        return _key(self._scopes[0], node, "the table", is_bound)
+        return self._among_all(_key(self._scopes[0], node, "the table", is_bound))
 
     def right_key(self, node: Node, is_bound: bool = False) -> Key:
         return _key(self._scopes[1], self.as_right(node), self.name, is_bound)
@@ -191,39 +268,33 @@ def _key(scope: Scope, node: Node, table: str, is_bound: bool) -> Key:
     return Key(scope.labels(node), label(node), table)
 
 
-def _preferred_pairs(step: Join, sides: _Sides, conditions: Conditions, pairs: Matches) -> Matches:
-    """For a preference that reads both rows, as `prefer(-abs(size - peers.size))` does."""
+def _preferred_pairs(
+    step: Join, sides: Sides, conditions: Conditions, pairs: Matches
+) -> tuple[Matches, int, _Tie | None]:
+    """For a preference that reads both rows, as `prefer(-abs(size - peers.size))` does. Also counts the ties."""
     names = {name: sides.in_right(name) for node in step.prefer for name in node.names() if name not in sides.left}
     scope = Scope(sides.joined(pairs, {name: own for name, own in names.items() if own}), sides.plan)
     ranks = preference([preferred_key(scope, node, sides.name) for node in step.prefer], len(pairs.right))
     if pairs.left is None:
-        return pairs
+        return pairs, 0, None
     choices = best_in_groups(pairs.left.astype(np.int32), len(sides.left), ranks)
     if len(tied := np.flatnonzero(choices < -1)):
         (own,) = np.nonzero(pairs.left == tied[0])
-        _refuse_several(step, sides, conditions, tied, pairs.right[own[ranks[own] == ranks[own].max()]])
-    return Matches(None, pairs.right[choices])
+        return pairs, len(tied), _tie(sides, conditions, tied[0], pairs.right[own[ranks[own] == ranks[own].max()]])
+    return Matches(None, pairs.right[choices]), 0, None
 
 
-def _refuse_several(step: Join, sides: _Sides, conditions: Conditions, rows: Rows, matched: Rows) -> NoReturn:
-    """`matched` are the right's rows for the first of the left's `rows`."""
+def _tie(sides: Sides, conditions: Conditions, row: int, matched: Rows) -> _Tie:
     pairs = list(conditions.equal)
     for each in [*conditions.ranges, *filter(None, [conditions.asof])]:
         pairs.append((each.bound, each.point) if each.is_flipped else (each.point, each.bound))
     left, right = zip(*pairs, strict=True)
     used = [*right, *conditions.prefer]
-    others = [name for name in sides.right.names if all(name != key.name for key in used)][:3]
+    others = [name for name in sides.right.names if all(name != key.name for key in used)][:_OTHERS_SHOWN]
     sides.right.load(others)
     with contextlib.suppress(DataError):  # a column of lists cannot be shown
         used += [sides.right_key(Name(name)) for name in others]
-    lines = [f"  row {row + 1:,}: {shown(used, row)}" for row in matched[:_MOST_SHOWN]]
+    lines = [f"  row {each + 1:,}: {shown(used, each)}" for each in matched[:_MOST_SHOWN]]
     if len(matched) > _MOST_SHOWN:
         lines.append(f"  and {len(matched) - _MOST_SHOWN:,} more")
-    tie = " that tie under `prefer`" if step.prefer else ""
-    raise DataError(
-        f"For {counted(len(rows), 'row')}, {sides.name} has several matches{tie}. The first is row {rows[0] + 1:,}, "
-        f"with {shown(left, rows[0])}, which matches:\n" + "\n".join(lines),
-        hint=f"Add to `prefer` what tells them apart, or remove repeated rows of {sides.name} with `distinct`."
-        if step.prefer
-        else "Add a key to `on`, choose one with `prefer(x)`, or keep them all with `many`.",
-    )
+    return _Tie(row, shown(left, row), "\n".join(lines), sides.name)

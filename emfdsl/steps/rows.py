@@ -1,7 +1,7 @@
 """The steps that choose rows: `keep if`, `drop if` and `distinct`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from emfdsl.expressions.comparisons import equalities, unmatched_texts
 from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.language.nodes import Node, joined
-from emfdsl.language.steps import Distinct, Filter, Step
+from emfdsl.language.steps import Distinct, Filter
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.intervals import best_in_groups
 from emfdsl.numerics.jit import Rows
@@ -37,14 +37,23 @@ def rows_meeting(table: Table, condition: Node | None, functions: Functions) -> 
 def filter_rows(step: Filter, table: Table, functions: Functions) -> Table:
     table.load(step.condition.names())
     scope = Scope(table, Plan(functions=functions))
-    truth = np.broadcast_to(scope.truth(step.condition), len(table))
-    remarks = []
-    if undecided := np.count_nonzero(np.isnan(truth)):
+    rows, undecided = rows_left_by(step, scope)
+    notes = unmatched_texts(scope, equalities([step.condition])).values()
+    return _at_rows(table, rows, filter_count(step, len(table), len(rows), undecided, notes))
+
+
+def rows_left_by(step: Filter, scope: Scope) -> tuple[Rows, int]:
+    """Also on how many rows the condition is missing."""
+    truth = np.broadcast_to(scope.truth(step.condition), len(scope.table))
+    return np.flatnonzero(truth == 1 if step.command == "keep" else truth != 1), int(np.count_nonzero(np.isnan(truth)))
+
+
+def filter_count(step: Filter, before: int, after: int, undecided: int, notes: Iterable[str]) -> RowCount:
+    remarks = [note[0].lower() + note[1:].removesuffix(".") for note in notes]
+    if undecided:
         fate = "dropped" if step.command == "keep" else "kept"
-        remarks.append(f"the condition was missing on {counted(int(undecided), 'row')} ({fate})")
-    for note in unmatched_texts(scope, equalities([step.condition])).values():
-        remarks.append(note[0].lower() + note[1:].removesuffix("."))
-    return _at_rows(step, table, np.flatnonzero(truth == 1 if step.command == "keep" else truth != 1), remarks)
+        remarks.insert(0, f"the condition was missing on {counted(undecided, 'row')} ({fate})")
+    return RowCount(str(step), before, after, tuple(remarks))
 
 
 def distinct(step: Distinct, table: Table, functions: Functions) -> Table:
@@ -52,7 +61,8 @@ def distinct(step: Distinct, table: Table, functions: Functions) -> Table:
     if not step.keys:
         table.load(table.names)
         columns = pd.DataFrame({name: table.column(name).values.array for name in table.names}, copy=False)
-        return _at_rows(step, table, np.flatnonzero(~columns.duplicated().to_numpy()), [])
+        rows = np.flatnonzero(~columns.duplicated().to_numpy())
+        return _at_rows(table, rows, RowCount(str(step), len(table), len(rows)))
     scope, keys = Scope(table, Plan(functions=functions)), without_patterns(step.keys, table)
     table.load(name for node in (*keys, *step.prefer) for name in node.names())
     codes = [scope.labels(key).codes for key in keys]
@@ -69,7 +79,8 @@ def distinct(step: Distinct, table: Table, functions: Functions) -> Table:
             hint="Add a key, or a column to `prefer(...)`, whose greatest value wins. `distinct` alone drops copies.",
         )
     lacking = int(np.any([each.values < 0 for each in codes], axis=0).sum())
-    return _at_rows(step, table, np.sort(rows), [f"{counted(lacking, 'row')} had a missing key"] if lacking else [])
+    remarks = (f"{counted(lacking, 'row')} had a missing key",) if lacking else ()
+    return _at_rows(table, np.sort(rows), RowCount(str(step), len(table), len(rows), remarks))
 
 
 def shown_rows(table: Table, rows: Rows, first: Sequence[Node]) -> str:
@@ -82,6 +93,5 @@ def shown_rows(table: Table, rows: Rows, first: Sequence[Node]) -> str:
     return "\n".join(f"    {line}" for line in pd.DataFrame(texts).to_string(index=False).splitlines())
 
 
-def _at_rows(step: Step, table: Table, rows: Rows, remarks: list[str]) -> Table:
-    count = RowCount(str(step), len(table), len(rows), tuple(remarks))
+def _at_rows(table: Table, rows: Rows, count: RowCount) -> Table:
     return Table(Gathered(origins_of(table, rows if len(rows) < len(table) else None))).following(table, count)

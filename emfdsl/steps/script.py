@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from emfdsl import datasets
+from emfdsl.compiler.derived import is_partitioned
 from emfdsl.data.files import file_and_sheet
 from emfdsl.data.table import Table, as_table, name_and_options
 from emfdsl.errors import DataError, EmfError, SpecError, nearest
@@ -17,7 +18,7 @@ from emfdsl.language.steps import Append, Export, Generate, Join, Panel, Predict
 from emfdsl.report.saving import as_path
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
-from emfdsl.steps.apply import Context, apply_step
+from emfdsl.steps.apply import Context, apply_step, names_in
 
 NamedTables = Mapping[str, object]
 
@@ -103,7 +104,7 @@ class Catalogue:
         self._sources += [source, *(step.source for step in steps if isinstance(step, Join | Append))]
         with _at_line(*first, name) if first else contextlib.nullcontext():
             table = self.table(source)
-        context = Context(self.functions, self.table)
+        context = Context(self.functions, self.table, mentioned=names_in(steps))
         if any(isinstance(step, Export) for step in steps):
             sources = [*self._sources, *self.given.values()]
             frames = [as_table(each) for each in sources if not isinstance(each, str | os.PathLike | Result | Results)]
@@ -115,7 +116,7 @@ class Catalogue:
                 refuse_crossings(line, table.names)
                 table = apply_step(step, table, context)
                 # These columns are made now, so that a mistake shows on its own line.
-                if isinstance(step, Generate):
+                if isinstance(step, Generate) and not is_partitioned(table):
                     table.load([step.name])
                 elif isinstance(step, Append):
                     table.load(table.names)

@@ -162,13 +162,18 @@ def collapse(step: Collapse, table: Table, functions: Functions) -> Table:
             column = table.column(key.value.name)
             columns[key.name] = replace(column, values=taken(column.values, rows))
         else:
-            columns[key.name] = _as_column(scope.labels(key.value).take(rows), notes_on(scope, [key.value]))
+            columns[key.name] = as_column(scope.labels(key.value).take(rows), notes_on(scope, [key.value]))
     for item in step.values:
         value = within_groups(scope, item.value, step.by)
-        columns[item.name] = _as_column(by_group(scope, value, groups), notes_on(scope, [value]))
+        columns[item.name] = as_column(by_group(scope, value, groups), notes_on(scope, [value]))
     refuse_mixed_excess_returns(Sample(scope), [item.value for item in step.values], Library(definitions_of(table)[1]))
-    count = RowCount(str(step), len(table), groups.count, _on_missing_keys(groups.missing))
-    made = table_of(columns).following(table, count)
+    return collapsed(step, table, columns, len(table), groups.missing)
+
+
+def collapsed(step: Collapse, table: Table, columns: Mapping[str, Column], rows: int, keyless: int) -> Table:
+    """The table of groups, with its count and what is left of the panel."""
+    made = table_of(columns)
+    made = made.following(table, RowCount(str(step), rows, len(made), _on_missing_keys(keyless)))
     keys = {key.name: key.value for key in step.by}
     if not all(name in keys for name in table.declared_panel):
         return made.with_panel(())
@@ -180,7 +185,7 @@ def within_groups(scope: Scope, value: Node, keys: Sequence[Keyword]) -> Node:
     """With the keys as the `by=` of each inner function that has none: `sum(x - mean(x))` has the group's mean."""
     if not keys:
         return value
-    by = chain("^", [key.value if isinstance(key.value, Name) else call("I", key.value) for key in keys])
+    by = crossed_keys(keys)
 
     def inner(node: Node) -> Node:
         if is_group_call(node) and not is_call(node, *scope.plan.functions) and "by" not in arguments_of(node):
@@ -196,7 +201,12 @@ def within_groups(scope: Scope, value: Node, keys: Sequence[Keyword]) -> Node:
     return outer(value)
 
 
-def _as_column(value: object, notes: Sequence[str]) -> Column:
+def crossed_keys(keys: Sequence[Keyword]) -> Node:
+    """As `by=` takes them."""
+    return chain("^", [key.value if isinstance(key.value, Name) else call("I", key.value) for key in keys])
+
+
+def as_column(value: object, notes: Sequence[str]) -> Column:
     return Column(value.series() if isinstance(value, Labels) else pd.Series(value, copy=False), tuple(notes))
 
 

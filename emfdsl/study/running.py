@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
@@ -22,6 +21,7 @@ from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, counted
 from emfdsl.expressions.records import Functions
 from emfdsl.inference.tests import Test
+from emfdsl.progress import with_progress
 from emfdsl.report.privacy import FolderRemover
 from emfdsl.report.saving import as_path, write_atomically
 from emfdsl.report.tables import PublicationTable, as_text, from_frame, is_figure
@@ -104,7 +104,7 @@ class _Run:
     def carry_out(self) -> StudyResults:
         models = list(self._study.models.values())
         with self._runner:
-            for model in _with_progress(models):
+            for model in with_progress(models, lambda model: model.name):
                 if model is models[0]:
                     self._load()  # here, so that progress shows while the files are read
                 self._fit(model)
@@ -246,21 +246,6 @@ class _Run:
             paths=self._paths(),
             config_text=document.text,
         ).page()
-
-
-def _with_progress(models: Sequence[Model]) -> Iterator[Model]:
-    if not (sys.stderr and sys.stderr.isatty()):
-        yield from models
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        task = progress.add_task("", total=len(models))
-        for done, model in enumerate(models):
-            progress.update(task, completed=done, description=model.name)
-            yield model
 
 
 def _text(output: object) -> str:

@@ -1,6 +1,6 @@
 """A study's tables: each file opened once, then put through its steps, joined, and given its panel and columns."""
 
-from collections.abc import Container
+from collections.abc import Collection, Container
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -19,7 +19,7 @@ from emfdsl.language.spec import expand
 from emfdsl.language.steps import Append, Export, Panel, Step
 from emfdsl.language.steps import Join as JoinStep
 from emfdsl.report.saving import as_path, real_path
-from emfdsl.steps.apply import Context, apply_step, mistakes, outline, short_name
+from emfdsl.steps.apply import Context, apply_step, mistakes, names_in, outline, short_name
 from emfdsl.steps.columns import ModelNamed
 from emfdsl.steps.names import references, unknown_names
 from emfdsl.steps.script import not_a_file, with_options
@@ -95,12 +95,15 @@ class Tables:
         table = side.table if side else None
         if table and not self._study.parent_of(definition):
             table = _declaring(table, self._inherited_panel(table))
+        mentioned = names_in(definition.steps.values())
         for entry, step in definition.steps.items():
-            if table is None or (table := self.after(entry, step, table, faults)) is None:
+            if table is None or (table := self.after(entry, step, table, faults, mentioned)) is None:
                 return None
         return table
 
-    def after(self, entry: Entry, step: Step, table: Table, faults: list[Fault]) -> Table | None:
+    def after(
+        self, entry: Entry, step: Step, table: Table, faults: list[Fault], mentioned: Collection[str] = ()
+    ) -> Table | None:
         """As the step leaves it."""
         others: dict[str, Table] = {}
         if isinstance(step, Append | JoinStep):
@@ -110,7 +113,8 @@ class Tables:
         study = self._study
         inputs = [study.document.path, *study.inputs] if isinstance(step, Export) else []
         frames = [self.made[name] for name, each in study.tables.items() if each.is_variable and name in self.made]
-        context = Context(self._functions, others.__getitem__, self.model_named, study.document.folder, inputs, frames)
+        folder = study.document.folder
+        context = Context(self._functions, others.__getitem__, self.model_named, folder, inputs, frames, mentioned)
         try:
             refuse_crossings(entry.value, table.names)
             if not (errors := list(mistakes(step, table, context))):

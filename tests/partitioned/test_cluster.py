@@ -7,6 +7,7 @@ import signal
 import time
 
 import dask
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
@@ -108,3 +109,12 @@ def test_the_command_line_and_config_files_name_a_scheduler(cluster, folder, tab
     assert main(["fit", spec, str(folder), "--scheduler", cluster.scheduler_address, "--format", "json"]) == 0
     assert json.loads(capsys.readouterr().out)["coef"]["x"] == pytest.approx(expected)
     assert before < between < cluster.scheduler.n_tasks
+
+
+def test_data_steps_keep_their_order(client, folder, table, tmp_path):
+    steps = "generate v = lag(x) - mean(z, by=year)\nkeep if v > -1\njoin sizes, on(industry)\n"
+    options = {"panel": ("firm", "month"), "tables": {"sizes": pd.DataFrame({"industry": ["b", "c"], "size": [1, 2]})}}
+    for last in (f'export "{tmp_path}/made.parquet"', "collapse s = sd(v), m = mean(size), by(firm, year)"):
+        expected, found = (emf.prepare(steps + last, each, **options) for each in (table, folder))
+        pd.testing.assert_frame_equal(found.compute().reset_index(drop=True), expected, check_dtype=False)
+    assert len(pd.read_parquet(tmp_path / "made.parquet")) == expected.attrs["row_counts"][0]["after"]

@@ -13,19 +13,20 @@ from emfdsl.api.explaining import explain
 from emfdsl.api.verbs import all_verbs
 from emfdsl.cli.shell.session import Session, unique
 from emfdsl.compiler.derived import is_partitioned
-from emfdsl.data.table import Table
+from emfdsl.data.table import Table, as_table
 from emfdsl.errors import EmfError, SpecError, counted, listed, suggestion
 from emfdsl.expressions.comparisons import notes_on
 from emfdsl.expressions.scope import Scope
-from emfdsl.language.nodes import joined
+from emfdsl.language.nodes import Name, call, joined
 from emfdsl.language.parser import parse_items
 from emfdsl.language.spec import expand
 from emfdsl.language.statements import Arguments, assignment, phrases, redirection, sides, unbracketed, unquoted, words
-from emfdsl.language.steps import JOIN_OPTIONS, Export, Generate, Panel, Predict
+from emfdsl.language.steps import JOIN_OPTIONS, Export, Filter, Generate, Panel, Predict
 from emfdsl.report.saving import FIGURE_SUFFIXES, input_at, write_atomically
 from emfdsl.report.tables import SUFFIXES
 from emfdsl.results.result import Result
 from emfdsl.results.results import Results
+from emfdsl.steps.apply import Context, apply_step
 from emfdsl.study.config import as_toml
 from emfdsl.study.study import Model, NamedTable, Part, Study
 
@@ -176,6 +177,8 @@ def replace_column(session: Session, text: str) -> str:
     """Change a column. The file, and the models so far, stay as they are."""
     step, before = Generate.of("replace", text, session.study.define), session.table
     missing = add_column(session, step)
+    if is_partitioned(before):  # the two columns need not have their rows in one order
+        return f"{step.name}: {missing}."
     old, new = (_comparable(table, step.name) for table in (before, session.table))
     changed = int((~old.eq(new) & (old.notna() | new.notna())).sum())
     return f"{step.name}: {counted(changed, 'change')}; {missing}."
@@ -184,9 +187,13 @@ def replace_column(session: Session, text: str) -> str:
 def add_column(session: Session, step: Generate | Predict) -> str:
     """Compute it at once, so that a mistake shows on the line that made it, and say how many rows lack it."""
     table = session.after(step)
-    missing = count_missing(table, step.name)
+    if is_partitioned(table):
+        count = apply_step(Filter("keep", call("missing", Name(step.name))), table, Context({}, as_table)).counts[-1]
+        missing, rows = count.after, count.before
+    else:
+        missing, rows = count_missing(table, step.name), len(table)
     session.add_step(step, table)
-    return f"{missing:,} of {counted(len(table), 'row')} missing"
+    return f"{missing:,} of {counted(rows, 'row')} missing"
 
 
 def _comparable(table: Table, name: str) -> pd.Series:

@@ -103,6 +103,7 @@ class ParquetFile(_ArrowDataset):
     format = dataset.ParquetFileFormat(coerce_int96_timestamp_unit="us")
 
     empty_index = pd.Index([], np.int64)  # rows are known by their numbers
+    has_fixed_blocks = True
 
     def __init__(self, path: Path) -> None:
         self.is_partitioned = path.is_dir()
@@ -116,6 +117,10 @@ class ParquetFile(_ArrowDataset):
             self._require_unchanged()
             return self._dataset()
 
+    @property
+    def row_count(self) -> int:
+        return self.whole().count_rows()
+
     def stored_names(self, names: Sequence[str]) -> dict[str, str]:
         """Each of these by its name in the files."""
         stored = self._readable([self._schema.names[self._positions[name]] for name in names])
@@ -123,7 +128,7 @@ class ParquetFile(_ArrowDataset):
 
     def _read_columns(self, positions: list[int]) -> list[Column]:
         if self.is_partitioned:
-            refuse_too_large([self.names[at] for at in positions], self.whole().count_rows(), 0)
+            refuse_too_large([self.names[at] for at in positions], self.row_count, 0)
         return super()._read_columns(positions)
 
     def _files(self) -> list[Path]:
