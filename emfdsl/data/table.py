@@ -74,7 +74,7 @@ class Table:
     def __len__(self) -> int:
         if isinstance(self._indexed, PandasSource):
             return len(self._indexed.index)
-        if (rows := getattr(self.source, "row_count", None)) is not None:
+        if not self._columns and (rows := getattr(self.source, "row_count", None)) is not None:
             return rows
         return len(self.column(next(iter(self._columns or self.names))).values) if self.names else 0
 

@@ -197,29 +197,41 @@ def _bisect(edges: Rows, keys: Rows, segments: RowsOut, sizes: RowsOut, count: i
         widest -= widest >> 1
 
 
+@inlined
+def _follow(
+    groups: Ints, places: Ints, row: int, width: int, edges: Rows, choices: Ints, segment: int, found: IntsOut
+) -> int:
+    """In a sorted panel, each row lies in the last row's segment or in the next. Returns the first that does not."""
+    group = groups[at(row - 1)]
+    while True:
+        low, high = max(edges[at(segment)] - group * width, 0), edges[at(segment + 1)] - group * width
+        choice = choices[at(segment)]
+        while row < len(groups) and groups[at(row)] == group and at(places[at(row)] - low) < at(high - low):
+            found[at(row)] = choice
+            row += 1
+        if row == len(groups) or groups[at(row)] != group or places[at(row)] != high:
+            return row
+        segment += 1
+
+
 @kernel
 def _search(groups: Ints, places: Ints, width: int, edges: Rows, firsts: Rows, choices: Ints, found: IntsOut) -> None:
     rows, keys = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int64)
     segments, sizes = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int64)
-    segment = start = stop = waiting = 0  # the last segment found: in a sorted panel, it or the next holds a row
-    choice = -1
-    for row in range(len(groups)):
-        key = groups[row] * width + places[row]
-        if (groups[row] | places[row]) < 0:
-            found[row] = -1
-        elif at(key - start) < at(stop - start):
-            found[row] = choice
-        elif start < stop == key:
-            segment += 1
-            start, stop, choice = key, edges[at(segment + 1)], choices[at(segment)]
-            found[row] = choice
+    row = waiting = 0
+    while row < len(groups):
+        group = groups[at(row)]
+        if (group | places[at(row)]) < 0:
+            found[at(row)] = -1
         else:
-            first, after = firsts[at(groups[row])], firsts[at(groups[row] + 1)]
-            rows[waiting], keys[waiting], segments[waiting], sizes[waiting] = row, key, first, after - first + 1
+            rows[waiting], keys[waiting] = row, group * width + places[at(row)]
+            segments[waiting], sizes[waiting] = firsts[at(group)], firsts[at(group + 1)] - firsts[at(group)] + 1
             waiting += 1
-        if waiting and (waiting == _BATCH or row + 1 == len(groups) or groups[at(row + 1)] == groups[row]):
+        row += 1
+        if waiting and (waiting == _BATCH or row == len(groups) or groups[at(row)] == group):
             _bisect(edges, keys, segments, sizes, waiting)
             for each in range(waiting):
-                segment = segments[each]
-                found[at(rows[each])] = choice = choices[at(segment)]
-            start, stop, waiting = edges[at(segment)], edges[at(segment + 1)], 0
+                found[at(rows[each])] = choices[at(segments[each])]
+            if rows[waiting - 1] == row - 1:
+                row = _follow(groups, places, row, width, edges, choices, segments[waiting - 1], found)
+            waiting = 0

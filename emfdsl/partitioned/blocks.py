@@ -98,7 +98,7 @@ class Blocks:
 
     def head(self, rows: int) -> Block:
         """The first rows of the first block that has any."""
-        for part in self.mapped(lambda block: block.take(np.arange(min(rows, len(block)))))._parts():
+        for part in self.mapped(functools.partial(_first_rows, rows))._parts():
             for block in self._computed(part):
                 if len(block):
                     return block
@@ -243,6 +243,10 @@ class _Task:
 def _merged(combine: Callable[[_T, _T], _T], summaries: Iterable[_T | None]) -> _T | None:
     present = [each for each in summaries if each is not None]
     return functools.reduce(combine, present) if present else None
+
+
+def _first_rows(rows: int, block: Block) -> Block:
+    return block if len(block) <= rows else block.take(np.arange(rows))  # a slice would hold the whole block
 
 
 def _selected(names: Sequence[str], block: Block) -> Block:

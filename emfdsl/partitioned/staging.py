@@ -26,9 +26,10 @@ from emfdsl.partitioned.blocks import Block, Blocks
 from emfdsl.partitioned.coverage import collecting
 from emfdsl.partitioned.evaluation import hashed, scope_of, with_column
 from emfdsl.partitioned.groups import Groups, Learnt, adds_up, stored_name
+from emfdsl.partitioned.reading import BLOCK_ROWS
 
 _PASSES = Name("\0where")
-_EXAMPLE_ROWS, _FEW_GROUPS = 1_000_000, 10_000
+_FEW_GROUPS = 10_000  # in a block
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class Stage:
 
     def _learnt(self, node: Call, key: Key | None) -> Learnt | None:
         """From the blocks' states, where those merge and are few. No rows then move, however large a group is."""
-        if is_clock_call(node) or not record_of(node).reduction or not len(example := self.blocks.head(_EXAMPLE_ROWS)):
+        if is_clock_call(node) or not record_of(node).reduction or not len(example := self.blocks.head(BLOCK_ROWS)):
             return None
         scope = scope_of(self.plan, example, self.where)
         if not adds_up(node, scope) or (key and scope.codes(key.grouping).count > _FEW_GROUPS):

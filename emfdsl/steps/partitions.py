@@ -24,17 +24,18 @@ from emfdsl.expressions.comparisons import notes_on
 from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.expressions.values import Value
-from emfdsl.language.nodes import Keyword, Name, Node
+from emfdsl.language.nodes import Call, Keyword, Name, Node
 from emfdsl.language.steps import Collapse, Filter, Generate, Join, Rename, Select, Step
 from emfdsl.language.terms import Grouping, read_crossed
 from emfdsl.numerics.codes import Codes, renumbered
+from emfdsl.numerics.jit import Rows
 from emfdsl.partitioned.blocks import ORDER, Block, sorted_by_place
 from emfdsl.partitioned.evaluation import at_rows, in_arrow, scope_of, with_column, with_values
 from emfdsl.partitioned.fitting import refuse_mixed_units
-from emfdsl.partitioned.groups import SIZE, Groups, adds_up, stored_name
+from emfdsl.partitioned.groups import SIZE, Groups, Merger, adds_up, stored_name
 from emfdsl.partitioned.planning import query_of
 from emfdsl.partitioned.prepared import PreparedSource
-from emfdsl.partitioned.reading import INDEX
+from emfdsl.partitioned.reading import BLOCK_ROWS, INDEX
 from emfdsl.partitioned.staging import Key, Stage, across_rows, key_for
 from emfdsl.steps import shapes
 from emfdsl.steps.columns import expression_of, rename, select
@@ -42,6 +43,7 @@ from emfdsl.steps.join import Outcome, Sides, match
 from emfdsl.steps.rows import filter_count, rows_left_by
 
 _MOST_KEYS = 20_000_000  # distinct values of a join's key, which are all held at once
+_MOST_STATES = BLOCK_ROWS // 5  # in a block. A state is as large as several rows
 _EXAMPLE_ROWS = 1000
 
 
@@ -181,7 +183,7 @@ def _filter(step: Filter, evaluation: _Evaluation) -> Table:
     return evaluation.made(table.names, make, after).following(table, count)
 
 
-def _tally(plan: Plan, step: Filter, block: Block) -> Any:
+def _tally(plan: Plan, step: Filter, block: Block) -> Rows:
     rows, undecided = rows_left_by(step, scope_of(plan, block)) if len(block) else ((), 0)
     return np.array([len(block), len(rows), undecided])
 
@@ -226,24 +228,25 @@ def _collapse(step: Collapse, table: Table, functions: Functions, evaluating: Ca
     return shapes.collapsed(step, table, columns, int(sizes.sum()), int(sizes.sum() - sizes[rows].sum()))
 
 
-def _groups_of(evaluation: _Evaluation, keys: tuple[Node, ...], calls: tuple[Any, ...]) -> Block:
-    """Where the aggregates' states merge, only those are shuffled. Otherwise the rows are."""
+def _groups_of(evaluation: _Evaluation, keys: tuple[Node, ...], calls: tuple[Call, ...]) -> Block:
+    """Where the aggregates' states merge, and are far fewer than the rows, only those are shuffled."""
     stage, key = evaluation.stage(), Key(Grouping(keys))
     stage = replace(stage, blocks=stage.blocks.without([INDEX]))
-    groups, example = Groups(stage.plan, None, keys, calls), stage.blocks.head(_EXAMPLE_ROWS)
+    groups, example = Groups(stage.plan, None, keys, calls), stage.blocks.head(BLOCK_ROWS)
     if not len(example):
         return example
-    unmerged = [call for call in calls if not adds_up(call, scope_of(stage.plan, example))]
+    scope = scope_of(stage.plan, example)
+    unmerged = [call for call in calls if not adds_up(call, scope)]
     if unmerged and not keys:
         raise RowsNeededError(f"`{unmerged[0]}` of a whole column")
-    if unmerged or (keys and stage.holds(key)):
+    if unmerged or (keys and (stage.holds(key) or scope.codes(key.grouping).count > _MOST_STATES)):
         with contextlib.suppress(DataError):  # a mistake should not wait for the shuffle
-            groups.answers(example)
+            groups.answers(example[:_EXAMPLE_ROWS])
         blocks = stage.partitioned_by(key).blocks.mapped(groups.answers)
     else:
         buckets = functools.partial(Key(groups.grouping).buckets, Plan())
         states = stage.blocks.mapped(functools.partial(_states, groups))
-        blocks = states.shuffled(buckets, functools.partial(_answers, groups.merging(example)))
+        blocks = states.shuffled(buckets, functools.partial(_answers, groups.merging(example[:_EXAMPLE_ROWS])))
     return blocks.gathered([str(each) for each in (*keys, *calls)])
 
 
@@ -253,11 +256,11 @@ def _states(groups: Groups, block: Block) -> Block:
     return states.append_column(ORDER, [np.full(len(states), block[ORDER][0].as_py())]) if len(block) else states
 
 
-def _answers(merger: Any, states: Block) -> Block:
+def _answers(merger: Merger, states: Block) -> Block:
     return merger.answers(sorted_by_place(states)) if len(states) else states
 
 
-def _at(value: Value, rows: Any) -> Value:
+def _at(value: Value, rows: Rows) -> Value:
     assert isinstance(value, Labels | np.ndarray)
     return value.take(rows)
 

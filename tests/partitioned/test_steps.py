@@ -8,9 +8,12 @@ import pytest
 from dask import delayed
 
 import emfdsl as emf
+from emfdsl.cli.shell.interpreter import execute
+from emfdsl.cli.shell.session import Session
 from emfdsl.data import resources
 from emfdsl.partitioned import blocks, staging
 from emfdsl.partitioned.result import PartitionedResult
+from emfdsl.steps import partitions
 
 PANEL = ("firm", "month")
 COLUMN_STEPS = [
@@ -112,6 +115,7 @@ def test_each_step_runs_on_partitions(step, frame, table, others, nothing_collec
 def test_random_chains_give_what_memory_gives(seed, frame, folder, table, others, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(staging, "_FEW_GROUPS", rng.choice([0, 10_000]))
+    monkeypatch.setattr(partitions, "_MOST_STATES", rng.choice([0, 10_000]))
     lines = [*rng.sample(COLUMN_STEPS, 2), *rng.sample(ROW_STEPS, 2)]
     rng.shuffle(lines)
     steps = "\n".join(line.replace("NEW", f"v{at}") for at, line in enumerate([*lines, rng.choice(LAST_STEPS)]))
@@ -223,3 +227,16 @@ def test_what_would_not_fit_is_refused_with_the_step_that_needs_it(folder, monke
     with pytest.raises(emf.DataError, match="`distinct` needs the rows in memory"):
         emf.prepare("distinct firm, prefer(month)", folder)
     assert len(emf.prepare("collapse m = mean(x), by(year)", folder)) == 3
+
+
+def test_the_shell_and_the_file_that_it_saves_stay_on_partitions(folder, table, tmp_path, nothing_collected):
+    steps = ["panel firm, month", "generate v = lag(x)", "replace v = 0 if v < 0", "keep if w > 1", "drop z2"]
+    session = Session()
+    printed = [str(execute(session, line)) for line in (f'use "{folder}"', *steps, "m = y ~ v | firm")]
+    expected = emf.prepare("\n".join(steps[:2]), table)["v"]
+    assert printed[2] == f"v: {expected.isna().sum():,} of {len(table):,} rows missing."
+    assert printed[4].startswith(f"That dropped {(table.w <= 1).sum():,} of")
+    execute(session, f'save "{tmp_path}/study.toml"')
+    found = emf.run(tmp_path / "study.toml")["m"]
+    assert isinstance(found, PartitionedResult)
+    np.testing.assert_allclose(found.se(), emf.fit("y ~ v | firm", emf.prepare("\n".join(steps), table)).se())
