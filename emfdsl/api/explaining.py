@@ -7,13 +7,17 @@ from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.compile import Model
 from emfdsl.compiler.design import Design, Equation
 from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.timing import errors_under_overlap, overlap_of
+from emfdsl.data.table import Lineage
 from emfdsl.encoding import printable
 from emfdsl.errors import listed
 from emfdsl.estimators.iv.stages import assign_roles, instrumented_terms
 from emfdsl.estimators.registry import Written
+from emfdsl.expressions.reach import extent, in_words, uses_of
 from emfdsl.expressions.records import Functions, check_call
 from emfdsl.inference.covariance import describe
 from emfdsl.language.nodes import Call, Dot, joined
+from emfdsl.language.options import Settings
 from emfdsl.language.spec import Definitions, Spec
 from emfdsl.language.terms import Term
 from emfdsl.results.summary import fact_lines
@@ -69,7 +73,6 @@ def _facts(request: Request, equations: tuple[Equation, ...], design: Design | N
         rows += f", where {settings.where}"
     if design:
         rows = "\n".join([f"{len(design.sample):,} of {len(design.scope.table):,} rows", *design.sample.notes()])
-    errors = describe(settings.errors)
     named = [_names(each, design.sample if design else None) for each in equations]
     facts = {
         "Model": "\n".join(_equation(each, request, names) for each, names in zip(equations, named, strict=True)),
@@ -82,10 +85,31 @@ def _facts(request: Request, equations: tuple[Equation, ...], design: Design | N
         else "",
         "Panel": (design and str(design.panel or "")) or joined(settings.panel),
         "Sample": rows if request.estimator.needs.data else "",
-        "Standard errors": errors,
+        "Periods read": _periods_read(equations, settings, design.lineage if design else {}),
+        "Standard errors": _errors(equations, settings, design),
         **request.facts,
     }
     return {name: value for name, value in facts.items() if value}
+
+
+def _periods_read(equations: tuple[Equation, ...], settings: Settings, lineage: Lineage) -> str:
+    """How far back and ahead each variable looks, if any leaves its own period."""
+    nodes = [node for each in equations for node in (*each.outcomes, *each.variables())]
+    nodes += filter(None, [settings.weights, settings.offset, settings.where])
+    reaches = {node: extent(uses_of(node, lineage)) for node in nodes}
+    if not any(map(any, reaches.values())):
+        return ""
+    return "\n".join(f"{node}: {in_words(reach)}" for node, reach in list(reaches.items())[:_MOST_TERMS])
+
+
+def _errors(equations: tuple[Equation, ...], settings: Settings, design: Design | None) -> str:
+    if design:
+        return describe(design.settings.errors)
+    if (overlap := overlap_of((node for each in equations for node in each.outcomes), {})) == 1:
+        return describe(settings.errors)
+    in_panel = [len(settings.panel) == 2] if settings.panel else [False, True]
+    texts = dict.fromkeys(describe(errors_under_overlap(settings, overlap, each)) for each in in_panel)
+    return "; or in a panel, ".join(texts)
 
 
 def _names(equation: Equation, sample: Sample | None) -> _Names:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+from emfdsl.api.verbs import table_of_model
 from emfdsl.compiler.compile import Compiler
 from emfdsl.compiler.derived import definitions_of, is_partitioned
 from emfdsl.compiler.design import Design
@@ -90,7 +91,8 @@ class Request:
 def refuse_mixed_units(design: Design, table: Table) -> None:
     """Refuse a rate in percent that is taken from a return in decimals, in the spec or in a derived column."""
     nodes = [node for equation in design.equations for node in (equation.outcome, *equation.variables())]
-    nodes += [node for option in design.spec.options if option.name != "where" for node in option.children]
+    options = () if design.data else design.spec.options  # an event study's are of the events
+    nodes += [node for option in options if option.name != "where" for node in option.children]
     used, replaced = {name for node in nodes for name in node.names()}, set[str]()
     definitions = definitions_of(table)[1]
     for name, node in reversed(definitions):
@@ -100,8 +102,10 @@ def refuse_mixed_units(design: Design, table: Table) -> None:
             nodes.append(node)
             used.update(node.names())
     library = Library(definitions)
-    refuse_mixed_excess_returns(design.any_sample, nodes, library)
-    if design.settings.where and isinstance(design.any_sample, Sample):  # on all the rows that it chooses among
+    refuse_mixed_excess_returns(Sample(design.data) if design.data else design.any_sample, nodes, library)
+    if (
+        options and design.settings.where and isinstance(design.any_sample, Sample)
+    ):  # on all the rows that it chooses among
         refuse_mixed_excess_returns(Sample(design.scope), [design.settings.where], library)
 
 
@@ -133,8 +137,8 @@ def _named(results: list[Result]) -> list[Result]:
 def compiler_for(
     data: object, functions: Functions | None, tables: NamedTables | None = None, define: Definitions | None = None
 ) -> Compiler:
-    catalogue = Catalogue({} if tables is None else tables, define or {}, functions or {})
-    return Compiler(catalogue.table(data), dict(catalogue.functions))
+    catalogue = Catalogue({} if tables is None else tables, define or {}, functions or {}, table_of_model)
+    return Compiler(catalogue.table(data), dict(catalogue.functions), catalogue.table)
 
 
 def fit(

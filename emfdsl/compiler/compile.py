@@ -12,8 +12,8 @@ The estimator then asks columns.py for the terms' columns, which depend on the l
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -52,6 +52,11 @@ class Needs:
     panel_option: str = ""  # an option of its own that calls for the panel
     drops_singletons: bool = False
     joint_outcomes: bool = False  # `c(y1, y2)` is one model, and each outcome may have gaps of its own
+    other_tables: Callable[[Settings], list[str]] = lambda settings: []  # the names or files that its options give
+    # Where an observation is not a row, as an event is not: their table, made from the data and those other tables.
+    # `where`, `by`, weights and clusters are then of that table, and the formula is of the data.
+    observations: Callable[[Scope, Settings, Mapping[str, Table]], Table] | None = None
+    unit: str = "row"  # what an observation is called
 
 
 @dataclass(frozen=True)
@@ -88,8 +93,8 @@ class Model:
 class Compiler:
     """Compiles specs on one table. Their models share values, samples and the estimators' work."""
 
-    def __init__(self, table: Table, functions: Functions) -> None:
-        self.table, self.functions = table, functions
+    def __init__(self, table: Table, functions: Functions, table_named: Callable[[str], Table] = as_table) -> None:
+        self.table, self.functions, self.table_named = table, functions, table_named
         self.shared = Shared()
 
     def designs(self, spec: Spec, settings: Settings, needs: Needs) -> Iterator[Design | tuple[str, DataError]]:
@@ -97,8 +102,11 @@ class Compiler:
         if not needs.data:
             yield Design(spec, settings, (), Sample(Scope(as_table({}))), "", False, self.shared)
             return
-        scope = self._scope(settings)
-        models = self._models(spec, settings, needs, scope)
+        scope = data = self._scope(replace(settings, where=None) if needs.observations else settings)
+        models = self._models(spec, settings, needs, data)
+        others = {name: self.table_named(name) for name in needs.other_tables(settings)}
+        if needs.observations:
+            scope = Scope(needs.observations(data, settings, others), Plan(settings.where, functions=self.functions))
         sharing_rows = [models if settings.common else [model] for model in models]
         excluded = [self.exclusions(scope, each, settings, needs) for each in sharing_rows]
         absorbed = [without_singletons_in(each, needs) for each in sharing_rows]
@@ -109,7 +117,7 @@ class Compiler:
             for model, masks, groupings in zip(models, excluded, absorbed, strict=True):
                 key = ("sample", scope, settings.by, group, tuple(masks), groupings)
                 try:
-                    sample = self.shared.get(key, partial(_sample, rows, masks, groupings))
+                    sample = self.shared.get(key, partial(_sample, replace(rows, unit=needs.unit), masks, groupings))
                 except DataError as error:
                     if settings.by is None:
                         hint = "\n".join([error.hint, *notes_on(scope, spec.nodes())])
@@ -117,7 +125,10 @@ class Compiler:
                     yield group, error
                 else:
                     design = Design(model.spec, settings, model.equations, sample, group, uses_panel, self.shared)
-                    yield design.clustered_by_period()
+                    if needs.observations:
+                        yield replace(design, data=data, other_tables=others)
+                    else:
+                        yield replace(design, lineage=self.table.lineage).with_settled_errors()
 
     def _scope(self, settings: Settings) -> Scope:
         """Specs with the same plan share one, and so the values that it has computed."""
@@ -140,12 +151,13 @@ class Compiler:
         """The rows that these models cannot use, by cause."""
         variables = [node for model in models for node in model.variables(settings)]
         keys = [key for model in models for key in model.group_keys(settings)]
-        checks: list[_Check] = [
-            *((_unusable_value, node) for node in variables),
-            *((missing_group, key) for key in [*keys, *_needed_panel_keys(scope, models[0].spec, settings, needs)]),
-        ]
+        if needs.observations:
+            variables = []
+        else:
+            keys += _needed_panel_keys(scope, models[0].spec, settings, needs)
+        checks: list[_Check] = [*((unusable_value, node) for node in variables), *((missing_group, x) for x in keys)]
         if settings.weights:
-            checks.append((_unusable_weight, settings.weights))
+            checks.append((unusable_weight, settings.weights))
         masks = dict(_failing_where(scope))
 
         def run(check: _Check) -> list[Exclusion]:
@@ -247,7 +259,7 @@ def missing_group(scope: Scope, node: Node) -> list[Exclusion]:
     return [(f"`{label(node)}` is missing", codes.values < 0)] if codes.missing else []
 
 
-def _unusable_value(scope: Scope, node: Node) -> list[Exclusion]:
+def unusable_value(scope: Scope, node: Node) -> list[Exclusion]:
     value = scope.value(node)
     if isinstance(value, Labels | Factor):
         return missing_group(scope, node)
@@ -263,13 +275,14 @@ def _unusable_value(scope: Scope, node: Node) -> list[Exclusion]:
     return [(f"`{label(node)}` {cause}", mask) for cause, mask in masks.items() if mask.any()]
 
 
-def _unusable_weight(scope: Scope, node: Node) -> list[Exclusion]:
-    weights = scope.numbers(node)
+def unusable_weight(scope: Scope, node: Node, among: Array | None = None) -> list[Exclusion]:
+    """A negative one is an error `among` the marked rows, which by default are those within `where`."""
+    weights, among = scope.numbers(node), scope.passes_where if among is None else among
     negative = (weights < 0) & np.isfinite(weights)
-    if count := np.count_nonzero(negative if scope.passes_where is None else negative & scope.passes_where):
+    if count := np.count_nonzero(negative if among is None else negative & among):
         hint = f"Use `abs({node})` if the sign is only a flag, or leave those rows out with `where({node} > 0)`."
         raise DataError(f"The weight `{node}` is negative in {count:,} of the rows.", node.span, hint)
-    exclusions = _unusable_value(scope, node)
+    exclusions = unusable_value(scope, node)
     if (zero := weights == 0).any():
         exclusions.append((f"the weight `{label(node)}` is zero", zero))
     return exclusions

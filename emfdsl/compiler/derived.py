@@ -17,6 +17,7 @@ from emfdsl.data.panel import Panel
 from emfdsl.data.table import Conformed, Table, extends_order
 from emfdsl.errors import DataError, listed
 from emfdsl.expressions.comparisons import notes_on
+from emfdsl.expressions.reach import uses_of
 from emfdsl.expressions.records import Functions, reach_of, uses_clock
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.expressions.values import Factor
@@ -44,7 +45,13 @@ def with_column(
 def defined(table: Table, definition: Definition, functions: Functions | None = None) -> Table:
     earlier = table.source if isinstance(table.source, _Derived) else _Derived(table, (), Shared())
     step = _Step(definition, table.declared_panel, table.declared_step, functions or {})
-    return Table(_Derived(earlier.base, (*earlier.steps, step), earlier.shared), like=earlier.base).following(table)
+    made = Table(_Derived(earlier.base, (*earlier.steps, step), earlier.shared), like=earlier.base).following(table)
+    return tracing(made, table, definition)
+
+
+def tracing(made: Table, earlier: Table, definition: Definition) -> Table:
+    """The table, knowing what its new column was made from."""
+    return made.with_lineage({**made.lineage, definition.name: uses_of(definition.node, earlier.lineage)})
 
 
 def definitions_of(table: Table) -> tuple[Any, list[Definition]]:

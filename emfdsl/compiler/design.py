@@ -2,15 +2,17 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from emfdsl.compiler.sample import AnySample, Sample, in_memory
+from emfdsl.compiler.timing import errors_under_overlap, overlap_of
 from emfdsl.data.columns import Labels, level_text
 from emfdsl.data.panel import Panel, looks_like_time, names_a_time
+from emfdsl.data.table import Lineage, Table
 from emfdsl.errors import DataError, EmfError, SpecError
 from emfdsl.expressions.records import is_clock_call, is_factor_call, subject_of
 from emfdsl.expressions.scope import Scope
@@ -86,6 +88,10 @@ class Design:
     group: str  # the model's level of `by`
     needs_panel: bool | None
     shared: Shared
+    lineage: Lineage = field(default_factory=dict)  # of the table's derived columns
+    # Where the sample is of other things than the table's rows, such as events.
+    data: Scope | None = None
+    other_tables: Mapping[str, Table] = field(default_factory=dict)
 
     @property
     def equation(self) -> Equation:
@@ -98,7 +104,7 @@ class Design:
 
     @property
     def scope(self) -> Scope:
-        return self.any_sample.scope
+        return self.data or self.any_sample.scope
 
     @property
     def errors(self) -> VcovSpec:
@@ -118,10 +124,29 @@ class Design:
         clusters = (key for grouping in self.settings.errors.clusters for key in grouping.keys)
         if self.needs_panel or any(map(is_clock_call, [*self.nodes, *clusters])):
             return self.scope.panel("The model")
-        if self.needs_panel is None or self.settings.errors.kind in ("nw", "dk"):
+        if self.needs_panel is None or self.settings.errors.kind in ("nw", "dk", "hodrick"):
             with contextlib.suppress(DataError):  # these can do without
                 return self.scope.panel("The model")
         return None
+
+    @functools.cached_property
+    def overlap(self) -> int:
+        return overlap_of((outcome for each in self.equations for outcome in each.outcomes), self.lineage)
+
+    def with_settled_errors(self) -> "Design":
+        """With what only the outcome and the panel can say of them."""
+        return self if self.data else self.clustered_by_period().allowing_for_overlap()
+
+    def allowing_for_overlap(self) -> "Design":
+        settings, errors = self.settings, self.settings.errors
+        if errors.kind == "hodrick":
+            errors = replace(errors, outcome=self.equation.outcome)
+        elif self.overlap > 1:
+            with contextlib.suppress(DataError):  # a derived outcome may have left its panel behind
+                panel = self.scope.panel("The model")
+                if len(self.any_sample.skeleton.labels(panel.periods).levels) > 1:
+                    errors = errors_under_overlap(settings, self.overlap, panel.entity is not None)
+        return self if errors is settings.errors else replace(self, settings=replace(settings, errors=errors))
 
     def clustered_by_period(self) -> "Design":
         """Clusters by the panel's time hold whole periods, however each entity dates them."""

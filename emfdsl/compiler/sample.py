@@ -96,6 +96,7 @@ class Sample:
     scope: Scope
     rows: Rows | None = None  # None is every row of the table, in its order
     dropped_rows: tuple[tuple[str, int], ...] = ()
+    unit: str = "row"  # what each is called
     _codes: dict[Grouping, Codes] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -168,7 +169,7 @@ class Sample:
     def without(self, *exclusions: tuple[str, Array]) -> "Sample":
         """As `dropping`, but it is an error if no row is left."""
         sample = self.dropping(*exclusions) if exclusions else self
-        refuse_empty(sample)
+        refuse_empty(sample, unit=self.unit)
         return sample
 
     def singleton_exclusions(self, groupings: Sequence[Grouping]) -> list[tuple[str, Array]]:
@@ -222,7 +223,7 @@ class Sample:
         return np.argsort(self.positions, kind="stable")
 
     def notes(self) -> list[str]:
-        return notes_on_dropped(self)
+        return notes_on_dropped(self, self.unit)
 
 
 def in_memory(sample: AnySample, needed_by: str = "This") -> Sample:
@@ -239,10 +240,10 @@ def by_row(groups: Groups) -> Codes:
     return groups
 
 
-def notes_on_dropped(sample: AnySample) -> list[str]:
-    return [f"{counted(rows, 'row')} dropped: {cause}." for cause, rows in sample.dropped_rows]
+def notes_on_dropped(sample: AnySample, unit: str = "row") -> list[str]:
+    return [f"{counted(rows, unit)} dropped: {cause}." for cause, rows in sample.dropped_rows]
 
 
-def refuse_empty(sample: AnySample, *hints: str) -> None:
+def refuse_empty(sample: AnySample, *hints: str, unit: str = "row") -> None:
     if not len(sample):
-        raise DataError("No rows are left to fit the model on.", hint="\n".join([*sample.notes(), *hints]))
+        raise DataError(f"No {unit}s are left to fit the model on.", hint="\n".join([*sample.notes(), *hints]))

@@ -41,6 +41,7 @@ class Excerpt(Table):
             index = "row " + pd.RangeIndex(content["rows"]).astype(str)
         super().__init__(_Kept(content), content["panel"], like=as_table(pd.DataFrame(index=index)))
         self.declared_step, self.counts = content.get("step", ""), from_records(content.get("counts", ()))
+        self.lineage = content.get("lineage", {})
 
     @classmethod
     def of(cls, table: Table, used: Collection[str], named: Collection[str], has_panel: bool) -> "Excerpt":
@@ -125,6 +126,7 @@ def _content(table: Table, names: Sequence[str], blank: Sequence[str], lacks_tim
         "panel": table.declared_panel,
         "step": table.declared_step,
         "counts": as_records(table.counts),
+        "lineage": {name: list(map(tuple, table.lineage[name])) for name in names if name in table.lineage},
     }
 
 

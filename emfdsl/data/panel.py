@@ -111,7 +111,7 @@ class Panel:
         """The codes of the periods that these times fall in."""
         return self.periods.codes.values[self.time.codes.representatives()[places_in(self.time.levels, times)]]
 
-    def ticks_holding(self, times: pd.Index, name: str) -> Array:
+    def ticks_holding(self, times: pd.Index, name: str, for_none: str = ", and 0 or nothing for never") -> Array:
         """The tick of the period that holds each of another column's times, though no row be in that period."""
         known = self.time.codes_of(times)
         ticks = self.ticks[known].astype(float)
@@ -120,7 +120,7 @@ class Panel:
             if (placed := ticks_holding(others, name, self.clock)) is None:
                 shown, like = listed(map(level_text, others), 3), level_text(self.time.levels[0])
                 cause = f"`{name}` holds {shown}, which the clock of `{self.time_name}` lacks."
-                raise DataError(cause, hint=f"Write each like {like}, and 0 or nothing for never.")
+                raise DataError(cause, hint=f"Write each like {like}{for_none}.")
             ticks[known < 0] = placed
         return ticks
 
@@ -132,6 +132,16 @@ class Panel:
         if timeline.has_ties:
             self.refuse_repeats(None)
         return timeline
+
+    @functools.cached_property
+    def shared_timeline(self) -> Timeline:
+        """On which every entity counts every period, whether or not its own market is open."""
+        own = self.timeline  # which refuses repeated rows
+        return self.timeline_within(self.entity_codes) if self.clock.weeks_differ else own
+
+    def timeline_within(self, groups: Codes | None) -> Timeline:
+        ticks = self.time.by_row(self.ticks, -1)
+        return Timeline(ticks if self.passed_over is None else np.where(self.passed_over, -1, ticks), groups)
 
     def preferring(self, choices: Iterable[Array]) -> "Panel":
         """By the first choice of rows that leaves an entity just one in each period, as `format == "INDL"` may."""

@@ -5,6 +5,7 @@ Each column is read and converted at most once.
 
 import copy
 import functools
+import json
 import os
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -30,6 +31,10 @@ from emfdsl.time.columns import times_of
 from emfdsl.time.values import in_zone, in_zone_of
 
 _TRUTHS = {"true": "1", "false": "0"}
+_LINEAGE = "emfdsl_lineage"  # a key of a DataFrame's `attrs`
+
+# For each derived column, the columns and periods that it was made from: each a `Use` of expressions/reach.py.
+Lineage = Mapping[str, Sequence[Sequence[Any]]]
 
 
 class Table:
@@ -49,6 +54,7 @@ class Table:
         self.declared_step = ""
         self.came_in_partitions: bool = getattr(source, "is_partitioned", False)  # though a step may have collected it
         self.counts: tuple[RowCount, ...] = ()  # of the steps that made it
+        self.lineage: Lineage = {}
         self._decisions: Mapping[str, list[Any]] = {}  # on a prepared frame's columns, which are not judged again
         self._indexed: PandasSource | DaskSource | None = (
             source if isinstance(source, PandasSource | DaskSource) else like._indexed if like else None
@@ -93,6 +99,12 @@ class Table:
         keeps_panel = all(key in self for key in earlier.declared_panel)
         table = self.with_panel(earlier.declared_panel, earlier.declared_step) if keeps_panel else self.with_panel(())
         table.counts, table.came_in_partitions = (*earlier.counts, *counts), earlier.came_in_partitions
+        table.lineage = {name: uses for name, uses in earlier.lineage.items() if name in self}
+        return table
+
+    def with_lineage(self, lineage: Lineage) -> "Table":
+        table = copy.copy(self)
+        table.lineage = lineage
         return table
 
     def read_like(self, fitted: "Table") -> "Table":
@@ -178,6 +190,8 @@ class Table:
             attrs["panel"] = self.declared_panel
         if self.declared_step:
             attrs["panel_step"] = self.declared_step
+        if self.lineage:
+            attrs[_LINEAGE] = json.dumps(self.lineage)
         return attrs
 
 
@@ -211,6 +225,7 @@ def as_table(data: object) -> Table:
 def _with_attrs(table: Table, frame: pd.DataFrame) -> Table:
     declared = frame.attrs.get("panel", ())
     table.counts, table._decisions = counts_in(frame.attrs, table), decisions_in(frame.attrs)
+    table.lineage = json.loads(frame.attrs.get(_LINEAGE, "{}"))
     if isinstance(declared, tuple | list) and declared and all(name in frame.columns for name in declared):
         return table.with_panel(declared, frame.attrs.get("panel_step", ""))
     return table

@@ -18,10 +18,10 @@ from emfdsl.data.columns import encode
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, EstimationError, SpecError, counted, listed
 from emfdsl.estimators.factors import (
+    PERFECT_FIT,
     FactorChecks,
-    FactorModel,
-    are_collinear,
     by_period,
+    grs_test,
     is_common,
     plain_terms,
     refuse_collinear,
@@ -32,7 +32,7 @@ from emfdsl.estimators.periods import PeriodUnits, average_r2, mean_over_periods
 from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.inference.covariance import covariance
 from emfdsl.inference.sandwich import Sandwich
-from emfdsl.inference.tests import Test, wald
+from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, Node, chain, label
 from emfdsl.language.options import OptionRule, Settings, flag, read_expression, standard, whole_number
 from emfdsl.language.spec import Option
@@ -45,8 +45,6 @@ from emfdsl.numerics.timeline import Timeline, Window, fewest_periods, periods_f
 from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.postestimation.estimate import Estimate
 from emfdsl.results.result import Result, own_table
-
-_PERFECT_FIT = 1e-12  # the share of an asset's variance that rounding can leave unexplained
 
 
 def fit(design: Design) -> Estimate:
@@ -216,7 +214,7 @@ class FirstPass:
         statistics = {
             "alpha": fits.intercepts * usable,
             "se": error,
-            "statistic": fits.intercepts / np.where(r2 < 1 - _PERFECT_FIT, error, np.nan),  # an asset may be a factor
+            "statistic": fits.intercepts / np.where(r2 < 1 - PERFECT_FIT, error, np.nan),  # an asset may be a factor
             "r2": r2,
             "idio": variance,
             "mean": means,
@@ -231,19 +229,7 @@ class FirstPass:
     def grs(self, assets: Assets) -> tuple[Test | None, list[str]]:
         """Gibbons, Ross and Shanken (1989), over the periods that all assets with betas have; and notes on it."""
         returns, factors = assets.balanced(self.alphas["alpha"].notna().to_numpy())
-        count, periods = returns.shape
-        if (df := periods - count - len(factors)) <= 0:
-            lack = f"{count:,} assets need over {count + len(factors):,} periods in common, and have {periods:,}"
-            return None, [f"There is no GRS test: {lack}. Test portfolios instead."]
-        if are_collinear(factors):
-            return None, ["There is no GRS test: the factors are collinear in the periods that all assets have."]
-        model = FactorModel.of(returns, factors)
-        test = wald("All alphas are zero (GRS)", model.alphas, model.alpha_covariance(df), df)
-        is_a_factor = (model.residuals.var(axis=1) <= _PERFECT_FIT * returns.var(axis=1)).any()
-        if is_a_factor or np.isnan(test.statistic):
-            return None, ["There is no GRS test: an asset is a combination of the factors and the other assets."]
-        is_partial = periods < len(assets.period_codes)
-        return test, [f"The GRS test uses the {periods:,} periods that all assets have."] if is_partial else []
+        return grs_test(returns, factors, len(assets.period_codes), "asset")
 
 
 def _security_market_line(

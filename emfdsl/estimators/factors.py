@@ -26,18 +26,21 @@ from emfdsl.compiler.returns import (
     takes_percent_rate,
 )
 from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.timing import Outcome
 from emfdsl.data.columns import encode
 from emfdsl.data.panel import Panel
 from emfdsl.errors import DataError, EstimationError, SpecError, counted
 from emfdsl.estimators.linear.workspace import refuse_extreme
-from emfdsl.expressions.records import reach_of, record_of, subject_of
-from emfdsl.language.nodes import Name, Node, Operation, call, is_call, label, number
+from emfdsl.expressions.reach import shifted, unshifted, uses_of
+from emfdsl.inference.tests import Test, wald
+from emfdsl.language.nodes import Name, Node, Operation, call, label
 from emfdsl.language.terms import Terms
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix, Rows
 from emfdsl.numerics.least_squares import is_well_conditioned
 from emfdsl.numerics.timeline import Timeline
 
+PERFECT_FIT = 1e-12  # the share of an asset's variance that rounding can leave unexplained
 _FEWEST_PERIODS = 6
 _WATCHED_ASSETS = 100
 _WATCHED_ROWS = 10_000
@@ -99,6 +102,22 @@ class FactorModel:
         return self.residuals @ self.residuals.T / df * (self.alpha_weights @ self.alpha_weights)
 
 
+def grs_test(returns: Matrix, factors: Matrix, all_periods: int, what: str) -> tuple[Test | None, list[str]]:
+    """Gibbons, Ross and Shanken (1989), on the periods that every series has; and notes on it."""
+    count, periods = returns.shape
+    if (df := periods - count - len(factors)) <= 0:
+        lack = f"{count:,} {what}s need over {count + len(factors):,} periods in common, and have {periods:,}"
+        return None, [f"There is no GRS test: {lack}. Test {'' if what == 'asset' else 'fewer '}portfolios instead."]
+    if are_collinear(factors):
+        return None, [f"There is no GRS test: the factors are collinear in the periods that all {what}s have."]
+    model = FactorModel.of(returns, factors)
+    test = wald("All alphas are zero (GRS)", model.alphas, model.alpha_covariance(df), df)
+    is_a_factor = (model.residuals.var(axis=1) <= PERFECT_FIT * returns.var(axis=1)).any()
+    if is_a_factor or np.isnan(test.statistic):
+        return None, [f"There is no GRS test: one {what} is a combination of the factors and the other {what}s."]
+    return test, [f"The GRS test uses the {periods:,} periods that all {what}s have."] if periods < all_periods else []
+
+
 def are_collinear(factors: Matrix) -> bool:
     centred = factors - factors.mean(axis=1, keepdims=True)
     return not np.ptp(factors, axis=1).all() or not is_well_conditioned(centred @ centred.T)
@@ -112,70 +131,17 @@ def refuse_collinear(factors: Matrix) -> None:
         raise EstimationError("A factor is constant over time, or a combination of the others.", hint="Leave it out.")
 
 
-class _Use(NamedTuple):
-    """A column that an expression reads, and how many periods ahead."""
-
-    column: str
-    lead: int
-    is_given: bool = False
-
-
 class _Dating:
     """The periods that expressions refer to, through derived columns too."""
 
     def __init__(self, design: Design) -> None:
-        self._definitions = definitions_of(design.scope.table)[1]
-        outcome = self.uses(design.equation.outcomes[0])
-        self.rates = [use for use in outcome if names_a_rate(use.column) and not use.is_given]
-        leads = [use.lead for use in outcome if not names_a_rate(use.column)] or [0]
-        self.first, self.last = min(leads), max(leads)  # the periods of the return
+        self._lineage, outcome = design.lineage, design.equation.outcomes[0]
+        self.rates = [use for use in uses_of(outcome, self._lineage) if names_a_rate(use.column) and not use.is_given]
+        self.first, self.last = Outcome.of(outcome, self._lineage).periods
 
     def lead(self, node: Node) -> int | None:
         """Of its latest column; None if it is taken as given."""
-        return max((use.lead for use in self.uses(node) if not use.is_given), default=None)
-
-    def uses(self, node: Node) -> set[_Use]:
-        uses = _uses(node)
-        for name, definition in reversed(self._definitions):
-            if outer := {use for use in uses if use.column == name}:
-                inner = _uses(definition)
-                uses -= outer
-                uses |= {_Use(b.column, a.lead + b.lead, a.is_given or b.is_given) for a in outer for b in inner}
-        return uses
-
-
-def _uses(node: Node) -> set[_Use]:
-    if isinstance(node, Name):
-        return {_Use(node.name, 0)}
-    inner, lead = _unshifted(node)
-    if inner is not node:
-        return {use._replace(lead=use.lead + lead) for use in _uses(inner)}
-    uses = {use for child in node.children for use in _uses(child)}
-    return {use._replace(is_given=True) for use in uses} if is_call(node, "I") else uses
-
-
-def _unshifted(node: Node) -> tuple[Node, int]:
-    """What a `lag` or `lead` is of, and the periods ahead."""
-    first, last = reach_of(node)
-    is_shift = record_of(node).sees == "window" and record_of(node).keeps_units
-    return (subject_of(node), first) if is_shift and first == last else (node, 0)
-
-
-def _shifted(node: Node, periods: int) -> Node:
-    """The expression so many periods later, as a user would write it."""
-    inner, lead = _unshifted(node)
-    if not (lead := lead + periods):
-        return inner
-    name = "lead" if lead > 0 else "lag"
-    return call(name, inner) if abs(lead) == 1 else call(name, inner, number(abs(lead)))
-
-
-def _opened(factor: Node) -> Node:
-    """Without an `I()` around arithmetic, which terms require, and which so says nothing of the factor's date."""
-    inner, lead = _unshifted(factor)
-    if is_call(inner, "I") and isinstance(inner.children[0], Operation):
-        return _shifted(inner.children[0], lead)
-    return factor
+        return max((use.last for use in uses_of(node, self._lineage) if not use.is_given), default=None)
 
 
 def _correlation(first: Array, second: Array) -> tuple[float, int]:
@@ -207,10 +173,11 @@ class FactorChecks:
 
     def refuse_mismatches(self) -> None:
         dating = _Dating(self.design)
-        leads = {node: lead for node in self.factors if (lead := dating.lead(_opened(node))) is not None}
+        leads = {node: lead for node in self.factors if (lead := dating.lead(node)) is not None}
         in_step = {lead for node, lead in leads.items() if self._is_in_step(node)}
-        self._refuse_misdated(dating.last, leads, in_step)
-        if dating.last > 0:
+        if self.design.overlap == 1:
+            self._refuse_misdated(dating.last, leads, in_step)
+        if self.design.overlap == 1 and dating.last > 0:
             self._refuse_early_rate(dating, in_step)
         self._refuse_mixed_units()
 
@@ -232,7 +199,7 @@ class FactorChecks:
             own = moves[each].periods if each in moves else 0
             # Factors that are written alike came from the same table, and are as far off as the one that shows it.
             shift = periods if own * periods > 0 or leads.get(each) == leads[node] else own
-            factors[_shifted(each, shift)] = self._later(each, shift)
+            factors[shifted(each, shift)] = self._later(each, shift)
         moved = replace(self, factors=factors)
         line = moved._converted(moved._mismatches())  # so that one change is enough
         side, period = ("before", "earlier") if periods > 0 else ("after", "later")
@@ -242,14 +209,14 @@ class FactorChecks:
         raise DataError(cause, node.span, hint)
 
     def _refuse_early_rate(self, dating: _Dating, in_step: set[int]) -> None:
-        rates: dict[Node, int | None] = {_shifted(Name(use.column), use.lead): use.lead for use in dating.rates}
-        if option := self.design.settings.own.get("rf"):
+        rates: dict[Node, int | None] = {shifted(Name(use.column), use.last): use.last for use in dating.rates}
+        if (option := self.design.settings.own.get("rf")) and not is_given(option):
             rates[option] = dating.lead(option)
         for rate, lead in rates.items():
             if lead is not None and lead < dating.last and lead not in in_step:
                 cause = f"The riskless rate `{rate}` is dated before the return `{self.design.equation.outcomes[0]}`."
                 hint = (
-                    f"Write `{_shifted(rate, dating.last - lead)}` in its place. "
+                    f"Write `{shifted(rate, dating.last - lead)}` in its place. "
                     f"If it is already the rate of the period ahead, write `I({rate})`."
                 )
                 raise DataError(cause, rate.span, hint)
@@ -273,11 +240,9 @@ class FactorChecks:
 
     def _has_twin(self, node: Node, periods: int) -> bool:
         """As in Dimson's (1979) betas, where a factor's leads and lags stand beside its own values."""
-        written, values = _unshifted(_shifted(node, periods)), self._later(node, periods)
+        written, values = unshifted(shifted(node, periods)), self._later(node, periods)
         others = [each for each in self.factors if each != node]
-        return any(
-            _unshifted(each) == written or _correlation(values, self.factors[each])[0] > 0.999 for each in others
-        )
+        return any(unshifted(each) == written or _correlation(values, self.factors[each])[0] > 0.999 for each in others)
 
     def _refuse_mixed_units(self) -> None:
         if found := self._mismatches():
@@ -359,14 +324,14 @@ def refuse_grown_weights(design: Design, panel: Panel) -> None:
     if weight is None or panel.entity is None:
         return
     dating = _Dating(design)
-    if (lead := dating.lead(weight)) is None or lead < dating.first:
+    if is_given(weight) or (lead := dating.lead(weight)) is None or lead < dating.first:
         return
     watched = pd.concat(design.any_sample.summed(functools.partial(_of_first_assets, outcome, weight)))
     if not (move := _held_return(watched, panel)):
         return
     cause = f"The weight `{weight}` already holds the period's own return: {move.evidence} with `{outcome}`"
     hint = (
-        f"Weight by the value before the return: `weights({_shifted(weight, move.periods)})`. "
+        f"Weight by the value before the return: `weights({shifted(weight, move.periods)})`. "
         f"If you mean the weight as it is, write `weights(I({weight}))`."
     )
     raise DataError(f"{cause}." if move.periods == -1 else f"{cause} of the period after.", weight.span, hint)

@@ -6,6 +6,7 @@ from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.estimators.iv.two_stage import two_stage_least_squares
+from emfdsl.estimators.linear.forecasts import hodrick_beside, out_of_sample
 from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import workspace_of
 from emfdsl.estimators.registry import Estimator, register
@@ -22,7 +23,8 @@ def fit(design: Design) -> Estimate:
     columns, notes = lay_out(equation.terms, workspace.sample, workspace.effects.span_constant)
     title = "Least squares" if settings.weights is None else "Weighted least squares"
     estimate = regress(title, workspace, equation.outcome, columns, settings.offset)
-    return replace(estimate, notes=notes + estimate.notes)
+    methods = estimate.methods | {"out_of_sample": out_of_sample}
+    return replace(estimate, notes=notes + estimate.notes, methods=methods, extras=hodrick_beside)
 
 
 register(
@@ -31,7 +33,7 @@ register(
         title="Least squares",
         usage="y ~ x1 + x2 | firm + year, cluster(firm)",
         fit=fit,
-        options=standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights", "offset"),
+        options=standard("iid", "robust", "cluster", "wild", "nw", "dk", "hodrick", "weights", "offset"),
         parts=("effects", "instruments"),
         needs=Needs(drops_singletons=True, partitions="rows"),
     )

@@ -21,7 +21,7 @@ from emfdsl.numerics.aggregates import COMPOUND, LEAST, PAIR, SPREAD, SUM, Reduc
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.numerics.quantiles import Quantile
-from emfdsl.numerics.timeline import ENDLESS, Timeline, Window
+from emfdsl.numerics.timeline import ENDLESS, Window
 from emfdsl.time.columns import times_of
 
 Reducer = Callable[[Invocation], Reduction | Quantile]
@@ -32,7 +32,10 @@ _WINDOWS = (
 
 
 def window_of(arguments: Arguments) -> Window:
-    node = arguments["window"]
+    return read_window(arguments["window"])
+
+
+def read_window(node: Node) -> Window:
     ends = node.operands if isinstance(node, Operation) and node.operators == (":",) else elements(node)
     if ends == (node,):
         if node != Name("inf") and not (isinstance(length := constant(node), float) and length >= 1):
@@ -81,9 +84,7 @@ def statistics_by_row(call: Invocation, unseen_offset: int = 0) -> list[Array]:
         return found if "by" in call.arguments else [np.full(len(call.scope.table), each) for each in found]
     window, panel = window_of(call.arguments), call.panel
     if "by" in call.arguments:
-        groups = call.scope.codes(read_crossed(call.arguments["by"]))
-        ticks = panel.time.by_row(panel.ticks, -1)
-        timeline = Timeline(ticks if panel.passed_over is None else np.where(panel.passed_over, -1, ticks), groups)
+        timeline = panel.timeline_within(call.scope.codes(read_crossed(call.arguments["by"])))
     else:
         timeline = panel.timeline
     return list(reduction_of(call).by_window(timeline, window))

@@ -32,6 +32,8 @@ class Function:
     # A call with `window=` sees a window, whatever its function does without one.
     sees: Literal["row", "clock", "group", "window"] = "row"
     reach: Callable[[Arguments], tuple[int, int]] = lambda arguments: (0, 0)  # the first and last period; -1 is a lag
+    # Which periods of its first argument it reads, if not the whole reach.
+    reads: Callable[[Arguments], Iterable[tuple[Node, tuple[int, int]]]] | None = None
     # What it takes from the fitted table, and so applies to new rows too. Only moments add up over partitions.
     learns: Literal["", "levels", "moments", "distribution"] = ""
     learn: Callable[..., Any] | None = None  # of an Invocation on the fitted table

@@ -100,8 +100,25 @@ def _window_and_row(arguments: Arguments) -> Window:
     return Window(min(first, 0), max(last, 0))
 
 
-@aggregate("fitted(formula)", "the row's regressors times the coefficients of its group or window", _fitted)
-@aggregate("resid(formula)", "the row's outcome less its fitted value", _residuals, reach=_window_and_row)
+def _reads(has_outcome: bool, arguments: Arguments) -> list[tuple[Node, tuple[int, int]]]:
+    formula = arguments["formula"]
+    in_own_row = formula.children[0 if has_outcome else 1 :]
+    return [*((node, (0, 0)) for node in in_own_row), (formula, window_of(arguments))]
+
+
+@aggregate(
+    "fitted(formula)",
+    "the row's regressors times the coefficients of its group or window",
+    _fitted,
+    reads=functools.partial(_reads, False),
+)
+@aggregate(
+    "resid(formula)",
+    "the row's outcome less its fitted value",
+    _residuals,
+    reach=_window_and_row,
+    reads=functools.partial(_reads, True),
+)
 def _coefficients(call: Invocation) -> Reduction:
     terms = _formula(call)[1]
     return _regression(call, range(len(terms.terms) + terms.intercept))

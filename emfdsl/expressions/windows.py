@@ -52,6 +52,7 @@ def _shifted(call: Invocation, shift: int) -> Value:
     "x less its value k periods earlier",
     sees="window",
     reach=lambda given: (min(-_periods(given), 0), max(-_periods(given), 0)),
+    reads=lambda given: [(given["x"], (shift, shift)) for shift in (0, -_periods(given))],
     keeps_units=True,
 )
 def _diff(call: Invocation) -> Value:

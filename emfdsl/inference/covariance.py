@@ -13,6 +13,7 @@ import numpy as np
 from emfdsl.compiler.sample import Groups
 from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.inference.factored import Factored, formed
+from emfdsl.inference.hodrick import hodrick_meat
 from emfdsl.inference.identification import TRACE, BlindSpot
 from emfdsl.inference.sandwich import Sandwich, Summing, count_parameters
 from emfdsl.inference.tests import Test, wald
@@ -180,6 +181,8 @@ def covariance(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) -> Co
         found = _clustered(sandwich, errors.clusters)
     elif errors.kind in ("nw", "dk"):
         found = _autocorrelated(sandwich, errors, names)
+    elif errors.kind == "hodrick":
+        found = _sandwiched(sandwich, hodrick_meat(sandwich, errors), math.inf, describe(errors))
     else:
         found = _independent(sandwich, errors)
     if errors.kind != "iid":
@@ -219,9 +222,10 @@ def describe(errors: VcovSpec) -> str:
         clustered = f"clustered by {listed(errors.clusters)}"
         return _WILD + clustered if errors.bootstrap else clustered
     if errors.kind in ("nw", "dk"):
-        lags = "lag chosen from the data" if errors.lags is None else counted(errors.lags, "lag")
+        chosen = f"at least {errors.fewest_lags:,} lags" if errors.fewest_lags else "lag chosen from the data"
+        lags = chosen if errors.lags is None else counted(errors.lags, "lag")
         return f"{'Newey-West' if errors.kind == 'nw' else 'Driscoll-Kraay'}, {lags}"
-    return "iid" if errors.kind == "iid" else f"robust ({errors.kind.upper()})"
+    return {"iid": "iid", "hodrick": "Hodrick (1B)"}.get(errors.kind, f"robust ({errors.kind.upper()})")
 
 
 def clustered_by(counts: dict[str, int]) -> str:
@@ -324,16 +328,15 @@ def _autocorrelated(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) 
         scores = list(sandwich.summing.by_period(sandwich.columns, sandwich.multiplier, times.periods))
     else:
         assert isinstance(sandwich.summing, Summing)  # no other passes its `check`
-        ticks = times.ticks[times.periods.values] if times.own_ticks is None else times.own_ticks
-        timeline = Timeline(ticks, times.entities)
+        timeline = Timeline(times.unit_ticks, times.entities)
         scores = list(map(timeline.ordered, sandwich.summing.by_unit(sandwich.columns, sandwich.multiplier)))
     lags = errors.lags if errors.lags is not None else times.usual_lags
     if lags is None:
         is_lone_series = errors.kind == "nw" and periods == sandwich.count and bool(scores)
         lags = _newey_west_lags(sandwich, scores, names) if is_lone_series else math.isqrt(math.isqrt(periods))
     if errors.lags is None:  # the rules count periods, which may be several steps apart
-        lags = (lags + 1) * int(np.gcd.reduce(times.ticks)) - 1 if lags else 0
-    if 0 < lags < (closest := int(np.diff(times.ticks).min())):
+        lags = max((lags + 1) * int(np.gcd.reduce(times.ticks)) - 1 if lags else 0, errors.fewest_lags)
+    if 0 < lags < (closest := int(np.diff(times.ticks).min())) and lags != errors.fewest_lags:
         raise EstimationError(
             f"No two periods are closer than {closest:,} steps, so a lag of {lags} would correct nothing.",
             errors.span,

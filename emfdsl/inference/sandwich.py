@@ -91,6 +91,14 @@ class Times(NamedTuple):
     usual_lags: int | None = None  # where a field has its own rule for bare `nw`
     own_ticks: Array | None = None  # of each unit, where some entities skip periods that others have
 
+    @property
+    def is_lone_series(self) -> bool:
+        return self.entities is None or self.entities.count == 1
+
+    @property
+    def unit_ticks(self) -> Array:
+        return self.ticks[self.periods.values] if self.own_ticks is None else self.own_ticks
+
 
 class Units(Protocol):
     """The things that have scores: as a rule the sample's rows."""

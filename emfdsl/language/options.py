@@ -27,11 +27,14 @@ class Bootstrap:
 class VcovSpec:
     """A choice of standard errors."""
 
-    kind: str = "iid"  # iid, hc0 to hc3, cluster, nw or dk
+    kind: str = "iid"  # iid, hc0 to hc3, cluster, nw, dk or hodrick
     clusters: tuple[Grouping, ...] = ()
     lags: int | None = None  # None leaves the choice to the data
     bootstrap: Bootstrap | None = None  # for the p-values and intervals, with one way of clusters
     span: Span | None = field(default=None, compare=False)
+    # What the outcome adds to them.
+    fewest_lags: int = field(default=0, compare=False)  # that the data may choose, as so many periods overlap
+    outcome: Node | None = field(default=None, compare=False)  # for `hodrick`, which takes its window apart
 
 
 STEPS = ("day", "week", "month", "quarter", "half", "year", "observed")
@@ -41,6 +44,7 @@ BY_ENTITY = VcovSpec("cluster")  # a default that names no cluster, as the panel
 @dataclass(frozen=True)
 class Settings:
     errors: VcovSpec = field(default_factory=VcovSpec)
+    overlap_errors: tuple[str, ...] = ()  # of `nw` and `dk`, those that may replace errors that were not written
     weights: Node | None = None
     offset: Node | None = None
     where: Node | None = None
@@ -123,9 +127,9 @@ def read_expression(option: Option, rule: OptionRule) -> Node:
     return as_name(rule.argument(option))
 
 
-def _iid(option: Option, rule: OptionRule) -> VcovSpec:
+def _bare_errors(option: Option, rule: OptionRule) -> VcovSpec:
     bind(option, (), 0, rule.usage)
-    return VcovSpec(span=option.span)
+    return VcovSpec(rule.name, span=option.span)
 
 
 def _robust(option: Option, rule: OptionRule) -> VcovSpec:
@@ -194,12 +198,13 @@ def _level(option: Option, rule: OptionRule) -> float:
 STANDARD_OPTIONS = {
     name: OptionRule(name, usage, summary, read, setting=setting)
     for name, setting, read, usage, summary in [
-        ("iid", "errors", _iid, "iid", "classical standard errors"),
+        ("iid", "errors", _bare_errors, "iid", "classical standard errors"),
         ("robust", "errors", _robust, "robust(hc1)", "heteroskedasticity-robust errors, hc0 to hc3"),
         ("cluster", "errors", _cluster, "cluster(firm, year)", "errors clustered in any number of ways"),
         ("wild", "errors", _wild, "wild(firm, reps=9999, seed=1)", "wild cluster bootstrap p-values and intervals"),
         ("nw", "errors", _autocorrelated, "nw(6)", "Newey-West errors; bare `nw` chooses the lag"),
         ("dk", "errors", _autocorrelated, "dk(4)", "Driscoll-Kraay errors; bare `dk` chooses the lag"),
+        ("hodrick", "errors", _bare_errors, "hodrick", "Hodrick's errors, for a lone series' sum of future returns"),
         ("weights", "weights", read_expression, "weights(w)", "analytic weights"),
         ("offset", "offset", read_expression, "offset(z)", "a term whose coefficient is fixed at one"),
         ("where", "where", _where, "where(year >= 1990)", "a subsample"),
@@ -239,6 +244,8 @@ def read_options(options: Iterable[Option], rules: Sequence[OptionRule], estimat
         elif earlier is not option:
             raise SpecError(f"`{earlier}` and `{option}` cannot both hold.", option.span, _keep_one(earlier, option))
         (values if rule.setting else own)[rule.setting or rule.name] = value
+    if "errors" not in written:
+        values["overlap_errors"] = tuple(kind for kind in ("nw", "dk") if kind in by_name)
     return Settings(**values, step=_step(written.get("panel")), own=own)
 
 

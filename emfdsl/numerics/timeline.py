@@ -10,10 +10,13 @@ import numpy as np
 from emfdsl.errors import DataError, SpecError, counted
 from emfdsl.numerics.codes import Codes, at_rows
 from emfdsl.numerics.jit import (
+    UNWEIGHTED,
     Array,
     FloatColumns,
     Floats,
     FloatsOut,
+    IntMatrix,
+    IntMatrixOut,
     Ints,
     IntsOut,
     Matrix,
@@ -81,6 +84,15 @@ class Timeline:
         sources = np.empty(len(self.keys), np.int64)
         _find_shifted(self.keys, self.within_reach(periods), sources)
         return self.restored(sources if self._rows is None else at_rows(self._rows, sources, -1).astype(np.int64), -1)
+
+    def around(self, entities: Ints, ticks: Rows, window: Window, values: Floats = UNWEIGHTED) -> IntMatrix:
+        """For each entity and tick, its row in each period of the window; -1 if none, or if its value is missing."""
+        rows = np.full((len(ticks), window.length or 0), -1, np.int32)
+        origins = entities * np.int64(2 * self._span)
+        first, end = (origins + np.clip(ticks + edge, 0, self._span) for edge in (window.first, window.last + 1))
+        order, starts = np.empty(0, np.int32) if self._rows is None else self._rows, np.searchsorted(self.keys, first)
+        _place_rows(self.keys, order, starts, end, origins + ticks + window.first, values, rows)
+        return rows
 
     def by_blocks(
         self, compute: Callable[[Rows, FloatColumns, int, MatrixOut], None], columns: FloatColumns, statistics: int
@@ -193,6 +205,19 @@ def _find_shifted(keys: Rows, shift: int, sources: RowsOut) -> None:
         while source < len(keys) - 1 and keys[at(source)] < wanted:
             source += 1
         sources[row] = source if keys[at(source)] == wanted else -1
+
+
+@kernel
+def _place_rows(
+    keys: Rows, order: Ints, starts: Rows, end_keys: Rows, first_keys: Rows, values: Floats, rows: IntMatrixOut
+) -> None:
+    for each in range(len(starts)):
+        place = starts[each]
+        while place < len(keys) and keys[at(place)] < end_keys[each]:
+            row = order[at(place)] if len(order) else place
+            if len(values) == 0 or math.isfinite(values[at(row)]):
+                rows[each, at(keys[at(place)] - first_keys[each])] = row
+            place += 1
 
 
 @kernel

@@ -13,6 +13,7 @@ from emfdsl.compiler.compile import Compiler, Model, Needs, outside, undecided, 
 from emfdsl.compiler.design import Design, Shared, by_period
 from emfdsl.compiler.returns import Library, refuse_mixed_excess_returns
 from emfdsl.compiler.sample import Sample
+from emfdsl.compiler.timing import overlap_of
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, RowsNeededError
 from emfdsl.estimators.registry import Estimator
@@ -24,7 +25,7 @@ from emfdsl.language.spec import Spec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array
 from emfdsl.partitioned.blocks import Block
-from emfdsl.partitioned.coverage import collecting
+from emfdsl.partitioned.coverage import collecting, refuse_model
 from emfdsl.partitioned.evaluation import hashed, scope_of
 from emfdsl.partitioned.planning import Query, planned
 from emfdsl.partitioned.result import PartitionedResult
@@ -95,7 +96,10 @@ class _PartitionedCompiler:
         for model, sample in zip(models, samples, strict=True):
             absorbed = without_singletons_in(models if settings.common else [model], needs)
             kept = self.shared.get((sample, absorbed), functools.partial(sample.without_singletons, absorbed))
-            yield Design(model.spec, settings, model.equations, kept, "", needs.panel, self.shared)
+            design = Design(model.spec, settings, model.equations, kept, "", needs.panel, self.shared)
+            design = replace(design, lineage=self.table.lineage).allowing_for_overlap()
+            refuse_model(spec, design.settings, needs)
+            yield design
 
 
 def _samples(
@@ -106,7 +110,8 @@ def _samples(
     groupings = [effect.grouping for model in models for effect in model.equations[0].effects]
     groupings += [*settings.errors.clusters, *(Grouping((key,)) for key in plan.panel)]
     terms = [node for model in models for node in model.variables(settings)]
-    times = plan.panel[-1:] if needs.partitions == "period" or settings.errors.kind == "dk" else ()
+    overlaps = overlap_of((model.equations[0].outcome for model in models), query.table.lineage) > 1
+    times = plan.panel[-1:] if needs.partitions == "period" or settings.errors.kind == "dk" or overlaps else ()
     survey = Survey(plan, stage.key, tuple(dict.fromkeys(groupings)), tuple(dict.fromkeys(terms)), times)
     selections = [Selection(plan, (functools.partial(_usable, each, settings, needs),)) for each in together]
     censuses = survey.take(stage.blocks, selections)

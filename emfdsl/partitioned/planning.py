@@ -15,6 +15,7 @@ import pandas as pd
 from emfdsl.compiler.compile import Compiler, Model, Needs, columns_named
 from emfdsl.compiler.derived import Definition, defined, definitions_of
 from emfdsl.compiler.returns import names_a_rate
+from emfdsl.compiler.timing import overlap_of
 from emfdsl.data.columns import Column, encode
 from emfdsl.data.files.columnar import ParquetFile
 from emfdsl.data.frames import ArrowSource
@@ -115,6 +116,7 @@ def planned(
     if in_time and not keys:
         raise RowsNeededError(f"`{in_time}` without a declared `panel(entity, time)`")
     is_timed = in_time or any(map(uses_clock, written)) or _is_clustered_by_date(settings.errors, keys, head)
+    is_timed = is_timed or (keys and overlap_of((model.equations[0].outcome for model in models), table.lineage) > 1)
     keys = keys if is_timed or needs.panel is None or spec.estimator == "pooled" else ()
     names = _among(definitions_of(table)[0].names, [*written, *keys])
     sketch = _sketch(head, names, written, keys, settings.step if settings.panel else table.declared_step)

@@ -109,7 +109,7 @@ class Fit(Coefficients):
             df=found.df,
             level=design.settings.level,
             rows=len(estimate.sample),
-            steps=design.scope.table.counts,
+            steps=design.any_sample.scope.table.counts,
             dropped_rows=estimate.sample.dropped_rows,
             statistics=tuple(Statistic(name, text, self._statistic(name)) for name, text in estimate.shown.items()),
         )

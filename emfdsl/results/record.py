@@ -195,7 +195,7 @@ class Origin:
         groupings = [grouping_of(step.arguments["by"], scope.table) for step in self.steps if step.arguments.get("by")]
         nodes = list(_nodes_in([parts, groupings]))
         used = {node.name for node in nodes if isinstance(node, Name)}
-        if any(_clusters_by_period(design, name) for name in used):
+        if not design.data and any(_clusters_by_period(design, name) for name in used):
             used.update(name for key in scope.panel_keys for name in key.names())
         named = {node.name for node in design.spec.nodes() if isinstance(node, Name)}
         named.update(
@@ -206,6 +206,7 @@ class Origin:
         return {
             "spec": str(design.spec),
             "table": Excerpt.of(scope.table, used, named, any(each.panel for each in designs)),
+            "other_tables": {name: Excerpt.of(each, used, (), True) for name, each in design.other_tables.items()},
             "functions": {name: function for name, function in scope.plan.functions.items() if name in called},
             "group": design.group,
             "sample": (design.sample.positions, design.sample.dropped_rows) if has_own_rows else None,

@@ -115,7 +115,7 @@ class Result(Fit):
             [*(each for each in self.spec.options if setting[each.name] not in replaced), *options]
         )
         settings = read_options(spec.options, self.rules, spec.estimator or "ols")
-        design = replace(self.design, spec=spec, settings=settings).clustered_by_period()
+        design = replace(self.design, spec=spec, settings=settings).with_settled_errors()
         return replace(self, design=design, covariance=self.estimation.covariance(design.errors))
 
     @routed

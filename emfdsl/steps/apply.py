@@ -68,6 +68,8 @@ def apply_step(step: Step, table: Table, context: Context) -> Table:
         other = context.table_named(step.source), short_name(step.source, context.folder)
         step = replace(step, source=Path(name_and_options(step.source, context.folder)[0]).name)  # notes show no folder
     made = (_on_partitions if is_partitioned(table) else _in_memory)(step, table, context, other)
+    if isinstance(step, Collapse):  # whose rows are other periods
+        made = made.with_lineage({})
     return _with_counts_of(*other, made) if other else made
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.derived import Definition, defined, definitions_of, is_partitioned
+from emfdsl.compiler.derived import Definition, defined, definitions_of, is_partitioned, tracing
 from emfdsl.compiler.sample import in_memory
 from emfdsl.data.gathered import Gathered, origins_of
 from emfdsl.data.table import Table
@@ -63,7 +63,8 @@ def rename(step: Rename, table: Table) -> Table:
         return step.new if name == step.old else name
 
     made = Table(Gathered({renamed(name): origin for name, origin in origins_of(table).items()})).following(table)
-    return made.with_panel(list(map(renamed, table.declared_panel)), table.declared_step)
+    made = made.with_panel(list(map(renamed, table.declared_panel)), table.declared_step)
+    return tracing(made, table, Definition(step.new, Name(step.old)))
 
 
 def predict(step: Predict, table: Table, functions: Functions, model_named: ModelNamed | None) -> Table:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from emfdsl.compiler.derived import Definition, tracing
 from emfdsl.data.columns import Labels, places_in
 from emfdsl.data.frames import ArrowSource, with_decision
 from emfdsl.data.gathered import taken
@@ -157,7 +158,8 @@ def _generate(name: str, evaluation: _Evaluation) -> Table:
         stage = evaluation.stage([each for each in names if each != name])
         return _after(stage, functools.partial(_with_typed_column, stage.plan, name, node, kind), [name])
 
-    return evaluation.made(list(dict.fromkeys([*table.names, name])), make).following(table)
+    made = evaluation.made(list(dict.fromkeys([*table.names, name])), make).following(table)
+    return tracing(made, table, Definition(name, node))
 
 
 def _with_typed_column(plan: Plan, name: str, node: Node, kind: Any, block: Block) -> Block:

@@ -264,7 +264,7 @@ class _OneModel(Compiler):
         if absent := [name for name, function in recipe["functions"].items() if function is None]:
             hint = f"Give it again: emf.load(path, functions={{{absent[0]!r}: ...}})."
             raise DataError(f"The spec calls `{absent[0]}`, a function of your own.", hint=hint)
-        super().__init__(recipe["table"], recipe["functions"])
+        super().__init__(recipe["table"], recipe["functions"], recipe.get("other_tables", {}).__getitem__)
         self._recipe = recipe
 
     def designs(self, spec: Spec, settings: Settings, needs: Needs) -> Iterator[Design]:

@@ -138,7 +138,7 @@ def test_an_absent_grs_test_is_explained(balanced):
     assert "grs" not in short.tests()
     assert "10 assets need over 11 periods in common, and have 11" in short.notes[-1]
     with_market = emf.fit("capm([a1, a2, a3, mkt] ~ mkt)", widened(balanced))
-    assert "an asset is a combination of the factors" in with_market.notes[-1]
+    assert "one asset is a combination of the factors" in with_market.notes[-1]
     assert np.isnan(with_market.alphas().loc["mkt", "statistic"])
 
 

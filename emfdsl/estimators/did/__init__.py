@@ -93,7 +93,7 @@ def _equipped(estimate: Estimate, details: _Details, plots: list[str], has_test:
     )
 
 
-@own_method("`did(y ~ treated)`")
+@own_method("`did(y ~ treated)` and `event(...)`")
 @serial_blas()
 def aggregate(result: Result, kind: str = "event") -> Result:
     """A treatment's effects by "event" time, "group", "calendar" period or in "cells"; or their "simple" mean."""

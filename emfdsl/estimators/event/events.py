@@ -1,0 +1,118 @@
+"""The events of a study: their table, and the entity and period of each in the panel of returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from emfdsl.data.columns import Column
+from emfdsl.data.gathered import Gathered, Origin, origins_of, table_of
+from emfdsl.data.keys import Key, shared_groups
+from emfdsl.data.panel import Panel
+from emfdsl.data.table import Table
+from emfdsl.errors import DataError, SpecError, suggestion
+from emfdsl.expressions.scope import Scope
+from emfdsl.language.arguments import constant
+from emfdsl.language.nodes import Name, Node, String
+from emfdsl.language.options import Settings
+from emfdsl.numerics.codes import at_rows
+from emfdsl.numerics.jit import Array, Ints, Rows
+from emfdsl.numerics.timeline import Window
+
+_LONGEST_CLOSURE = 6  # days after a date on which an entity's own market may open again
+
+
+@dataclass(frozen=True)
+class Given:
+    """What an option names. The compiler does not look for it among the data's columns."""
+
+    nodes: tuple[Node, ...]
+
+
+def source_of(settings: Settings) -> list[str]:
+    """The events' table. With no `on`, `events` is a condition on the data's rows."""
+    events, on = settings.own["events"], settings.own["on"]
+    return [str(constant(events.nodes[0]))] if events and on else []
+
+
+class Events(Gathered):
+    """The events' own columns, and then the data's others as they are at time 0."""
+
+    def __init__(
+        self, own: Table | None, data: Scope, entities: Ints, ticks: Rows, rows: Ints, lost: list[tuple[str, Array]]
+    ) -> None:
+        panel = data.panel("`event`")
+        origins = origins_of(data.table, rows)
+        if panel.joins_dates:  # so that a cluster is a whole period
+            periods = table_of({panel.time_name: Column(panel.periods.take(rows).series())})
+            origins[panel.time_name] = Origin(periods, panel.time_name)
+        super().__init__(origins if own is None else origins | origins_of(own))
+        self.own = Table(Gathered(origins_of(data.table, rows))) if own is None else own
+        self.entities, self.lost = entities, lost
+        self.ticks = ticks  # as each entity counts them
+
+
+def events_of(data: Scope, settings: Settings, tables: Mapping[str, Table]) -> Table:
+    panel = data.panel("`event`")
+    if tables:
+        ((name, own),) = tables.items()
+        table = Table(_placed(own, name, settings.own["on"].nodes, data))
+        table.counts = own.counts
+        return table
+    rows = _rows_meeting(data, settings.own["events"].nodes[0])
+    entities, ticks = _entities(panel)[rows], panel.entity_ticks[rows]
+    return Table(
+        Events(None, data, entities, ticks, rows, [("it has no entity or time", (entities < 0) | (ticks < 0))])
+    )
+
+
+def _entities(panel: Panel) -> Ints:
+    return panel.entity.codes.values if panel.entity else np.zeros(len(panel.time.codes.values), np.int32)
+
+
+def _rows_meeting(data: Scope, condition: Node) -> Ints:
+    if isinstance(condition, String) or (isinstance(condition, Name) and condition.name not in data.table):
+        hint = f"If it is a table, name its entity and date: `events={condition}, on=[permno, announced]`."
+        raise SpecError(
+            f"With no `on`, `events` is a condition, and there is no column {condition}.", condition.span, hint
+        )
+    if not len(rows := np.flatnonzero(np.broadcast_to(data.truth(condition), len(data.table)) == 1)):
+        raise DataError(f"`{condition}` holds in no row, so there is no event.", condition.span)
+    return rows.astype(np.int32)
+
+
+def _placed(own: Table, name: str, on: tuple[Node, ...], data: Scope) -> Events:
+    panel, scope = data.panel("`event`"), Scope(own)
+    if len(on) != len(data.panel_keys):
+        cause = f"`on` names the events' {'entity and date' if panel.entity else 'date, as the data is a lone series'}."
+        raise SpecError(cause, on[0].span, f"Write `on={'[permno, announced]' if panel.entity else 'announced'}`.")
+    for key in (key for key in on if isinstance(key, Name) and key.name not in own):
+        raise SpecError(f"`{name}` has no column `{key.name}`.", key.span, suggestion(key.name, own.names, "columns"))
+    if not len(own):
+        raise DataError(f"`{name}` has no rows, so there is no event.")
+    own.load(column for key in on for column in key.names())
+    dates = scope.labels(on[-1])
+    ticks = dates.by_row(panel.ticks_holding(dates.levels, str(on[-1]), ""))
+    entities = np.zeros(len(own), np.int32)
+    if panel.entity:
+        known = panel.entity.take(panel.entity.codes.representatives())
+        groups = shared_groups(
+            [(Key(scope.labels(on[0]), str(on[0]), name), Key(known, panel.entity_name, "the data"))]
+        )
+        entity_of_group = np.full(groups.number + 1, -1, np.int32)
+        entity_of_group[groups.right[groups.right >= 0]] = np.flatnonzero(groups.right >= 0)
+        entities = entity_of_group[groups.left]
+    is_outside = ~((ticks >= 0) & (ticks <= panel.period_ticks[-1]))
+    lost = [
+        *((f"`{key}` is missing", scope.labels(key).codes.values < 0) for key in on),
+        (f"the data has no such `{panel.entity_name}`", entities < 0),
+        ("its date is outside the data", is_outside),
+    ]
+    ticks = np.where(is_outside | (entities < 0), -1, ticks).astype(np.int64)
+    reach = Window(0, _LONGEST_CLOSURE if panel.clock.weeks_differ else 0)
+    found = panel.shared_timeline.around(np.maximum(entities, 0), ticks, reach)
+    rows = np.where(ticks < 0, np.int32(-1), found[np.arange(len(found)), (found >= 0).argmax(axis=1)])
+    if panel.clock.weeks_differ:
+        ticks = at_rows(panel.entity_ticks, rows, -1)
+        lost.append(("its entity has no row in the week from its date", rows < 0))
+    return Events(own, data, entities, ticks, rows, lost)
