@@ -12,12 +12,15 @@ _was_collecting = gc.isenabled()
 gc.disable()
 try:
     from emfdsl import datasets
+    from emfdsl.api.associations import compare_means, correlate
+    from emfdsl.api.charting import histogram, lines
     from emfdsl.api.describing import summarize
     from emfdsl.api.explaining import explain
     from emfdsl.api.fitting import fit
     from emfdsl.api.matrices import design
     from emfdsl.api.preparing import prepare
     from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
+    from emfdsl.estimators.comparison import compare
     from emfdsl.estimators.hausman import hausman
     from emfdsl.estimators.likelihood_ratio import lrtest
     from emfdsl.inference.tests import Test
@@ -48,11 +51,16 @@ __all__ = [
     "StudyError",
     "Test",
     "__version__",
+    "compare",
+    "compare_means",
+    "correlate",
     "datasets",
     "design",
     "explain",
     "fit",
     "hausman",
+    "histogram",
+    "lines",
     "load",
     "lrtest",
     "parse",

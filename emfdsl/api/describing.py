@@ -1,4 +1,4 @@
-"""Describing a table: summary statistics, and Stata's `describe`, `correlate`, `list` and `tabulate`."""
+"""Describing a table: summary statistics, and Stata's `describe`, `list` and `tabulate`."""
 
 import math
 import re
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from emfdsl.api.fitting import PanelKeys, compiler_for
-from emfdsl.compiler.compile import Compiler
+from emfdsl.api.fitting import PanelKeys
+from emfdsl.api.selection import Texts, Variables, expanded, read_expressions
 from emfdsl.compiler.derived import Definition, defined
 from emfdsl.data.columns import Labels, level_text
 from emfdsl.data.table import Table
@@ -18,29 +18,20 @@ from emfdsl.expressions.comparisons import notes_on
 from emfdsl.expressions.records import Functions, uses_clock
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.expressions.values import Factor
-from emfdsl.language.arguments import elements
-from emfdsl.language.multiples import alternatives, is_multiple
-from emfdsl.language.nodes import Name, Node, chain, label, unchained
-from emfdsl.language.parser import parse_items, refuse_crossings_around
-from emfdsl.language.spec import Definitions, bars_as_or, expand, parse_expanded
-from emfdsl.language.steps import Panel
-from emfdsl.language.terms import Grouping, read_crossed
+from emfdsl.language.nodes import Name, Node, label
+from emfdsl.language.spec import Definitions, parse_expanded
 from emfdsl.numerics.jit import Floats, Rows
+from emfdsl.report.descriptive import Described, descriptive_table
 from emfdsl.report.names import Labeller
 from emfdsl.report.tables import (
-    Described,
     PublicationTable,
-    descriptive_table,
     read_digits,
     read_labels,
     read_names,
-    read_texts,
     read_title,
 )
 from emfdsl.steps.rows import rows_meeting
 from emfdsl.steps.script import NamedTables
-
-Texts = str | Sequence[str] | None
 
 _USUAL = ("n", "mean", "sd", "min", "p25", "median", "p75", "max")
 _PERCENTILES = {"min": 0.0, "median": 50.0, "max": 100.0}
@@ -83,17 +74,9 @@ def summarize(
     """
     wanted, labeller = _read_statistics(statistics), Labeller(read_labels(labels))
     digits, title = read_digits(digits), read_title(title)
-    table = compiler_for(data, functions, tables, define).table
-    conditions, keys = read_expressions("where", where, table, define), read_expressions("by", by, table, define)
-    grouping = read_crossed(*keys) if keys else None
-    condition = chain("and", conditions, conditions[0].span) if len(conditions) > 1 else next(iter(conditions), None)
-    declared = Panel.given(panel or ())
-    scope = Scope(table, Plan(condition, tuple(map(Name, declared.keys)), declared.step, functions or {}))
-    asked = _variables(read_expressions("columns", columns, table, define), table.names)
-    used = [part for node in (*asked, *conditions, *keys, *scope.plan.panel) for part in node.walk()]
-    table.load(table.names if columns is None else [part.name for part in used if isinstance(part, Name)])
-    groups = _groups(scope, grouping)
-    variables, notes = _by_default(scope, keys) if columns is None else (asked, [])
+    chosen = Variables.of(data, columns, where, by, tables, panel, define, functions)
+    scope, grouping, groups = chosen.scope, chosen.by, chosen.groups()
+    variables, notes = _by_default(scope, grouping.keys if grouping else ()) if columns is None else (chosen.asked, [])
     if not variables:
         raise DataError("There is no column to summarize.", hint='Name some: summarize(data, ["ret", "log(size)"]).')
     described = [
@@ -123,39 +106,6 @@ def _read_statistics(statistics: Texts) -> list[str]:
 def _percentile(name: str) -> float | None:
     is_percentile = re.fullmatch(r"p\d+(\.\d+)?", name) and float(name[1:]) <= 100
     return float(name[1:]) if is_percentile else _PERCENTILES.get(name)
-
-
-def read_expressions(option: str, given: Texts, table: Table, define: Definitions | None) -> list[Node]:
-    """A column's own name, such as Mkt-RF, needs no backticks here."""
-    texts = [] if given is None else read_texts(option, given)
-    items = [item for text in texts for item in ([Name(text)] if text in table else parse_items(text))]
-    nodes = expand(items, define or {})
-    refuse_crossings_around((part for node in nodes for part in node.walk()), table.names)
-    return list(map(bars_as_or, nodes))
-
-
-def _variables(nodes: Sequence[Node], columns: Sequence[str]) -> list[Node]:
-    """As in a formula, `+` lists them, so that a model's `@controls` can be summarized."""
-    terms = (term for node in nodes for each in elements(node) for term in unchained(each, "+"))
-    return list(dict.fromkeys(each for term in terms for each in expanded(term, columns)))
-
-
-def expanded(node: Node, columns: Sequence[str]) -> list[Node]:
-    """Each expression that `cols("x*")` or `lag(x, 1:3)` stands for. One that is already single stays as written."""
-    found = alternatives(node, columns)
-    return found if len(found) > 1 or any(map(is_multiple, node.walk())) else [node]
-
-
-def _groups(scope: Scope, by: Grouping | None) -> list[tuple[str, Rows]]:
-    for key in scope.plan.panel:
-        scope.labels(key)  # a misspelt key is an error even where no lag needs the panel
-    passes = scope.passes_where
-    if not len(scope.table):
-        raise DataError("The table has no rows.")
-    if scope.plan.where and passes is not None and not passes.any():
-        raise DataError(f"No row passes `{scope.plan.where}`.", scope.plan.where.span)
-    groups = [(name, sample.positions) for name, sample in Compiler.groups(scope, by)]
-    return [(name, rows if passes is None else rows[passes[rows]]) for name, rows in groups]
 
 
 def _by_default(scope: Scope, keys: Sequence[Node]) -> tuple[list[Node], list[str]]:
@@ -276,20 +226,6 @@ def _kind_and_range(table: Table, name: str) -> tuple[str, object, object]:
     labels = table.labels(name)
     first, last = map(level_text, labels.levels[[0, -1]]) if len(labels.levels) else ("", "")
     return f"{'date' if labels.holds_dates else 'text'}, {counted(len(labels.levels), 'value')}", first, last
-
-
-def correlate(selection: Selection) -> pd.DataFrame:
-    scope, rows = selection.scope, selection.rows()
-    nodes = [node for node in selection.nodes if not selection.is_everything or scope.table.is_numeric(label(node))]
-    values = pd.DataFrame({label(node): scope.numbers(node)[rows] for node in nodes})
-    if len(values.columns) < 2:
-        raise SpecError("`correlate` takes two or more numeric columns.", hint="Write `correlate ret log(size)`.")
-    complete = values[np.isfinite(values).all(axis=1)]
-    if len(complete) < 2:
-        raise DataError("Fewer than two rows have every value.", hint="Name fewer columns; `describe` counts the gaps.")
-    frame = complete.corr()
-    frame.attrs["caption"] = f"On {len(complete):,} of {counted(len(rows), 'row')}."
-    return frame
 
 
 def head(selection: Selection, rows: int = 10) -> pd.DataFrame:

@@ -14,7 +14,12 @@ from emfdsl.report.tables import read_labels
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure
 
-_COMPARABLE = ("event", "group", "calendar")  # plots that compare several models better than their coefficients do
+_COMPARABLE = (
+    "event",
+    "group",
+    "calendar",
+    "bins",
+)  # plots that compare several models better than their coefficients do
 
 
 def plot(
@@ -24,12 +29,15 @@ def plot(
     title: str | None = None,
 ) -> "Figure":
     """Plot one model, or several together. `kind` is one of `result.plot_kinds`; `labels` renames terms."""
-    from emfdsl.report.drawing import draw  # matplotlib is slow to import
-
     results = [result for each in models for result in (each if isinstance(each, Iterable) else [each])]
     if not results or not all(isinstance(result, Fit) for result in results):
         raise EmfError("A plot needs one or more results.", hint="Write plot(first, second).")
-    charts = _charts(results, _chosen_kind(results, kind), Labeller(read_labels(labels)))
+    return figure_of(_charts(results, _chosen_kind(results, kind), Labeller(read_labels(labels))), title)
+
+
+def figure_of(charts: list[Chart], title: str | None) -> "Figure":
+    from emfdsl.report.drawing import draw  # matplotlib is slow to import
+
     figure = draw([replace(charts[0], title=title)] if title is not None and len(charts) == 1 else charts)
     if title and len(charts) > 1:
         figure.suptitle(title, parse_math=False, fontweight="bold")

@@ -5,28 +5,33 @@ import math
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Literal
 
 import pandas as pd
 
-from emfdsl.errors import EmfError, counted, listed, suggestion
+from emfdsl.errors import EmfError, listed, suggestion
 from emfdsl.postestimation.fit import Fit, Overview, Statistic
-from emfdsl.report.grid import Cell, Grid, Row, one_line, stub
+from emfdsl.report.estimates import Style
+from emfdsl.report.grid import Cell, Grid, Row, stub
 from emfdsl.report.names import Labeller, aligned, matching, shared_rows
-from emfdsl.report.numbers import STAR_LEGEND, are_whole, decimals_for, figure, stars, written
+from emfdsl.report.numbers import are_whole, figure
+from emfdsl.report.panels import Block, Spans, for_each_model, own_rows, read_spans, stacked
+from emfdsl.report.portfolios import portfolio_rows
 from emfdsl.report.tables import (
-    BELOW,
     PublicationTable,
+    from_frame,
     read_digits,
     read_labels,
     read_names,
+    read_notes,
     read_texts,
     read_title,
 )
 
 Models = Fit | Iterable["Models"] | Mapping[str, "Models"]
 Names = str | Sequence[str] | None
+KINDS = ("models", "grid")
 
 
 # These mean the same whatever the estimator.
@@ -38,44 +43,111 @@ _WIDEST_LINE = 22
 
 
 def table(
-    *models: Models,
+    *models: Models | pd.DataFrame,
     names: Names = None,
     labels: Mapping[str, str] | None = None,
     keep: Names = None,
     drop: Names = None,
     order: Names = None,
-    below: Literal["se", "t", "p", "ci", "none"] = "se",
+    below: Literal["se", "t", "p", "ci", "none"] | None = None,
     stars: bool = True,
     digits: int | None = None,
     statistics: Names = None,
     title: str | None = None,
     notes: Names = None,
+    percent: bool = False,
+    rows: Mapping[str, object] | None = None,
+    tests: Mapping[str, str] | None = None,
+    headings: Spans | None = None,
+    panels: Spans | Mapping[str, Models] | None = None,
+    kind: Literal["models", "grid"] = "models",
 ) -> PublicationTable:
     """Models side by side, as a journal prints them.
 
     `models` are results, lists of them, or a dict by name. `keep`, `drop` and `order` take coefficients, whole terms
     and `*` patterns. `labels` renames coefficients, outcomes, effects and clusters. `below` is what stands under each
     estimate, `digits` fixes the decimals, and `statistics` chooses the last rows by their names in `glance()`.
+    `rows` adds rows of your own, and `tests` a p-value for each model. `headings` span columns, and `panels` set
+    models beneath others. `kind="grid"` lays out sorted portfolios. One DataFrame is printed as it stands.
     """
-    style, label = _Style(below, stars, read_digits(digits)), Labeller(read_labels(labels))
-    named = _renamed(list(flattened(models)), names)
-    results = [result for _, result in named]
-    overviews, tidies = [result.overview for result in results], [result.tidy() for result in results]
+    of_models = {"keep": keep, "drop": drop, "order": order, "statistics": statistics, "rows": rows, "tests": tests}
+    if len(models) == 1 and isinstance(models[0], pd.DataFrame):
+        of_estimates = {"names": names, "below": below, "percent": percent or None, "panels": panels}
+        _refuse_unused("a table of numbers", of_models | of_estimates | {"headings": headings})
+        return from_frame(models[0], title, labels, digits, notes)
+    if kind not in KINDS:
+        raise EmfError(f"`kind` cannot be {kind!r}.", hint=suggestion(str(kind), KINDS, "kinds"))
+    style = Style(below or ("t" if kind == "grid" else "se"), stars, read_digits(digits), percent)
+    label, parts = Labeller(read_labels(labels)), _in_panels(models, panels, names)
+    results = [result for _, named in parts for _, result in named]
+    overviews, tidies = [result.overview for result in results], [style.scaled(result.tidy()) for result in results]
     tidies = list(map(pd.DataFrame.set_axis, tidies, aligned([list(tidy.index) for tidy in tidies])))
-    shown = _chosen(_terms(tidies), keep, drop, order)
-    sections = [
-        style.rows(tidies, shown, label),
-        [*_design_rows(overviews, label), *_statistic_rows(results, statistics, label)],
-    ]
-    own_notes = [] if notes is None else read_texts("notes", notes)
-    grid = Grid(
-        _header([name for name, _ in named], overviews, label),
-        [section for section in sections if section],
-        read_title(title),
-        style.legend(overviews, tidies),
-        [*_errors_note(overviews), *_references_note(results, shown, label), *map(one_line, own_notes)],
-    )
+    shown, own_notes = _chosen(_terms(tidies), keep, drop, order), _errors_note(overviews)
+    if kind == "grid":
+        _refuse_unused("a grid", of_models | {"headings": headings})
+        blocks = _grids(parts, style, label)
+        own_notes = own_notes or [f"Standard errors: {'; '.join(dict.fromkeys(each.errors for each in overviews))}."]
+    else:
+        sizes, blocks = [len(named) for _, named in parts], []
+        added = own_rows(rows, tests, results, sizes)
+        for (heading, named), end in zip(parts, itertools.accumulate(sizes), strict=True):
+            own = slice(end - len(named), end)
+            beneath = [
+                *([stub(text), *cells[own]] for text, cells in added.facts),
+                *_design_rows(overviews[own], label, names_errors=not own_notes),
+                *_statistic_rows(results[own], statistics, label, results),
+                *([stub(text), *cells[own]] for text, cells in added.tests),
+            ]
+            header = _header([name for name, _ in named], overviews[own], label)
+            blocks.append(Block(heading, header, [style.rows(_lines(tidies[own], shown, label)), beneath]))
+        own_notes += _references_note(results, shown, label)
+    header, sections = stacked(blocks, headings)
+    legend = style.legend(overviews, tidies)
+    grid = Grid(header, sections, read_title(title), legend, [*own_notes, *read_notes(notes)])
     return PublicationTable(grid, _unrounded(tidies, shown))
+
+
+def _refuse_unused(what: str, options: Mapping[str, object]) -> None:
+    if given := [f"`{name}`" for name, value in options.items() if value is not None]:
+        raise EmfError(f"This is {what}, which does not take {listed(given)}.", hint="Remove what it does not take.")
+
+
+def _in_panels(models: object, panels: object, names: Names) -> list[tuple[str, list[tuple[str, Fit]]]]:
+    """Each panel's heading, and its models with their names."""
+    if isinstance(panels, Mapping) and not any(isinstance(each, int) for each in panels.values()):
+        if models:
+            raise EmfError("`panels` holds models, and others are given beside it.", hint="Put them all in `panels`.")
+        models, panels = list(panels.values()), {key: len(list(flattened(each))) for key, each in panels.items()}
+    named = list(flattened(models))
+    spans = [("", len(named))] if panels is None or not named else read_spans("panels", panels, len(named))
+    sizes = [size for _, size in spans]
+    if names is not None:
+        names = for_each_model("names", read_texts("names", names), sizes)
+    remaining = iter(_renamed(named, names))
+    return [(heading, list(itertools.islice(remaining, size))) for heading, size in spans]
+
+
+def _lines(tidies: list[pd.DataFrame], shown: list[str], label: Labeller) -> list[tuple[str, list[dict[str, float]]]]:
+    models = [_by_term(tidy) for tidy in tidies]
+    return [
+        (text, [model[terms[place]] if place in terms else {} for place, model in enumerate(models)])
+        for text, terms in shared_rows([name for name in shown if any(name in each for each in models)], models, label)
+    ]
+
+
+def _grids(parts: list[tuple[str, list[tuple[str, Fit]]]], style: Style, label: Labeller) -> list[Block]:
+    """Sorts on one signal share a grid, a row each. One on two signals is a grid of its own."""
+    blocks = []
+    for heading, named in parts:
+        laid = [(name, *portfolio_rows(name, result, style, label)) for name, result in named]
+        if all(len(lines) == 1 and header[1] == laid[0][1][1] for _, header, lines in laid):
+            header = laid[0][1] if all(header == laid[0][1] for _, header, _ in laid) else laid[0][1][1:]
+            blocks.append(Block(heading, header, [style.rows([lines[0] for _, _, lines in laid])]))
+            continue
+        for name, header, lines in laid:
+            own = ": ".join(filter(None, [heading, label.whole(name) if len(laid) > 1 else ""]))
+            blocks.append(Block(own, header, [style.rows(lines)]))
+    return blocks
 
 
 def _by_term(tidy: pd.DataFrame) -> dict[str, dict[str, float]]:
@@ -110,10 +182,7 @@ def _renamed(named: list[tuple[str, Fit]], names: Names) -> list[tuple[str, Fit]
         raise EmfError("A table needs one or more results.", hint="Write table(first, second).")
     if names is None:
         return [("" if name == result.overview.outcome else name, result) for name, result in named]
-    if len(given := read_texts("names", names)) != len(named):
-        cause = f"`names` has {counted(len(given), 'name')} for {counted(len(named), 'model')}."
-        raise EmfError(cause, hint="Give a list with one name for each column.")
-    return [(name, result) for name, (_, result) in zip(given, named, strict=True)]
+    return [(name, result) for name, (_, result) in zip(names, named, strict=True)]
 
 
 def _terms(tidies: list[pd.DataFrame]) -> list[str]:
@@ -145,85 +214,13 @@ def _header(names: list[str], overviews: list[Overview], label: Labeller) -> lis
     return [[stub(), *row] for row in rows if any(cell.text for cell in row)]
 
 
-@dataclass(frozen=True)
-class _Style:
-    """How estimates are printed."""
-
-    below: str
-    stars: bool
-    digits: int | None
-
-    def __post_init__(self) -> None:
-        if self.below not in BELOW:
-            hint = suggestion(str(self.below), BELOW, "choices")
-            raise EmfError(f"`below` cannot be {self.below!r}.", hint=hint)
-        if not isinstance(self.stars, bool):
-            raise EmfError(f"`stars` is true or false, not {self.stars!r}.", hint=f"They mark {STAR_LEGEND}.")
-
-    def rows(self, tidies: list[pd.DataFrame], shown: list[str], label: Labeller) -> list[Row]:
-        models = [_by_term(tidy) for tidy in tidies]
-        sized = ("estimate", "se") if self.below == "se" else ("estimate",)
-        lines: list[tuple[str, list[Mapping[Any, float]]]] = [
-            (text, [model[terms[place]] if place in terms else {} for place, model in enumerate(models)])
-            for text, terms in shared_rows(shown, models, label)
-        ]
-        needed = [decimals_for(each.get(part, math.nan) for each in found for part in sized) for _, found in lines]
-        common = min(max(needed, default=0), 4)  # one tiny coefficient does not lengthen all the others
-        rows: list[Row] = []
-        for (text, found), own in zip(lines, needed, strict=True):
-            decimals = max(own, common) if own >= 3 else own
-            decimals = decimals if self.digits is None else self.digits
-            pairs = [self._cells(each, decimals) if each else (Cell(), Cell()) for each in found]
-            upper, lower = zip(*pairs, strict=True)
-            rows.append([stub(text), *upper])
-            if any(cell.text for cell in lower):
-                rows.append([stub(), *lower])
-        return rows
-
-    def _cells(self, found: Mapping[Any, float], decimals: int) -> tuple[Cell, Cell]:
-        never_zero = self.digits is None
-        marks = stars(found.get("pvalue", 1)) if self.stars else ""
-        if "estimate" not in found:  # a term's F test
-            pvalue = Cell() if self.below == "none" else figure(found["pvalue"], 3, enclosed=True)
-            return figure(found["statistic"], 2 if self.digits is None else self.digits, stars=marks), pvalue
-        estimate = figure(found["estimate"], decimals, never_zero, marks)
-        match self.below if "se" in found else "none":
-            case "se":
-                return estimate, figure(found["se"], decimals, never_zero, enclosed=True)
-            case "t":
-                return estimate, figure(found["statistic"], 2, enclosed=True)
-            case "p":
-                return estimate, figure(found["pvalue"], 3, enclosed=True)
-            case "ci" if all(ends := [written(found[end], decimals, never_zero) for end in ("lower", "upper")]):
-                return estimate, Cell(f"[{', '.join(ends)}]", is_numeric=True)
-        return estimate, Cell()
-
-    def legend(self, overviews: list[Overview], tidies: list[pd.DataFrame]) -> str:
-        overviews = [overview for overview, tidy in zip(overviews, tidies, strict=True) if "se" in tidy]
-        letters = sorted({"z" if math.isinf(overview.df) else "t" for overview in overviews})
-        levels = listed(dict.fromkeys(f"{100 * overview.level:g}%" for overview in overviews))
-        beneath = {
-            "se": "Standard errors are in parentheses.",
-            "t": f"{'- and '.join(letters)}-statistics are in parentheses.",
-            "p": "p-values are in parentheses.",
-            "ci": f"{levels} confidence intervals are in brackets.",
-        }
-        sentences = [beneath[self.below]] if overviews and self.below in beneath else []
-        if any("estimate" not in tidy for tidy in tidies):
-            pvalues = "" if self.below == "none" else ", with p-values in parentheses"
-            sentences.append(f"Analyses of variance show F statistics{pvalues}.")
-        if self.stars and any("pvalue" in tidy for tidy in tidies):
-            sentences.append(f"{STAR_LEGEND}.")
-        return " ".join(sentences)
-
-
 def _errors_note(overviews: list[Overview]) -> list[str]:
     """Errors that all the models share are named once, in a note. Clusters always have a row."""
     kinds = {overview.errors for overview in overviews}
     return [f"Standard errors: {kind}." for kind in kinds if kind and len(kinds) == 1 and not overviews[0].clusters]
 
 
-def _design_rows(overviews: list[Overview], label: Labeller) -> list[Row]:
+def _design_rows(overviews: list[Overview], label: Labeller, names_errors: bool) -> list[Row]:
     rows: list[Row] = []
     effects = [{"^".join(sorted(name.split("^"))): name for name in overview.effects} for overview in overviews]
     for key, name in {key: name for each in effects for key, name in each.items()}.items():
@@ -231,7 +228,7 @@ def _design_rows(overviews: list[Overview], label: Labeller) -> list[Row]:
     if len({overview.title for overview in overviews}) > 1:
         rows += _stacked("Estimator", [[overview.title] for overview in overviews])
     rows += _stacked("Weights", [[overview.weights and label(overview.weights)] for overview in overviews])
-    if not _errors_note(overviews):
+    if names_errors:
         rows += _stacked("Standard errors", [_errors(overview) for overview in overviews])
     return rows + _stacked("Clustered by", [list(map(label.grouping, overview.clusters)) for overview in overviews])
 
@@ -252,13 +249,13 @@ def _wrapped(line: str) -> list[str]:
     return textwrap.wrap(line, _WIDEST_LINE, break_long_words=False, break_on_hyphens=False)
 
 
-def _statistic_rows(results: list[Fit], wanted: str | Sequence[str] | None, label: Labeller) -> list[Row]:
-    models = [_offered(result) for result in results]
+def _statistic_rows(results: list[Fit], wanted: Names, label: Labeller, in_table: list[Fit]) -> list[Row]:
     if wanted is None:
+        models = list(map(_offered, results))
         texts = [each.label for model in models for each in model]
     else:
-        models = [[*model, *_unlisted(result, model)] for result, model in zip(results, models, strict=True)]
-        texts = [text for name in read_names("statistics", wanted) for text in _labels_of(name, models)]
+        models, known = ([[*(own := _offered(x)), *_unlisted(x, own)] for x in each] for each in (results, in_table))
+        texts = [text for name in read_names("statistics", wanted) for text in _labels_of(name, known)]
     rows: list[Row] = []
     for text in dict.fromkeys(texts):
         found = [next((each for each in model if each.label == text), Statistic("", "", math.nan)) for model in models]

@@ -1,13 +1,12 @@
-"""Tables that users print and save, their options, and their making from a DataFrame or from summary statistics."""
+"""Tables that users print and save, their options, and their making from a DataFrame."""
 
-import itertools
 import math
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
 from emfdsl.report.numbers import are_whole, decimals_for, figure
 
 BELOW = ("se", "t", "p", "ci", "none")  # what can stand under an estimate
-_HEADINGS = {"n": "N", "sd": "SD"}
-_COUNTS = ("n", "missing")
 _MOST_ROWS = 200
 
 
@@ -106,12 +103,22 @@ def read_title(title: object) -> str:
     return one_line(title or "")
 
 
+def read_notes(notes: object) -> list[str]:
+    return [] if notes is None else list(map(one_line, read_texts("notes", notes)))
+
+
 def read_digits(digits: object) -> int | None:
     if digits is None:
         return None
     if isinstance(digits, bool) or not isinstance(digits, numbers.Integral) or not 0 <= int(digits) <= 15:
         raise EmfError(f"`digits` is a whole number from 0 to 15, not {digits!r}.", hint="Write digits=3.")
     return int(digits)
+
+
+def read_flag(option: str, given: object) -> bool:
+    if not isinstance(given, bool):
+        raise EmfError(f"`{option}` is true or false, not {given!r}.")
+    return given
 
 
 def read_labels(labels: object) -> Mapping[str, str]:
@@ -124,24 +131,32 @@ def read_labels(labels: object) -> Mapping[str, str]:
     return labels or {}
 
 
-def from_frame(frame: pd.DataFrame | pd.Series, title: str | None = None) -> PublicationTable:
+def from_frame(
+    frame: pd.DataFrame | pd.Series,
+    title: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    digits: int | None = None,
+    notes: str | Sequence[str] | None = None,
+) -> PublicationTable:
     """The frame as it stands. Its index is shown, unless that only counts the rows. Its CSV is not rounded."""
     if isinstance(frame, pd.Series):
         frame = frame.to_frame("" if frame.name is None else frame.name)
     if not isinstance(frame, pd.DataFrame):
         raise EmfError(f"A {type(frame).__name__} cannot be shown as a table.", hint="Give a pandas DataFrame.")
-    index = frame.index
+    index, label, digits = frame.index, Labeller(read_labels(labels)).whole, read_digits(digits)
     only_counts = isinstance(index, pd.RangeIndex) and index.name is None and not index.start and frame.shape[1]
     levels = [] if only_counts else [index.get_level_values(j) for j in range(index.nlevels)]
-    columns = [[stub(_text(value)) for value in level] for level in levels]
-    columns += [_cells(list(frame.iloc[:, j])) for j in range(frame.shape[1])]
+    columns = [[stub(label(_text(value))) for value in level] for level in levels]
+    columns += [_cells(list(frame.iloc[:, j]), digits) for j in range(frame.shape[1])]
     header: list[Row] = []
     for depth in range(frame.columns.nlevels):
         names = [_text(level.name) if depth == frame.columns.nlevels - 1 else "" for level in levels]
         names += map(_text, frame.columns.get_level_values(depth))
         are_words = (any(cell.align == "left" for cell in column) for column in columns)
-        header.append([stub(name) if left else Cell(name) for name, left in zip(names, are_words, strict=True)])
-    grid = Grid(header, [list(zip(*columns, strict=True))], read_title(title), is_data=True)
+        header.append(
+            [stub(name) if left else Cell(name) for name, left in zip(map(label, names), are_words, strict=True)]
+        )
+    grid = Grid(header, [list(zip(*columns, strict=True))], read_title(title), notes=read_notes(notes), is_data=True)
     return PublicationTable(grid, frame.copy())
 
 
@@ -165,7 +180,7 @@ def _text(value: object) -> str:
     return "" if pd.isna(value) is True else level_text(value)
 
 
-def _cells(values: list[object]) -> list[Cell]:
+def _cells(values: list[object], digits: int | None) -> list[Cell]:
     found = {
         row: float(value)
         for row, value in enumerate(values)
@@ -173,65 +188,16 @@ def _cells(values: list[object]) -> list[Cell]:
     }
     if any(abs(value) > EXACT_DIGITS and isinstance(values[row], numbers.Integral) for row, value in found.items()):
         found = {}  # identifiers, whose last digits a float would lose
-    decimals = 0 if are_whole(found.values()) else min(decimals_for(found.values()), 5)
+    decimals = min(decimals_for(found.values()), 5) if digits is None else digits
+    decimals = 0 if are_whole(found.values()) else decimals
     cells = [
-        figure(found[row], decimals, never_zero=True) if row in found else stub(_text(value))
+        figure(found[row], decimals, never_zero=digits is None) if row in found else stub(_text(value))
         for row, value in enumerate(values)
     ]
     # Whole numbers may be years or codes, which take no commas.
     return [
         replace(cell, text=cell.text.replace(",", "")) if cell.is_numeric and not decimals else cell for cell in cells
     ]
-
-
-class Described(NamedTuple):
-    """One variable's statistics in one group."""
-
-    group: str
-    name: str
-    values: Mapping[str, float]
-
-
-def descriptive_table(
-    described: Sequence[Described],
-    statistics: Sequence[str],
-    by: str,
-    label: Labeller,
-    digits: int | None,
-    title: str,
-    notes: Sequence[str],
-) -> PublicationTable:
-    """A row for each variable, and a panel for each group of `by`."""
-    sizes = _sizes(described)
-
-    def row(each: Described) -> Row:
-        decimals = decimals_for([sizes[each.name]]) if digits is None else digits
-        # Only a variable that is tiny throughout gets exponents: a centred one's mean of 1e-17 reads best as 0.
-        is_tiny = digits is None and not round(sizes[each.name], decimals)
-        cells = (
-            figure(each.values.get(name, math.nan), 0 if name in _COUNTS else decimals, never_zero=is_tiny)
-            for name in statistics
-        )
-        return [stub(label(each.name)), *cells]
-
-    sections = []
-    for group, members in itertools.groupby(described, lambda each: each.group):
-        heading = [Cell(label.group(f"{by} = {group}"), "left", span=len(statistics) + 1, is_heading=True)]
-        rows = list(map(row, members))
-        sections.append([heading, *rows] if by else rows)
-    header = [stub(), *(Cell(_HEADINGS.get(name, name.capitalize())) for name in statistics)]
-    index = pd.MultiIndex.from_tuples([each[:2] for each in described], names=[by, "variable"])
-    numbers = pd.DataFrame([each.values for each in described], index if by else index.droplevel(0), list(statistics))
-    return PublicationTable(Grid([header], sections, title, notes=list(map(one_line, notes))), numbers)
-
-
-def _sizes(described: Sequence[Described]) -> dict[str, float]:
-    """Each variable's largest mean or standard deviation, over the groups."""
-    sizes = dict.fromkeys((each.name for each in described), 0.0)
-    for each in described:
-        values = (abs(each.values.get(name, math.nan)) for name in ("mean", "sd"))
-        sizes[each.name] = max([sizes[each.name], *filter(math.isfinite, values)])
-    return sizes
 
 
 def is_figure(value: object) -> TypeGuard["Figure"]:

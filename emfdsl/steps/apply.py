@@ -146,7 +146,7 @@ def mistakes(step: Step, table: Table, context: Context) -> Iterator[EmfError]:
     """The unknown columns and functions in the step's expressions."""
     nodes = without_patterns(_expressions(step), table) if isinstance(step, Distinct) else _expressions(step)
     if isinstance(step, Join):
-        table = _Outline.of(_either_tables_names(step, table, context))
+        table = with_no_rows(_either_tables_names(step, table, context))
     return unknown_names(nodes, Scope(table), list(context.functions))
 
 
@@ -164,7 +164,7 @@ def outline(step: Step, table: Table, context: Context) -> Table | None:
             columns_in([*step.values, Name(step.names), *step.by], table)
             return None
         case Long():
-            return _Outline.of(long_names(step, table))
+            return with_no_rows(long_names(step, table))
         case Collapse():
             for item in step.values:
                 list(aggregates_in(Scope(table, Plan(functions=context.functions)), item.value))
@@ -174,7 +174,7 @@ def outline(step: Step, table: Table, context: Context) -> Table | None:
         case Join():
             other, name = context.table_named(step.source), short_name(step.source, context.folder)
             names = joined_names(step, table, other, name)
-    return _Outline.of(names).following(table)
+    return with_no_rows(names).following(table)
 
 
 def _either_tables_names(step: Join, table: Table, context: Context) -> list[str]:
@@ -188,12 +188,12 @@ class _Outline:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = list(dict.fromkeys(names))
 
-    @classmethod
-    def of(cls, names: Sequence[str]) -> Table:
-        return Table(cls(names))
-
     def read(self, names: Sequence[str]) -> dict[str, Column]:
         return {name: Column(pd.Series(dtype=float)) for name in names}
+
+
+def with_no_rows(names: Sequence[str]) -> Table:
+    return Table(_Outline(names))
 
 
 def short_name(source: str, folder: Path = Path()) -> str:

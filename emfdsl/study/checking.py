@@ -5,7 +5,7 @@ import os
 from graphlib import CycleError
 from pathlib import Path
 
-from emfdsl.api.describing import expanded, read_expressions
+from emfdsl.api.selection import expanded, read_expressions
 from emfdsl.compiler.compile import Model
 from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, listed, suggestion
@@ -18,14 +18,16 @@ from emfdsl.language.spec import Option, Spec
 from emfdsl.language.terms import Grouping
 from emfdsl.report.saving import FIGURE_SUFFIXES, as_path, input_at, same_file
 from emfdsl.report.tables import SUFFIXES
+from emfdsl.steps.apply import with_no_rows
 from emfdsl.steps.names import unknown_names
 from emfdsl.study.config import read_config
 from emfdsl.study.document import Entry
 from emfdsl.study.runner import Job, Jobs, settings_of
-from emfdsl.study.study import DATA_OUTPUTS, NamedTable, Output, Study
+from emfdsl.study.study import DATA_FIGURES, DATA_OUTPUTS, EXPRESSIONS, NamedTable, Output, Study
 from emfdsl.study.tables import Fault
 
-_ENDINGS = {"figure": FIGURE_SUFFIXES, "report": (".html", ".htm"), "json": (".json",)}  # all else is a table
+_ENDINGS = dict.fromkeys(("figure", *DATA_FIGURES), FIGURE_SUFFIXES)  # what is not here is a table
+_ENDINGS |= {"report": (".html", ".htm"), "json": (".json",)}
 
 
 def check(path: str | os.PathLike[str], *, functions: Functions | None = None) -> None:
@@ -145,7 +147,7 @@ def _check_file(entry: Entry, path: Path, kind: str, inputs: list[Path], written
 
 def _report_columns_of(jobs: Jobs, output: Output, table: Table) -> None:
     given = output.entry.table() if output.options else {}
-    for entry in (item for key in ("columns", "where", "by") if key in given for item in given[key].items()):
+    for entry in (item for key in EXPRESSIONS if key in given for item in given[key].items()):
         if text := entry.text():
             with entry.reporting():
                 written = read_expressions(entry.name, text, table, jobs.study.define)
@@ -175,7 +177,7 @@ def _sound_settings(jobs: Jobs, job: Job, spec: Spec) -> Settings:
 def _report_plot_kinds(jobs: Jobs) -> None:
     estimators = {job.model.name: job.spec.estimator or "ols" for job in jobs.all() if job.spec}
     for output in jobs.study.outputs:
-        if not (kind := output.options.get("kind")):
+        if output.kind != "figure" or not (kind := output.options.get("kind")):
             continue
         for name in output.model_names or estimators:
             estimator = ESTIMATORS.get(estimators.get(name.partition(": ")[0], ""))
@@ -189,6 +191,8 @@ def _report_names(jobs: Jobs, job: Job, spec: Spec, settings: Settings) -> None:
     model, functions, nodes = job.model, jobs.functions, _expressions_in(spec, settings)
     nodes += [key for key in settings.panel if key.span]
     scope = Scope(job.data.table, Plan(panel=settings.panel, functions=functions)) if job.data else None
+    if scope and job.estimator and (sources := job.estimator.needs.other_tables(settings)):
+        scope = _with_columns_of(jobs, sources, model.spec, scope)
     errors = list(unknown_names(nodes, scope, list(functions)))
     errors += jobs.tables.ambiguities(nodes, job.data) if job.data else []
     # An error lies where its text was written; one in a fragment lies with the model that uses it.
@@ -203,6 +207,16 @@ def _report_names(jobs: Jobs, job: Job, spec: Spec, settings: Settings) -> None:
     if scope and job.request and not errors:
         with model.spec.reporting():
             Model.all_in(spec, job.request.estimator.needs, scope)
+
+
+def _with_columns_of(jobs: Jobs, sources: list[str], entry: Entry, scope: Scope) -> Scope | None:
+    """None if only their rows can name those tables' columns."""
+    faults: list[Fault] = []
+    tables = [scope.table, *(jobs.tables.beside(source, entry, faults) for source in sources)]
+    _report(faults)
+    if not all(tables):
+        return None
+    return Scope(with_no_rows([name for table in tables if table for name in table.names]), scope.plan)
 
 
 def _expressions_in(spec: Spec, settings: Settings) -> list[Node]:

@@ -9,11 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from emfdsl import datasets
+from emfdsl.api.associations import METHODS
+from emfdsl.api.charting import CUMULATIONS
 from emfdsl.api.verbs import Comparison, tables_in
 from emfdsl.data.files.options import USAGE, ReadOptions
 from emfdsl.data.table import name_and_options
 from emfdsl.errors import EmfError
-from emfdsl.language.spec import Definitions
+from emfdsl.language.arguments import constant
+from emfdsl.language.nodes import String
+from emfdsl.language.spec import Definitions, parse
 from emfdsl.language.statements import Statement
 from emfdsl.language.steps import (
     Append,
@@ -27,6 +31,7 @@ from emfdsl.language.steps import (
     quoted_if_needed,
     source_in,
 )
+from emfdsl.report.regression import KINDS
 from emfdsl.report.saving import as_path
 from emfdsl.report.tables import BELOW, read_digits
 from emfdsl.study.document import Entry, read_document
@@ -238,18 +243,39 @@ def _lines(entry: Entry) -> object:
     return [item.prose() for item in entry.items()]
 
 
+def _rows(entry: Entry) -> object:
+    return {
+        name: row.value
+        for name, row in entry.table().items()
+        if all(x.holds(str, int, float, bool) for x in row.items())
+    }
+
+
+def _spans(entry: Entry) -> object:
+    if not isinstance(entry.value, dict):
+        return _lines(entry)
+    return {heading: size.value for heading, size in entry.table().items() if size.holds(int)}
+
+
 _Readers = dict[str, Callable[[Entry], object]]
 _HEADINGS: _Readers = {"title": Entry.prose, "labels": Entry.labels}
 _NUMBERS: _Readers = {"statistics": Entry.texts, "digits": _digits}
 _SELECTION: _Readers = {"columns": Entry.texts, "where": Entry.text}
+_OF_DATA: _Readers = {**_SELECTION, "by": Entry.texts, **_HEADINGS}
+_REQUIRED = {"compare_means": ["by"], "histogram": ["columns"], "lines": ["columns"]}
 _OPTIONS: dict[str, _Readers] = {
     "table": dict.fromkeys(("keep", "drop", "order"), Entry.texts)
-    | {"names": _lines, "notes": _lines, "below": _below, "stars": _flag, **_NUMBERS, **_HEADINGS},
+    | {"names": _lines, "notes": _lines, "below": _below, "stars": _flag, **_NUMBERS, **_HEADINGS}
+    | {"percent": _flag, "rows": _rows, "tests": Entry.labels, "headings": _spans, "panels": _spans}
+    | {"kind": lambda entry: entry.choice(*KINDS)},
     "figure": {"kind": Entry.text, **_HEADINGS},
     "sample": _HEADINGS,
-    "summary": {**_SELECTION, "by": Entry.texts, **_NUMBERS, **_HEADINGS},
+    "summary": {**_OF_DATA, **_NUMBERS},
     "describe": {"columns": Entry.texts, "labels": Entry.labels},
-    "correlate": _SELECTION,
+    "correlate": {**_OF_DATA, "method": lambda entry: entry.choice(*METHODS), "stars": _flag, "digits": _digits},
+    "compare_means": {**_OF_DATA, "cluster": Entry.texts, "stars": _flag, "digits": _digits},
+    "histogram": {**_OF_DATA, "bins": _count},
+    "lines": {**_OF_DATA, "over": Entry.text, "cumulate": lambda entry: entry.choice(*CUMULATIONS)},
     "tabulate": _SELECTION,
     "head": {**_SELECTION, "rows": _count},
     "report": {},
@@ -267,7 +293,9 @@ def read_output(kind: str, entry: Entry) -> Output:
         subject = ["models"] if kind in MODEL_OUTPUTS else ["data"] if kind in DATA_OUTPUTS else []
         if kind == "sample":
             subject.append("data")
-        given = entry.table(["file", *subject, *readers], ["file"])
+        given = entry.table(["file", *subject, *readers], ["file", *_REQUIRED.get(kind, ())])
+    elif kind in _REQUIRED:
+        entry.refuse(f"`{kind}` needs `{_REQUIRED[kind][0]}`.", f"Write it as a table: [output.{kind}].")
     files = []
     for item in given["file"].items() if "file" in given else ():
         if re.match("[A-Za-z]:/", name := item.file()) and not Path(name).is_absolute():
@@ -333,6 +361,7 @@ class _Writer:
         sources = (source for each in self._study.tables.values() for source in each.sources)
         named = [source for each in self._study.tables.values() for source in each.sources[1:]]
         named += [source for source in sources if source not in self._study.tables]  # with read options
+        named += [source for model in self._study.models.values() for source in self._study.tables_in_spec(model)]
         return bool(table.steps) or any(self._study.table_in(source) is table for source in named)
 
     def _source(self, table: NamedTable) -> str:
@@ -391,6 +420,9 @@ class _Writer:
 
     def _model(self, model: Model) -> dict[str, object]:
         keys: dict[str, object] = {"spec": re.sub(r"\s*\n\s*", " ", model.spec.value)}
+        for source in self._study.tables_in_spec(model):
+            if (written := self._written(source, self._study.document.folder)) != source:
+                keys["spec"] = _with_source(model.spec.value, self._study.define, source, written)
         if model.origin:
             keys["spec"] = f"{self._name(model.origin[0])}.{self._line(model.origin[1])}"
         if model.data and self._data(model.data) != self._main:
@@ -422,6 +454,16 @@ class _Writer:
         if output.data and self._data(output.data) != self._main:
             keys["data"] = self._data(output.data)
         return keys | {key: _inline(each) if isinstance(each, dict) else each for key, each in output.options.items()}
+
+
+def _with_source(text: str, define: Definitions, old: str, new: str) -> str:
+    """The spec, with an option's table under another name."""
+    spec = parse(text, define)
+    return str(
+        spec.with_options(
+            x.with_children([String(new)]) if [old] == list(map(constant, x.children)) else x for x in spec.options
+        )
+    )
 
 
 def _inline(values: Mapping[str, object]) -> object:

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from emfdsl.api.describing import Selection, correlate, describe, head, summarize, tabulate
+from emfdsl.api.associations import compare_means, correlate
+from emfdsl.api.charting import histogram, lines
+from emfdsl.api.describing import Selection, describe, head, summarize, tabulate
 from emfdsl.api.fitting import Request, compiler_for
 from emfdsl.api.verbs import Comparison, apply_verb
 from emfdsl.data.table import Table
@@ -236,11 +238,9 @@ def settings_of(estimator: Estimator) -> dict[str, str]:
 
 # Outputs
 
-_BROWSERS: dict[str, Any] = {
-    "correlate": correlate,
-    "tabulate": tabulate,
-    "head": head,
-}
+_EXHIBITS: dict[str, Any] = {"summary": summarize, "correlate": correlate, "compare_means": compare_means}
+_EXHIBITS |= {"histogram": histogram, "lines": lines}
+_BROWSERS: dict[str, Any] = {"tabulate": tabulate, "head": head}
 
 
 def make_output(runner: Runner, output: Output) -> "PublicationTable | Figure | pd.DataFrame | None":
@@ -253,7 +253,7 @@ def make_output(runner: Runner, output: Output) -> "PublicationTable | Figure | 
     if output.kind == "sample" and not output.models and (output.data or not names):
         return sample_table(runner.table(output.data), title=output.options.get("title"), labels=labels)
     if is_of_verb(runner, output):
-        return _of_verb(runner.verb_output(names[0]), names[0], output)
+        return _of_verb(runner.verb_output(names[0]), names[0], output, labels)
     chosen = [(name, runner.results(name, is_alone=len(names) == 1)) for name in names]
     if not (results := [result for _, each in chosen for result in each]):
         return None
@@ -267,12 +267,12 @@ def write_output(made: Any, path: Path) -> None:
     (from_frame(made) if isinstance(made, pd.DataFrame) else made).save(path)
 
 
-def _of_data(runner: Runner, output: Output, labels: dict[str, str]) -> PublicationTable | pd.DataFrame:
+def _of_data(runner: Runner, output: Output, labels: dict[str, str]) -> "PublicationTable | Figure | pd.DataFrame":
     data, define, functions = runner.table(output.data), runner.study.define, runner.jobs.functions
     options = dict(output.options)
-    if output.kind == "summary":
+    if output.kind in _EXHIBITS:
         options["labels"] = labels
-        return summarize(data, **options, define=define, functions=functions)
+        return _EXHIBITS[output.kind](data, **options, define=define, functions=functions)
     selection = Selection.of(data, options.pop("columns", None), options.pop("where", None), define, functions)
     if output.kind == "describe":
         return describe(selection, labels)
@@ -290,17 +290,23 @@ def is_table(value: object) -> bool:
     return isinstance(value, PublicationTable) or as_one_frame(value) is not None
 
 
-def _of_verb(value: Any, name: str, output: Output) -> "PublicationTable | Figure":
-    frame = as_one_frame(value)
-    if unused := [f"`{key}`" for key in output.options if key != "title" or frame is None]:
-        what = f"a finished {output.kind}" if frame is None else "a table of numbers, which takes only a `title`"
+def _of_verb(value: Any, name: str, output: Output, labels: dict[str, str]) -> "PublicationTable | Figure":
+    frame, taken = as_one_frame(value), ("title", "labels", "digits", "notes")
+    if unused := [f"`{key}`" for key in output.options if key not in taken or frame is None]:
+        what = f"a finished {output.kind}" if frame is None else f"a table of numbers, which takes only {listed(taken)}"
         raise EmfError(f"`{name}` is {what}.", hint=f"Remove {listed(unused)}.")
-    return value if frame is None else from_frame(frame, output.options.get("title"))
+    if frame is None:
+        return value
+    # One with no title is for further use, and keeps its names.
+    is_for_print = "title" in output.options or "labels" in output.options
+    return from_frame(frame, **output.options | {"labels": labels if is_for_print else {}})
 
 
 def _table(chosen: list[tuple[str, list[Result]]], options: dict[str, Any]) -> PublicationTable:
     if missing := [name for name, results in chosen if not results]:
         options["notes"] = [*options.get("notes", ()), f"Missing, as the fit failed: {', '.join(missing)}."]
+        if options.keys() & {"rows", "headings", "panels"}:
+            raise EmfError(f"The table's layout needs {listed(f'`{name}`' for name in missing)}, which failed.")
         # Headings go by position, so those of the missing models must go too.
         places = [bool(results) for _, results in chosen for _ in range(len(results) or 1)]
         if len(headings := options.pop("names", ())) == len(places):

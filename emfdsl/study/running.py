@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from emfdsl.api.describing import read_expressions
 from emfdsl.api.fitting import compiler_for
+from emfdsl.api.selection import read_expressions
 from emfdsl.compiler.compile import columns_named
 from emfdsl.compiler.derived import is_partitioned
 from emfdsl.data.resources import active_client, connected
@@ -31,7 +31,7 @@ from emfdsl.study.checking import report_parts, report_study
 from emfdsl.study.config import read_config
 from emfdsl.study.document import Entry
 from emfdsl.study.runner import Jobs, Runner, each_of, is_of_verb, make_output, named, write_output
-from emfdsl.study.study import DATA_OUTPUTS, Model, Output
+from emfdsl.study.study import DATA_OUTPUTS, EXPRESSIONS, Model, Output
 from emfdsl.study.tables import Fault
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ class _Run:
         for output in (output for output in self._study.outputs if output.kind in DATA_OUTPUTS):
             with contextlib.suppress(EmfError):  # what it concerns will meet it again
                 table = self._runner.table(output.data)
-                for key in ("columns", "where", "by"):
+                for key in EXPRESSIONS:
                     for node in read_expressions(key, output.options.get(key), table, self._study.define):
                         wanted.setdefault(table, []).extend(node.names())
         for table, names in wanted.items():
@@ -187,7 +187,7 @@ class _Run:
         if (made := make_output(self._runner, output)) is None:
             return
         self._write(output, lambda path: write_output(made, path))
-        if is_of_verb(self._runner, output):  # it is shown among the lines of `then`
+        if is_of_verb(self._runner, output) and "title" not in output.options:  # it is shown among the lines of `then`
             return
         made = from_frame(made) if isinstance(made, pd.DataFrame) else made
         if isinstance(made, PublicationTable):

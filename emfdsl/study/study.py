@@ -11,14 +11,17 @@ from emfdsl.api.verbs import Comparison, all_verbs
 from emfdsl.data.files import file_and_sheet
 from emfdsl.data.table import name_and_options
 from emfdsl.errors import EmfError
+from emfdsl.estimators import estimator_for
 from emfdsl.language.parser import parse_items
-from emfdsl.language.spec import Option, as_option, expand
+from emfdsl.language.spec import Option, as_option, expand, parse
 from emfdsl.language.steps import Append, Export, Generate, Join, Predict, Step
 from emfdsl.report.saving import as_path
 from emfdsl.study.document import Document, Entry
 
 MODEL_OUTPUTS = ("table", "figure", "sample")
-DATA_OUTPUTS = ("summary", "describe", "correlate", "tabulate", "head")
+DATA_FIGURES = ("histogram", "lines")
+DATA_OUTPUTS = ("summary", "describe", "correlate", "compare_means", "tabulate", "head", *DATA_FIGURES)
+EXPRESSIONS = ("columns", "where", "by", "cluster", "over")  # those outputs' keys that name columns
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,8 @@ class Study:
         users: list[Model | Output] = [*self.models.values(), *self.outputs]
         files = [*self.data, *(file for each in users for file in each.data)]
         sources = [(self.document.folder, file.name) for file in files if not self.part_in(file.name)]
+        in_specs = (source for model in self.models.values() for source in self.tables_in_spec(model))
+        sources += [(self.document.folder, source) for source in in_specs if not self.part_in(source)]
         for table in self.tables.values():
             if not table.is_variable and not (self.parent_of(table) or self.model_in(table.source.name)):
                 sources.append((table.folder, table.source.name))
@@ -145,6 +150,20 @@ class Study:
         items = entry.items() if entry else []
         nodes = [node for item in items if isinstance(item.value, str) for node in parse_items(item.value)]
         return list(map(as_option, expand(nodes, self.define)))
+
+    def tables_in_spec(self, model: Model) -> list[str]:
+        """Those that its options name, such as an event study's events. A faulty spec is reported elsewhere."""
+        if model.origin or not model.spec.value:
+            return []
+        try:
+            spec = parse(model.spec.value, self.define)
+            if (estimator := estimator_for(spec)).needs.observations is None:
+                return []
+            return estimator.needs.other_tables(
+                estimator.settings(spec.with_options([*spec.options, *self.options_in(model.options)]))
+            )
+        except EmfError:
+            return []
 
     def parent_of(self, table: NamedTable) -> NamedTable | None:
         """The named table that this one starts from. Its own name, as in `stocks = "use stocks"`, is the example's."""
@@ -206,7 +225,7 @@ class Study:
             case Model(origin=(origin, _)):
                 models = [origin]
             case Model():
-                sources = [file.name for file in part.data or self.data]
+                sources = [*(file.name for file in part.data or self.data), *self.tables_in_spec(part)]
             case Output():
                 sources, models = [file.name for file in part.data], part.model_names
             case Comparison():

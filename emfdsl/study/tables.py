@@ -70,11 +70,22 @@ class Tables:
             declared = None if keeps_its_own else self._inherited_panel(read, self._expressions)
         if (read, declared) not in self._data:
             table = self._derived(_declaring(read, declared))
-            self._data[read, declared] = Data(Compiler(table, self._functions), read, declared)
+            self._data[read, declared] = Data(Compiler(table, self._functions, self._source), read, declared)
         data = self._data[read, declared]
         if panel and declared:
             faults += [(panel, error) for error in unknown_names(map(Name, declared.keys), Scope(data.table), [])]
         return data
+
+    def beside(self, source: str, entry: Entry, faults: list[Fault]) -> Table | None:
+        """One that a spec names."""
+        side = self._side(DataFile(entry, source), faults)
+        return side.table if side else None
+
+    def _source(self, source: str) -> Table:
+        faults: list[Fault] = []
+        if (table := self.beside(source, Entry(self._study.document, source), faults)) is None:
+            raise faults[0][1]
+        return table
 
     def named(self, definition: NamedTable, faults: list[Fault]) -> Table | None:
         """While the study is only checked, no row is read, and None with no fault is a table of unknown columns."""

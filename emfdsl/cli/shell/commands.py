@@ -28,12 +28,14 @@ from emfdsl.results.result import Result
 from emfdsl.results.results import Results
 from emfdsl.steps.apply import Context, apply_step
 from emfdsl.study.config import as_toml
-from emfdsl.study.study import Model, NamedTable, Part, Study
+from emfdsl.study.study import EXPRESSIONS, Model, NamedTable, Part, Study
 
 Action = Callable[[Session, str], object]
 Operands = Literal["columns", "data", "file", "join", "models", "spec", "text", "topics"]
 
 _LISTS = ("names", "keep", "drop", "order", "statistics")
+_BY_NAME = {"rows": "Controls = No Yes", "tests": '"Equal slopes" = x1 = x2', "headings": "Small = 2, Large = 2"}
+_BY_NAME["panels"] = '"Panel A" = 2, "Panel B" = 2'
 FILE_ENDINGS = (*SUFFIXES, *FIGURE_SUFFIXES)
 
 
@@ -94,6 +96,9 @@ def _option_values(options: dict[str, str]) -> dict[str, Any]:
 def _option_value(name: str, text: str) -> object:
     if name in ("title", "notes"):
         return unquoted(text)
+    if name in _BY_NAME:
+        pairs = (assignment(each, f"{name}({_BY_NAME[name]})") for each in phrases(text))
+        return {unquoted(key): unquoted(value) if name == "tests" else _option_value("", value) for key, value in pairs}
     inner = unbracketed(text, "[")
     items = phrases(inner) if name == "names" and "," in inner else words(inner)
     if name in _LISTS:
@@ -357,10 +362,37 @@ def summarize_columns(session: Session, text: str) -> object:
     return _publish(session, "summary", arguments, file)
 
 
-@command("correlate [EXPRESSIONS] [if CONDITION]", "columns", "cor[relate]", ("where",))
+_CORRELATE_OPTIONS = ("where", "by", "method", "stars", "digits", "title")
+_MEANS_OPTIONS = ("where", "by", "cluster", "stars", "digits", "title")
+_HISTOGRAM_OPTIONS = ("where", "by", "bins", "title")
+_LINES_OPTIONS = ("where", "by", "over", "cumulate", "title")
+
+
+@command("correlate [EXPRESSIONS] [if CONDITION] [, OPTIONS]", "columns", "cor[relate]", _CORRELATE_OPTIONS)
 def correlate(session: Session, text: str) -> object:
-    """Pearson correlations, on the rows that have every value."""
-    return _publish(session, "correlate", *_read(text, ("where",)))
+    """Correlations, on the rows that have every value.
+
+    `, method(spearman)` or `method(both)` uses ranks, and `by(month)` averages each month's correlations.
+    """
+    return _publish(session, "correlate", *_read(text, _CORRELATE_OPTIONS))
+
+
+@command("compare_means [EXPRESSIONS] [if CONDITION], by(GROUP)", "columns", options=_MEANS_OPTIONS)
+def compare_means(session: Session, text: str) -> object:
+    """Two groups' means, with a test of each difference."""
+    return _publish(session, "compare_means", *_read(text, _MEANS_OPTIONS))
+
+
+@command("histogram EXPRESSIONS [if CONDITION] [, OPTIONS] [> FILE]", "columns", "hist[ogram]", _HISTOGRAM_OPTIONS)
+def histogram(session: Session, text: str) -> object:
+    """Draw histograms: hist ret, by(nyse) bins(40) > h.pdf."""
+    return _publish(session, "histogram", *_read(text, _HISTOGRAM_OPTIONS))
+
+
+@command("lines EXPRESSIONS [if CONDITION] [, OPTIONS] [> FILE]", "columns", "line tsline", _LINES_OPTIONS)
+def lines(session: Session, text: str) -> object:
+    """Draw means over time: lines smb hml, cumulate(compound)."""
+    return _publish(session, "lines", *_read(text, _LINES_OPTIONS))
 
 
 @command("head [ROWS] [EXPRESSIONS] [if CONDITION]", "columns", "l[ist]", ("where",))
@@ -389,7 +421,7 @@ def _publish(session: Session, kind: str, arguments: Arguments, file: str | None
     keys: dict[str, Any] = {"data": session.data.name}
     if arguments.operands:
         keys["columns"] = [_written_out(session, operand) for operand in arguments.operands]
-    keys |= {key: _written_out(session, options.pop(key)) for key in ("where", "by") if key in options}
+    keys |= {key: _written_out(session, options.pop(key)) for key in EXPRESSIONS if key in options}
     return session.publish(kind, keys | _option_values(options), file)
 
 
@@ -402,7 +434,19 @@ def _written_out(session: Session, text: str) -> str:
 
 # Listing, tabulating, plotting and explaining models, and saving the study
 
-_TABLE_OPTIONS = ("names", "keep", "drop", "order", "below", "stars", "digits", "statistics", "title", "notes")
+_TABLE_OPTIONS: tuple[str, ...] = (
+    "names",
+    "keep",
+    "drop",
+    "order",
+    "below",
+    "stars",
+    "digits",
+    "statistics",
+    "title",
+    "notes",
+)
+_TABLE_OPTIONS += ("percent", "kind", *_BY_NAME)
 
 
 @command("models", "text")
@@ -435,6 +479,8 @@ def tabulate_models(session: Session, text: str) -> object:
     """Set models side by side: table m1 m2, below(t) > t.tex.
 
     Without names it takes the models that you named, or else all. The file's ending chooses the format.
+    `rows(Controls = No Yes)` and `tests("Equal slopes" = x1 = x2)` add rows. `headings(Small = 2, Large = 2)` and
+    `panels(A = 2, B = 2)` count models. `kind(grid)` lays out sorted portfolios.
     """
     text, file = redirection(text)
     arguments = Arguments.of(text, _TABLE_OPTIONS)

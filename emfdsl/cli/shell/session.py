@@ -104,12 +104,15 @@ class Session:
         step = READERS[command](text, self.study.define)
         if not isinstance(step, Join | Append):
             return step
-        name = step.source
+        self._take_variable(step.source)
+        return replace(step, source=self._in_study(step.source))
+
+    def _take_variable(self, name: str) -> None:
+        """A notebook's table becomes a named one when a step or a spec first names it."""
         if hasattr(self.variables.get(name), "columns") and name not in self.study.tables:
             source, folder = DataFile(self.entry(name), name), self.study.document.folder
             self.named[name] = as_table(self.variables[name])
             self.study.tables[name] = NamedTable(name, source, folder, is_variable=True)
-        return replace(step, source=self._in_study(name))
 
     def after(self, step: Step) -> Table:
         """The data as the step would leave it."""
@@ -182,6 +185,8 @@ class Session:
         model = self._new_model(spec, name)
         if Request.of(spec, define=self.study.define).spec.formulas:  # a calculation reads no table
             model.data = (DataFile(model.spec, self.data.name),)
+        for source in self.study.tables_in_spec(model):
+            self._take_variable(source)
         return self._compute(model, is_named=bool(name))
 
     def derive(self, origin: str, line: str, name: str = "") -> str:
@@ -269,7 +274,7 @@ class Session:
         made = make_output(runner, output)
         for _, path in output.files:
             write_output(made, path)
-            if kind in ("table", "figure", "sample", "summary", "describe") and not is_of_verb(runner, output):
+            if kind not in ("tabulate", "head") and not is_of_verb(runner, output):
                 self._labelled.append(output)
         if output.files or kind not in ("describe", "head"):  # on the screen, those are only a look at the data
             kept = [each for each in self.study.outputs if not _supersedes(output, each)]

@@ -62,6 +62,7 @@ def fit(design: Design) -> Estimate:
     return replace(
         _means(design, sample, by_event),
         facts=_facts(design.spec, design.settings),
+        notes=_notes_on_repeats(study),
         methods={"events": events, "event_tests": event_tests, "aggregate": _aggregate},
         plots={"event": _running_sum},
         extras=_tests_in_summary,
@@ -77,8 +78,6 @@ def _usable(design: Design) -> tuple[Sample, Study]:
     returns = Returns(scope.panel("`event`").timeline, columns[0], columns[1:], terms.intercept)
     fewest = _fewest(design.spec, design.settings, returns.parameters)
     sample = sample.without(*((cause, sample.take(mask)) for cause, mask in placed.lost))
-    is_repeat = pd.MultiIndex.from_arrays([sample.take(placed.entities), sample.take(placed.ticks)]).duplicated()
-    sample = sample.without(("an earlier row of the events has the same entity and time 0", is_repeat))
     if cause := shortage(len(sample) * max(window.length for window in own["window"])):
         raise EstimationError(f"The windows are too long for so many events. {cause}", hint="Shorten `window`.")
     entities, ticks = sample.take(placed.entities), sample.take(placed.ticks)
@@ -100,6 +99,17 @@ def _usable(design: Design) -> tuple[Sample, Study]:
     return sample, Study(
         returns, entities[is_kept], ticks[is_kept], own["estimation"], own["window"], models.take(is_kept)
     )
+
+
+def _notes_on_repeats(study: Study) -> list[str]:
+    """Two deals of one day may both be meant, so they stay."""
+    cells = np.sort(study.entities * (study.ticks.max() + 1) + study.ticks)
+    if not (repeats := np.count_nonzero(np.diff(cells) == 0)):
+        return []
+    return [
+        f"Each event counts, though {repeats:,} of them repeat{'s' if repeats == 1 else ''} another's entity and time 0, "
+        "and so its returns. Cluster by the entity, or keep one of each with `distinct`."
+    ]
 
 
 def _fewest(spec: Spec, settings: Settings, parameters: int) -> int:
