@@ -55,8 +55,8 @@ def errors_under_overlap(settings: Settings, overlap: int, has_entities: bool) -
     return replace(errors, fewest_lags=overlap) if errors.kind in ("nw", "dk") else errors
 
 
-def refuse_look_ahead(outcome: Node, role: str, variables: Iterable[Node], lineage: Lineage) -> None:
-    """Each of the variables, which are what `role` calls them, must be known before the outcome."""
+def refuse_look_ahead(outcome: Node, role: str, variables: Iterable[Node], lineage: Lineage, form: str = "{}") -> None:
+    """The variables must be known before the outcome. `role` is what they are, and `form` how one is written."""
     timing = Outcome.of(outcome, lineage)
     for node in variables:
         uses = [use for use in uses_of(node, lineage) if not use.is_given]
@@ -68,8 +68,8 @@ def refuse_look_ahead(outcome: Node, role: str, variables: Iterable[Node], linea
             hint = "End its window before the outcome's first period."
         else:
             bare = node.children[0] if is_call(node, "I") else node
-            hint = f"Write `{shifted(bare, -lag)}`."
-        raise SpecError(cause, node.span, f"{hint} If it was known beforehand, write `{call('I', node)}`.")
+            hint = f"Write `{form.format(shifted(bare, -lag))}`."
+        raise SpecError(cause, node.span, f"{hint} If it was known beforehand, write `{form.format(call('I', node))}`.")
 
 
 def _when(window: Window) -> str:

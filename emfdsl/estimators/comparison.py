@@ -15,7 +15,7 @@ from emfdsl.estimators.periods import PeriodUnits
 from emfdsl.expressions.scope import Scope
 from emfdsl.inference.covariance import Covariance, covariance, describe, without
 from emfdsl.inference.sandwich import RowUnits, Sandwich, Times, Units
-from emfdsl.language.nodes import Name
+from emfdsl.language.nodes import Name, Node
 from emfdsl.language.options import VcovSpec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
@@ -146,7 +146,7 @@ def _have_one_table(models: tuple[Result, Result], samples: tuple[Sample, Sample
 
 def _are_same_rows(models: tuple[Result, Result], first: Sample, second: Sample) -> bool:
     """Whether all the columns that either model uses, and both tables have, agree."""
-    nodes = [node for model in models for node in model.design.nodes if isinstance(node, Name)]
+    nodes: list[Node] = [node for model in models for node in model.design.nodes if isinstance(node, Name)]
     nodes += [key for model in models if model.design.panel for key in model.design.scope.panel_keys]
     names = {
         name for node in nodes for name in node.names() if name in first.scope.table and name in second.scope.table

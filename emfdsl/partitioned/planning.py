@@ -116,7 +116,9 @@ def planned(
     if in_time and not keys:
         raise RowsNeededError(f"`{in_time}` without a declared `panel(entity, time)`")
     is_timed = in_time or any(map(uses_clock, written)) or _is_clustered_by_date(settings.errors, keys, head)
-    is_timed = is_timed or (keys and overlap_of((model.equations[0].outcome for model in models), table.lineage) > 1)
+    is_timed = is_timed or (
+        bool(keys) and overlap_of((model.equations[0].outcome for model in models), table.lineage) > 1
+    )
     keys = keys if is_timed or needs.panel is None or spec.estimator == "pooled" else ()
     names = _among(definitions_of(table)[0].names, [*written, *keys])
     sketch = _sketch(head, names, written, keys, settings.step if settings.panel else table.declared_step)

@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+import pandas as pd
+
 from emfdsl.errors import EmfError, SpecError, counted
 from emfdsl.inference.tests import Test
 from emfdsl.report.grid import Cell, Row, stub
@@ -82,7 +85,7 @@ class OwnRows(NamedTuple):
 def own_rows(rows: object, tests: object, results: Sequence[Any], sizes: Sequence[int]) -> OwnRows:
     facts = []
     for name, given in _by_name("rows", rows, '{"Controls": ["No", "Yes"]}').items():
-        values = list(given) if isinstance(given, list | tuple) or getattr(given, "ndim", 0) else [given] * len(results)
+        values = list(given) if pd.api.types.is_list_like(given) else [given] * len(results)
         facts.append((str(name), _cells(for_each_model("rows", values, sizes))))
     hypotheses = _by_name("tests", tests, '{"p-value of equal slopes": "x1 = x2"}')
     return OwnRows(facts, [(str(name), _cells(_tested(text, results))) for name, text in hypotheses.items()])
@@ -117,8 +120,8 @@ def _cells(values: Sequence[object]) -> list[Cell]:
     def cell(value: object) -> Cell:
         if isinstance(value, Test):
             return figure(value.pvalue, 3)
-        if isinstance(value, bool | None):
-            return Cell({True: "Yes", False: "No", None: ""}[value])
+        if isinstance(value, bool | np.bool_ | None):
+            return Cell("" if value is None else "Yes" if value else "No")
         if isinstance(value, numbers.Real):
             return (
                 replace(figure(float(value), 0), align="centre")

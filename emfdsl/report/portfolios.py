@@ -43,7 +43,7 @@ def portfolio_rows(
 ) -> tuple[list[Row], list[tuple[str, list[_Found]]]]:
     """The header, and each line's estimates."""
     signals, (*rows, columns) = signals_of(result), _shape(result)
-    found: dict[str, _Found] = style.scaled(result.coefficients()).to_dict("index")  # type: ignore[assignment]
+    found: dict[str, _Found] = style.scaled(result.coefficients()).to_dict("index")
     header: list[Row] = [
         [stub(), Cell(label(signals[-1]), span=columns + 1, is_heading=True)],
         [stub(label(signals[0]) if rows else ""), *map(Cell, _headings(columns))],
@@ -64,4 +64,4 @@ def _corner(result: Fit, spreads: list[str], style: Style) -> _Found:
         return {}
     contrast = ((names == spreads[-1]).astype(float) - (names == spreads[0]))[None]
     corner = derived(result, "", ["corner"], contrast @ result.estimation.coefficients, contrast)
-    return style.scaled(corner.coefficients()).iloc[0].to_dict()  # type: ignore[return-value]
+    return style.scaled(corner.coefficients()).iloc[0].to_dict()

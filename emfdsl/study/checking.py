@@ -26,7 +26,9 @@ from emfdsl.study.runner import Job, Jobs, settings_of
 from emfdsl.study.study import DATA_FIGURES, DATA_OUTPUTS, EXPRESSIONS, NamedTable, Output, Study
 from emfdsl.study.tables import Fault
 
-_ENDINGS = dict.fromkeys(("figure", *DATA_FIGURES), FIGURE_SUFFIXES)  # what is not here is a table
+_ENDINGS: dict[str, tuple[str, ...]] = dict.fromkeys(
+    ("figure", *DATA_FIGURES), FIGURE_SUFFIXES
+)  # what is not here is a table
 _ENDINGS |= {"report": (".html", ".htm"), "json": (".json",)}
 
 

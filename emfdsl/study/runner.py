@@ -299,7 +299,8 @@ def _of_verb(value: Any, name: str, output: Output, labels: dict[str, str]) -> "
         return value
     # One with no title is for further use, and keeps its names.
     is_for_print = "title" in output.options or "labels" in output.options
-    return from_frame(frame, **output.options | {"labels": labels if is_for_print else {}})
+    options: dict[str, Any] = output.options | {"labels": labels if is_for_print else {}}
+    return from_frame(frame, **options)
 
 
 def _table(chosen: list[tuple[str, list[Result]]], options: dict[str, Any]) -> PublicationTable:

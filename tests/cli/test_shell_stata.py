@@ -132,8 +132,8 @@ def test_summarize_in_detail():
 def test_correlate_uses_the_complete_rows():
     found = after("corr inv value lag(capital) if year < 1950")[1]
     rows = GRUNFELD[GRUNFELD.year.between(1936, 1949)]
-    assert found.loc["inv", "value"] == pytest.approx(np.corrcoef(rows.inv, rows.value)[0, 1])
-    assert found.attrs["caption"] == "On 140 of 150 rows."
+    assert found.to_frame().loc["inv", "value"] == pytest.approx(np.corrcoef(rows.inv, rows.value)[0, 1])
+    assert "On 140 of 150 rows." in str(found)
 
 
 def test_a_mean_reaches_the_rows_that_lack_a_value():

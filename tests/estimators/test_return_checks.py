@@ -266,7 +266,7 @@ def test_the_line_offered_is_right_in_both_date_and_units(factors, line):
     np.testing.assert_allclose(emf.fit(f"capm(lead(ret) {line})", table, panel=PANEL).betas(), right.betas())
 
 
-@pytest.mark.parametrize("weight", ["last", "1/last", "1 + lag(ret)", "mcap/(1 + ret)"])
+@pytest.mark.parametrize("weight", ["last", "1/last", "1 + lag(ret)", "I(I(mcap/(1 + ret)))"])
 def test_earlier_weights_run_in_months_that_are_not_adjacent(weight):
     table = market().assign(last=lambda table: table.groupby("stock").mcap.shift())
     assert emf.fit(f"sorts(ret ~ bm), weights({weight}), where(month(date) == 2)", table, panel=PANEL).nobs == 210

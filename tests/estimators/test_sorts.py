@@ -169,7 +169,7 @@ def test_the_plot_shows_the_means_and_the_running_spread(table):
         ("sorts(y ~ mkt)", "tied signals"),
         ("sorts(y ~ x + z, n=100)", "fewer portfolios"),
         ("sorts(y ~ x), where(year == 2001)", "longer sample"),
-        ("sorts(y ~ x, breaks=w < 0)", "nothing sets the breakpoints"),
+        ("sorts(y ~ x, breaks=w < 0)", "no portfolio is formed"),
         ("sorts(y ~ x, breaks=w)", "not true or false"),
         ("sorts(y ~ x, alpha=z)", "no factor"),
         ("sorts(y ~ x), weights(z)", "negative"),

@@ -118,7 +118,7 @@ def test_bad_options_are_refused(panel, options, words):
         emf.table(emf.fit("y ~ x + industry", panel), **options)
 
 
-@pytest.mark.parametrize("models", [(), ("y ~ x",), ([None],), (pd.DataFrame(),)])
+@pytest.mark.parametrize("models", [(), ("y ~ x",), ([None],), (pd.DataFrame(), pd.DataFrame())])
 def test_only_results_make_a_table(models):
     with pytest.raises(emf.EmfError, match="results"):
         emf.table(*models)

@@ -92,7 +92,7 @@ def test_an_option_that_a_table_of_numbers_cannot_take_is_not_ignored(config):
     path = config("""
         data = "grunfeld"
         models.m = { spec = "inv ~ value", then = { c = "tidy" } }
-        output.table = { file = "c.tex", models = "m.c", digits = 1 }
+        output.table = { file = "c.tex", models = "m.c", below = "t" }
         """)
-    with pytest.raises(emf.StudyError, match="Remove `digits`"):
+    with pytest.raises(emf.StudyError, match="Remove `below`"):
         emf.run(path)

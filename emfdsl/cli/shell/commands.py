@@ -93,12 +93,14 @@ def _option_values(options: dict[str, str]) -> dict[str, Any]:
     return {name: _option_value(name, text) for name, text in options.items()}
 
 
+def _by_name(option: str, text: str) -> dict[str, object]:
+    pairs = (assignment(each, f"{option}({_BY_NAME[option]})") for each in phrases(text))
+    return {unquoted(key): unquoted(value) if option == "tests" else _option_value("", value) for key, value in pairs}
+
+
 def _option_value(name: str, text: str) -> object:
     if name in ("title", "notes"):
         return unquoted(text)
-    if name in _BY_NAME:
-        pairs = (assignment(each, f"{name}({_BY_NAME[name]})") for each in phrases(text))
-        return {unquoted(key): unquoted(value) if name == "tests" else _option_value("", value) for key, value in pairs}
     inner = unbracketed(text, "[")
     items = phrases(inner) if name == "names" and "," in inner else words(inner)
     if name in _LISTS:
@@ -486,7 +488,10 @@ def tabulate_models(session: Session, text: str) -> object:
     arguments = Arguments.of(text, _TABLE_OPTIONS)
     named = [name for name in session.models if name not in session.unnamed]
     names = arguments.operands or named or [*session.models, session.last_name]
-    return publish_models(session, "table", names, _option_values(arguments.options), file)
+    by_name = {
+        option: _by_name(option, arguments.options.pop(option)) for option in _BY_NAME if option in arguments.options
+    }
+    return publish_models(session, "table", names, _option_values(arguments.options) | by_name, file)
 
 
 @command("sample [MODELS] [> FILE]", "models", options=("title",))

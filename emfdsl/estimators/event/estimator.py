@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.compile import Needs
+from emfdsl.compiler.compile import Exclusion, Needs
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample, in_memory
 from emfdsl.data.gathered import Gathered, origins_of
@@ -82,9 +82,9 @@ def _usable(design: Design) -> tuple[Sample, Study]:
         raise EstimationError(f"The windows are too long for so many events. {cause}", hint="Shorten `window`.")
     entities, ticks = sample.take(placed.entities), sample.take(placed.ticks)
     models = returns.fit(entities, ticks, own["estimation"], fewest)
-    exclusions = [
+    exclusions: list[Exclusion] = [
         (f"fewer than {fewest:,} returns in the estimation window", models.sizes < fewest),
-        ("the factors are constant or collinear in the estimation window", np.isnan(models.slopes).any(axis=1)),
+        ("the factors are constant or collinear in the estimation window", np.isnan(models.slopes.sum(axis=1))),
         *(
             (f"a return or factor is missing in {_text(window)}", returns.rows(entities, ticks, window).min(axis=1) < 0)
             for window in own["window"]
@@ -107,7 +107,7 @@ def _notes_on_repeats(study: Study) -> list[str]:
     if not (repeats := np.count_nonzero(np.diff(cells) == 0)):
         return []
     return [
-        f"Each event counts, though {repeats:,} of them repeat{'s' if repeats == 1 else ''} another's entity and time 0, "
+        f"Each event counts, though {repeats:,} of them had another's entity and time 0, "
         "and so its returns. Cluster by the entity, or keep one of each with `distinct`."
     ]
 

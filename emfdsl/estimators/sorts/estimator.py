@@ -54,7 +54,6 @@ def fit(design: Design) -> Estimate:
     factors, signals = settings.own["alpha"], plain_terms(design.equation.terms, "signal")
     sorting = Sorting(outcome, signals, _breakpoint_shares(design, len(signals)), settings)
     refuse_look_ahead(outcome, "signal", signals, design.lineage)
-    refuse_look_ahead(outcome, "weight", filter(None, [settings.weights]), design.lineage)
     sample, period_codes, totals = _held(design, sorting, panel)
     portfolios = Portfolios.of(sorting, totals)
     units, counts = PeriodUnits(panel, period_codes[portfolios.formed]), portfolios.counts
@@ -63,7 +62,8 @@ def fit(design: Design) -> Estimate:
         refuse_collinear(factor_values)
     average, by_factor = np.nanmean(portfolios.returns, axis=1), dict(zip(factors, factor_values, strict=True))
     FactorChecks(design, panel, units.periods, average, by_factor, _as_option).refuse_mismatches()
-    refuse_grown_weights(design, panel)
+    refuse_grown_weights(design, panel)  # first, as the data may show that a weight needs a longer lag
+    refuse_look_ahead(outcome, "weight", filter(None, [settings.weights]), design.lineage, "weights({})")
     if settings.own["hold"] == 1 and counts.sum() < len(sample):
         sample = sample.excluding(_why_unsorted(sorting), sorting.unsorted)
     series = pd.DataFrame(portfolios.with_spreads(sorting.names), units.index())
@@ -111,12 +111,10 @@ def _held(design: Design, sorting: Sorting, panel: Panel) -> tuple[AnySample, Ro
 
 
 def _why_unsorted(sorting: Sorting) -> str:
-    form = sorting.settings.own["form"]
-    causes = [
-        form and f"`form={form}` does not hold",
-        sorting.breaks and f"no row where {sorting.breaks} sets their breakpoints",
-    ]
-    return ", or ".join(filter(None, causes))
+    causes = [f"`form={form}` does not hold"] if (form := sorting.settings.own["form"]) else []
+    if sorting.breaks:
+        causes.append(f"no row where {sorting.breaks} sets their breakpoints")
+    return ", or ".join(causes)
 
 
 def _grs(returns: Matrix, factors: Matrix) -> tuple[Test | None, list[str]]:
