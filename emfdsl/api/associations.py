@@ -14,7 +14,6 @@ from emfdsl.compiler.compile import Compiler
 from emfdsl.data.columns import Column
 from emfdsl.data.gathered import table_of
 from emfdsl.errors import DataError, EstimationError, SpecError, counted, listed, suggestion
-from emfdsl.expressions.comparisons import notes_on
 from emfdsl.expressions.records import Functions
 from emfdsl.inference.tests import two_sided_pvalues
 from emfdsl.language.nodes import label
@@ -44,6 +43,7 @@ def correlate(
     labels: Mapping[str, str] | None = None,
     digits: int | None = None,
     title: str | None = None,
+    notes: Texts = None,
     tables: NamedTables | None = None,
     panel: PanelKeys = None,
     define: Definitions | None = None,
@@ -91,7 +91,7 @@ def correlate(
         labeller,
         read_digits(digits),
         read_title(title),
-        [note, *notes_on(scope, nodes)],
+        [note, *variables.notes(nodes, notes)],
     )
 
 
@@ -127,6 +127,7 @@ def compare_means(
     labels: Mapping[str, str] | None = None,
     digits: int | None = None,
     title: str | None = None,
+    notes: Texts = None,
     tables: NamedTables | None = None,
     panel: PanelKeys = None,
     define: Definitions | None = None,
@@ -168,7 +169,7 @@ def compare_means(
         labeller,
         read_digits(digits),
         read_title(title),
-        [f"The t-statistics are {errors}.", *notes_on(scope, nodes)],
+        [f"The t-statistics are {errors}.", *variables.notes(nodes, notes)],
     )
 
 

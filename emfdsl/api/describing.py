@@ -62,6 +62,7 @@ def summarize(
     statistics: Texts = None,
     digits: int | None = None,
     title: str | None = None,
+    notes: Texts = None,
     tables: NamedTables | None = None,
     panel: PanelKeys = None,
     define: Definitions | None = None,
@@ -76,7 +77,9 @@ def summarize(
     digits, title = read_digits(digits), read_title(title)
     chosen = Variables.of(data, columns, where, by, tables, panel, define, functions)
     scope, grouping, groups = chosen.scope, chosen.by, chosen.groups()
-    variables, notes = _by_default(scope, grouping.keys if grouping else ()) if columns is None else (chosen.asked, [])
+    variables, remarks = (
+        _by_default(scope, grouping.keys if grouping else ()) if columns is None else (chosen.asked, [])
+    )
     if not variables:
         raise DataError("There is no column to summarize.", hint='Name some: summarize(data, ["ret", "log(size)"]).')
     described = [
@@ -85,8 +88,9 @@ def summarize(
         for node in variables
         for name, values in _describe(scope, node, rows, wanted)
     ]
-    notes += _remarks(scope, variables, np.concatenate([rows for _, rows in groups]))
-    return descriptive_table(described, wanted, str(grouping or ""), labeller, digits, title, notes)
+    remarks += _remarks(scope, variables, np.concatenate([rows for _, rows in groups]))
+    remarks += chosen.notes(variables, notes)
+    return descriptive_table(described, wanted, str(grouping or ""), labeller, digits, title, remarks)
 
 
 def _read_statistics(statistics: Texts) -> list[str]:
@@ -169,7 +173,7 @@ def _remarks(scope: Scope, variables: Sequence[Node], rows: Rows) -> list[str]:
         notes.append(f"{counted(eligible - len(rows), 'row')} with no group left out.")
     if not scope.declared_panel_keys and any(map(uses_clock, filter(None, [*variables, scope.plan.where]))):
         notes.append(f"The panel was inferred from the data: {listed(map(label, scope.panel_keys))}.")
-    return notes + notes_on(scope, variables)
+    return notes
 
 
 # Looking at the columns and rows

@@ -9,6 +9,7 @@ from emfdsl.api.fitting import PanelKeys, compiler_for
 from emfdsl.compiler.compile import Compiler
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError
+from emfdsl.expressions.comparisons import notes_on
 from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.language.arguments import elements
@@ -19,7 +20,7 @@ from emfdsl.language.spec import Definitions, bars_as_or, expand
 from emfdsl.language.steps import Panel
 from emfdsl.language.terms import Grouping, read_crossed
 from emfdsl.numerics.jit import Rows
-from emfdsl.report.tables import read_texts
+from emfdsl.report.tables import read_notes, read_texts
 from emfdsl.steps.script import NamedTables
 
 Texts = str | Sequence[str] | None
@@ -71,6 +72,10 @@ class Variables:
         passes = self.scope.passes_where
         groups = [(name, sample.positions) for name, sample in Compiler.groups(self.scope, self.by)]
         return [(name, rows if passes is None else rows[passes[rows]]) for name, rows in groups]
+
+    def notes(self, nodes: Sequence[Node], own: Texts) -> list[str]:
+        """How their columns were read, unless the author gives notes for print."""
+        return notes_on(self.scope, nodes) if own is None else read_notes(own)
 
     def numeric(self) -> list[Node]:
         """Those asked for, or else each column of numbers that is no key."""

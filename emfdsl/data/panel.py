@@ -128,7 +128,8 @@ class Panel:
     def timeline(self) -> Timeline:
         if self.passed_over is not None:
             return Timeline(np.where(self.passed_over, -1, self.entity_ticks), self.entity_codes)
-        timeline = Timeline(self.entity_ticks, self.entity_codes)
+        is_own = self.entity and self.clock.weeks_differ
+        timeline = Timeline(self.entity_ticks, self.entity_codes) if is_own else self.timeline_within(self.entity_codes)
         if timeline.has_ties:
             self.refuse_repeats(None)
         return timeline
@@ -140,8 +141,10 @@ class Panel:
         return self.timeline_within(self.entity_codes) if self.clock.weeks_differ else own
 
     def timeline_within(self, groups: Codes | None) -> Timeline:
-        ticks = self.time.by_row(self.ticks, -1)
-        return Timeline(ticks if self.passed_over is None else np.where(self.passed_over, -1, ticks), groups)
+        times = self.time.codes.values
+        return Timeline(
+            self.ticks, groups, times if self.passed_over is None else np.where(self.passed_over, -1, times)
+        )
 
     def preferring(self, choices: Iterable[Array]) -> "Panel":
         """By the first choice of rows that leaves an entity just one in each period, as `format == "INDL"` may."""

@@ -3,17 +3,36 @@
 A run is a group whose rows are adjacent. In quantiles and ranks, rows with a negative code take no part.
 """
 
+import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from emfdsl.numerics.codes import Codes, compacted
-from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, FloatsOut, Ints, IntsOut, Matrix, MatrixOut, Rows, at, kernel
+from emfdsl.numerics.codes import Codes, at_rows, compacted
+from emfdsl.numerics.jit import (
+    UNWEIGHTED,
+    Array,
+    CubeOut,
+    FloatColumns,
+    Floats,
+    FloatsOut,
+    Ints,
+    IntsOut,
+    Matrix,
+    MatrixOut,
+    Rows,
+    RowsOut,
+    at,
+    kernel,
+    kernel_for,
+    on_stack,
+)
 from emfdsl.numerics.least_squares import Extent, is_well_conditioned, solve
 from emfdsl.numerics.sums import add_cross_products, group_sums, product, subtract_by_group
-from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map
+from emfdsl.numerics.threads import BLOCK_ROWS, in_parts, parallel_map, row_blocks
 
 
 @dataclass(frozen=True)
@@ -110,6 +129,76 @@ def run_moments(columns: MatrixOut, starts: Rows, weights: Floats, centre: bool)
     return RunMoments(Extent(means.T, spread, spread + total_weights[:, None] * means.T**2), grams)
 
 
+def span_moments(columns: FloatColumns, order: Ints, starts: Rows, ends: Rows, centre: bool) -> tuple[Rows, RunMoments]:
+    """Of the complete rows in each span of `order`, and how many those are. Spans may overlap."""
+    sizes, means = np.empty(len(starts), np.int64), np.zeros((len(starts), len(columns)))
+    grams, add = np.empty((len(starts), len(columns), len(columns))), _span_kernel(len(columns))
+    ascending, longest = np.argsort(starts), int((ends - starts).max(initial=0))
+
+    def of_block(block: slice) -> None:
+        room = np.empty((len(columns), longest + 1))
+        add(columns, order, ascending[block], starts, ends, int(centre), room, sizes, means, grams)
+
+    parallel_map(of_block, row_blocks(len(starts), 2000), len(starts) * longest * len(columns))
+    spread = np.einsum("rii->ri", grams)
+    return sizes, RunMoments(Extent(means, spread, spread + sizes[:, None] * means**2), grams)
+
+
+@functools.cache
+def _span_kernel(count: int) -> Callable[..., None]:
+    @kernel_for("", count)
+    def add_spans(
+        columns: FloatColumns,
+        order: Ints,
+        spans: Rows,
+        starts: Rows,
+        ends: Rows,
+        centre: int,
+        room: MatrixOut,
+        sizes: RowsOut,
+        means: MatrixOut,
+        grams: CubeOut,
+    ) -> None:
+        mean, gram = on_stack(count), on_stack(count * count)
+        for span in spans:
+            size = 0
+            for place in range(at(starts[span]), at(ends[span])):
+                row, total = at(order[place]) if len(order) else place, 0.0
+                for j in range(count):
+                    room[j, at(size)] = columns[j][row]
+                    total += columns[j][row]
+                size += math.isfinite(total)
+            for j in range(count):
+                mean[j] = 0
+            for j in range(count * count):
+                gram[j] = 0
+            for place in range(at(size * centre)):
+                for j in range(count):
+                    mean[j] += room[j, place]
+            for j in range(count):
+                means[span, j] = mean[j] = mean[j] / max(size, 1)
+            for place in range(at(size)):
+                for j in range(count):
+                    for k in range(j + 1):
+                        gram[j * count + k] += (room[j, place] - mean[j]) * (room[k, place] - mean[k])
+            for j in range(count):
+                for k in range(j + 1):
+                    grams[span, j, k] = grams[span, k, j] = gram[j * count + k]
+            sizes[span] = size
+
+    return add_spans
+
+
+def solve_well_conditioned(grams: Array, right: Matrix, negligible: Array) -> Matrix:
+    """Each run's normal equations. Its slopes are all missing where those would lose digits."""
+    benign, slopes = (np.einsum("rii->ri", grams) > negligible).all(axis=1), np.full(right.shape, np.nan)
+    benign[benign] = is_well_conditioned(grams[benign])
+    scale = 1 / np.sqrt(np.einsum("rii->ri", grams[benign]))
+    scaled = grams[benign] * scale[:, :, None] * scale[:, None, :]
+    slopes[benign] = scale * np.linalg.solve(scaled, (scale * right[benign])[:, :, None])[:, :, 0]
+    return slopes
+
+
 def solve_runs(
     columns: Matrix, starts: Rows, weights: Floats, grams: Array, negligible: Array, used: list[int]
 ) -> tuple[Matrix, Array]:
@@ -118,14 +207,9 @@ def solve_runs(
     Returns the slopes (NaN for a column that is collinear in that run) and the residual sums of squares.
     """
     own, right, negligible = grams[:, used][:, :, used], grams[:, used, -1], negligible[:, used]
-    benign = (np.einsum("rii->ri", own) > negligible).all(axis=1)
-    benign[benign] = is_well_conditioned(own[benign])
-    slopes, residual_squares = np.full(right.shape, np.nan), np.empty(len(grams))
-    scale = 1 / np.sqrt(np.einsum("rii->ri", own[benign]))
-    scaled = own[benign] * scale[:, :, None] * scale[:, None, :]
-    slopes[benign] = scale * np.linalg.solve(scaled, (scale * right[benign])[:, :, None])[:, :, 0]
-    residual_squares[benign] = np.maximum(0, grams[benign, -1, -1] - (slopes * right)[benign].sum(axis=1))
-    for run in np.flatnonzero(~benign):
+    slopes = solve_well_conditioned(own, right, negligible)
+    residual_squares = np.maximum(0, grams[:, -1, -1] - (slopes * right).sum(axis=1))
+    for run in np.flatnonzero(np.isnan(slopes).any(axis=1)):
         rows = slice(starts[run], starts[run + 1])
         solution = solve([columns[j, rows] for j in used], columns[-1, rows], weights[rows], negligible[run])
         slopes[run, solution.kept] = solution.coefficients
@@ -171,7 +255,7 @@ def regress_runs(columns: MatrixOut, starts: Rows, has_intercept: bool = True) -
 def group_quantiles(values: Floats, codes: Ints, groups: int, probabilities: Array) -> Matrix:
     """Groups by probabilities: type-7 quantiles, NaN for a group with no rows."""
     rows, starts, present = _grouped(codes, groups)
-    ordered = values[rows]
+    ordered = at_rows(values, rows, np.nan)
     _each_run(starts, lambda run: ordered[run].sort())
     position = (np.diff(starts)[:, None] - 1) * probabilities
     # A position that is whole but for rounding must give the observation itself, or ties fall the wrong way.
@@ -205,7 +289,7 @@ def group_ranks(values: Floats, codes: Ints, groups: int) -> Floats:
 def bins_of(values: Floats, codes: Ints, breaks: Matrix) -> Ints:
     """How many of its group's breaks each value lies above, so ties go lower; -1 where the group has none."""
     bins = np.empty(len(values), np.int32)
-    _count_breaks(values, codes, breaks, bins)
+    in_parts(lambda part: _count_breaks(values[part], codes[part], breaks, bins[part]), len(values))
     return bins
 
 

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from emfdsl.errors import DataError, SpecError, counted
-from emfdsl.numerics.codes import Codes, at_rows
+from emfdsl.numerics.codes import Codes, at_rows, is_gathered_fast
 from emfdsl.numerics.jit import (
-    UNWEIGHTED,
     Array,
     FloatColumns,
     Floats,
@@ -24,6 +23,7 @@ from emfdsl.numerics.jit import (
     Rows,
     RowsOut,
     at,
+    inlined,
     kernel,
 )
 from emfdsl.numerics.threads import BLOCK_ROWS, in_parts, parallel_map, row_blocks
@@ -43,29 +43,35 @@ class Window(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, ticks: Array, entities: Codes | None = None) -> None:
-        """`ticks` numbers each row's period from 0. A row with a negative tick or entity stands outside time."""
-        self._length = len(ticks)
+    def __init__(self, ticks: Array, entities: Codes | None = None, times: Ints | None = None) -> None:
+        """`ticks` numbers each row's period from 0. A row with a negative tick or entity stands outside time.
+
+        Given each row's code among `times`, `ticks` is of those codes.
+        """
+        self._length = length = len(ticks if times is None else times)
         self._span = int(max(in_parts(lambda part: ticks[part].max(initial=0), len(ticks)))) + 1
-        entities = entities or Codes(np.zeros(len(ticks), np.int32), np.array([len(ticks)]))
+        entities = entities or Codes(np.zeros(length, np.int32), np.array([length]))
         if 2 * self._span * entities.count >= 2**63:
             raise DataError("The periods span too wide a range.", hint="Use dates, or number the periods 1, 2, 3.")
         ticks, owners = np.ascontiguousarray(ticks, np.int64), np.ascontiguousarray(entities.values, np.int32)
-        self.keys = np.empty(len(ticks), np.int64)
+        times = np.empty(0, np.int32) if times is None else np.ascontiguousarray(times, np.int32)
+        self.keys = np.empty(length, np.int64)
         self._rows: Ints | None = None  # in the keys' order, unless that is their own
         self.has_ties = False  # whether some entity has several rows in a period
 
         def of_block(block: slice) -> bool:
             # The gap between entities is so wide that no shift reaches the next.
-            return _number(ticks, owners, 2 * self._span, block.start, self.keys[block])
+            return _number(ticks, times, owners, 2 * self._span, block.start, self.keys[block])
 
-        if not all(parallel_map(of_block, row_blocks(len(ticks), 4 * BLOCK_ROWS), len(ticks))):
+        if not all(parallel_map(of_block, row_blocks(length, 4 * BLOCK_ROWS), length)):
             self.keys, self._rows = _sorted(self.keys, owners, entities.count)
             self.has_ties = bool((self.keys[1:] == self.keys[:-1]).any())
 
     def ordered(self, values: Array) -> Array:
         """Values by row, in the timeline's order."""
-        return values if self._rows is None else values[self._rows]
+        if self._rows is None:
+            return values
+        return at_rows(values, self._rows, 0) if is_gathered_fast(values.dtype) else values[self._rows]
 
     def restored(self, values: Array, absent: float) -> Array:
         """Values in the timeline's order, by row."""
@@ -85,14 +91,30 @@ class Timeline:
         _find_shifted(self.keys, self.within_reach(periods), sources)
         return self.restored(sources if self._rows is None else at_rows(self._rows, sources, -1).astype(np.int64), -1)
 
-    def around(self, entities: Ints, ticks: Rows, window: Window, values: Floats = UNWEIGHTED) -> IntMatrix:
-        """For each entity and tick, its row in each period of the window; -1 if none, or if its value is missing."""
-        rows = np.full((len(ticks), window.length or 0), -1, np.int32)
+    def around(self, entities: Ints, ticks: Rows, window: Window) -> IntMatrix:
+        """For each entity and tick, its row in each period of the window, or -1."""
+        rows, (starts, ends) = (
+            np.full((len(ticks), window.length or 0), -1, np.int32),
+            self.spans(entities, ticks, window),
+        )
+        _place_rows(
+            self.keys, self.order, starts, ends, entities * np.int64(2 * self._span) + ticks + window.first, rows
+        )
+        return rows
+
+    def spans(self, entities: Ints, ticks: Rows, window: Window) -> tuple[Rows, Rows]:
+        """Where each entity's rows within the window of each tick start and end, in the timeline's order."""
         origins = entities * np.int64(2 * self._span)
         first, end = (origins + np.clip(ticks + edge, 0, self._span) for edge in (window.first, window.last + 1))
-        order, starts = np.empty(0, np.int32) if self._rows is None else self._rows, np.searchsorted(self.keys, first)
-        _place_rows(self.keys, order, starts, end, origins + ticks + window.first, values, rows)
-        return rows
+        starts, ends = np.empty((2, len(ticks)), np.int64)
+        parts = np.array_split(np.argsort(first), 4)
+        parallel_map(lambda part: _find_spans(self.keys, part, first, end, starts, ends), parts, 100 * len(ticks))
+        return starts, ends
+
+    @property
+    def order(self) -> Ints:
+        """The rows in the timeline's order; empty if that is their own."""
+        return np.empty(0, np.int32) if self._rows is None else self._rows
 
     def by_blocks(
         self, compute: Callable[[Rows, FloatColumns, int, MatrixOut], None], columns: FloatColumns, statistics: int
@@ -125,16 +147,20 @@ class Timeline:
 
 
 @kernel
-def _number(ticks: Rows, owners: Ints, stride: int, first: int, keys: RowsOut) -> bool:
+def _number(ticks: Rows, times: Ints, owners: Ints, stride: int, first: int, keys: RowsOut) -> bool:
     """The keys of the rows from `first` on, or -1; and whether each is above that of the row before."""
-    faults = 0
+    faults, before = 0, _key(ticks, times, owners, stride, at(first - 1)) if first else -1
     for place in range(len(keys)):
-        row = at(first + place)
-        keys[place] = owners[row] * stride + ticks[row] if min(owners[row], ticks[row]) >= 0 else -1
-    for place in range(1, len(keys)):
-        faults += keys[at(place)] <= keys[at(place - 1)]
-    before = owners[first - 1] * stride + ticks[first - 1] if first else -1
-    return len(keys) == 0 or (faults == 0 and keys[0] > max(before, -1))
+        keys[place] = key = _key(ticks, times, owners, stride, at(first + place))
+        faults += key <= before
+        before = key
+    return faults == 0
+
+
+@inlined
+def _key(ticks: Rows, times: Ints, owners: Ints, stride: int, row: np.uint64) -> int:
+    tick = ticks[row] if len(times) == 0 else ticks[at(times[row])] if times[row] >= 0 else -1
+    return owners[row] * stride + tick if min(owners[row], tick) >= 0 else -1
 
 
 def _sorted(keys: Rows, owners: Ints, entities: int) -> tuple[Rows, Ints]:
@@ -208,16 +234,33 @@ def _find_shifted(keys: Rows, shift: int, sources: RowsOut) -> None:
 
 
 @kernel
-def _place_rows(
-    keys: Rows, order: Ints, starts: Rows, end_keys: Rows, first_keys: Rows, values: Floats, rows: IntMatrixOut
-) -> None:
+def _find_spans(keys: Rows, ascending: Rows, first: Rows, end: Rows, starts: RowsOut, ends: RowsOut) -> None:
+    """Each search goes on from the last, since one from the top would miss the cache at every turn."""
+    place = 0
+    for each in ascending:
+        place = starts[each] = _first_at_least(keys, first[each], place)
+        ends[each] = _first_at_least(keys, end[each], place)
+
+
+@inlined
+def _first_at_least(keys: Rows, wanted: int, low: int) -> int:
+    if low == len(keys) or keys[low] >= wanted:
+        return low
+    high = min(low + wanted - keys[low], len(keys))  # no two keys are equal, and as a rule they are consecutive
+    if keys[high - 1] < wanted:
+        return high
+    low = max(low, high - 1 - (keys[high - 1] - wanted))
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if keys[middle] < wanted else (low, middle)
+    return low
+
+
+@kernel
+def _place_rows(keys: Rows, order: Ints, starts: Rows, ends: Rows, first_keys: Rows, rows: IntMatrixOut) -> None:
     for each in range(len(starts)):
-        place = starts[each]
-        while place < len(keys) and keys[at(place)] < end_keys[each]:
-            row = order[at(place)] if len(order) else place
-            if len(values) == 0 or math.isfinite(values[at(row)]):
-                rows[each, at(keys[at(place)] - first_keys[each])] = row
-            place += 1
+        for place in range(starts[each], ends[each]):
+            rows[each, at(keys[at(place)] - first_keys[each])] = order[at(place)] if len(order) else place
 
 
 @kernel

@@ -61,8 +61,12 @@ def _matches(wanted: str, name: str) -> bool:
     keys = {_key(form, with_levels) for form in forms for with_levels in (True, False)}
     if "*" not in wanted:
         return _key(wanted) in keys
-    pattern = ".*".join(map(re.escape, re.split(r"\*+", wanted)))
-    return any(re.fullmatch(pattern, form) for form in forms | keys)
+    return any(fits_pattern(wanted, form) for form in forms | keys)
+
+
+def fits_pattern(pattern: str, text: str) -> bool:
+    """Only `*` is special."""
+    return bool(re.fullmatch(".*".join(map(re.escape, re.split(r"\*+", pattern))), text))
 
 
 def matching(option: str, wanted: Sequence[str], names: Sequence[str]) -> list[str]:

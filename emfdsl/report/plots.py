@@ -64,7 +64,8 @@ def _charts(results: list[Fit], kind: str, label: Labeller) -> list[Chart]:
 
 def _relabelled(chart: Chart, label: Labeller) -> Chart:
     title, x_label, y_label = (text and label(text) for text in (chart.title, chart.x_label, chart.y_label))
-    return replace(chart, title=title, x_label=x_label, y_label=y_label)
+    series = [replace(each, label=label.whole(each.label)) for each in chart.series]
+    return replace(chart, series=series, title=title, x_label=x_label, y_label=y_label)
 
 
 def _overlaid(results: list[Fit], kind: str) -> list[Chart]:

@@ -10,6 +10,7 @@ from emfdsl.data.table import Table, as_table
 from emfdsl.errors import EmfError
 from emfdsl.postestimation.fit import Overview
 from emfdsl.report.grid import Cell, Grid, Row, stub
+from emfdsl.report.names import fits_pattern
 from emfdsl.report.numbers import figure
 from emfdsl.report.regression import flattened
 from emfdsl.report.tables import PublicationTable, read_labels, read_title
@@ -27,7 +28,8 @@ def sample_table(
 ) -> PublicationTable:
     """The rows through each data step, and then those that each model dropped.
 
-    `models` are as in `table`, or one DataFrame from `prepare`. `labels` gives words for a step, by its line here.
+    `models` are as in `table`, or one DataFrame from `prepare`. `labels` gives words for a step, by its line here, in
+    which `*` stands for any text.
     """
     if len(models) == 1 and isinstance(models[0], pd.DataFrame | Table):
         table = as_table(models[0])
@@ -74,7 +76,7 @@ def _printed(
     for heading, lines in panels:
         rows: list[Row] = [[Cell(heading, "left", span=3, is_heading=True)]] if heading else []
         for line in lines:
-            text = words.get(line.step, line.step).replace("`", "")
+            text = next((words[key] for key in words if fits_pattern(key, line.step)), line.step).replace("`", "")
             if line.remarks:
                 notes.append(f"({len(notes) + 1}) {'; '.join(line.remarks)}.".replace("`", ""))
                 text += f" ({len(notes)})"

@@ -26,6 +26,9 @@ from emfdsl.report.numbers import are_whole, decimals_for, figure
 
 BELOW = ("se", "t", "p", "ci", "none")  # what can stand under an estimate
 _MOST_ROWS = 200
+# A table with a title is for print, where our own columns' names become words.
+_HEADINGS = {name: name.capitalize() for name in ("portfolio", "assets", "mean", "volatility", "periods")}
+_HEADINGS["sharpe"] = "Sharpe ratio"
 
 
 def _as_word(grid: Grid) -> bytes:
@@ -143,7 +146,11 @@ def from_frame(
         frame = frame.to_frame("" if frame.name is None else frame.name)
     if not isinstance(frame, pd.DataFrame):
         raise EmfError(f"A {type(frame).__name__} cannot be shown as a table.", hint="Give a pandas DataFrame.")
-    index, label, digits = frame.index, Labeller(read_labels(labels)).whole, read_digits(digits)
+    index, label, digits = (
+        frame.index,
+        Labeller((_HEADINGS if title else {}) | dict(read_labels(labels))).whole,
+        read_digits(digits),
+    )
     only_counts = isinstance(index, pd.RangeIndex) and index.name is None and not index.start and frame.shape[1]
     levels = [] if only_counts else [index.get_level_values(j) for j in range(index.nlevels)]
     columns = [[stub(label(_text(value))) for value in level] for level in levels]

@@ -262,6 +262,7 @@ _HEADINGS: _Readers = {"title": Entry.prose, "labels": Entry.labels}
 _NUMBERS: _Readers = {"statistics": Entry.texts, "digits": _digits}
 _SELECTION: _Readers = {"columns": Entry.texts, "where": Entry.text}
 _OF_DATA: _Readers = {**_SELECTION, "by": Entry.texts, **_HEADINGS}
+_DATA_TABLE: _Readers = {**_OF_DATA, "digits": _digits, "notes": _lines}
 _REQUIRED = {"compare_means": ["by"], "histogram": ["columns"], "lines": ["columns"]}
 _OPTIONS: dict[str, _Readers] = {
     "table": dict.fromkeys(("keep", "drop", "order"), Entry.texts)
@@ -270,10 +271,10 @@ _OPTIONS: dict[str, _Readers] = {
     | {"kind": lambda entry: entry.choice(*KINDS)},
     "figure": {"kind": Entry.text, **_HEADINGS},
     "sample": _HEADINGS,
-    "summary": {**_OF_DATA, **_NUMBERS},
+    "summary": {**_DATA_TABLE, **_NUMBERS},
     "describe": {"columns": Entry.texts, "labels": Entry.labels},
-    "correlate": {**_OF_DATA, "method": lambda entry: entry.choice(*METHODS), "stars": _flag, "digits": _digits},
-    "compare_means": {**_OF_DATA, "cluster": Entry.texts, "stars": _flag, "digits": _digits},
+    "correlate": {**_DATA_TABLE, "method": lambda entry: entry.choice(*METHODS), "stars": _flag},
+    "compare_means": {**_DATA_TABLE, "cluster": Entry.texts, "stars": _flag},
     "histogram": {**_OF_DATA, "bins": _count},
     "lines": {**_OF_DATA, "over": Entry.text, "cumulate": lambda entry: entry.choice(*CUMULATIONS)},
     "tabulate": _SELECTION,

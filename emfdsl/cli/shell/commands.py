@@ -118,7 +118,7 @@ def _scalar(word: str) -> object:
 
 # Loading the data, changing it and showing it
 
-_SUMMARY_OPTIONS = ("where", "by", "statistics", "digits", "title", "detail")
+_SUMMARY_OPTIONS = ("where", "by", "statistics", "digits", "title", "notes", "detail")
 _DETAIL = "n mean sd skewness kurtosis min p1 p5 p25 median p75 p95 p99 max"
 
 
@@ -364,8 +364,8 @@ def summarize_columns(session: Session, text: str) -> object:
     return _publish(session, "summary", arguments, file)
 
 
-_CORRELATE_OPTIONS = ("where", "by", "method", "stars", "digits", "title")
-_MEANS_OPTIONS = ("where", "by", "cluster", "stars", "digits", "title")
+_CORRELATE_OPTIONS = ("where", "by", "method", "stars", "digits", "title", "notes")
+_MEANS_OPTIONS = ("where", "by", "cluster", "stars", "digits", "title", "notes")
 _HISTOGRAM_OPTIONS = ("where", "by", "bins", "title")
 _LINES_OPTIONS = ("where", "by", "over", "cumulate", "title")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.compile import Exclusion, Needs
+from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample, in_memory
 from emfdsl.data.gathered import Gathered, origins_of
@@ -27,6 +27,7 @@ from emfdsl.language.nodes import Name, Node, Operation, String, is_call
 from emfdsl.language.options import OptionRule, Settings, VcovSpec, choice, standard, whole_number
 from emfdsl.language.spec import Option, Spec
 from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.threads import parallel_map
 from emfdsl.numerics.timeline import Window
 from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.postestimation.estimate import Estimate, Extras
@@ -49,16 +50,11 @@ def fit(design: Design) -> Estimate:
     their columns, or else the data's at time 0.
     """
     own = design.settings.own
-    sample, study = _usable(design)
-    is_compound = own["returns"] == "compound"
-    by_event = pd.DataFrame(
-        {
-            f"{'BHAR' if is_compound else 'CAR'}[{_text(window)}]": (
-                _buy_and_hold(design, study, window) if is_compound else study.abnormal(window).sum(axis=1)
-            )
-            for window in study.windows
-        }
-    )
+    sample, study, values = _usable(design)
+    if is_compound := own["returns"] == "compound":
+        values = np.array([_buy_and_hold(design, study, window) for window in study.windows])
+    names = [f"{'BHAR' if is_compound else 'CAR'}[{_text(window)}]" for window in study.windows]
+    by_event = pd.DataFrame(values.T, columns=names)
     return replace(
         _means(design, sample, by_event),
         facts=_facts(design.spec, design.settings),
@@ -70,7 +66,8 @@ def fit(design: Design) -> Estimate:
     )
 
 
-def _usable(design: Design) -> tuple[Sample, Study]:
+def _usable(design: Design) -> tuple[Sample, Study, Matrix]:
+    """The events that have all that they need, and their CARs by window."""
     own, scope, sample, terms = design.settings.own, design.scope, design.sample, design.equation.terms
     placed = sample.scope.table.source
     assert isinstance(placed, Events)
@@ -81,13 +78,16 @@ def _usable(design: Design) -> tuple[Sample, Study]:
     if cause := shortage(len(sample) * max(window.length for window in own["window"])):
         raise EstimationError(f"The windows are too long for so many events. {cause}", hint="Shorten `window`.")
     entities, ticks = sample.take(placed.entities), sample.take(placed.ticks)
-    models = returns.fit(entities, ticks, own["estimation"], fewest)
-    exclusions: list[Exclusion] = [
-        (f"fewer than {fewest:,} returns in the estimation window", models.sizes < fewest),
-        ("the factors are constant or collinear in the estimation window", np.isnan(models.slopes.sum(axis=1))),
+    study = Study(
+        returns, entities, ticks, own["estimation"], own["window"], returns.fit(entities, ticks, own["estimation"])
+    )
+    cars = np.array(parallel_map(lambda window: study.abnormal(window).sum(axis=1), study.windows, 100 * len(sample)))
+    exclusions = [
+        (f"fewer than {fewest:,} returns in the estimation window", study.models.sizes < fewest),
+        ("the factors are constant or collinear in the estimation window", np.isnan(study.models.intercepts)),
         *(
-            (f"a return or factor is missing in {_text(window)}", returns.rows(entities, ticks, window).min(axis=1) < 0)
-            for window in own["window"]
+            (f"a return or factor is missing in {_text(x)}", ~np.isfinite(car))
+            for x, car in zip(study.windows, cars, strict=True)
         ),
     ]
     sample, is_kept = sample.without(*exclusions), ~np.any([mask for _, mask in exclusions], axis=0)
@@ -96,9 +96,8 @@ def _usable(design: Design) -> tuple[Sample, Study]:
             [*sample.notes(), "For one event, regress the returns on the factors and a dummy for its days."]
         )
         raise EstimationError("An event study's errors need two events, and it has one.", hint=hint)
-    return sample, Study(
-        returns, entities[is_kept], ticks[is_kept], own["estimation"], own["window"], models.take(is_kept)
-    )
+    kept = replace(study, entities=entities[is_kept], ticks=ticks[is_kept], models=study.models.take(is_kept))
+    return sample, kept, cars[:, is_kept]
 
 
 def _notes_on_repeats(study: Study) -> list[str]:

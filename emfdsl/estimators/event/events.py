@@ -1,6 +1,7 @@
 """The events of a study: their table, and the entity and period of each in the panel of returns."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,21 +36,39 @@ def source_of(settings: Settings) -> list[str]:
     return [str(constant(events.nodes[0]))] if events and on else []
 
 
-class Events(Gathered):
-    """The events' own columns, and then the data's others as they are at time 0."""
+@dataclass(frozen=True, eq=False)
+class Events:
+    """As a table's source: the events' own columns, and then the data's others as they are at time 0."""
 
-    def __init__(
-        self, own: Table | None, data: Scope, entities: Ints, ticks: Rows, rows: Ints, lost: list[tuple[str, Array]]
-    ) -> None:
-        panel = data.panel("`event`")
-        origins = origins_of(data.table, rows)
-        if panel.joins_dates:  # so that a cluster is a whole period
-            periods = table_of({panel.time_name: Column(panel.periods.take(rows).series())})
-            origins[panel.time_name] = Origin(periods, panel.time_name)
-        super().__init__(origins if own is None else origins | origins_of(own))
-        self.own = Table(Gathered(origins_of(data.table, rows))) if own is None else own
-        self.entities, self.lost = entities, lost
-        self.ticks = ticks  # as each entity counts them
+    own: Table
+    data: Scope
+    entities: Ints
+    ticks: Rows  # as each entity counts them; -1 for an event that has no time 0
+    lost: list[tuple[str, Array]]  # those, by cause
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.own.names, *self.data.table.names]))
+
+    @property
+    def row_count(self) -> int:
+        return len(self.ticks)
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        return {name: (self.own if name in self.own else self._at_time_zero).column(name) for name in names}
+
+    @functools.cached_property
+    def _at_time_zero(self) -> Table:
+        panel = self.data.panel("`event`")
+        return _rows_of(self.data, panel.timeline.around(np.maximum(self.entities, 0), self.ticks, Window(0, 0))[:, 0])
+
+
+def _rows_of(data: Scope, rows: Ints) -> Table:
+    origins, panel = origins_of(data.table, rows), data.panel("`event`")
+    if panel.joins_dates:  # so that a cluster is a whole period
+        periods = table_of({panel.time_name: Column(panel.periods.take(rows).series())})
+        origins[panel.time_name] = Origin(periods, panel.time_name)
+    return Table(Gathered(origins))
 
 
 def events_of(data: Scope, settings: Settings, tables: Mapping[str, Table]) -> Table:
@@ -62,7 +81,9 @@ def events_of(data: Scope, settings: Settings, tables: Mapping[str, Table]) -> T
     rows = _rows_meeting(data, settings.own["events"].nodes[0])
     entities, ticks = _entities(panel)[rows], panel.entity_ticks[rows]
     return Table(
-        Events(None, data, entities, ticks, rows, [("it has no entity or time", (entities < 0) | (ticks < 0))])
+        Events(
+            _rows_of(data, rows), data, entities, ticks, [("it has no entity or time", (entities < 0) | (ticks < 0))]
+        )
     )
 
 
@@ -109,10 +130,9 @@ def _placed(own: Table, name: str, on: tuple[Node, ...], data: Scope) -> Events:
         ("its date is outside the data", is_outside),
     ]
     ticks = np.where(is_outside | (entities < 0), -1, ticks).astype(np.int64)
-    reach = Window(0, _LONGEST_CLOSURE if panel.clock.weeks_differ else 0)
-    found = panel.shared_timeline.around(np.maximum(entities, 0), ticks, reach)
-    rows = np.where(ticks < 0, np.int32(-1), found[np.arange(len(found)), (found >= 0).argmax(axis=1)])
     if panel.clock.weeks_differ:
+        found = panel.shared_timeline.around(np.maximum(entities, 0), ticks, Window(0, _LONGEST_CLOSURE))
+        rows = np.where(ticks < 0, -1, found[np.arange(len(found)), (found >= 0).argmax(axis=1)])
         ticks = at_rows(panel.entity_ticks, rows, -1)
         lost.append(("its entity has no row in the week from its date", rows < 0))
-    return Events(own, data, entities, ticks, rows, lost)
+    return Events(own, data, entities, ticks, lost)

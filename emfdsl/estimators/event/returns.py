@@ -1,15 +1,14 @@
 """Abnormal returns: each event's model of normal returns, and what that leaves unexplained around the event."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
 
-from emfdsl.numerics.by_group import regress_runs
+from emfdsl.numerics.by_group import solve_well_conditioned, span_moments
 from emfdsl.numerics.codes import at_rows
 from emfdsl.numerics.jit import Array, Floats, IntMatrix, Ints, Matrix, Rows
-from emfdsl.numerics.threads import parallel_map, row_blocks
+from emfdsl.numerics.threads import row_blocks
 from emfdsl.numerics.timeline import Timeline, Window
 
 _BLOCK_CELLS = 1 << 17  # events times periods, so that a block stays in the cache
@@ -43,46 +42,23 @@ class Returns:
     def parameters(self) -> int:
         return len(self.factors) + self.has_intercept
 
-    @functools.cached_property
-    def _all(self) -> Floats:
-        """Finite where the row has every value."""
-        return sum(self.factors, self.outcome)
-
-    def rows(self, entities: Ints, ticks: Rows, window: Window) -> IntMatrix:
-        """Events by periods; -1 where a value is lacking."""
-        return self.timeline.around(entities, ticks, window, self._all)
-
-    def fit(self, entities: Ints, ticks: Rows, window: Window, fewest: int) -> Models:
-        count, factors = len(ticks), len(self.factors)
-        shapes = [(factors,), (), (factors,), (factors, factors), ()]
-        models = Models(np.zeros(count, np.int64), *(np.full((count, *shape), np.nan) for shape in shapes))
-        self._all  # noqa: B018 (made once, before the threads want it)
-
-        def of_block(block: slice) -> None:
-            rows = self.rows(entities[block], ticks[block], window)
-            is_used = rows >= 0
-            sizes = models.sizes[block] = np.count_nonzero(is_used, axis=1)
-            is_used[sizes < fewest] = False
-            if not len(rows := rows[is_used]):
-                return
-            columns = np.empty((factors + 1, len(rows)))
-            for values, out in zip((*self.factors, self.outcome), columns, strict=True):
-                at_rows(values, rows, np.nan, out)
-            fits = regress_runs(columns, np.append(0, np.cumsum(sizes[sizes >= fewest])), self.has_intercept)
-            own = block.start + np.flatnonzero(sizes >= fewest)
-            models.slopes[own], models.intercepts[own] = fits.slopes, fits.intercepts
-            models.means[own], models.grams[own] = fits.moments.extent.mean[:, :-1], fits.moments.grams[:, :-1, :-1]
-            models.residual_squares[own] = fits.residual_squares
-
-        parallel_map(of_block, blocks_of(count, window), 8 * count * (window.length or 0))
-        return models
+    def fit(self, entities: Ints, ticks: Rows, window: Window) -> Models:
+        starts, ends = self.timeline.spans(entities, ticks, window)
+        sizes, moments = span_moments(
+            (*self.factors, self.outcome), self.timeline.order, starts, ends, self.has_intercept
+        )
+        grams, right, means = moments.grams[:, :-1, :-1], moments.grams[:, :-1, -1], moments.extent.mean
+        slopes = solve_well_conditioned(grams, right, moments.extent.negligible()[:, :-1])
+        intercepts = means[:, -1] - (means[:, :-1] * slopes).sum(axis=1)
+        residual_squares = np.maximum(0, moments.grams[:, -1, -1] - (slopes * right).sum(axis=1))
+        return Models(sizes, slopes, intercepts, means[:, :-1], grams, residual_squares)
 
     def abnormal(self, rows: IntMatrix, models: Models) -> Matrix:
-        """Missing where the row is."""
+        """Missing where a value is lacking."""
         found = values_at(self.outcome, rows) - models.intercepts[:, None]
         for factor, slopes in zip(self.factors, models.slopes.T, strict=True):
             found -= values_at(factor, rows) * slopes[:, None]
-        return found
+        return np.where(np.isinf(found), np.nan, found)
 
     def prediction_variances(self, rows: IntMatrix, models: Models) -> Array:
         """Of the sum of the abnormal returns in these rows: s²(L + x'(X'X)⁻¹x), for the regressors' sum x."""
@@ -104,7 +80,7 @@ def values_at(values: Floats, rows: IntMatrix) -> Matrix:
 
 @dataclass(frozen=True)
 class Study:
-    """The events that have all that they need."""
+    """Events, each with its model."""
 
     returns: Returns
     entities: Ints
@@ -114,7 +90,7 @@ class Study:
     models: Models
 
     def rows(self, window: Window, events: Array | slice = slice(None)) -> IntMatrix:
-        return self.returns.rows(self.entities[events], self.ticks[events], window)
+        return self.returns.timeline.around(self.entities[events], self.ticks[events], window)
 
     def abnormal(self, window: Window, events: Array | slice = slice(None)) -> Matrix:
         return self.returns.abnormal(self.rows(window, events), self.models.take(events))

@@ -26,7 +26,7 @@ from emfdsl.language.options import Settings
 from emfdsl.numerics.by_group import bins_of
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.holding import are_held, held_sums
-from emfdsl.numerics.jit import Array, Floats, Ints, Matrix, Rows
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Ints, Matrix, Rows
 
 _NOWHERE = np.int32(-1)
 
@@ -128,13 +128,15 @@ class Cohorts:
     def _size(self) -> int:
         return math.prod(self.sorting.shape)
 
+    @functools.cached_property
+    def _cells_in_order(self) -> Ints:
+        return self.scope.panel("`hold`").shared_timeline.ordered(self.cells)
+
     def held_rows(self, hold: int) -> Sample:
         """Those that count in a later period too, whatever `where` and their signals say by then."""
         scope, settings = self.scope, self.sorting.settings
         timeline = scope.panel("`hold`").shared_timeline
-        is_held = timeline.restored(
-            are_held(timeline.keys, timeline.ordered(self.cells), timeline.within_reach(hold)), False
-        )
+        is_held = timeline.restored(are_held(timeline.keys, self._cells_in_order, timeline.within_reach(hold)), False)
         exclusions = [(f"not sorted in that period or in the {hold - 1:,} before", ~is_held)]
         exclusions += [
             each for node in (self.sorting.outcome, *settings.own["alpha"]) for each in unusable_value(scope, node)
@@ -145,9 +147,9 @@ class Cohorts:
     def totals(self, sample: Sample, hold: int) -> Totals:
         """Only the sample's rows count."""
         settings, panel = self.sorting.settings, self.scope.panel("`sorts`")
-        weights = np.zeros(len(self.cells))
-        weights[sample.positions] = 1 if settings.weights is None else sample.numbers(settings.weights)
-        counts, masses, sums = self._sums(self.scope.numbers(self.sorting.outcome), weights, hold)
+        earned = np.full(len(self.cells), np.nan)
+        earned[sample.positions] = sample.numbers(self.sorting.outcome)
+        sums, counts, masses = self._sums(earned, Sample(self.scope).weights(settings.weights), hold)
         periods, times = periods_in(sample)
         ticks = panel.period_ticks[panel.periods_of(times)]
         # Each cohort at each age is in one of the sample's periods, unless it has no member with a return.
@@ -166,18 +168,19 @@ class Cohorts:
 
     def means(self, values: Floats) -> tuple[Matrix, Matrix]:
         """Cohorts by portfolios: how many members had a value when they were sorted, and its mean."""
-        counts, _, sums = self._sums(values, np.isfinite(values).astype(float), 1)
+        sums, counts, _ = self._sums(values, UNWEIGHTED, 1)
         return counts[:, 0], sums[:, 0] / np.where(counts > 0, counts, np.nan)[:, 0]
 
     def _sums(self, values: Floats, weights: Floats, hold: int) -> Array:
-        """The members' count, weights and weighted values: each cohorts by ages by portfolios."""
-        keys, columns = np.empty(0, np.int64), [self.cells, values, weights]
+        """The members' weighted values, count and weights: each cohorts by ages by portfolios."""
+        keys, cells = np.empty(0, np.int64), self.cells
         if hold > 1:
             timeline = self.scope.panel("`hold`").shared_timeline
-            keys, columns, hold = timeline.keys, list(map(timeline.ordered, columns)), timeline.within_reach(hold)
+            keys, cells, hold = timeline.keys, self._cells_in_order, timeline.within_reach(hold)
+            values, weights = timeline.ordered(values), timeline.ordered(weights) if len(weights) else weights
         if cause := shortage(len(self.periods) * self._size * hold * 3):
             raise EstimationError(f"So many cohorts cannot be held so long. {cause}", hint="Form them less often.")
-        sums = held_sums(keys, columns[0], columns[1], columns[2], len(self.periods) * self._size, hold)
+        sums = held_sums(keys, cells, values, weights, len(self.periods) * self._size, hold)
         return sums.reshape(len(self.periods), self._size, hold, 3).transpose(3, 0, 2, 1)
 
 
