@@ -164,7 +164,7 @@ def compare_means(
     )
     return two_group_table(
         numbers,
-        [labeller.group(f"{variables.by} = {name}") for name, _ in groups],
+        [variables.heading(name, labeller) for name, _ in groups],
         read_flag("stars", stars),
         labeller,
         read_digits(digits),

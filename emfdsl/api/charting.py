@@ -129,7 +129,7 @@ def _groups(variables: Variables, labeller: Labeller) -> list[tuple[str, Rows]]:
     groups = variables.groups()
     if max(len(groups), len(variables.asked)) > _MOST_SERIES:
         raise DataError(f"A figure shows up to {_MOST_SERIES} variables or groups.", hint="Choose fewer.")
-    return [((variables.by and labeller.group(f"{variables.by} = {name}")) or "", rows) for name, rows in groups]
+    return [(variables.heading(name, labeller), rows) for name, rows in groups]
 
 
 def _periods(variables: Variables, over: str | None, define: Definitions | None) -> tuple[Node, Labels]:

@@ -14,12 +14,13 @@ from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.language.arguments import elements
 from emfdsl.language.multiples import alternatives, is_multiple
-from emfdsl.language.nodes import Name, Node, chain, unchained
+from emfdsl.language.nodes import PRECEDENCE, Name, Node, chain, is_call, unchained
 from emfdsl.language.parser import parse_items, refuse_crossings_around
 from emfdsl.language.spec import Definitions, bars_as_or, expand
 from emfdsl.language.steps import Panel
 from emfdsl.language.terms import Grouping, read_crossed
 from emfdsl.numerics.jit import Rows
+from emfdsl.report.names import Labeller
 from emfdsl.report.tables import read_notes, read_texts
 from emfdsl.steps.script import NamedTables
 
@@ -72,6 +73,17 @@ class Variables:
         passes = self.scope.passes_where
         groups = [(name, sample.positions) for name, sample in Compiler.groups(self.scope, self.by)]
         return [(name, rows if passes is None else rows[passes[rows]]) for name, rows in groups]
+
+    def heading(self, group: str, labeller: Labeller) -> str:
+        """A condition's two groups are headed by it and by its negation."""
+        if self.by is None:
+            return ""
+        first, *others = self.by.keys
+        condition = first.children[0] if is_call(first, "I") else first
+        if not others and condition.precedence <= PRECEDENCE["=="]:
+            text = labeller.whole(str(condition))
+            return text if group == "1" else f"not ({text})"
+        return labeller.group(f"{self.by} = {group}")
 
     def notes(self, nodes: Sequence[Node], own: Texts) -> list[str]:
         """How their columns were read, unless the author gives notes for print."""

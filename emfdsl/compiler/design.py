@@ -159,6 +159,15 @@ class Design:
                 return replace(self, settings=replace(self.settings, errors=by_period(errors, time)))
         return self
 
+    def notes_on_overlap(self) -> list[str]:
+        """For an estimator that has no errors to allow for it."""
+        if self.settings.overlap_errors != () or self.data or self.overlap == 1 or self.errors.kind == "cluster":
+            return []
+        return [
+            f"The outcome is a window of {self.overlap:,} periods. Where the rows' windows overlap, these errors are "
+            "too small: keep rows that far apart with `where`, or fit a regression, whose errors allow for it."
+        ]
+
     def notes_on_panel(self) -> list[str]:
         panel, keys, notes = self.panel, self.scope.declared_panel_keys, []
         if panel and not keys:

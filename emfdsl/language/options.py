@@ -44,7 +44,7 @@ BY_ENTITY = VcovSpec("cluster")  # a default that names no cluster, as the panel
 @dataclass(frozen=True)
 class Settings:
     errors: VcovSpec = field(default_factory=VcovSpec)
-    overlap_errors: tuple[str, ...] = ()  # of `nw` and `dk`, those that may replace errors that were not written
+    overlap_errors: tuple[str, ...] | None = None  # unless errors were written: of `nw` and `dk`, those on offer
     weights: Node | None = None
     offset: Node | None = None
     where: Node | None = None

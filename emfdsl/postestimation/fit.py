@@ -85,6 +85,7 @@ class Fit(Coefficients):
             *estimate.notes,
             *self.covariance.notes,
             *self.extras.notes,
+            *design.notes_on_overlap(),
             *design.notes_on_panel(),
             *read,
         ]

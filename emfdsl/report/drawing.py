@@ -22,6 +22,8 @@ from emfdsl.report.saving import FIGURE_SUFFIXES, as_path, write_atomically
 # Told apart by the colour-blind,
 _PALETTE = ("#0b5394", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222")
 _MARKERS = "osD^vPX"  # and in print
+_STROKES = ("-", "--", ":")  # once the colours run out
+_MOST_IN_LEGEND = 4  # inside the axes; more would cover the data
 _GREY = "#777777"
 _STYLE: Any = {
     "font.size": 9.5,
@@ -115,7 +117,8 @@ def _draw_chart(axes: Axes, chart: Chart) -> dict[str, Artist]:
     # Handles are given outright, as matplotlib would hide a label that starts with an underscore.
     if handles := [artist for artist in axes.get_children() if artist.get_gid() == "legend"]:
         labels = [str(artist.get_label()) for artist in handles]
-        if chart.sideways or len(colours) > 1:  # inside, its markers would read as estimates
+        # Inside, markers would read as estimates.
+        if chart.sideways or len(colours) > 1 or len(handles) > _MOST_IN_LEGEND:
             return dict(zip(labels, handles, strict=True))
         axes.legend(handles, labels)
     return {}
@@ -172,6 +175,7 @@ def _draw_series(axes: Axes, series: Series, x: np.ndarray, sideways: bool) -> N
         "dots": {"linestyle": "", "marker": _MARKERS[max(0, series.colour) % len(_MARKERS)], "markersize": 4.5},
         "cloud": {"linestyle": "", "marker": "o", "markersize": 3, "markeredgewidth": 0, "rasterized": len(y) > 1000},
     }
+    looks["line"]["linestyle"] = _STROKES[max(0, series.colour) // len(_PALETTE) % len(_STROKES)]
     looks["cloud"]["alpha"] = float(np.clip(12 / math.sqrt(max(1, len(y))), 0.25, 0.7))
     artist: Any
     if series.mark == "bars":

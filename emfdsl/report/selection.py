@@ -76,7 +76,8 @@ def _printed(
     for heading, lines in panels:
         rows: list[Row] = [[Cell(heading, "left", span=3, is_heading=True)]] if heading else []
         for line in lines:
-            text = next((words[key] for key in words if fits_pattern(key, line.step)), line.step).replace("`", "")
+            step = line.step.replace("`", "")
+            text = next((words[key] for key in words if fits_pattern(key.replace("`", ""), step)), step)
             if line.remarks:
                 notes.append(f"({len(notes) + 1}) {'; '.join(line.remarks)}.".replace("`", ""))
                 text += f" ({len(notes)})"

@@ -92,6 +92,7 @@ class _Run:
         self._runner, self._study = runner, runner.study
         self._results: list[Result] = []
         self._extras: dict[str, list[tuple[str, object]]] = {}  # by result, each line of `then` and what it gave
+        self._titled: list[object] = []  # those outputs of `then` that are shown as tables or figures of their own
         self._tests: dict[str, object] = {}
         self._tables: list[PublicationTable] = []
         self._figures: list[Figure] = []
@@ -187,8 +188,10 @@ class _Run:
         if (made := make_output(self._runner, output)) is None:
             return
         self._write(output, lambda path: write_output(made, path))
-        if is_of_verb(self._runner, output) and "title" not in output.options:  # it is shown among the lines of `then`
-            return
+        if is_of_verb(self._runner, output):
+            if "title" not in output.options:  # it is shown among the lines of `then`
+                return
+            self._titled.append(self._runner.verb_output(output.model_names[0]))
         made = from_frame(made) if isinstance(made, pd.DataFrame) else made
         if isinstance(made, PublicationTable):
             self._tables.append(made)
@@ -207,8 +210,12 @@ class _Run:
         for result in self._results:
             if not self._has_model_table:
                 shown.append(result)
-            shown += [(f"{result.name}: {line}", output) for line, output in self._extras.get(result.name, ())]
+            shown += [(f"{result.name}: {line}", output) for line, output in self._untitled(result.name)]
         return [*shown, *self._headed_tests(), *self._notes]
+
+    def _untitled(self, name: str) -> list[tuple[str, object]]:
+        lines = self._extras.get(name, ())
+        return [(line, output) for line, output in lines if not any(output is each for each in self._titled)]
 
     def _headed_tests(self) -> list[tuple[str, object]]:
         return [(f"{name}: {self._study.tests[name][1]}", outcome) for name, outcome in self._tests.items()]
@@ -238,7 +245,7 @@ class _Run:
             tables=self._tables,
             figures=self._figures,
             tests=self._headed_tests(),
-            extras=self._extras,
+            extras={name: self._untitled(name) for name in self._extras},
             labels=self._study.labels,
             failures=self._failures,
             notes=self._notes,

@@ -60,7 +60,8 @@ def _among_numbers(others: pd.Index, times: Times | None, clock: Clock) -> Array
 
 
 def _following(times: Times, own: Times, ticks: Array) -> Array:
-    wanted, known = on_one_clock(times, own)
+    # A day holds all its hours.
+    wanted, known = (times.days, own.days) if own.unit == "day" else on_one_clock(times, own)
     order = np.argsort(known)
     following = np.append(ticks[order], np.inf)[np.searchsorted(known[order], wanted)]
     return np.where(wanted < known.min(), -np.inf, following)
