@@ -50,6 +50,8 @@ DEFAULTS = [
     Case("fm(y ~ x)", of.returns),
     Case("capm(ret ~ mkt)", of.returns, "mkt"),
     Case("sorts(y ~ x)", of.returns, "P5-P1", of.TOP_LESS_BOTTOM),
+    Case("event(ret ~ mkt, events=news, estimation=-100:-11)", of.announcements, "CAR[-1:1]"),
+    Case("binscatter(y ~ x + z)", of.levels, "bin[2]"),
     Case("arima(y ~ x, order=[1, 0, 0])", of.series),
     Case("arima(y ~ x, order=[1, 0, 0])", of.series, "ar1"),
     Case("rd(jump ~ x)", of.cutoff, "robust"),

@@ -86,6 +86,18 @@ def returns(rng: Rng) -> pd.DataFrame:
     return _long(mkt=market, ret=beta * market + noise, x=x, y=rng.normal(SLOPE, 1, 120) * x + market + noise)
 
 
+def announcements(rng: Rng) -> pd.DataFrame:
+    """50 firms, 150 periods, an event each"""
+    market, is_event = rng.normal(size=150), np.arange(150) == rng.integers(100, 149, (50, 1))
+    return _long(mkt=market, news=is_event, ret=market + rng.normal(size=(50, 150)) + SLOPE * is_event)
+
+
+def levels(rng: Rng) -> pd.DataFrame:
+    """200 rows, a regressor with four values"""
+    x, z, noise = np.arange(200) % 4, *rng.normal(size=(2, 200))
+    return pd.DataFrame({"x": x, "z": z, "y": SLOPE * x + z - z.mean() + noise})
+
+
 TOP_LESS_BOTTOM = SLOPE * (23 - 3) / 26  # the k-th of 25 uniform signals has mean k/26
 
 

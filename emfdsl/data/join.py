@@ -76,10 +76,10 @@ def remarks_on(rows: int, unmatched: int, repeated: int, only_matched: bool) -> 
 
 def preference(keys: Iterable[Key], rows: int) -> Ints:
     """Ranks the rows as `prefer` does, for `best_in_groups`: by the first key, then the next. Missing is least."""
-    return _lexical([ranks_of(key.labels, key.name) for key in keys], rows)
+    return lexical([ranks_of(key.labels, key.name) for key in keys], rows)
 
 
-def _lexical(ranks: Sequence[Ints], rows: int) -> Ints:
+def lexical(ranks: Sequence[Ints], rows: int) -> Ints:
     if len(ranks) < 2:
         return ranks[0] + 1 if ranks else np.zeros(rows, np.int32)
     codes = (compacted(each + 1, int(each.max(initial=0)) + 2)[0] for each in ranks)
@@ -118,7 +118,7 @@ class Matcher:
         if asof := conditions.asof:
             self._narrow(asof, scale := Scale(asof.point, asof.bound, conditions.within), is_open=False)
             ranks.insert(0, scale.nearness(asof.sign))
-        self._ranks = _lexical(ranks, right_rows)
+        self._ranks = lexical(ranks, right_rows)
 
     def _narrow(self, ordering: Ordering, scale: Scale, is_open: bool) -> None:
         """Conditions on the same points make one span."""

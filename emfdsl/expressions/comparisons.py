@@ -1,7 +1,6 @@
 """Comparing numbers, text, ordered categories and dates. A comparison with a missing value is missing."""
 
 import contextlib
-import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -32,7 +31,12 @@ MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 def missing_with(result: Any, *inputs: Array | float) -> Array | float:
-    return np.where(functools.reduce(operator.or_, map(np.isnan, inputs)), np.nan, result)[()]
+    """`result` is new, and has the shape of the inputs together."""
+    found = np.asarray(result, float)
+    for each in inputs:
+        if np.isnan(np.min(each, initial=0)):  # which is quicker than marking every row
+            np.copyto(found, np.nan, where=np.isnan(each))
+    return found[()]
 
 
 def compare(scope: Scope, left: Node, sign: str, right: Node) -> Array | float:

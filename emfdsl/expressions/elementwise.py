@@ -10,6 +10,7 @@ import pandas as pd
 
 from emfdsl.data.columns import Labels, encode
 from emfdsl.errors import DataError
+from emfdsl.expressions.comparisons import missing_with
 from emfdsl.expressions.records import FUNCTIONS, Arguments, Function, function
 from emfdsl.expressions.scope import Invocation
 from emfdsl.expressions.times import Operand, dates_in
@@ -106,7 +107,7 @@ def _missing(call: Invocation) -> Value:
 @function("ifelse(condition, yes, no)", "one of two values: numbers, dates or text")
 def _ifelse(call: Invocation) -> Value:
     condition = np.broadcast_to(call.scope.truth(call.arguments["condition"]), len(call.scope.table))
-    return _one_of(call, ("yes", "no"), lambda *both: np.select([condition == 1, condition == 0], both, np.nan))
+    return _one_of(call, ("yes", "no"), lambda yes, no: missing_with(np.where(condition == 1, yes, no), condition))
 
 
 class _Folded(Function):

@@ -88,9 +88,8 @@ class Codes:
 def compacted(keys: Array, bound: int, overwrite: bool = False) -> tuple[Codes, Rows]:
     """Codes for keys from 0 to `bound` (or -1), in the keys' order, and the key of each code."""
     if bound > 4 * len(keys) + 4096:  # a table of all keys would be mostly empty
-        distinct, values, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        skip = int(len(distinct) > 0 and distinct[0] < 0)
-        return Codes((values - skip).astype(np.int32), sizes[skip:], int(sizes[:skip].sum())), distinct[skip:]
+        ranks, distinct = _ranks_by_bits(keys, bound) if bound < 256 * len(keys) else _ranks_by_sorting(keys)
+        return compacted(ranks, len(distinct), overwrite=True)[0], distinct
     keys = np.ascontiguousarray(keys, np.int32)
 
     def tally_of(part: slice) -> Rows:
@@ -106,6 +105,22 @@ def compacted(keys: Array, bound: int, overwrite: bool = False) -> tuple[Codes, 
         numbers[present] = np.arange(len(present))
         keys, sizes = renumbered(keys, numbers, overwrite=overwrite), sizes[present]
     return Codes(keys, sizes, missing), present
+
+
+def _ranks_by_bits(keys: Array, bound: int) -> tuple[Ints, Rows]:
+    """With a bit for each possible key, a key's rank is the number of bits that are set before its own."""
+    keys, words = np.ascontiguousarray(keys, np.int64), np.zeros(bound // 64 + 1, np.int64)
+    _set_bits(keys, words)
+    before = np.append(0, np.cumsum(np.bitwise_count(words.view(np.uint64)), dtype=np.int64))
+    ranks, distinct = np.empty(len(keys), np.int32), np.empty(before[-1], np.int64)
+    in_parts(lambda part: _count_bits_before(keys[part], words, before, ranks[part], distinct), len(keys))
+    return ranks, distinct
+
+
+def _ranks_by_sorting(keys: Array) -> tuple[Array, Rows]:
+    distinct, ranks = np.unique(keys, return_inverse=True)
+    skip = int(len(distinct) > 0 and distinct[0] < 0)
+    return ranks - skip, distinct[skip:]
 
 
 def group_ranges(groups: Codes, elements: float) -> list[range]:
@@ -194,6 +209,27 @@ def _tally(keys: Ints, tally: RowsOut) -> None:
             tally[at(keys[at(row + stretch * quarter)] + 1)] += 1
     for key in keys[4 * quarter :]:
         tally[at(key + 1)] += 1
+
+
+@kernel
+def _set_bits(keys: Rows, words: RowsOut) -> None:
+    for key in keys:
+        if key >= 0:
+            words[at(key >> 6)] |= 1 << (key & 63)
+
+
+@kernel
+def _count_bits_before(keys: Rows, words: Rows, before: Rows, ranks: IntsOut, distinct: RowsOut) -> None:
+    for row in range(len(keys)):
+        key, rank = keys[row], -1
+        if key >= 0:
+            bits, count = words[at(key >> 6)] & ((1 << (key & 63)) - 1), 0
+            while bits:  # which compiles to one instruction
+                bits &= bits - 1
+                count += 1
+            rank = before[at(key >> 6)] + count
+            distinct[at(rank)] = key
+        ranks[row] = rank
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Applying a data step to a table, or only to its columns' names, to find mistakes without reading a row."""
 
+import contextlib
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ import pandas as pd
 from emfdsl.compiler.derived import is_partitioned
 from emfdsl.data.columns import Column
 from emfdsl.data.files import file_and_sheet
+from emfdsl.data.files.untyped import UntypedFile
 from emfdsl.data.gathered import Gathered, origins_of
 from emfdsl.data.panel import panel_of_index
 from emfdsl.data.table import Table, name_and_options
@@ -53,10 +55,11 @@ class Context:
     folder: Path = Path()  # where paths start from
     inputs: Sequence[Path] = ()  # the files that no export may replace
     frames: Sequence[Table] = ()  # the tables given in memory, whose files no export may replace either
-    mentioned: Collection[str] = ()  # in any of the table's steps, so that a shuffle can take those columns along
+    mentioned: Collection[str] = ()  # in any of the table's steps, so that one pass or shuffle serves them all
 
 
 def apply_step(step: Step, table: Table, context: Context) -> Table:
+    _read_ahead(table, context.mentioned)
     match step:
         case Panel() | Predict():
             return _in_memory(step, table, context, None)
@@ -71,6 +74,13 @@ def apply_step(step: Step, table: Table, context: Context) -> Table:
     if isinstance(step, Collapse):  # whose rows are other periods
         made = made.with_lineage({})
     return _with_counts_of(*other, made) if other else made
+
+
+def _read_ahead(table: Table, names: Collection[str]) -> None:
+    """Splitting a text file costs much the same for one column as for many."""
+    if isinstance(table.source, UntypedFile):
+        with contextlib.suppress(EmfError):  # the step that needs the column will meet it again
+            table.load(name for name in table.names if name in names)
 
 
 def _on_partitions(step: Step, table: Table, context: Context, other: tuple[Table, str] | None) -> Table:

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from emfdsl.data.columns import level_text
+from emfdsl.data.columns import encode, level_text
 from emfdsl.data.counts import RowCount
 from emfdsl.data.gathered import Gathered, origins_of
-from emfdsl.data.join import preference
+from emfdsl.data.join import lexical
+from emfdsl.data.keys import ranks_of
 from emfdsl.data.table import Table
 from emfdsl.errors import DataError, counted
 from emfdsl.expressions.comparisons import equalities, unmatched_texts
 from emfdsl.expressions.records import Functions
 from emfdsl.expressions.scope import Plan, Scope
-from emfdsl.language.nodes import Node, joined
+from emfdsl.language.nodes import Node, joined, label
 from emfdsl.language.steps import Distinct, Filter
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.intervals import best_in_groups
-from emfdsl.numerics.jit import Rows
-from emfdsl.steps.join import preferred_key
+from emfdsl.numerics.jit import Ints, Rows
 from emfdsl.steps.names import without_patterns
 
 _SHOWN_ROWS, _SHOWN_COLUMNS = 5, 8
@@ -67,11 +67,14 @@ def distinct(step: Distinct, table: Table, functions: Functions) -> Table:
     table.load(name for node in (*keys, *step.prefer) for name in node.names())
     codes = [scope.labels(key).codes for key in keys]
     groups = functools.reduce(Codes.crossed, (compacted(each.values + 1, each.count + 1)[0] for each in codes))
-    ranks = preference((preferred_key(scope, node, "the table") for node in step.prefer), len(table))
-    rows = best_in_groups(groups.values, groups.count, ranks)
-    if (is_tied := rows < -1).any():
+    is_kept = (groups.sizes == 1)[groups.values]
+    rivals = np.flatnonzero(~is_kept)  # as a rule few, and only they need be ranked
+    groups = groups.take(rivals)
+    ranks = lexical([_ranks(scope, node, rivals) for node in step.prefer], len(rivals))
+    best = best_in_groups(groups.values, groups.count, ranks)
+    if (is_tied := best < -1).any():
         own = np.flatnonzero(groups.values == is_tied.argmax())
-        tied = own[ranks[own] == ranks[own].max()]
+        tied = rivals[own[ranks[own] == ranks[own].max()]]
         cause = f"{counted(int(is_tied.sum()), 'key has', 'keys have')} several rows"
         cause += f" that tie on `{joined(step.prefer)}`" if step.prefer else ""
         raise DataError(
@@ -80,7 +83,16 @@ def distinct(step: Distinct, table: Table, functions: Functions) -> Table:
         )
     lacking = int(np.any([each.values < 0 for each in codes], axis=0).sum())
     remarks = (f"{counted(lacking, 'row')} had a missing key",) if lacking else ()
-    return _at_rows(table, np.sort(rows), RowCount(str(step), len(table), len(rows), remarks))
+    is_kept[rivals[best]] = True
+    rows = np.flatnonzero(is_kept)
+    return _at_rows(table, rows, RowCount(str(step), len(table), len(rows), remarks))
+
+
+def _ranks(scope: Scope, node: Node, rows: Rows) -> Ints:
+    """Text may be dates, whose spelling only the whole column shows."""
+    if isinstance(value := scope.value(node), np.ndarray) and value.ndim:
+        return encode(value[rows]).codes.values
+    return ranks_of(scope.labels(node), label(node))[rows]
 
 
 def shown_rows(table: Table, rows: Rows, first: Sequence[Node]) -> str:
