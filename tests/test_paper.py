@@ -48,3 +48,10 @@ def test_the_announcements_have_their_true_effects(paper):
     assert is_near(paper["earnings"], "CAR[0:0]", TRUTH["ANNOUNCEMENT_EFFECT"])
     assert is_near(paper["earnings"], "CAR[1:20]", 0)
     assert is_near(paper["response"], "sue", TRUTH["SURPRISE_EFFECT"])
+
+
+def test_the_readme_quotes_it():
+    readme, study = ((EXAMPLE / name).read_text(encoding="utf-8") for name in ("../../README.md", "paper.toml"))
+    quoted = readme.partition("```ini\n")[2].partition("```")[0].splitlines()
+    assert quoted
+    assert set(quoted) <= set(study.splitlines())
