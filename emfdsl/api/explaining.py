@@ -79,7 +79,9 @@ def _facts(request: Request, equations: tuple[Equation, ...], design: Design | N
         "Instrumented": listed((name for names in named for name in names.endogenous), _MOST_TERMS),
         "Instruments": listed((name for names in named for name in names.instruments), _MOST_TERMS),
         "Estimator": (request.estimator.fit.__doc__ or "").partition("\n")[0],
-        "Weights": str(settings.weights or ""),
+        "Weights": str(settings.analytic_weights or ""),
+        "Frequencies": str(settings.frequencies or ""),
+        "Conventions": settings.conventions.name,
         "Group": (f"{settings.by} = {design.group}" if design else f"one model for each {settings.by}")
         if settings.by
         else "",

@@ -85,7 +85,7 @@ class Request:
         return Results(_named(results), dict.fromkeys(notes))
 
     def _result_of(self, design: Design) -> Result:
-        return Result.of(design, self.estimator.fit(design), self.estimator.options)
+        return Result.of(design, self.estimator.estimate(design), self.estimator.options)
 
 
 def refuse_mixed_units(design: Design, table: Table) -> None:

@@ -23,14 +23,14 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import Labels, level_text
 from emfdsl.data.panel import NoClockError
 from emfdsl.data.table import Table, as_table
-from emfdsl.errors import DataError
+from emfdsl.errors import DataError, SpecError
 from emfdsl.expressions.comparisons import notes_on
 from emfdsl.expressions.records import Functions, is_clock_call, is_group_call, uses_clock
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.expressions.values import Basis, Factor, refuse_continuous
 from emfdsl.language import limits
 from emfdsl.language.multiples import single_models
-from emfdsl.language.nodes import Dot, Name, Node, label
+from emfdsl.language.nodes import Dot, Keyword, Name, Node, label
 from emfdsl.language.options import Settings
 from emfdsl.language.parser import refuse_crossings_around
 from emfdsl.language.spec import Formula, Spec
@@ -79,7 +79,9 @@ class Model:
     def variables(self, settings: Settings) -> list[Node]:
         """The expressions that must have a value, other than groups and weights."""
         written = [node for equation in self.equations for node in equation.variables()]
-        return written + [node for node in (settings.offset, *_own_values(settings)) if isinstance(node, Node)]
+        near = settings.errors.neighbours
+        others = (settings.offset, *((near.lat, near.lon) if near else ()), *_own_values(settings))
+        return written + [node for node in others if isinstance(node, Node)]
 
     def group_keys(self, settings: Settings) -> list[Node]:
         groupings = [effect.grouping for equation in self.equations for effect in equation.effects]
@@ -109,15 +111,16 @@ class Compiler:
             scope = Scope(needs.observations(data, settings, others), Plan(settings.where, functions=self.functions))
         sharing_rows = [models if settings.common else [model] for model in models]
         excluded = [self.exclusions(scope, each, settings, needs) for each in sharing_rows]
-        absorbed = [without_singletons_in(each, needs) for each in sharing_rows]
+        absorbed = [without_singletons_in(each, settings, needs) for each in sharing_rows]
         groups = self.groups(scope, settings.by)
         limits.enforce(len(groups) * len(models), 10 * limits.MODELS, "models", spec.span, "Group by a coarser column.")
         uses_panel = bool(settings.own.get(needs.panel_option)) or needs.panel
         for group, rows in groups:
             for model, masks, groupings in zip(models, excluded, absorbed, strict=True):
-                key = ("sample", scope, settings.by, group, tuple(masks), groupings)
+                key = ("sample", scope, settings.by, group, tuple(masks), groupings, settings.frequencies)
                 try:
-                    sample = self.shared.get(key, partial(_sample, replace(rows, unit=needs.unit), masks, groupings))
+                    all_rows = replace(rows, unit=needs.unit, frequencies=settings.frequencies)
+                    sample = self.shared.get(key, partial(_sample, all_rows, masks, groupings))
                 except DataError as error:
                     if settings.by is None:
                         hint = "\n".join([error.hint, *notes_on(scope, spec.nodes())])
@@ -156,8 +159,11 @@ class Compiler:
         else:
             keys += _needed_panel_keys(scope, models[0].spec, settings, needs)
         checks: list[_Check] = [*((unusable_value, node) for node in variables), *((missing_group, x) for x in keys)]
-        if settings.weights:
-            checks.append((unusable_weight, settings.weights))
+        if settings.analytic_weights:
+            checks.append((unusable_weight, settings.analytic_weights))
+        if settings.frequencies:
+            _refuse_learning([*variables, *keys])
+            checks.append((_unusable_frequency, settings.frequencies))
         masks = dict(_failing_where(scope))
 
         def run(check: _Check) -> list[Exclusion]:
@@ -200,10 +206,11 @@ def columns_named(spec: Spec, table: Table) -> list[str]:
     return [*(node.name for node in nodes if isinstance(node, Name)), *table.declared_panel]
 
 
-def without_singletons_in(models: Sequence[Model], needs: Needs) -> tuple[Grouping, ...]:
+def without_singletons_in(models: Sequence[Model], settings: Settings, needs: Needs) -> tuple[Grouping, ...]:
     """The groupings in which a row that is alone must be dropped."""
     effects = [effect for model in models for equation in model.equations for effect in equation.effects]
-    return tuple(dict.fromkeys(effect.grouping for effect in effects if effect.intercept and needs.drops_singletons))
+    drops = needs.drops_singletons and not settings.keeps_singletons
+    return tuple(dict.fromkeys(effect.grouping for effect in effects if effect.intercept and drops))
 
 
 def _own_values(settings: Settings) -> list[object]:
@@ -286,6 +293,22 @@ def unusable_weight(scope: Scope, node: Node, among: Array | None = None) -> lis
     if (zero := weights == 0).any():
         exclusions.append((f"the weight `{label(node)}` is zero", zero))
     return exclusions
+
+
+def _unusable_frequency(scope: Scope, node: Node) -> list[Exclusion]:
+    counts, among = scope.numbers(node), scope.passes_where
+    is_odd = np.isfinite(counts) & ((counts != np.floor(counts)) | (counts < 0) | (counts > 2**40))
+    if (odd := counts[is_odd if among is None else is_odd & among]).size:
+        cause = f"Frequencies are whole numbers from zero up, and `{node}` has {odd[0]:g}."
+        raise DataError(cause, node.span, f"If it says how much each row matters, write `weights({node})`.")
+    return unusable_weight(scope, node)
+
+
+def _refuse_learning(nodes: Iterable[Node]) -> None:
+    for part in (part for node in nodes for part in node.walk() if is_group_call(part)):
+        if not any(isinstance(each, Keyword) and each.name == "weights" for each in part.children):
+            cause = f"`{part}` learns from the rows, and would count each once, whatever its frequency."
+            raise SpecError(cause, part.span, "If that is meant, `generate` it first.")
 
 
 def _why_no_neighbour(scope: Scope, node: Node) -> str:

@@ -19,7 +19,7 @@ from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.slopes import is_step, smooth_inputs
 from emfdsl.expressions.values import Factor, Value
 from emfdsl.language.nodes import Keyword, Name, Node, call, is_call, label, unchained
-from emfdsl.language.options import BY_ENTITY, Settings, VcovSpec
+from emfdsl.language.options import Settings, VcovSpec
 from emfdsl.language.spec import Formula, Spec
 from emfdsl.language.terms import Effect, Grouping, Terms, Vocabulary, expand_terms, read_effects
 from emfdsl.numerics.codes import Codes
@@ -108,9 +108,11 @@ class Design:
 
     @property
     def errors(self) -> VcovSpec:
-        """The settings' choice of covariance, with `BY_ENTITY` resolved to the panel's entity."""
+        """The settings' choice of covariance. Clusters that are not named are the panel's entities."""
         errors = self.settings.errors
-        return VcovSpec("cluster", (Grouping(self.scope.panel_keys[:1]),)) if errors == BY_ENTITY else errors
+        if errors.kind == "cluster" and not errors.clusters:
+            return replace(errors, clusters=(Grouping(self.scope.panel_keys[:1]),))
+        return errors
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
@@ -146,6 +148,7 @@ class Design:
                 panel = self.scope.panel("The model")
                 if len(self.any_sample.skeleton.labels(panel.periods).levels) > 1:
                     errors = errors_under_overlap(settings, self.overlap, panel.entity is not None)
+            settings.conventions.refuse_unknown(errors.name, 0, self.equation.outcome.span)
         return self if errors is settings.errors else replace(self, settings=replace(settings, errors=errors))
 
     def clustered_by_period(self) -> "Design":

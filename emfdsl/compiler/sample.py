@@ -56,6 +56,10 @@ class AnySample(Protocol):
         """Each cause, and the rows that it was the first to drop."""
 
     @property
+    def observations(self) -> int:
+        """Its rows, each as many times as its frequency."""
+
+    @property
     def rows_at_once(self) -> int:
         """The most that are held in one place."""
 
@@ -97,10 +101,15 @@ class Sample:
     rows: Rows | None = None  # None is every row of the table, in its order
     dropped_rows: tuple[tuple[str, int], ...] = ()
     unit: str = "row"  # what each is called
+    frequencies: Node | None = None  # the observations that each stands for
     _codes: dict[Grouping, Codes] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.scope.table) if self.rows is None else len(self.rows)
+
+    @property
+    def observations(self) -> int:
+        return len(self) if self.frequencies is None else round(self.numbers(self.frequencies).sum())
 
     @property
     def positions(self) -> Rows:
@@ -173,8 +182,12 @@ class Sample:
         return sample
 
     def singleton_exclusions(self, groupings: Sequence[Grouping]) -> list[tuple[str, Array]]:
-        alone = singletons([self.codes(grouping) for grouping in groupings])
-        return [] if alone is None else [(SINGLETONS, alone)]
+        codes = [self.codes(grouping) for grouping in groupings]
+        if self.frequencies:  # a second copy is as good as many
+            rows = np.append(np.arange(len(self)), np.flatnonzero(self.numbers(self.frequencies) > 1))
+            codes = [each.take(rows) for each in codes]
+        alone = singletons(codes)
+        return [] if alone is None else [(SINGLETONS, alone[: len(self)])]
 
     def in_groups_of_one_sign(self, grouping: Grouping, signs: Marks) -> Array:
         """The rows of the groups whose signs are all 1, or all -1."""

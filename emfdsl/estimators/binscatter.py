@@ -91,7 +91,7 @@ register(
         fit=fit,
         options=(
             whole_number("bins", 10, 2, "the number of bins of equal size, twenty by default", 20, most=200),
-            *standard("iid", "robust", "cluster", "nw", "dk", "weights", errors=VcovSpec("hc1")),
+            *standard("iid", "robust", "cluster", "nw", "dk", "conley", "weights", errors=VcovSpec("hc1")),
         ),
         parts=("effects",),
         needs=Needs(drops_singletons=True),

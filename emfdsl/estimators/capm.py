@@ -11,11 +11,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from emfdsl.compiler.columns import INTERCEPT, Column
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import encode
 from emfdsl.data.panel import Panel
+from emfdsl.data.table import as_table
 from emfdsl.errors import DataError, EstimationError, SpecError, counted, listed
 from emfdsl.estimators.factors import (
     PERFECT_FIT,
@@ -27,15 +29,27 @@ from emfdsl.estimators.factors import (
     refuse_collinear,
     refuse_mixed_rate,
 )
-from emfdsl.estimators.linear.workspace import refuse_extreme
-from emfdsl.estimators.periods import PeriodUnits, average_r2, mean_over_periods, over_time, present_periods
+from emfdsl.estimators.linear.regression import regress
+from emfdsl.estimators.linear.workspace import Workspace, refuse_extreme
+from emfdsl.estimators.periods import PeriodUnits, average_r2, mean_over_periods, means_at, over_time, present_periods
 from emfdsl.estimators.registry import Estimator, Written, register
-from emfdsl.inference.covariance import covariance
+from emfdsl.expressions.scope import Scope
+from emfdsl.inference.covariance import Covariance, covariance
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, Node, chain, label
-from emfdsl.language.options import OptionRule, Settings, flag, read_expression, standard, whole_number
-from emfdsl.language.spec import Option
+from emfdsl.language.options import (
+    RESAMPLED,
+    OptionRule,
+    Settings,
+    VcovSpec,
+    choice,
+    flag,
+    read_expression,
+    standard,
+    whole_number,
+)
+from emfdsl.language.spec import Option, Spec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.aggregates import REGRESSION, Reduction
 from emfdsl.numerics.by_group import regress_runs
@@ -64,11 +78,12 @@ def fit(design: Design) -> Estimate:
     slopes = pd.DataFrame(second.slopes, units.index(), second.names)
     market_line = partial(_security_market_line, second.regressor_means, second.return_means, premia.factor_means)
     r2_label = "Average R²" if design.equation.terms.intercept else "Average raw R²"
-    return Estimate(
+    estimate = Estimate(
         title="Two-pass factor model",
         names=second.names,
         coefficients=premia.coefficients,
         sandwich=premia.sandwich,
+        refitting=units.refitting(partial(_refitted, design, assets, first, second)),
         sample=assets.sample if assets.is_wide else assets.sample.without(*second.dropped),
         statistics={"periods": len(second.periods), "assets": len(second.return_means), "r2": second.r2},
         shown={"periods": "Periods (T)", "assets": "Assets", "r2": r2_label},
@@ -84,6 +99,52 @@ def fit(design: Design) -> Estimate:
         tests=partial(premia.tests, grs),
         tests_slopes=False,
     )
+    return _with_one_cross_section(estimate, design, second, premia, grs) if own["second"] == "means" else estimate
+
+
+def _with_one_cross_section(
+    by_period: Estimate, design: Design, second: "SecondPass", premia: "Premia", grs: Test | None
+) -> Estimate:
+    """The second pass as Lintner (1965) ran it, and textbooks do."""
+    found = second.on_means(design)
+    return replace(
+        by_period,
+        names=found.names,
+        coefficients=found.coefficients,
+        sandwich=found.sandwich,
+        own_covariance=partial(_across_assets, found, premia.sandwich),
+        statistics=by_period.statistics | {name: found.statistics[name] for name in ("r2", "adj_r2", "sigma")},
+        shown=by_period.shown | {"r2": found.shown["r2"]},
+        notes=by_period.notes + found.notes,
+        tables={name: table for name, table in by_period.tables.items() if name != "periods"},
+        plots={"sml": by_period.plots["sml"]},
+        error_prefix="across assets",
+        facts=by_period.facts | {"Second pass": "one cross-section of mean returns, with the betas taken as known"},
+        observations=len(second.return_means),
+        tests=lambda result: {"grs": grs} if grs else {},
+    )
+
+
+def _across_assets(found: Estimate, of_periods: Sandwich, errors: VcovSpec) -> Covariance:
+    """Clusters are asked for only beneath a resampling, which is of periods."""
+    if errors.kind == "nw":
+        raise SpecError("One cross-section has no time for `nw`.", errors.span, "Remove `second=means`.")
+    return covariance(of_periods, errors, found.names) if errors.clusters else found.covariance(errors)
+
+
+def _refitted(
+    design: Design, assets: "Assets", first: "FirstPass", second: "SecondPass", places: Rows
+) -> dict[str, float]:
+    """Both passes, on some of the periods. Rolling betas stay as they were."""
+    own = design.settings.own
+    if not own["window"]:
+        assets = assets.in_periods(second.periods[places])
+        second = SecondPass.of(design, assets, FirstPass.of(assets, list(first.betas), own["min"]))
+        places = np.arange(len(second.periods))
+    if own["second"] == "periods":
+        return means_at(second.slopes, second.names, places)
+    found = second.on_means(design)
+    return dict(zip(found.names, found.coefficients, strict=True))
 
 
 @dataclass(frozen=True)
@@ -138,6 +199,23 @@ class Assets:
             returns=cells,
             factors=series,
             is_wide=is_wide,
+        )
+
+    def in_periods(self, chosen: Rows) -> "Assets":
+        """A period that is chosen twice becomes two."""
+        periods = Codes(self.periods, np.bincount(self.periods, minlength=len(self.period_codes)))
+        order, starts = periods.order(), periods.starts()
+        cells = np.concatenate([order[starts[period] : starts[period + 1]] for period in chosen])
+        assets, present = compacted(self.assets.values[cells], self.assets.count)
+        return replace(
+            self,
+            rows=self.rows[cells],
+            assets=assets,
+            names=self.names[present],
+            periods=np.repeat(np.arange(len(chosen), dtype=np.int32), periods.sizes[chosen]),
+            period_codes=self.period_codes[chosen],
+            returns=self.returns[cells],
+            factors=self.factors[:, chosen],
         )
 
     def columns(self) -> Matrix:
@@ -307,6 +385,14 @@ class SecondPass:
             return_means=return_means,
         )
 
+    def on_means(self, design: Design) -> Estimate:
+        """One regression of the assets' mean returns on their mean regressors."""
+        outcome, has_intercept = Name("(mean return)"), design.equation.terms.intercept
+        table = as_table(self.regressor_means.assign(**{outcome.name: self.return_means}).reset_index(drop=True))
+        columns = [Column.of(Name(name)) for name in self.regressor_means]
+        workspace = Workspace(Sample(Scope(table), unit="asset"), (), None, has_intercept)
+        return regress("", workspace, outcome, [INTERCEPT, *columns] if has_intercept else columns)
+
 
 def _loadings(design: Design, assets: Assets, first: FirstPass) -> tuple[dict[str, Floats], Floats, str]:
     """Each cell's betas and residual variance, and what an asset lacks where they are missing."""
@@ -393,7 +479,7 @@ class Premia:
         found, tests = result.covariance, {}
         if result.design.equation.terms.intercept:
             tests["zero_intercept"] = found.of(slice(1)).test("The intercept is zero", self.coefficients[:1])
-        of_gaps = covariance(self.of_gaps, result.design.settings.errors, list(self.factor_means.index))
+        of_gaps = covariance(self.of_gaps, result.design.settings.errors.analytic, list(self.factor_means.index))
         hypothesis = "The premium is the factor's mean" if len(self.gaps) == 1 else "The premia are the factors' means"
         tests["premia_are_means"] = of_gaps.test(hypothesis, self.gaps)
         return tests | {"grs": grs} if grs else tests
@@ -420,9 +506,20 @@ def _read_extras(option: Option, rule: OptionRule) -> tuple[str | Node, ...]:
     return tuple(label(node) if node in (Name("beta2"), Name("idio")) else node for node in rule.expressions(option))
 
 
+def _describe(spec: Spec, settings: Settings) -> dict[str, str]:
+    if settings.own["second"] == "means" and settings.own["window"]:
+        raise SpecError("One cross-section needs one beta for each asset.", spec.span, "Remove `window`.")
+    return {}
+
+
 def _equation(written: Written, settings: Settings) -> str:
     returns = f"{written.outcome} − {settings.own['rf']}" if settings.own["rf"] else written.outcome
     first = written.index("ε", intercept="α[i]", term="β{j}[i]·{name}")
+    if settings.own["second"] == "means":
+        means = written.index(
+            "(extra terms) + η" if settings.own["extra"] else "η", intercept="λ0", term="λ{j}·β{j}[i]"
+        )
+        return f"{returns} = {first}, for each asset i\nmean({returns}) = {means}, across assets"
     rest = "(extra terms) + η" if settings.own["extra"] else "η"
     second = written.index(rest, intercept="λ0[t]", term="λ{j}[t]·β{j}[i]")
     return f"{returns} = {first}, for each asset i\n{returns} = {second}, in each period t"
@@ -440,11 +537,13 @@ register(
             OptionRule("extra", "extra=[beta2, idio, size]", "further terms of the second pass", _read_extras, ()),
             whole_number("window", 60, 3, "roll the betas over this many earlier periods"),
             whole_number("min", 24, 3, "the fewest periods that give a beta"),
-            *standard("iid", "nw"),
+            choice("second", ("periods", "means"), "a cross-section in each period, or one of mean returns"),
+            *standard("iid", "robust", "nw", *RESAMPLED),
         ),
         needs=Needs(panel=None, joint_outcomes=True),
         plots=("sml", "periods"),
         equation=_equation,
+        describe=_describe,
     )
 )
 own_table("betas", "Each asset's or portfolio's betas on the factors, over the full sample.", "`capm(ret ~ mkt)`")

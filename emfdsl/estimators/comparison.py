@@ -79,7 +79,7 @@ def _described(result: Result) -> str:
 
 
 def _covariance(sandwich: Sandwich, names: list[str], lacks_error: Rows, errors: VcovSpec) -> Covariance:
-    if errors.bootstrap or errors.kind == "hodrick":
+    if errors != errors.analytic or errors.kind in ("hodrick", "conley"):
         raise EmfError(f"`compare` cannot stack these errors: {describe(errors)}.", hint="Use `cluster(...)` or `nw`.")
     found = covariance(sandwich, errors if errors.kind in ("cluster", "nw", "dk") else VcovSpec("hc1"), names)
     return replace(found, dense=without(found.matrix, lacks_error), factors=None) if lacks_error.any() else found
@@ -93,7 +93,12 @@ def _shared_errors(first: Result, second: Result) -> VcovSpec:
         cause = f"The two models have different clusters or kinds of errors: {', and '.join(map(describe, errors))}."
         raise EmfError(cause, hint='Give both the same, as by `with_errors("cluster(firm)")`.')
     lags = [each.covariance.lags for each in (first, second) if each.covariance.lags is not None]
-    return replace(errors[0], lags=max(lags, default=None), bootstrap=errors[0].bootstrap or errors[1].bootstrap)
+    return replace(
+        errors[0],
+        lags=max(lags, default=None),
+        wild=errors[0].wild or errors[1].wild,
+        resampling=errors[0].resampling or errors[1].resampling,
+    )
 
 
 def _influence(result: Result, names: list[str]) -> Matrix:
@@ -107,6 +112,8 @@ def _influence(result: Result, names: list[str]) -> Matrix:
     if is_own or not isinstance(sandwich.units, RowUnits | PeriodUnits):
         cause = f"The errors of this model ({result.estimation.title}) do not come from scores that can be stacked."
         raise EmfError(cause, hint="Fit one model with an interaction, and test that.")
+    if len(sandwich.frequencies) and result.design.errors.kind != "cluster":
+        raise EmfError("Under `frequencies`, `compare` needs clusters.", hint="Give both models `cluster(...)`.")
     return mapping @ sandwich.bread @ np.array(sandwich.columns) * sandwich.multiplier
 
 

@@ -17,6 +17,7 @@ from emfdsl.estimators.linear.fitted import linear_fit
 from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import workspace_on
 from emfdsl.inference.covariance import Covariance
+from emfdsl.language.conventions import UnknownRuleError
 from emfdsl.language.nodes import Node, call
 from emfdsl.language.options import VcovSpec
 from emfdsl.language.terms import Effect, Grouping
@@ -50,6 +51,12 @@ def _refuse_merged_dates(sample: Sample) -> None:
     sample.scope.panel("An effect of time").refuse_merged_dates(sample.rows)
 
 
+def refuse_weights_under_conventions(design: Design) -> None:
+    if design.settings.weights and design.settings.conventions.command:
+        cause = f"Stata's `xtreg, {design.spec.estimator}` takes no weights."
+        raise UnknownRuleError(cause, design.settings.weights.span, "Remove them, or `conventions(stata)`.")
+
+
 def repeats_note(design: Design, sample: AnySample) -> list[str]:
     """These estimators do not need each entity-period once, but a repeat is often a faulty merge."""
     entity, time = entity_and_time(design)
@@ -75,8 +82,11 @@ def rows_per_entity(tally: Counter[int]) -> str:
 
 def entity_means(columns: Columns, entities: Codes, weights: Floats = UNWEIGHTED) -> Matrix:
     """Columns by entities."""
-    totals = group_sums([weights], entities) if len(weights) else entities.sizes
-    return group_sums(columns, entities, weights) / totals
+    return group_sums(columns, entities, weights) / entity_totals(entities, weights)
+
+
+def entity_totals(entities: Codes, weights: Floats) -> Floats:
+    return group_sums([weights], entities)[0] if len(weights) else entities.sizes.astype(float)
 
 
 def take_out_means(
@@ -160,7 +170,7 @@ def _covariance_beside_levels(
     levels = in_levels()
     if levels.names != estimate.names or any(levels.sample.codes(way).missing for way in errors.clusters):
         return found
-    spots = levels.covariance(replace(errors, bootstrap=None)).blind_spots
+    spots = levels.covariance(errors.analytic).blind_spots
     return replace(found, blind_spots=found.blind_spots + spots).noting_missing_errors(estimate.names)
 
 

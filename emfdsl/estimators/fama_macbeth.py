@@ -24,12 +24,13 @@ from emfdsl.estimators.periods import (
     gathered_by_period,
     in_periods,
     mean_over_periods,
+    means_at,
     over_time,
     periods_in,
 )
 from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.language.nodes import Node
-from emfdsl.language.options import Settings, standard
+from emfdsl.language.options import RESAMPLED, Settings, standard
 from emfdsl.language.terms import Effect
 from emfdsl.numerics.absorb import Absorbed, Absorber
 from emfdsl.numerics.by_group import run_moments, solve_runs
@@ -111,6 +112,7 @@ def fit(design: Design) -> Estimate:
         names=names,
         coefficients=mean,
         sandwich=sandwich,
+        refitting=units.refitting(partial(means_at, sections.coefficients, names)),
         sample=sections.sample,
         statistics={
             "r2": average_r2(sections.r2),
@@ -241,7 +243,7 @@ register(
         title="Fama-MacBeth",
         usage="fm(ret ~ beta + log(size)), nw(6)",
         fit=fit,
-        options=standard("iid", "nw", "weights"),
+        options=standard("iid", "nw", *RESAMPLED, "weights"),
         parts=("effects",),
         needs=Needs(panel=True, partitions="period"),
         plots=("periods",),

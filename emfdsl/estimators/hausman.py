@@ -90,7 +90,7 @@ def _refuse_other_regression(fixed: Result, random: Result) -> None:
 
 def _errors(fixed: Result, random: Result) -> VcovSpec:
     """The errors that either model chose over iid."""
-    chosen = [each.design.settings.errors for each in (fixed, random) if each.design.settings.errors.kind != "iid"]
+    chosen = [each.design.errors.analytic for each in (fixed, random) if each.design.settings.errors.kind != "iid"]
     if len(set(chosen)) > 1:
         raise EmfError("The two models have different standard errors.", hint="Give both the same, by `with_errors`.")
     return chosen[0] if chosen else VcovSpec()

@@ -13,14 +13,11 @@ from emfdsl.data.columns import Labels
 from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.estimators.linear.fitted import FittedEffects
 from emfdsl.estimators.linear.workspace import Effects, Workspace, loadings_of
-from emfdsl.inference.sandwich import count_parameters
+from emfdsl.inference.counting import count_parameters, rank_of
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, Node, Number, chain
 from emfdsl.language.terms import Effect
-from emfdsl.numerics.absorb import Absorbed
-from emfdsl.numerics.by_group import orthogonal_directions
-from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import UNWEIGHTED, Floats, Matrix
+from emfdsl.numerics.jit import Floats, Matrix
 from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.sums import product
 from emfdsl.postestimation.index import LinearPredictor
@@ -135,35 +132,8 @@ def _counted(result: Result) -> int:
 def _redundant(result: Result) -> int:
     """Those of them that belong to absorbed effects, and that the rows cannot tell from others."""
     absorbed = filter(None, map(_effects, result.estimation.indices))
-    return sum(count_parameters(0, effects.absorbed) - _rank(effects) for effects in absorbed)
-
-
-def _rank(effects: Effects) -> int:
-    """The number of their intercepts and slopes that the others do not imply."""
-    main, *rest = effects.absorbed
-    is_plain_pair = len(rest) == 1 and not any(effect.slopes for effect in effects.written)
-    if rest and not is_plain_pair and sum(each.parameters for each in rest) <= _MOST_RANKED:
-        absorber = effects.absorber(UNWEIGHTED)
-        assert absorber
-        return _identified(main) + len(absorber.solver.inverse_root())
-    # Exact for one effect, and for two without slopes. Otherwise it misses what only several together imply.
-    groups = [each.codes for each in effects.absorbed if each.has_intercept]
-    implied = sum(max(_islands(earlier, own) for earlier in groups[:j]) for j, own in enumerate(groups) if j)
-    return sum(map(_identified, effects.absorbed)) - implied
-
-
-def _identified(effect: Absorbed) -> int:
-    """A group in which a variable is constant has no slope on it."""
-    return sum(int(np.count_nonzero(each.squares)) for each in orthogonal_directions(*effect, UNWEIGHTED))
-
-
-def _islands(first: Codes, second: Codes) -> int:
-    """The sets of groups that no row connects. Each has a constant that both effects span."""
-    from scipy.sparse import coo_array, csgraph
-
-    size = first.count + second.count
-    links = coo_array((np.ones(len(first.values), bool), (first.values, first.count + second.values)), (size, size))
-    return int(csgraph.connected_components(links, directed=False)[0])
+    counting = result.design.settings.conventions.counting
+    return sum(count_parameters(0, each.as_written, (), counting) - rank_of(each.absorbed) for each in absorbed)
 
 
 def _arima_model(result: Result) -> "Model | None":

@@ -3,7 +3,7 @@
 It is done on a sample, or on parts of one that have whole periods.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -14,7 +14,9 @@ from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import AnySample, Sample
 from emfdsl.data.panel import Panel
 from emfdsl.errors import EstimationError
+from emfdsl.inference.resampling import Refitting
 from emfdsl.inference.sandwich import Sandwich, Times
+from emfdsl.language.nodes import is_call, label
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Matrix, Rows
@@ -63,14 +65,19 @@ class PeriodUnits:
         return self.panel.periods.levels[self.periods].rename(self.panel.time_name)
 
     def clusters(self, grouping: Grouping) -> Codes:
-        raise EstimationError(
-            "Here an observation is a whole period, which cannot be clustered.", grouping.span, "Use `nw`."
-        )
+        time, (first, *others) = self.panel.time_name, grouping.keys
+        if others or label(first.children[0] if is_call(first, "period") else first) != time:
+            cause = f"Here an observation is a whole period, so the only cluster is `{time}`."
+            raise EstimationError(cause, grouping.span, "Name no cluster, or use `nw`.")
+        return Codes.of_single_rows(len(self.periods))
+
+    def refitting(self, fit: Callable[[Rows], Mapping[str, float]]) -> Refitting:
+        """`fit` takes some of these periods, by their places."""
+        return Refitting(self, len(self.periods), lambda places, copies: fit(places))
 
     def times(self, kind: str) -> Times:
         count, ticks = len(self.periods), self.panel.period_ticks[self.periods]
-        each_once = Codes(np.arange(count, dtype=np.int32), np.ones(count, np.int64))
-        return Times(each_once, ticks - ticks[0], usual_lags=int(4 * (count / 100) ** (2 / 9)))
+        return Times(Codes.of_single_rows(count), ticks - ticks[0], usual_lags=int(4 * (count / 100) ** (2 / 9)))
 
 
 def mean_over_periods(estimates: Matrix, units: PeriodUnits) -> tuple[Array, Sandwich]:
@@ -79,6 +86,10 @@ def mean_over_periods(estimates: Matrix, units: PeriodUnits) -> tuple[Array, San
     deviations = np.ascontiguousarray((estimates - mean).T)
     classical = deviations @ deviations.T / (count * (count - 1))
     return mean, Sandwich.of_scores(np.eye(len(mean)) / count, deviations, classical, units, count=count, uses_t=True)
+
+
+def means_at(estimates: Matrix, names: list[str], periods: Rows) -> dict[str, float]:
+    return dict(zip(names, estimates[periods].mean(axis=0), strict=True))
 
 
 def average_r2(r2: Array) -> float:

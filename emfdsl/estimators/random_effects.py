@@ -13,14 +13,15 @@ import pandas as pd
 from emfdsl.compiler.columns import INTERCEPT, Column, fill, lay_out
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.sample import AnySample, Sample
+from emfdsl.compiler.sample import Sample, in_memory
 from emfdsl.errors import EstimationError, counted
 from emfdsl.estimators.entities import (
     LevelsFit,
     entity_and_time,
     entity_means,
+    entity_totals,
     judged_in_levels,
-    size_tally,
+    refuse_weights_under_conventions,
     take_out_means,
     with_panel_fit,
 )
@@ -34,12 +35,13 @@ from emfdsl.estimators.linear.workspace import (
 )
 from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.inference.tests import Test
+from emfdsl.language.conventions import XTREG, Twins
 from emfdsl.language.nodes import Node
-from emfdsl.language.options import Settings, standard
+from emfdsl.language.options import Settings, in_stata, resampling_entities, standard
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import UNWEIGHTED, Array, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import Extent, condensed, solve
-from emfdsl.numerics.sums import group_sums
+from emfdsl.numerics.sums import group_sums, moments
 from emfdsl.postestimation.estimate import Estimate
 from emfdsl.results.result import Result
 
@@ -49,7 +51,8 @@ class Components:
     """The two variances, the within regression behind the first, and the transform that they imply."""
 
     entity: Grouping
-    tally: Counter[int]
+    weights: Node | None  # an error's variance is `within` over its row's
+    tally: Counter[float]  # of the entities' total weights
     within: float
     between: float
     within_df: int
@@ -59,8 +62,8 @@ class Components:
         return 1 - np.sqrt(self.within / (sizes * self.between + self.within))
 
     def quasi_demeaned(self, sample: Sample, matrix: MatrixOut) -> Matrix:
-        entities = sample.codes(self.entity)
-        take_out_means(matrix, entities, share=self.theta(entities.sizes))
+        entities, weights = sample.codes(self.entity), sample.weights(self.weights)
+        take_out_means(matrix, entities, weights, self.theta(entity_totals(entities, weights)))
         return matrix
 
     def predicted(self, fit: LevelsFit) -> pd.Series:
@@ -68,16 +71,16 @@ class Components:
         return pd.concat(fit.summed(self._shrunk_means)).sort_index().rename(str(self.entity))
 
     def _shrunk_means(self, fit: LevelsFit) -> list[pd.Series]:
-        entities = fit.sample.codes(self.entity)
-        share = 1 - (1 - self.theta(entities.sizes)) ** 2
-        return [pd.Series(share * entity_means([fit.errors()], entities)[0], fit.sample.levels(self.entity))]
+        entities, weights = fit.sample.codes(self.entity), fit.sample.weights(self.weights)
+        share = 1 - (1 - self.theta(entity_totals(entities, weights))) ** 2
+        return [pd.Series(share * entity_means([fit.errors()], entities, weights)[0], fit.sample.levels(self.entity))]
 
-    def statistics(self) -> dict[str, float]:
-        theta = self.theta(np.array(list(self.tally)))
+    def statistics(self, mean_weight: float) -> dict[str, float]:
+        theta, within = self.theta(np.array(list(self.tally))), self.within / mean_weight
         return {
             "sigma_u": math.sqrt(self.between),
-            "sigma_e": math.sqrt(self.within),
-            "rho": self.between / (self.between + self.within),
+            "sigma_e": math.sqrt(within),
+            "rho": self.between / (self.between + within),
             "theta": np.average(theta, weights=list(self.tally.values())),
             "theta_min": theta.min(),
             "theta_max": theta.max(),
@@ -87,26 +90,30 @@ class Components:
 def fit(design: Design) -> Estimate:
     """Random entity effects, by feasible GLS. Regressors may be constant over time. Tests use z."""
     equation, sample, entity = design.equation, design.any_sample, entity_and_time(design)[0]
-    columns, notes = lay_out(equation.terms, sample)
-    components = _variance_components(sample, entity, equation.outcome, columns)
+    refuse_weights_under_conventions(design)
+    (columns, notes), weights = lay_out(equation.terms, sample), design.settings.weights
+    sample = in_memory(sample, "`re` with weights") if weights else sample
+    components = _variance_components(design, entity, columns)
     if not components.between:
         notes.append("The estimated variance of the entity effects was negative and is set to zero: this is pooled.")
-    workspace = workspace_on(sample, (), None, equation.terms.intercept, components.quasi_demeaned)
+    workspace = workspace_on(sample, (), weights, equation.terms.intercept, components.quasi_demeaned)
     estimate = regress("Random effects", workspace, equation.outcome, columns)
     in_levels = replace(LevelsFit.of(estimate, sample), entity_effects=components.predicted)
     theta = "Mean θ" if len(components.tally) > 1 and components.between else "θ"
     estimate = replace(
         estimate,
-        sandwich=replace(estimate.sandwich, uses_t=False),
-        statistics=components.statistics() | {"r2": _r2(workspace, estimate)},
+        sandwich=replace(estimate.sandwich, uses_t=False, least_squares=None),  # as θ is estimated too
+        statistics=components.statistics(workspace.mean_weight) | {"r2": _r2(workspace, estimate)},
         shown={"sigma_u": "σ of effects", "sigma_e": "σ of errors", "rho": "ρ", "theta": theta},
         notes=notes + estimate.notes,
         rows=in_levels,
-        tests=_effects_do_not_vary,
+        tests=None if weights else _effects_do_not_vary,
         details=components,
-        indices=(replace(estimate.indices[0], noise=components.between + components.within),),
+        indices=(replace(estimate.indices[0], noise=None if weights else components.between + components.within),),
     )
-    return with_panel_fit(judged_in_levels(estimate, entity, in_levels.refitted), design, in_levels)
+    return with_panel_fit(
+        judged_in_levels(estimate, entity, partial(in_levels.refitted, (), weights)), design, in_levels
+    )
 
 
 def _r2(workspace: AnyWorkspace, estimate: Estimate) -> float:
@@ -115,41 +122,56 @@ def _r2(workspace: AnyWorkspace, estimate: Estimate) -> float:
         return estimate.statistics["r2"]
     fitted = linear_fit(estimate)
     null = linear_fit(regress("", workspace, fitted.outcome, [INTERCEPT]))
-    return 1 - np.square(fitted.solution.residuals).sum() / np.square(null.solution.residuals).sum()
+    squares, total = (moments(each.solution.residuals, workspace.weights)[1] for each in (fitted, null))
+    return 1 - squares / total
 
 
 class _Split(NamedTuple):
-    """Columns, condensed: within entities, and their means weighted by the entities' sizes and by the squares."""
+    """Columns, condensed: within entities, and their means weighted by each entity's size, its square, and one."""
 
     within: Matrix
     between: Matrix
     between_twice: Matrix
+    between_equally: Matrix
     squares: Array
-    tally: Counter[int]
+    tally: Counter[float]
 
     @classmethod
-    def of(cls, entity: Grouping, columns: Sequence[Column], origins: Array, sample: Sample) -> "_Split":
-        matrix, entities = fill(columns, sample), sample.codes(entity)
+    def of(
+        cls, entity: Grouping, weighted_by: Node | None, columns: Sequence[Column], origins: Array, sample: Sample
+    ) -> "_Split":
+        matrix, entities, weights = fill(columns, sample), sample.codes(entity), sample.weights(weighted_by)
         refuse_extreme(*matrix)
         matrix -= origins[:, None]
-        means, sizes = take_out_means(matrix, entities), entities.sizes.astype(float)
-        parts = condensed(matrix, UNWEIGHTED), condensed(means, sizes), condensed(means, sizes**2)
-        return cls(*parts, np.square(means + origins[:, None]) @ sizes, size_tally(entities))
+        means, sizes = take_out_means(matrix, entities, weights), entity_totals(entities, weights)
+        between, twice, equally = (condensed(means, each) for each in (sizes, sizes**2, UNWEIGHTED))
+        tally = Counter(dict(zip(*(each.tolist() for each in np.unique(sizes, return_counts=True)), strict=True)))
+        return cls(
+            condensed(matrix, weights), between, twice, equally, np.square(means + origins[:, None]) @ sizes, tally
+        )
 
     def merged(self, other: "_Split") -> "_Split":
-        within, between, twice = (
-            condensed(np.hstack(pair), UNWEIGHTED) for pair in zip(self[:3], other[:3], strict=True)
+        within, between, twice, equally = (
+            condensed(np.hstack(pair), UNWEIGHTED) for pair in zip(self[:4], other[:4], strict=True)
         )
-        return _Split(within, between, twice, self.squares + other.squares, self.tally + other.tally)
+        return _Split(within, between, twice, equally, self.squares + other.squares, self.tally + other.tally)
 
 
-def _variance_components(sample: AnySample, entity: Grouping, outcome: Node, columns: Sequence[Column]) -> Components:
-    written = [Column.of(outcome), *columns]
+def _variance_components(design: Design, entity: Grouping, columns: Sequence[Column]) -> Components:
+    sample, weights, written = (
+        design.any_sample,
+        design.settings.weights,
+        [Column.of(design.equation.outcome), *columns],
+    )
     origins = rough_origins(written, sample) if INTERCEPT in columns else np.zeros(len(written))
-    split = sample.summed(partial(_Split.of, entity, written, origins), _Split.merged)
+    split = sample.summed(partial(_Split.of, entity, weights, written, origins), _Split.merged)
     spread = np.square(split.within).sum(axis=1) + np.square(split.between).sum(axis=1)
     negligible, count = Extent(origins, spread, split.squares + spread).negligible(), split.tally.total()
-    within, between = (solve(each[1:], each[0], UNWEIGHTED, negligible[1:]) for each in (split.within, split.between))
+    is_harmonic = design.settings.conventions.has_harmonic_components
+    within, between = (
+        solve(each[1:], each[0], UNWEIGHTED, negligible[1:])
+        for each in (split.within, split.between_equally if is_harmonic else split.between)
+    )
     within_df, between_df = len(sample) - count - len(within.kept), count - len(between.kept)
     if within_df < 1 or (within_squares := within.residuals @ within.residuals) <= negligible[0]:
         raise EstimationError("Random effects need several periods, in which the outcome varies.", hint="Fit `y ~ x`.")
@@ -158,12 +180,15 @@ def _variance_components(sample: AnySample, entity: Grouping, outcome: Node, col
         raise EstimationError(
             f"{cause} beside {counted(len(between.kept), 'coefficient')}.", hint="Use `fe(...)`, or fewer terms."
         )
-    variance = within_squares / within_df
-    excess = between.residuals @ between.residuals - between_df * variance
-    leverage = np.square(between.root.T @ split.between_twice[1:][between.kept]).sum()
-    of_effects = max(0.0, excess / (len(sample) - leverage))
+    variance, between_squares = within_squares / within_df, between.residuals @ between.residuals
+    sizes, entities = np.array(list(split.tally.items())).T
+    if is_harmonic:
+        of_effects = between_squares / between_df - variance * np.average(1 / sizes, weights=entities)
+    else:
+        leverage = np.square(between.root.T @ split.between_twice[1:][between.kept]).sum()
+        of_effects = (between_squares - between_df * variance) / (sizes @ entities - leverage)
     slopes = {columns[j].name: slope for j, slope in zip(within.kept, within.coefficients, strict=True)}
-    return Components(entity, split.tally, variance, of_effects, within_df, slopes)
+    return Components(entity, weights, split.tally, variance, max(0.0, of_effects), within_df, slopes)
 
 
 def _effects_do_not_vary(result: Result) -> dict[str, Test]:
@@ -192,7 +217,11 @@ register(
         title="Random effects",
         usage="re(y ~ x), cluster(firm)",
         fit=fit,
-        options=standard("iid", "robust", "cluster", "nw", "dk"),
+        options=(
+            *standard("iid", "robust", "cluster", "nw", "dk", "conley", "weights"),
+            *resampling_entities(),
+            in_stata(Twins(XTREG)),
+        ),
         needs=Needs(panel=True, partitions="entity"),
         equation=_equation,
     )

@@ -57,6 +57,9 @@ class Estimator:
         """Those that its results may have."""
         return [*self.plots, "fit", "coefficients", "residuals"]
 
+    def estimate(self, design: Design) -> Estimate:
+        return replace(self.fit(design), refit=self.estimate)
+
     def suited_to(self, spec: Spec) -> "Estimator":
         """With the options and defaults that hold for this spec. With no formula there is no standard option."""
         if self.weighted_errors and any(option.name == "weights" for option in spec.options):
@@ -81,7 +84,7 @@ class Estimator:
             for part in ("effects", "instruments"):
                 if (written := getattr(formula, part)) and part not in self.parts:
                     raise SpecError(f"`{self.name}` does not take {part}.", written.span, f"Write `{self.usage}`.")
-        return read_options(spec.options, self.options, self.name)
+        return read_options(spec, self.options)
 
 
 ESTIMATORS = Registry[Estimator]()

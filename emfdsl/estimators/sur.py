@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 
 from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.compile import Needs
-from emfdsl.compiler.design import Design, Equation
+from emfdsl.compiler.design import Design, Equation, Shared
 from emfdsl.compiler.sample import Sample
 from emfdsl.errors import DataError, EmfError, EstimationError, SpecError, counted
 from emfdsl.estimators.linear.fitted import LinearFit, linear_fit
@@ -23,9 +24,9 @@ from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import RowUnits, Sandwich, Units
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import label
-from emfdsl.language.options import OptionRule, Settings, read_grouping, standard
+from emfdsl.language.options import RESAMPLED, OptionRule, Settings, read_grouping, standard
 from emfdsl.language.terms import Grouping
-from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.jit import Array, Floats, Matrix, Rows
 from emfdsl.numerics.sums import combination, cross_products, product
 from emfdsl.postestimation.estimate import Estimate
 from emfdsl.postestimation.index import LinearPredictor
@@ -209,6 +210,7 @@ def fit(design: Design) -> Estimate:
         names=names,
         coefficients=solved.coefficients,
         sandwich=solved.sandwich,
+        refitting=units.refitting(partial(_in_periods, design, members)) if isinstance(units, PeriodUnits) else None,
         sample=sample,
         statistics={"equations": len(alone), "rows_each": system.rows, **r2},
         shown={"equations": "Equations"} | {f"r2::{name}": f"R² of {name}" for name in list(alone)[:_MOST_SHOWN]},
@@ -218,6 +220,14 @@ def fit(design: Design) -> Estimate:
         tests=_independence,
         indices=tuple(_indices(alone, system.spread, across)),
     )
+
+
+def _in_periods(design: Design, members: list[Member], periods: Rows) -> dict[str, float]:
+    """Under `across`, each equation's rows are the periods in order."""
+    design = replace(design, shared=Shared())
+    alone = {x.name: fit_alone(design, Member(x.name, x.equation, x.sample.selected(periods))) for x in members}
+    solved = System([linear_fit(each) for each in alone.values()]).solve(RowUnits(design.sample))
+    return dict(zip(_coefficient_names(alone), solved.coefficients, strict=True))
 
 
 def _indices(alone: dict[str, Estimate], spread: Matrix, across: Grouping | None) -> Iterator[LinearPredictor]:
@@ -255,7 +265,7 @@ register(
         fit=fit,
         options=(
             OptionRule("across", "across=firm", "one equation for each level", read_grouping),
-            *standard("iid", "robust", "cluster", "nw", "weights"),
+            *standard("iid", "robust", "cluster", "nw", *RESAMPLED, "weights"),
         ),
         needs=Needs(panel_option="across"),
         formulas=range(1, 1001),

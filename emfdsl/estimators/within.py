@@ -18,16 +18,20 @@ from emfdsl.estimators.entities import (
     entity_and_time,
     entity_means,
     judged_in_levels,
+    refuse_weights_under_conventions,
     with_panel_fit,
 )
 from emfdsl.estimators.linear.fitted import UnknownEffects, linear_fit
 from emfdsl.estimators.linear.regression import regress
-from emfdsl.estimators.linear.workspace import Workspace, workspace_on
+from emfdsl.estimators.linear.workspace import Rules, Workspace, workspace_on
 from emfdsl.estimators.registry import ESTIMATORS, Estimator, Written, register
 from emfdsl.inference.sandwich import EntityUnits, RowUnits
 from emfdsl.inference.tests import Test
-from emfdsl.language.options import Settings, choice, standard
+from emfdsl.language.conventions import REGRESS, XTREG, XTREG_BETWEEN, Twins
+from emfdsl.language.nodes import Node
+from emfdsl.language.options import OF_REGRESSIONS, RESAMPLED, Settings, choice, in_stata, standard
 from emfdsl.language.terms import Effect
+from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Floats
 from emfdsl.numerics.timeline import Timeline
 from emfdsl.postestimation.estimate import Estimate
@@ -45,9 +49,9 @@ def fit_fixed_effects(design: Design) -> Estimate:
             one = "period" if grouping is entity else "entity"
             raise EstimationError(f"Each `{grouping}` has one {one}, so nothing varies within it.", hint="Fit `y ~ x`.")
     written = design.equation.effects
-    added = [Effect(each) for each in groupings if not any(e.grouping == each and e.intercept for e in written)]
-    effects = (*added, *written)
-    absorbed = tuple(effect.grouping for effect in effects if effect.intercept)
+    own = [next((e for e in written if e.grouping == each and e.intercept), Effect(each)) for each in groupings]
+    effects = tuple(dict.fromkeys([*own, *written]))
+    absorbed = tuple(each.grouping for each in effects if each.intercept and not design.settings.keeps_singletons)
     sample = design.shared.get(
         ("within", design.any_sample, absorbed), lambda: design.any_sample.without_singletons(absorbed)
     )
@@ -99,7 +103,9 @@ def fit_differences(design: Design) -> Estimate:
     sample = levels.without((f"the entity has no usable row one {panel.step} earlier{advice}", previous < 0))
     columns, notes = lay_out(equation.terms, levels, constant_absorbed=True)
     earlier = levels.selected(previous[previous >= 0])
-    workspace = Workspace(sample, (), design.settings.weights, has_constant=False, less=earlier)
+    workspace = Workspace(
+        sample, (), design.settings.weights, has_constant=False, less=earlier, rules=Rules.of(design.settings)
+    )
     estimate = regress("First differences", workspace, equation.outcome, columns)
     in_levels, outcome = LevelsFit.of(estimate, levels), levels.numbers(equation.outcome)
     changes = np.compress(previous >= 0, outcome - outcome[previous])
@@ -117,14 +123,24 @@ def _differences_equation(written: Written, settings: Settings) -> str:
     return f"Δ{written.outcome} = {written.index('Δε', intercept='', term='β{j}·Δ{name}')}"
 
 
+class _Means(Workspace):
+    """A row for each entity."""
+
+    def __init__(self, sample: Sample, entities: Codes, weighted_by: Node | None, has_constant: bool) -> None:
+        weights = sample.weights(weighted_by)
+        super().__init__(sample, (), weighted_by, has_constant, lambda _, x: entity_means(x, entities, weights))
+        self.weights = entity_means([weights], entities)[0] if weighted_by else weights
+
+
 def fit_between(design: Design) -> Estimate:
-    """Least squares on the entities' means, with each entity counting equally."""
+    """Least squares on the entities' means, with each entity counting equally, or by its mean weight."""
     equation, sample = design.equation, design.sample
+    refuse_weights_under_conventions(design)
     entities = sample.codes(entity := entity_and_time(design)[0])
     if entities.count < 2:
         raise EstimationError(f"`be` compares entities, and there is only one `{entity}`.", hint="Fit `y ~ x`.")
     columns, notes = lay_out(equation.terms, sample)
-    workspace = Workspace(sample, (), None, equation.terms.intercept, lambda _, matrix: entity_means(matrix, entities))
+    workspace = _Means(sample, entities, design.settings.weights, equation.terms.intercept)
     estimate = regress("Between entities", workspace, equation.outcome, columns)
     in_levels = LevelsFit.of(estimate, sample)
     estimate = replace(
@@ -132,7 +148,7 @@ def fit_between(design: Design) -> Estimate:
         sandwich=replace(estimate.sandwich, units=EntityUnits(RowUnits(sample), entities)),
         notes=notes + estimate.notes,
         rows=in_levels,
-        observations=entities.count,
+        observations=None if design.settings.conventions.between_counts_rows else entities.count,
     )
     return with_panel_fit(estimate, design, in_levels)
 
@@ -160,7 +176,8 @@ register(
         fit=fit_fixed_effects,
         options=(
             choice("effects", ("entity", "time", "both"), "which effects are absorbed"),
-            *standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights"),
+            *standard("iid", "robust", "cluster", "wild", *OF_REGRESSIONS),
+            in_stata(Twins(XTREG, XTREG)),
         ),
         parts=("effects", "instruments"),
         needs=Needs(panel=True, partitions="entity"),
@@ -175,7 +192,10 @@ register(
         title="First differences",
         usage="fd(y ~ x), cluster(firm)",
         fit=fit_differences,
-        options=standard("iid", "robust", "cluster", "wild", "nw", "dk", "weights"),
+        options=(
+            *standard("iid", "robust", "cluster", "wild", "nw", "dk", "conley", *RESAMPLED, "weights", "collinearity"),
+            in_stata(Twins(REGRESS)),
+        ),
         needs=Needs(panel=True),
         equation=_differences_equation,
     )
@@ -188,7 +208,7 @@ register(
         title="Between entities",
         usage="be(y ~ x)",
         fit=fit_between,
-        options=standard("iid", "robust", "cluster"),
+        options=(*standard("iid", "robust", "cluster", *RESAMPLED, "weights"), in_stata(Twins(XTREG_BETWEEN))),
         needs=Needs(panel=True),
         equation=_between_equation,
     )

@@ -126,7 +126,9 @@ def _choice(name: str, summary: str, choose: Callable[[Floats, Floats], Floats],
     FUNCTIONS[name] = _Folded(f"{name}(x, y, ...)", summary, kernel)
 
 
-def _one_of(call: Invocation, names: tuple[str, str], choose: Callable[..., Floats], takes_text: bool = True) -> Value:
+def _one_of(
+    call: Invocation, names: tuple[str, str], choose: Callable[..., Floats | float], takes_text: bool = True
+) -> Value:
     """One of two arguments in each row. `choose` is given numbers, or else places among the levels of both."""
     scope = call.scope
     operands = [Operand(call.arguments[name], scope.value(call.arguments[name])) for name in names]

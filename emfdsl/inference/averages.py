@@ -112,12 +112,13 @@ def _joined(
         summing=_SummingEffects(projection.design, loadings),
         regressors=(),
     )
-    both = covariance(joined, replace(errors, lags=found.lags, bootstrap=None), ())
+    both = covariance(joined, replace(errors.analytic, lags=found.lags), ())
     nothing = Factored.of_root(np.zeros((count, 0)))
     spots = [BlindSpot(x.whole.beside(spread), x.unseen.beside(nothing), x.cluster) for x in found.blind_spots]
     spots += _of_levels_within_clusters(sandwich, errors, projection, sums, spread)
-    if found.draws:
-        note = "These lean on the absorbed effects, which the wild bootstrap does not draw: their tests use t."
+    if errors != errors.analytic:
+        drawn = errors.name if errors.resampling else "wild bootstrap"
+        note = f"These lean on the absorbed effects, which the {drawn} does not draw: their errors and tests are plain."
         found = replace(found, description=both.description, notes=(*both.notes, note), draws=None)
     return replace(
         found,
@@ -139,7 +140,7 @@ def _of_levels_within_clusters(
         if clusters is None:
             continue
         standardised = projection.standardised(sums)
-        for effect, levels in zip(sandwich.absorbed, projection.levels_by_effect, strict=True):
+        for effect, levels in zip(projection.absorbed, projection.levels_by_effect, strict=True):
             codes = by_row(effect.codes)
             levels_of_cells = codes.values[codes.crossed(by_row(clusters)).representatives()]
             is_within = np.tile(np.bincount(levels_of_cells) == 1, effect.parameters // codes.count)

@@ -1,4 +1,4 @@
-"""Every covariance, once. The corrections and degrees of freedom are fixest's."""
+"""Every covariance, once. The corrections and degrees of freedom follow the sandwich's `Conventions`."""
 
 import copy
 import functools
@@ -15,10 +15,11 @@ from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.inference.factored import Factored, formed
 from emfdsl.inference.hodrick import hodrick_meat
 from emfdsl.inference.identification import TRACE, BlindSpot
-from emfdsl.inference.sandwich import Sandwich, Summing, count_parameters
+from emfdsl.inference.sandwich import Sandwich, Summing
+from emfdsl.inference.spatial import conley_meat, places_of
 from emfdsl.inference.tests import Test, wald
 from emfdsl.inference.wild import Draws
-from emfdsl.language.options import Bootstrap, VcovSpec
+from emfdsl.language.options import Bootstrap, Neighbours, VcovSpec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import cross_products
@@ -175,21 +176,25 @@ def covariance(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) -> Co
     if sandwich.is_calculated:
         return Covariance(np.full((len(names),) * 2, np.nan), math.inf, "")
     sandwich.summing.check(errors)
-    if errors.bootstrap:
-        found = _bootstrapped(sandwich, errors, errors.bootstrap)
+    if errors.wild:
+        found = _bootstrapped(sandwich, errors, errors.wild)
     elif errors.kind == "cluster":
         found = _clustered(sandwich, errors.clusters)
     elif errors.kind in ("nw", "dk"):
         found = _autocorrelated(sandwich, errors, names)
     elif errors.kind == "hodrick":
         found = _sandwiched(sandwich, hodrick_meat(sandwich, errors), math.inf, describe(errors))
+    elif errors.neighbours:
+        found = _spatial(sandwich, errors, errors.neighbours)
     else:
         found = _independent(sandwich, errors)
     if errors.kind != "iid":
         found = _with_blind_spots(found, sandwich, errors).noting_missing_errors(names)
     if sandwich.adjust:
         found = replace(found, dense=sandwich.adjust(found.matrix), factors=None)
-    return found if sandwich.uses_t else replace(found, df=math.inf)
+    if errors.resampling:
+        found = replace(found, notes=(*found.notes, f"The {errors.name} does not reach these estimates."))
+    return found if sandwich.uses_t and sandwich.conventions.correction != "none" else replace(found, df=math.inf)
 
 
 def ways_of(sandwich: Sandwich, errors: VcovSpec) -> dict[str, Groups | None]:
@@ -198,6 +203,8 @@ def ways_of(sandwich: Sandwich, errors: VcovSpec) -> dict[str, Groups | None]:
         return {f"one cluster of `{way}`": codes for way, codes in _ways(sandwich, errors.clusters)[0].items()}
     if errors.kind == "dk":
         return {"one period": sandwich.units.times(errors.kind).periods}
+    if errors.neighbours:
+        return {"one place": places_of(sandwich, errors.neighbours)[0]}
     return {} if errors.kind == "iid" else {"one observation": None}
 
 
@@ -217,10 +224,16 @@ def _with_blind_spots(found: Covariance, sandwich: Sandwich, errors: VcovSpec) -
     return replace(found, notes=(*found.notes, note)) if (found.cancels & ~found.rests_on_one_cluster).any() else found
 
 
-def describe(errors: VcovSpec) -> str:
+def describe(errors: VcovSpec, counts: dict[str, int] | None = None) -> str:
+    """`counts` are those of the clusters, once they are known."""
+    ways = listed([f"{name} ({count:,})" for name, count in counts.items()] if counts else errors.clusters)
+    if drawn := errors.resampling:
+        method = f"{drawn.method} by {ways or 'entity'}" if errors.kind == "cluster" else drawn.method
+        return method if drawn.method == "jackknife" else f"{method}, {drawn.reps:,} draws, seed {drawn.seed}"
     if errors.kind == "cluster":
-        clustered = f"clustered by {listed(errors.clusters)}"
-        return _WILD + clustered if errors.bootstrap else clustered
+        return f"{_WILD if errors.wild else ''}clustered by {ways or 'entity'}"
+    if errors.neighbours:
+        return f"Conley, {errors.neighbours.km:,g} km"
     if errors.kind in ("nw", "dk"):
         chosen = f"at least {errors.fewest_lags:,} lags" if errors.fewest_lags else "lag chosen from the data"
         lags = chosen if errors.lags is None else counted(errors.lags, "lag")
@@ -229,7 +242,7 @@ def describe(errors: VcovSpec) -> str:
 
 
 def clustered_by(counts: dict[str, int]) -> str:
-    return "clustered by " + listed(f"{name} ({count:,})" for name, count in counts.items())
+    return describe(VcovSpec("cluster"), counts)
 
 
 def _sandwiched(sandwich: Sandwich, meat: Matrix, df: float, description: str, **details: Any) -> Covariance:
@@ -237,27 +250,38 @@ def _sandwiched(sandwich: Sandwich, meat: Matrix, df: float, description: str, *
     return Covariance(factors.matrix(), df, description, factors=factors, **details)
 
 
-def _correction(sandwich: Sandwich, groups: int, clusters: tuple[Groups, ...] = ()) -> float:
-    parameters = count_parameters(sandwich.parameters, sandwich.absorbed, clusters)
-    return groups / (groups - 1) * (sandwich.count - 1) / (sandwich.count - parameters)
+def _correction(sandwich: Sandwich, groups: int, df_resid: int) -> float:
+    """For scores that were summed in so many groups."""
+    rule = sandwich.conventions.correction
+    if rule == "none":
+        return 1.0
+    return groups / (groups - 1) * ((sandwich.count - 1) / df_resid if rule == "full" else 1)
 
 
 def _independent(sandwich: Sandwich, errors: VcovSpec) -> Covariance:
-    df = sandwich.count - count_parameters(sandwich.parameters, sandwich.absorbed)
+    df, description = sandwich.df_resid(), describe(errors.analytic)
     if errors.kind == "iid":
         factors = sandwich.classical if isinstance(sandwich.classical, Factored) else None
-        return Covariance(formed(sandwich.classical), sandwich.classical_df or df, describe(errors), factors=factors)
-    multiplier = sandwich.multiplier
+        return Covariance(formed(sandwich.classical), sandwich.classical_df or df, description, factors=factors)
+    # A row's score is that of all its copies, whose squares count one by one.
+    copies = sandwich.frequencies if len(sandwich.frequencies) else None
+    multiplier = sandwich.multiplier if copies is None else sandwich.multiplier / np.sqrt(copies)
     if errors.kind in ("hc2", "hc3"):
         if sandwich.leverage is None:
             raise EstimationError(
                 f"This model has no leverage to make {errors.kind} from.", errors.span, "Use `robust`."
             )
-        free = 1 - sandwich.leverage()
+        free = 1 - sandwich.leverage() / (1 if copies is None else copies)
         free[free < 1e-9] = np.inf  # such a row has no residual, and what rests on it no standard error
         multiplier = multiplier / (np.sqrt(free) if errors.kind == "hc2" else free)
-    meat = sandwich.summing.meat(sandwich.columns, multiplier) * (sandwich.count / df if errors.kind == "hc1" else 1)
-    return _sandwiched(sandwich, meat, df, describe(errors))
+    correction = _correction(sandwich, sandwich.count, df) if errors.kind == "hc1" else 1
+    return _sandwiched(sandwich, sandwich.summing.meat(sandwich.columns, multiplier) * correction, df, description)
+
+
+def _spatial(sandwich: Sandwich, errors: VcovSpec, neighbours: Neighbours) -> Covariance:
+    meat = conley_meat(sandwich, neighbours) * _correction(sandwich, sandwich.count, df := sandwich.df_resid())
+    found = _sandwiched(sandwich, meat, df, describe(errors))
+    return _repaired(found, "Conley's", "Change `km`.") if _has_negative_eigenvalue(found.matrix) else found
 
 
 def _ways(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> tuple[dict[Grouping, Groups], list[str]]:
@@ -280,13 +304,14 @@ def _clustered(sandwich: Sandwich, groupings: tuple[Grouping, ...]) -> Covarianc
     ways, notes = _ways(sandwich, groupings)
     meat = sandwich.summing.meat(sandwich.columns, sandwich.multiplier, list(ways.values()))
     fewest = min(codes.count for codes in ways.values())
-    meat *= _correction(sandwich, fewest, tuple(ways.values()))
+    meat *= _correction(sandwich, fewest, df_resid := sandwich.df_resid(tuple(ways.values())))
     counts = {str(grouping): codes.count for grouping, codes in ways.items()}
-    df = fewest - 1
+    df = min(fewest - 1, df_resid) if sandwich.conventions.counting == "connected sets" else fewest - 1
     found = _sandwiched(
-        sandwich, meat, df, clustered_by(counts), notes=tuple(notes), clusters=counts, max_restrictions=df
+        sandwich, meat, df, clustered_by(counts), notes=tuple(notes), clusters=counts, max_restrictions=fewest - 1
     )
-    return _repaired(found) if len(ways) > 1 and _has_negative_eigenvalue(found.matrix) else found
+    is_indefinite = len(ways) > 1 and _has_negative_eigenvalue(found.matrix)
+    return _repaired(found, "The multi-way", "Cluster in fewer ways.") if is_indefinite else found
 
 
 def _has_negative_eigenvalue(matrix: Matrix) -> bool:
@@ -294,16 +319,16 @@ def _has_negative_eigenvalue(matrix: Matrix) -> bool:
     return bool(np.linalg.eigvalsh(Factored.of(matrix).inner).min(initial=0) < -1e-9)
 
 
-def _repaired(found: Covariance) -> Covariance:
+def _repaired(found: Covariance, whose: str, remedy: str) -> Covariance:
     """With its negative eigenvalues at zero, by Jacobi's method, which alone is exact beside a regressor in dollars."""
     from scipy.linalg.lapack import dgejsv
 
     sizes, _, vectors, scaling, *_ = dgejsv(found.matrix, joba=2)
     matrix = (found.matrix + (vectors * (sizes * scaling[0] / scaling[1])) @ vectors.T) / 2
-    notes = [*found.notes, "The multi-way covariance had negative eigenvalues, which were set to zero."]
+    notes = [*found.notes, f"{whose} covariance had negative eigenvalues, which were set to zero."]
     if (vanished := np.diag(matrix) <= 1e-10 * np.abs(np.diag(found.matrix))).any():
         matrix[vanished], matrix[:, vanished] = np.nan, np.nan
-        notes.append("That left a coefficient with no variance, and so no standard error. Cluster in fewer ways.")
+        notes.append(f"That left a coefficient with no variance, and so no standard error. {remedy}")
     return replace(found, dense=matrix, notes=tuple(notes), factors=None)
 
 
@@ -319,6 +344,8 @@ def _bootstrapped(sandwich: Sandwich, errors: VcovSpec, bootstrap: Bootstrap) ->
 
 
 def _autocorrelated(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) -> Covariance:
+    if errors.kind == "nw" and len(sandwich.frequencies):
+        raise EstimationError("`nw` cannot put a row's copies in order of time.", errors.span, "Use `cluster` or `dk`.")
     times = sandwich.units.times(errors.kind)
     periods = times.periods.count
     if periods < 2:
@@ -345,14 +372,12 @@ def _autocorrelated(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) 
     notes = [times.note] if times.note else []
     if lags > times.ticks[-1]:
         notes.append(f"The {lags:,} lags reach past the sample's {periods:,} periods, which shrinks the errors.")
-    meat = _bartlett_meat(scores, timeline, lags) * _correction(sandwich, periods)
-    description, max_restrictions = (
-        describe(replace(errors, lags=lags)),
-        periods - 1 if errors.kind == "dk" else math.inf,
-    )
-    return _sandwiched(
-        sandwich, meat, periods - 1, description, notes=tuple(notes), lags=lags, max_restrictions=max_restrictions
-    )
+    df_resid, by_periods = sandwich.df_resid(), sandwich.conventions.newey_west_counts_periods
+    groups, df = (periods, periods - 1) if by_periods else (sandwich.count, df_resid)
+    meat = _bartlett_meat(scores, timeline, lags) * _correction(sandwich, groups, df_resid)
+    most = periods - 1 if errors.kind == "dk" else math.inf
+    description = describe(replace(errors, lags=lags))
+    return _sandwiched(sandwich, meat, df, description, notes=tuple(notes), lags=lags, max_restrictions=most)
 
 
 def _newey_west_lags(sandwich: Sandwich, scores: list[Floats], names: Sequence[str]) -> int:

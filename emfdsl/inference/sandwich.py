@@ -11,8 +11,10 @@ from emfdsl.compiler.sample import AnySample, Groups, by_row, in_memory
 from emfdsl.data.columns import places_in
 from emfdsl.data.panel import NoClockError
 from emfdsl.errors import DataError, EstimationError
+from emfdsl.inference.counting import AnyAbsorbed, count_parameters
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors, blind_in_memory
+from emfdsl.language.conventions import DEFAULTS, Conventions
 from emfdsl.language.options import VcovSpec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.absorb import Absorber
@@ -157,19 +159,6 @@ def _complete(codes: _Groups, name: str) -> _Groups:
     return codes
 
 
-class AnyAbsorbed(Protocol):
-    """As much of an absorbed effect as counts its parameters."""
-
-    @property
-    def codes(self) -> Groups: ...
-
-    @property
-    def has_intercept(self) -> bool: ...
-
-    @property
-    def parameters(self) -> int: ...
-
-
 class LeastSquares(NamedTuple):
     """What it takes to fit the same regression to another outcome."""
 
@@ -189,12 +178,14 @@ class Sandwich:
     classical: Matrix | Factored  # the covariance under iid errors, already corrected
     units: Units
     parameters: int  # those counted in the corrections, other than absorbed effects
-    absorbed: tuple[AnyAbsorbed, ...] = ()
+    absorbed: tuple[AnyAbsorbed, ...] = ()  # as they are written
+    conventions: Conventions = DEFAULTS
+    frequencies: Floats = field(default_factory=lambda: UNWEIGHTED)  # the observations that each unit stands for
     regressors: tuple[Regressors, ...] = ()  # in which to seek what rests on a single cluster
     leverage: Callable[[], Floats] | None = None
     uses_t: bool = True
     adjust: Callable[[Matrix], Matrix] | None = None  # applied to whichever covariance is chosen
-    least_squares: LeastSquares | None = None  # only where the coefficients are just that; `wild` needs it
+    least_squares: LeastSquares | None = None  # only where the coefficients are just that, for `wild` and downdating
     classical_df: float | None = None  # where it is not the units less the parameters, as Welch's is not
     summing: AnySumming = field(default_factory=Summing)
     is_calculated: bool = False  # the coefficients are no estimates, and have no errors
@@ -240,15 +231,11 @@ class Sandwich:
 
     @property
     def count(self) -> int:
-        return self.summing.count(self.multiplier)
+        """The observations."""
+        return round(self.frequencies.sum()) if len(self.frequencies) else self.summing.count(self.multiplier)
 
-
-def count_parameters(parameters: int, absorbed: Sequence[AnyAbsorbed], clusters: Sequence[Groups] = ()) -> int:
-    """fixest's K: the effects share one constant, and intercepts nested in a cluster are free."""
-    with_intercept = [effect.codes for effect in absorbed if effect.has_intercept]
-    slopes = sum(effect.parameters for effect in absorbed) - sum(codes.count for codes in with_intercept)
-    counted = [codes for codes in with_intercept if not any(map(codes.is_nested_in, clusters))]
-    return parameters + slopes + bool(with_intercept) + sum(codes.count - 1 for codes in counted)
+    def df_resid(self, clusters: Sequence[Groups] = ()) -> int:
+        return self.count - count_parameters(self.parameters, self.absorbed, clusters, self.conventions.counting)
 
 
 def signed_subsets(ways: Sequence[_T]) -> Iterator[tuple[int, tuple[_T, ...]]]:

@@ -104,10 +104,10 @@ class PValueCurve:
 
 class WildBootstrap:
     def __init__(self, sandwich: Sandwich, errors: VcovSpec) -> None:
-        assert sandwich.least_squares and errors.bootstrap
+        assert sandwich.least_squares and errors.wild
         self.fit: LeastSquares = sandwich.least_squares
         self.clusters = by_row(sandwich.units.clusters(errors.clusters[0]))
-        self.draws = Draws(errors.bootstrap, self.clusters.count)
+        self.draws = Draws(errors.wild, self.clusters.count)
         # Effects within the clusters explain nothing of a draw: it rescales residuals that they already could not.
         crosses = not all(effect.codes.is_nested_in(self.clusters) for effect in sandwich.absorbed)
         absorber = self.fit.absorber

@@ -1,6 +1,6 @@
 """What each option means, and the Settings that a spec's options add up to."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -8,9 +8,10 @@ from typing import Any
 from emfdsl.errors import Span, SpecError, nearest, suggestion
 from emfdsl.language import limits
 from emfdsl.language.arguments import as_choice, as_flag, as_integer, as_name, as_number, bind, constant, elements
+from emfdsl.language.conventions import DEFAULTS, Conventions, Twins, UnknownRuleError
 from emfdsl.language.multiples import alternatives
 from emfdsl.language.nodes import Keyword, Name, Node, Number, String, chain, unchained
-from emfdsl.language.spec import Option
+from emfdsl.language.spec import Formula, Option, Spec
 from emfdsl.language.terms import Grouping, read_crossed, read_groupings
 
 
@@ -24,20 +25,49 @@ class Bootstrap:
 
 
 @dataclass(frozen=True)
+class Resampling:
+    method: str  # jackknife or bootstrap
+    reps: int = 0
+    seed: int = 0
+    needs_whole_entities: bool = False
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """The rows whose places lie within so many kilometres."""
+
+    lat: Node
+    lon: Node
+    km: float
+
+
+@dataclass(frozen=True)
 class VcovSpec:
     """A choice of standard errors."""
 
-    kind: str = "iid"  # iid, hc0 to hc3, cluster, nw, dk or hodrick
+    kind: str = "iid"  # iid, hc0 to hc3, cluster, nw, dk, hodrick or conley
     clusters: tuple[Grouping, ...] = ()
     lags: int | None = None  # None leaves the choice to the data
-    bootstrap: Bootstrap | None = None  # for the p-values and intervals, with one way of clusters
+    wild: Bootstrap | None = None  # for the p-values and intervals, with one way of clusters
+    resampling: Resampling | None = None  # of one way of clusters or, under hc1, of the observations
+    neighbours: Neighbours | None = None
     span: Span | None = field(default=None, compare=False)
     # What the outcome adds to them.
     fewest_lags: int = field(default=0, compare=False)  # that the data may choose, as so many periods overlap
     outcome: Node | None = field(default=None, compare=False)  # for `hodrick`, which takes its window apart
 
+    @property
+    def analytic(self) -> "VcovSpec":
+        """The sandwich that these errors rest on, without any draws."""
+        return replace(self, wild=None, resampling=None)
+
+    @property
+    def name(self) -> str:
+        return self.resampling.method if self.resampling else "wild" if self.wild else self.kind
+
 
 STEPS = ("day", "week", "month", "quarter", "half", "year", "observed")
+COLLINEAR = 1e-7  # a column of which others leave less than this share of its spread is dropped
 BY_ENTITY = VcovSpec("cluster")  # a default that names no cluster, as the panel may be known only from the table
 
 
@@ -45,7 +75,12 @@ BY_ENTITY = VcovSpec("cluster")  # a default that names no cluster, as the panel
 class Settings:
     errors: VcovSpec = field(default_factory=VcovSpec)
     overlap_errors: tuple[str, ...] | None = None  # unless errors were written: of `nw` and `dk`, those on offer
-    weights: Node | None = None
+    conventions: Conventions = DEFAULTS
+    weights: Node | None = None  # of each row: the analytic weight times the frequency
+    analytic_weights: Node | None = None
+    frequencies: Node | None = None
+    keeps_singletons: bool = False
+    collinearity: float = COLLINEAR
     offset: Node | None = None
     where: Node | None = None
     by: Grouping | None = None
@@ -154,7 +189,49 @@ def _wild(option: Option, rule: OptionRule) -> VcovSpec:
         as_integer(given.get("seed", Number(1.0)), "`seed`", 0, 2**53),
         as_choice(given["weights"], "The bootstrap's weights", ("rademacher", "webb")) if "weights" in given else None,
     )
-    return VcovSpec("cluster", ways, bootstrap=bootstrap, span=option.span)
+    return VcovSpec("cluster", ways, wild=bootstrap, span=option.span)
+
+
+def _resampled(by_entity: bool, option: Option, rule: OptionRule) -> VcovSpec:
+    given = bind(option, ("cluster",) if rule.name == "jackknife" else ("cluster", "reps", "seed"), 0, rule.usage)
+    ways = read_groupings(given["cluster"]) if "cluster" in given else ()
+    if len(ways) > 1 or any(isinstance(argument, Name) for argument in option.children[1:2]):
+        raise SpecError(f"`{rule.name}` clusters in one way.", option.span, "Choose one, or use `cluster(...)`.")
+    resampling = Resampling(
+        rule.name,
+        as_integer(given.get("reps", Number(999.0)), "`reps`", 10, 10**6),
+        as_integer(given.get("seed", Number(1.0)), "`seed`", 0, 2**53),
+        by_entity,
+    )
+    return VcovSpec("cluster" if ways or by_entity else "hc1", ways, resampling=resampling, span=option.span)
+
+
+def _conley(option: Option, rule: OptionRule) -> VcovSpec:
+    given = bind(option, ("lat", "lon", "km"), 3, rule.usage)
+    km = as_number(given["km"], "The distance in kilometres", 0, 20_000)
+    return VcovSpec("conley", neighbours=Neighbours(as_name(given["lat"]), as_name(given["lon"]), km), span=option.span)
+
+
+def _singletons(option: Option, rule: OptionRule) -> bool:
+    return as_choice(rule.argument(option), "`singletons`", ("keep", "drop")) == "keep"
+
+
+def _collinearity(option: Option, rule: OptionRule) -> float:
+    share = as_number(rule.argument(option), "The share", 0, 1)
+    if share < 1e-12:
+        raise SpecError(
+            "A share under 1e-12 cannot be told from rounding error.", option.span, f"Write `{rule.usage}`."
+        )
+    return share
+
+
+def _conventions(twins: Twins, option: Option, rule: OptionRule) -> Callable[[Formula], Conventions]:
+    words = [as_choice(each, "`conventions`", ("stata", "small", "default")) for each in rule.arguments(option)]
+    if words == ["default"]:
+        return lambda formula: DEFAULTS
+    if words not in (["stata"], ["stata", "small"]):
+        raise SpecError(f"`{option}` is not how it is written.", option.span, "Write `conventions(stata, small)`.")
+    return partial(twins.of, is_small="small" in words, span=option.span)
 
 
 def _autocorrelated(option: Option, rule: OptionRule) -> VcovSpec:
@@ -195,32 +272,58 @@ def _level(option: Option, rule: OptionRule) -> float:
     return as_number(rule.argument(option), "A confidence level, such as 0.95,", 0, 1)
 
 
+_Reader = Callable[[Option, OptionRule], Any]
+_STANDARD: list[tuple[str, str, _Reader, str, str]] = [
+    ("iid", "errors", _bare_errors, "iid", "classical standard errors"),
+    ("robust", "errors", _robust, "robust(hc1)", "heteroskedasticity-robust errors, hc0 to hc3"),
+    ("cluster", "errors", _cluster, "cluster(firm, year)", "errors clustered in any number of ways"),
+    ("wild", "errors", _wild, "wild(firm, reps=9999, seed=1)", "wild cluster bootstrap p-values and intervals"),
+    ("nw", "errors", _autocorrelated, "nw(6)", "Newey-West errors; bare `nw` chooses the lag"),
+    ("dk", "errors", _autocorrelated, "dk(4)", "Driscoll-Kraay errors; bare `dk` chooses the lag"),
+    ("hodrick", "errors", _bare_errors, "hodrick", "Hodrick's errors, for a lone series' sum of future returns"),
+    ("conley", "errors", _conley, "conley(lat, lon, km=100)", "Conley's errors, for correlation between places"),
+    ("jackknife", "errors", partial(_resampled, False), "jackknife(firm)", "CR3 errors, for few clusters"),
+    (
+        "bootstrap",
+        "errors",
+        partial(_resampled, False),
+        "bootstrap(firm, reps=999, seed=1)",
+        "errors from refits on clusters, or on rows, that are drawn anew",
+    ),
+    (
+        "conventions",
+        "conventions",
+        partial(_conventions, Twins()),
+        "conventions(stata)",
+        "the numbers of the model's twin in Stata; `conventions(stata, small)` for `ivregress, small`",
+    ),
+    ("weights", "analytic_weights", read_expression, "weights(w)", "analytic weights"),
+    ("frequencies", "frequencies", read_expression, "frequencies(n)", "each row stands for so many"),
+    ("singletons", "keeps_singletons", _singletons, "singletons(keep)", "keep rows that are alone in an effect"),
+    ("collinearity", "collinearity", _collinearity, "collinearity(1e-10)", "how nearly collinear a column may be"),
+    ("offset", "offset", read_expression, "offset(z)", "a term whose coefficient is fixed at one"),
+    ("where", "where", _where, "where(year >= 1990)", "a subsample"),
+    ("by", "by", read_grouping, "by(industry)", "one model for each group"),
+    ("panel", "panel", _panel, "panel(firm, year)", "the entity and the time; `step=month` sets the clock"),
+    ("time", "panel", _panel, "time(date)", "a lone series' clock"),
+    ("level", "level", _level, "level(0.90)", "the confidence level"),
+    ("common", "common", read_flag, "common", "all of the spec's models use the same rows"),
+]
 STANDARD_OPTIONS = {
-    name: OptionRule(name, usage, summary, read, setting=setting)
-    for name, setting, read, usage, summary in [
-        ("iid", "errors", _bare_errors, "iid", "classical standard errors"),
-        ("robust", "errors", _robust, "robust(hc1)", "heteroskedasticity-robust errors, hc0 to hc3"),
-        ("cluster", "errors", _cluster, "cluster(firm, year)", "errors clustered in any number of ways"),
-        ("wild", "errors", _wild, "wild(firm, reps=9999, seed=1)", "wild cluster bootstrap p-values and intervals"),
-        ("nw", "errors", _autocorrelated, "nw(6)", "Newey-West errors; bare `nw` chooses the lag"),
-        ("dk", "errors", _autocorrelated, "dk(4)", "Driscoll-Kraay errors; bare `dk` chooses the lag"),
-        ("hodrick", "errors", _bare_errors, "hodrick", "Hodrick's errors, for a lone series' sum of future returns"),
-        ("weights", "weights", read_expression, "weights(w)", "analytic weights"),
-        ("offset", "offset", read_expression, "offset(z)", "a term whose coefficient is fixed at one"),
-        ("where", "where", _where, "where(year >= 1990)", "a subsample"),
-        ("by", "by", read_grouping, "by(industry)", "one model for each group"),
-        ("panel", "panel", _panel, "panel(firm, year)", "the entity and the time; `step=month` sets the clock"),
-        ("time", "panel", _panel, "time(date)", "a lone series' clock"),
-        ("level", "level", _level, "level(0.90)", "the confidence level"),
-        ("common", "common", read_flag, "common", "all of the spec's models use the same rows"),
-    ]
+    name: OptionRule(name, usage, summary, read, setting=setting) for name, setting, read, usage, summary in _STANDARD
 }
 
 # What users of Stata and R type.
 _ALIASES = {"vce": "cluster", "vcov": "cluster", "cl": "cluster", "r": "robust", "hetero": "robust", "hac": "nw"}
 _ALIASES |= {"hc0": "robust", "hc1": "robust", "hc2": "robust", "hc3": "robust", "newey": "nw", "aw": "weights"}
 _ALIASES |= {"if": "where", "subset": "where", "split": "by", "index": "panel", "xtset": "panel", "tsset": "time"}
-_ALIASES |= {"boottest": "wild", "bootstrap": "wild", "wildbootstrap": "wild"}
+_ALIASES |= {"boottest": "wild", "wildbootstrap": "wild", "boot": "bootstrap", "cr3": "jackknife", "jack": "jackknife"}
+_ALIASES |= {"fw": "frequencies", "fweight": "frequencies", "keepsingletons": "singletons", "tol": "collinearity"}
+_ALIASES |= {"stata": "conventions", "small": "conventions"}
+
+RESAMPLED = ("jackknife", "bootstrap")
+# What the models that are fitted by weighted least squares on rows, at once or in steps, have in common.
+OF_REGRESSIONS = ("nw", "dk", "conley", *RESAMPLED, "weights", "frequencies", "singletons", "collinearity")
 
 
 def standard(*names: str, errors: VcovSpec | None = None) -> tuple[OptionRule, ...]:
@@ -229,14 +332,24 @@ def standard(*names: str, errors: VcovSpec | None = None) -> tuple[OptionRule, .
     return tuple(replace(rule, default=errors) if rule.setting == "errors" else rule for rule in rules)
 
 
-def read_options(options: Iterable[Option], rules: Sequence[OptionRule], estimator: str) -> Settings:
+def resampling_entities() -> tuple[OptionRule, ...]:
+    """`jackknife` and `bootstrap`, for an estimator that needs each entity's rows together."""
+    return tuple(replace(STANDARD_OPTIONS[name], read=partial(_resampled, True)) for name in RESAMPLED)
+
+
+def in_stata(twins: Twins) -> OptionRule:
+    """`conventions`, for an estimator that has these twins."""
+    return replace(STANDARD_OPTIONS["conventions"], read=partial(_conventions, twins))
+
+
+def read_options(spec: Spec, rules: Sequence[OptionRule]) -> Settings:
     by_name = {rule.name: rule for rule in rules}
     values = {rule.setting: rule.default for rule in rules if rule.setting and rule.default is not None}
     own = {rule.name: rule.default for rule in rules if not rule.setting}
     written: dict[str, Option] = {}
-    for option in options:
+    for option in spec.options:
         if (rule := by_name.get(option.name)) is None:
-            raise _unknown_option(option, by_name, estimator)
+            raise _unknown_option(option, by_name, spec.estimator or "ols")
         value = rule.read(option, rule)
         earlier = written.setdefault(rule.setting or rule.name, option)
         if earlier is not option and rule.name == "where":
@@ -246,7 +359,20 @@ def read_options(options: Iterable[Option], rules: Sequence[OptionRule], estimat
         (values if rule.setting else own)[rule.setting or rule.name] = value
     if "errors" not in written:
         values["overlap_errors"] = tuple(kind for kind in ("nw", "dk") if kind in by_name)
+    if factors := [values[name] for name in ("analytic_weights", "frequencies") if name in values]:
+        values["weights"] = chain("*", factors)
+    if (twin_of := values.pop("conventions", None)) and spec.formulas:
+        values["conventions"] = conventions = twin_of(spec.formulas[0])
+        values["errors"] = _errors_under(conventions, values.get("errors", VcovSpec()), "errors" in written)
+        values.setdefault("keeps_singletons", conventions.keeps_singletons)
     return Settings(**values, step=_step(written.get("panel")), own=own)
+
+
+def _errors_under(conventions: Conventions, errors: VcovSpec, are_written: bool) -> VcovSpec:
+    if not are_written and errors.kind not in conventions.errors:
+        errors = VcovSpec(conventions.errors[0])
+    conventions.refuse_unknown(errors.name, len(errors.clusters), errors.span)
+    return BY_ENTITY if errors.kind == "hc1" and conventions.robust_clusters_by_entity else errors
 
 
 def _keep_one(first: Option, second: Option) -> str:
@@ -254,12 +380,16 @@ def _keep_one(first: Option, second: Option) -> str:
         return f"For two-way clusters write `cluster({', '.join(map(str, first.children + second.children))})`."
     if {first.name, second.name} == {"robust", "cluster"}:
         return "Clustered errors are robust already: keep only `cluster`."
-    if {first.name, second.name} == {"wild", "cluster"}:
-        return "`wild` clusters the errors already: keep only `wild`."
+    for name in ("wild", *RESAMPLED):
+        if {first.name, second.name} == {name, "cluster"}:
+            return f"`{name}` clusters the errors already: keep only `{name}`."
     return "Keep one of them."
 
 
 def _unknown_option(option: Option, rules: Mapping[str, OptionRule], estimator: str) -> SpecError:
+    if option.name == "conventions":
+        cause = f"Stata's rules for `{estimator}` are not known, so it does not take `conventions`."
+        return UnknownRuleError(cause, option.span, "Remove it.")
     if option.name in STANDARD_OPTIONS:
         hint = f"Remove it. Its options are {', '.join(rules)}."
         return SpecError(f"`{estimator}` does not use the option `{option.name}`.", option.span, hint)

@@ -14,7 +14,7 @@ import numpy as np
 import scipy  # loads each submodule when it is first used
 
 from emfdsl.errors import EstimationError
-from emfdsl.numerics.by_group import orthogonal_directions, project_out, raw_coefficients, run_blocks
+from emfdsl.numerics.by_group import Direction, orthogonal_directions, project_out, raw_coefficients, run_blocks
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Floats, Matrix, Rows
 from emfdsl.numerics.schur import Schur, Solver, not_converged
@@ -73,6 +73,14 @@ class Absorber:
     @property
     def weights(self) -> Floats:
         return self._weights
+
+    @property
+    def effects(self) -> Sequence[Absorbed]:
+        return self._absorbed
+
+    @property
+    def smaller_directions(self) -> list[Direction]:
+        return self._rest
 
     def reweighted(self, weights: Floats) -> "Absorber":
         return self if weights is self._weights else Absorber(self._absorbed, self._starts, weights)
@@ -226,7 +234,7 @@ class Projection:
     """With D the effects' columns, a'WD (D'WD)⁻ D'Wb needs of a and b only their sums over the levels."""
 
     def __init__(self, absorber: Absorber) -> None:
-        self._effects = absorber._effects
+        self._effects, self.absorbed = absorber._effects, absorber.effects
         main, *others = self._effects
         rest = [direction for effect in others for direction in effect]
         self._absorber, self._weights, self._directions = absorber, absorber.weights, [*main, *rest]

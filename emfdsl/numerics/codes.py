@@ -23,6 +23,10 @@ class Codes:
     sizes: Rows  # the rows in each group
     missing: int = 0
 
+    @classmethod
+    def of_single_rows(cls, count: int) -> "Codes":
+        return cls(np.arange(count, dtype=np.int32), np.ones(count, np.int64))
+
     @property
     def count(self) -> int:
         return len(self.sizes)

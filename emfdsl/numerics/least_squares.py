@@ -22,9 +22,9 @@ class Extent:
     spread: Array  # the weighted sum of squares about the mean
     size: Array  # the same about zero
 
-    def negligible(self) -> Array:
-        """The sum of squares below which what is left of each column is rounding error."""
-        return np.maximum(1e-14 * self.spread, 1e-26 * self.size)
+    def negligible(self, share: float = 1e-7) -> Array:
+        """The sum of squares below which what is left of each column is under this share of it, or rounding error."""
+        return np.maximum(share**2 * self.spread, 1e-26 * self.size)
 
     def merged(self, weight: float, other: "Extent", other_weight: float) -> "Extent":
         """With that of other rows, given the total weights of both."""

@@ -5,6 +5,8 @@ denominator sums exp(index) over every subset of that size. The recursion adds o
 sums as logarithms, so that no length of run overflows.
 
 The integrated likelihood gives each run an intercept σz, where z is standard normal.
+
+A run's weight, in `counts`, multiplies its log-likelihood and information, and not its scores.
 """
 
 import math
@@ -16,7 +18,7 @@ from emfdsl.numerics.jit import Floats, FloatsOut, Matrix, MatrixOut, Rows, kern
 
 @kernel
 def add_conditional_terms(
-    starts: Rows, x: Matrix, y: Floats, index: Floats, scores: MatrixOut, information: MatrixOut
+    starts: Rows, counts: Floats, x: Matrix, y: Floats, index: Floats, scores: MatrixOut, information: MatrixOut
 ) -> float:
     """Returns the log-likelihood. `x` has rows first, `scores` runs first; `information` gets its lower triangle.
 
@@ -45,14 +47,14 @@ def add_conditional_terms(
                     for k in range(j + 1):
                         joined = spreads[size - 1, j, k] + rest * gap[j] * gap[k]
                         spreads[size, j, k] = rest * spreads[size, j, k] + share * joined
-            loglik += y[row] * index[row]
+            loglik += counts[run] * y[row] * index[row]
             for j in range(width):
                 scores[run, j] += y[row] * x[row, j]
-        loglik -= logs[total]
+        loglik -= counts[run] * logs[total]
         for j in range(width):
             scores[run, j] -= means[total, j]
             for k in range(j + 1):
-                information[j, k] += spreads[total, j, k]
+                information[j, k] += counts[run] * spreads[total, j, k]
     return loglik
 
 
@@ -100,6 +102,7 @@ def find_modes(starts: Rows, y: Floats, index: Floats, sigma: float, peaks: Matr
 @kernel
 def add_integrated_terms(
     starts: Rows,
+    counts: Floats,
     x: Matrix,
     y: Floats,
     index: Floats,
@@ -138,13 +141,13 @@ def add_integrated_terms(
         for q in range(nodes):  # as array expressions, these would take longer to compile than all the rest
             posterior[q] = math.exp(posterior[q] - top)
         total = posterior.sum()
-        loglik += top + math.log(peaks[run, 1] * total)
+        loglik += counts[run] * (top + math.log(peaks[run, 1] * total))
         for q in range(nodes):
             posterior[q] /= total
         for row in range(first, stop):
             plain, by_z, by_square = 0.0, 0.0, 0.0
             for q in range(nodes):
-                weight = posterior[q] * misses[row - first, q] * (1 - misses[row - first, q])
+                weight = counts[run] * posterior[q] * misses[row - first, q] * (1 - misses[row - first, q])
                 plain, by_z, by_square = plain + weight, by_z + weight * z[q], by_square + weight * z[q] ** 2
             information[width, width] += by_square
             for j in range(width):
@@ -158,7 +161,7 @@ def add_integrated_terms(
                 given[j, q] -= scores[run, j]
             for k in range(j + 1):
                 for q in range(nodes):
-                    information[j, k] -= posterior[q] * given[j, q] * given[k, q]
+                    information[j, k] -= counts[run] * posterior[q] * given[j, q] * given[k, q]
     return loglik
 
 

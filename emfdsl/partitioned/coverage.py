@@ -12,7 +12,7 @@ from emfdsl.expressions.records import Functions, check_call, needs_whole_column
 from emfdsl.expressions.scope import Scope
 from emfdsl.language.multiples import is_formula
 from emfdsl.language.nodes import Call, Node, Operation, is_call
-from emfdsl.language.options import Settings, VcovSpec
+from emfdsl.language.options import RESAMPLED, Settings, VcovSpec
 from emfdsl.language.spec import Spec
 from emfdsl.time.clock import Clock
 from emfdsl.time.spellings import DATE_PATTERN
@@ -32,14 +32,17 @@ def refuse_model(spec: Spec, settings: Settings, needs: Needs) -> None:
         raise RowsNeededError(f"`{spec.estimator}`")
     if settings.by:
         raise RowsNeededError("`by`")
+    for option in spec.options:
+        if option.name in ("conventions", "frequencies", "collinearity", *RESAMPLED):
+            raise RowsNeededError(f"`{option.name}`")
     if needs.partitions != "period":  # whose errors come from the periods' estimates
         refuse_errors(settings.errors, knows_times=True)
 
 
 def refuse_errors(errors: VcovSpec, knows_times: bool) -> None:
     is_covered = errors.kind in ("iid", "hc0", "hc1", "cluster") or (errors.kind == "dk" and knows_times)
-    if errors.bootstrap or not is_covered:
-        raise RowsNeededError(f"`{'wild' if errors.bootstrap else errors.kind}`")
+    if errors != errors.analytic or not is_covered:
+        raise RowsNeededError(f"`{errors.name}`")
 
 
 def refuse_functions(nodes: Sequence[Node], functions: Functions) -> None:

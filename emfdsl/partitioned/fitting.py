@@ -68,7 +68,7 @@ def _refit(estimator: Estimator, compiler: Compiler, spec: Spec, settings: Setti
     designs = Compiler(compiler.table, compiler.functions).designs(spec, settings, estimator.needs)
     design = next(itertools.islice(designs, place, None))
     assert isinstance(design, Design)
-    return Result.of(design, estimator.fit(design), estimator.options)
+    return Result.of(design, estimator.estimate(design), estimator.options)
 
 
 class _PartitionedCompiler:
@@ -94,7 +94,7 @@ class _PartitionedCompiler:
         for model, sample in zip(models, samples, strict=True):
             sample.companions.append((model.equations[0], settings.offset))
         for model, sample in zip(models, samples, strict=True):
-            absorbed = without_singletons_in(models if settings.common else [model], needs)
+            absorbed = without_singletons_in(models if settings.common else [model], settings, needs)
             kept = self.shared.get((sample, absorbed), functools.partial(sample.without_singletons, absorbed))
             design = Design(model.spec, settings, model.equations, kept, "", needs.panel, self.shared)
             design = replace(design, lineage=self.table.lineage).allowing_for_overlap()

@@ -13,6 +13,8 @@ from emfdsl.partitioned.coverage import collecting
 from emfdsl.partitioned.planning import Query
 from emfdsl.postestimation import plots
 from emfdsl.postestimation.charts import Chart
+from emfdsl.postestimation.prediction import at_points
+from emfdsl.postestimation.scenarios import At
 from emfdsl.results.record import Step
 from emfdsl.results.result import OWN_METHODS, Result, routed
 
@@ -43,8 +45,14 @@ class PartitionedResult(Result):
 
     @routed
     def predict(
-        self, new: object = None, interval: str | None = None, level: float | None = None, scale: str | None = None
+        self,
+        new: object = None,
+        interval: str | None = None,
+        level: float | None = None,
+        scale: str | None = None,
+        at: At = None,
     ) -> Any:
+        new, interval = at_points(self, new, at, interval)
         return rows.predict(self, self.query, lambda: self._effects, new, interval, level, scale)
 
     def in_memory(self, what: str = "This") -> Result:

@@ -217,6 +217,10 @@ class PartitionedSample:
         return (*self.earlier, *self.census.dropped_rows.items())
 
     @property
+    def observations(self) -> int:
+        return len(self)
+
+    @property
     def rows_at_once(self) -> int:
         return self.census.largest
 

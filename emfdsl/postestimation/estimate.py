@@ -11,9 +11,18 @@ import pandas as pd
 
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import AnySample
-from emfdsl.errors import EmfError, SpecError
+from emfdsl.errors import EmfError, EstimationError, SpecError
 from emfdsl.inference.averages import Gradients
 from emfdsl.inference.covariance import Covariance, covariance, without
+from emfdsl.inference.resampling import (
+    ByDowndating,
+    ByRefitting,
+    Refits,
+    Refitting,
+    clusters_of,
+    on_drawn_rows,
+    resampled,
+)
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import TabulatedTest, Test, critical_value, two_sided_pvalues
 from emfdsl.inference.wild import PValueCurve, WildBootstrap
@@ -84,6 +93,8 @@ class Estimate:
 
     # Inference, where it is not the sandwich's with a t or normal distribution.
     own_covariance: Callable[[VcovSpec], Covariance] | None = None
+    refitting: Refitting | None = None  # for the jackknife and the bootstrap, where it is not plain least squares
+    refit: Callable[[Design], "Estimate"] | None = None  # what made it from its design, for other rows or conventions
     derivation: Derivation | None = None
     reference: "TestDistribution" = field(default_factory=lambda: TestDistribution())
 
@@ -109,14 +120,37 @@ class Estimate:
     def has_errors(self) -> bool:
         return not self.sandwich.is_calculated
 
-    def covariance(self, errors: VcovSpec) -> Covariance:
+    def covariance(self, errors: VcovSpec, design: Design | None = None) -> Covariance:
+        """With the `design`, it can be fitted again on other rows."""
         if self.derivation:
-            return self.derivation.covariance(self.derivation.source.covariance(errors), errors).noting_missing_errors(
-                self.names
-            )
+            source = self.derivation.source.covariance(errors, design)
+            return self.derivation.covariance(source, errors).noting_missing_errors(self.names)
+        if errors.resampling and (refits := self._refits(errors, design)):
+            return resampled(refits, errors, self.covariance(errors.analytic), self.names)
         if self.own_covariance:
             return self.own_covariance(errors)
         return covariance(self.sandwich, errors, self.names)
+
+    def _refits(self, errors: VcovSpec, design: Design | None) -> Refits | None:
+        sandwich = self.sandwich
+        if len(sandwich.frequencies) and not errors.clusters:
+            cause = f"Under `frequencies`, `{errors.name}` takes clusters, and cannot draw a row's copies one by one."
+            raise EstimationError(cause, errors.span, "Name a cluster, or use `robust`.")
+        if sandwich.least_squares and not self.refitting:
+            clusters = clusters_of(sandwich.units, len(sandwich.multiplier), errors)
+            return ByDowndating(sandwich.least_squares, clusters, errors.name == "jackknife")
+        refitting = self.refitting or (
+            design and self.refit and on_drawn_rows(design, self.sample, self.names, self._refitted)
+        )
+        if not refitting:
+            return None
+        original = dict(zip(self.names, self.coefficients, strict=True))
+        return ByRefitting(refitting, clusters_of(refitting.units, refitting.count, errors), original)
+
+    def _refitted(self, design: Design) -> dict[str, float]:
+        assert self.refit
+        found = self.refit(design)
+        return dict(zip(found.names, found.coefficients, strict=True))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

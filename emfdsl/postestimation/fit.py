@@ -72,7 +72,8 @@ class Fit(Coefficients):
     @property
     def nobs(self) -> int:
         """The number of observations."""
-        return len(self.estimation.sample) if self.estimation.observations is None else self.estimation.observations
+        estimate = self.estimation
+        return estimate.sample.observations if estimate.observations is None else estimate.observations
 
     @property
     def notes(self) -> list[str]:
@@ -94,17 +95,22 @@ class Fit(Coefficients):
     def overview(self) -> Overview:
         """What summaries and tables say of the model beside its coefficients."""
         design, estimate, found = self.design, self.estimation, self.covariance
-        errors = found.description
-        if prefix := estimate.error_prefix:
+        errors, settings = found.description, design.settings
+        facts = {
+            "Frequencies": str(settings.frequencies or ""),
+            **estimate.facts,
+            "Conventions": settings.conventions.name,
+        }
+        if (prefix := estimate.error_prefix) and not settings.errors.resampling:
             errors = prefix if errors in ("iid", "") else f"{prefix}, {errors}"
         return Overview(
             title=estimate.title,
             outcome=listed((label(outcome) for equation in design.equations for outcome in equation.outcomes), most=3),
             group=design.group and f"{design.settings.by} = {design.group}",
             panel=self._panel_text(),
-            weights=label(design.settings.weights) if design.settings.weights else "",
+            weights=label(settings.analytic_weights) if settings.analytic_weights else "",
             effects=dict(estimate.effects),
-            facts={name: text for name, text in estimate.facts.items() if text},
+            facts={name: text for name, text in facts.items() if text},
             errors=errors,
             clusters=dict(found.clusters),
             df=found.df,

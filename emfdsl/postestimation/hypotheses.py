@@ -13,7 +13,7 @@ from emfdsl.expressions.records import is_factor_call, record_of
 from emfdsl.expressions.scope import Scope
 from emfdsl.expressions.slopes import slope
 from emfdsl.inference.covariance import selection
-from emfdsl.inference.tests import Test
+from emfdsl.inference.tests import TabulatedTest, Test, degrees_text
 from emfdsl.language.multiples import alternatives
 from emfdsl.language.nodes import Name, Node, Number, Operation, Prefixed, call, chain, unchained
 from emfdsl.language.parser import Restriction, parse_expression, parse_hypotheses, refuse_crossings
@@ -22,15 +22,42 @@ from emfdsl.numerics.least_squares import independent_columns
 from emfdsl.postestimation.fit import AnyFit, Fit, derived
 
 Text = str | Sequence[str]
+_ALTERNATIVES = {">": ("<=", ">"), "<=": ("<=", ">"), "<": (">=", "<"), ">=": (">=", "<")}  # each after its null
 
 
 def test(result: Fit, restrictions: Text) -> Test:
     space = _CoefficientSpace(result.estimation.names, result.estimation.coefficients)
     items = _items(space, restrictions, 'test("x1 = x2, x3 = 0")')
+    if any(_is_inequality(side) for item in items for side in item.sides):
+        return _one_sided(result, space, items)
     differences = [node for item in items for node in _differences(space, item)]
     written = (item.text if len(item.sides) > 1 else f"{item.text} = 0" for item in items)
     hypothesis = ", ".join(written).replace("`", "")
     return joint_test(result, hypothesis, *_evaluated(space, differences))
+
+
+def _is_inequality(node: Node) -> bool:
+    return isinstance(node, Operation) and node.operators[0] in _ALTERNATIVES
+
+
+def _one_sided(result: Fit, space: "_CoefficientSpace", items: list[Restriction]) -> Test:
+    """A null hypothesis holds the equality, so `x > 0` can only be the alternative, and `x <= 0` the null."""
+    (text, (node, *others)), *more = items
+    if more or others or not isinstance(node, Operation) or len(node.operands) > 2:
+        raise SpecError("A one-sided test is of one inequality alone.", hint='Write test("x > 0").')
+    left, right = (str(each).replace("`", "") for each in node.operands)
+    null, alternative = _ALTERNATIVES[node.operators[0]]
+    (value,), jacobian = _evaluated(space, [chain("-", node.operands)])
+    both = joint_test(result, text, np.array([value]), jacobian)
+    return TabulatedTest(
+        f"{left} {null} {right}, against {left} {alternative} {right}",
+        math.copysign(math.sqrt(both.statistic), value),
+        1,
+        both.df_denominator,
+        name="z" if math.isinf(both.df_denominator) else f"t({degrees_text(both.df_denominator)})",
+        probability=both.pvalue / 2 if (value > 0) == (alternative == ">") else 1 - both.pvalue / 2,
+        draws=result.covariance.draws,
+    )
 
 
 def joint_test(result: Fit, hypothesis: str, values: Array, jacobian: Matrix | None) -> Test:
@@ -68,7 +95,7 @@ def _free_of_units(result: Fit, jacobian: Matrix | None) -> Matrix:
         if effects := step.gradients and step.gradients.effects:
             of_effects.append((effects if jacobian is None else effects.mapped(jacobian)).condensed())
         jacobian, estimate = step.jacobian if jacobian is None else jacobian @ step.jacobian, step.source
-    errors = np.nan_to_num(estimate.covariance(result.design.errors).se, nan=1.0)
+    errors = np.nan_to_num(estimate.covariance(result.design.errors.analytic).se, nan=1.0)
     return np.hstack([jacobian * errors, *of_effects])
 
 
@@ -186,7 +213,7 @@ class _CoefficientSpace:
             return node.with_children(map(self._resolved, node.children))
         hint = suggestion(text, self._names, "coefficients")
         if isinstance(node, Operation) and node.operators[0] in ("<", "<=", ">", ">=", "!="):
-            hint = "A restriction is an equality. For a one-sided test, use `estimate` and halve its p-value."
+            hint = 'Write an equality, or one inequality alone: test("x > 0").'
         raise SpecError(f"The model has no coefficient `{text}`.", node.span, hint)
 
 

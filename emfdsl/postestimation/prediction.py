@@ -1,5 +1,6 @@
 """Predictions, on the fitted table or on new data."""
 
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -10,15 +11,19 @@ import scipy  # loads each submodule when it is first used
 from emfdsl.compiler.columns import fill, has_fitted_level
 from emfdsl.compiler.derived import new_rows
 from emfdsl.compiler.sample import Sample
+from emfdsl.data.columns import level_text
 from emfdsl.data.table import as_table
-from emfdsl.errors import EmfError, SpecError
+from emfdsl.errors import EmfError, SpecError, listed, suggestion
 from emfdsl.expressions.records import reach_of
 from emfdsl.inference.averages import PIECE, Gradients
 from emfdsl.inference.tests import critical_value
+from emfdsl.language import limits
+from emfdsl.language.nodes import Name
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.postestimation.fit import Fit, indices_of
 from emfdsl.postestimation.index import LinearPredictor, Link, Relations, link_for, log_base, refuse_joint
+from emfdsl.postestimation.scenarios import At, values_in
 
 _BLOCK_CELLS = 1 << 22
 _MOST_WORK = 10**10  # predicted rows times fitted rows: about a minute
@@ -28,7 +33,7 @@ def predict(
     result: Fit, new: object, interval: str | None, level: float | None, scale: str | None
 ) -> pd.Series | pd.DataFrame:
     check_interval(interval)
-    indices, weights = indices_of(result, "predict"), result.design.settings.weights
+    indices, weights = indices_of(result, "predict"), result.design.settings.analytic_weights
     needed = [node for index in indices for node in index.inputs]
     if weights and interval == "prediction":
         needed.append(weights)
@@ -42,6 +47,30 @@ def predict(
         frames = {"": _each_on_its_own(indices, list(frames.values()), rows, indices[0].across)}
     found = {name: (frame if interval else frame["fit"]).set_axis(table.index) for name, frame in frames.items()}
     return found[""] if "" in found else pd.concat(found, axis=1)
+
+
+def at_points(result: Fit, new: object, at: At, interval: str | None) -> tuple[object, str | None]:
+    """The table of every combination of the values in `at`, and by default the interval of one outcome there."""
+    if at is None:
+        return new, interval
+    if new is not None:
+        raise SpecError("`predict` takes a table or `at`, and not both.")
+    (values, at_means), indices = values_in(at), indices_of(result, "predict")
+    table, weights = result.design.scope.table, result.design.settings.weights
+    for name in values.keys() - set(table.names):
+        raise SpecError(f"`at` sets columns, and there is no `{name}`.", hint=suggestion(name, table.names, "columns"))
+    needed = [name for index in indices for node in index.inputs for name in node.names() if name in table]
+    values |= {name: ["mean"] for name in needed if at_means and name not in values and table.is_numeric(name)}
+    if unset := [f"`{name}`" for name in dict.fromkeys(needed) if name not in values]:
+        raise SpecError(f"`at` gives no value for {listed(unset)}.", hint="Add each, or add `means` for the numbers.")
+    for name in (name for name in values if "mean" in values[name] and table.is_numeric(name)):
+        sample = indices[0].sample
+        mean = np.average(sample.numbers(Name(name)), weights=sample.numbers(weights) if weights else None)
+        values[name] = [mean if each == "mean" else each for each in values[name]]
+    limits.enforce(math.prod(map(len, values.values())), limits.MODELS, "points", None, "Give `predict` a table.")
+    points = pd.DataFrame(itertools.product(*values.values()), columns=list(values))
+    names = [", ".join(f"{name}={level_text(x)}" for name, x in row.items()) for row in points.to_dict("records")]
+    return points.set_axis(names), interval or ("confidence" if indices[0].noise is None else "prediction")
 
 
 def check_interval(interval: str | None) -> None:
@@ -151,7 +180,7 @@ def _noise(result: Fit, index: LinearPredictor, rows: Sample) -> Floats | float:
     if index.noise is None:
         cause = f"This model ({result.estimation.title}) has no normal error for one outcome."
         raise EmfError(cause, hint='Ask for interval="confidence".')
-    weights = result.design.settings.weights
+    weights = result.design.settings.analytic_weights
     return index.noise / np.where(rows.numbers(weights) > 0, rows.numbers(weights), np.nan) if weights else index.noise
 
 

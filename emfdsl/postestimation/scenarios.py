@@ -163,7 +163,7 @@ class Scenarios:
         return self.variables.get(label(node)) or variables_of([node], self.index.any_sample)[0]
 
     def _read(self, at: At) -> list[list[Scenario]]:
-        written, at_means = _values_in(at)
+        written, at_means = values_in(at)
         continuous = [each.node for each in self.variables.values() if at_means and not self.is_discrete(each)]
         found: dict[Node, Sequence[object]] = dict.fromkeys(continuous, (_MEANS,))
         found |= {node: values for name, values in written.items() for node in self._nodes(name)}
@@ -222,7 +222,7 @@ def grouping_of(by: Names, table: Table) -> Grouping:
     return read_crossed(*(_node_of(name, table) for name in _names_in(by)))
 
 
-def _values_in(at: At) -> tuple[dict[str, list[object]], bool]:
+def values_in(at: At) -> tuple[dict[str, list[object]], bool]:
     """Each variable's values, and whether the other continuous ones are at their means."""
     if at is None or isinstance(at, Mapping):
         return {str(name): one_or_several(values) for name, values in (at or {}).items()}, False

@@ -228,13 +228,15 @@ def _design_rows(overviews: list[Overview], label: Labeller, names_errors: bool)
     if len({overview.title for overview in overviews}) > 1:
         rows += _stacked("Estimator", [[overview.title] for overview in overviews])
     rows += _stacked("Weights", [[overview.weights and label(overview.weights)] for overview in overviews])
+    for name in ("Frequencies", "Conventions"):
+        rows += _stacked(name, [[label.whole(overview.facts.get(name, ""))] for overview in overviews])
     if names_errors:
         rows += _stacked("Standard errors", [_errors(overview) for overview in overviews])
     return rows + _stacked("Clustered by", [list(map(label.grouping, overview.clusters)) for overview in overviews])
 
 
 def _errors(overview: Overview) -> list[str]:
-    parts = re.sub("clustered by .*", "clustered", overview.errors).split(", ")
+    parts = re.sub(r"(clustered|jackknife|bootstrap) by .*\)", r"\1", overview.errors).split(", ")
     return [part if part == "iid" else part[:1].upper() + part[1:] for part in parts]
 
 

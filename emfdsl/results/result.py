@@ -10,9 +10,11 @@ from pathlib import Path
 from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 
+import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.design import Design
+from emfdsl.compiler.design import Design, Shared
+from emfdsl.compiler.sample import in_memory
 from emfdsl.data.excerpt import Excerpt
 from emfdsl.encoding import printable
 from emfdsl.errors import EmfError, SpecError
@@ -70,7 +72,7 @@ class Result(Fit):
 
     @classmethod
     def of(cls, design: Design, estimate: Estimate, rules: tuple[OptionRule, ...], name: str = "") -> "Result":
-        return cls(design, estimate, estimate.covariance(design.errors), rules, name=name)
+        return cls(design, estimate, estimate.covariance(design.errors, design), rules, name=name)
 
     def named(self, name: str) -> "Result":
         """The same result under the name that tables and plots show."""
@@ -102,36 +104,58 @@ class Result(Fit):
 
     @routed
     def with_errors(self, errors: str) -> "Result":
-        """The same fit under other standard errors, such as `"cluster(firm)"`."""
+        """The same fit under other standard errors, such as `"cluster(firm)"` or `"conventions(stata)"`."""
         options = [as_option(item) for item in parse_items(errors)]
-        read_options(options, self.rules, self.spec.estimator or "ols")
         setting = {rule.name: rule.setting for rule in self.rules}
         for option in options:
-            if setting[option.name] not in ("errors", "level"):
+            if setting.get(option.name, "errors") not in ("errors", "conventions", "level"):
                 hint = "Put it in the spec, and fit again."
                 raise SpecError(f"`{option}` belongs to the fit, not to its errors.", option.span, hint)
-        replaced = {setting[option.name] for option in options}
+        replaced = {setting.get(option.name) for option in options}
         spec = self.spec.with_options(
             [*(each for each in self.spec.options if setting[each.name] not in replaced), *options]
         )
-        settings = read_options(spec.options, self.rules, spec.estimator or "ols")
-        design = replace(self.design, spec=spec, settings=settings).with_settled_errors()
-        return replace(self, design=design, covariance=self.estimation.covariance(design.errors))
+        design = replace(self.design, spec=spec, settings=read_options(spec, self.rules)).with_settled_errors()
+        is_same = design.settings.conventions == self.design.settings.conventions
+        estimate = self.estimation if is_same else self._under_conventions(design)
+        return replace(self, design=design, estimation=estimate, covariance=estimate.covariance(design.errors, design))
+
+    def _under_conventions(self, design: Design) -> Estimate:
+        own = self.estimation
+        in_memory(own.sample, "`conventions`")
+        if own.refit is None:
+            raise SpecError("Conventions belong to the model that this comes from.", hint="Give them to that first.")
+        found = own.refit(replace(design, shared=Shared()))
+        is_alike = found.names == own.names and len(found.sample) == len(own.sample)
+        if not (
+            is_alike
+            and np.allclose(found.coefficients, own.coefficients, 1e-7, 1e-9 * np.nan_to_num(self.covariance.se))
+        ):
+            cause = f"These conventions change the {'estimates' if is_alike else 'sample'}, and not only the errors."
+            raise SpecError(cause, hint="Put them in the spec, and fit again.")
+        return found
 
     @routed
     def predict(
-        self, new: object = None, interval: str | None = None, level: float | None = None, scale: str | None = None
+        self,
+        new: object = None,
+        interval: str | None = None,
+        level: float | None = None,
+        scale: str | None = None,
+        at: At = None,
     ) -> Any:
         """The prediction for each row of `new`, or of the fitted table; missing where an input or level is unknown.
 
         `interval` is "confidence" or "prediction", and gives a table of fit, se, lower and upper. `scale` is "link"
-        for the linear index, or "levels" for `y` itself where the outcome is `log(y)`.
+        for the linear index, or "levels" for `y` itself where the outcome is `log(y)`. `at="x=100"`
+        predicts at typed values, with an interval.
         """
+        new, interval = prediction.at_points(self, new, at, interval)
         return prediction.predict(self, new, interval, level, scale)
 
     @routed
     def test(self, restrictions: str | Sequence[str]) -> Test:
-        """A Wald test of restrictions on the coefficients, linear or not: `"x1 = x2, x3 = 0"`."""
+        """A Wald test of restrictions on the coefficients, linear or not: `"x1 = x2, x3 = 0"`; or `"x1 > 0"`."""
         return hypotheses.test(self, restrictions)
 
     @routed

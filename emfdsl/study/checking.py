@@ -105,7 +105,7 @@ def _report_defaults(jobs: Jobs) -> None:
         if takers or len(estimators) == len(jobs.all()):  # a model that did not parse might have taken it
             judge = (takers or estimators)[0]
             with entry.reporting():
-                read_options([option], judge.options, judge.name)
+                read_options(Spec(judge.name, (), (option,)), judge.options)
 
 
 def _report_references(study: Study) -> None:
@@ -171,7 +171,7 @@ def _sound_settings(jobs: Jobs, job: Job, spec: Spec) -> Settings:
     sound: list[Option] = []
     for entry, option in written:
         with contextlib.suppress(EmfError) if option.name in known else entry.reporting():
-            settings = read_options([*sound, option], estimator.options, estimator.name)
+            settings = read_options(Spec(estimator.name, (), (*sound, option)), estimator.options)
             sound.append(option)
     return settings
 

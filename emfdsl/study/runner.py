@@ -16,6 +16,7 @@ from emfdsl.data.table import Table
 from emfdsl.errors import EmfError, listed
 from emfdsl.estimators import Estimator, estimator_for
 from emfdsl.expressions.records import Functions
+from emfdsl.language.conventions import UnknownRuleError
 from emfdsl.language.spec import Option, Spec, parse
 from emfdsl.report.plots import plot
 from emfdsl.report.regression import table
@@ -228,6 +229,11 @@ class Jobs:
                 notes.append(f"The study's default `{option}` was skipped: `{estimator.name}` does not take it.")
             elif setting_of[option.name] not in decided:
                 added.append(option)
+        try:
+            estimator.settings(spec.with_options([*spec.options, *added]))
+        except UnknownRuleError as error:
+            notes += [f"The study's default `{x}` was skipped. {error.cause}" for x in added if x.name == "conventions"]
+            added = [option for option in added if option.name != "conventions"]
         return spec.with_options([*spec.options, *added])
 
 

@@ -203,3 +203,12 @@ def test_an_asset_that_never_sees_a_factor_move_is_dropped_for_that(balanced):
     table = declared(balanced.assign(crisis=1 * (balanced.month < 5)).query("asset != 'a0' or month >= 5"))
     note = emf.fit("capm(ret ~ mkt + crisis, shanken=false)", table).notes[0]
     assert note.startswith("75 rows dropped") and "a factor is constant" in note
+
+
+@pytest.mark.parametrize("errors", ["iid", "robust"])
+def test_the_second_pass_on_mean_returns(errors):
+    stocks = emf.datasets.load("stocks").query("permno < permno.median()")
+    result = emf.fit(f"capm(ret ~ mkt, extra=[idio], second=means), {errors}", stocks)
+    by_hand = emf.fit(f"mean ~ mkt + idio, {errors}", result.alphas().join(result.betas()))
+    pd.testing.assert_frame_equal(result.tidy(), by_hand.tidy())
+    assert (result.nobs, result.glance()["r2"]) == (by_hand.nobs, pytest.approx(by_hand.glance()["r2"]))

@@ -108,7 +108,7 @@ def test_a_panel_is_needed(panel, assert_refused, model):
         ("fe(y ~ x, effects=time), where(firm == 1)", "one entity"),
         ("re(y ~ x), where(year == 2001)", "several periods"),
         ("re(y ~ x), where(firm < 3)", "2 entities cannot"),
-        ("re(y ~ x), weights(w)", "does not use the option `weights`"),
+        ("re(y ~ x), offset(w)", "does not use the option `offset`"),
         ("be(y ~ x), where(firm == 1)", "only one `firm`"),
         ("be(y ~ x), cluster(year)", "changes within an entity"),
         ("fd(y ~ x), where(year == 2001)", "one year earlier"),

@@ -71,7 +71,7 @@ def test_a_dropped_term_is_named_with_its_equation(panel, assert_same):
         ("sur(y ~ x, 0*z ~ x)", "In the equation for"),
         ("sur(y ~ x, across=industry)", "one row for each `year`"),
         ("sur(y ~ x, across=firm)", "some `firm` lacks"),
-        ("sur(y ~ x, across=firm), where(firm < 3), cluster(firm)", "cannot be clustered"),
+        ("sur(y ~ x, across=firm), where(firm < 3), cluster(firm)", "a whole period"),
     ],
 )
 def test_bad_input_names_its_cause(panel, assert_refused, spec, words):

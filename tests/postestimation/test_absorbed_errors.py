@@ -87,7 +87,7 @@ def test_many_groups_are_taken_a_piece_at_a_time(table, monkeypatch):
 def test_means_beside_absorbed_effects_are_not_bootstrapped(table):
     means = emf.fit("count ~ x + kind | firm, wild(batch)", table).means("kind")
     pd.testing.assert_frame_equal(means.tidy(), means.with_errors("cluster(batch)").tidy())
-    assert "their tests use t" in means.notes[-1]
+    assert "errors and tests are plain" in means.notes[-1]
 
 
 @pytest.mark.parametrize("verb", ["pairwise", "margins"])

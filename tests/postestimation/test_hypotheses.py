@@ -54,7 +54,7 @@ def test_estimates_are_named_and_can_be_built_on(panel, assert_same):
         ("x^2 = 0", "two things"),
         ("I(z^2) = 0", "no coefficient"),
         ("x = 0, x = 1", "contradict"),
-        ("x >= 0", "equality"),
+        ("x != 0", "equality"),
         ("x =", "no complete"),
         ("1 = 2", "names no coefficient"),
         ("log(-abs(x)) = 0", "undefined"),
@@ -164,3 +164,20 @@ def test_a_singular_covariance_gives_no_wald_statistic(covariance):
 def test_the_studentised_range_is_scipys(df):
     values = np.array([1.0, 4.0])
     np.testing.assert_allclose(range_tail(values, 4, df), stats.studentized_range.sf(values, 4, df), rtol=1e-8)
+
+
+@pytest.mark.parametrize("errors", ["cluster(firm)", "wild(industry)"])
+def test_one_sided_tests(panel, errors):
+    result = emf.fit(f"y ~ x + z, {errors}", panel)
+    half = result.test("x = 2*z + 0.3").pvalue / 2
+    assert result.estimate("x - 2*z - 0.3").coef().iloc[0] > 0
+    assert [result.test(f"x {sign} 2*z + 0.3").pvalue for sign in (">", "<=", "<", ">=")] == [
+        half,
+        half,
+        1 - half,
+        1 - half,
+    ]
+    assert result.test("x < 0").statistic == pytest.approx(result.tstat()["x"])
+    assert str(result.test("x > 0")).startswith("H0: x <= 0, against x > 0; t(")
+    with pytest.raises(emf.EmfError, match="one inequality alone"):
+        result.test("x > 0, z > 0")

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import emfdsl as emf
+from emfdsl.cli.shell.interpreter import execute
+from emfdsl.cli.shell.session import Session
 
 
 @pytest.mark.parametrize(
@@ -109,3 +111,22 @@ def test_one_regressor_is_plotted_with_both_bands(panel):
 def test_refusals(panel, spec, arguments, words):
     with pytest.raises(emf.EmfError, match=words):
         emf.fit(spec, panel, panel=("firm", "year")).predict(**arguments)
+
+
+def test_typed_points_have_the_interval_of_one_outcome(panel):
+    result = emf.fit("y ~ x + I(x^2) + z + industry", panel)
+    found = result.predict(at="x=[1, 2], industry=b, means")
+    rows = {"x": [1, 2], "industry": ["b", "b"], "z": [panel["z"].mean()] * 2}
+    np.testing.assert_allclose(found, result.predict(rows, interval="prediction"))
+    assert found.index[0].startswith("x=1, industry=b, z=")
+    with pytest.raises(emf.EmfError, match="no value for `z` and `industry`"):
+        result.predict(at="x=1")
+
+
+def test_a_typed_point_in_the_shell():
+    session = Session()
+    *_, found = (
+        execute(session, line) for line in ("use engel", "food ~ income", "predict at(income=1000) level(0.9)")
+    )
+    expected = emf.fit("food ~ income", "engel").predict({"income": 1000}, "prediction", 0.9)
+    np.testing.assert_allclose(found, expected)

@@ -1,4 +1,4 @@
-"""Deciding what a statement is (a command, a verb, a test or a spec), running it, and answering Stata's commands."""
+"""Deciding what a statement is (a command, a verb, a test or a spec), and running it."""
 
 import os
 import sys
@@ -12,6 +12,7 @@ from emfdsl.api.verbs import Comparison, all_verbs, comparisons
 from emfdsl.cli.shell import help  # noqa: F401 (it registers its commands)
 from emfdsl.cli.shell.commands import COMMANDS, FILE_ENDINGS, Command, add_column, command_named, publish_models
 from emfdsl.cli.shell.session import Session, unwritable
+from emfdsl.cli.shell.stata import refuse_stata
 from emfdsl.errors import EmfError, SpecError, nearest
 from emfdsl.estimators import ESTIMATORS
 from emfdsl.language.parser import tokens
@@ -21,7 +22,6 @@ from emfdsl.language.statements import (
     has_formula,
     is_name,
     is_unfinished,
-    option_in,
     redirection,
     split_statements,
     unbracketed,
@@ -94,7 +94,7 @@ def _evaluate(session: Session, statement: Statement, file: str | None) -> objec
             if file:
                 raise unwritable()
             return session.test(Comparison.of(text), name)
-        _refuse_stata(word, statement.rest)
+        refuse_stata(text)
     if is_spec(statement):
         return _show(session, session.fit(text, name), file)
     if name:
@@ -177,69 +177,6 @@ def error_text(error: Exception) -> str:
         return str(error)
     trace = "".join(traceback.format_exception(error, limit=-3))
     return f"That failed in a way that emfdsl did not foresee. Your data and models are kept.\n{trace}".rstrip()
-
-
-# Stata's commands: those that the shell reads as meant, and what to type in place of the others
-
-_STATA_MODELS = {
-    "reg regress": "{}",
-    "reghdfe areg": "{} | EFFECTS",
-    "xtreg": "fe({})",
-    "xtfmb": "fm({})",
-    "newey": "{}, nw(LAGS)",
-    "logit logistic": "logit({})",
-    "probit": "probit({})",
-    "poisson": "poisson({})",
-    "ppmlhdfe": "poisson({} | EFFECTS)",
-}
-_STATA_ADVICE = {
-    "egen bysort bys": "Write `generate z = mean(x, by=g)`; `help functions` lists those that take `by`.",
-    "rangestat asrol": "Write `generate z = mean(x, window=-12:-1)`.",
-    "asreg": "Write `generate beta = coef(ret ~ mkt, mkt, window=60)`.",
-    "xtile": "Write `generate q = ntile(x, 5, by=month)`.",
-    "duplicates": "Write `distinct`, or `distinct firm year, prefer(filed)`.",
-    "preserve restore tempfile": "Write `name NAME` to keep the data as it stands, and `use NAME` to return to it.",
-    "count": "Write `summarize x if CONDITION`, or `tabulate g`.",
-    "pwcorr": "Write `correlate x y`, which uses the rows that have every value.",
-    "winsor2": "Write `generate z = winsor(x, 0.01, by=month)`.",
-    "sort gsort": "The order of the rows never matters: lags follow `panel firm, year`.",
-    "merge joinby rangejoin": "Write `join FILE, on(KEYS)`.",
-    "import insheet": "Write `use FILE`, whatever the file's format.",
-    "eststo estimates est": "Name a model as you fit it: `m1 = y ~ x`.",
-    "outreg2 estout": "Write `table m1 m2 > table.tex`.",
-    "lincom nlcom": "Write `estimate a + b`.",
-    "testparm testnl": "Write `test a = 0, b = 0`.",
-    "boottest": "Write `with_errors wild(firm)`.",
-    "estat": "Write `diagnostics`, or see `help verbs`.",
-    "ivregress ivreg2 ivreghdfe": "Instruments follow a bar: `y ~ x | endogenous ~ instrument`.",
-}
-
-
-def _refuse_stata(command: str, rest: str) -> None:
-    """Raise, with the way to say it here, if the line is one of Stata's."""
-    if hint := _entry_for(command, _STATA_ADVICE):
-        raise SpecError(f"`{command}` is no command here.", hint=hint)
-    if not (template := _entry_for(command, _STATA_MODELS)) or has_formula(rest):
-        return
-    variables, condition, options = Clauses.of(rest)
-    if len(words(variables)) < 2:
-        return
-    outcome, *terms = words(variables)
-    spec = template.format(f"{outcome} ~ {' + '.join(terms)}")
-    for name, _, value in filter(None, map(option_in, words(" ".join(options)))):
-        keys = words(value)
-        if name == "vce" and keys:  # vce(cluster firm)
-            name, *keys = keys
-        if keys and name in ("a", "absorb"):
-            spec = spec.replace("EFFECTS", " + ".join(keys).replace("#", "^"))
-        elif keys and name.startswith("cl"):
-            spec += f", cluster({', '.join(keys)})"
-    more = " Options follow commas: `, cluster(firm), where(year >= 1990)`." if condition or options else ""
-    raise SpecError("A model is typed as a spec.", hint=f"Write `{spec}`.{more}")
-
-
-def _entry_for(command: str, entries: dict[str, str]) -> str | None:
-    return next((text for commands, text in entries.items() if command in commands.split()), None)
 
 
 def _with_commas(restrictions: str, coefficients: Iterable[str]) -> str:

@@ -27,10 +27,10 @@ from emfdsl.expressions.values import Factor
 from emfdsl.language import limits
 from emfdsl.language.arguments import as_integer
 from emfdsl.language.nodes import Name, Node, label
-from emfdsl.language.options import OptionRule, standard
+from emfdsl.language.options import RESAMPLED, OptionRule, standard
 from emfdsl.language.spec import Option
 from emfdsl.language.terms import Grouping, Term, Terms
-from emfdsl.numerics.jit import UNWEIGHTED, Array, Matrix
+from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.least_squares import independent_columns, measure
 from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.postestimation.estimate import Estimate, Extras
@@ -51,6 +51,7 @@ class Layout:
 
     terms: Terms
     sample: Sample
+    weights: Floats  # with a mean of one over the observations
 
     @property
     def factors(self) -> list[Node]:
@@ -120,9 +121,9 @@ class _Analysis:
         if kind == 3:
             layout.require_type_3([f"`{x.name}`" for x in itertools.chain(*by_term.values()) if x not in slopes])
         # No hypothesis involves the intercept, which is the first coefficient.
-        matrices = [np.pad(each, [(0, 0), (1, 0)]) for each in _hypotheses(by_term, slopes, sample, kind)]
+        matrices = [np.pad(each, [(0, 0), (1, 0)]) for each in _hypotheses(by_term, slopes, layout, kind)]
         residual = regression.statistics["sigma"] ** 2 * regression.statistics["df_resid"]
-        total = float(np.var(sample.numbers(fitted.outcome))) * len(sample)
+        total = float(measure([sample.numbers(fitted.outcome)], layout.weights, centre=False).spread[0])
         return cls(layout, list(zip(map(layout.term_name, by_term), matrices, strict=True)), residual, total)
 
     def notes(self) -> list[str]:
@@ -140,7 +141,8 @@ def fit(design: Design) -> Estimate:
         cause = "`anova` needs one or more terms, and the intercept."
         raise SpecError(cause, design.spec.formulas[0].terms.span, "Write `anova(y ~ a*b)`.")
     workspace = Workspace.of(design, ())
-    layout, by_term = Layout(equation.terms, workspace.sample), _columns_by_term(equation.terms.terms, workspace.sample)
+    layout = Layout(equation.terms, workspace.sample, workspace.weights / workspace.mean_weight)
+    by_term = _columns_by_term(equation.terms.terms, workspace.sample)
     columns = list(itertools.chain(*by_term.values()))
     if not columns:
         raise DataError(f"`{equation.terms.factors()[0]}` has one level in the sample, and so nothing to compare.")
@@ -172,17 +174,18 @@ def _columns_by_term(terms: Sequence[Term], sample: Sample) -> dict[Term, list[C
     return found
 
 
-def _hypotheses(by_term: dict[Term, list[Column]], slopes: list[Column], sample: Sample, kind: int) -> list[Matrix]:
+def _hypotheses(by_term: dict[Term, list[Column]], slopes: list[Column], layout: Layout, kind: int) -> list[Matrix]:
     """For each term, a matrix with a row for each degree of freedom.
 
     Its product with the coefficients of `slopes` is the fit's coordinates in an orthonormal basis of what the term adds
     to those it is adjusted for. Their squares add up to the term's sum of squares.
     """
-    columns = list(itertools.chain(*by_term.values()))
+    columns, sample = list(itertools.chain(*by_term.values())), layout.sample
     matrix = fill(columns, sample)
     if kind == 3:
         matrix = np.concatenate([matrix, *(_sum_coded(own, sample) for own in by_term.values())])
-    negligible = measure(matrix, UNWEIGHTED, centre=True).negligible()  # centring takes out the intercept
+    negligible = measure(matrix, layout.weights, centre=True).negligible()  # centring takes out the intercept
+    matrix *= np.sqrt(layout.weights) if len(layout.weights) else 1
     triangle = np.asarray(np.linalg.qr(matrix.T, mode="r"))  # the same lengths and angles, in few rows
     numbers = itertools.count(len(matrix) - len(columns))
     places = {term: [next(numbers) for _ in own] for term, own in by_term.items()}
@@ -263,6 +266,7 @@ def _cells(result: Result, most_factors: int | None = None) -> tuple[Groups, pd.
         groups = Groups.of(layout.sample, outcome, layout.factors[:most_factors])
     else:
         groups = Groups.lone("all", layout.sample.numbers(outcome))
+    groups = replace(groups, weights=layout.weights, frequencies=layout.sample.weights(layout.sample.frequencies))
     return groups, groups.moments() if result.overview.clusters else groups.table(result.overview.level)
 
 
@@ -312,7 +316,7 @@ register(
         fit=fit,
         options=(
             OptionRule("type", "type=1 | 2 | 3", "the sums of squares, type 2 by default", _read_type, 2),
-            *standard("iid", "robust", "cluster"),
+            *standard("iid", "robust", "cluster", *RESAMPLED, "weights", "frequencies"),
         ),
         plots=("means",),
     )

@@ -17,7 +17,7 @@ from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import Floats
+from emfdsl.numerics.jit import UNWEIGHTED, Floats
 
 FEW_CLUSTERS = 30
 _NORMAL_DF = 1e9  # from here on, the t and normal powers agree to nine digits
@@ -176,7 +176,7 @@ def _require_clusters(design: Design, sample: Sample, grouping: Grouping) -> Non
     if clusters.sizes.max() == 1 and design.settings.own["size"]:
         cause = f"Each cluster of `{name}` has one row, so the correlation within larger ones is unknown."
         raise EstimationError(cause, hint="Give `icc` in place of `cluster`.")
-    factors = [Grouping((node,)) for node in Layout(design.equation.terms, sample).factors]
+    factors = [Grouping((node,)) for node in Layout(design.equation.terms, sample, UNWEIGHTED).factors]
     for control in [*factors, *(effect.grouping for effect in design.equation.effects)]:
         if sample.codes(control).is_nested_in(clusters):
             cause = f"The effects of `{control}` would absorb a treatment that is assigned by `{name}`."

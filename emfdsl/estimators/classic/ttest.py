@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from emfdsl.language.nodes import Node, Number, label
 from emfdsl.language.options import Settings, flag, standard
 from emfdsl.language.spec import Spec
 from emfdsl.language.terms import Grouping
-from emfdsl.numerics.jit import Array, Floats
+from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats
 from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.postestimation.estimate import Estimate, Extras
 from emfdsl.results.result import Result, own_method
@@ -43,6 +43,8 @@ class Groups:
     names: list[str]
     codes: Array  # each value's group
     values: Floats
+    weights: Floats = field(default_factory=lambda: UNWEIGHTED)  # any frequencies are among them
+    frequencies: Floats = field(default_factory=lambda: UNWEIGHTED)
 
     @classmethod
     def of(cls, sample: Sample, outcome: Node, factors: Sequence[Node]) -> "Groups":
@@ -56,8 +58,15 @@ class Groups:
 
     def moments(self) -> pd.DataFrame:
         """Each group's n, mean and sd."""
-        found = pd.Series(self.values).groupby(self.codes).agg(["size", "mean", "std"])
-        return pd.DataFrame(found.to_numpy(), self.names, ["n", "mean", "sd"]).astype({"n": int})
+        weights, copies = (
+            each if len(each) else np.ones(len(self.values)) for each in (self.weights, self.frequencies)
+        )
+        sizes, totals = np.bincount(self.codes, copies), np.bincount(self.codes, weights)
+        deviations = self.values - (origins := np.bincount(self.codes, weights * self.values) / totals)[self.codes]
+        shifts = np.bincount(self.codes, weights * deviations) / totals  # the rounding error of the first pass
+        spreads = np.bincount(self.codes, weights * (deviations - shifts[self.codes]) ** 2) / totals
+        deviation = np.sqrt(spreads * sizes / np.where(sizes > 1, sizes - 1, np.nan))
+        return pd.DataFrame({"n": sizes.astype(int), "mean": origins + shifts, "sd": deviation}, self.names)
 
     def table(self, level: float) -> pd.DataFrame:
         """With each mean's error and interval, from its own group's spread."""

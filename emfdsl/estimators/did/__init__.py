@@ -23,7 +23,7 @@ from emfdsl.estimators.did.twfe import TwoWayFixedEffects
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.tests import Test, critical_value
 from emfdsl.language.arguments import as_integer
-from emfdsl.language.options import BY_ENTITY, OptionRule, Settings, choice, standard, whole_number
+from emfdsl.language.options import BY_ENTITY, OptionRule, Settings, choice, resampling_entities, standard, whole_number
 from emfdsl.language.spec import Option, Spec
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.threads import row_blocks, serial_blas
@@ -116,11 +116,17 @@ def aggregate(result: Result, kind: str = "event") -> Result:
         shown=fit.shown if is_same_fit else {},
         notes=fit.notes + found.estimate.notes if is_same_fit else found.estimate.notes,
     )
+    if is_same_fit and kind != "cells":
+        estimate = replace(estimate, refit=functools.partial(_aggregated_anew, kind, result))
     details = _Details(method, fit, kind, found.places, found.reference)
     estimate = _equipped(
         estimate, details, [kind] if kind in method.plot_kinds else [], has_test=kind in ("event", "cells")
     )
     return Result.of(result.design, estimate, result.rules, result.name)
+
+
+def _aggregated_anew(kind: str, result: Result, design: Design) -> Estimate:
+    return _METHODS[design.settings.own["method"]](Treatment.of(design)).aggregate(kind, result).estimate
 
 
 @own_method("`did(y ~ treated)`")
@@ -228,6 +234,7 @@ register(
             whole_number("reps", 9999, 99, "draws for the simultaneous bands", 9999, most=10**7),
             whole_number("seed", 1, 0, "the seed of those draws", 1),
             *standard("cluster", "iid", "robust", "wild", "weights", errors=BY_ENTITY),
+            *resampling_entities(),
         ),
         parts=("effects",),
         needs=Needs(panel=True),

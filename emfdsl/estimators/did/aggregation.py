@@ -85,6 +85,8 @@ class Method(abc.ABC):
 def test_zero(hypothesis: str, result: Result, estimate: Estimate, places: Array) -> Test:
     """That these of the estimate's coefficients are zero, under the result's errors."""
     tested = Result.of(result.design, estimate, result.rules)
+    if result.design.errors.resampling and not tested.overview.errors.startswith(result.design.errors.name):
+        hypothesis += " (under clustered errors)"
     chosen = 1.0 * (places[:, None] == np.arange(len(estimate.names)))
     return tested.reference.test(tested, hypothesis, estimate.coefficients[places], chosen)
 
@@ -170,7 +172,7 @@ def from_influence(
 
 
 def _clustered(sandwich: Sandwich, names: Sequence[str], treated: Array, effects: int, errors: VcovSpec) -> Covariance:
-    if errors.kind != "cluster" or errors.bootstrap:
+    if errors.kind != "cluster" or errors.wild:
         hint = "Use `cluster(...)`. The other errors belong to `method=twfe`."
         raise EstimationError("This method's errors cluster, by entity or by groups of them.", errors.span, hint)
     found = covariance(sandwich, errors, names)

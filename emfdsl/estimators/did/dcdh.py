@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emfdsl.errors import EstimationError, SpecError, counted
+from emfdsl.compiler.columns import fill, lay_out
+from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.did.aggregation import (
     Aggregation,
     Method,
@@ -18,8 +19,12 @@ from emfdsl.estimators.did.aggregation import (
 )
 from emfdsl.estimators.did.treatment import Grid, Treatment
 from emfdsl.estimators.did.twfe import WEIGHT_LABELS, negative_weights, two_way
+from emfdsl.estimators.entities import take_out_means
 from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.language.terms import Terms
+from emfdsl.numerics.codes import compacted
 from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.numerics.least_squares import measure, solve
 from emfdsl.postestimation.estimate import Estimate, Extras
 from emfdsl.results.result import Result
 
@@ -33,15 +38,17 @@ class _Effect(NamedTuple):
     movers: Array  # marks the entities that switch
 
 
+class _Slopes(NamedTuple):
+    values: Array  # zero for a covariate that was dropped
+    influence: Matrix  # covariates by entities
+
+
 class Switchers(Method):
     title = "de Chaisemartin-D'Haultfœuille"
     kinds = ("event", "group", "calendar", "simple")
 
     def __init__(self, treatment: Treatment) -> None:
         design = treatment.design
-        if others := [term for term in design.equation.terms.terms if term != treatment.term]:
-            hint = "Remove them, or fit within groups of them: `by(...)`."
-            raise SpecError("`method=dcdh` takes no covariates.", others[0][0].span, hint)
         self._grid = grid = Grid(treatment, design.sample)
         self._outcome, self._weights = grid.outcome(), grid.weights()
         self._status = grid.spread(grid.sample.take(treatment.status).astype(np.int8), absent=-1)
@@ -50,6 +57,15 @@ class Switchers(Method):
         if not self._switches:
             hint = "The treatment is 1 only while it is on, as in `treated:post`."
             raise EstimationError(f"`{treatment.name}` never changes from one period to the next.", hint=hint)
+        others = Terms(tuple(term for term in design.equation.terms.terms if term != treatment.term), True)
+        columns, self._notes = lay_out(others, grid.sample, constant_absorbed=True)
+        self._covariates = np.array([grid.spread(x) for x in fill(columns, grid.sample)]).reshape(-1, *grid.shape)
+        self._slopes = [self._slopes_among_stayers(origin) for origin in _ORIGINS.values()] if columns else []
+        is_used = np.any([each.values != 0 for each in self._slopes], axis=0)
+        if idle := [f"`{x.name}`" for x, used in zip(columns, np.atleast_1d(is_used), strict=False) if not used]:
+            self._notes.append(
+                f"{listed(idle)} dropped: its changes add nothing among the entities that do not switch."
+            )
         if not (overall := self._effect()):
             cause = "There is no control group: whenever entities switch, none stays as they were."
             raise EstimationError(cause, hint="Add entities whose treatment does not change in those periods.")
@@ -68,7 +84,7 @@ class Switchers(Method):
         lost = self._switches - self._overall.switches
         notes = [f"{counted(lost, 'switch', 'switches')} left out, as no entity stayed as they were."] if lost else []
         estimate = replace(self._with_overall([], []), effects=grid.effects)
-        return replace(estimate, statistics=statistics, shown=shown, notes=notes)
+        return replace(estimate, statistics=statistics, shown=shown, notes=self._notes + notes)
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
         grid = self._grid
@@ -102,13 +118,36 @@ class Switchers(Method):
         estimate = from_influence(self._grid, ["ATT", *names], values, influence, self._overall.movers, uses_t=False)
         return replace(estimate, extras=functools.partial(self._cluster_notes, movers))
 
+    def _slopes_among_stayers(self, origin: int) -> _Slopes:
+        """Of the outcome's changes on the covariates', with an effect for each period."""
+        count, stays = len(self._covariates), (self._status[1:] == origin) & (self._status[:-1] == origin)
+        slopes = _Slopes(np.zeros(count), np.zeros((count, self._grid.shape[1])))
+        if not stays.any():
+            return slopes
+        (periods, entities), weights = np.nonzero(stays), self._weights[1:][stays]
+        changes = np.array([np.diff(each, axis=0)[stays] for each in (self._outcome, *self._covariates)])
+        sizes = np.square(self._covariates[:, 1:][:, stays]) @ weights
+        negligible = np.maximum(measure(changes[1:], weights, centre=False).negligible(), 1e-26 * sizes)
+        take_out_means(changes, compacted(periods, len(stays))[0], weights)
+        found = solve(changes[1:], changes[0], weights, negligible)
+        scores = [np.bincount(entities, x * weights * found.residuals, self._grid.shape[1]) for x in found.basis]
+        slopes.values[found.kept] = found.coefficients
+        slopes.influence[found.kept] = found.bread @ np.reshape(scores, (-1, self._grid.shape[1]))
+        return slopes
+
     def _effect(self, lag: int = 0, periods: Sequence[int] = (), origins: Sequence[int] = (0, 1)) -> _Effect | None:
         """The switchers' mean effect; with a `lag`, the placebo from the change that many periods before."""
         gains, mass = np.zeros((2, self._grid.shape[1]))
         switches = 0
         for period, origin, movers, stayers in self._groups(lag, periods, origins):
-            changes = (self._outcome[period - lag] - self._outcome[period - lag - 1]) * (1 - 2 * origin)
+            end, sign = period - lag, 1 - 2 * origin
+            changes = sign * (self._outcome[end] - self._outcome[end - 1])
             moving, staying = self._weights[period][movers], self._weights[period][stayers]
+            if self._slopes:
+                shifts, slopes = sign * (self._covariates[:, end] - self._covariates[:, end - 1]), self._slopes[origin]
+                changes -= slopes.values @ shifts
+                gap = shifts[:, movers] @ moving - shifts[:, stayers] @ staying * (moving.sum() / staying.sum())
+                gains -= gap @ slopes.influence  # which adds up to zero, and so moves only the error
             changes -= changes[stayers] @ staying / staying.sum()
             gains[movers] += moving * changes[movers]
             gains[stayers] -= staying * changes[stayers] * (moving.sum() / staying.sum())

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,11 @@ from emfdsl.estimators.factors import plain_terms
 from emfdsl.estimators.linear.workspace import refuse_extreme
 from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.expressions.aggregates import read_window
+from emfdsl.inference.resampling import Refitting
 from emfdsl.inference.sandwich import RowUnits, Sandwich
 from emfdsl.language.arguments import as_name
 from emfdsl.language.nodes import Name, Node, Operation, String, is_call
-from emfdsl.language.options import OptionRule, Settings, VcovSpec, choice, standard, whole_number
+from emfdsl.language.options import RESAMPLED, OptionRule, Settings, VcovSpec, choice, standard, whole_number
 from emfdsl.language.spec import Option, Spec
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.threads import parallel_map
@@ -147,10 +149,15 @@ def _means(design: Design, sample: Sample, by_event: pd.DataFrame) -> Estimate:
         names=list(by_event),
         coefficients=means,
         sandwich=Sandwich.of_scores(np.eye(len(means)), scores, classical, RowUnits(sample), count=count, uses_t=True),
+        refitting=Refitting(RowUnits(sample), count, partial(_means_at, list(by_event), values, weights)),
         sample=sample,
         error_prefix="cross-sectional",
         tests_slopes=False,
     )
+
+
+def _means_at(names: list[str], values: Matrix, weights: Array, events: Array, copies: Array) -> dict[str, float]:
+    return dict(zip(names, np.average(values[:, events], axis=1, weights=weights[events]), strict=True))
 
 
 @own_method(_EVENT)
@@ -279,7 +286,7 @@ register(
             ),
             whole_number("min", 100, 1, "the returns needed there; by default two fifths of its periods"),
             choice("returns", ("sum", "compound"), "cumulative, or buy-and-hold"),
-            *standard("iid", "robust", "cluster", "weights"),
+            *standard("iid", "robust", "cluster", *RESAMPLED, "weights"),
         ),
         needs=Needs(panel=True, other_tables=source_of, observations=events_of, unit="event"),
         plots=("event",),

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,10 +24,11 @@ from emfdsl.estimators.linear.workspace import AnyEffects, workspace_on
 from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors
-from emfdsl.inference.sandwich import RowUnits, Sandwich, count_parameters
+from emfdsl.inference.sandwich import RowUnits, Sandwich
 from emfdsl.inference.tests import information_criteria
+from emfdsl.language.conventions import PPMLHDFE, Twins, of_likelihood
 from emfdsl.language.nodes import Node
-from emfdsl.language.options import Settings, VcovSpec, standard
+from emfdsl.language.options import OF_REGRESSIONS, Settings, VcovSpec, in_stata, standard
 from emfdsl.numerics.jit import Array, Floats, Matrix
 from emfdsl.numerics.sums import moments
 from emfdsl.postestimation.charts import Chart, Series, spread_over
@@ -127,7 +128,11 @@ def _fit(design: Design, family: Family) -> Estimate:
         title=family.title,
         names=[column.name for column in columns],
         coefficients=fit.coefficients,
-        sandwich=_sandwich(fit, to_written),
+        sandwich=replace(
+            _sandwich(fit, to_written),
+            conventions=design.settings.conventions,
+            frequencies=layout.workspace.frequencies,
+        ),
         sample=sample,
         statistics=_statistics(family, layout, maximum),
         shown={"loglik": "Log-likelihood", "pseudo_r2": "Pseudo R² (McFadden)"},
@@ -143,7 +148,7 @@ def _fit(design: Design, family: Family) -> Estimate:
 
 
 def _sandwich(fit: GlmFit, to_written: Matrix) -> Sandwich:
-    maximum, solution, absorbed = fit.maximum, fit.maximum.solution, fit.absorbed.absorbed
+    maximum, solution, absorbed = fit.maximum, fit.maximum.solution, fit.absorbed.as_written
     root = to_written @ solution.root
     return Sandwich(
         bread=to_written @ solution.bread,
@@ -162,7 +167,7 @@ def _sandwich(fit: GlmFit, to_written: Matrix) -> Sandwich:
 
 def _statistics(family: Family, layout: Layout, maximum: Maximum) -> dict[str, float]:
     sample, rows = layout.workspace.sample, layout.rows
-    parameters = count_parameters(len(layout.columns), layout.workspace.effects.absorbed)
+    count, parameters = sample.observations, len(layout.columns) + layout.workspace.absorbed_parameters
     weight, total, constant = sample.summed(partial(_totals, family, rows))
     if rows.offset:
         null = Problem(family, workspace_on(sample, (), rows.weights, True), [INTERCEPT], rows).maximise().point.loglik
@@ -172,11 +177,11 @@ def _statistics(family: Family, layout: Layout, maximum: Maximum) -> dict[str, f
     unit = layout.workspace.mean_weight
     loglik, null = (maximum.point.loglik + constant) / unit, (null + constant) / unit
     return {
-        **information_criteria(loglik, parameters, len(sample)),
+        **information_criteria(loglik, parameters, count),
         "null_loglik": null,
         "pseudo_r2": 1 - loglik / null,
-        "df_resid": len(sample) - parameters,
-        **({} if family.is_binary else {"dispersion": maximum.pearson / unit / (len(sample) - parameters)}),
+        "df_resid": count - parameters,
+        **({} if family.is_binary else {"dispersion": maximum.pearson / unit / (count - parameters)}),
     }
 
 
@@ -267,7 +272,7 @@ class _Predictions(NamedTuple):
         probability = result.fitted().to_numpy()
         y = np.round(probability + result.resid().to_numpy())
         size = sample.series(sample.numbers(weights), "").to_numpy() if weights else np.ones(1)
-        size = size / size.mean()
+        size = size * sample.observations / size.sum() if weights else size
         return cls(probability, y * size, (1 - y) * size)
 
 
@@ -281,7 +286,7 @@ def classification(result: Result, threshold: float = 0.5) -> pd.DataFrame:
     counts = np.array([[actual[~predicted].sum(), actual[predicted].sum()] for actual in (failures, successes)])
     counts = np.vstack([counts, counts.sum(axis=0)])
     table = pd.DataFrame(counts, ["failure", "success", "all"], ["predicted failure", "predicted success"])
-    table = table if result.design.settings.weights else table.astype(int)
+    table = table if result.design.settings.analytic_weights else table.round().astype(int)
     return table.assign(correct=np.append(np.diag(counts), np.trace(counts)) / counts.sum(axis=1))
 
 
@@ -356,7 +361,10 @@ for _name, _family, _fit_one in [
             title=_family.title,
             usage=f"{_name}(y ~ x1 + x2 | year), cluster(firm)",
             fit=_fit_one,
-            options=standard("iid", "robust", "cluster", "nw", "dk", "weights", "offset"),
+            options=(
+                *standard("iid", "robust", "cluster", *OF_REGRESSIONS, "offset"),
+                in_stata(Twins(of_likelihood(_name), None if _family.is_binary else PPMLHDFE)),
+            ),
             parts=("effects",),
             needs=Needs(partitions="rows"),
             plots=tuple(BINARY_PLOTS) if _family.is_binary else (),

@@ -203,7 +203,7 @@ def _refuse_negative(node: Node, sample: AnySample) -> None:
 
 
 def without_constant_groups(
-    sample: AnySample, outcome: Outcome, family: Family, groupings: Sequence[Grouping]
+    sample: AnySample, outcome: Outcome, family: Family, groupings: Sequence[Grouping], keeps_singletons: bool
 ) -> AnySample:
     """A group whose outcomes are all 0 (or all 1) has an infinite effect. Dropping one may leave others so."""
     state, bounds = "does not vary" if family.is_binary else "is always 0", partial(_bounds, family, outcome.numbers)
@@ -213,6 +213,6 @@ def without_constant_groups(
             sample = sample.without_groups(
                 f"`{label(outcome.written)}` {state} in their `{grouping}`", grouping, bounds
             )
-        sample = sample.without_singletons(tuple(groupings))
+        sample = sample.without_singletons(() if keeps_singletons else tuple(groupings))
         if sample is before:
             return sample

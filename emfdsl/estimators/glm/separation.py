@@ -58,7 +58,8 @@ def maximise(design: Design, outcome: Outcome, family: Family) -> tuple[Layout, 
     groupings = [effect.grouping for effect in design.equation.effects if effect.intercept]
 
     def laid_out(sample: AnySample) -> Layout:
-        return Layout.of(design, outcome, without_constant_groups(sample, outcome, family, groupings))
+        sample = without_constant_groups(sample, outcome, family, groupings, design.settings.keeps_singletons)
+        return Layout.of(design, outcome, sample)
 
     if design.settings.offset and not family.is_binary:
         _refuse_unlogged_exposure(design.any_sample, outcome.numbers, design.settings.offset)
@@ -93,7 +94,9 @@ class _Separation(NamedTuple):
 def _attempt(layout: Layout, outcome: Outcome, family: Family, seeks_separation: bool) -> Maximum | _Separation:
     refuse_unidentified(layout.workspace, layout.written, layout.columns, layout.notes)
     try:
-        return Problem(family, layout.workspace, layout.columns, layout.rows, seeks_separation).maximise()
+        return Problem(family, layout.workspace, layout.columns, layout.rows, seeks_separation).maximise(
+            layout.workspace.rules.conventions.has_observed_information
+        )
     except Divergence as divergence:
         direction, separated = divergence.direction, divergence.separated
     reach = np.abs(direction) * [np.ptp(x.values) for x in layout.workspace.prepare(layout.columns)]

@@ -167,12 +167,12 @@ class Problem:
         self._family, self._vectors, self._count = family, _vectors_of(workspace, columns), len(columns)
         self._y, self._prior, self._offset = map(self._vectors.of, rows, (0.0, 1.0, 0.0))
 
-    def maximise(self) -> Maximum:
+    def maximise(self, observed_information: bool = False) -> Maximum:
         point, step = newton.maximise(self, self._start(), _MOST_ITERATIONS, _MOST_HALVINGS)
         if not step.has_converged:
             self._refuse_separation(point, step)
             raise Divergence(step.regression.solution.coefficients, None)
-        return self._finished(point, step)
+        return self._finished(point, step, observed_information)
 
     def step(self, point: Point) -> _Step:
         found = self._regress(point.residuals, point.weights)
@@ -220,10 +220,10 @@ class Problem:
             helped = self._family.bound(self._y) * step.change > 1e4 * _STILL * reach
             raise Divergence(step.regression.solution.coefficients, helped)
 
-    def _finished(self, point: Point, step: _Step) -> Maximum:
+    def _finished(self, point: Point, step: _Step, observed_information: bool) -> Maximum:
         """The last step is taken too, as its regression has been paid for."""
         found, information, point = step.regression, point.weights, self.moved(point, step, 1.0)
-        if not self._family.is_canonical:
+        if not (self._family.is_canonical or observed_information):
             vectors = self._prior, point.index, point.weights, point.residuals
             target, information = self._vectors.mapped(partial(_expected, self._family), 2, *vectors)
             found = self._regress(target, information)

@@ -16,6 +16,7 @@ from emfdsl.estimators.iv.stages import Stages, moment_covariance
 from emfdsl.estimators.linear.regression import as_estimate, uncentring
 from emfdsl.inference.covariance import describe
 from emfdsl.inference.identification import MOST, Regressors
+from emfdsl.language.conventions import Conventions
 from emfdsl.language.nodes import Name, Node, chain
 from emfdsl.language.options import VcovSpec
 from emfdsl.numerics.jit import Array, Floats, Matrix
@@ -123,7 +124,9 @@ def _unexplained(stages: Stages) -> Matrix:
     return scale.T @ cross_products(residuals, np.sqrt(stages.workspace.weights)) @ scale
 
 
-def structural_equation(title: str, stages: Stages, fit: Structural, written: Sequence[Column] = ()) -> Estimate:
+def structural_equation(
+    title: str, stages: Stages, fit: Structural, written: Sequence[Column] = (), conventions: Conventions | None = None
+) -> Estimate:
     """`written` has the regressors that were dropped too, so that they are noted."""
     controls, endogenous, *_ = stages.roles
     solved, reduced = [*controls, *endogenous], stages.reduced
@@ -138,7 +141,9 @@ def structural_equation(title: str, stages: Stages, fit: Structural, written: Se
     )
     columns = written or in_printed_order(controls, endogenous)
     solution = _reordered(solution, solved, columns)
-    estimate = as_estimate(title, stages.workspace, stages.outcome, stages.y, columns, solution, stages.offset)
+    estimate = as_estimate(
+        title, stages.workspace, stages.outcome, stages.y, columns, solution, stages.offset, conventions
+    )
     statistics = {name: value for name, value in estimate.statistics.items() if name not in _OF_A_LIKELIHOOD}
     regressors = _regressors(stages, [columns[j] for j in solution.kept])
     return replace(estimate, statistics=statistics, sandwich=replace(estimate.sandwich, regressors=regressors))

@@ -16,6 +16,7 @@ from emfdsl.estimators.iv.equations import Structural, k_class, liml_excess
 from emfdsl.estimators.iv.stages import Stages, instrumented_terms
 from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.registry import ESTIMATORS
+from emfdsl.inference.covariance import describe
 from emfdsl.inference.tests import Test
 from emfdsl.language.nodes import Name, Node, Number, call, chain, label, number
 from emfdsl.language.options import VcovSpec, read_options
@@ -49,7 +50,7 @@ class Instrumented:
 
 
 def _model_and_errors(result: Result) -> tuple[Instrumented, VcovSpec]:
-    model, errors = result.estimation.details, result.design.settings.errors
+    model, errors = result.estimation.details, result.design.settings.errors.analytic
     assert isinstance(model, Instrumented)
     return model, replace(errors, lags=result.covariance.lags)  # a lag chosen from the data holds for all the tests
 
@@ -159,8 +160,8 @@ def _regression(result: Result, estimate: Estimate, outcome: Node, without: tupl
     options = [*_as_options(errors), *(option for option in design.spec.options if option.name in passed_on)]
     own = replace(
         design,
-        spec=Spec(None, (formula,), tuple(options)),
-        settings=read_options(options, rules, "ols"),
+        spec=(spec := Spec(None, (formula,), tuple(options))),
+        settings=read_options(spec, rules),
         equations=(Equation(outcome, terms, effects, None, None),),
     )
     return Result.of(own, estimate, rules)
@@ -169,6 +170,8 @@ def _regression(result: Result, estimate: Estimate, outcome: Node, without: tupl
 def _as_options(errors: VcovSpec) -> list[Option]:
     if errors.kind == "cluster":
         return [call("cluster", *(chain("^", grouping.keys) for grouping in errors.clusters))]
+    if near := errors.neighbours:
+        return [call("conley", near.lat, near.lon, number(near.km))]
     if errors.lags is not None:
         return [call(errors.kind, number(errors.lags))]
     if errors.kind == "iid":
@@ -194,6 +197,8 @@ def instrument_report(result: Result) -> Extras:
     stages, level = model.stages, result.design.settings.level
     statistics, lines = _statistics(result, model, errors), []
     notes = [*_strength_notes(stages, statistics), *_validity_notes(result, model)]
+    if drawn := result.design.errors.resampling:
+        notes.append(f"The {drawn.method} does not reach the instruments' tests, whose errors are {describe(errors)}.")
     if len(stages.first) == 1:
         # Under iid errors or with one instrument, all three are one number.
         if errors.kind != "iid" and stages.surplus and not math.isnan(statistics["effective_f"]):

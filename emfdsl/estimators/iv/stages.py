@@ -18,6 +18,7 @@ from emfdsl.errors import EstimationError, SpecError, counted, listed
 from emfdsl.estimators.linear.regression import collinearity_notes, prepare_outcome, sandwich_of
 from emfdsl.estimators.linear.workspace import AnyWorkspace, Prepared
 from emfdsl.inference.covariance import Covariance, covariance
+from emfdsl.language.conventions import DEFAULTS
 from emfdsl.language.nodes import Call, Node, is_call, label
 from emfdsl.language.options import VcovSpec
 from emfdsl.language.terms import Term, Terms
@@ -71,7 +72,7 @@ class Stages:
 
     @property
     def rows(self) -> int:
-        return self.workspace.rows
+        return self.workspace.observations
 
     @property
     def df_resid(self) -> int:
@@ -142,9 +143,11 @@ def excluded_covariance(
 
 def moment_covariance(stages: Stages, directions: Matrix, residuals: Floats, errors: VcovSpec) -> Covariance:
     """GMM's, from structural residuals. Of the usual corrections only the one for absorbed effects is kept."""
-    sandwich = replace(sandwich_of(stages.workspace, stages.reduced, directions.T, residuals), regressors=())
-    if errors.kind.startswith("hc"):
-        return covariance(replace(sandwich, parameters=0), VcovSpec("hc1"), ())
+    sandwich = replace(
+        sandwich_of(stages.workspace, stages.reduced, directions.T, residuals), regressors=(), conventions=DEFAULTS
+    )
+    if errors.kind.startswith("hc") or errors.neighbours:
+        return covariance(replace(sandwich, parameters=0), errors if errors.neighbours else VcovSpec("hc1"), ())
     found = covariance(replace(sandwich, parameters=int(not stages.workspace.effects.span_constant)), errors, ())
     return found.times(found.df / (found.df + 1))
 

@@ -20,7 +20,8 @@ from emfdsl.estimators.linear.workspace import workspace_of
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.covariance import describe
 from emfdsl.language.arguments import as_number
-from emfdsl.language.options import OptionRule, VcovSpec, standard
+from emfdsl.language.conventions import IVREGRESS, Twins, UnknownRuleError
+from emfdsl.language.options import OF_REGRESSIONS, OptionRule, VcovSpec, in_stata, standard
 from emfdsl.language.spec import Option
 from emfdsl.postestimation.estimate import Estimate
 
@@ -29,27 +30,29 @@ def two_stage_least_squares(design: Design) -> Estimate:
     """Two-stage least squares, with any number of absorbed effects."""
     stages, written = _first_steps(design)
     fit = k_class(stages)
-    return _instrumented_estimate("Two-stage least squares", Instrumented(stages, fit), fit, written)
+    return _instrumented_estimate(design, "Two-stage least squares", Instrumented(stages, fit), fit, written)
 
 
 def fit_liml(design: Design) -> Estimate:
     """Limited-information maximum likelihood: less biased than 2SLS under many or weak instruments."""
     (stages, written), fuller = _first_steps(design), design.settings.own["fuller"]
+    if fuller and design.settings.conventions.command:
+        raise UnknownRuleError("Stata's `ivregress` has no Fuller estimator.", hint="Remove `conventions(stata)`.")
     excess = liml_excess(stages) - fuller / stages.df_resid
     solved, title = k_class(stages, excess), f"Fuller({fuller:g})" if fuller else "LIML"
-    estimate = _without_leverage(_instrumented_estimate(title, Instrumented(stages, solved), solved, written))
+    estimate = _without_leverage(_instrumented_estimate(design, title, Instrumented(stages, solved), solved, written))
     statistics = estimate.statistics | {"kappa": 1 + excess}
     return replace(estimate, statistics=statistics, shown=estimate.shown | {"kappa": "κ"})
 
 
 def fit_gmm(design: Design) -> Estimate:
     """Two-step GMM, weighted to be efficient under the spec's errors, which are robust by default."""
-    (stages, written), weighting = _first_steps(design), design.settings.errors
+    (stages, written), weighting = _first_steps(design), design.settings.errors.analytic
     start = k_class(stages)
     if weighting.kind in ("nw", "dk") and weighting.lags is None:
         weighting = replace(weighting, lags=structural_equation("", stages, start).covariance(weighting).lags)
-    model, solved = Instrumented(stages, start, design.settings.errors), efficient_gmm(stages, weighting)
-    estimate = _without_leverage(_instrumented_estimate("Two-step GMM", model, solved, written))
+    model, solved = Instrumented(stages, start, design.settings.errors.analytic), efficient_gmm(stages, weighting)
+    estimate = _without_leverage(_instrumented_estimate(design, "Two-step GMM", model, solved, written))
     weights = "robust" if weighting.kind.startswith("hc") else describe(weighting)
     return replace(estimate, facts=estimate.facts | {"Weight matrix": weights})
 
@@ -64,9 +67,12 @@ def _first_steps(design: Design) -> tuple[Stages, Roles]:
     return Stages.of(workspace, equation.outcome, design.settings.offset, written), written
 
 
-def _instrumented_estimate(title: str, model: Instrumented, fit: Structural, written: Roles) -> Estimate:
+def _instrumented_estimate(
+    design: Design, title: str, model: Instrumented, fit: Structural, written: Roles
+) -> Estimate:
     _, endogenous, instruments, notes = model.stages.roles
-    estimate = structural_equation(title, model.stages, fit, in_printed_order(written.controls, written.endogenous))
+    columns = in_printed_order(written.controls, written.endogenous)
+    estimate = structural_equation(title, model.stages, fit, columns, design.settings.conventions)
     strength = {"first_stage_f": "First-stage F"} if len(endogenous) == 1 else {"kleibergen_paap": "Kleibergen-Paap F"}
     return replace(
         estimate,
@@ -102,7 +108,8 @@ register(
         fit=fit_liml,
         options=(
             OptionRule("fuller", "fuller=1", "Fuller's constant, which gives the estimate moments", _read_fuller, 0.0),
-            *standard("iid", "robust", "cluster", "nw", "dk", "weights", "offset"),
+            *standard("iid", "robust", "cluster", *OF_REGRESSIONS, "offset"),
+            in_stata(Twins(instruments=IVREGRESS)),
         ),
         parts=("effects", "instruments"),
         needs=Needs(drops_singletons=True, partitions="rows"),
@@ -116,7 +123,10 @@ register(
         title="Two-step GMM",
         usage="gmm(y ~ x | d ~ z1 + z2), cluster(firm)",
         fit=fit_gmm,
-        options=standard("robust", "cluster", "nw", "dk", "weights", "offset", errors=VcovSpec("hc1")),
+        options=(
+            *standard("robust", "cluster", *OF_REGRESSIONS, "offset", errors=VcovSpec("hc1")),
+            in_stata(Twins(instruments=IVREGRESS)),
+        ),
         parts=("effects", "instruments"),
         needs=Needs(drops_singletons=True, partitions="rows"),
     )

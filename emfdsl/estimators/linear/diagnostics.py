@@ -20,8 +20,9 @@ from emfdsl.compiler.sample import by_row
 from emfdsl.errors import DataError, EmfError, EstimationError, counted, listed
 from emfdsl.estimators.linear.fitted import LinearFit, leverage
 from emfdsl.expressions.records import reach_of, record_of
+from emfdsl.inference.counting import count_parameters
 from emfdsl.inference.covariance import covariance
-from emfdsl.inference.sandwich import Sandwich, count_parameters
+from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import TabulatedTest, Test, durbin_watson_tails, wald
 from emfdsl.language.nodes import Name
 from emfdsl.language.options import VcovSpec
@@ -57,7 +58,7 @@ class _Regression:
 
     @property
     def errors(self) -> VcovSpec:
-        return replace(self.result.design.errors, bootstrap=None)
+        return self.result.design.errors.analytic
 
     @property
     def sandwich(self) -> Sandwich:

@@ -14,17 +14,19 @@ from emfdsl.compiler.columns import INTERCEPT, Column
 from emfdsl.errors import EstimationError, counted, listed
 from emfdsl.estimators.linear.diagnostics import diagnostic_methods
 from emfdsl.estimators.linear.fitted import LinearFit, leverage, linear_fit, linear_index, net_outcome
-from emfdsl.estimators.linear.workspace import AnyWorkspace, Prepared
+from emfdsl.estimators.linear.workspace import AnyWorkspace, Prepared, Workspace
 from emfdsl.inference.factored import Factored
 from emfdsl.inference.identification import Regressors
-from emfdsl.inference.sandwich import LeastSquares, RowUnits, Sandwich, count_parameters
+from emfdsl.inference.sandwich import LeastSquares, RowUnits, Sandwich
 from emfdsl.inference.tests import information_criteria
+from emfdsl.language.conventions import Conventions
 from emfdsl.language.nodes import Node
 from emfdsl.numerics.jit import Floats, Matrix
-from emfdsl.numerics.least_squares import Solution
+from emfdsl.numerics.least_squares import Solution, solve
 from emfdsl.numerics.sums import moments, product
 from emfdsl.postestimation.estimate import Estimate
 
+_MOST_CHECKED = 3  # dropped columns, each of which takes a regression
 PERFECT = "The fit is perfect, so its standard errors are rounding error."
 
 
@@ -39,7 +41,8 @@ def regress(
     linear = linear_fit(estimate)
     problem = LeastSquares(solution, linear.root, linear.weights, linear.absorber)
     sandwich = replace(estimate.sandwich, least_squares=problem)
-    return replace(estimate, sandwich=sandwich, methods=diagnostic_methods(linear))
+    methods = {} if len(workspace.frequencies) else diagnostic_methods(linear)  # they would take a row for one
+    return replace(estimate, sandwich=sandwich, methods=methods)
 
 
 def prepare_outcome(workspace: AnyWorkspace, outcome: Node, columns: Sequence[Column], offset: Node | None) -> Prepared:
@@ -60,9 +63,10 @@ def as_estimate(
     columns: Sequence[Column],
     solution: Solution,
     offset: Node | None = None,
+    conventions: Conventions | None = None,
 ) -> Estimate:
     """A solution for the workspace's columns, by least squares or with instruments, in the user's terms."""
-    weights, effects = workspace.weights, workspace.effects
+    weights, effects, conventions = workspace.weights, workspace.effects, conventions or workspace.rules.conventions
     kept = [columns[j] for j in solution.kept]
     notes = collinearity_notes(columns, solution.kept, workspace)
     parameters = refuse_unidentified(workspace, columns, kept, notes)
@@ -76,15 +80,15 @@ def as_estimate(
     squares = moments(solution.residuals, weights)[1]
     if squares <= 1e-22 * y.variation:
         notes.append(PERFECT)
-    variance = squares / (workspace.rows - parameters)
-    statistics = _statistics(workspace, y, kept, squares, parameters)
+    variance = squares / (workspace.observations - (0 if conventions.correction == "none" else parameters))
+    statistics = _statistics(workspace, y, kept, squares, parameters, variance)
     r2_label = "R²" if workspace.has_constant else "Raw R² (no intercept)"
     labels = {"r2": r2_label, "adj_r2": "Adjusted R²", "within_r2": "Within R²", "sigma": "Root MSE"}
     return Estimate(
         title=title,
         names=[column.name for column in kept],
         coefficients=coefficients,
-        sandwich=sandwich_of(workspace, solution, root, solution.residuals, variance),
+        sandwich=replace(sandwich_of(workspace, solution, root, solution.residuals, variance), conventions=conventions),
         sample=workspace.sample,
         statistics=statistics,
         shown={name: label for name, label in labels.items() if name in statistics},
@@ -112,7 +116,9 @@ def sandwich_of(
         classical=Factored.of_root(math.sqrt(variance) * root),
         units=RowUnits(workspace.sample),
         parameters=len(solution.kept),
-        absorbed=workspace.effects.absorbed,
+        absorbed=workspace.effects.as_written,
+        conventions=workspace.rules.conventions,
+        frequencies=workspace.frequencies,
         regressors=(Regressors(solution.basis, solution.whitener, root, weights, absorber),),
         leverage=partial(leverage, solution, weights, absorber),
         summing=workspace.summing,
@@ -125,7 +131,7 @@ def refuse_unidentified(
     """Refuse a model with no regressor or too few rows. Otherwise count its parameters, the effects' among them."""
     if not kept and (written or not workspace.effects.written):
         raise EstimationError("No regressor is left to estimate.", hint="\n".join([*workspace.sample.notes(), *notes]))
-    rows, parameters = workspace.rows, count_parameters(len(kept), workspace.effects.absorbed)
+    rows, parameters = workspace.observations, len(kept) + workspace.absorbed_parameters
     if rows <= parameters:
         cause = f"{counted(rows, 'row')} cannot identify {counted(parameters, 'parameter')} and their errors."
         raise EstimationError(cause, hint="\n".join([*workspace.sample.notes(), "Use fewer terms or effects."]))
@@ -142,6 +148,7 @@ def uncentring(workspace: AnyWorkspace, kept: Sequence[Column]) -> Matrix:
 
 def collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: AnyWorkspace) -> list[str]:
     by_cause: dict[str, list[str]] = {}
+    checked = 0
     for j in sorted(set(range(len(columns))) - set(kept)):
         (x,) = workspace.prepare([columns[j]])
         if x.variation <= x.negligible:
@@ -150,20 +157,34 @@ def collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: An
             cause = "collinear with the absorbed effects"
         else:
             cause = "collinear with earlier terms" + (" and the absorbed effects" if workspace.effects.written else "")
+            if checked < _MOST_CHECKED and isinstance(workspace, Workspace):
+                cause += _offer_to_keep(workspace, [columns[i] for i in kept if i < j], x)
+                checked += 1
         by_cause.setdefault(cause, []).append(f"`{columns[j].name}`")
     return [f"{listed(names, most=200)} dropped: {cause}." for cause, names in by_cause.items()]
 
 
+def _offer_to_keep(workspace: Workspace, earlier: Sequence[Column], x: Prepared) -> str:
+    """If what the earlier columns leave of it is more than rounding error."""
+    regressors = [each.values for each in workspace.prepare(earlier)]
+    residuals = solve(regressors, x.values, workspace.weights, np.zeros(len(earlier))).residuals
+    squares = moments(residuals, workspace.weights)[1]
+    share, finest = math.sqrt(squares / x.variation), 1e-7 if len(workspace.effects.written) > 1 else 1e-11
+    is_real = finest < share < workspace.rules.collinearity and squares > 1e-22 * x.origin**2 * workspace.rows
+    return f", though not exactly; `collinearity(1e{math.floor(math.log10(share)) - 1})` keeps it" if is_real else ""
+
+
 def _statistics(
-    workspace: AnyWorkspace, y: Prepared, kept: Sequence[Column], squares: float, parameters: int
+    workspace: AnyWorkspace, y: Prepared, kept: Sequence[Column], squares: float, parameters: int, variance: float
 ) -> dict[str, float]:
-    rows, unexplained = workspace.rows, squares / y.variation
-    log_variance = math.log(2 * math.pi * squares / rows) if squares else -math.inf
-    loglik = (workspace.log_weights - rows * (log_variance + 1)) / 2
+    rows, unexplained, unit = workspace.observations, squares / y.variation, workspace.mean_weight
+    loglik = -rows * (math.log(2 * math.pi * squares / unit / rows) + 1) / 2 if squares else math.inf
+    if workspace.rules.conventions.likelihood_has_log_weights:
+        loglik += (workspace.log_weights - rows * math.log(unit)) / 2
     statistics = {
         "r2": 1 - unexplained,
         "adj_r2": 1 - unexplained * (rows - int(workspace.has_constant)) / (rows - parameters),
-        "sigma": math.sqrt(squares / workspace.mean_weight / (rows - parameters)),
+        "sigma": math.sqrt(variance / unit),
         **information_criteria(loglik, parameters, rows),
         "df_resid": rows - parameters,
     }

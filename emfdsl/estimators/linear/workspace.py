@@ -5,6 +5,7 @@ effect. Absorbing is the costly step, so models with the same rows, weights and 
 """
 
 import abc
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, cast, runtime_checkable
 
@@ -14,9 +15,12 @@ import pandas as pd
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.design import Design, Shared
 from emfdsl.compiler.sample import AnySample, Sample, in_memory
-from emfdsl.errors import EmfError
-from emfdsl.inference.sandwich import AnyAbsorbed, AnySumming, Summing, count_parameters
+from emfdsl.errors import EmfError, SpecError
+from emfdsl.inference.counting import AnyAbsorbed, count_parameters
+from emfdsl.inference.sandwich import AnySumming, Summing
+from emfdsl.language.conventions import DEFAULTS, Conventions
 from emfdsl.language.nodes import Node
+from emfdsl.language.options import COLLINEAR, Settings
 from emfdsl.language.terms import Effect
 from emfdsl.numerics.absorb import Absorbed, Absorber
 from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Matrix, MatrixOut
@@ -37,6 +41,10 @@ class AnyEffects:
 
     def _parameters(self, effect: Effect) -> int:
         return self.sample.codes(effect.grouping).count * (effect.intercept + len(effect.slopes))
+
+    @property
+    def as_written(self) -> tuple[AnyAbsorbed, ...]:
+        return tuple(self.absorbed[self.by_size.index(effect)] for effect in self.written)
 
     def sizes(self) -> dict[str, int]:
         return {str(effect): self.sample.codes(effect.grouping).count for effect in self.written}
@@ -79,6 +87,21 @@ class Prepared(NamedTuple):
     negligible: float  # a sum of squares below this is rounding error
 
 
+class Rules(NamedTuple):
+    """What the spec's options say of a regression, beside its weights."""
+
+    conventions: Conventions = DEFAULTS
+    collinearity: float = COLLINEAR
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Rules":
+        return cls(settings.conventions.of_first_stages, settings.collinearity)
+
+
+_USUAL = Rules()
+_FINEST_WITH_EFFECTS = 1e-8  # several effects are absorbed to nine digits
+
+
 class AnyWorkspace(abc.ABC):
     """Its columns have the cross-products of the sample's. Only in memory do they have a value for each row."""
 
@@ -88,11 +111,21 @@ class AnyWorkspace(abc.ABC):
     absorber: Absorber | None  # only in memory
     has_constant: bool  # then columns are centred, which keeps a distant origin from costing digits
     is_transformed: bool
+    rules = _USUAL
+    frequencies = UNWEIGHTED
 
     @property
     @abc.abstractmethod
     def rows(self) -> int:
-        """The observations that are fitted: after a transform, not always the sample's rows."""
+        """Those that are fitted: after a transform, not always the sample's."""
+
+    @property
+    def observations(self) -> int:
+        return self.sample.observations if len(self.frequencies) else self.rows
+
+    @functools.cached_property
+    def absorbed_parameters(self) -> int:
+        return count_parameters(0, self.effects.as_written, (), self.rules.conventions.counting)
 
     @property
     @abc.abstractmethod
@@ -113,7 +146,7 @@ class AnyWorkspace(abc.ABC):
 
     def df_resid(self, coefficients: int) -> int:
         """The degrees of freedom that so many coefficients and the effects leave."""
-        return self.rows - count_parameters(coefficients, self.effects.absorbed)
+        return self.observations - coefficients - self.absorbed_parameters
 
     def solve(self, columns: Sequence[Column], y: Prepared) -> Solution:
         regressors = self.prepare(columns)
@@ -135,13 +168,18 @@ class Workspace(AnyWorkspace):
         has_constant: bool,
         transform: Transform | None = None,
         less: Sample | None = None,
+        rules: Rules = _USUAL,
     ) -> None:
         """In place of effects, columns may go through a linear `transform`, or lose their values on the rows `less`."""
-        self._transform, self._less = transform, less
+        if len(effects) > 1 and rules.collinearity < _FINEST_WITH_EFFECTS:
+            cause = f"With several effects, a share under {_FINEST_WITH_EFFECTS:g} cannot be told from rounding error."
+            raise SpecError(cause, hint="Raise `collinearity`, or write all but one effect as terms: `C(year)`.")
+        self._transform, self._less, self.rules = transform, less, rules
         self.is_transformed = transform is not None or less is not None
         self.effects = Effects(effects, sample)
         self.sample = self.effects.sample
-        self.weights = self.sample.weights(weights)
+        self.weights, self.frequencies = self.sample.weights(weights), self.sample.weights(sample.frequencies)
+        self._row_weights = self.weights  # a transform may leave other rows, with other weights
         self.absorber = self.effects.absorber(self.weights)
         self.has_constant = has_constant
         self._prepared: dict[Column, Prepared] = {}
@@ -157,11 +195,12 @@ class Workspace(AnyWorkspace):
 
     @property
     def log_weights(self) -> float:
-        return float(np.log(self.weights).sum())
+        copies = self.frequencies
+        return float(copies @ np.log(self.weights / copies) if len(copies) else np.log(self.weights).sum())
 
     @property
     def mean_weight(self) -> float:
-        return float(self.weights.mean()) if len(self.weights) else 1.0
+        return float(self.weights.sum()) / self.observations if len(self.weights) else 1.0
 
     @property
     def summing(self) -> Summing:
@@ -170,11 +209,11 @@ class Workspace(AnyWorkspace):
     def prepare(self, columns: Sequence[Column]) -> list[Prepared]:
         if new := [column for column in dict.fromkeys(columns) if column not in self._prepared]:
             matrix = fill(new, self.sample)
-            extent = measure(matrix, self.weights, centre=self.has_constant)
+            extent = measure(matrix, self._row_weights, centre=self.has_constant)
             origins: Array = extent.mean.copy() if self.has_constant else np.zeros(len(new))
             if INTERCEPT in new:
                 matrix[new.index(INTERCEPT)], origins[new.index(INTERCEPT)] = 1.0, 0.0
-            negligible = extent.negligible()
+            negligible = extent.negligible(self.rules.collinearity)
             if self.absorber:
                 self.absorber.absorb(matrix, negligible)
             if self._less is not None:
@@ -199,9 +238,8 @@ class _HasWorkspace(Protocol):
 def workspace_of(design: Design, effects: tuple[Effect, ...], sample: AnySample | None = None) -> AnyWorkspace:
     """With the design's weights and intercept, shared with the spec's other models."""
     has_constant = design.equation.terms.intercept or any(effect.intercept for effect in effects)
-    return workspace_on(
-        sample or design.any_sample, effects, design.settings.weights, has_constant, None, design.shared
-    )
+    settings, sample = design.settings, sample or design.any_sample
+    return workspace_on(sample, effects, settings.weights, has_constant, None, design.shared, Rules.of(settings))
 
 
 def workspace_on(
@@ -211,12 +249,14 @@ def workspace_on(
     has_constant: bool,
     transform: Transform | None = None,
     shared: Shared | None = None,
+    rules: Rules = _USUAL,
 ) -> AnyWorkspace:
     """The kind of workspace that suits the sample."""
     arguments = effects, weights, has_constant, transform
     if isinstance(sample, _HasWorkspace):
         return sample.workspace(*arguments)
-    return (shared or Shared()).get(("workspace", sample, *arguments), lambda: Workspace(in_memory(sample), *arguments))
+    make = functools.partial(Workspace, in_memory(sample), *arguments, rules=rules)
+    return (shared or Shared()).get(("workspace", sample, *arguments, rules), make)
 
 
 def named_effects(by_effect: Mapping[Effect, tuple[list[Array], pd.Index]]) -> dict[str, pd.Series]:

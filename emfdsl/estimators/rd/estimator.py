@@ -148,7 +148,7 @@ def _sharp(result: Result, outcome: Node) -> Result:
     main, bias = (below if below == above else [below, above] for below, above in (bandwidths.main, bandwidths.bias))
     spec = replace(design.spec, formulas=(replace(design.spec.formulas[0], outcome=outcome),))
     spec = spec.with_options([*kept, *map(as_option, parse_items(f"bw={main}, bias_bw={bias}"))])
-    settings = read_options(spec.options, result.rules, str(spec.estimator))
+    settings = read_options(spec, result.rules)
     design = replace(design, spec=spec, settings=settings, equations=(replace(design.equation, outcome=outcome),))
     return Result.of(design, (kink if spec.estimator == "rk" else discontinuity)(design), result.rules)
 

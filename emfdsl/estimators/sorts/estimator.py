@@ -29,6 +29,7 @@ from emfdsl.inference.tests import Test
 from emfdsl.language.arguments import as_integer
 from emfdsl.language.nodes import Boolean, List, Node, call, is_call, label
 from emfdsl.language.options import (
+    RESAMPLED,
     OptionRule,
     Settings,
     flag,
@@ -76,6 +77,7 @@ def fit(design: Design) -> Estimate:
         names=fits.names,
         coefficients=fits.alphas,
         sandwich=fits.sandwich(units),
+        refitting=units.refitting(partial(_alphas_at, series, factor_values)),
         sample=sample,
         statistics={"periods": len(series), "average_size": sizes.mean(), "smallest_size": sizes.min()},
         shown={"periods": "Periods (T)", "average_size": "Average portfolio size", "smallest_size": "Smallest size"},
@@ -90,6 +92,11 @@ def fit(design: Design) -> Estimate:
         facts=_facts(sorting),
         tests_slopes=False,
     )
+
+
+def _alphas_at(series: pd.DataFrame, factors: Matrix, periods: Rows) -> dict[str, float]:
+    fits = SeriesFits.of(series.iloc[periods], factors[:, periods])
+    return dict(zip(fits.names, fits.alphas, strict=True))
 
 
 def _held(design: Design, sorting: Sorting, panel: Panel) -> tuple[AnySample, Rows, Totals]:
@@ -233,7 +240,7 @@ register(
             OptionRule(
                 "alpha", "alpha=[mkt, smb]", "report alphas on these factors in place of means", read_expressions, ()
             ),
-            *standard("iid", "nw", "weights"),
+            *standard("iid", "nw", *RESAMPLED, "weights"),
         ),
         needs=Needs(panel=True, partitions="period"),
         plots=("sorts",),

@@ -18,7 +18,7 @@ from emfdsl.estimators.xtlogit.histories import Histories, Probabilities, as_est
 from emfdsl.estimators.xtlogit.random_intercept import fit_random_intercept
 from emfdsl.inference.tests import information_criteria
 from emfdsl.language.nodes import Node
-from emfdsl.language.options import Settings, choice, standard
+from emfdsl.language.options import Settings, VcovSpec, choice, resampling_entities, standard
 from emfdsl.language.spec import Spec
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Floats, Matrix, MatrixOut, Rows
@@ -85,8 +85,8 @@ def _fit_conditional(design: Design) -> Estimate:
 def _conditional_at(histories: Histories, x: Matrix, coefficients: Array) -> Derivatives:
     index = x @ coefficients + histories.offset
 
-    def add_terms(_: slice, starts: Rows, scores: MatrixOut, information: MatrixOut) -> float:
-        return add_conditional_terms(starts, x, histories.y, index, scores, information)
+    def add_terms(block: slice, starts: Rows, scores: MatrixOut, information: MatrixOut) -> float:
+        return add_conditional_terms(starts, histories.counts[block], x, histories.y, index, scores, information)
 
     return Derivatives(coefficients, *histories.summed(add_terms, len(coefficients)))
 
@@ -154,8 +154,9 @@ def _equations_at(histories: Histories, columns: Array, coefficients: Array) -> 
     deviation, (pearson, totals) = np.sqrt(LOGIT.slope(index)), _pearson(histories, index)
     alpha, sums = _correlation(histories, pearson, totals), group_sums(columns, entities, deviation)
     shared = sums * alpha / (1 + (entities.sizes - 1) * alpha)
-    scores = group_sums(columns, entities, deviation * pearson) - shared * totals
-    information = cross_products(columns, deviation) - shared @ sums.T
+    counts = histories.counts
+    scores = counts * (group_sums(columns, entities, deviation * pearson) - shared * totals)
+    information = cross_products(columns, deviation * np.sqrt(counts)[entities.values]) - counts * shared @ sums.T
     return Derivatives(coefficients, 0.0, scores.T / (1 - alpha), information / (1 - alpha))
 
 
@@ -168,11 +169,12 @@ def _pearson(histories: Histories, index: Floats) -> tuple[Floats, Array]:
 
 def _correlation(histories: Histories, pearson: Floats, totals: Array) -> float:
     """The mean product of two residuals of one entity over the mean square, each less the coefficients' count."""
-    sizes, count, squares = histories.entities.sizes, len(histories.columns), pearson @ pearson
-    if (pairs := int(sizes @ (sizes - 1)) // 2) <= count:
-        cause = f"{counted(pairs, 'pair')} of rows within a `{histories.entity}` cannot give their correlation."
+    sizes, count, counts = histories.entities.sizes, len(histories.columns), histories.counts
+    squares = counts @ group_sums([pearson], histories.entities, pearson)[0]
+    if (pairs := counts @ (sizes * (sizes - 1)) / 2) <= count:
+        cause = f"{counted(round(pairs), 'pair')} of rows within a `{histories.entity}` cannot give their correlation."
         raise EstimationError(cause, hint=_pooled_hint(histories))
-    alpha = float((totals @ totals - squares) / 2 / (pairs - count) / squares * (len(pearson) - count))
+    alpha = float((counts @ totals**2 - squares) / 2 / (pairs - count) / squares * (len(pearson) - count))
     if not -1 / (sizes.max() - 1) < alpha < 1:
         cause = f"The correlation within entities comes to {alpha:.3g}, which {sizes.max():,} rows cannot share."
         raise EstimationError(cause, hint=_pooled_hint(histories))
@@ -194,11 +196,13 @@ register(
         fit=fit,
         options=(
             choice("model", tuple(_MODELS), "random-intercept, conditional or population-averaged"),
-            *standard("iid", "robust", "cluster", "offset"),
+            *standard("iid", "robust", "cluster", "weights", "offset"),
+            *resampling_entities(),
         ),
         needs=Needs(panel=True),
         plots=tuple(BINARY_PLOTS),
         equation=_equation,
         describe=_describe,
+        weighted_errors=VcovSpec("hc1"),
     )
 )

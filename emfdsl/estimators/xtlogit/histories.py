@@ -13,7 +13,7 @@ import pandas as pd
 from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
-from emfdsl.errors import EmfError
+from emfdsl.errors import DataError, EmfError
 from emfdsl.estimators.entities import entity_and_time, repeats_note, rows_per_entity, size_tally, take_out_means
 from emfdsl.estimators.glm.estimator import odds_ratios
 from emfdsl.estimators.glm.families import LOGIT, Outcome
@@ -69,6 +69,7 @@ class Histories:
     offset: Floats
     x: Orthonormal
     weights: Floats  # each row's information in the ordinary logit
+    counts: Floats  # each entity's weight, scaled so that the rows' mean is one
     ordinary: Array  # the ordinary logit's coefficients, as written
     ordinary_loglik: float
 
@@ -81,7 +82,7 @@ class Histories:
         layout, maximum = maximise(replace(design, equations=(equation,)), outcome, LOGIT)
         sample, columns = layout.sample, layout.columns
         order = sample.codes(entity).order()
-        sample, weights = sample.selected(order), maximum.information[order]
+        sample, weights = sample.selected(order), maximum.information[order] / layout.workspace.mean_weight
         matrix, entities = fill(columns, sample), sample.codes(entity)
         if within:
             take_out_means(matrix, entities, weights)
@@ -96,8 +97,9 @@ class Histories:
             offset=sample.numbers(offset) if offset else np.zeros(len(sample)),
             x=Orthonormal.of(matrix, weights, INTERCEPT in columns),
             weights=weights,
+            counts=_entity_weights(design, sample, entity) / layout.workspace.mean_weight,
             ordinary=uncentring(layout.workspace, columns) @ maximum.point.coefficients,
-            ordinary_loglik=maximum.point.loglik,
+            ordinary_loglik=maximum.point.loglik / layout.workspace.mean_weight,
         )
 
     @property
@@ -125,7 +127,18 @@ class Histories:
         blocks = row_blocks(len(scores), max(1, (1 << 13) * len(scores) // rows))
         logliks, triangles = zip(*parallel_map(of_block, blocks, 30 * rows), strict=True)
         lower = np.sum(triangles, axis=0)
-        return sum(logliks), scores, lower + np.tril(lower, -1).T
+        return sum(logliks), scores * self.counts[:, None], lower + np.tril(lower, -1).T
+
+
+def _entity_weights(design: Design, sample: Sample, entity: Grouping) -> Floats:
+    entities, node = sample.codes(entity), design.settings.weights
+    if node is None:
+        return np.ones(entities.count)
+    own = (weights := sample.numbers(node))[entities.representatives()]
+    if not np.allclose(weights, own[entities.values], rtol=1e-12, atol=0):
+        cause = f"`xtlogit` weights whole entities, and `{node}` changes within a `{entity}`."
+        raise DataError(cause, node.span, f"Write `weights(mean({node}, by={entity}))`.")
+    return own
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,9 @@ class _Quadrature:
 
         def add_terms(block: slice, starts: Rows, scores: MatrixOut, information: MatrixOut) -> float:
             find_modes(starts, y, index, sigma, peaks := self.peaks[block])
-            return add_integrated_terms(starts, x, y, index, sigma, peaks, self._rule, scores, information)
+            return add_integrated_terms(
+                starts, histories.counts[block], x, y, index, sigma, peaks, self._rule, scores, information
+            )
 
         return Derivatives(np.append(parameters[:-1], sigma), *histories.summed(add_terms, len(parameters)))
 

@@ -31,7 +31,6 @@ from emfdsl.errors import DataError, EmfError, EstimationError, SpecError
         ("did(y ~ on), robust", SpecError, "`method=cs` does not use `robust`"),
         ("did(y ~ on, method=twfe, control=notyet)", SpecError, "does not use `control`"),
         ("did(y ~ on | state)", SpecError, "does not take effects"),
-        ("did(y ~ on + x, method=dcdh)", SpecError, "no covariates"),
         ("did(y ~ on, window=[1, 3])", SpecError, "from before treatment to after"),
         ("did(y ~ on, reps=1e9)", SpecError, "at most 10,000,000"),
         ("did(y ~ on), panel(state, year)", DataError, "more than one row"),
