@@ -139,6 +139,20 @@ def firm_shocks(rng: Rng) -> pd.DataFrame:
     return _sharing(rng, 100, 6, rng.normal(size=(2, 100, 1)))
 
 
+def unequal_states(rng: Rng) -> pd.DataFrame:
+    """10 states of 5 to 150 rows, state shocks"""
+    firm = np.repeat(np.arange(10), [5, 8, 12, 18, 25, 35, 50, 75, 100, 150])
+    x, noise = rng.normal(size=(2, len(firm))) + rng.normal(size=(2, 10))[:, firm]
+    return pd.DataFrame({"state": firm, "x": x, "y": SLOPE * x + noise})
+
+
+def plants(rng: Rng) -> pd.DataFrame:
+    """2,000 places, shocks that reach 100 km"""
+    (lat, lon), grid = rng.uniform(-15, 15, (2, 2000)), rng.normal(size=(2, 60, 60))
+    x, noise = grid[:, (2 * lat + 30).astype(int), (2 * lon + 30).astype(int)] + 0.3 * rng.normal(size=(2, 2000))
+    return pd.DataFrame({"lat": lat, "lon": lon, "x": x, "y": SLOPE * x + noise})
+
+
 def few_firms(rng: Rng) -> pd.DataFrame:
     """10 firms, 20 years, firm shocks"""
     return _sharing(rng, 10, 20, rng.normal(size=(2, 10, 1)))

@@ -11,6 +11,7 @@ import pandas as pd
 from emfdsl.api.fitting import PanelKeys, Request
 from emfdsl.api.selection import Texts, Variables, read_expressions
 from emfdsl.compiler.compile import Compiler
+from emfdsl.compiler.timing import overlap_of
 from emfdsl.data.columns import Column
 from emfdsl.data.gathered import table_of
 from emfdsl.errors import DataError, EstimationError, SpecError, counted, listed, suggestion
@@ -162,6 +163,10 @@ def compare_means(
         if ways
         else "Welch's, for unequal variances"
     )
+    windows = [f"`{labeller(label(node))}`" for node in nodes if overlap_of([node], scope.table.lineage) > 1]
+    overlapping = (
+        [f"They do not allow for the overlapping windows of {listed(windows)}."] if windows and not ways else []
+    )
     return two_group_table(
         numbers,
         [variables.heading(name, labeller) for name, _ in groups],
@@ -169,7 +174,7 @@ def compare_means(
         labeller,
         read_digits(digits),
         read_title(title),
-        [f"The t-statistics are {errors}.", *variables.notes(nodes, notes)],
+        [f"The t-statistics are {errors}.", *overlapping, *variables.notes(nodes, notes)],
     )
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from emfdsl.data.table import Table, as_table, data_named
+from emfdsl.data.frames import PandasSource
+from emfdsl.data.table import Table, data_named
 from emfdsl.errors import EmfError, SpecError, counted, suggestion
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Keyword, List, Name, Node
@@ -74,7 +75,8 @@ def table_of_model(fitted: Result | Results, line: str) -> Table:
         raise EmfError(f"`{line}` gives no table.", hint="Name a verb that does, such as `portfolios` or `tidy`.")
     if frame.index.names[-1] is None and not isinstance(frame.index, pd.RangeIndex | pd.DatetimeIndex):
         frame = frame.rename_axis([*frame.index.names[:-1], "term"])
-    return as_table(frame.reset_index() if frame.index.nlevels > 1 else frame)  # two levels would declare a panel
+    frame = pd.DataFrame(frame.reset_index() if frame.index.nlevels > 1 else frame)  # two levels would declare a panel
+    return Table(PandasSource(frame))  # not as an original, whose file would be guarded from being overwritten
 
 
 def tables_in(line: str) -> list[str]:

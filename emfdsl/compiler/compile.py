@@ -53,9 +53,10 @@ class Needs:
     drops_singletons: bool = False
     joint_outcomes: bool = False  # `c(y1, y2)` is one model, and each outcome may have gaps of its own
     other_tables: Callable[[Settings], list[str]] = lambda settings: []  # the names or files that its options give
-    # Where an observation is not a row, as an event is not: their table, made from the data and those other tables.
+    # Where an observation is not a row, as an event is not: their table, made from the data and those other tables,
+    # and those of them that have no place in the data.
     # `where`, `by`, weights and clusters are then of that table, and the formula is of the data.
-    observations: Callable[[Scope, Settings, Mapping[str, Table]], Table] | None = None
+    observations: Callable[[Scope, Settings, Mapping[str, Table]], tuple[Table, list[Exclusion]]] | None = None
     unit: str = "row"  # what an observation is called
 
 
@@ -107,10 +108,12 @@ class Compiler:
         scope = data = self._scope(replace(settings, where=None) if needs.observations else settings)
         models = self._models(spec, settings, needs, data)
         others = {name: self.table_named(name) for name in needs.other_tables(settings)}
+        unplaced: list[Exclusion] = []
         if needs.observations:
-            scope = Scope(needs.observations(data, settings, others), Plan(settings.where, functions=self.functions))
+            observations, unplaced = needs.observations(data, settings, others)
+            scope = Scope(observations, Plan(settings.where, functions=self.functions))
         sharing_rows = [models if settings.common else [model] for model in models]
-        excluded = [self.exclusions(scope, each, settings, needs) for each in sharing_rows]
+        excluded = [dict(unplaced) | self.exclusions(scope, each, settings, needs) for each in sharing_rows]
         absorbed = [without_singletons_in(each, settings, needs) for each in sharing_rows]
         groups = self.groups(scope, settings.by)
         limits.enforce(len(groups) * len(models), 10 * limits.MODELS, "models", spec.span, "Group by a coarser column.")

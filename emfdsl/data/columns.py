@@ -15,6 +15,7 @@ from emfdsl.numerics.jit import Array, Rows
 from emfdsl.numerics.threads import fork_safe_lock
 from emfdsl.time.values import in_one_zone, ticks_in_a_day
 
+LINEAGE = "emfdsl_lineage"  # a key of a DataFrame's `attrs`, and of a Parquet file's metadata
 EXACT_DIGITS = 2**53  # whole numbers from here on lose their last digits as floats
 _ROUNDING = 1e-12  # the share of a level by which arithmetic may have moved it
 _MOST_ROUNDING = 1e-7  # so that long numbers, such as seconds since 1970, keep their fractions

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl import datasets
-from emfdsl.data.columns import EXACT_DIGITS, Column, Labels, Source, encode, level_text
+from emfdsl.data.columns import EXACT_DIGITS, LINEAGE, Column, Labels, Source, encode, level_text
 from emfdsl.data.counts import RowCount, as_attrs, as_decided, counts_in, decisions_in
 from emfdsl.data.files import ReadOptions, open_file
 from emfdsl.data.frames import ArrowSource, Frame, PandasSource, PolarsFrame, Snapshot, unshared
@@ -31,7 +31,7 @@ from emfdsl.time.columns import times_of
 from emfdsl.time.values import in_zone, in_zone_of
 
 _TRUTHS = {"true": "1", "false": "0"}
-_LINEAGE = "emfdsl_lineage"  # a key of a DataFrame's `attrs`
+
 
 # For each derived column, the columns and periods that it was made from: each a `Use` of expressions/reach.py.
 Lineage = Mapping[str, Sequence[Sequence[Any]]]
@@ -54,7 +54,7 @@ class Table:
         self.declared_step = ""
         self.came_in_partitions: bool = getattr(source, "is_partitioned", False)  # though a step may have collected it
         self.counts: tuple[RowCount, ...] = ()  # of the steps that made it
-        self.lineage: Lineage = {}
+        self.lineage: Lineage = getattr(source, "lineage", {})
         self._decisions: Mapping[str, list[Any]] = {}  # on a prepared frame's columns, which are not judged again
         self._indexed: PandasSource | DaskSource | None = (
             source if isinstance(source, PandasSource | DaskSource) else like._indexed if like else None
@@ -191,7 +191,7 @@ class Table:
         if self.declared_step:
             attrs["panel_step"] = self.declared_step
         if self.lineage:
-            attrs[_LINEAGE] = json.dumps(self.lineage)
+            attrs[LINEAGE] = json.dumps(self.lineage)
         return attrs
 
 
@@ -225,7 +225,7 @@ def as_table(data: object) -> Table:
 def _with_attrs(table: Table, frame: pd.DataFrame) -> Table:
     declared = frame.attrs.get("panel", ())
     table.counts, table._decisions = counts_in(frame.attrs, table), decisions_in(frame.attrs)
-    table.lineage = json.loads(frame.attrs.get(_LINEAGE, "{}"))
+    table.lineage = json.loads(frame.attrs.get(LINEAGE, "{}"))
     if isinstance(declared, tuple | list) and declared and all(name in frame.columns for name in declared):
         return table.with_panel(declared, frame.attrs.get("panel_step", ""))
     return table

@@ -177,9 +177,27 @@ class FactorChecks:
         in_step = {lead for node, lead in leads.items() if self._is_in_step(node)}
         if self.design.overlap == 1:
             self._refuse_misdated(dating.last, leads, in_step)
+        else:
+            self._refuse_shorter(dating)
         if self.design.overlap == 1 and dating.last > 0:
             self._refuse_early_rate(dating, in_step)
         self._refuse_mixed_units()
+
+    def _refuse_shorter(self, dating: _Dating) -> None:
+        """A plain column may be a long return already, unless the assets move with its window."""
+        for node, values in self.factors.items():
+            if Outcome.of(node, self.design.lineage).overlap > 1 or dating.lead(node) is None:
+                continue
+            by_tick = pd.Series(values, self.panel.period_ticks[self.periods])
+            summed = sum(
+                by_tick.reindex(by_tick.index + each).to_numpy() for each in range(dating.first, dating.last + 1)
+            )
+            if (
+                abs(_correlation(self.average, np.asarray(summed))[0])
+                > abs(_correlation(self.average, values)[0]) + 0.2
+            ):
+                cause = f"The returns span {self.design.overlap:,} periods, and the factor `{label(node)}` only one."
+                raise DataError(cause, node.span, f"Write `compound({node}, window={dating.first}:{dating.last})`.")
 
     def _refuse_misdated(self, last: int, leads: Mapping[Node, int], in_step: set[int]) -> None:
         moves: dict[Node, _Move] = {}

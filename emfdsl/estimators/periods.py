@@ -22,6 +22,7 @@ from emfdsl.numerics.codes import Codes, compacted
 from emfdsl.numerics.jit import Array, Matrix, Rows
 from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.results.result import Result
+from emfdsl.time.columns import on_axis
 
 _ByPeriod = TypeVar("_ByPeriod", bound=Any)
 
@@ -100,12 +101,12 @@ def average_r2(r2: Array) -> float:
 def over_time(result: Result) -> list[Chart]:
     """Each slope by period, with its mean and the mean's interval."""
     periods, tidy = result.periods(), result.tidy()
-    charts = []
+    charts, times = [], on_axis(periods.index)
     for name in ([name for name in periods if name != "Intercept"] or list(periods))[:12]:
         mean, lower, upper = (np.full(len(periods), tidy.loc[name, part]) for part in ("estimate", "lower", "upper"))
         series = [
-            Series("line", periods.index, periods[name]),
-            Series("dashes", periods.index, mean, lower, upper, colour=1),
+            Series("line", times, periods[name]),
+            Series("dashes", times, mean, lower, upper, colour=1),
         ]
         charts.append(Chart(name, "", "Slope", series, y_rules=[0]))
     return charts

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from emfdsl.data.table import Lineage
 from emfdsl.errors import counted
-from emfdsl.expressions.records import arguments_of, reach_of, record_of, subject_of
+from emfdsl.expressions.records import arguments_of, is_group_call, reach_of, record_of, subject_of
 from emfdsl.language.nodes import Name, Node, Operation, Prefixed, call, is_call, number
 from emfdsl.numerics.timeline import ENDLESS, Window
 
@@ -18,6 +18,9 @@ class Use(NamedTuple):
     last: int = 0
     is_value: bool = True  # and not only a condition, a group or a weight
     is_given: bool = False  # inside `I()`, which turns the checks off
+    # Of an aggregate that reads it in a whole group, whose periods only the data can tell. No `by` is "1".
+    by: str = ""
+    where: str = ""
 
     @property
     def is_window(self) -> bool:
@@ -38,7 +41,11 @@ def _uses(node: Node, lineage: Lineage) -> Iterator[Use]:
     for argument, (first, last), is_value in _operands(node):
         for use in uses_of(argument, lineage):
             periods = _added(use.first, first), _added(use.last, last)
-            yield Use(use.column, *periods, use.is_value and is_value, use.is_given or is_given)
+            use = Use(use.column, *periods, use.is_value and is_value, use.is_given or is_given, use.by, use.where)
+            yield use
+            if is_group_call(node) and "window" in record_of(node).words and is_value:
+                arguments = arguments_of(node)
+                yield use._replace(by=str(arguments.get("by", 1)), where=str(arguments.get("where", "")))
 
 
 def _operands(node: Node) -> Iterator[tuple[Node, tuple[int, int], bool]]:

@@ -363,13 +363,19 @@ def _autocorrelated(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) 
         lags = _newey_west_lags(sandwich, scores, names) if is_lone_series else math.isqrt(math.isqrt(periods))
     if errors.lags is None:  # the rules count periods, which may be several steps apart
         lags = max((lags + 1) * int(np.gcd.reduce(times.ticks)) - 1 if lags else 0, errors.fewest_lags)
-    if 0 < lags < (closest := int(np.diff(times.ticks).min())) and lags != errors.fewest_lags:
+    closest = int(np.diff(times.ticks).min())
+    if 0 < lags < closest and lags != errors.fewest_lags:
         raise EstimationError(
             f"No two periods are closer than {closest:,} steps, so a lag of {lags} would correct nothing.",
             errors.span,
-            "If the times are day numbers, make them dates. Otherwise number the periods 1, 2, 3, or lengthen the lag.",
+            f"Lags count steps: for {lags} of these periods write `{errors.kind}({lags * closest})`. "
+            "If the times are day numbers, make them dates.",
         )
     notes = [times.note] if times.note else []
+    if lags and closest > 1:
+        notes.append(
+            f"The {lags:,} lags count steps of the clock, and the sample's periods are {closest:,} or more apart."
+        )
     if lags > times.ticks[-1]:
         notes.append(f"The {lags:,} lags reach past the sample's {periods:,} periods, which shrinks the errors.")
     df_resid, by_periods = sandwich.df_resid(), sandwich.conventions.newey_west_counts_periods

@@ -49,12 +49,18 @@ def portfolio_rows(
         [stub(label(signals[0]) if rows else ""), *map(Cell, _headings(columns))],
     ]
     if not rows:
-        text = label.whole(name) or label(result.overview.title)
+        text = label.whole(name) or _described(result, label(signals[0]))
         return header, [(text, [found.get(each, {}) for each in _across("P", columns)])]
     lines = [[found.get(each, {}) for each in _across(f"P{row}.", columns)] for row in range(1, rows[0] + 1)]
     spreads = [f"P{rows[0]}.{column}-P1.{column}" for column in range(1, columns + 1)]
     lines.append([*(found.get(each, {}) for each in spreads), _corner(result, spreads, style)])
     return header, list(zip(_headings(rows[0]), lines, strict=True))
+
+
+def _described(result: Fit, signal: str) -> str:
+    facts = result.overview.facts
+    held = f"held {facts['Held']}" if "Held" in facts else ""
+    return ", ".join(filter(None, [signal, held, "alphas" if "Factors" in facts else ""]))
 
 
 def _corner(result: Fit, spreads: list[str], style: Style) -> _Found:

@@ -43,7 +43,7 @@ _WIDEST_LINE = 22
 
 
 def table(
-    *models: Models | pd.DataFrame,
+    *models: Models | pd.DataFrame | pd.Series,
     names: Names = None,
     labels: Mapping[str, str] | None = None,
     keep: Names = None,
@@ -71,7 +71,7 @@ def table(
     models beneath others. `kind="grid"` lays out sorted portfolios. One DataFrame is printed as it stands.
     """
     of_models = {"keep": keep, "drop": drop, "order": order, "statistics": statistics, "rows": rows, "tests": tests}
-    if len(models) == 1 and isinstance(models[0], pd.DataFrame):
+    if len(models) == 1 and isinstance(models[0], pd.DataFrame | pd.Series):
         of_estimates = {"names": names, "below": below, "percent": percent or None, "panels": panels}
         _refuse_unused("a table of numbers", of_models | of_estimates | {"headings": headings})
         return from_frame(models[0], title, labels, digits, notes)

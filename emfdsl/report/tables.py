@@ -143,7 +143,12 @@ def from_frame(
 ) -> PublicationTable:
     """The frame as it stands. Its index is shown, unless that only counts the rows. Its CSV is not rounded."""
     if isinstance(frame, pd.Series):
-        frame = frame.to_frame("" if frame.name is None else frame.name)
+        is_statistics = "nobs" in frame.index  # which lie side by side, as each has its own digits
+        frame = (
+            frame.to_frame().T.reset_index(drop=True)
+            if is_statistics and len(frame) <= 6
+            else frame.to_frame("" if frame.name is None else frame.name)
+        )
     if not isinstance(frame, pd.DataFrame):
         raise EmfError(f"A {type(frame).__name__} cannot be shown as a table.", hint="Give a pandas DataFrame.")
     index, label, digits = (

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from emfdsl.compiler.derived import is_partitioned
-from emfdsl.data.columns import EXACT_DIGITS
+from emfdsl.data.columns import EXACT_DIGITS, LINEAGE
 from emfdsl.data.files import open_file
 from emfdsl.data.resources import protected_file, release
 from emfdsl.data.table import Table
@@ -34,12 +35,12 @@ def export(table: Table, path: Path, inputs: Iterable[Path], frames: Sequence[Ta
         from emfdsl.partitioned.prepared import PreparedSource  # which imports Dask
 
         parts = functools.partial(PreparedSource.of(table.source).whole.frames, f"Writing {path.name}")
-        write_atomically(path, functools.partial(_WRITERS_OF_PARTS[suffix], parts), spares_frames=is_source)
+        write_atomically(path, functools.partial(_WRITERS_OF_PARTS[suffix], parts, table), spares_frames=is_source)
         return
     frame = table.to_frame()
     frame.attrs = {}
     if suffix in _WRITERS_OF_PARTS:
-        write = functools.partial(_WRITERS_OF_PARTS[suffix], lambda: iter([frame]))
+        write = functools.partial(_WRITERS_OF_PARTS[suffix], lambda: iter([frame]), table)
     else:
         write = functools.partial(_WRITERS[suffix], frame, table)
     if not ((is_source or protected_file(path)) and _holds_already(path, write)):
@@ -85,11 +86,13 @@ def check_export(path: Path, inputs: Iterable[Path]) -> None:
         raise EmfError(f"{path.name} would be written over the input {source.name}.", hint="Choose another name.")
 
 
-def _parquet(parts: Parts, path: Path) -> None:
+def _parquet(parts: Parts, table: Table, path: Path) -> None:
     import pyarrow.parquet
 
     frames = parts()
     first = _in_arrow(next(frames))
+    if table.lineage:  # so that a window is still known for one
+        first = first.replace_schema_metadata({**first.schema.metadata, LINEAGE: json.dumps(table.lineage)})
     with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
         writer.write_table(first)
         for frame in filter(len, frames):
@@ -103,7 +106,7 @@ def _in_arrow(frame: pd.DataFrame) -> Any:
     return table.cast(pa.schema(fields, table.schema.metadata))
 
 
-def _csv(parts: Parts, path: Path) -> None:
+def _csv(parts: Parts, table: Table, path: Path) -> None:
     import pyarrow.csv
 
     days = _columns_of_days(parts())
@@ -178,5 +181,5 @@ def _for_doubles(values: pd.Series) -> pd.Series:
     return values
 
 
-_WRITERS_OF_PARTS: dict[str, Callable[[Parts, Path], None]] = {".csv": _csv, ".parquet": _parquet}
+_WRITERS_OF_PARTS: dict[str, Callable[[Parts, Table, Path], None]] = {".csv": _csv, ".parquet": _parquet}
 _WRITERS: dict[str, Callable[[pd.DataFrame, Table, Path], None]] = {".dta": _stata, ".xlsx": _excel}

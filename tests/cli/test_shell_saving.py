@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import emfdsl as emf
-from emfdsl.cli.shell.interpreter import execute
+from emfdsl.cli.shell.interpreter import execute, run_lines
 from emfdsl.cli.shell.session import Session
 from emfdsl.study import check
 
@@ -192,3 +192,10 @@ def test_paths_keep_their_meaning_when_the_working_folder_changes(monkeypatch):
         moved.chdir("elsewhere")
         execute(session, "save s.toml")
     assert [path.resolve() for path in emf.run("elsewhere/s.toml").written] == [Path("out/p.csv").resolve()]
+
+
+def test_a_models_table_may_be_both_written_and_used(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = ["use stocks", "s = sorts(ret ~ lag(bm), n=2)", "s.portfolios > p.csv", "use s.portfolios", "m = P1 ~ P2"]
+    assert run_lines(Session(), [*lines, "save study.toml"]) == 0
+    assert [path.name for path in emf.run("study.toml").written] == ["p.csv"]

@@ -163,3 +163,27 @@ def test_a_pickle_keeps_the_events(returns, deals):
 )
 def test_refusals(returns, deals, assert_refused, spec, words):
     assert_refused(spec, returns, words, tables={"deals": deals}, panel=KEYS)
+
+
+def test_a_cluster_of_the_data_does_not_hide_why_an_event_is_lost(returns, deals):
+    result = fit(STUDY + "), cluster(date)", returns, deals.assign(firm=deals["firm"].replace(3, 99)))
+    assert result.overview.dropped_rows == (("the data has no such `firm`", 2),)
+
+
+def test_with_no_model_no_history_is_needed(returns, deals):
+    deals = deals.assign(announced=deals["announced"].where(deals.index > 2, DAYS[88]))
+    returns = returns[(returns["firm"] > 2) | (returns["date"] > DAYS[85])]
+    result = fit(STUDY.replace("ret ~ mkt", "ret - mkt ~ 0") + ", min=0)", returns, deals)
+    assert result.nobs == 40
+    assert result.event_tests().notna().all(axis=None)
+
+
+@pytest.mark.parametrize("name", ["ret", "mkt"])
+def test_a_benchmark_in_other_units_is_refused(returns, deals, name):
+    with pytest.raises(emf.EmfError, match=f"Write `{name}/100`"):
+        fit(STUDY.replace("ret ~ mkt", "ret - mkt ~ 0") + ")", returns.assign(**{name: 100 * returns[name]}), deals)
+
+
+def test_events_of_other_years_show_both_spans(returns, deals):
+    with pytest.raises(emf.EmfError, match="`date` from 2019-01-01 to"):
+        fit(STUDY + ")", returns, deals.assign(announced=pd.Timestamp("2001-01-01")))

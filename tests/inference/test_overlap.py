@@ -107,3 +107,56 @@ def test_look_ahead_is_seen_through_steps(panel, series, assert_refused):
 
 def test_explain_gives_the_periods_read():
     assert "Periods read" in str(emf.explain("sum(r, window=1:12) ~ lag(mean(x, window=-5:0), 2)"))
+
+
+@pytest.mark.parametrize("signal", ["mean(y, by=firm)", "lag(mean(y, by=firm))", "lag(sum(y, by=firm^floor(year/3)))"])
+def test_a_group_that_outlasts_the_row_looks_ahead(panel, assert_refused, signal):
+    assert_refused(f"sorts(y ~ {signal})", panel, "in a group that reaches", "window=", panel=("firm", "year"))
+    assert_refused("sorts(y ~ s)", emf.prepare(f"generate s = {signal}", panel, panel=("firm", "year")), "looks ahead")
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "sorts(y ~ lag(sum(y, by=firm^floor(year/3)), 3), n=2)",
+        "sorts(y ~ mean(lag(y), by=industry^year), n=2)",
+        "sorts(y ~ winsor(lag(y)), n=2)",
+        "sorts(y ~ early, n=2), where(year >= 2004)",
+    ],
+)
+def test_a_group_that_is_over_does_not(panel, spec):
+    prepared = emf.prepare("generate early = mean(y, by=firm, where=year < 2004)", panel, panel=("firm", "year"))
+    assert emf.fit(spec, prepared).nobs
+
+
+def test_choosing_survivors_is_noted(panel):
+    assert "no investor" in " ".join(
+        emf.fit("sorts(y ~ x, n=2), where(lead(y) > -1)", panel, panel=("firm", "year")).notes
+    )
+
+
+def test_a_parquet_file_remembers_a_window(series, assert_same, tmp_path):
+    prepared = emf.prepare(
+        f'panel t\ngenerate y = sum(r, window=1:12)\nexport "{(tmp_path / "long.parquet").as_posix()}"', series
+    )
+    assert_same(emf.fit("y ~ dp", tmp_path / "long.parquet", panel="t"), emf.fit("y ~ dp", prepared))
+
+
+def test_hodrick_takes_a_multiple_of_a_sum(series):
+    plain, scaled = (
+        emf.fit(f"{y} ~ dp, hodrick", series, panel="t") for y in ("sum(r, window=1:4)", "100*sum(r, window=1:4)/4")
+    )
+    np.testing.assert_allclose(scaled.se(), 25 * plain.se())
+    assert emf.fit("lead(r) ~ dp, hodrick", series, panel="t").se().notna().all()
+
+
+def test_long_returns_need_long_factors(assert_refused):
+    spec = "sorts(compound(ret, window=0:11) ~ lag(bm), alpha={})"
+    assert_refused(spec.format("mkt"), "stocks", "compound(mkt, window=0:11)")
+    assert "grs" not in emf.fit(spec.format("compound(mkt, window=0:11)"), "stocks").glance()
+
+
+def test_slopes_over_time_stand_on_dates(panel):
+    panel["year"] = panel["year"] * 10_000 + 1231
+    (chart,) = emf.fit("fm(y ~ x)", panel, panel=("firm", "year")).charts("periods")
+    assert chart.series[0].x[0] == pd.Timestamp("2000-12-31")

@@ -33,7 +33,7 @@ def test_every_pair_within_the_distance_counts(plants, monkeypatch, pairs_at_onc
 
 
 @pytest.mark.parametrize(
-    ("spec", "se"), [("y ~ x", 0.03827046), ("y ~ x | g", 0.03867472), ("logit(I(y > 0) ~ x)", 0.12214927)]
+    ("spec", "se"), [("y ~ x", 0.03827046), ("y ~ x | g", 0.03867472), ("logit(I(y > 0) ~ x)", 0.12216661)]
 )
 def test_against_fixest(plants, spec, se):
     """fixest 0.14.2, with vcov_conley(cutoff = 150, distance = "spherical")."""

@@ -17,7 +17,7 @@ import pandas.core.arrays.arrow.extension_types  # until this is imported, store
 import pyarrow as pa
 from pyarrow import dataset, parquet
 
-from emfdsl.data.columns import Column
+from emfdsl.data.columns import LINEAGE, Column
 from emfdsl.data.files.base import FileSource, to_series
 from emfdsl.data.frames import as_column
 from emfdsl.data.missing_codes import Decision
@@ -50,6 +50,7 @@ class _ArrowDataset(FileSource):
         stored, self._clashes = _unified(schemas)
         self._hive = _hive_keys([file.relative_to(self.path) for file in files], stored) if self.path.is_dir() else None
         self._schema = pa.schema([*stored, *(self._hive.schema if self._hive else ())], schemas[0].metadata)
+        self.lineage = json.loads((self._schema.metadata or {}).get(LINEAGE.encode(), "{}"))
         # pandas stores an index of consecutive integers, such as years, as a range in the metadata.
         indexes = (self._schema.pandas_metadata or {}).get("index_columns", [])
         self._ranges = [index for index in indexes if isinstance(index, dict) and index["name"] and len(files) == 1]

@@ -10,11 +10,12 @@ import pandas as pd
 
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
+from emfdsl.compiler.returns import names_a_rate
 from emfdsl.compiler.sample import Sample, in_memory
 from emfdsl.data.gathered import Gathered, origins_of
 from emfdsl.data.resources import shortage
 from emfdsl.data.table import Table
-from emfdsl.errors import EmfError, EstimationError, SpecError, counted
+from emfdsl.errors import DataError, EmfError, EstimationError, SpecError, counted
 from emfdsl.estimators.event.events import Events, Given, events_of, source_of
 from emfdsl.estimators.event.returns import Returns, Study, values_at
 from emfdsl.estimators.event.significance import tests_of
@@ -76,7 +77,7 @@ def _usable(design: Design) -> tuple[Sample, Study, Matrix]:
     columns = [scope.numbers(node) for node in (design.equation.outcome, *plain_terms(terms, "factor"))]
     returns = Returns(scope.panel("`event`").timeline, columns[0], columns[1:], terms.intercept)
     fewest = _fewest(design.spec, design.settings, returns.parameters)
-    sample = sample.without(*((cause, sample.take(mask)) for cause, mask in placed.lost))
+    _refuse_mixed_units(design)
     if cause := shortage(len(sample) * max(window.length for window in own["window"])):
         raise EstimationError(f"The windows are too long for so many events. {cause}", hint="Shorten `window`.")
     entities, ticks = sample.take(placed.entities), sample.take(placed.ticks)
@@ -102,6 +103,26 @@ def _usable(design: Design) -> tuple[Sample, Study, Matrix]:
     return sample, kept, cars[:, is_kept]
 
 
+def _refuse_mixed_units(design: Design) -> None:
+    """A benchmark that is taken from the return moves with it about one for one, and not one for a hundred."""
+    if (parts := _as_difference(design.equation.outcome)) is None:
+        return
+    pair = np.array([design.scope.numbers(node)[:: max(1, len(design.scope.table) // 20_000)] for node in parts])
+    (earned, benchmark), count = (pair := pair[:, np.isfinite(pair).all(axis=0)]), pair.shape[1]
+    if count > 100 and np.ptp(pair, axis=1).all() and np.corrcoef(pair)[0, 1] > 5 / math.sqrt(count):
+        slope = np.cov(pair)[0, 1] / benchmark.var()
+        if benchmark.std() > 10 * earned.std() or (slope > 25 and not names_a_rate(str(parts[1]))):
+            percent, decimal = parts[::-1] if slope < 1 else parts
+            cause = f"`{percent}` seems to be in percent, and `{decimal}` in decimals."
+            raise DataError(cause, percent.span, f"Write `{percent}/100`.")
+
+
+def _as_difference(outcome: Node) -> tuple[Node, Node] | None:
+    outcome = outcome.children[0] if is_call(outcome, "I") else outcome
+    is_difference = isinstance(outcome, Operation) and outcome.operators[0] == "-"
+    return (outcome.children[0], outcome.children[1]) if is_difference else None
+
+
 def _notes_on_repeats(study: Study) -> list[str]:
     """Two deals of one day may both be meant, so they stay."""
     cells = np.sort(study.entities * (study.ticks.max() + 1) + study.ticks)
@@ -114,9 +135,9 @@ def _notes_on_repeats(study: Study) -> list[str]:
 
 
 def _fewest(spec: Spec, settings: Settings, parameters: int) -> int:
-    """Patell's variance needs three degrees of freedom."""
-    wanted, length, least = settings.own["min"], settings.own["estimation"].length, parameters + 3
-    fewest = wanted or max(math.ceil(2 * length / 5), least)
+    """A model that is fitted must leave the three degrees of freedom of Patell's variance."""
+    wanted, length, least = settings.own["min"], settings.own["estimation"].length, parameters and parameters + 3
+    fewest = max(math.ceil(2 * length / 5), least) if wanted is None else wanted
     if not least <= fewest <= length:
         cause = f"`min` must be at least {least} for this model, and at most the {length:,} periods of `estimation`."
         raise SpecError(cause, spec.span, "Change `min`, or lengthen `estimation`.")
@@ -126,9 +147,7 @@ def _fewest(spec: Spec, settings: Settings, parameters: int) -> int:
 def _buy_and_hold(design: Design, study: Study, window: Window) -> Array:
     """What is taken from the return, as in `ret - mkt`, is part of the normal return."""
     outcome = design.equation.outcome
-    outcome = outcome.children[0] if is_call(outcome, "I") else outcome
-    is_difference = isinstance(outcome, Operation) and outcome.operators[0] == "-"
-    earned = values_at(design.scope.numbers(outcome.children[0] if is_difference else outcome), study.rows(window))
+    earned = values_at(design.scope.numbers((_as_difference(outcome) or [outcome])[0]), study.rows(window))
     if earned.min() < -1:
         cause = f"`{outcome}` is as low as {earned.min():.3g}, so it cannot be compounded."
         raise EstimationError(cause, outcome.span, "Returns must be simple and in decimals: divide percent by 100.")
@@ -284,7 +303,7 @@ register(
             OptionRule(
                 "estimation", "estimation=-250:-31", "where the model is fitted", _read_estimation, Window(-250, -31)
             ),
-            whole_number("min", 100, 1, "the returns needed there; by default two fifths of its periods"),
+            whole_number("min", 100, 0, "the returns needed there; by default two fifths of its periods"),
             choice("returns", ("sum", "compound"), "cumulative, or buy-and-hold"),
             *standard("iid", "robust", "cluster", *RESAMPLED, "weights"),
         ),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emfdsl.data.columns import Column
+from emfdsl.data.columns import Column, level_text
 from emfdsl.data.gathered import Gathered, Origin, origins_of, table_of
 from emfdsl.data.keys import Key, shared_groups
 from emfdsl.data.panel import Panel
@@ -71,20 +71,17 @@ def _rows_of(data: Scope, rows: Ints) -> Table:
     return Table(Gathered(origins))
 
 
-def events_of(data: Scope, settings: Settings, tables: Mapping[str, Table]) -> Table:
+def events_of(data: Scope, settings: Settings, tables: Mapping[str, Table]) -> tuple[Table, list[tuple[str, Array]]]:
     panel = data.panel("`event`")
     if tables:
         ((name, own),) = tables.items()
-        table = Table(_placed(own, name, settings.own["on"].nodes, data))
+        table = Table(events := _placed(own, name, settings.own["on"].nodes, data))
         table.counts = own.counts
-        return table
+        return table, events.lost
     rows = _rows_meeting(data, settings.own["events"].nodes[0])
     entities, ticks = _entities(panel)[rows], panel.entity_ticks[rows]
-    return Table(
-        Events(
-            _rows_of(data, rows), data, entities, ticks, [("it has no entity or time", (entities < 0) | (ticks < 0))]
-        )
-    )
+    lost = [("it has no entity or time", (entities < 0) | (ticks < 0))]
+    return Table(Events(_rows_of(data, rows), data, entities, ticks, lost)), lost
 
 
 def _entities(panel: Panel) -> Ints:
@@ -113,7 +110,7 @@ def _placed(own: Table, name: str, on: tuple[Node, ...], data: Scope) -> Events:
         raise DataError(f"`{name}` has no rows, so there is no event.")
     own.load(column for key in on for column in key.names())
     dates = scope.labels(on[-1])
-    ticks = dates.by_row(panel.ticks_holding(dates.levels, str(on[-1]), ""))
+    ticks = dates.by_row(panel.ticks_holding(dates.levels, str(on[-1]), ", and name the date last in `on`"))
     entities = np.zeros(len(own), np.int32)
     if panel.entity:
         known = panel.entity.take(panel.entity.codes.representatives())
@@ -124,6 +121,12 @@ def _placed(own: Table, name: str, on: tuple[Node, ...], data: Scope) -> Events:
         entity_of_group[groups.right[groups.right >= 0]] = np.flatnonzero(groups.right >= 0)
         entities = entity_of_group[groups.left]
     is_outside = ~((ticks >= 0) & (ticks <= panel.period_ticks[-1]))
+    if is_outside.all() and len(dates.levels):
+        spans = [f"{level_text(each[0])} to {level_text(each[-1])}" for each in (dates.levels, panel.time.levels)]
+        cause = (
+            f"No event lies within the data: `{on[-1]}` runs from {spans[0]}, and `{panel.time_name}` from {spans[1]}."
+        )
+        raise DataError(cause, on[-1].span)
     lost = [
         *((f"`{key}` is missing", scope.labels(key).codes.values < 0) for key in on),
         (f"the data has no such `{panel.entity_name}`", entities < 0),

@@ -49,7 +49,7 @@ class Returns:
         )
         grams, right, means = moments.grams[:, :-1, :-1], moments.grams[:, :-1, -1], moments.extent.mean
         slopes = solve_well_conditioned(grams, right, moments.extent.negligible()[:, :-1])
-        intercepts = means[:, -1] - (means[:, :-1] * slopes).sum(axis=1)
+        intercepts = (means[:, -1] if self.has_intercept else 0) - (means[:, :-1] * slopes).sum(axis=1)
         residual_squares = np.maximum(0, moments.grams[:, -1, -1] - (slopes * right).sum(axis=1))
         return Models(sizes, slopes, intercepts, means[:, :-1], grams, residual_squares)
 

@@ -15,18 +15,20 @@ _CORRELATED_AT_ONCE = 500
 
 
 def tests_of(study: Study) -> pd.DataFrame:
-    """A row for each window. An event whose model fits exactly cannot be standardised, and is left out of those."""
+    """A row for each window. An event whose model fits exactly, or on too few returns, is not standardised."""
     models = study.models
     explained = (
         np.einsum("ei,eij,ej->e", models.slopes, models.grams, models.slopes) + models.sizes * models.intercepts**2
     )
-    varies = models.residual_squares > _ROUNDING * explained
+    varies = (models.residual_squares > _ROUNDING * explained) & (models.sizes > study.returns.parameters + 2)
     count, standardised, df = len(varies), int(varies.sum()), (models.sizes - study.returns.parameters)[varies]
     positive, correlation = _share_positive(study), _mean_correlation(study, np.flatnonzero(varies))
     rows = {}
     for window in study.windows:
         cars = study.abnormal(window).sum(axis=1)
-        scars = cars[varies] / np.sqrt(study.returns.prediction_variances(study.rows(window), models)[varies])
+        scars = cars[varies] / np.sqrt(
+            study.returns.prediction_variances(study.rows(window, varies), models.take(varies))
+        )
         with np.errstate(all="ignore"):
             bmp = _t_ratio(scars)
             statistics = {
@@ -55,7 +57,8 @@ def _share_positive(study: Study) -> np.float64:
     """Cowan's (1992) p: the average event's share of positive residuals."""
     blocks = blocks_of(len(study.ticks), study.estimation)
     counts = [np.count_nonzero(study.abnormal(study.estimation, block) > 0, axis=1) for block in blocks]
-    return np.mean(np.concatenate(counts) / study.models.sizes)
+    sizes = study.models.sizes
+    return np.sum(np.concatenate(counts) / np.maximum(sizes, 1)) / (np.count_nonzero(sizes) or np.nan)
 
 
 def _mean_correlation(study: Study, events: Array) -> np.float64:

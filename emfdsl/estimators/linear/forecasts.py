@@ -36,7 +36,7 @@ def out_of_sample(result: Result, min: int = 240) -> pd.Series:
     if not (times := RowUnits(sample).times("nw")).is_lone_series:
         hint = "Fit one entity with `where(...)`, or each with `by(...)`."
         raise EmfError("`out_of_sample` is for a lone series, and this is a panel.", hint=hint)
-    refuse_look_ahead(outcome.node, "regressor", design.equation.terms.factors(), design.lineage)
+    refuse_look_ahead(outcome.node, "regressor", design.equation.terms.factors(), sample, design.lineage)
     if not (regressors := tuple(fill([each for each in columns if each != INTERCEPT], sample))):
         raise EmfError("With no regressor, the forecast is the mean that it is judged against.", hint="Add one.")
 

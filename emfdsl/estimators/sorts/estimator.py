@@ -9,7 +9,7 @@ import pandas as pd
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import AnySample, in_memory
-from emfdsl.compiler.timing import refuse_look_ahead
+from emfdsl.compiler.timing import notes_on_survival, refuse_look_ahead
 from emfdsl.data.panel import Panel
 from emfdsl.errors import SpecError, listed
 from emfdsl.estimators.factors import (
@@ -43,6 +43,7 @@ from emfdsl.numerics.jit import Array, Matrix, Rows
 from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.postestimation.estimate import Estimate
 from emfdsl.results.result import Result, own_table
+from emfdsl.time.columns import on_axis
 
 
 def fit(design: Design) -> Estimate:
@@ -54,7 +55,9 @@ def fit(design: Design) -> Estimate:
     settings, panel, outcome = design.settings, cross_sectional_panel(design), design.equation.outcome
     factors, signals = settings.own["alpha"], plain_terms(design.equation.terms, "signal")
     sorting = Sorting(outcome, signals, _breakpoint_shares(design, len(signals)), settings)
-    refuse_look_ahead(outcome, "signal", signals, design.lineage)
+    refuse_ahead = partial(refuse_look_ahead, outcome, sample=design.any_sample, lineage=design.lineage)
+    refuse_ahead("signal", signals)
+    refuse_ahead("condition", filter(None, [sorting.breaks]), form="breaks={}")
     sample, period_codes, totals = _held(design, sorting, panel)
     portfolios = Portfolios.of(sorting, totals)
     units, counts = PeriodUnits(panel, period_codes[portfolios.formed]), portfolios.counts
@@ -64,14 +67,14 @@ def fit(design: Design) -> Estimate:
     average, by_factor = np.nanmean(portfolios.returns, axis=1), dict(zip(factors, factor_values, strict=True))
     FactorChecks(design, panel, units.periods, average, by_factor, _as_option).refuse_mismatches()
     refuse_grown_weights(design, panel)  # first, as the data may show that a weight needs a longer lag
-    refuse_look_ahead(outcome, "weight", filter(None, [settings.weights]), design.lineage, "weights({})")
+    refuse_ahead("weight", filter(None, [settings.weights]), form="weights({})")
     if settings.own["hold"] == 1 and counts.sum() < len(sample):
         sample = sample.excluding(_why_unsorted(sorting), sorting.unsorted)
     series = pd.DataFrame(portfolios.with_spreads(sorting.names), units.index())
     fits = SeriesFits.of(series, factor_values)
     betas = {"betas": pd.DataFrame(fits.betas, fits.names, list(map(label, factors)))} if factors else {}
     sizes, measure = counts[counts > 0], "Alpha" if factors else "Mean return"
-    grs, grs_notes = _grs(portfolios.returns, factor_values) if factors else (None, [])
+    grs, grs_notes = _grs(portfolios.returns, factor_values, design.overlap) if factors else (None, [])
     return Estimate(
         title="Portfolio alphas" if factors else "Portfolio means",
         names=fits.names,
@@ -81,7 +84,9 @@ def fit(design: Design) -> Estimate:
         sample=sample,
         statistics={"periods": len(series), "average_size": sizes.mean(), "smallest_size": sizes.min()},
         shown={"periods": "Periods (T)", "average_size": "Average portfolio size", "smallest_size": "Smallest size"},
-        notes=_notes_on_gaps(series, fits.names) + grs_notes,
+        notes=_notes_on_gaps(series, fits.names)
+        + grs_notes
+        + notes_on_survival(outcome, settings.where, design.lineage),
         reference=fits.reference,
         tests=lambda result: {"grs": grs} if grs else {},
         tables={"portfolios": series, **betas},
@@ -124,8 +129,10 @@ def _why_unsorted(sorting: Sorting) -> str:
     return ", or ".join(causes)
 
 
-def _grs(returns: Matrix, factors: Matrix) -> tuple[Test | None, list[str]]:
+def _grs(returns: Matrix, factors: Matrix, overlap: int) -> tuple[Test | None, list[str]]:
     """Of the portfolios themselves, and not their spreads."""
+    if overlap > 1:
+        return None, ["There is no GRS test, as it needs returns that do not overlap."]
     returns = returns[:, ~np.isnan(returns).all(axis=0)]
     is_whole = ~np.isnan(returns).any(axis=1)
     return grs_test(returns[is_whole].T, factors[:, is_whole], len(returns), "portfolio")
@@ -188,7 +195,9 @@ def _sorted_portfolios(signals: Sequence[str], shape: Sequence[int], measure: st
     for row, legend in enumerate(legends):
         part = tidy.iloc[row * width : (row + 1) * width]
         dots.append(Series("dots", names, part["estimate"], part["lower"], part["upper"], label=legend, colour=row))
-    running = [Series("line", spread.index, spread.cumsum())]
+    running = [
+        Series("line", on_axis(spread.index), spread.cumsum() / result.design.overlap)
+    ]  # each period counts once
     return [
         Chart(result.overview.title, signals[-1], measure, dots, y_rules=[0]),
         Chart(f"Long-short, P{width}-P1", "", "Cumulative sum of returns", running, y_rules=[0]),
