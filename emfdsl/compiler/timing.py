@@ -94,7 +94,7 @@ def _through_group(use: Use, sample: AnySample) -> Use:
     contributes = np.broadcast_to(scope.truth(condition) == 1, len(ticks)) & (groups >= 0)
     lasts = np.full(groups.max() + 2, -ENDLESS)
     np.maximum.at(lasts, groups[contributes], ticks[contributes])
-    return use._replace(last=use.last + int(max((lasts[groups[rows]] - ticks[rows]).max(), 0)))
+    return use._replace(last=use.last + int((lasts[groups[rows]] - ticks[rows]).max()))
 
 
 def notes_on_survival(outcome: Node, where: Node | None, lineage: Lineage) -> list[str]:

@@ -42,8 +42,10 @@ def _uses(node: Node, lineage: Lineage) -> Iterator[Use]:
         for use in uses_of(argument, lineage):
             periods = _added(use.first, first), _added(use.last, last)
             use = Use(use.column, *periods, use.is_value and is_value, use.is_given or is_given, use.by, use.where)
-            yield use
-            if is_group_call(node) and "window" in record_of(node).words and is_value:
+            is_pooled = is_value and is_group_call(node) and "window" in record_of(node).words
+            if use.by or not is_pooled:
+                yield use
+            if is_pooled:
                 arguments = arguments_of(node)
                 yield use._replace(by=str(arguments.get("by", 1)), where=str(arguments.get("where", "")))
 
