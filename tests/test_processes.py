@@ -26,9 +26,12 @@ SPECS = [
     *(f"{name}(y ~ 1 | x ~ z + w)" for name in ("ols", "liml", "gmm")),
     *(f"{name}(event ~ x | year)" for name in ("logit", "probit", "poisson")),
     *(f"xtlogit(event ~ x, model={model})" for model in ("fe", "re", "pa")),
-    *(f"did(y ~ cohort(first), method={method})" for method in ("cs", "dcdh", "sunab", "twfe")),
+    *(f"did(y ~ cohort(first), method={method})" for method in ("cs", "dcdh", "imputation", "sunab", "twfe")),
     *("sur(y ~ x, w ~ z)", "capm(y ~ market)", "sorts(y ~ x)", "rd(y ~ x)", "rk(y ~ x)", "ttest(y ~ event)"),
     *("event(y ~ 1, events=x > 1, estimation=-6:-2, min=4)", "binscatter(y ~ x)", "sorts(y ~ x, hold=3)"),
+    *(f"{name}(auditor ~ x)" for name in ("ologit", "oprobit", "mlogit", "qreg")),
+    *("negbin(auditor ~ x | year)", "tobit(y ~ x, lower=0)", "heckman(w ~ x, event ~ x + z)", "match(y ~ event + z)"),
+    "abond(y ~ lag(y), gmm=lag(y, 2:3))",
     *("anova(y ~ industry)", "power(y ~ x, effect=0.1, power=0.8)", "arima(y ~ x, order=[1, 0, 1]), time(row)"),
 ]
 PATIENCE = 300  # seconds; only a deadlock reaches it

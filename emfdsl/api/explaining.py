@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from emfdsl.api.fitting import PanelKeys, Request, compiler_for
-from emfdsl.compiler.columns import lay_out
 from emfdsl.compiler.compile import Model
 from emfdsl.compiler.design import Design, Equation
 from emfdsl.compiler.sample import Sample
@@ -11,7 +10,7 @@ from emfdsl.compiler.timing import errors_under_overlap, overlap_of
 from emfdsl.data.table import Lineage
 from emfdsl.encoding import printable
 from emfdsl.errors import listed
-from emfdsl.estimators.iv.stages import assign_roles, instrumented_terms
+from emfdsl.estimators.iv.stages import instrumented_terms, roles_in
 from emfdsl.estimators.registry import Written
 from emfdsl.expressions.reach import extent, in_words, uses_of
 from emfdsl.expressions.records import Functions, check_call
@@ -119,10 +118,7 @@ def _names(equation: Equation, sample: Sample | None) -> _Names:
     if sample is None:
         endogenous, instruments = instrumented_terms(equation) if equation.instruments else ((), ())
         return _Names(*(list(map(_term_name, terms)) for terms in (equation.terms.terms, endogenous, instruments)))
-    if equation.instruments:
-        by_role = assign_roles(equation, sample)[:3]
-    else:
-        by_role = lay_out(equation.terms, sample, any(effect.intercept for effect in equation.effects))[0], [], []
+    by_role = roles_in(equation, sample, any(effect.intercept for effect in equation.effects))[:3]
     return _Names(*([column.name for column in columns if column.parts] for columns in by_role))
 
 

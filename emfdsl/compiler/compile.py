@@ -25,7 +25,7 @@ from emfdsl.data.panel import NoClockError
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, SpecError
 from emfdsl.expressions.comparisons import notes_on
-from emfdsl.expressions.records import Functions, is_clock_call, is_group_call, uses_clock
+from emfdsl.expressions.records import Functions, is_clock_call, is_group_call, record_of, uses_clock
 from emfdsl.expressions.scope import Plan, Scope
 from emfdsl.expressions.values import Basis, Factor, refuse_continuous
 from emfdsl.language import limits
@@ -52,6 +52,7 @@ class Needs:
     panel_option: str = ""  # an option of its own that calls for the panel
     drops_singletons: bool = False
     joint_outcomes: bool = False  # `c(y1, y2)` is one model, and each outcome may have gaps of its own
+    optional_equations: int = 0  # so many of the first formulas need their values only in rows that it chooses itself
     other_tables: Callable[[Settings], list[str]] = lambda settings: []  # the names or files that its options give
     # Where an observation is not a row, as an event is not: their table, made from the data and those other tables,
     # and those of them that have no place in the data.
@@ -77,9 +78,9 @@ class Model:
             for model in models
         ]
 
-    def variables(self, settings: Settings) -> list[Node]:
-        """The expressions that must have a value, other than groups and weights."""
-        written = [node for equation in self.equations for node in equation.variables()]
+    def variables(self, settings: Settings, skipped: int = 0) -> list[Node]:
+        """The expressions that must have a value, other than groups, weights and those of the `skipped` equations."""
+        written = [node for equation in self.equations[skipped:] for node in equation.variables()]
         near = settings.errors.neighbours
         others = (settings.offset, *((near.lat, near.lon) if near else ()), *_own_values(settings))
         return written + [node for node in others if isinstance(node, Node)]
@@ -155,7 +156,7 @@ class Compiler:
 
     def exclusions(self, scope: Scope, models: Sequence[Model], settings: Settings, needs: Needs) -> dict[str, Array]:
         """The rows that these models cannot use, by cause."""
-        variables = [node for model in models for node in model.variables(settings)]
+        variables = [node for model in models for node in model.variables(settings, needs.optional_equations)]
         keys = [key for model in models for key in model.group_keys(settings)]
         if needs.observations:
             variables = []
@@ -308,7 +309,9 @@ def _unusable_frequency(scope: Scope, node: Node) -> list[Exclusion]:
 
 
 def _refuse_learning(nodes: Iterable[Node]) -> None:
-    for part in (part for node in nodes for part in node.walk() if is_group_call(part)):
+    for part in (
+        part for node in nodes for part in node.walk() if is_group_call(part) or record_of(part).returns == "basis"
+    ):
         if not any(isinstance(each, Keyword) and each.name == "weights" for each in part.children):
             cause = f"`{part}` learns from the rows, and would count each once, whatever its frequency."
             raise SpecError(cause, part.span, "If that is meant, `generate` it first.")

@@ -111,7 +111,8 @@ class Design:
         """The settings' choice of covariance. Clusters that are not named are the panel's entities."""
         errors = self.settings.errors
         if errors.kind == "cluster" and not errors.clusters:
-            return replace(errors, clusters=(Grouping(self.scope.panel_keys[:1]),))
+            *entity, _ = self.scope.panel_keys  # with none, each row is one
+            return replace(errors, clusters=(Grouping(tuple(entity)),)) if entity else replace(errors, kind="hc1")
         return errors
 
     @functools.cached_property

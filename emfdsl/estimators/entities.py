@@ -17,7 +17,6 @@ from emfdsl.estimators.linear.fitted import linear_fit
 from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import workspace_on
 from emfdsl.inference.covariance import Covariance
-from emfdsl.language.conventions import UnknownRuleError
 from emfdsl.language.nodes import Node, call
 from emfdsl.language.options import VcovSpec
 from emfdsl.language.terms import Effect, Grouping
@@ -49,12 +48,6 @@ def entity_and_period(design: Design) -> tuple[Grouping, Grouping]:
 
 def _refuse_merged_dates(sample: Sample) -> None:
     sample.scope.panel("An effect of time").refuse_merged_dates(sample.rows)
-
-
-def refuse_weights_under_conventions(design: Design) -> None:
-    if design.settings.weights and design.settings.conventions.command:
-        cause = f"Stata's `xtreg, {design.spec.estimator}` takes no weights."
-        raise UnknownRuleError(cause, design.settings.weights.span, "Remove them, or `conventions(stata)`.")
 
 
 def repeats_note(design: Design, sample: AnySample) -> list[str]:

@@ -35,6 +35,9 @@ def hausman(fixed: Result, random: Result) -> Test:
     fixed, random = (each.in_memory("`hausman`") for each in (fixed, random))
     if _model(fixed) in ("re", "xtlogit re"):
         fixed, random = random, fixed
+    if fixed.design.settings.weights or random.design.settings.weights:
+        hint = "Fit both without weights, or add the regressors' entity means to `re` and `test` those."
+        raise EmfError("`hausman` does not compare models that have weights.", hint=hint)
     if (_model(fixed), _model(random)) == ("xtlogit fe", "xtlogit re"):
         from emfdsl.estimators.xtlogit import random_intercept  # here, to keep `import emfdsl` quick
 
@@ -63,15 +66,15 @@ def _parts(random: Result) -> tuple[LevelsFit, Components]:
 def _refuse_other_models(fixed: Result, random: Result) -> None:
     if _model(random) != "re" or _model(fixed) not in ("fe", "ols", "pooled"):
         raise EmfError("`hausman` compares fixed and random effects.", hint=_USAGE)
-    if fixed.design.equation.instruments is not None:
-        hint = "Fit the fixed effects without them. For whether they are needed, see `wu_hausman` in its `tests()`."
-        raise EmfError("Random effects take no instruments, so the two models cannot be compared.", hint=hint)
+    if fixed.design.equation.instruments or random.design.equation.instruments:
+        hint = "Fit both without them. For whether they are needed, see `wu_hausman` in `tests()`."
+        raise EmfError("`hausman` does not compare models that have instruments.", hint=hint)
     entity, settings = entity_and_time(random.design)[0], fixed.design.settings
     if list(fixed.overview.effects) != [str(entity)]:
         hint = "For time effects, put `C(year)` among the terms of both models."
         raise EmfError(f"The fixed-effects model must absorb `{entity}` alone.", hint=hint)
-    if settings.weights is not None or settings.offset is not None:
-        raise EmfError("Random effects have no weights or offset.", hint="Fit the fixed effects without them.")
+    if settings.offset is not None:
+        raise EmfError("Random effects have no offset.", hint="Fit the fixed effects without it.")
 
 
 def _refuse_other_regression(fixed: Result, random: Result) -> None:
@@ -81,7 +84,8 @@ def _refuse_other_regression(fixed: Result, random: Result) -> None:
     if fixed.design.equation.outcome != fitted.outcome:
         raise EmfError("The two models differ in their outcome.", hint=hint)
     # Fixed effects drop singletons, which carry nothing about the slopes.
-    comparable = fitted.sample.without_singletons(entity_and_time(random.design)[:1])
+    entity = () if fixed.design.settings.keeps_singletons else entity_and_time(random.design)[:1]
+    comparable = fitted.sample.without_singletons(entity)
     refuse_other_data(fixed.design, random.design, (in_memory(fixed.estimation.sample), comparable))
     same_fit = math.isclose(within["sigma"] ** 2, components.within, rel_tol=1e-7)
     if not same_fit or within["df_resid"] != components.within_df:

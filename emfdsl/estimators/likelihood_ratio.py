@@ -106,6 +106,9 @@ def lrtest(small: Result, big: Result) -> Test:
             raise EmfError(f"This model ({each.overview.title}) has no likelihood.", hint="Use its `test` instead.")
     small, big = (each.in_memory("`lrtest`") for each in (small, big))
     _refuse_unlike(small, big)
+    rules = {each.design.settings.conventions.likelihood_has_log_weights for each in (small, big)}
+    if len(rules) > 1 and small.design.settings.analytic_weights:
+        raise EmfError("The two weighted likelihoods follow different conventions.", hint="Give both the same.")
     if (df := _extra_parameters(small, big)) < 0:
         small, big, df = big, small, -df
     refuse_other_data(small.design, big.design, (in_memory(small.estimation.sample), in_memory(big.estimation.sample)))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from emfdsl.compiler.columns import INTERCEPT, Column, fill, lay_out
+from emfdsl.compiler.columns import INTERCEPT, Column, fill
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample, in_memory
@@ -21,10 +21,11 @@ from emfdsl.estimators.entities import (
     entity_means,
     entity_totals,
     judged_in_levels,
-    refuse_weights_under_conventions,
     take_out_means,
     with_panel_fit,
 )
+from emfdsl.estimators.iv.stages import Roles, roles_in
+from emfdsl.estimators.iv.two_stage import on_transformed
 from emfdsl.estimators.linear.fitted import linear_fit
 from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import (
@@ -35,12 +36,12 @@ from emfdsl.estimators.linear.workspace import (
 )
 from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.inference.tests import Test
-from emfdsl.language.conventions import XTREG, Twins
+from emfdsl.language.conventions import XTREG_RANDOM, Twins
 from emfdsl.language.nodes import Node
 from emfdsl.language.options import Settings, in_stata, resampling_entities, standard
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import UNWEIGHTED, Array, Matrix, MatrixOut
-from emfdsl.numerics.least_squares import Extent, condensed, solve
+from emfdsl.numerics.least_squares import Extent, Solution, condensed, solve
 from emfdsl.numerics.sums import group_sums, moments
 from emfdsl.postestimation.estimate import Estimate
 from emfdsl.results.result import Result
@@ -88,27 +89,27 @@ class Components:
 
 
 def fit(design: Design) -> Estimate:
-    """Random entity effects, by feasible GLS. Regressors may be constant over time. Tests use z."""
+    """Random entity effects, by feasible GLS. Regressors may be constant over time. With instruments it is G2SLS."""
     equation, sample, entity = design.equation, design.any_sample, entity_and_time(design)[0]
-    refuse_weights_under_conventions(design)
-    (columns, notes), weights = lay_out(equation.terms, sample), design.settings.weights
+    roles, weights, notes = roles_in(equation, sample, constant_absorbed=False), design.settings.weights, []
     sample = in_memory(sample, "`re` with weights") if weights else sample
-    components = _variance_components(design, entity, columns)
+    components = _variance_components(design, entity, roles)
     if not components.between:
         notes.append("The estimated variance of the entity effects was negative and is set to zero: this is pooled.")
     workspace = workspace_on(sample, (), weights, equation.terms.intercept, components.quasi_demeaned)
-    estimate = regress("Random effects", workspace, equation.outcome, columns)
+    estimate = on_transformed("Random effects", design, workspace, roles)
     in_levels = replace(LevelsFit.of(estimate, sample), entity_effects=components.predicted)
     theta = "Mean θ" if len(components.tally) > 1 and components.between else "θ"
     estimate = replace(
         estimate,
         sandwich=replace(estimate.sandwich, uses_t=False, least_squares=None),  # as θ is estimated too
         statistics=components.statistics(workspace.mean_weight) | {"r2": _r2(workspace, estimate)},
-        shown={"sigma_u": "σ of effects", "sigma_e": "σ of errors", "rho": "ρ", "theta": theta},
+        shown={"sigma_u": "σ of effects", "sigma_e": "σ of errors", "rho": "ρ", "theta": theta}
+        | {name: text for name, text in estimate.shown.items() if name in ("first_stage_f", "kleibergen_paap")},
         notes=notes + estimate.notes,
         rows=in_levels,
-        tests=None if weights else _effects_do_not_vary,
-        details=components,
+        tests=estimate.tests or (None if weights else _effects_do_not_vary),
+        details=estimate.details or components,
         indices=(replace(estimate.indices[0], noise=None if weights else components.between + components.within),),
     )
     return with_panel_fit(
@@ -157,7 +158,19 @@ class _Split(NamedTuple):
         return _Split(within, between, twice, equally, self.squares + other.squares, self.tally + other.tally)
 
 
-def _variance_components(design: Design, entity: Grouping, columns: Sequence[Column]) -> Components:
+def _solved(condensed_columns: Matrix, roles: Roles, negligible: Array) -> Solution:
+    """The outcome comes first, then the regressors, then any excluded instruments."""
+    y, count, controls = condensed_columns[0], 1 + len(roles.controls) + len(roles.endogenous), len(roles.controls)
+    x = condensed_columns[1:count].copy()
+    exogenous = [*range(1, 1 + controls), *range(count, len(condensed_columns))]
+    for endogenous in x[controls:]:
+        endogenous -= solve(condensed_columns[exogenous], endogenous, UNWEIGHTED, negligible[exogenous]).residuals
+    found = solve(x, y, UNWEIGHTED, negligible[1:count])
+    return replace(found, residuals=y - found.coefficients @ condensed_columns[1:count][found.kept])
+
+
+def _variance_components(design: Design, entity: Grouping, roles: Roles) -> Components:
+    columns = [*roles.controls, *roles.endogenous, *roles.instruments]
     sample, weights, written = (
         design.any_sample,
         design.settings.weights,
@@ -169,7 +182,7 @@ def _variance_components(design: Design, entity: Grouping, columns: Sequence[Col
     negligible, count = Extent(origins, spread, split.squares + spread).negligible(), split.tally.total()
     is_harmonic = design.settings.conventions.has_harmonic_components
     within, between = (
-        solve(each[1:], each[0], UNWEIGHTED, negligible[1:])
+        _solved(each, roles, negligible)
         for each in (split.within, split.between_equally if is_harmonic else split.between)
     )
     within_df, between_df = len(sample) - count - len(within.kept), count - len(between.kept)
@@ -185,7 +198,8 @@ def _variance_components(design: Design, entity: Grouping, columns: Sequence[Col
     if is_harmonic:
         of_effects = between_squares / between_df - variance * np.average(1 / sizes, weights=entities)
     else:
-        leverage = np.square(between.root.T @ split.between_twice[1:][between.kept]).sum()
+        root = solve(split.between[1:][between.kept], split.between[0], UNWEIGHTED, np.zeros(len(between.kept))).root
+        leverage = np.square(root.T @ split.between_twice[1:][between.kept]).sum()
         of_effects = (between_squares - between_df * variance) / (sizes @ entities - leverage)
     slopes = {columns[j].name: slope for j, slope in zip(within.kept, within.coefficients, strict=True)}
     return Components(entity, weights, split.tally, variance, max(0.0, of_effects), within_df, slopes)
@@ -220,8 +234,9 @@ register(
         options=(
             *standard("iid", "robust", "cluster", "nw", "dk", "conley", "weights"),
             *resampling_entities(),
-            in_stata(Twins(XTREG)),
+            in_stata(Twins(XTREG_RANDOM)),
         ),
+        parts=("instruments",),
         needs=Needs(panel=True, partitions="entity"),
         equation=_equation,
     )

@@ -58,7 +58,8 @@ class Estimator:
         return [*self.plots, "fit", "coefficients", "residuals"]
 
     def estimate(self, design: Design) -> Estimate:
-        return replace(self.fit(design), refit=self.estimate)
+        whole = replace(self.fit(design), refit=self.fit)
+        return replace(whole.without_auxiliary(), refit=self.estimate)
 
     def suited_to(self, spec: Spec) -> "Estimator":
         """With the options and defaults that hold for this spec. With no formula there is no standard option."""

@@ -18,9 +18,10 @@ from emfdsl.estimators.entities import (
     entity_and_time,
     entity_means,
     judged_in_levels,
-    refuse_weights_under_conventions,
     with_panel_fit,
 )
+from emfdsl.estimators.iv.stages import roles_in
+from emfdsl.estimators.iv.two_stage import on_transformed
 from emfdsl.estimators.linear.fitted import UnknownEffects, linear_fit
 from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import Rules, Workspace, workspace_on
@@ -32,7 +33,7 @@ from emfdsl.language.nodes import Node
 from emfdsl.language.options import OF_REGRESSIONS, RESAMPLED, Settings, choice, in_stata, standard
 from emfdsl.language.terms import Effect
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import Floats
+from emfdsl.numerics.jit import Array, Floats, Rows
 from emfdsl.numerics.timeline import Timeline
 from emfdsl.postestimation.estimate import Estimate
 from emfdsl.results.result import Result
@@ -79,7 +80,7 @@ def _fixed_effects_equation(written: Written, settings: Settings) -> str:
 
 
 @dataclass(frozen=True)
-class _DifferencesFit:
+class DifferencesFit:
     sample: Sample
     changes: Floats
     errors: Floats
@@ -94,24 +95,45 @@ class _DifferencesFit:
         raise EmfError("First differences remove the effects without estimating them.", hint="Use `fe(...)`.")
 
 
+@dataclass(frozen=True)
+class Changes:
+    """The rows whose entity has a usable row one period earlier."""
+
+    levels: Sample
+    sample: Sample
+    previous: Rows  # for each row in levels, that earlier one, or -1
+
+    @classmethod
+    def of(cls, design: Design) -> "Changes":
+        levels, panel = design.sample, design.sample.panel(f"`{design.spec.estimator}`")
+        previous = Timeline(levels.take(panel.entity_ticks), levels.codes(entity_and_time(design)[0])).earlier(1)
+        stride = panel.clock.stride
+        advice = f" (rows are {stride} apart: number the periods 1, 2, 3)" if stride > 1 else ""
+        cause = f"the entity has no usable row one {panel.step} earlier{advice}"
+        return cls(levels, levels.without((cause, previous < 0)), previous)
+
+    @property
+    def is_kept(self) -> Array:
+        return self.previous >= 0
+
+    def of_column(self, node: Node) -> Floats:
+        values = self.levels.numbers(node)
+        return np.compress(self.is_kept, values - values[self.previous])
+
+    def workspace(self, design: Design, effects: tuple[Effect, ...] = ()) -> Workspace:
+        earlier, settings = self.levels.selected(self.previous[self.is_kept]), design.settings
+        return Workspace(self.sample, effects, settings.weights, False, less=earlier, rules=Rules.of(settings))
+
+
 def fit_differences(design: Design) -> Estimate:
-    """Least squares, with no intercept, on each entity's changes from one period to the next."""
-    equation, levels, entity = design.equation, design.sample, entity_and_time(design)[0]
-    entities, panel = levels.codes(entity), levels.panel("`fd`")
-    previous = Timeline(levels.take(panel.entity_ticks), entities).earlier(1)
-    advice = f" (rows are {panel.clock.stride} apart: number the periods 1, 2, 3)" if panel.clock.stride > 1 else ""
-    sample = levels.without((f"the entity has no usable row one {panel.step} earlier{advice}", previous < 0))
-    columns, notes = lay_out(equation.terms, levels, constant_absorbed=True)
-    earlier = levels.selected(previous[previous >= 0])
-    workspace = Workspace(
-        sample, (), design.settings.weights, has_constant=False, less=earlier, rules=Rules.of(design.settings)
-    )
-    estimate = regress("First differences", workspace, equation.outcome, columns)
-    in_levels, outcome = LevelsFit.of(estimate, levels), levels.numbers(equation.outcome)
-    changes = np.compress(previous >= 0, outcome - outcome[previous])
-    rows = _DifferencesFit(sample, changes, linear_fit(estimate).solution.residuals)
+    """Least squares, with no intercept, on each entity's changes from one period to the next; 2SLS with instruments."""
+    equation, changes, entity = design.equation, Changes.of(design), entity_and_time(design)[0]
+    roles = roles_in(equation, levels := changes.levels, constant_absorbed=True)
+    estimate = on_transformed("First differences", design, changes.workspace(design), roles)
+    in_levels = LevelsFit.of(estimate, levels)
+    rows = DifferencesFit(changes.sample, changes.of_column(equation.outcome), linear_fit(estimate).solution.residuals)
     index = replace(estimate.indices[0], any_sample=levels, absorbed=_REMOVED)
-    estimate = replace(estimate, notes=notes + estimate.notes, rows=rows, indices=(index,))
+    estimate = replace(estimate, rows=rows, indices=(index,))
     estimate = judged_in_levels(
         estimate, entity, partial(in_levels.refitted, (Effect(entity),), design.settings.weights)
     )
@@ -135,7 +157,6 @@ class _Means(Workspace):
 def fit_between(design: Design) -> Estimate:
     """Least squares on the entities' means, with each entity counting equally, or by its mean weight."""
     equation, sample = design.equation, design.sample
-    refuse_weights_under_conventions(design)
     entities = sample.codes(entity := entity_and_time(design)[0])
     if entities.count < 2:
         raise EstimationError(f"`be` compares entities, and there is only one `{entity}`.", hint="Fit `y ~ x`.")
@@ -196,6 +217,7 @@ register(
             *standard("iid", "robust", "cluster", "wild", "nw", "dk", "conley", *RESAMPLED, "weights", "collinearity"),
             in_stata(Twins(REGRESS)),
         ),
+        parts=("instruments",),
         needs=Needs(panel=True),
         equation=_differences_equation,
     )

@@ -50,7 +50,7 @@ def count_parameters(
         slopes = sum(map(_identified, effects)) - sum(codes.count for codes in with_intercept)
         return coefficients + slopes + max(_unshared(cast(list[Codes], counted)), bool(with_intercept))
     if clusters and with_intercept[0] in counted:
-        hint = "Cluster by the entity, or write the effects after a bar, which is `reghdfe`."
+        hint = "It takes the first effect for the entity. Write the effects after a bar instead, which is `reghdfe`."
         raise EstimationError("Stata's `xtreg` needs each entity to lie within one cluster.", hint=hint)
     return coefficients + rank_of(effects) - (with_intercept[0].count - 1 if clusters else 0)
 

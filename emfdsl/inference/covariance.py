@@ -260,6 +260,8 @@ def _correction(sandwich: Sandwich, groups: int, df_resid: int) -> float:
 
 def _independent(sandwich: Sandwich, errors: VcovSpec) -> Covariance:
     df, description = sandwich.df_resid(), describe(errors.analytic)
+    if errors.kind == "hc1" and (sandwich.conventions.correction != "full"):
+        description = "robust (HC0)" if sandwich.conventions.correction == "none" else "robust"
     if errors.kind == "iid":
         factors = sandwich.classical if isinstance(sandwich.classical, Factored) else None
         return Covariance(formed(sandwich.classical), sandwich.classical_df or df, description, factors=factors)

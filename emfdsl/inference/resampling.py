@@ -65,7 +65,8 @@ def on_drawn_rows(
     """For an estimator that is simply run again."""
     rows, errors = in_memory(sample), design.errors
     assert errors.resampling
-    if errors.resampling.needs_whole_entities and not holds_whole_entities(design, rows):
+    is_panel = errors.resampling.needs_whole_entities and len(design.scope.panel_keys) == 2
+    if is_panel and not holds_whole_entities(design, rows):
         cause = f"This model needs each entity's rows together, and `{errors.clusters[0]}` splits them."
         raise EstimationError(cause, errors.span, f"Write `{errors.name}({design.scope.panel_keys[0]})`.")
     terms = (node for equation in design.equations for node in equation.terms.factors())

@@ -173,7 +173,7 @@ class Sandwich:
     """A unit's score is its `columns` times its `multiplier`; `bread` carries scores to coefficients."""
 
     bread: Matrix
-    columns: list[Floats]
+    columns: Sequence[Floats]
     multiplier: Floats
     classical: Matrix | Factored  # the covariance under iid errors, already corrected
     units: Units

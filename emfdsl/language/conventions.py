@@ -29,6 +29,7 @@ class Conventions:
     likelihood_has_log_weights: bool = False
     has_observed_information: bool = True  # or else the expected
     keeps_singletons: bool = False
+    takes_weights: bool = True
     robust_clusters_by_entity: bool = False
     between_counts_rows: bool = True  # as `nobs`, or else its entities
     has_harmonic_components: bool = True  # in `re`; or else Baltagi and Chang's
@@ -60,8 +61,9 @@ REGRESS = Conventions("regress", ("iid", "hc0", "hc1", "hc2", "hc3", "cluster", 
 REGHDFE = Conventions("reghdfe", has_multiway_clusters=True, counting="connected sets")
 IVREGRESS = Conventions("ivregress", ("iid", "hc1", "cluster", "nw"), correction="none")
 IVREGHDFE = replace(REGHDFE, command="ivreghdfe")
-XTREG = Conventions("xtreg", counting="entity", keeps_singletons=True, robust_clusters_by_entity=True)
-XTREG_BETWEEN = Conventions("xtreg", ("iid",))
+XTREG = Conventions("xtreg, fe", counting="entity", keeps_singletons=True, robust_clusters_by_entity=True)
+XTREG_RANDOM = replace(XTREG, command="xtreg, re", takes_weights=False)
+XTREG_BETWEEN = Conventions("xtreg, be", ("iid",), takes_weights=False)
 PPMLHDFE = Conventions("ppmlhdfe", ("hc1", "cluster"), has_multiway_clusters=True, correction="groups")
 
 

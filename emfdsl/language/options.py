@@ -80,7 +80,7 @@ class Settings:
     analytic_weights: Node | None = None
     frequencies: Node | None = None
     keeps_singletons: bool = False
-    collinearity: float = COLLINEAR
+    collinearity: float | None = None  # none where the estimator does not take the option
     offset: Node | None = None
     where: Node | None = None
     by: Grouping | None = None
@@ -329,7 +329,8 @@ OF_REGRESSIONS = ("nw", "dk", "conley", *RESAMPLED, "weights", "frequencies", "s
 def standard(*names: str, errors: VcovSpec | None = None) -> tuple[OptionRule, ...]:
     """These standard options, and those that every estimator with data takes. `errors` is the default, if not iid."""
     rules = (STANDARD_OPTIONS[name] for name in (*names, "where", "by", "panel", "time", "level", "common"))
-    return tuple(replace(rule, default=errors) if rule.setting == "errors" else rule for rule in rules)
+    defaults = {"errors": errors, "collinearity": COLLINEAR}
+    return tuple(replace(rule, default=defaults.get(rule.setting)) for rule in rules)
 
 
 def resampling_entities() -> tuple[OptionRule, ...]:
@@ -364,6 +365,9 @@ def read_options(spec: Spec, rules: Sequence[OptionRule]) -> Settings:
     if (twin_of := values.pop("conventions", None)) and spec.formulas:
         values["conventions"] = conventions = twin_of(spec.formulas[0])
         values["errors"] = _errors_under(conventions, values.get("errors", VcovSpec()), "errors" in written)
+        if "weights" in values and not conventions.takes_weights:
+            cause = f"Stata's `{conventions.command}` takes no weights."
+            raise UnknownRuleError(cause, values["weights"].span, "Remove them, or `conventions(stata)`.")
         values.setdefault("keeps_singletons", conventions.keeps_singletons)
     return Settings(**values, step=_step(written.get("panel")), own=own)
 

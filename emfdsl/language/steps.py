@@ -114,25 +114,26 @@ class Predict:
     name: str
     condition: Node | None
     scale: str | None
-    wants_residuals: bool
+    verb: str  # `resid` or `weights`, in place of predictions
 
     @classmethod
     def of(cls, model: str, text: str, define: Definitions) -> "Predict":
-        arguments = Arguments.of(text, ("where", "scale", *_RESIDUALS))
+        arguments = Arguments.of(text, ("where", "scale", "weights", *_RESIDUALS))
         name, *unknown = map(unquoted, arguments.operands or [""])
         where, scale = arguments.options.get("where"), arguments.options.get("scale")
-        wants_residuals = any(word in arguments.options for word in _RESIDUALS)
+        verb = "weights" if "weights" in arguments.options else ""
+        verb = "resid" if any(word in arguments.options for word in _RESIDUALS) else verb
         if not name:
             raise SpecError("`predict` needs the new column's name.", hint=f"Write `{model}.predict yhat`.")
-        if unknown or (wants_residuals and scale is not None):
+        if unknown or (verb and scale is not None):
             hint = f"Write `predict {name}`, `predict {name}, residuals` or `predict {name}, scale(link)`."
             raise SpecError(f"`predict` cannot take `{unknown[0] if unknown else 'scale'}` here.", hint=hint)
-        return cls(model, name, _condition(where, define), scale and unquoted(scale), wants_residuals)
+        return cls(model, name, _condition(where, define), scale and unquoted(scale), verb)
 
     def __str__(self) -> str:
         line = f"{self.model}.predict {Name(self.name)}{_if(self.condition)}"
-        if self.wants_residuals:
-            return f"{line}, residuals"
+        if self.verb:
+            return f"{line}, {'residuals' if self.verb == 'resid' else self.verb}"
         return f"{line}, scale({self.scale})" if self.scale else line
 
 

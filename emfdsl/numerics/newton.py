@@ -87,9 +87,11 @@ class Derivatives(NamedTuple):
     information: Matrix
 
 
-def maximise_smooth(at: Callable[[Array], Derivatives], start: Array, iterations: int = 50) -> tuple[Derivatives, bool]:
+def maximise_smooth(
+    at: Callable[[Array], Derivatives], start: Array, iterations: int = 50, tolerance: float = _TOLERANCE
+) -> tuple[Derivatives, bool]:
     """The last point reached, and whether it is a maximum. The likelihood need not be concave."""
-    point, step = maximise(_Smooth(at), at(start), iterations)
+    point, step = maximise(_Smooth(at, tolerance), at(start), iterations)
     return point, step.has_converged
 
 
@@ -101,13 +103,14 @@ class _Move(NamedTuple):
 
 class _Smooth(NamedTuple):
     at: Callable[[Array], Derivatives]
+    tolerance: float
 
     def step(self, point: Derivatives) -> _Move:
         scale = np.sqrt(np.abs(np.diag(point.information)) + 1e-300)
         curvature, gradient = Curvature.of(point.information / scale / scale[:, None]), point.scores.sum(axis=0)
         direction = curvature.uphill(gradient / scale, _FLAT) / scale
         length = direction @ gradient if (curvature.values > _FLAT).all() else np.inf  # squared, in standard errors
-        has_converged = length < _TOLERANCE and np.abs(direction).max(initial=0) < _AT_REST
+        has_converged = length < self.tolerance and np.abs(direction).max(initial=0) < max(_AT_REST, self.tolerance)
         return _Move(direction, bool(has_converged), _TRUSTED if length < _TRUSTED else 0.0)
 
     def moved(self, point: Derivatives, step: _Move, share: float) -> Derivatives:

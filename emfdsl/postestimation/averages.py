@@ -189,6 +189,47 @@ class Averager:
         return self._index.absorbed.fitted_columns(self._index.sample)
 
 
+class ChoiceAverager(Averager):
+    """Of one level's probability in a multinomial logit, which moves with every equation."""
+
+    def __init__(self, result: Fit, index: LinearPredictor, link: Link, groups: Codes) -> None:
+        super().__init__(result, index, link, groups)
+        assert index.choice
+        self._level, self._firsts = index.choice
+        coefficients, count = result.estimation.coefficients, len(index.columns)
+        self._by_level = np.array([np.zeros(count) if j is None else coefficients[j : j + count] for j in self._firsts])
+
+    def mean(self, scope: Scope, is_compared: bool = False) -> Averages:
+        columns = self._supposed(scope)
+        shares = scipy.special.softmax(self._each_levels(columns), axis=0)
+        own = shares[self._level]
+        return self._of(self._average([own])[:, 0], self._through_levels(columns, own * self._against(shares)))
+
+    def slope(self, scope: Scope, variable: Node, is_elasticity: bool = False) -> Averages:
+        columns, slopes = self._supposed(scope), self._column_slopes(scope, variable)
+        shares, rates = scipy.special.softmax(self._each_levels(columns), axis=0), self._each_levels(slopes)
+        rates -= (shares * rates).sum(axis=0)  # now those of the log probabilities
+        against, times = self._against(shares), self._per_log(scope, variable) if is_elasticity else shares[self._level]
+        of_index = -shares * rates + (0 if is_elasticity else against * rates[self._level])
+        gradient = self._through_levels(columns, times * of_index) + self._through_levels(slopes, times * against)
+        return self._of(self._average([times * rates[self._level]])[:, 0], gradient)
+
+    def _each_levels(self, columns: dict[int, Floats]) -> Matrix:
+        rows = len(self._index.sample)
+        return np.array([combination(list(columns.values()), each[list(columns)], rows) for each in self._by_level])
+
+    def _against(self, shares: Matrix) -> Matrix:
+        """The derivatives of the log probability in each level's index."""
+        return (np.arange(len(shares)) == self._level)[:, None] - shares
+
+    def _through_levels(self, columns: dict[int, Floats], scales: Matrix) -> Matrix:
+        found = np.zeros((self._groups.count, self._count))
+        for first, scale in zip(self._firsts, scales, strict=True):
+            if first is not None:
+                found[:, [first + j for j in columns]] = self._average(list(columns.values()), scale)
+        return found
+
+
 def _rates(link: Link, index: Array, is_elasticity: bool) -> tuple[Array, Array]:
     """How fast the mean, or its logarithm, changes with the index, and how fast that rate does."""
     rate, change = link.slope(index), link.curvature(index)

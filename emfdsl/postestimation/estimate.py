@@ -38,9 +38,10 @@ _MOST_KEPT = 200  # curves, each of which holds five numbers for every draw
 class RowFit(Protocol):
     """A model's account of each row, on the caller's own index."""
 
-    def fitted(self) -> pd.Series: ...
+    def fitted(self) -> Any:
+        """A Series, or a table with a column for each equation or level."""
 
-    def residuals(self) -> pd.Series: ...
+    def residuals(self) -> Any: ...
 
     def effects(self) -> dict[str, pd.Series]: ...
 
@@ -82,6 +83,9 @@ class Estimate:
     sandwich: Sandwich
     sample: AnySample  # the rows that were used in the end
 
+    auxiliary: int = 0  # the last so many are parameters such as σ, whose names start with a slash
+    hides_auxiliary: bool = False  # it is the same model without them, as users see it
+
     # What is said of the fit.
     statistics: dict[str, float] = field(default_factory=dict)  # for `glance()`
     shown: dict[str, str] = field(default_factory=dict)  # the labels of those that summaries and tables print
@@ -120,13 +124,30 @@ class Estimate:
     def has_errors(self) -> bool:
         return not self.sandwich.is_calculated
 
+    def without_auxiliary(self) -> "Estimate":
+        if not self.auxiliary:
+            return self
+        count = len(self.names) - self.auxiliary
+        names, values, derivation = (
+            self.names[:count],
+            self.coefficients[:count],
+            Derivation(self, np.eye(len(self.names))[:count]),
+        )
+        return replace(self, names=names, coefficients=values, auxiliary=0, hides_auxiliary=True, derivation=derivation)
+
+    @functools.cached_property
+    def _resampled(self) -> dict[VcovSpec, Covariance]:
+        return {}
+
     def covariance(self, errors: VcovSpec, design: Design | None = None) -> Covariance:
         """With the `design`, it can be fitted again on other rows."""
         if self.derivation:
             source = self.derivation.source.covariance(errors, design)
             return self.derivation.covariance(source, errors).noting_missing_errors(self.names)
-        if errors.resampling and (refits := self._refits(errors, design)):
-            return resampled(refits, errors, self.covariance(errors.analytic), self.names)
+        if errors.resampling and errors not in self._resampled and (refits := self._refits(errors, design)):
+            self._resampled[errors] = resampled(refits, errors, self.covariance(errors.analytic), self.names)
+        if errors.resampling and errors in self._resampled:
+            return self._resampled[errors]
         if self.own_covariance:
             return self.own_covariance(errors)
         return covariance(self.sandwich, errors, self.names)

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import pandas as pd
 
@@ -96,11 +96,8 @@ class Fit(Coefficients):
         """What summaries and tables say of the model beside its coefficients."""
         design, estimate, found = self.design, self.estimation, self.covariance
         errors, settings = found.description, design.settings
-        facts = {
-            "Frequencies": str(settings.frequencies or ""),
-            **estimate.facts,
-            "Conventions": settings.conventions.name,
-        }
+        chosen = {"Frequencies": str(settings.frequencies or ""), "Conventions": settings.conventions.name}
+        facts = estimate.facts | {name: text for name, text in chosen.items() if text}
         if (prefix := estimate.error_prefix) and not settings.errors.resampling:
             errors = prefix if errors in ("iid", "") else f"{prefix}, {errors}"
         return Overview(
@@ -150,7 +147,21 @@ class Fit(Coefficients):
 
     @functools.cached_property
     def extras(self) -> Extras:
-        return self.estimation.extras(self) if self.estimation.extras else Extras()
+        found, whole = self.estimation.extras(self) if self.estimation.extras else Extras(), self.with_auxiliary
+        if whole is self:
+            return found
+        table = whole.coefficients().iloc[len(self.estimation.names) :, :2].rename(lambda name: name.removeprefix("/"))
+        errors = {f"{name}_se": error for name, error in table["se"].items()}
+        return replace(found, statistics=errors | found.statistics, tables={"Other parameters": table} | found.tables)
+
+    @functools.cached_property
+    def with_auxiliary(self) -> Self:
+        """With parameters such as σ after the coefficients, since predictions and margins move with them too."""
+        derivation = self.estimation.derivation
+        if not (derivation and derivation.source.auxiliary and self.estimation.hides_auxiliary):
+            return self
+        source = derivation.source
+        return replace(self, estimation=source, covariance=source.covariance(self.design.errors, self.design))
 
     @functools.cached_property
     def omitted_levels(self) -> dict[str, tuple[str, str]]:
@@ -228,8 +239,16 @@ def refuse_too_many(estimates: int) -> None:
     limits.enforce(estimates, limits.TERMS, "estimates", None, "Ask for fewer values, groups or comparisons at once.")
 
 
-def indices_of(result: Fit, verb: str) -> tuple[LinearPredictor, ...]:
-    if not result.estimation.indices:
+def indices_of(result: Fit, verb: str, scale: str | None = None) -> tuple[LinearPredictor, ...]:
+    """On the scale of the link, the levels of an ordered outcome share one index, and a multinomial's base has none."""
+    if not (indices := result.estimation.indices):
         cause = f"This model ({result.estimation.title}) gives no outcome as a function of regressors, so no `{verb}`."
-        raise EmfError(cause, hint="Its coefficients can still be used in `test` and `estimate`.")
-    return result.estimation.indices
+        hint = next((note for note in result.estimation.notes if note.startswith("No finite estimate")), "")
+        raise EmfError(cause, hint=hint or "Its coefficients can still be used in `test` and `estimate`.")
+    if scale == "link" and indices[0].choice:
+        return tuple(
+            replace(x, choice=None) for x in indices if x.choice and x.choice.firsts[x.choice.level] is not None
+        )
+    if scale == "link" and len(indices) > 1 and indices[0].places == indices[1].places:
+        return (replace(indices[0], equation=""),)
+    return indices

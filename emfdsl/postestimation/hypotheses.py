@@ -49,12 +49,13 @@ def _one_sided(result: Fit, space: "_CoefficientSpace", items: list[Restriction]
     null, alternative = _ALTERNATIVES[node.operators[0]]
     (value,), jacobian = _evaluated(space, [chain("-", node.operands)])
     both = joint_test(result, text, np.array([value]), jacobian)
+    reference = "z" if math.isinf(both.df_denominator) else f"t({degrees_text(both.df_denominator)})"
     return TabulatedTest(
         f"{left} {null} {right}, against {left} {alternative} {right}",
         math.copysign(math.sqrt(both.statistic), value),
         1,
         both.df_denominator,
-        name="z" if math.isinf(both.df_denominator) else f"t({degrees_text(both.df_denominator)})",
+        name="wild bootstrap t" if result.covariance.draws else reference,
         probability=both.pvalue / 2 if (value > 0) == (alternative == ">") else 1 - both.pvalue / 2,
         draws=result.covariance.draws,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Link:
     """The identity. A subclass gives another mean as a function of the index, with its first two derivatives."""
 
     note = ""  # what a reader of averages on this scale must know
+    is_monotone = True  # so that an interval for the index gives one for the mean
 
     @property
     def groups(self) -> tuple[Node, ...]:
@@ -69,6 +70,13 @@ class AbsorbedPart(Protocol):
         """What the errors need of quantities that move with the levels by `mix @ shared`."""
 
 
+class Choice(NamedTuple):
+    """One of several levels whose probabilities are a softmax of their indices, all on the same columns."""
+
+    level: int
+    firsts: Sequence[int | None]  # each level's first coefficient; none for the base, whose index is zero
+
+
 @dataclass(frozen=True)
 class LinearPredictor:
     any_sample: AnySample  # the rows that it was fitted on
@@ -83,6 +91,7 @@ class LinearPredictor:
     noise: float | None = None  # the variance of one outcome about its mean, at a weight of one
     equation: str = ""  # its name in a system
     across: Grouping | None = None  # where each equation has the rows of one group
+    choice: Choice | None = None
 
     @property
     def sample(self) -> Sample:

@@ -17,7 +17,7 @@ from emfdsl.errors import EmfError, SpecError, listed
 from emfdsl.inference.averages import EffectGradients, Gradients
 from emfdsl.numerics.least_squares import measure
 from emfdsl.numerics.threads import serial_blas
-from emfdsl.postestimation.averages import Averager, Averages
+from emfdsl.postestimation.averages import Averager, Averages, ChoiceAverager
 from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.postestimation.fit import AnyFit, Fit, derived, indices_of, refuse_too_many
 from emfdsl.postestimation.index import LinearPredictor, link_for, logarithm_in, refuse_joint
@@ -84,7 +84,9 @@ def standardized(result: AnyFit) -> AnyFit:
         own = sample.weights(weights)
         outcome = [Column.of(index.outcome)] if index.is_linear else []
         spreads = measure(fill([*index.columns, *outcome], sample), own, centre=True).spread
-        unit = spreads[-1] if outcome else (own.mean() if weights else 1) * (len(sample) - 1)
+        unit = (
+            spreads[-1] if outcome else (own.sum() / sample.observations if weights else 1) * (sample.observations - 1)
+        )
         is_slope = [bool(column.parts) for column in index.columns]
         factors[index.places] = np.where(is_slope, np.sqrt(spreads[: len(index.columns)] / unit), 0)
     if not len(places := np.flatnonzero(factors)):
@@ -149,12 +151,17 @@ def by_level(
 
 
 def equations(asked: Asked[AnyFit], verb: str) -> Iterator[tuple[Scenarios, Averager]]:
-    for index in indices_of(asked.result, verb):
+    for index in indices_of(asked.result, verb, asked.scale):
         scenarios = Scenarios(asked.result, index, asked.at, asked.by)
         if verb == "means":
             scenarios.refuse_unknown_settings()
         refuse_joint(index, scale := _scale(asked), f"`{verb}`")
-        yield scenarios, Averager(asked.result, index, link_for(index, scale), scenarios.groups)
+        yield (
+            scenarios,
+            (ChoiceAverager if index.choice else Averager)(
+                asked.result, index, link_for(index, scale), scenarios.groups
+            ),
+        )
 
 
 def _scale(asked: Asked[AnyFit]) -> str:

@@ -39,7 +39,7 @@ def residuals(rows: RowFit, result: Fit) -> list[Chart]:
     """Against the fit, against the normal distribution, in size against the fit, and as a histogram."""
     from scipy.special import ndtri
 
-    if len(result.estimation.indices) > 1:
+    if len(result.estimation.indices) > 1 and (result.estimation.indices[0].across or rows.fitted().ndim > 1):
         return _residuals_by_equation(rows, result)
     fitted, errors = np.ravel(rows.fitted()), np.ravel(rows.residuals())
     standardised = errors / (errors.std() or 1)

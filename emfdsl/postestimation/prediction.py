@@ -10,11 +10,12 @@ import scipy  # loads each submodule when it is first used
 
 from emfdsl.compiler.columns import fill, has_fitted_level
 from emfdsl.compiler.derived import new_rows
+from emfdsl.compiler.design import variables_of
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import level_text
 from emfdsl.data.table import as_table
-from emfdsl.errors import EmfError, SpecError, listed, suggestion
-from emfdsl.expressions.records import reach_of
+from emfdsl.errors import DataError, EmfError, SpecError, listed, suggestion
+from emfdsl.expressions.records import is_clock_call, reach_of
 from emfdsl.inference.averages import PIECE, Gradients
 from emfdsl.inference.tests import critical_value
 from emfdsl.language import limits
@@ -33,7 +34,7 @@ def predict(
     result: Fit, new: object, interval: str | None, level: float | None, scale: str | None
 ) -> pd.Series | pd.DataFrame:
     check_interval(interval)
-    indices, weights = indices_of(result, "predict"), result.design.settings.analytic_weights
+    indices, weights = indices_of(result, "predict", scale), result.design.settings.analytic_weights
     needed = [node for index in indices for node in index.inputs]
     if weights and interval == "prediction":
         needed.append(weights)
@@ -56,21 +57,35 @@ def at_points(result: Fit, new: object, at: At, interval: str | None) -> tuple[o
     if new is not None:
         raise SpecError("`predict` takes a table or `at`, and not both.")
     (values, at_means), indices = values_in(at), indices_of(result, "predict")
-    table, weights = result.design.scope.table, result.design.settings.weights
+    table, settings, sample = result.design.scope.table, result.design.settings, indices[0].sample
+    inputs = [node for index in indices for node in index.inputs]
+    if opaque := [part for node in inputs for part in node.walk() if is_clock_call(part)]:
+        cause = f"`predict` sets columns, and `{opaque[0]}` needs other rows too."
+        raise SpecError(cause, hint=f'Write means(at="{opaque[0]}=1"), or give `predict` a table.')
     for name in values.keys() - set(table.names):
         raise SpecError(f"`at` sets columns, and there is no `{name}`.", hint=suggestion(name, table.names, "columns"))
-    needed = [name for index in indices for node in index.inputs for name in node.names() if name in table]
-    values |= {name: ["mean"] for name in needed if at_means and name not in values and table.is_numeric(name)}
-    if unset := [f"`{name}`" for name in dict.fromkeys(needed) if name not in values]:
-        raise SpecError(f"`at` gives no value for {listed(unset)}.", hint="Add each, or add `means` for the numbers.")
+    variables = [each for index in indices for each in variables_of(index.factors, index.any_sample)]
+    continuous = [each.name for each in variables if isinstance(each.node, Name) and not each.levels]
+    values |= {name: ["mean"] for name in continuous if at_means and name not in values}
+    needed = dict.fromkeys(name for node in inputs for name in node.names() if name in table)
+    if unset := [f"`{name}`" for name in needed if name not in values]:
+        hint = "Add each; `means` sets the continuous ones. To average over the sample, use `means(at=...)`."
+        raise SpecError(f"`at` gives no value for {listed(unset)}.", hint=hint)
     for name in (name for name in values if "mean" in values[name] and table.is_numeric(name)):
-        sample = indices[0].sample
-        mean = np.average(sample.numbers(Name(name)), weights=sample.numbers(weights) if weights else None)
+        weights = sample.numbers(settings.weights) if settings.weights else None
+        mean = np.average(sample.numbers(Name(name)), weights=weights)
         values[name] = [mean if each == "mean" else each for each in values[name]]
     limits.enforce(math.prod(map(len, values.values())), limits.MODELS, "points", None, "Give `predict` a table.")
     points = pd.DataFrame(itertools.product(*values.values()), columns=list(values))
     names = [", ".join(f"{name}={level_text(x)}" for name, x in row.items()) for row in points.to_dict("records")]
-    return points.set_axis(names), interval or ("confidence" if indices[0].noise is None else "prediction")
+    unknown = pd.DataFrame(predict(result.with_auxiliary, points, None, None, None)).isna().all(axis=1).to_numpy()
+    if unknown.any():
+        cause = f"The model cannot predict at {names[unknown.argmax()]}."
+        raise DataError(cause, hint="The sample lacks such a level, or a term is undefined there.")
+    has_weight = settings.analytic_weights is None or set(settings.analytic_weights.names()) <= values.keys()
+    usual = "prediction" if has_weight and all(index.noise is not None for index in indices) else "confidence"
+    link = link_for(indices[0], None)
+    return points.set_axis(names), interval or (usual if link.is_monotone and not link.groups else None)
 
 
 def check_interval(interval: str | None) -> None:
@@ -104,6 +119,8 @@ def predicted(
         fit = link.on(rows).mean(values)
         if not interval:
             return pd.DataFrame({"fit": fit})
+        if not link.is_monotone:
+            raise EmfError("`predict` has no interval for each level's probability.", hint='`means(at="x=1")` has.')
         if link.groups:
             refuse_joint(index, scale, "interval")
         variance = _variance(result, index, rows, values, _shifts(link, values))

@@ -6,9 +6,9 @@ import itertools
 import math
 import numbers
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -85,6 +85,16 @@ class Scenarios:
         """Of a discrete variable."""
         for level in variable.levels or ("0", "1"):
             yield level, variable.at_level(self.scope, level) if variable.levels else float(level)
+
+    def means_along(
+        self, variable: Variable, means: Callable[..., Any], points: int
+    ) -> tuple[Any, list[Any], pd.DataFrame]:
+        """For a chart: its mark, the variable's levels or a grid over its range, and the result's `means` there."""
+        if self.is_discrete(variable):
+            return "dots", [*(variable.levels or "01")], means([variable.name]).tidy()
+        low, high = np.quantile(self.index.sample.numbers(variable.node), [0.002, 0.998])
+        grid = np.unique(np.linspace(low, high, points))
+        return "line", list(grid), means(at={variable.name: grid}).tidy()
 
     def obstacle(self, variable: Variable) -> str:
         """Why the model does not determine the variable's effect."""

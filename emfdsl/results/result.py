@@ -69,6 +69,7 @@ class Result(Fit):
 
     # What other layers build on, and completion should not offer.
     _INTERNAL: ClassVar = {"of", "rules", "origin", "noting", "in_memory", "level_of", "extras", "reference"}
+    _INTERNAL.add("with_auxiliary")
 
     @classmethod
     def of(cls, design: Design, estimate: Estimate, rules: tuple[OptionRule, ...], name: str = "") -> "Result":
@@ -151,7 +152,7 @@ class Result(Fit):
         predicts at typed values, with an interval.
         """
         new, interval = prediction.at_points(self, new, at, interval)
-        return prediction.predict(self, new, interval, level, scale)
+        return prediction.predict(self.with_auxiliary, new, interval, level, scale)
 
     @routed
     def test(self, restrictions: str | Sequence[str]) -> Test:
@@ -166,17 +167,17 @@ class Result(Fit):
     @routed
     def margins(self, variables: Names = None, at: At = None, by: Names = None, scale: str | None = None) -> "Result":
         """Each variable's average effect, through every term that it enters; `at` given values, or `by` group."""
-        return margins.margins(Asked(self, variables, at, by, scale))
+        return margins.margins(Asked(self.with_auxiliary, variables, at, by, scale))
 
     @routed
     def elasticities(self, variables: Names = None, at: At = None, by: Names = None) -> "Result":
         """Each variable's average elasticity; for an outcome `log(y)`, that of `y`."""
-        return margins.elasticities(Asked(self, variables, at, by, None))
+        return margins.elasticities(Asked(self.with_auxiliary, variables, at, by, None))
 
     @routed
     def means(self, variables: Names = None, at: At = None, by: Names = None, scale: str | None = None) -> "Result":
         """The average prediction if every row had each level of a factor, or the values in `at`."""
-        return margins.means(Asked(self, variables, at, by, scale))
+        return margins.means(Asked(self.with_auxiliary, variables, at, by, scale))
 
     @routed
     def contrasts(
@@ -189,14 +190,14 @@ class Result(Fit):
         scale: str | None = None,
     ) -> "Result":
         """Each level's adjusted mean against the "reference" level's, the "previous" one's or their "mean"."""
-        return contrasts.contrasts(Asked(self, factor, at, by, scale), against, adjust)
+        return contrasts.contrasts(Asked(self.with_auxiliary, factor, at, by, scale), against, adjust)
 
     @routed
     def pairwise(
         self, factor: str, adjust: str = "tukey", at: At = None, by: Names = None, scale: str | None = None
     ) -> "Result":
         """Every pair of a factor's levels, adjusted by "tukey", "sidak", "bonferroni" or "none"."""
-        return contrasts.contrasts(Asked(self, factor, at, by, scale), "each", adjust)
+        return contrasts.contrasts(Asked(self.with_auxiliary, factor, at, by, scale), "each", adjust)
 
     @routed
     def standardized(self) -> "Result":

@@ -76,7 +76,7 @@ def predict(step: Predict, table: Table, functions: Functions, model_named: Mode
         return defined(table, Definition(step.name, _MISSING))
     if not isinstance(result := model_named(step.model), Result):
         raise EmfError("That spec gave several models, and a column holds one's values.", hint="Fit one by itself.")
-    found = _residuals(result, table) if step.wants_residuals else _predictions(result, table, step.scale)
+    found = _of_its_rows(result, table, step.verb) if step.verb else _predictions(result, table, step.scale)
     rows, values = rows_meeting(table, step.condition, functions), np.full(len(found), np.nan)
     values[rows] = found[rows]
     return defined(table, Definition(step.name, call("predict")), {"predict": lambda: values})
@@ -90,12 +90,10 @@ def _predictions(result: Result, table: Table, scale: str | None) -> Floats:
     return found.to_numpy(float)
 
 
-def _residuals(result: Result, table: Table) -> Floats:
+def _of_its_rows(result: Result, table: Table, verb: str) -> Floats:
     if definitions_of(table)[0] is not definitions_of(result.design.scope.table)[0]:
-        raise EmfError(
-            "The model was fitted on other rows than this table has.", hint="Fit it again for its residuals."
-        )
-    found, rows = result.resid(), np.sort(in_memory(result.estimation.sample).positions)
+        raise EmfError("The model was fitted on other rows than this table has.", hint="Fit it again on this table.")
+    found, rows = getattr(result, verb)(), np.sort(in_memory(result.estimation.sample).positions)
     if not (
         isinstance(found, pd.Series)
         and found.index.equals(table.index[rows])

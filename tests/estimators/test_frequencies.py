@@ -74,6 +74,7 @@ def test_a_prediction_is_of_one_copy(cells):
         ("y ~ x, frequencies(w)", "whole numbers"),
         ("y ~ x, frequencies(copies - 1)", "from zero up"),
         ("y ~ winsor(x), frequencies(copies)", "learns from the rows"),
+        ("y ~ bs(x, df=5), frequencies(copies)", "learns from the rows"),
         ("y ~ x, frequencies(copies), nw(2)", "copies"),
         ("fm(y ~ x), frequencies(copies)", "does not use"),
     ],

@@ -165,7 +165,7 @@ def test_hausman_does_not_contrast_slopes_that_only_share_a_name(panel):
         ("be(y ~ x)", "re(y ~ x)", "compares fixed and random"),
         ("fe(y ~ x)", "fe(y ~ x)", "compares fixed and random"),
         ("fe(y ~ x, effects=both)", "re(y ~ x)", "`firm` alone"),
-        ("fe(y ~ x), weights(w)", "re(y ~ x)", "no weights"),
+        ("fe(y ~ x), weights(w)", "re(y ~ x)", "have weights"),
         ("y ~ x | firm, offset(x)", "re(y ~ x)", "offset"),
         ("fe(z ~ x)", "re(y ~ x)", "outcome"),
         ("fe(y ~ x), where(year > 2002)", "re(y ~ x)", "different rows"),

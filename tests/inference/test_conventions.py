@@ -112,3 +112,14 @@ def test_as_a_studys_default(tmp_path):
     results = emf.run(path)
     assert ["Conventions" in each.overview.facts for each in results] == [True, False, False]
     assert all("was skipped" in " ".join(results[name].notes) for name in ("fm", "dk"))
+
+
+def test_hausman_and_lrtest_follow_them(firms):
+    short = firms[(firms["firm"] > 1) | ~firms.duplicated("firm")]
+    assert emf.hausman(in_stata("fe(y ~ x)", short), in_stata("re(y ~ x)", short)).df == 1
+    with pytest.raises(emf.EmfError, match="different conventions"):
+        emf.lrtest(fit("y ~ x, weights(w)", firms), in_stata("y ~ x + z, weights(w)", firms))
+
+
+def test_a_saved_result_keeps_their_name(firms, tmp_path):
+    assert "Stata's regress" in emf.load(in_stata("y ~ x", firms).save(tmp_path / "m.json")).summary()

@@ -151,7 +151,7 @@ def test_a_bootstrap_claims_no_more_than_its_draws_can_tell(panel):
 
 def test_hausman_says_that_instruments_are_the_obstacle(panel):
     models = [emf.fit(f"{spec}, panel(firm, year)", panel) for spec in ("fe(y ~ 1 | x ~ z)", "re(y ~ x)")]
-    with pytest.raises(emf.EmfError, match="no instruments"):
+    with pytest.raises(emf.EmfError, match="have instruments"):
         emf.hausman(*models)
 
 
@@ -178,6 +178,6 @@ def test_one_sided_tests(panel, errors):
         1 - half,
     ]
     assert result.test("x < 0").statistic == pytest.approx(result.tstat()["x"])
-    assert str(result.test("x > 0")).startswith("H0: x <= 0, against x > 0; t(")
+    assert str(result.test("x > 0")).startswith("H0: x <= 0, against x > 0; " + ("t(" if "firm" in errors else "wild"))
     with pytest.raises(emf.EmfError, match="one inequality alone"):
         result.test("x > 0, z > 0")

@@ -130,3 +130,16 @@ def test_a_typed_point_in_the_shell():
     )
     expected = emf.fit("food ~ income", "engel").predict({"income": 1000}, "prediction", 0.9)
     np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("spec", "at", "words"),
+    [
+        ("y ~ x + C(year)", "x=1, means", "no value for `year`"),
+        ("y ~ x + industry", "x=1, industry=q", "cannot predict at x=1, industry=q"),
+        ("y ~ lag(x)", "x=1", "needs other rows"),
+    ],
+)
+def test_a_point_that_the_model_cannot_know_is_refused(panel, spec, at, words):
+    with pytest.raises(emf.EmfError, match=words):
+        emf.fit(spec, panel, panel=("firm", "year")).predict(at=at)

@@ -12,7 +12,7 @@ from emfdsl.api.verbs import Comparison, all_verbs, comparisons
 from emfdsl.cli.shell import help  # noqa: F401 (it registers its commands)
 from emfdsl.cli.shell.commands import COMMANDS, FILE_ENDINGS, Command, add_column, command_named, publish_models
 from emfdsl.cli.shell.session import Session, unwritable
-from emfdsl.cli.shell.stata import refuse_stata
+from emfdsl.cli.shell.stata import is_stata_model, refuse_stata, refuse_stata_idioms
 from emfdsl.errors import EmfError, SpecError, nearest
 from emfdsl.estimators import ESTIMATORS
 from emfdsl.language.parser import tokens
@@ -36,8 +36,11 @@ _A_LINE_FAILED = 2
 
 def execute(session: Session, line: str) -> object:
     """Run one statement, and return what there is to show, if anything."""
+    if is_stata_model(line) and not _starts_spec(Statement.of(line)) and Statement.of(line).word not in session.models:
+        refuse_stata(line, _entity(session))
     if not (line := uncommented(line, session.columns)):
         return None
+    refuse_stata_idioms(line)
     statement = Statement.of(line)
     if statement.name and not statement.text:
         raise SpecError(f"Nothing follows `{statement.name} =`.", hint=f"Write `{statement.name} = y ~ x`.")
@@ -45,6 +48,11 @@ def execute(session: Session, line: str) -> object:
         return command.action(session, statement.rest.strip())
     line, file = redirection(line, FILE_ENDINGS)
     return _evaluate(session, Statement.of(line), file)
+
+
+def _entity(session: Session) -> str:
+    keys = session.table.declared_panel if session.columns else ()
+    return keys[0] if len(keys) == 2 else "ENTITY"
 
 
 def command_of(statement: Statement) -> Command | None:
@@ -70,7 +78,7 @@ def needs_more(text: str) -> bool:
     """Whether the statement goes on in the next line."""
     command = command_of(Statement.of(uncommented(text)))
     is_plain_text = command and command.takes in ("data", "file", "text", "topics")
-    return is_unfinished(text) and not (is_plain_text or is_column_pattern(text))
+    return is_unfinished(text) and not (is_plain_text or is_column_pattern(text) or is_stata_model(text))
 
 
 def statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
@@ -94,7 +102,7 @@ def _evaluate(session: Session, statement: Statement, file: str | None) -> objec
             if file:
                 raise unwritable()
             return session.test(Comparison.of(text), name)
-        refuse_stata(text)
+        refuse_stata(text, _entity(session))
     if is_spec(statement):
         return _show(session, session.fit(text, name), file)
     if name:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from emfdsl.errors import SpecError, listed
 from emfdsl.estimators import estimator_for
 from emfdsl.language.spec import parse
-from emfdsl.language.statements import Clauses, has_formula, option_in, words
+from emfdsl.language.statements import Clauses, option_in, words
 
 # `{}` is the formula. An option named in capitals takes its value from Stata's option of that name.
 _MODELS = {
@@ -25,6 +25,12 @@ _MODELS = {
     "anova oneway": "anova({}, type=3)",
     "binscatter binsreg": "binscatter({})",
     "arima": "arima({}, order=[ARIMA])",
+    "qreg qreg2 sqreg bsqreg": "qreg({}, q=[QUANTILES])",
+    "tobit": "tobit({}, lower=LL, upper=UL)",
+    "ologit": "ologit({})",
+    "oprobit": "oprobit({})",
+    "mlogit": "mlogit({}, base=BASEOUTCOME)",
+    "nbreg": "negbin({})",
 }
 _ADVICE = {
     "egen bysort bys by": "Write `generate z = mean(x, by=g)`, or for a model in each group `y ~ x, by(g)`.",
@@ -61,21 +67,25 @@ _ADVICE = {
     "acreg ols_spatial_HAC": "Write `y ~ x, conley(lat, lon, km=100)`.",
     "estat hettest ovtest imtest xttest0": "Write `diagnostics`, or see `help verbs`.",
     "sureg": "Write `sur(y1 ~ x, y2 ~ z)`.",
-    "ttest": "Write `ttest(y ~ g, equal=true)`.",
+    "ttest": "Write `ttest(y ~ g, equal=true)`; for `unequal`, leave `equal` out.",
     "power": "Write `power(effect=0.5, power=0.8)`.",
     "csdid didregress xtdidregress hdidregress xthdidregress": "Write `did(y ~ cohort(first_treated) + x)`.",
     "eventstudyinteract": "Write `did(y ~ cohort(first_treated), method=sunab)`.",
     "did_multiplegt did_multiplegt_old did_multiplegt_dyn": "Write `did(y ~ treated, method=dcdh)`.",
+    "did_imputation": "Write `did(y ~ cohort(first_treated), method=imputation)`.",
+    "heckman": "Write `heckman(y ~ x, chosen ~ x + z, method=ml)`.",
+    "xtabond xtabond2 xtdpdsys xtdpd": "Write `abond(y ~ lag(y) + x | year, gmm=lag(y, 2:inf))`, and `system=true`.",
+    "teffects psmatch2 ebalance kmatch": "Write `match(y ~ treated + x, method=entropy)`; or `ipw`, or `nearest`.",
     "estudy eventstudy eventstudy2": "Write `event(ret ~ mkt, events=deals, on=[permno, announced])`.",
 }
 _LACKING = """
-    qreg sqreg bsqreg tobit heckman ologit oprobit mlogit nbreg xtabond xtabond2 xtdpdsys teffects psmatch2 ebalance
-    did_imputation arch var varsoc vargranger irf dfuller pperron kpss vecrank egranger
+    arch var varsoc vargranger irf dfuller pperron kpss vecrank egranger
     stcox streg stset sts mixed xtmixed melogit meprobit meglm sem gsem synth synth_runner sdid lasso elasticnet
     xtprobit xttobit xtpoisson xtnbreg xtgls xtgee xtpcse xthtaylor ivprobit ivtobit biprobit heckprobit mprobit
     nlogit cloglog fracreg betareg glm truncreg intreg zip zinb rreg prais nl reg3 svar vec mgarch sspace
     pca factor cluster mi svy svyset ranksum signrank kwallis lowess lpoly npregress bayes mata matrix program
 """
+_ERRORS = ("cluster", "robust", "bootstrap", "jackknife")
 _PREFIX = re.compile(r"(?:(?:qui(?:etly)?|cap(?:ture)?|noi(?:sily)?|xi)\b:?\s*)+")
 _WEIGHT = re.compile(r"\[\s*([afpi]?)w(?:eights?)?\s*=\s*([^]]+)]")
 _TIME_OPERATOR = re.compile(r"([LFD])(?:(\d+)|\((\d+)/(\d+)\))?\.(.+)", re.IGNORECASE)
@@ -85,35 +95,67 @@ _CONDITION_SIGNS |= {
     r"inrange\((\w+),([^,]+),([^()]+)\)": r"\2 <= \1 <=\3",
 }
 _CONDITION_SIGNS |= {r"(\w+)\s*(?:!=|<)\s*\.(?!\d)": r"not missing(\1)", r"(\w+)\s*[=>]=\s*\.(?!\d)": r"missing(\1)"}
+_VARIABLE = re.compile(r"(?:[LFD](?:\d+|\(\d+/\d+\))?\.|c\.|i(?:b\d+)?\.)*[$]?[^\W\d][\w*]*", re.IGNORECASE)
+_IDIOMS = {
+    r"margins\s*,\s*dydx\((?:\*|_all)\)": "Write `margins`.",
+    r"margins\s*,\s*dydx\(([\w ]+)\)": r"Write `margins \1`.",
+    r"(?:esttab|table)((?: \w+)*) using (\S+?),?(?: |$)": r"Write `table\1 > \2`.",
+    r"(?:test|estimate) .*_b\[(\w+)]": r"Write `\1` for `_b[\1]`.",
+    r"(hausman \w+ \w+)\s*,\s*sigmamore": r"Write `\1`, which already takes one variance for both.",
+    r"(predict \w+)\s*,\s*xb": r"Write `\1, scale(link)`.",
+    r"(?:gen\w*|replace) .*?(\w+)\[_n\s*-\s*(\d+)]": r"Write `lag(\1, \2)`, which follows the calendar.",
+    r"(?:gen\w*|replace) \w+\s*=\s*\.(?:\s|$)": "A missing value is `NA`.",
+}
 _ONLY_PRINTING = ("nolog", "noheader", "first", "or", "irr", "force", "notable", "beta")
 
 
-def refuse_stata(line: str) -> None:
-    """Raise, with the way to say it here, if the line is one of Stata's."""
-    line = line[prefix.end() :] if (prefix := _PREFIX.match(line)) else line
-    command, rest = re.split(r"[\s,:]+|$", line, maxsplit=1)
+def is_stata_model(line: str) -> bool:
+    """Its `#` starts no comment, and a last `*` or `or` no further line."""
+    command, rest = _command_and_rest(line)
+    return bool(_entry_for(command, _MODELS) and re.match(r"[\w$]", rest) and not re.search("~(?!=)", rest))
+
+
+def _command_and_rest(line: str) -> list[str]:
+    line = line.strip()
+    return re.split(r"[\s,:]+|$", line[prefix.end() :] if (prefix := _PREFIX.match(line)) else line, maxsplit=1)
+
+
+def refuse_stata_idioms(line: str) -> None:
+    """In commands that the shell shares with Stata."""
+    for pattern, hint in _IDIOMS.items():
+        if found := re.match(pattern, line):
+            raise SpecError("That is how Stata writes it.", hint=found.expand(hint))
+
+
+def refuse_stata(line: str, entity: str) -> None:
+    """Raise, with the way to say it here, if the line is one of Stata's. `entity` is the panel's."""
+    command, rest = _command_and_rest(line)
     if stored := re.fullmatch(r"(\w*)\s*:\s*(.+)", rest if rest[:1].isalnum() and ":" in rest else f":{rest}"):
         name, (inner, _, inner_rest) = stored[1], stored[2].partition(" ")
         if command in ("eststo", "by", "bys", "bysort") and _entry_for(inner, _MODELS):
             is_stored = command == "eststo"
             _offer_spec(
-                inner, inner_rest, f"{name} = " if is_stored and name else "", [] if is_stored else [f"by({name})"]
+                inner,
+                inner_rest,
+                entity,
+                f"{name} = " if is_stored and name else "",
+                [] if is_stored else [f"by({name})"],
             )
     if hint := _entry_for(command, _ADVICE):
-        raise SpecError(f"`{command}` is no command here.", hint=hint)
+        raise SpecError(f"`{command}` is no command here.", hint=hint.replace("Write", "Write something like", 1))
     if command in _LACKING.split():
         raise SpecError(f"There is nothing here for Stata's `{command}`.", hint="`help estimators` lists the models.")
-    if _entry_for(command, _MODELS) and not has_formula(rest.replace("~=", "")) and rest:
-        _offer_spec(command, rest, "", [])
+    if is_stata_model(line):
+        _offer_spec(command, rest, entity, "", [])
 
 
 def _entry_for(command: str, entries: dict[str, str]) -> str:
     return next((text for commands, text in entries.items() if command in commands.split()), "")
 
 
-def _offer_spec(command: str, rest: str, name: str, options: list[str]) -> None:
+def _offer_spec(command: str, rest: str, entity: str, name: str, options: list[str]) -> None:
     model = _Model(_entry_for(command, _MODELS), options)
-    spec = model.read(command, rest)
+    spec = model.read(command, rest, entity)
     hint = f"Write `{name}{spec}`."
     if _takes_conventions(spec):
         hint += f" For Stata's own numbers, add `, conventions(stata{', small' if model.is_small else ''})`."
@@ -139,7 +181,10 @@ class _Model:
     is_small: bool = False
     untranslated: list[str] = field(default_factory=list)
 
-    def read(self, command: str, text: str) -> str:
+    def read(self, command: str, text: str, entity: str) -> str:
+        if rows := re.search(r"\sin\s+[\w-]+/[\w-]+", text):
+            text = text.replace(rows[0], "")
+            self.untranslated.append(rows[0].strip())
         if weight := _WEIGHT.search(text):
             text = text.replace(weight[0], " ")
             self.options.append(f"{'frequencies' if weight[1] == 'f' else 'weights'}({weight[2].strip()})")
@@ -149,12 +194,18 @@ class _Model:
             self.template = {"liml": "liml({})", "gmm": "gmm({})"}.get(items.pop(0), self.template)
         for word in words(" ".join(options)):
             option = option_in(word)
-            self._read_option(word, option.name if option else word, words(option.value) if option else [])
-        if weight and weight[1] == "p" and not any(each.startswith("cluster") for each in self.options):
+            name, values = (option.name, words(option.value.replace(",", " "))) if option else (word, [])
+            if name == "vce" and values and values[0] in ("bootstrap", "boot", "jackknife", "jack"):
+                self._read_resampling(values, entity if command.startswith("xt") else "")
+            else:
+                self._read_option(word, name, values)
+        if command == "arima" and self.has_constant and re.search(r"order=\[\d+, 1,", self.template):
+            self.template = self.template.replace("])", "], drift)")
+        if weight and weight[1] == "p" and not any(each.startswith(_ERRORS) for each in self.options):
             self.options.append("robust")
         if condition:
             self.options.append(f"where({_condition(condition)})")
-        template = re.sub(r"\(LAG\)|, cutoff=C|, order=\[ARIMA]", "", self.template.replace("), nw(LAG)", ")"))
+        template = re.sub(r"\(LAG\)|, \w+=\[?[A-Z]+\b]?", "", self.template.replace("), nw(LAG)", ")"))
         is_categorical = command in ("anova", "oneway")
         return ", ".join([template.format(self._formula(items, is_categorical)), *dict.fromkeys(self.options)])
 
@@ -162,17 +213,34 @@ class _Model:
         outcome, *others = items or ["y"]
         instrumented = [item[1:-1].partition("=") for item in others if item.startswith("(") and "=" in item]
         terms = [item for item in others if not (item.startswith("(") and "=" in item)]
+        unread = [item for item in terms if not all(map(_VARIABLE.fullmatch, re.split("##?", item)))]
+        terms, self.untranslated = [item for item in terms if item not in unread], unread + self.untranslated
         parts = [_terms(terms, is_categorical) if self.has_constant else f"0 + {_terms(terms)}"]
         parts += [" + ".join(map(_effect, self.effects))] if self.effects else []
         parts += [f"{_terms(words(left))} ~ {_terms(words(right))}" for left, _, right in instrumented]
         return f"{_variable(outcome)} ~ {' | '.join(parts)}"
 
+    def _read_resampling(self, values: list[str], entity: str) -> None:
+        method, *others = values
+        given = {option.name: option.value for option in map(option_in, others) if option}
+        arguments = [given.get("cluster", entity), *(f"{x}={given[x]}" for x in ("reps", "seed") if x in given)]
+        self.untranslated += [name for name in given if name not in ("cluster", "reps", "seed", "mse", "nodots")]
+        name = "bootstrap" if method.startswith("b") else "jackknife"
+        self.options.append(f"{name}({', '.join(filter(None, arguments))})".removesuffix("()"))
+
     def _read_option(self, word: str, name: str, values: list[str]) -> None:
         if name == "vce" and values:
             name, *values = values
-        if name.upper() in re.findall("[A-Z]+", self.template) or name in ("lags", "c"):
-            self.template = self.template.replace(name.upper().removesuffix("S"), ", ".join(values), 1)
-        elif name in ("fe", "be", "re", "pa") and self.template.startswith(("re(", "xtlogit(")):
+        slots = [
+            slot for slot in re.findall("[A-Z]+", self.template) if slot.lower().startswith(name.removesuffix("s"))
+        ]
+        if slots and values:
+            if slots[0] == "QUANTILES":  # which Stata takes in percent too
+                values = [f"{float(x) / 100:g}" if x.isdecimal() else x for x in values]
+            self.template = self.template.replace(slots[0], ", ".join(values), 1)
+        elif name in {"re": ("fe", "be", "re", "fd"), "xtlogit": ("fe", "re", "pa")}.get(
+            self.template.partition("(")[0], ()
+        ):
             self.template = self.template.replace("re(", f"{name}(").replace("=re", f"={name}")
         elif name == "fe" and "dk" in self.template:
             self.template = self.template.replace("{}", "fe({})")
@@ -180,10 +248,8 @@ class _Model:
             self.effects += values
         elif "cluster".startswith(name) and len(name) > 1 and values:
             self.options.append(f"cluster({', '.join(values).replace('#', '^')})")
-        elif "robust".startswith(name) or name in ("hc2", "hc3", "bootstrap", "jackknife"):
-            self.options.append(
-                {"hc2": "robust(hc2)", "hc3": "robust(hc3)"}.get(name, name if len(name) > 6 else "robust")
-            )
+        elif not values and ("robust".startswith(name) or name in ("hc2", "hc3")):
+            self.options.append(f"robust({name})" if name.startswith("hc") else "robust")
         elif "noconstant".startswith(name) and len(name) > 2:
             self.has_constant = False
         elif name in ("exposure", "offset") and values:
@@ -237,4 +303,4 @@ def _effect(text: str) -> str:
 def _condition(text: str) -> str:
     for pattern, replacement in _CONDITION_SIGNS.items():
         text = re.sub(pattern, replacement, text)
-    return " ".join(text.split())
+    return " ".join(re.sub(r"\b[LFD]\d*\.[^\W\d]\w*", lambda found: _variable(found[0]), text).split())

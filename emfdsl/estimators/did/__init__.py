@@ -16,7 +16,9 @@ from emfdsl.compiler.design import Design
 from emfdsl.errors import EmfError, SpecError, counted, listed, suggestion
 from emfdsl.estimators.did.aggregation import KINDS, Method
 from emfdsl.estimators.did.callaway_santanna import CallawaySantAnna
+from emfdsl.estimators.did.cross_sections import CrossSections, are_cross_sections, treatment_of_rows
 from emfdsl.estimators.did.dcdh import Switchers
+from emfdsl.estimators.did.imputation import Imputation
 from emfdsl.estimators.did.sun_abraham import SunAbraham
 from emfdsl.estimators.did.treatment import Treatment
 from emfdsl.estimators.did.twfe import TwoWayFixedEffects
@@ -45,19 +47,21 @@ _METHODS: dict[str, Callable[[Treatment], Method]] = {
     "dcdh": Switchers,
     "sunab": SunAbraham,
     "twfe": TwoWayFixedEffects,
+    "imputation": Imputation,
 }
 _MODELS = {
     "cs": "each cohort's change since before treatment, less its controls'; averaged over time, then across cohorts",
     "dcdh": "the change of entities that switch, less that of those that stay as they were; averaged over switches",
     "sunab": "effects of entities, periods, and each cohort in each period; the last averaged over treated rows",
+    "imputation": "each treated row less what the untreated rows predict for it, averaged over those rows",
     "twfe": "least squares on the treatment, with effects of entities and periods",
 }
 _ONLY_FOR = {
     "control": ["cs"],
     "adjust": ["cs"],
     "base": ["cs"],
-    "anticipation": ["cs", "sunab"],
-    "window": ["cs", "sunab", "twfe"],
+    "anticipation": ["cs", "sunab", "imputation"],
+    "window": ["cs", "sunab", "twfe", "imputation"],
     "placebos": ["dcdh"],
     **{name: ["twfe"] for name in ("iid", "robust", "wild")},
 }
@@ -78,9 +82,15 @@ def fit(design: Design) -> Estimate:
     The first term is the treatment: a 0/1 column, or `cohort(first_treated)`. The others are covariates.
     `aggregate` gives the effects by event time, cohort or period.
     """
-    method = _METHODS[design.settings.own["method"]](Treatment.of(design))
+    method = _method_of(design)
     estimate = replace(method.estimate(), title=method.title)
     return _equipped(estimate, _Details(method, estimate), method.plot_kinds, has_test=True)
+
+
+def _method_of(design: Design) -> Method:
+    if are_cross_sections(design):
+        return CrossSections(treatment_of_rows(design))
+    return _METHODS[design.settings.own["method"]](Treatment.of(design))
 
 
 def _equipped(estimate: Estimate, details: _Details, plots: list[str], has_test: bool) -> Estimate:
@@ -126,7 +136,7 @@ def aggregate(result: Result, kind: str = "event") -> Result:
 
 
 def _aggregated_anew(kind: str, result: Result, design: Design) -> Estimate:
-    return _METHODS[design.settings.own["method"]](Treatment.of(design)).aggregate(kind, result).estimate
+    return _method_of(design).aggregate(kind, result).estimate
 
 
 @own_method("`did(y ~ treated)`")
@@ -224,7 +234,9 @@ register(
         usage="did(y ~ cohort(first_treated) + x), panel(firm, year)",
         fit=fit,
         options=(
-            choice("method", list(_METHODS), "Callaway-Sant'Anna, switchers, Sun-Abraham or two-way fixed effects"),
+            choice(
+                "method", list(_METHODS), "Callaway-Sant'Anna, switchers, Sun-Abraham, two-way effects or imputation"
+            ),
             choice("control", ["never", "notyet"], "the controls: entities never treated, or not yet"),
             choice("adjust", ["dr", "reg", "ipw"], "for covariates: doubly robust, regression alone or weights alone"),
             choice("base", ["varying", "universal"], "placebos start one period back, or at the last untreated one"),

@@ -172,12 +172,14 @@ def from_influence(
 
 
 def _clustered(sandwich: Sandwich, names: Sequence[str], treated: Array, effects: int, errors: VcovSpec) -> Covariance:
-    if errors.kind != "cluster" or errors.wild:
+    units = sandwich.units
+    is_each_row = errors.kind == "hc1" and isinstance(units, EntityUnits) and units.entities.sizes.max() == 1
+    if (errors.kind != "cluster" and not is_each_row) or errors.wild:
         hint = "Use `cluster(...)`. The other errors belong to `method=twfe`."
         raise EstimationError("This method's errors cluster, by entity or by groups of them.", errors.span, hint)
     found = covariance(sandwich, errors, names)
     if not sandwich.uses_t:  # errors with z tests are asymptotic, and so lack the correction for the number of clusters
-        found = found.times(1 - 1 / min(found.clusters.values()))
+        found = found.times(1 - 1 / min(found.clusters.values(), default=sandwich.count))
     for grouping in errors.clusters:
         if not np.ptp(by_row(sandwich.units.clusters(grouping)).values[treated]):
             matrix = found.matrix.copy()

@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -40,6 +40,13 @@ class NoOverlap(Exception):
     """Some treated entities resemble no control."""
 
 
+class AnyComparison(Protocol):
+    contrast: Array  # the effect is the changes times this
+    logit: Array | None
+
+    def influence(self, changes: Matrix, /) -> Matrix: ...
+
+
 class Comparison:
     """One difference in differences between two periods, adjusted for covariates (Sant'Anna and Zhao, 2020).
 
@@ -51,14 +58,16 @@ class Comparison:
         """The first `treated` entities are the treated. `logit` is that of an earlier copy, which spares refitting."""
         self._treated, self._controls = slice(treated), slice(treated, None)
         self._weights = weights / weights.sum()
-        self._x = _orthonormal(covariates, self._weights)
+        self._x = orthonormal(covariates, self._weights)
         self._regresses, self._reweights = (len(self._x) > 1 and adjust != other for other in ("ipw", "reg"))
         self.logit = logit
         self._shares = self._weights.copy()  # each entity's part in its own group's mean
         if self._regresses:
-            self._projection = self._control_regression()
+            self._projection = projection(self._x[:, self._controls], self._weights[self._controls])
         if self._reweights:
-            self._reweight(np.arange(len(weights)) < treated)
+            propensity = Propensity(self._x, np.arange(len(weights)) < treated, self._weights, logit)
+            self.logit, self._logit_influence = propensity.logit, propensity.influence
+            self._shares[self._controls] *= propensity.odds[self._controls]
         self._shares[self._treated] /= self._shares[self._treated].sum()
         self._shares[self._controls] /= -self._shares[self._controls].sum()
         self.contrast = self._shares.copy()  # the effect is the changes times this
@@ -81,29 +90,29 @@ class Comparison:
             influence[:, controls] -= changes[:, controls] * self._correction
         return influence
 
-    def _control_regression(self) -> Matrix:
-        """What carries the controls' changes to their coefficients."""
-        x = self._x[:, self._controls]
-        weighted = x * self._weights[self._controls]
-        gram = weighted @ x.T
-        if x.shape[1] <= len(x) or np.linalg.eigvalsh(gram)[0] < _SINGULAR * gram[0, 0]:
-            raise NoOverlap("the controls are too few, or too alike, to predict for the treated")
-        return np.linalg.inv(gram) @ weighted
 
-    def _reweight(self, is_treated: Array) -> None:
-        x, weights = self._x, self._weights
-        if self.logit is None:
-            self.logit = _fit_logit(x, is_treated, weights)
+def projection(x: Matrix, weights: Floats) -> Matrix:
+    """What carries a group's outcomes to their coefficients."""
+    gram = (weighted := x * weights) @ x.T
+    if x.shape[1] <= len(x) or np.linalg.eigvalsh(gram)[0] < _SINGULAR * gram[0, 0]:
+        raise NoOverlap("the controls are too few, or too alike, to predict for the treated")
+    return np.linalg.inv(gram) @ weighted
+
+
+class Propensity:
+    """The odds of being treated, which are zero for a control that is trimmed, and each entity's influence on them."""
+
+    def __init__(self, x: Matrix, is_treated: Array, weights: Floats, logit: Array | None) -> None:
+        self.logit = _fit_logit(x, is_treated, weights) if logit is None else logit
         odds = _odds(self.logit @ x)
         scores = odds / (1 + odds)
-        kept = scores[self._controls] < _TRIMMED
-        if scores.max() >= _SURE or not kept.any():
+        if scores.max() >= _SURE or scores[~is_treated].min() >= _TRIMMED:
             raise NoOverlap("the covariates tell some of the treated from every control")
-        self._shares[self._controls] *= odds[self._controls] * kept
-        self._logit_influence = _inverse_information(x, scores, weights) @ (x * (weights * (is_treated - scores)))
+        self.odds = odds * (scores < _TRIMMED)
+        self.influence = _inverse_information(x, scores, weights) @ (x * (weights * (is_treated - scores)))
 
 
-def _orthonormal(covariates: Matrix, weights: Floats) -> Matrix:
+def orthonormal(covariates: Matrix, weights: Floats) -> Matrix:
     """A constant, and a basis of what the covariates add to it among these entities."""
     x = covariates - covariates[:, :1]  # so that a constant one is exactly zero
     x -= (x @ weights)[:, None]
@@ -166,7 +175,7 @@ class CallawaySantAnna(Method):
 
     def __init__(self, treatment: Treatment) -> None:
         self.options = treatment.design.settings.own
-        self.grid = grid = _grid(treatment)
+        self.grid = grid = cohort_grid(treatment)
         self.treated = grid.treated
         self._columns, self._notes = treatment.covariates(grid.sample)
         self._outcome = grid.outcome()
@@ -197,7 +206,7 @@ class CallawaySantAnna(Method):
             return super().pretrend(result)
         return test_zero("No pre-trend, in any cell", result, self.aggregate("cells", result).estimate, 1 + before)
 
-    def compare(self, block: Block) -> tuple[Array, Matrix, Comparison] | None:
+    def compare(self, block: Block) -> tuple[Array, Matrix, AnyComparison] | None:
         """The entities seen in both periods, their changes and their comparison; None if either group has none."""
         grid, pair = self.grid, [block.periods[0], block.bases[0]]
         counts = np.arange(grid.shape[1]) >= grid.starts[block.first_control]
@@ -249,16 +258,21 @@ class CallawaySantAnna(Method):
         grid, patterns = self.grid, dict[bytes, int]()
         pattern = [patterns.setdefault(np.packbits(seen).tobytes(), len(patterns)) for seen in grid.seen]
         varies = any(len(each) > 1 for each in (self._weights, *self._covariates))
-        first_untreated = grid.onsets.searchsorted(grid.ticks + grid.anticipation, "right")
-        if self.options["control"] == "never":
-            first_untreated[:] = len(grid.onsets)
         for cohort in range(len(grid.onsets)):
             alike = defaultdict(list)
             for pair in self._pairs(cohort, placebos):
                 seen = frozenset(pattern[period] for period in pair)
-                alike[first_untreated[max(pair)], seen, min(pair) if varies else 0].append(pair)
+                alike[self._first_controls[max(pair)], seen, min(pair) if varies else 0].append(pair)
             for (first_control, *_), pairs in alike.items():
                 yield Block(cohort, int(first_control), *np.array(pairs).T)
+
+    @functools.cached_property
+    def _first_controls(self) -> Array:
+        """For each period, the earliest cohort among the controls."""
+        grid = self.grid
+        if self.options["control"] == "never":
+            return np.full(len(grid.ticks), len(grid.onsets))
+        return grid.onsets.searchsorted(grid.ticks + grid.anticipation, "right")
 
     def _pairs(self, cohort: int, placebos: bool) -> Iterator[tuple[int, int]]:
         """Each period, with the base that it is compared to."""
@@ -339,10 +353,11 @@ class _GroupTime(Cells):
                 influence[row][entities] += values
 
 
-def _grid(treatment: Treatment) -> CohortGrid:
+def cohort_grid(treatment: Treatment, is_panel: bool = True) -> CohortGrid:
     options = treatment.design.settings.own
     grid = CohortGrid(treatment, treatment.design.sample, treatment.onsets(), options["anticipation"])
-    grid = grid.without_entities(FROM_THE_START, grid.ticks[grid.first_seen] + grid.anticipation >= grid.entity_onsets)
+    first_seen = grid.ticks[grid.first_seen if is_panel else 0]
+    grid = grid.without_entities(FROM_THE_START, first_seen + grid.anticipation >= grid.entity_onsets)
     if options["control"] == "never" and not grid.sizes[-1] and len(grid.onsets) > 1:
         hint = "Add `control=notyet`, to compare each cohort with those treated later."
         raise EstimationError("There is no control group: no entity is never treated.", hint=hint)

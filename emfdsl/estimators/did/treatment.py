@@ -47,6 +47,10 @@ class Treatment:
 
     @classmethod
     def of(cls, design: Design) -> "Treatment":
+        return cls(design, cls.term_in(design), *entity_and_period(design), design.sample.panel("`did`")).checked()
+
+    @staticmethod
+    def term_in(design: Design) -> Term:
         """The term `cohort(...)` wherever it stands, or else the first."""
         terms = design.equation.terms.terms
         if not terms:
@@ -56,9 +60,7 @@ class Treatment:
             if other != term and (set(term) <= set(other) or any(is_call(node, "cohort") for node in other)):
                 hint = "For a group and a period write `treated:post`. For effects by group, add `by(...)`."
                 raise SpecError("`did` takes one treatment, which no other term may hold.", other[0].span, hint)
-        treatment = cls(design, term, *entity_and_period(design), design.sample.panel("`did`"))
-        treatment._refuse_unusable()
-        return treatment
+        return term
 
     @property
     def name(self) -> str:
@@ -95,7 +97,7 @@ class Treatment:
         node, *others = self.term
         return arguments_of(node)["first"] if is_call(node, "cohort") and not others else None
 
-    def _refuse_unusable(self) -> None:
+    def checked(self) -> "Treatment":
         status, span = self.design.sample.take(self.status), self.term[0].span
         if not self._first and len(strays := status[(status != 0) & (status != 1)]):
             raise DataError(f"The treatment `{self.name}` must be 0 or 1, but holds {strays[0]:g}.", span, _HOW)
@@ -104,6 +106,7 @@ class Treatment:
         _refuse_outcome(self.design.equation.outcome, self.design.sample)
         if status.all():
             raise EstimationError(f"There is no control group: every row is treated, by `{self.name}`.", span, _HOW)
+        return self
 
     def _stated(self, node: Node) -> Onsets:
         sample, entities = self.design.sample, self.design.scope.codes(self.entity)

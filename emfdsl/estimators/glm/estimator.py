@@ -107,7 +107,10 @@ class GlmFit:
 
 def _fit(design: Design, family: Family) -> Estimate:
     outcome = Outcome.of(design.equation.outcome, design.any_sample, family)
-    layout, maximum = maximise(design, outcome, family)
+    return estimate_of(design, family, outcome, *maximise(design, outcome, family))
+
+
+def estimate_of(design: Design, family: Family, outcome: Outcome, layout: Layout, maximum: Maximum) -> Estimate:
     sample, effects, columns = layout.workspace.sample, layout.workspace.effects, layout.columns
     to_written = uncentring(layout.workspace, columns)
     coefficients = to_written @ maximum.point.coefficients
@@ -329,12 +332,7 @@ def _probability_charts(result: Result) -> list[Chart]:
     known = [each for each in scenarios.variables.values() if not scenarios.obstacle(each)]
     charts = []
     for variable in itertools.islice(sorted(known, key=scenarios.is_discrete), _MOST_CURVES):
-        if scenarios.is_discrete(variable):
-            mark, x, tidy = "dots", [*(variable.levels or "01")], result.means([variable.name]).tidy()
-        else:
-            low, high = np.quantile(index.sample.numbers(variable.node), [0.002, 0.998])
-            grid = np.linspace(low, high, 25)
-            mark, x, tidy = "line", list(np.unique(grid)), result.means(at={variable.name: grid}).tidy()
+        mark, x, tidy = scenarios.means_along(variable, result.means, points=25)
         lower, upper = (tidy[end].clip(0, 1) for end in ("lower", "upper"))
         series = Series(mark, x, tidy["estimate"], lower, upper)
         charts.append(Chart("", variable.name, _probability_label(result), [series]))

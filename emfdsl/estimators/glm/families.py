@@ -43,7 +43,16 @@ class Family(Link):
         raise NotImplementedError
 
     def local(self, y: Floats, index: Floats) -> Local:
+        sign = self.bound(y)
+        loglik, score, curvature = self.of_success(sign * index)
+        return Local(loglik, sign * score, curvature)
+
+    def of_success(self, index: Floats) -> Local:
+        """A binary family is symmetric, so a failure is a success at minus its index."""
         raise NotImplementedError
+
+    def density_and_change(self, index: Array) -> tuple[Array, Array]:
+        return self.slope(index), self.curvature(index)
 
     def information(self, index: Floats) -> Array:
         return self.slope(index)
@@ -74,12 +83,15 @@ class Logit(Family):
     def index(self, mean: Array) -> Array:
         return np.log(mean / (1 - mean))
 
-    def local(self, y: Floats, index: Floats) -> Local:
-        sign = self.bound(y)
-        against = _exp(-sign * index)  # the odds against what happened
+    def of_success(self, index: Floats) -> Local:
+        against = _exp(-index)  # the odds against what happened
         likelihood = 1 / (1 + against)
         miss = against * likelihood
-        return Local(np.log(likelihood), sign * miss, miss * likelihood)
+        return Local(np.log(likelihood), miss, miss * likelihood)
+
+    def density_and_change(self, index: Array) -> tuple[Array, Array]:
+        _, miss, density = self.of_success(index)
+        return density, density * (2 * miss - 1)
 
 
 class Probit(Family):
@@ -99,12 +111,10 @@ class Probit(Family):
     def index(self, mean: Array) -> Array:
         return scipy.special.ndtri(mean)
 
-    def local(self, y: Floats, index: Floats) -> Local:
-        sign = self.bound(y)
-        margin = sign * index
-        loglik = scipy.special.log_ndtr(margin)
-        ratio = math.sqrt(2 / math.pi) / scipy.special.erfcx(-margin / math.sqrt(2))  # φ/Φ, at any distance
-        return Local(loglik, sign * ratio, ratio * (ratio + margin))
+    def of_success(self, index: Floats) -> Local:
+        loglik = scipy.special.log_ndtr(index)
+        ratio = math.sqrt(2 / math.pi) / scipy.special.erfcx(-index / math.sqrt(2))  # φ/Φ, at any distance
+        return Local(loglik, ratio, ratio * (ratio + index))
 
     def information(self, index: Floats) -> Array:
         tail = scipy.special.log_ndtr(-np.abs(index))

@@ -183,11 +183,12 @@ def _named(columns: Sequence[Column]) -> str:
     return listed(f"`{column.name}`" for column in columns)
 
 
-def assign_roles(equation: Equation, sample: AnySample) -> Roles:
+def roles_in(equation: Equation, sample: AnySample, constant_absorbed: bool) -> Roles:
     """Factors are coded as they would be in a regression on the controls and them."""
-    endogenous, instruments = instrumented_terms(equation)
-    constant_absorbed = any(effect.intercept for effect in equation.effects)
     controls, notes = lay_out(equation.terms, sample, constant_absorbed)
+    if equation.instruments is None:
+        return Roles(controls, [], [], notes)
+    endogenous, instruments = instrumented_terms(equation)
     added = []
     for terms in (endogenous, instruments):
         together = Terms(equation.terms.terms + terms, equation.terms.intercept)

@@ -15,8 +15,9 @@ from emfdsl.estimators.iv.equations import (
     structural_equation,
 )
 from emfdsl.estimators.iv.postestimation import Instrumented
-from emfdsl.estimators.iv.stages import Roles, Stages, assign_roles
-from emfdsl.estimators.linear.workspace import workspace_of
+from emfdsl.estimators.iv.stages import Roles, Stages, roles_in
+from emfdsl.estimators.linear.regression import regress
+from emfdsl.estimators.linear.workspace import AnyWorkspace, workspace_of
 from emfdsl.estimators.registry import Estimator, register
 from emfdsl.inference.covariance import describe
 from emfdsl.language.arguments import as_number
@@ -31,6 +32,18 @@ def two_stage_least_squares(design: Design) -> Estimate:
     stages, written = _first_steps(design)
     fit = k_class(stages)
     return _instrumented_estimate(design, "Two-stage least squares", Instrumented(stages, fit), fit, written)
+
+
+def on_transformed(title: str, design: Design, workspace: AnyWorkspace, roles: Roles) -> Estimate:
+    """Least squares, or with instruments 2SLS, on columns that are differenced or quasi-demeaned."""
+    outcome = design.equation.outcome
+    if design.equation.instruments is None:
+        estimate = regress(title, workspace, outcome, roles.controls)
+        return replace(estimate, notes=roles.notes + estimate.notes)
+    fit = k_class(stages := Stages.of(workspace, outcome, None, roles))
+    estimate = _instrumented_estimate(design, f"{title} 2SLS", Instrumented(stages, fit), fit, roles)
+    # The others would give regressions whose rows and spec are those in levels.
+    return replace(estimate, methods={"anderson_rubin": postestimation.anderson_rubin})
 
 
 def fit_liml(design: Design) -> Estimate:
@@ -63,7 +76,7 @@ def _first_steps(design: Design) -> tuple[Stages, Roles]:
     if equation.instruments is None:
         raise SpecError(f"`{name}` needs instruments.", design.spec.span, f"Write `{name}(y ~ x | d ~ z1 + z2)`.")
     workspace = workspace_of(design, equation.effects)
-    written = assign_roles(equation, workspace.sample)
+    written = roles_in(equation, workspace.sample, workspace.effects.span_constant)
     return Stages.of(workspace, equation.outcome, design.settings.offset, written), written
 
 

@@ -37,8 +37,8 @@ from emfdsl.postestimation.scenarios import whole_number
 from emfdsl.results.result import Result, own_method
 
 _diagnostic = own_method(
-    "`y ~ x`, with or without effects and weights, and to the panel estimators",
-    "`{name}()` examines one least-squares regression, which this model ({title}) is not.",
+    "`y ~ x`, with any effects and weights but no `frequencies`, and to the panel estimators",
+    "`{name}()` examines one least-squares regression on single rows, which this model ({title}) is not.",
 )
 
 _CONSTANT = "The variance is constant"

@@ -157,7 +157,7 @@ def collinearity_notes(columns: Sequence[Column], kept: list[int], workspace: An
             cause = "collinear with the absorbed effects"
         else:
             cause = "collinear with earlier terms" + (" and the absorbed effects" if workspace.effects.written else "")
-            if checked < _MOST_CHECKED and isinstance(workspace, Workspace):
+            if checked < _MOST_CHECKED and workspace.rules.is_adjustable and isinstance(workspace, Workspace):
                 cause += _offer_to_keep(workspace, [columns[i] for i in kept if i < j], x)
                 checked += 1
         by_cause.setdefault(cause, []).append(f"`{columns[j].name}`")

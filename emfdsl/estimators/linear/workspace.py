@@ -92,10 +92,13 @@ class Rules(NamedTuple):
 
     conventions: Conventions = DEFAULTS
     collinearity: float = COLLINEAR
+    is_adjustable: bool = False  # whether the estimator takes that option
 
     @classmethod
     def of(cls, settings: Settings) -> "Rules":
-        return cls(settings.conventions.of_first_stages, settings.collinearity)
+        return cls(
+            settings.conventions.of_first_stages, settings.collinearity or COLLINEAR, bool(settings.collinearity)
+        )
 
 
 _USUAL = Rules()
@@ -170,7 +173,7 @@ class Workspace(AnyWorkspace):
         less: Sample | None = None,
         rules: Rules = _USUAL,
     ) -> None:
-        """In place of effects, columns may go through a linear `transform`, or lose their values on the rows `less`."""
+        """Columns may lose their values on the rows `less` or, in place of effects, go through a linear `transform`."""
         if len(effects) > 1 and rules.collinearity < _FINEST_WITH_EFFECTS:
             cause = f"With several effects, a share under {_FINEST_WITH_EFFECTS:g} cannot be told from rounding error."
             raise SpecError(cause, hint="Raise `collinearity`, or write all but one effect as terms: `C(year)`.")
@@ -178,6 +181,8 @@ class Workspace(AnyWorkspace):
         self.is_transformed = transform is not None or less is not None
         self.effects = Effects(effects, sample)
         self.sample = self.effects.sample
+        if less is not None and self.sample is not sample:  # the effects have put the rows in another order
+            self._less = less.selected(pd.Index(sample.positions).get_indexer(pd.Index(self.sample.positions)))
         self.weights, self.frequencies = self.sample.weights(weights), self.sample.weights(sample.frequencies)
         self._row_weights = self.weights  # a transform may leave other rows, with other weights
         self.absorber = self.effects.absorber(self.weights)
@@ -214,10 +219,10 @@ class Workspace(AnyWorkspace):
             if INTERCEPT in new:
                 matrix[new.index(INTERCEPT)], origins[new.index(INTERCEPT)] = 1.0, 0.0
             negligible = extent.negligible(self.rules.collinearity)
-            if self.absorber:
-                self.absorber.absorb(matrix, negligible)
             if self._less is not None:
                 matrix -= fill(new, self._less)
+            if self.absorber:
+                self.absorber.absorb(matrix, negligible)
             if self.is_transformed:
                 matrix = self._transform(self.sample, matrix) if self._transform else matrix
                 extent = measure(matrix, self.weights, centre=False)
