@@ -191,8 +191,9 @@ def outcome_of(result, name):
 
 
 def outcomes_of(result):
-    """Plots and files have tests of their own, and `of` and `origin` are not the user's."""
-    return {name: outcome_of(result, name) for name in MEMBERS if name not in ("plot", "save", "of", "origin")}
+    """Plots and files have tests of their own, and the other three are not the user's."""
+    passed_over = ("plot", "save", "of", "origin", "with_auxiliary")
+    return {name: outcome_of(result, name) for name in MEMBERS if name not in passed_over}
 
 
 @functools.cache

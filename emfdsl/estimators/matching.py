@@ -30,6 +30,7 @@ from emfdsl.language.options import RESAMPLED, Settings, VcovSpec, choice, stand
 from emfdsl.language.spec import Spec
 from emfdsl.numerics.jit import Array, Floats
 from emfdsl.numerics.least_squares import measure
+from emfdsl.numerics.threads import row_blocks
 from emfdsl.postestimation.charts import Chart, Series
 from emfdsl.postestimation.estimate import Estimate, Extras
 from emfdsl.results.result import Result, own_method
@@ -124,28 +125,27 @@ def fit(design: Design) -> Estimate:
     groups = _Groups(basis, controls, treated, basis.weights if len(basis.weights) else np.ones(len(sample)))
     refuse_extreme(y := sample.numbers(design.equation.outcome))
     maximum, index = _first_step(groups, method)
-    odds = groups.prior[controls] * POISSON.mean(index[controls])
-    shares = np.append(odds / odds.sum(), groups.prior[treated] / groups.prior[treated].sum())
-    smooth, expected = shares[controls].copy(), 0.0 * y
+    shares = groups.prior.copy()
+    shares[controls] *= POISSON.mean(index[controls])
+    for rows in (controls, treated):
+        shares[rows] /= shares[rows].sum()
+    smooth, left = shares[controls], y.copy()
     if method == "nearest":
-        scores = LOGIT.mean(index)
-        shares[controls] = _nearest_shares(scores[controls], groups.prior[controls], scores[treated], shares[treated])
-        expected = _given_score(scores, y, controls, groups.prior[controls])
+        scores, prior = LOGIT.mean(index), groups.prior[controls]
+        shares = np.append(_nearest_shares(scores[controls], prior, scores[treated], shares[treated]), shares[treated])
+        left -= _given_score(scores, y, controls, prior)
     effect = shares[treated] @ y[treated] - shares[controls] @ y[controls]
 
     # Each row moves the effect through its own group's mean, and through the first step.
-    left = y - expected
     left[treated] -= shares[treated] @ left[treated]
     left[controls] -= smooth @ left[controls]
     through = basis.index(maximum.inverse @ groups.sums(smooth * left[controls], controls))
-    is_treated = np.arange(len(y)) >= treated.start
-    scores = (
-        np.append(-odds, groups.prior[treated])
-        if method == "entropy"
-        else groups.prior * (is_treated - LOGIT.mean(index))
-    )
-    influence = np.where(is_treated, shares, -shares) * left - scores * through
-    sandwich = _sandwich(groups, influence, is_treated)
+    for stratum in maximum.likelihood.strata:
+        for rows in row_blocks(stratum.rows.stop - stratum.rows.start, start=stratum.rows.start):
+            through[rows] *= groups.prior[rows] * stratum.local(rows, index[rows]).scores[0]
+    left[controls] *= -1
+    left *= shares
+    sandwich = _sandwich(groups, np.subtract(left, through, out=left))
     statistics = {
         "treated": treated.stop - treated.start,
         "controls": controls.stop,
@@ -226,12 +226,13 @@ def _given_score(scores: Floats, y: Floats, controls: slice, prior: Floats) -> F
     return np.interp(scores, x, means)
 
 
-def _sandwich(groups: _Groups, influence: Floats, is_treated: Array) -> Sandwich:
+def _sandwich(groups: _Groups, influence: Floats) -> Sandwich:
     """Its regressors are the two groups, so that one that lies in a single cluster leaves the effect with no error."""
     count, sizes = (
         len(influence),
         np.array([groups.prior[rows].sum() for rows in (groups.controls, groups.treated)]) ** -0.5,
     )
+    is_treated = np.arange(count) >= groups.treated.start
     classical = np.array([[influence @ influence]])
     sandwich = Sandwich.of_scores(
         np.eye(1), [influence], classical, RowUnits(groups.basis.sample), count=count, uses_t=False

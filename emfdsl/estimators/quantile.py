@@ -91,7 +91,7 @@ class _Fits:
 def fit(design: Design) -> Estimate:
     """Quantile regression: the outcome's median, or its quantiles `q`, as a linear function of the terms."""
     sample, outcome, quantiles = design.sample, design.equation.outcome, design.settings.own["q"]
-    basis = Basis.of(design, design.equation.terms, sample)
+    basis = Basis.of(design, design.equation.terms, sample).orthonormal()
     if not 0 < len(basis) < len(sample):
         raise EstimationError(
             f"{counted(len(sample), 'row')} cannot identify {counted(len(basis), 'coefficient')} and their errors."
@@ -101,8 +101,7 @@ def fit(design: Design) -> Estimate:
     origin = np.median(some) if design.equation.terms.intercept else 0.0
     if not (unit := np.median(np.abs(some - origin)) or np.abs(y - origin).mean()):
         raise EstimationError(f"The outcome `{outcome}` does not vary, in {counted(len(y), 'row')}.", outcome.span)
-    x, y = basis.whitener.T @ np.array(basis.values), product((y - origin) / unit, basis.weights)
-    x *= basis.weights if len(basis.weights) else 1
+    x, y = product(np.asarray(basis.values), basis.weights), product((y - origin) / unit, basis.weights)
     problem = QuantileProblem(x, y)
     parameters = np.array(parallel_map(problem.solve, quantiles, 20 * len(y)))
     fits = _Fits(x, y, problem, quantiles, parameters, unit * basis.to_written)

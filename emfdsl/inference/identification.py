@@ -56,7 +56,7 @@ class Clusters(NamedTuple):
 class Regressors:
     """A fit's columns, with the effects taken out."""
 
-    columns: Sequence[Floats]
+    columns: Columns
     whitener: Matrix  # the columns times this are directions with a sum of squares of about one
     root: Matrix  # how the coefficients move with each direction
     weights: Floats

@@ -31,15 +31,13 @@ class QuantileProblem:
                     np.arange(0, rows, rows // size), np.flatnonzero(self._reach > 8 * self._reach.mean())
                 )
                 near = _solved(x[:, drawn], y[drawn], quantile, is_rough=True)
-            distances = (y - near @ x) / self._reach
-            ends = np.clip(quantile + np.array([-0.5, 0.5]) * size / rows, 0, 1)
-            low, high = np.quantile(distances[:: max(1, rows // (10 * size))], ends)
-            sides = np.array([distances < low, distances > high])
+            sides = self._sides(near, quantile, size)
             for _ in range(4):
-                middle, groups = np.flatnonzero(~(sides[0] | sides[1])), sides[sides.any(axis=1)].astype(float)
-                near = _solved(np.hstack([x[:, middle], x @ groups.T]), np.append(y[middle], groups @ y), quantile)
-                residuals = y - near @ x
-                is_wrong = (sides[0] & (residuals > 0)) | (sides[1] & (residuals < 0))
+                middle = np.flatnonzero(~(sides[0] | sides[1]))
+                sums = np.array([[*x @ side, y @ side] for side in sides if side.any()]).reshape(-1, count + 1).T
+                near = _solved(np.hstack([x[:, middle], sums[:-1]]), np.append(y[middle], sums[-1]), quantile)
+                fit = near @ x
+                is_wrong = (sides[0] & (y > fit)) | (sides[1] & (y < fit))
                 if not (wrong := np.count_nonzero(is_wrong)):
                     return near
                 if wrong > size:
@@ -47,6 +45,13 @@ class QuantileProblem:
                 sides &= ~is_wrong
             size, near = 2 * size, None
         return _solved(x, y, quantile)
+
+    def _sides(self, near: Array, quantile: float, size: int) -> Array:
+        """The rows that lie below a band of about `size` rows around the fit, and those above it."""
+        distances, rows = (self._y - near @ self._x) / self._reach, len(self._y)
+        ends = np.clip(quantile + np.array([-0.5, 0.5]) * size / rows, 0, 1)
+        low, high = np.quantile(distances[:: max(1, rows // (10 * size))], ends)
+        return np.array([distances < low, distances > high])
 
 
 def _solved(x: Matrix, y: Floats, quantile: float, is_rough: bool = False) -> Array:

@@ -48,15 +48,18 @@ def cross_products(columns: Columns, scale: Floats = UNWEIGHTED) -> Matrix:
         return _sparse_cross_products(columns, scale, usual)
 
     def of_block(block: slice) -> Matrix:
-        gram = np.zeros((1, len(columns), len(columns)))
-        for tile in scaled_tiles(columns, scale, block):
-            if len(columns) <= _FEW_COLUMNS:
-                add_cross_products(np.array([0, tile.shape[1]]), tile, UNWEIGHTED, gram)
-            else:
-                gram += tile @ tile.T
-        return gram[0]
+        return functools.reduce(np.add, map(tile_products, scaled_tiles(columns, scale, block)))
 
     return functools.reduce(np.add, parallel_map(of_block, coarse_blocks(columns), len(columns[0]) * len(columns)))
+
+
+def tile_products(tile: Matrix, weights: Floats = UNWEIGHTED) -> Matrix:
+    """X'WX for rows that fit in cache. The weights may be negative."""
+    if len(tile) > _FEW_COLUMNS:
+        return (tile * weights if len(weights) else tile) @ tile.T
+    gram = np.zeros((1, len(tile), len(tile)))
+    add_cross_products(np.array([0, tile.shape[1]]), tile, weights, gram)
+    return gram[0]
 
 
 def _usual_values(columns: Columns) -> Array | None:

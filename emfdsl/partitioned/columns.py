@@ -22,6 +22,7 @@ from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Matrix, MatrixOut
 from emfdsl.numerics.least_squares import Extent, condensed, measure
 from emfdsl.numerics.schur import FormedSchur, Solver
+from emfdsl.numerics.sums import Columns
 
 
 class PreparedBlock(NamedTuple):
@@ -164,7 +165,7 @@ class Basis:
         prepared = dict(zip(columns, map(Prepared, values, origins, variation, negligible), strict=True))
         return cls(preparation, prepared, measures.weight, measures.log_weights, slack)
 
-    def coordinates(self, vectors: Sequence[Floats]) -> Matrix:
+    def coordinates(self, vectors: Columns) -> Matrix:
         """Condensed vectors as combinations of the columns, which is how a block can make its own part of them."""
         values = np.array([each.values for each in self.prepared.values()])
         lengths = np.linalg.norm(values, axis=1)

@@ -215,10 +215,11 @@ def _equations(
         for lags, variable in lagged:
             if in_changes:
                 z |= {(lags, block, j): variable[period - j] for j in range(lags.first, min(lags.last, period) + 1)}
-            elif 0 < period - lags.first + 1 < len(variable):
-                z[lags, block] = variable[period - lags.first + 1] - variable[period - lags.first]
-        x = np.vstack([now[1 : 1 + len(columns)], np.outer(on, is_seen)])
-        yield Equation(int(period), in_changes, is_seen, now[0], x, *instruments.among(z, is_seen))
+            elif (lag := max(lags.first - 1, 1)) < period:
+                z[lags, block] = variable[period - lag] - variable[period - lag - 1]
+        x = np.vstack([now[1 : 1 + len(columns)], np.outer(on[on != 0], is_seen)])
+        regressors = np.append(np.arange(len(columns)), len(columns) + np.flatnonzero(on))
+        yield Equation(int(period), in_changes, is_seen, now[0].copy(), x, regressors, *instruments.among(z, is_seen))
 
 
 def _is_coarser(errors: VcovSpec, design: Design) -> bool:

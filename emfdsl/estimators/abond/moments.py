@@ -29,8 +29,12 @@ class Equation(NamedTuple):
     is_seen: Array
     y: Array
     x: Matrix
+    regressors: Rows  # the places of those in `x` among all, since most periods' dummies are zero
     z: Matrix
     places: Rows  # of its instruments among all
+
+    def residuals(self, coefficients: Array) -> Array:
+        return self.y - coefficients[self.regressors] @ self.x
 
     def shocks(self) -> dict[int, float]:
         """Its error, as a sum of the periods' own."""
@@ -107,9 +111,10 @@ class Gmm:
         pull = second.weights @ second.moments.sum(axis=1)
         of_clusters, slopes = pull @ first, np.zeros((self.instruments, len(robust)))
         of_entities = of_clusters if self.clusters is None else of_clusters[self.clusters.values]
-        pulled = np.sum([each.x * (pull[each.places] @ each.z) for each in self.equations], axis=0)
+        pulled = np.zeros((len(robust), len(of_entities)))
         for each in self.equations:
-            slopes[each.places] += each.z @ (each.x * of_entities).T
+            pulled[each.regressors] += each.x * (pull[each.places] @ each.z)
+            slopes[np.ix_(each.places, each.regressors)] += each.z @ (each.x * of_entities).T
         shift = second.bread @ (slopes + first @ self._by_cluster(pulled).T)
         return second.inverse + shift @ second.inverse + second.inverse @ shift.T + shift @ robust @ shift.T
 
@@ -128,19 +133,22 @@ class Gmm:
         if not pairs:
             return math.nan
         (products,) = self._by_cluster(np.array([sum(own * earlier for _, own, earlier in pairs)]))
-        slopes = sum(each.x @ earlier for each, _, earlier in pairs)
+        slopes = np.zeros(len(self.covariance))
+        for each, _, earlier in pairs:
+            slopes[each.regressors] += each.x @ earlier
         variance = products @ products - 2 * slopes @ self.influence @ products + slopes @ self.covariance @ slopes
         return products.sum() / math.sqrt(variance) if variance > 0 else math.nan
 
     def residuals(self, equation: Equation) -> Array:
-        return equation.y - self.last.coefficients @ equation.x
+        return equation.residuals(self.last.coefficients)
 
     @functools.cached_property
     def _cross(self) -> Matrix:
         """Instruments by the regressors and then the outcome."""
-        found = np.zeros((self.instruments, len(self.equations[0].x) + 1))
+        found = np.zeros((self.instruments, max(each.regressors.max() for each in self.equations) + 2))
         for each in self.equations:
-            found[each.places] += np.column_stack([each.z @ each.x.T, each.z @ each.y])
+            found[np.ix_(each.places, each.regressors)] += each.z @ each.x.T
+            found[each.places, -1] += each.z @ each.y
         return found
 
     def _step(self, spread: Matrix) -> Step:
@@ -159,7 +167,7 @@ class Gmm:
         coefficients = bread @ self._cross[:, -1]
         moments = np.zeros((self.instruments, len(self.equations[0].y)))
         for each in self.equations:
-            moments[each.places] += each.z * (each.y - coefficients @ each.x)
+            moments[each.places] += each.z * each.residuals(coefficients)
         return Step(
             root @ root.T,
             int(kept.sum()),

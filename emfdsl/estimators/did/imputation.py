@@ -51,9 +51,10 @@ class _Untreated:
         self.coefficients = self.inverse @ np.append(
             np.einsum("ti,ti->t", weights, y), np.einsum("kti,ti->k", weighted, y)
         )
-        self.residuals = y - self.fit_of(self.coefficients)  # on the treated rows, their effects
-        errors = weights * self.residuals
-        self.scores = np.vstack([errors, np.einsum("kti,ti->ki", self.x, errors)])
+        self.residuals = np.subtract(y, self.fit_of(self.coefficients), out=y)  # on the treated rows, their effects
+        self.scores = np.empty((len(self.coefficients), y.shape[1]))
+        errors = np.multiply(weights, self.residuals, out=self.scores[:periods])
+        self.scores[periods:] = np.einsum("kti,ti->ki", self.x, errors)
 
     def fit_of(self, coefficients: Array) -> Matrix:
         """Less each entity's mean."""

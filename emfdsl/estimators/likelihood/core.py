@@ -32,6 +32,7 @@ from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats, Matrix
 from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.newton import Derivatives, maximise_smooth
+from emfdsl.numerics.sums import Columns, combination, tile_products
 from emfdsl.numerics.threads import parallel_map, row_blocks
 from emfdsl.postestimation.estimate import Estimate
 from emfdsl.postestimation.index import LinearPredictor
@@ -39,6 +40,7 @@ from emfdsl.postestimation.index import LinearPredictor
 _BLOCK_CELLS = 1 << 17
 _THINNED_ROWS = 10_000  # on which a large sample's start is found
 _ITERATIONS, _ROUNDS = 35, 4  # in so many steps, a chance that tends to zero gets there
+_TOLERANCE = 1e-15  # of the last step's squared length, in the errors that a single row would give
 _FLAT = 1e-10  # of the largest curvature
 
 
@@ -50,7 +52,7 @@ class Basis:
     written: list[Column]
     columns: list[Column]
     notes: list[str]
-    values: list[Floats]
+    values: Columns
     whitener: Matrix  # carries the parameters to the coefficients of `values`
     to_written: Matrix  # and to those of the columns as written
     weights: Floats  # with a mean of one over the observations
@@ -81,7 +83,14 @@ class Basis:
         return self.whitener.T @ np.array([x @ weighted for x in self.values]) / self.sample.observations
 
     def index(self, parameters: Array) -> Floats:
-        return sum((x * each for x, each in zip(self.values, self.whitener @ parameters, strict=True)), np.zeros(1))
+        return combination(self.values, self.whitener @ parameters, len(self.sample))
+
+    def orthonormal(self) -> "Basis":
+        """The same, with `values` that are one matrix and need no whitening."""
+        values = np.empty((len(self), len(self.sample)))
+        for own, parameters in zip(values, np.eye(len(self)), strict=True):
+            own[:] = self.index(parameters)
+        return replace(self, values=values, whitener=np.eye(len(self)))
 
     def predictor(self, outcome: Node, **fields: Any) -> LinearPredictor:
         dropped = dropped_columns(self.written, self.columns)
@@ -137,8 +146,9 @@ class Likelihood:
         if (step := self._rows // _THINNED_ROWS) >= 4:
             rough, has_converged = maximise_smooth(functools.partial(self.at, step=step), start, 12, 1e-2)
             start = rough.parameters if has_converged else start
+        tolerance = _TOLERANCE * max(self._rows, 100)
         for _ in range(_ROUNDS):
-            point, has_converged = maximise_smooth(self.at, start, _ITERATIONS, 1e-13)
+            point, has_converged = maximise_smooth(self.at, start, _ITERATIONS, tolerance)
             if not np.isfinite(point.information).all():
                 break
             sizes, directions = np.linalg.eigh(point.information)
@@ -146,7 +156,7 @@ class Likelihood:
                 np.zeros(self.size, bool) if has_converged else np.abs(sizes) < _FLAT * max(sizes[-1], self._rows / 1e3)
             )
             sizes, curved, start = sizes[~is_flat], directions[:, ~is_flat], point.parameters
-            if (sizes > 0).all() and np.sum((point.scores[0] @ curved) ** 2 / sizes) < 1e-8:
+            if (sizes > 0).all() and np.sum((point.scores[0] @ curved) ** 2 / sizes) < 1e-8 + tolerance:
                 return Maximum(self, point, curved / sizes @ curved.T, directions[:, is_flat])
         raise NoMaximumError(point.parameters)
 
@@ -154,6 +164,7 @@ class Likelihood:
         """With a `step`, from every so many rows. The scores are added up."""
         natural = self._whitener @ parameters
 
+        @np.errstate(all="ignore")  # a step that is too long shows in the likelihood, and is halved
         def of_block(block: tuple[Stratum, slice]) -> tuple[float, Array, Matrix]:
             tiles, weights, local = self._evaluated(natural, *block)
             gradient, information = np.zeros(self.size), np.zeros((self.size, self.size))
@@ -181,6 +192,7 @@ class Likelihood:
         """Parameters by rows."""
         scores, natural = np.zeros((self.size, self._rows)), self._whitener @ parameters
 
+        @np.errstate(all="ignore")
         def of_block(block: tuple[Stratum, slice]) -> None:
             (tiles, weights, local), own = self._evaluated(natural, *block), scores[:, block[1]]
             for index, tile, score in zip(block[0].indices, tiles, local.scores, strict=True):
@@ -217,8 +229,7 @@ class Likelihood:
             natural[index.first] if tile is None else natural[index.places] @ tile
             for index, tile in zip(stratum.indices, tiles, strict=True)
         )
-        with np.errstate(all="ignore"):  # a step that is too long shows in the likelihood, and is halved
-            return tiles, self.weights[rows], stratum.local(rows, *values)
+        return tiles, self.weights[rows], stratum.local(rows, *values)
 
 
 def _times(values: Array, weights: Floats) -> Array:
@@ -227,10 +238,11 @@ def _times(values: Array, weights: Floats) -> Array:
 
 def _summed(left: Matrix | None, middle: Array, right: Matrix | None) -> Matrix:
     """Over the rows. None stands for a column of ones."""
-    with np.errstate(all="ignore"):
-        if left is None:
-            return np.reshape(middle.sum() if right is None else right @ middle, (1, -1))
-        return (left @ middle)[:, None] if right is None else (left * middle) @ right.T
+    if left is None:
+        return np.reshape(middle.sum() if right is None else right @ middle, (1, -1))
+    if right is None:
+        return (left @ middle)[:, None]
+    return tile_products(left, middle) if left is right else (left * middle) @ right.T
 
 
 class NoMaximumError(EstimationError):

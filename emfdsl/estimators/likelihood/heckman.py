@@ -146,10 +146,8 @@ class _TwoSteps:
 
     @classmethod
     def of(cls, data: _Sample, probit: Maximum) -> "_TwoSteps":
-        _, mills, shrinkage = PROBIT.of_success(
-            np.broadcast_to(data.z.index(probit.point.parameters), len(data.rows))[: len(data.y)]
-        )
-        regressors = np.vstack([data.x.whitener.T @ np.reshape(data.x.values, (-1, len(mills))), mills])
+        _, mills, shrinkage = PROBIT.of_success(data.z.index(probit.point.parameters)[: len(data.y)])
+        regressors = np.vstack([data.x.orthonormal().values, mills])
         solution = solve(regressors, data.y, data.z.weights[: len(mills)], np.full(len(regressors), 1e-12 * len(mills)))
         if len(solution.kept) < len(regressors) or len(mills) <= len(regressors):
             cause = (
@@ -172,7 +170,7 @@ class _TwoSteps:
             raise _at_boundary(rho)
         inverse, z = (
             solution.root @ solution.root.T,
-            data.z.whitener.T @ np.array([each[:seen] for each in data.z.values]),
+            np.asarray(data.z.orthonormal().values)[:, :seen],
         )
         through = (
             inverse @ (self.regressors * product(weights, slope * self.shrinkage)) @ z.T

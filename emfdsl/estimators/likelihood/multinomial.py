@@ -32,6 +32,7 @@ from emfdsl.postestimation.estimate import Estimate
 from emfdsl.postestimation.index import Choice, Link
 
 _MOST_LEVELS, _MOST_COEFFICIENTS = 100, 4000
+_SAFE = 500  # an index beyond this may overflow
 
 
 def fit(design: Design) -> Estimate:
@@ -81,8 +82,9 @@ def fit(design: Design) -> Estimate:
 
 def _local(chosen: int | None, rows: slice, *indices: Array) -> Local:
     """For the rows of one level, which is that of an index or else the base."""
-    highest = np.maximum(np.max(indices, axis=0), 0)
-    odds = np.exp(indices - highest)
+    odds = np.array(indices)
+    highest = odds.max(axis=0, initial=0) if odds.max() > _SAFE else 0.0
+    np.exp(np.subtract(odds, highest, out=odds), out=odds)
     total = odds.sum(axis=0) + np.exp(-highest)
     shares = odds / total
     loglik = (0 if chosen is None else indices[chosen]) - highest - np.log(total)

@@ -164,7 +164,7 @@ class _Level(Link):
 
 
 def _probabilities(links: list[_Level], basis: Basis, parameters: Array, origin: float) -> Matrix:
-    index = np.broadcast_to(basis.index(parameters) + origin, len(basis.sample))
+    index = basis.index(parameters) + origin
     return np.array([link.mean(index) for link in links])
 
 
