@@ -37,6 +37,30 @@ def independent(rng: Rng) -> pd.DataFrame:
     return pd.DataFrame({"x": x, "z": z, **outcomes})
 
 
+def limited(rng: Rng) -> pd.DataFrame:
+    """500 independent rows"""
+    x, z, noise, other = rng.normal(size=(4, 500))
+    chosen, treated = z + 0.5 * noise + np.sqrt(0.75) * other > -0.3, rng.random(500) < expit(0.7 * x - 0.5)
+    outcomes = {
+        "y": SLOPE * x + noise,
+        "chosen": chosen,
+        "grade": np.searchsorted([-1, 0, 1], SLOPE * x + noise),
+        "rating": np.searchsorted([-1, 0, 1], SLOPE * x + rng.logistic(size=500)),
+        "choice": np.argmax(np.outer(x, [0, SLOPE, -SLOPE]) + rng.gumbel(size=(500, 3)), axis=1),
+        "patents": rng.poisson(np.exp(1 + SLOPE * x) * rng.gamma(2, 0.5, 500)),
+        "treated": treated,
+        "gain": SLOPE * treated + x + z + noise,
+    }
+    return pd.DataFrame({"x": x, "z": z, **outcomes})
+
+
+def dynamic(rng: Rng) -> pd.DataFrame:
+    """500 firms, 6 years, firm effects"""
+    effect, x = rng.normal(size=(500, 1)), rng.normal(size=(500, 26))
+    y = lfilter([1], [1, -SLOPE], 0.5 * effect + x + rng.normal(size=x.shape))
+    return _long(x=x[:, -6:], y=y[:, -6:])
+
+
 def groups(rng: Rng) -> pd.DataFrame:
     """groups of 10 and 20 rows"""
     is_first, noise = np.arange(30) < 10, rng.normal(size=30)

@@ -39,6 +39,28 @@ CATALOGUE = {
         "American Steel. Public domain; from statsmodels' `grunfeld`.",
         panel=("firm", "year"),
     ),
+    "issuers": Dataset(
+        description=simulations.ISSUERS_DESCRIPTION,
+        columns={
+            "firm": "the firm's number",
+            "year": "2011 to 2018",
+            "size": "log assets",
+            "profit": "percent of assets",
+            "leverage": "debt, percent of assets",
+            "payout": "dividends, percent of assets; often zero",
+            "rating": "B, BB, BBB or A, in that order",
+            "funding": "the year's main source: bonds, cash or equity",
+            "patents": "those granted in the year",
+            "big_auditor": "1 if a large firm audits it",
+            "spread": "its loans' spread, percentage points",
+            "debt_due": "1 if debt falls due in the year",
+            "issues": "1 if it issues a bond",
+            "bond_yield": "that bond's yield, percent",
+        },
+        credit="Simulated by emfdsl from a fixed seed. No number in it is real.",
+        panel=("firm", "year"),
+        simulate=simulations.issuers,
+    ),
     "loans": Dataset(
         description=simulations.LOANS_DESCRIPTION,
         columns={

@@ -84,6 +84,49 @@ def reforms() -> pd.DataFrame:
     )
 
 
+ISSUERS, ISSUER_YEARS, PERSISTENCE, AUDIT_EFFECT = 500, np.arange(2011, 2019), 0.6, -0.4
+RATINGS = ("B", "BB", "BBB", "A")
+
+ISSUERS_DESCRIPTION = f"""
+    {ISSUERS} simulated firms, {ISSUER_YEARS[0]}-{ISSUER_YEARS[-1]}, with outcomes that least squares does not suit.
+    Leverage keeps {PERSISTENCE} of its past, beside a firm effect. Large firms more often have a large auditor, which
+    changes their loans' spread by {AUDIT_EFFECT}. A bond's yield is seen only if the firm issues one, as it more often
+    does when debt falls due or the yield would be low.
+"""
+
+
+def issuers() -> pd.DataFrame:
+    """Sorted by firm and year."""
+    rng, shape = _seeded(), (ISSUERS, len(ISSUER_YEARS))
+    effect = rng.normal(size=(ISSUERS, 1))
+    size, profit = 6 + effect + rng.normal(0, 0.5, shape), rng.normal(5, 4, shape)
+    leverage, last = np.empty(shape), (14 + 2 * effect[:, 0]) / (1 - PERSISTENCE) + rng.normal(0, 4.5, ISSUERS)
+    for t, shocks in enumerate(rng.normal(0, 3, shape).T):
+        leverage[:, t] = last = PERSISTENCE * last + 16.5 + 2 * effect[:, 0] - 0.5 * profit[:, t] + shocks
+    strength, (surprise, noise) = 0.6 * (size - 6) + 0.1 * (profit - 5), rng.normal(size=(2, *shape))
+    auditor, due = strength + rng.logistic(size=shape) > 0.5, rng.uniform(size=shape) < 0.3
+    issues = 0.5 * strength + 1.2 * due - 0.6 * surprise + 0.8 * noise > 0.3
+    utility = strength[..., None] * [1, 0, -0.5] + rng.gumbel(size=(*shape, 3))
+    columns = {
+        "firm": np.arange(1, ISSUERS + 1)[:, None],
+        "year": ISSUER_YEARS,
+        "size": size,
+        "profit": profit,
+        "leverage": leverage,
+        "payout": (1 + 2 * strength + rng.normal(0, 2, shape)).clip(0),
+        "rating": np.searchsorted([-1, 0.3, 1.8], 1.5 * strength + rng.logistic(size=shape)),
+        "funding": np.array(["bonds", "cash", "equity"])[utility.argmax(axis=2)],
+        "patents": rng.poisson(np.exp(0.5 + 0.5 * strength) * rng.gamma(2, 0.5, shape)),
+        "big_auditor": 1 * auditor,
+        "spread": 3 - 0.5 * strength + AUDIT_EFFECT * auditor + rng.normal(0, 0.6, shape),
+        "debt_due": 1 * due,
+        "issues": 1 * issues,
+        "bond_yield": np.where(issues, 5 - 0.8 * strength + surprise, np.nan),
+    }
+    table = pd.DataFrame({name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()})
+    return table.assign(rating=pd.Categorical.from_codes(table["rating"], RATINGS, ordered=True))
+
+
 STOCKS, MONTHS = 300, 240
 PREMIA = {"mkt": 0.007, "smb": 0.003, "hml": 0.005}
 VOLATILITIES = {"mkt": 0.04, "smb": 0.015, "hml": 0.02}
