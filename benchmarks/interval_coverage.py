@@ -64,6 +64,9 @@ DEFAULTS = [
     Case("binscatter(y ~ x + z)", of.levels, "bin[2]"),
     Case("arima(y ~ x, order=[1, 0, 0])", of.series),
     Case("arima(y ~ x, order=[1, 0, 0])", of.series, "ar1"),
+    Case("garch(y ~ x)", of.volatile),
+    Case("garch(y ~ x)", of.volatile, "beta1", 0.75),
+    Case("var(c(y, x) ~ 1, lags=1)", of.series, "x::lag(x, 1)"),
     Case("rd(jump ~ x)", of.cutoff, "robust"),
     Case("rd(fuzzy ~ x, fuzzy=taken)", of.cutoff, "robust"),
     Case("rk(kink ~ x)", of.cutoff, "robust"),
@@ -151,7 +154,7 @@ def main() -> None:
     parser.add_argument("--only", default="", metavar="TEXT", help="the specs that hold this text")
     options = parser.parse_args()
     simulated = {emf.parse(case.spec).estimator or "ols" for case in DEFAULTS + TREATMENTS}
-    if missing := set(ESTIMATORS) - simulated - {"power"}:  # which has no interval
+    if missing := set(ESTIMATORS) - simulated - {"power", "unitroot", "coint"}:  # which have no intervals
         sys.exit(f"There is no case for {', '.join(sorted(missing))}.")
     os.environ["EMFDSL_THREADS"] = "1"
     for cases, measures in TABLES:

@@ -131,6 +131,15 @@ def series(rng: Rng) -> pd.DataFrame:
     return _long(x=x, y=SLOPE * x + noise).drop(columns="firm")
 
 
+def volatile(rng: Rng) -> pd.DataFrame:
+    """2,000 periods, GARCH errors"""
+    (x, errors), variance = rng.normal(size=(2, 2000)), 1.0
+    for t in range(len(errors)):
+        errors[t] *= np.sqrt(variance)
+        variance = 0.1 + 0.15 * errors[t] ** 2 + 0.75 * variance
+    return pd.DataFrame({"x": x, "y": SLOPE * x + errors})
+
+
 def cutoff(rng: Rng) -> pd.DataFrame:
     """1,000 rows, a curved outcome"""
     x, shared = rng.uniform(-1, 1, 1000), rng.normal(size=1000)

@@ -68,6 +68,13 @@ EXAMPLES = {
     "power": "power(effect=[0.3, 0.5], power=0.8)",
     "power-pilot": "power(y ~ x, effect=0.5, power=0.8), cluster(firm)",
     "arima": "arima(staff ~ 1, order=[1, 0, 0]), where(firm == 1)",
+    "garch": "garch(y ~ x), time(row)",
+    "garch-gjr": "garch(z ~ lag(z), kind=gjr, dist=t), robust, time(row)",
+    "var": "var(c(y, z) ~ 1, lags=auto), time(row)",
+    "var-robust": "var(c(y, x) ~ staff, lags=2), robust, time(row)",
+    "unitroot": "unitroot(x ~ 1, test=kpss), time(row)",
+    "coint": "coint(y ~ x, trend), time(row)",
+    "coint-johansen": "coint(c(y, x, z) ~ 1), time(row)",
     "did-cs": "did(y ~ cohort(first) + age, method=cs)",
     "did-dcdh": "did(y ~ treated, method=dcdh)",
     "did-imputation": "did(y ~ cohort(first) + x, method=imputation)",
@@ -99,6 +106,7 @@ def make_table(firms=48, years=10):
         "treated": 1 * ((first > 0) & (year + 2000 >= first)),
         "loan": 1 * (shock + 4 * (z >= 0) > 2),
         "default": x + 1.5 * effect + rng.logistic(size=len(firm)) > 0,
+        "row": np.arange(len(firm)),
         "mkt": mkt,
         "z": z,
         "x": np.where(rng.random(len(firm)) < 0.03, np.nan, x),
@@ -170,6 +178,7 @@ def arguments_for(result):
         "contrasts": "industry",
         "estimate": f"2 * {term}",
         "forecast": 3,
+        "granger": "y",
         "level_of": 0.9,
         "means": "industry",
         "named": "baseline",
@@ -228,7 +237,7 @@ def test_every_member_works_or_refuses_clearly(spec):
 
 def test_every_member_works_somewhere():
     refused = [{name for name, each in outcomes(spec).items() if is_refusal(each)} for spec in EXAMPLES.values()]
-    assert set.intersection(*refused) == {"candidates"}  # it needs a search for ARIMA's orders, which is slow
+    assert set.intersection(*refused) == set()
 
 
 def test_an_estimator_gives_only_declared_methods(result):

@@ -92,6 +92,7 @@ def generic(panel_maker):
         b=table["y"] + rng.normal(size=len(table)) > 1,
         n=rng.poisson(2, len(table)),
         g=table["firm"] % 2,
+        day=np.arange(len(table)),
         first=first,
         treated=(first > 0) & (table["year"] >= first),
         mkt=rng.normal(size=12)[table["year"] - 2000],

@@ -31,6 +31,7 @@ SPECS = [
     *("event(y ~ 1, events=x > 1, estimation=-6:-2, min=4)", "binscatter(y ~ x)", "sorts(y ~ x, hold=3)"),
     *(f"{name}(auditor ~ x)" for name in ("ologit", "oprobit", "mlogit", "qreg")),
     *("negbin(auditor ~ x | year)", "tobit(y ~ x, lower=0)", "heckman(w ~ x, event ~ x + z)", "match(y ~ event + z)"),
+    *(f"{model}, time(row)" for model in ("garch(y ~ x)", "var(c(y, x) ~ 1)", "unitroot(y ~ 1)", "coint(y ~ x)")),
     "abond(y ~ lag(y), gmm=lag(y, 2:3))",
     *("anova(y ~ industry)", "power(y ~ x, effect=0.1, power=0.8)", "arima(y ~ x, order=[1, 0, 1]), time(row)"),
 ]

@@ -1,7 +1,9 @@
 """From a spec and a table to results."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import cast
 
 from emfdsl.api.verbs import table_of_model
@@ -19,12 +21,13 @@ from emfdsl.language.nodes import Name, label
 from emfdsl.language.options import Settings
 from emfdsl.language.spec import Definitions, Spec, parse
 from emfdsl.language.steps import Panel
-from emfdsl.numerics.threads import serial_blas
+from emfdsl.numerics.threads import parallel_map, serial_blas
 from emfdsl.results.result import Result
 from emfdsl.results.results import Fitted, Results
 from emfdsl.steps.script import Catalogue, NamedTables
 
 PanelKeys = str | Sequence[str] | None
+_Skipped = tuple[str, EmfError]  # a group of `by`, and why it has no model
 
 
 @dataclass(frozen=True)
@@ -57,19 +60,23 @@ class Request:
             raise _offering_backticks(error, compiler.table.names) from None
 
     def _fit(self, compiler: Compiler, result_of: Callable[[Design], Result] | None = None) -> Result | Results:
-        results: list[Result] = []
-        skipped: list[tuple[str, EmfError]] = []
-        for design in compiler.designs(self.spec, self.settings, self.estimator.needs):
+        def attempt(design: Design | _Skipped) -> Result | _Skipped:
             if not isinstance(design, Design):
-                skipped.append(design)
-                continue
+                return design
             refuse_mixed_units(design, compiler.table)
             try:
-                results.append((result_of or self._result_of)(design))
+                return (result_of or self._result_of)(design)
             except (DataError, EstimationError) as error:
                 if self.settings.by is None:
                     raise
-                skipped.append((design.group, error))  # one thin group does not cost the others their results
+                return design.group, error  # one thin group does not cost the others their results
+
+        designs = compiler.designs(self.spec, self.settings, self.estimator.needs)
+        # The first model makes what the others share.
+        found = [attempt(each) for each in islice(designs, 1 if self.estimator.spreads_groups else None)]
+        found += parallel_map(attempt, designs, math.inf)
+        results = [each for each in found if isinstance(each, Result)]
+        skipped = [each for each in found if not isinstance(each, Result)]
         if not results:
             group, first = skipped[0]
             raise type(first)(

@@ -26,6 +26,18 @@ CATALOGUE = {
         columns={"income": "annual income, Belgian francs", "food": "annual spending on food, Belgian francs"},
         credit="Engel (1857), as used by Koenker and Bassett (1982). Public domain; from statsmodels' `engel`.",
     ),
+    "funds": Dataset(
+        description=simulations.FUNDS_DESCRIPTION,
+        columns={
+            "fund": "bonds, gold or stocks",
+            "date": "the weekday",
+            "ret": "the day's return",
+            "price": "at the day's end, from 100",
+        },
+        credit="Simulated by emfdsl from a fixed seed. No number in it is market data.",
+        panel=("fund", "date"),
+        simulate=simulations.funds,
+    ),
     "grunfeld": Dataset(
         description="Investment by ten large US firms, 1935-54: a balanced yearly panel.",
         columns={

@@ -187,5 +187,26 @@ def stocks() -> pd.DataFrame:
     )
 
 
+DAYS, FUNDS = 2500, ("bonds", "gold", "stocks")
+ALPHA, GAMMA, BETA, NU = 0.03, 0.1, 0.9, 8
+
+FUNDS_DESCRIPTION = f"""
+    {len(FUNDS)} simulated funds over {DAYS:,} weekdays from 2010. Their returns are decimals, and their volatility
+    clusters as in a GJR model with alpha {ALPHA}, gamma {GAMMA} and beta {BETA}, and t({NU}) errors.
+"""
+
+
+def funds() -> pd.DataFrame:
+    """Sorted by fund and date."""
+    errors, variance = _seeded().standard_t(NU, (DAYS, len(FUNDS))) * np.sqrt(1 - 2 / NU), np.ones(len(FUNDS))
+    for today in errors:
+        today *= np.sqrt(variance)
+        variance = 1 - ALPHA - GAMMA / 2 - BETA + (ALPHA + GAMMA * (today < 0)) * today**2 + BETA * variance
+    ret = (0.03 + errors) * [0.004, 0.009, 0.011]
+    columns = {"ret": ret.T.ravel(), "price": 100 * (1 + ret).cumprod(axis=0).T.ravel()}
+    keys = pd.MultiIndex.from_product([FUNDS, pd.bdate_range("2010-01-04", periods=DAYS)], names=["fund", "date"])
+    return pd.DataFrame(columns, keys).reset_index()
+
+
 def _seeded() -> np.random.RandomState:
     return np.random.RandomState(1)  # unlike Generator's, its stream is the same in every NumPy release

@@ -1,7 +1,7 @@
 """The likelihood-ratio test of nested models, and the check that two models were fitted on the same data."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -22,9 +22,6 @@ from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.sums import product
 from emfdsl.postestimation.index import LinearPredictor
 from emfdsl.results.result import Result
-
-if TYPE_CHECKING:
-    from emfdsl.estimators.arima.model import Model
 
 _ROUNDING = 1e-7  # of a variable's range, so that a copy in single precision is the same data
 _LEAST_SQUARES = (None, "ols", "pooled", "fe", "anova")
@@ -139,17 +136,20 @@ def _redundant(result: Result) -> int:
     return sum(count_parameters(0, each.as_written, (), counting) - rank_of(each.absorbed) for each in absorbed)
 
 
-def _arima_model(result: Result) -> "Model | None":
-    from emfdsl.estimators.arima.model import Model  # here, to keep `import emfdsl` quick
+@runtime_checkable
+class _Process(Protocol):
+    """The details of a model whose errors have dynamics of their own."""
 
-    details = result.estimation.details
-    return details if isinstance(details, Model) else None
+    @property
+    def likelihood_kind(self) -> object: ...
+
+    def is_within(self, other: Any) -> bool: ...
 
 
 def _kind(result: Result) -> object:
-    """Likelihoods of one kind can be compared. An ARIMA model's is that of the differenced series."""
-    if model := _arima_model(result):
-        return model.orders.difference_lags
+    """Likelihoods of one kind can be compared."""
+    if isinstance(details := result.estimation.details, _Process):
+        return details.likelihood_kind
     return None if result.spec.estimator in _LEAST_SQUARES else result.overview.title
 
 
@@ -172,7 +172,7 @@ def _refuse_unlike(small: Result, big: Result) -> None:
 
 def _is_nested(small: Result, big: Result) -> bool:
     """Whether the larger model spans the smaller one's columns, as `poly(x, 2)` does `x`, its effects and offset."""
-    if (model := _arima_model(small)) and not model.is_within(big.estimation.details):
+    if isinstance(model := small.estimation.details, _Process) and not model.is_within(big.estimation.details):
         return False
     for inner, outer in zip(small.estimation.indices, big.estimation.indices, strict=False):
         effects = _written_effects(outer)

@@ -50,12 +50,13 @@ class Estimator:
     equation: Callable[[Written, Settings], str] = linear  # the model, as `explain` states it
     # The lines of `explain` that are not a regression's. It also refuses options that cannot hold together.
     describe: Callable[[Spec, Settings], dict[str, str]] | None = None
+    spreads_groups: bool = False  # whether the groups of `by` are worth threads, as each is mostly compiled work
     weighted_errors: VcovSpec | None = None  # the default under `weights`, where it differs
 
     @property
     def plot_kinds(self) -> list[str]:
         """Those that its results may have."""
-        return [*self.plots, "fit", "coefficients", "residuals"]
+        return list(dict.fromkeys([*self.plots, "fit", "coefficients", "residuals", "responses"]))
 
     def estimate(self, design: Design) -> Estimate:
         whole = replace(self.fit(design), refit=self.fit)

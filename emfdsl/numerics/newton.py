@@ -1,4 +1,4 @@
-"""Newton's method: the one maximiser of every likelihood.
+"""Newton's method: the maximiser of every likelihood but GARCH's, whose climb must be compiled to run in threads.
 
 A model that has its scores and information as arrays hands them to `maximise_smooth`. One whose step is found in
 another way, as a GLM's is by weighted least squares, is a `Likelihood` for `maximise`. One that has only values gets

@@ -1,9 +1,10 @@
 """Plots as plain values. An estimator says what to show; `report` draws it in the house style."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 _MOST_POINTS = 5000
@@ -50,3 +51,12 @@ def cloud(x: np.ndarray, y: np.ndarray, trend: bool = True) -> Sequence[Series]:
     counts = np.bincount(bins)
     mean_x, mean_y = (np.bincount(bins, values)[counts > 0] / counts[counts > 0] for values in (x, y))
     return [Series("cloud", x[shown], y[shown]), Series("line", mean_x, mean_y, colour=1)]
+
+
+def response_chart(impulse: str, response: str, paths: Mapping[str, pd.DataFrame]) -> Chart:
+    """Each path has an `estimate`, and may have `lower` and `upper`, by horizon."""
+    lines = [
+        Series("line", path.index, path["estimate"], path.get("lower"), path.get("upper"), label=name, colour=place)
+        for place, (name, path) in enumerate(paths.items())
+    ]
+    return Chart(f"{impulse} → {response}", "Horizon", "Response", lines, y_rules=[0])

@@ -1,13 +1,15 @@
-"""The plots that suit any model: its coefficients, its residuals and, with one regressor, its curve."""
+"""The plots that suit any model: its coefficients, its residuals, its curve, and its path across horizons."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
 from emfdsl.compiler.design import variables_of
 from emfdsl.expressions.records import uses_clock
-from emfdsl.language.nodes import Name, Node, label
-from emfdsl.postestimation.charts import Chart, Series, cloud, spread_over
+from emfdsl.language.arguments import constant
+from emfdsl.language.nodes import Name, Node, is_call, label
+from emfdsl.postestimation.charts import Chart, Series, cloud, response_chart, spread_over
 from emfdsl.postestimation.estimate import RowFit
 from emfdsl.postestimation.fit import Fit
 from emfdsl.postestimation.index import link_for
@@ -33,6 +35,43 @@ def coefficients(*results: Fit, labels: Mapping[str, str] | None = None) -> list
     title = ", ".join((labels or {}).get(outcome, outcome) for outcome in outcomes)
     meaning = f"Estimate and {levels} interval" if any(each.lower is not None for each in series) else "Value"
     return [Chart(title, "", meaning, series, y_rules=[0], sideways=True)]
+
+
+def horizon_of(result: Fit) -> tuple[Node, int] | None:
+    """Of a local projection: its outcome without the lead, and how far that leads."""
+    outcome = result.spec.formulas[0].outcome if result.spec.formulas else None
+    leads = [node for node in outcome.walk() if is_call(node, "lead") and len(node.children) == 2] if outcome else []
+    if not outcome or len(set(leads)) != 1 or not isinstance(horizon := constant(leads[0].children[1]), float):
+        return None
+    return outcome.rewritten(lambda node: node.children[0] if node == leads[0] else node), int(horizon)
+
+
+def are_projections(results: Sequence[Fit]) -> bool:
+    """Whether they are one regression at several horizons, for each of some outcomes and groups."""
+    keys = {(horizon_of(result), result.design.group) for result in results}
+    if len(keys) < len(results) or not all(found for found, _ in keys) or not all(map(_impulse, results)):
+        return False
+    return len(set(map(_impulse, results))) == 1 and len({found[1] for found, _ in keys if found}) > 1
+
+
+def _impulse(result: Fit) -> str:
+    return next((name for name in result.estimation.names if name != "Intercept"), "")
+
+
+def projections(results: Sequence[Fit]) -> list[Chart]:
+    """The first term's coefficient at each horizon: a chart for each outcome, with a line for each group."""
+    rows: dict[Node, dict[str, dict[int, pd.Series]]] = {}
+    for result in results:
+        outcome, horizon = horizon_of(result) or (Name(""), 0)
+        rows.setdefault(outcome, {}).setdefault(result.design.group, {})[horizon] = result.coefficients().loc[
+            _impulse(result)
+        ]
+    return [
+        response_chart(
+            _impulse(results[0]), label(outcome), {name: pd.DataFrame(x).T.sort_index() for name, x in groups.items()}
+        )
+        for outcome, groups in rows.items()
+    ]
 
 
 def residuals(rows: RowFit, result: Fit) -> list[Chart]:

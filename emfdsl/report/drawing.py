@@ -81,7 +81,7 @@ class Figure(matplotlib.figure.Figure):
 
 
 def draw(charts: Sequence[Chart]) -> Figure:
-    columns = 1 if len(charts) == 1 else 2 if len(charts) in (2, 4) else 3
+    columns = side if (side := math.isqrt(len(charts))) ** 2 == len(charts) else min(len(charts), 3)
     rows = math.ceil(len(charts) / columns)
     height = 4.0 if columns == 1 else 3.4 if rows == 1 else 2.8
     if charts[0].sideways:

@@ -58,7 +58,7 @@ class Style:
     def _cells(self, found: Mapping[Any, float], decimals: int) -> tuple[Cell, Cell]:
         never_zero = self.digits is None
         marks = stars(found.get("pvalue", 1)) if self.stars else ""
-        if "estimate" not in found:  # a term's F test
+        if "estimate" not in found:  # a test, such as a term's F
             pvalue = Cell() if self.below == "none" else figure(found["pvalue"], 3, enclosed=True)
             return figure(found["statistic"], 2 if self.digits is None else self.digits, stars=marks), pvalue
         estimate = figure(found["estimate"], decimals, never_zero, marks)
@@ -86,9 +86,10 @@ class Style:
         sentences = [beneath[self.below]] if overviews and self.below in beneath else []
         if self.percent:
             sentences.insert(0, "Estimates are in percent.")
-        if any("estimate" not in tidy for tidy in tidies):
+        if tests := [tidy for tidy in tidies if "estimate" not in tidy]:
             pvalues = "" if self.below == "none" else ", with p-values in parentheses"
-            sentences.append(f"Analyses of variance show F statistics{pvalues}.")
+            shown = "Analyses of variance show F" if all("sum_sq" in tidy for tidy in tests) else "Tests show their"
+            sentences.append(f"{shown} statistics{pvalues}.")
         if self.stars and any("pvalue" in tidy for tidy in tidies):
             sentences.append(f"{STAR_LEGEND}.")
         return " ".join(sentences)

@@ -14,12 +14,8 @@ from emfdsl.report.tables import read_labels
 if TYPE_CHECKING:
     from emfdsl.report.drawing import Figure
 
-_COMPARABLE = (
-    "event",
-    "group",
-    "calendar",
-    "bins",
-)  # plots that compare several models better than their coefficients do
+# Plots that compare several models better than their coefficients do.
+_COMPARABLE = ("event", "group", "calendar", "bins", "responses")
 
 
 def plot(
@@ -46,6 +42,7 @@ def figure_of(charts: list[Chart], title: str | None) -> "Figure":
 
 def _chosen_kind(results: list[Fit], kind: str | None) -> str:
     kinds = [each for each in results[0].plot_kinds if all(each in result.plot_kinds for result in results)]
+    kinds = ["responses", *kinds] if plots.are_projections(results) else kinds
     if kind is None:
         return kinds[0] if len(results) == 1 or kinds[0] in _COMPARABLE else "coefficients"
     if kind not in kinds:
@@ -58,7 +55,10 @@ def _charts(results: list[Fit], kind: str, label: Labeller) -> list[Chart]:
         labels = {name: label(name) for result in results for name in result.coef().index}
         labels |= {result.overview.outcome: label.whole(result.overview.outcome) for result in results}
         return plots.coefficients(*results, labels=labels)
-    charts = results[0].charts(kind) if len(results) == 1 else _overlaid(results, kind)
+    if kind == "responses" and plots.are_projections(results):
+        charts = plots.projections(results)
+    else:
+        charts = results[0].charts(kind) if len(results) == 1 else _overlaid(results, kind)
     return [_relabelled(chart, label) for chart in charts]
 
 

@@ -80,7 +80,7 @@ def table(
     style = Style(below or ("t" if kind == "grid" else "se"), stars, read_digits(digits), percent)
     label, parts = Labeller(read_labels(labels)), _in_panels(models, panels, names)
     results = [result for _, named in parts for _, result in named]
-    overviews, tidies = [result.overview for result in results], [style.scaled(result.tidy()) for result in results]
+    overviews, tidies = [result.overview for result in results], [style.scaled(_shown(result)) for result in results]
     tidies = list(map(pd.DataFrame.set_axis, tidies, aligned([list(tidy.index) for tidy in tidies])))
     shown, own_notes = _chosen(_terms(tidies), keep, drop, order), _errors_note(overviews)
     if kind == "grid":
@@ -305,3 +305,9 @@ def _references_note(results: Sequence[Fit], shown: Sequence[str], label: Labell
         for factor, levels in by_factor.items()
         if len(levels) > 1
     ]
+
+
+def _shown(result: Fit) -> pd.DataFrame:
+    """Its main table, if that has one number to print in each row."""
+    tidy = result.tidy()
+    return tidy if "estimate" in tidy or "statistic" in tidy else result.coefficients()

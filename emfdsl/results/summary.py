@@ -16,6 +16,12 @@ from emfdsl.report.numbers import STAR_LEGEND, fixed, on_decimal_point, signific
 
 _DECIMALS: dict[object, int] = {"statistic": 2, "pvalue": 3}
 _F_HEADERS = {"sum_sq": "Sum of squares", "mean_sq": "Mean square", "statistic": "F", "pvalue": "P>F"}
+_TEST_HEADERS = {
+    "statistic": "Statistic",
+    "pvalue": "P-value",
+    "trace_critical": "critical",
+    "max_critical": "critical",
+}
 
 Columns = list[list[str]]  # each with its header first
 
@@ -52,7 +58,7 @@ class Summary:
 
     @property
     def _legend(self) -> list[str]:
-        has_stars = len(self.columns[0]) > 1 and any(column[0].startswith("P>") for column in self.columns)
+        has_stars = len(self.columns[0]) > 1 and any(column[0].startswith(("P>", "P-")) for column in self.columns)
         return [STAR_LEGEND] if has_stars else []
 
 
@@ -116,7 +122,7 @@ def summarise(result: Fit) -> Summary:
     return Summary(
         f"{overview.title}: {result.spec}",
         {name: value for name, value in facts.items() if value},
-        _columns(tidy, headers if "estimate" in tidy else _F_HEADERS, draws),
+        _columns(tidy, headers if "estimate" in tidy else _F_HEADERS if "sum_sq" in tidy else _TEST_HEADERS, draws),
         statistics + result.extras.lines,
         {title: _columns(table, headers) for title, table in result.extras.tables.items()},
         result.notes,
@@ -127,7 +133,7 @@ def _columns(table: pd.DataFrame, headers: dict[str, str], draws: int | None = N
     """The names, each column of numbers, and the stars."""
     columns = [["", *map(str, table.index)]]
     for name, values in table.items():
-        if name in _DECIMALS:
+        if name in _DECIMALS and not (name == "statistic" and headers is _TEST_HEADERS):
             zero = f"<{one_draw_in(draws, 3)}" if draws and name == "pvalue" else fixed(0, _DECIMALS[name])
             texts = [fixed(value, _DECIMALS[name]) if value else zero for value in values]
         else:

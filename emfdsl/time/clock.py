@@ -160,7 +160,7 @@ def _refuse_unread_dates(levels: pd.Index, name: str) -> None:
             cause, hint=f"Make it missing, as with `missing({strays[0]:.0f})` after the file's name."
         )
     last_two = numbers % 100
-    if len(numbers) > 12 and len(np.unique(numbers // 100)) > 1 and 0 < last_two.min() <= 4 < last_two.max() <= 53:
+    if len(numbers) > 12 and 0 < last_two.min() <= 4 < last_two.max() <= 53 and np.ptp(numbers // 100):
         raise UnclearTimeError(
             f"`{name}` looks like dates of an unknown spelling: its last two digits never pass {last_two.max():.0f}.",
             hint=f'Give the spelling after the file\'s name, as in `dates({name}="%y%m%d")`. Or add `step=observed` to '

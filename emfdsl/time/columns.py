@@ -149,7 +149,10 @@ def are_a_few_amounts(*columns: pd.Index) -> bool:
 
 def stand_ins(levels: pd.Index) -> Array:
     """The one or two numbers, such as 0 and 999999, that alone keep a column from being dates."""
-    if levels.dtype.kind not in "iuf" or ((numbers := levels.to_numpy(float)) % 1).any():
+    if levels.dtype.kind not in "iuf":
+        return np.empty(0)
+    numbers = levels.to_numpy(float)
+    if np.count_nonzero(_scales(numbers[:3]) == 0) > 2 or (numbers % 1).any():  # a count shows in its first three
         return np.empty(0)
     is_outside = _scales(numbers) == 0
     is_outside |= np.isin(numbers, [999_999, 99_999_999])

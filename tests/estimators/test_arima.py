@@ -4,7 +4,7 @@ import pytest
 from scipy import linalg, signal
 
 import emfdsl as emf
-from emfdsl.estimators.arima import likelihood
+from emfdsl.estimators.arima import likelihood, search
 
 ROWS = 120
 MONTHS = pd.date_range("2000-01-31", periods=ROWS, freq="ME")
@@ -89,7 +89,7 @@ def test_rival_maxima_are_searched(monkeypatch):
         return np.array([emf.fit("arima(y ~ 1, order=[2, 0, 2])", table).glance()["loglik"] for table in tables])
 
     searched = logliks()
-    monkeypatch.setattr(likelihood, "_other_starts", lambda *_: [])
+    monkeypatch.setattr(search, "other_starts", lambda *_: [])
     gains = searched - logliks()
     assert gains.min() > -1e-6
     assert gains.max() > 0.5
@@ -302,7 +302,7 @@ def test_cutting_searches_short_saves_work_and_keeps_the_maximum(series, monkeyp
     monkeypatch.setattr(likelihood.Likelihood, "evaluate", lambda *given: calls.append(1) or evaluate(*given))
     spec = "arima(y ~ x, order=[3, 0, 2])"
     short, work = emf.fit(spec, series), len(calls)
-    monkeypatch.setattr(likelihood, "_SAME_PATH", 0)
+    monkeypatch.setattr(search, "_SAME_PATH", 0)
     assert short.glance()["loglik"] == pytest.approx(emf.fit(spec, series).glance()["loglik"], abs=1e-3)
     assert work < len(calls) - work
 
@@ -323,3 +323,12 @@ def test_a_season_is_the_steps_in_a_year(series, assert_same, frequency, period)
 def test_steps_that_do_not_divide_a_year_show_no_season(series, assert_refused):
     spaced = series.assign(date=times("2000-01-01", "5W")[:ROWS])
     assert_refused("arima(y ~ 1, order=[1, 0, 0], seasonal=[0, 1, 0]), time(date)", spaced, "how long a season")
+
+
+@pytest.mark.parametrize("order", ["[1, 0, 1]", "[1, 1, 1]"])
+def test_the_spectral_search_of_a_long_series_finds_the_exact_searchs_maximum(order, monkeypatch):
+    table = pd.DataFrame({"y": np.random.default_rng(4).normal(size=10_500)})
+    quick = emf.fit(f"arima(y ~ 1, order={order})", table)
+    monkeypatch.setattr(search, "_LONG", np.inf)
+    exact = emf.fit(f"arima(y ~ 1, order={order})", table)
+    assert quick.glance()["loglik"] == pytest.approx(exact.glance()["loglik"], abs=1e-3)

@@ -66,6 +66,11 @@ _ADVICE = {
     "summclust": "Write `with_errors jackknife(firm)`.",
     "acreg ols_spatial_HAC": "Write `y ~ x, conley(lat, lon, km=100)`.",
     "estat hettest ovtest imtest xttest0": "Write `diagnostics`, or see `help verbs`.",
+    "arch": "Write `garch(ret ~ 1, order=[1, 1])`; `kind=gjr` or `kind=egarch` makes it asymmetric.",
+    "var varsoc varbasic": "Write `var(c(y1, y2) ~ 1, lags=2)`, or `lags=auto` and then `candidates`.",
+    "vargranger varstable fcast": "After a `var`, write `granger y1`, `roots` or `forecast 8`.",
+    "dfuller pperron kpss": "Write `unitroot(y ~ 1, test=adf, lags=4)`; the other tests are `pp` and `kpss`.",
+    "vecrank egranger": "Write `coint(c(y1, y2) ~ 1, lags=2)`, or for Engle and Granger's test `coint(y ~ x)`.",
     "sureg": "Write `sur(y1 ~ x, y2 ~ z)`.",
     "ttest": "Write `ttest(y ~ g, equal=true)`; for `unequal`, leave `equal` out.",
     "power": "Write `power(effect=0.5, power=0.8)`.",
@@ -79,7 +84,6 @@ _ADVICE = {
     "estudy eventstudy eventstudy2": "Write `event(ret ~ mkt, events=deals, on=[permno, announced])`.",
 }
 _LACKING = """
-    arch var varsoc vargranger irf dfuller pperron kpss vecrank egranger
     stcox streg stset sts mixed xtmixed melogit meprobit meglm sem gsem synth synth_runner sdid lasso elasticnet
     xtprobit xttobit xtpoisson xtnbreg xtgls xtgee xtpcse xthtaylor ivprobit ivtobit biprobit heckprobit mprobit
     nlogit cloglog fracreg betareg glm truncreg intreg zip zinb rreg prais nl reg3 svar vec mgarch sspace

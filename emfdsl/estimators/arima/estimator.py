@@ -11,21 +11,24 @@ import pandas as pd
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
 from emfdsl.errors import EstimationError, SpecError, counted, listed
-from emfdsl.estimators.arima.likelihood import Likelihood, Optimum, maximise, quasi_newton, too_short
+from emfdsl.estimators.arima.differences import ordinary_differences, seasonal_differences
+from emfdsl.estimators.arima.likelihood import Likelihood, too_short
 from emfdsl.estimators.arima.model import (
     Candidate,
     Model,
     Problem,
     correlograms,
     criteria,
-    forecast,
     forecast_plot,
     one_step,
 )
 from emfdsl.estimators.arima.orders import OPTIONS, Order, Orders, Polynomial, largest_roots, resized
-from emfdsl.estimators.arima.series import ljung_box, ordinary_differences, seasonal_differences, usual_lags
+from emfdsl.estimators.arima.search import Optimum, maximise, quasi_newton
 from emfdsl.estimators.linear.fitted import UnknownEffects
 from emfdsl.estimators.registry import Estimator, Written, register
+from emfdsl.estimators.series.correlations import ljung_box, usual_lags
+from emfdsl.estimators.series.forecasts import HORIZON, forecast
+from emfdsl.estimators.series.time_series import SeriesFit
 from emfdsl.inference.sandwich import Sandwich
 from emfdsl.inference.tests import Test
 from emfdsl.language.options import Settings, standard
@@ -89,7 +92,7 @@ def _as_estimate(design: Design, problem: Problem, candidate: Candidate, optimum
         },
         shown=_SHOWN,
         notes=notes + _cautions(optimum),
-        rows=model,
+        rows=SeriesFit(problem.series, design.equation.outcome, lambda: model.surprises),
         plots={"forecast": forecast_plot, "acf": correlograms, "fit": one_step},
         error_prefix="observed information",
         observations=regression.count,
@@ -236,8 +239,9 @@ class _Search:
                 points = [starts.first(candidate.orders)]
                 if neighbour:
                     points.append(resized(self._points[neighbour], neighbour.orders, candidate.orders))
-                start = points[np.nan_to_num(likelihood.evaluate(np.array(points))[0], nan=np.inf).argmin()]
-                self._record(candidate, likelihood, *quasi_newton(likelihood, start, 1e-2))
+                start = points[np.nan_to_num(likelihood.objectives(np.array(points)), nan=np.inf).argmin()]
+                found = quasi_newton(likelihood, start, 1e-2)
+                self._record(candidate, likelihood, found.objective, found.point)
         return self.aiccs[candidate]
 
     def _confirmed(self, candidate: Candidate) -> Optimum | None:
@@ -267,7 +271,7 @@ register(
         title="ARIMA",
         usage="arima(y ~ x, order=[1, 1, 1], seasonal=[0, 1, 1, 12])",
         fit=fit,
-        options=(*OPTIONS, *standard("iid")),
+        options=(*OPTIONS, HORIZON, *standard("iid")),
         needs=Needs(panel=None),
         plots=("forecast", "acf"),
         equation=_equation,
@@ -276,6 +280,6 @@ register(
 )
 own_table(
     "candidates",
-    "The AICc of each model that the automatic choice of orders tried, the best first.",
-    "`arima(y ~ 1, order=auto)`",
+    "The information criteria of each model that the automatic choice of orders or lags tried, the best first.",
+    "`arima(y ~ 1, order=auto)` and `var(c(y, z) ~ 1, lags=auto)`",
 )

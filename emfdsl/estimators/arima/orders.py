@@ -12,7 +12,7 @@ import numpy as np
 from emfdsl.errors import SpecError
 from emfdsl.language.arguments import as_integer, constant, elements
 from emfdsl.language.nodes import Node
-from emfdsl.language.options import OptionRule, read_flag, whole_number
+from emfdsl.language.options import OptionRule, read_flag
 from emfdsl.language.spec import Option
 from emfdsl.numerics.jit import Array, Floats, Rows
 
@@ -143,7 +143,6 @@ OPTIONS = (
         Season(Order(), 1),
     ),
     OptionRule("drift", "drift=true", "a linear trend; after one difference, the mean change", read_flag),
-    whole_number("horizon", 24, 1, "how many periods the forecast plot shows"),
 )
 
 

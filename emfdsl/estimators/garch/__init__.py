@@ -1,0 +1,1 @@
+"""Models of a return's conditional variance."""
