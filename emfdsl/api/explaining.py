@@ -74,7 +74,7 @@ def _facts(request: Request, equations: tuple[Equation, ...], design: Design | N
         rows = "\n".join([f"{len(design.sample):,} of {len(design.scope.table):,} rows", *design.sample.notes()])
     named = [_names(each, design.sample if design else None) for each in equations]
     facts = {
-        "Model": "\n".join(_equation(each, request, names) for each, names in zip(equations, named, strict=True)),
+        "Model": "\n".join(_equation(each, request, named[place], place) for place, each in enumerate(equations)),
         "Instrumented": listed((name for names in named for name in names.endogenous), _MOST_TERMS),
         "Instruments": listed((name for names in named for name in names.instruments), _MOST_TERMS),
         "Estimator": (request.estimator.fit.__doc__ or "").partition("\n")[0],
@@ -126,7 +126,7 @@ def _term_name(term: Term) -> str:
     return ":".join("(each other column)" if node == Dot() else str(node) for node in term)
 
 
-def _equation(equation: Equation, request: Request, named: _Names) -> str:
+def _equation(equation: Equation, request: Request, named: _Names, place: int) -> str:
     constant_absorbed = any(effect.intercept for effect in equation.effects)
     others: list[str] = []
     for effect in equation.effects:
@@ -136,5 +136,6 @@ def _equation(equation: Equation, request: Request, named: _Names) -> str:
     if request.settings.offset:
         others.append(str(request.settings.offset))
     has_intercept = equation.terms.intercept and not constant_absorbed
-    written = Written(listed(equation.outcomes), has_intercept, [*named.endogenous, *named.controls], others)
+    regressors, outcomes = [*named.endogenous, *named.controls], equation.outcomes
+    written = Written(listed(outcomes), has_intercept, regressors, others, place, len(outcomes) > 1)
     return request.estimator.equation(written, request.settings)

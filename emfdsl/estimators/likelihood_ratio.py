@@ -62,7 +62,7 @@ def _variables(design: Design) -> tuple[list[Node], list[Node]]:
     keys = [key for effect in equation.effects for key in effect.grouping.keys]
     if design.needs_panel:
         keys += design.scope.panel_keys[:1]
-    return [*equation.variables(), *filter(None, [settings.weights, settings.offset]), *keys], keys
+    return [*equation.outcomes, *equation.variables(), *filter(None, [settings.weights, settings.offset]), *keys], keys
 
 
 def _comparable(node: Node, samples: Sequence[Sample], is_key: bool) -> Matrix:
@@ -137,8 +137,8 @@ def _redundant(result: Result) -> int:
 
 
 @runtime_checkable
-class _Process(Protocol):
-    """The details of a model whose errors have dynamics of their own."""
+class _Structured(Protocol):
+    """The details of a model whose likelihood is set by more than its title and its terms."""
 
     @property
     def likelihood_kind(self) -> object: ...
@@ -148,7 +148,7 @@ class _Process(Protocol):
 
 def _kind(result: Result) -> object:
     """Likelihoods of one kind can be compared."""
-    if isinstance(details := result.estimation.details, _Process):
+    if isinstance(details := result.estimation.details, _Structured):
         return details.likelihood_kind
     return None if result.spec.estimator in _LEAST_SQUARES else result.overview.title
 
@@ -172,7 +172,7 @@ def _refuse_unlike(small: Result, big: Result) -> None:
 
 def _is_nested(small: Result, big: Result) -> bool:
     """Whether the larger model spans the smaller one's columns, as `poly(x, 2)` does `x`, its effects and offset."""
-    if isinstance(model := small.estimation.details, _Process) and not model.is_within(big.estimation.details):
+    if isinstance(model := small.estimation.details, _Structured) and not model.is_within(big.estimation.details):
         return False
     for inner, outer in zip(small.estimation.indices, big.estimation.indices, strict=False):
         effects = _written_effects(outer)

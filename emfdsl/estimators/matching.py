@@ -1,5 +1,6 @@
 """`match`: the effect on the treated, against controls that are weighted or matched to resemble them."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -25,7 +26,7 @@ from emfdsl.estimators.linear.workspace import refuse_extreme
 from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import RowUnits, Sandwich
-from emfdsl.language.nodes import label
+from emfdsl.language.nodes import Name, label
 from emfdsl.language.options import RESAMPLED, Settings, VcovSpec, choice, standard
 from emfdsl.language.spec import Spec
 from emfdsl.numerics.jit import Array, Floats
@@ -43,6 +44,7 @@ _METHODS = {
 _MATCH = "`match(y ~ treated + x)`"
 _BALANCED = 1e-6  # in standard deviations
 _SURE = 1 - 1e-7  # a treated row with this score resembles no control
+_UNTREATED = re.compile(r" is ((?:un|non|not?\b|never|without|control|placebo).*), not ", re.IGNORECASE)
 _TIED = 1e-12
 _MOST_PRINTED = 40
 
@@ -116,6 +118,9 @@ def fit(design: Design) -> Estimate:
             f"Write {_MATCH}.",
         )
     treatment = Outcome.of(first[0], design.sample, LOGIT)
+    if treatment.success and isinstance(first[0], Name) and (found := _UNTREATED.search(treatment.success)):
+        cause = f"The later label counts as treated, and here that is `{found[1]}`."
+        raise DataError(cause, first[0].span, f'Say which rows are treated: `I({first[0]} != "{found[1]}")`.')
     sample, (controls, treated) = by_stratum(
         design.sample, design.sample.numbers(treatment.numbers).astype(np.int32), 2
     )

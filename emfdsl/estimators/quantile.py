@@ -8,12 +8,12 @@ import pandas as pd
 import scipy  # loads each submodule when it is first used
 
 from emfdsl.compiler.design import Design
-from emfdsl.errors import EstimationError, SpecError, counted
+from emfdsl.errors import EstimationError, SpecError, counted, listed
 from emfdsl.estimators.likelihood.core import Basis, Lazy
 from emfdsl.estimators.likelihood.rows import MeanFit
 from emfdsl.estimators.linear.workspace import refuse_extreme
 from emfdsl.estimators.registry import Estimator, Written, register
-from emfdsl.inference.covariance import Covariance, covariance
+from emfdsl.inference.covariance import Covariance, covariance, without
 from emfdsl.inference.identification import Regressors
 from emfdsl.inference.sandwich import RowUnits, Sandwich
 from emfdsl.language.arguments import as_number
@@ -66,13 +66,16 @@ class _Fits:
         )
         return np.reshape(solved, (len(self.quantiles), 2, -1)).sum(axis=1) @ self.x
 
-    def bread(self, densities: Matrix) -> Matrix:
-        """With missing values where the rows that have a density do not identify the fit."""
-        grams = [cross_products(self.x, np.sqrt(each)) for each in densities]
-        is_sound = all(np.linalg.eigvalsh(gram)[0] > 1e-10 * np.trace(gram) for gram in grams)
-        return scipy.linalg.block_diag(
-            *(self.to_written @ (np.linalg.inv(x) if is_sound else x * np.nan) for x in grams)
-        )
+    def bread(self, densities: Matrix) -> tuple[Matrix, Array]:
+        """And the coefficients that have no errors: many rows tie at their fit, or too few have a density."""
+        blocks, is_missing = [], []
+        for quantile, residuals, density in zip(self.quantiles, self.residuals, densities, strict=True):
+            gram, ties = cross_products(self.x, np.sqrt(density)), np.count_nonzero(np.abs(residuals) <= _ROUNDING)
+            is_smooth = ties - len(self.x) <= self.bandwidth(quantile) * len(self.y)
+            is_sound = is_smooth and np.linalg.eigvalsh(gram)[0] > 1e-10 * np.trace(gram)
+            blocks.append(self.to_written @ np.linalg.inv(gram) if is_sound else self.to_written)
+            is_missing += [not is_sound] * len(gram)
+        return scipy.linalg.block_diag(*blocks), np.array(is_missing)
 
     def kernel_densities(self) -> Matrix:
         """Powell's, with the bandwidth of Parente and Santos Silva's `qreg2`."""
@@ -107,16 +110,26 @@ def fit(design: Design) -> Estimate:
     fits = _Fits(x, y, problem, quantiles, parameters, unit * basis.to_written)
     values = parameters @ fits.to_written.T
     values[:, 0] += origin
-    equations = [f"q{100 * quantile:g}" for quantile in quantiles] if len(quantiles) > 1 else [""]
+    equations = [f"q{100 * quantile:.12g}" for quantile in quantiles] if len(quantiles) > 1 else [""]
     names = ["::".join(filter(None, [each, column.name])) for each in equations for column in basis.columns]
-    indices = tuple(basis.predictor(outcome, first=j * len(basis), equation=name) for j, name in enumerate(equations))
+    indices = tuple(
+        basis.predictor(outcome, first=j * len(basis), equation=name, quantity=f"Quantile {quantiles[j]:g}")
+        for j, name in enumerate(equations)
+    )
     r2 = {
         "::".join(filter(None, ["pseudo_r2", name])): _pseudo_r2(fits, j, basis.weights)
         for j, name in enumerate(equations)
     }
     root = np.tile(fits.to_written, (len(quantiles), 1)) * (scale := len(y) ** -0.5)
     sandwich = replace(
-        Sandwich.of_scores(np.eye(len(names)), [], 1e-6 * root @ root.T, RowUnits(sample), count=len(y), uses_t=True),
+        Sandwich.of_scores(
+            np.kron(np.eye(len(quantiles)), fits.to_written) / len(y),
+            [],
+            1e-6 * root @ root.T,
+            RowUnits(sample),
+            count=len(y),
+            uses_t=True,
+        ),
         columns=Lazy(fits.scores, len(names)),
         regressors=(Regressors(basis.values, basis.whitener * scale, root, basis.weights),),
     )
@@ -130,7 +143,8 @@ def fit(design: Design) -> Estimate:
         shown={name: f"Pseudo R² {equation}".strip() for name, equation in zip(r2, equations, strict=True)},
         notes=basis.notes,
         facts={"Quantile": ", ".join(f"{quantile:g}" for quantile in quantiles)},
-        own_covariance=functools.partial(_covariance, fits, sandwich, names),
+        own_covariance=functools.partial(_covariance, fits, sandwich, names, bool(len(basis.weights))),
+        resamples_from_sandwich=True,
         rows=_QuantilesFit([MeanFit(index, values.ravel()) for index in indices]),
         indices=indices,
         plots={"quantiles": _across_quantiles} if len(quantiles) > 1 else {},
@@ -145,23 +159,26 @@ def _pseudo_r2(fits: _Fits, place: int, weights: Floats) -> float:
     return float(1 - own / null) if null else np.nan
 
 
-def _covariance(fits: _Fits, sandwich: Sandwich, names: list[str], errors: VcovSpec) -> Covariance:
+def _covariance(fits: _Fits, sandwich: Sandwich, names: list[str], is_weighted: bool, errors: VcovSpec) -> Covariance:
     if errors.kind == "cluster":
-        bread = fits.bread(fits.kernel_densities())
-        found = covariance(replace(sandwich, bread=np.nan_to_num(bread)), errors, names)
+        bread, is_missing = fits.bread(fits.kernel_densities())
+        found = covariance(replace(sandwich, bread=bread), errors, names)
         found = found.times(found.df / (found.df + 1))
     else:
         sparsities, quantiles = fits.sparsities, np.array(fits.quantiles)
         if errors.kind == "iid":
+            if is_weighted:
+                raise SpecError("Weighted rows have no one density, as `iid` assumes.", errors.span, "Use `robust`.")
             sparsities = np.broadcast_to(sparsities.mean(axis=1, keepdims=True), sparsities.shape)
-        bread = fits.bread(1 / np.where(sparsities > 1e3 * _ROUNDING, sparsities, np.inf))
+        bread, is_missing = fits.bread(1 / np.where(sparsities > 1e3 * _ROUNDING, sparsities, np.inf))
         meat = np.kron(np.minimum.outer(quantiles, quantiles) - np.outer(quantiles, quantiles), cross_products(fits.x))
         description = "iid" if errors.kind == "iid" else "Hendricks-Koenker"
         found = Covariance(bread @ meat @ bread.T, len(fits.y) - len(fits.x), description)
-    if not np.isnan(bread).any():
+    if not is_missing.any():
         return found
-    note = "There are no standard errors: too many outcomes tie at the fit, or too few lie near it. Use `bootstrap`."
-    return Covariance(np.full((len(names),) * 2, np.nan), found.df, found.description, (note,), found.clusters)
+    which = listed(f"{quantile:g}" for quantile in np.compress(is_missing[:: len(fits.x)], fits.quantiles))
+    note = f"The quantile {which} has no standard errors: too many outcomes tie at the fit, or too few lie near it."
+    return replace(found, dense=without(found.matrix, is_missing), factors=None, notes=(f"{note} Use `bootstrap`.",))
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ class Written:
     has_intercept: bool
     regressors: list[str]
     others: list[str]  # absorbed effects and the offset
+    place: int = 0  # among the spec's formulas
+    is_joint: bool = False  # whether it has several outcomes
 
     def index(self, *extra: str, intercept: str = "β0", term: str = "β{j}·{name}") -> str:
         """The sum of its terms. An empty `intercept` leaves that out."""
@@ -80,7 +82,8 @@ class Estimator:
     def settings(self, spec: Spec) -> Settings:
         """The spec's options, once its shape is known to suit this estimator."""
         if len(spec.formulas) not in self.formulas:
-            amount = "needs a formula" if not spec.formulas else "takes one formula"
+            taken = "takes two formulas" if self.formulas[0] == 2 else "takes one formula"
+            amount = taken if spec.formulas else "needs a formula"
             raise SpecError(f"`{self.name}` {amount}.", spec.span, f"Write `{self.usage}`.")
         for formula in spec.formulas:
             for part in ("effects", "instruments"):

@@ -20,12 +20,13 @@ from emfdsl.estimators.entities import (
     judged_in_levels,
     with_panel_fit,
 )
-from emfdsl.estimators.iv.stages import roles_in
+from emfdsl.estimators.iv.stages import Roles, roles_in
 from emfdsl.estimators.iv.two_stage import on_transformed
 from emfdsl.estimators.linear.fitted import UnknownEffects, linear_fit
 from emfdsl.estimators.linear.regression import regress
 from emfdsl.estimators.linear.workspace import Rules, Workspace, workspace_on
 from emfdsl.estimators.registry import ESTIMATORS, Estimator, Written, register
+from emfdsl.inference.resampling import Refitting
 from emfdsl.inference.sandwich import EntityUnits, RowUnits
 from emfdsl.inference.tests import Test
 from emfdsl.language.conventions import REGRESS, XTREG, XTREG_BETWEEN, Twins
@@ -120,9 +121,12 @@ class Changes:
         values = self.levels.numbers(node)
         return np.compress(self.is_kept, values - values[self.previous])
 
-    def workspace(self, design: Design, effects: tuple[Effect, ...] = ()) -> Workspace:
-        earlier, settings = self.levels.selected(self.previous[self.is_kept]), design.settings
-        return Workspace(self.sample, effects, settings.weights, False, less=earlier, rules=Rules.of(settings))
+    def workspace(self, design: Design, effects: tuple[Effect, ...] = (), drawn: Rows | None = None) -> Workspace:
+        """Of every change, or of those that are drawn."""
+        later, earlier, settings = self.sample, self.levels.selected(self.previous[self.is_kept]), design.settings
+        if drawn is not None:
+            later, earlier = later.selected(drawn), earlier.selected(drawn)
+        return Workspace(later, effects, settings.weights, False, less=earlier, rules=Rules.of(settings))
 
 
 def fit_differences(design: Design) -> Estimate:
@@ -134,11 +138,19 @@ def fit_differences(design: Design) -> Estimate:
     rows = DifferencesFit(changes.sample, changes.of_column(equation.outcome), linear_fit(estimate).solution.residuals)
     index = replace(estimate.indices[0], any_sample=levels, absorbed=_REMOVED)
     estimate = replace(estimate, rows=rows, indices=(index,))
+    if equation.instruments:
+        refit = partial(_on_drawn_changes, design, changes, roles)
+        estimate = replace(estimate, refitting=Refitting(RowUnits(changes.sample), len(changes.sample), refit))
     estimate = judged_in_levels(
         estimate, entity, partial(in_levels.refitted, (Effect(entity),), design.settings.weights)
     )
     estimate = with_panel_fit(estimate, design, in_levels)
     return replace(estimate, shown={"r2": "Raw R² of changes", **estimate.shown})
+
+
+def _on_drawn_changes(design: Design, changes: Changes, roles: Roles, drawn: Rows, copies: Rows) -> dict[str, float]:
+    found = on_transformed("", design, changes.workspace(design, (), drawn), roles)
+    return dict(zip(found.names, found.coefficients, strict=True))
 
 
 def _differences_equation(written: Written, settings: Settings) -> str:

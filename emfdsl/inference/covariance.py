@@ -189,7 +189,7 @@ def covariance(sandwich: Sandwich, errors: VcovSpec, names: Sequence[str]) -> Co
     else:
         found = _independent(sandwich, errors)
     if errors.kind != "iid":
-        found = _with_blind_spots(found, sandwich, errors).noting_missing_errors(names)
+        found = with_blind_spots(found, sandwich, errors).noting_missing_errors(names)
     if sandwich.adjust:
         found = replace(found, dense=sandwich.adjust(found.matrix), factors=None)
     if errors.resampling:
@@ -208,7 +208,7 @@ def ways_of(sandwich: Sandwich, errors: VcovSpec) -> dict[str, Groups | None]:
     return {} if errors.kind == "iid" else {"one observation": None}
 
 
-def _with_blind_spots(found: Covariance, sandwich: Sandwich, errors: VcovSpec) -> Covariance:
+def with_blind_spots(found: Covariance, sandwich: Sandwich, errors: VcovSpec) -> Covariance:
     """Flags the standard errors that rest on one cluster.
 
     If one state is treated, its residuals sum to zero whatever its shock was, so they hide that shock's variance.

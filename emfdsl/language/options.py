@@ -275,7 +275,7 @@ def _level(option: Option, rule: OptionRule) -> float:
 _Reader = Callable[[Option, OptionRule], Any]
 _STANDARD: list[tuple[str, str, _Reader, str, str]] = [
     ("iid", "errors", _bare_errors, "iid", "classical standard errors"),
-    ("robust", "errors", _robust, "robust(hc1)", "heteroskedasticity-robust errors, hc0 to hc3"),
+    ("robust", "errors", _robust, "robust(hc1)", "heteroskedasticity-robust errors; most regressions take hc0 to hc3"),
     ("cluster", "errors", _cluster, "cluster(firm, year)", "errors clustered in any number of ways"),
     ("wild", "errors", _wild, "wild(firm, reps=9999, seed=1)", "wild cluster bootstrap p-values and intervals"),
     ("nw", "errors", _autocorrelated, "nw(6)", "Newey-West errors; bare `nw` chooses the lag"),

@@ -114,24 +114,27 @@ class Predict:
     name: str
     condition: Node | None
     scale: str | None
-    verb: str  # `resid` or `weights`, in place of predictions
+    verb: str  # `resid`, `weights` or `volatility`, in place of predictions
+    outcome: str = ""  # the equation or level, where there are several
 
     @classmethod
     def of(cls, model: str, text: str, define: Definitions) -> "Predict":
-        arguments = Arguments.of(text, ("where", "scale", "weights", *_RESIDUALS))
+        arguments = Arguments.of(text, ("where", "scale", "outcome", "weights", "volatility", *_RESIDUALS))
         name, *unknown = map(unquoted, arguments.operands or [""])
         where, scale = arguments.options.get("where"), arguments.options.get("scale")
-        verb = "weights" if "weights" in arguments.options else ""
+        verb = next((word for word in ("weights", "volatility") if word in arguments.options), "")
         verb = "resid" if any(word in arguments.options for word in _RESIDUALS) else verb
         if not name:
             raise SpecError("`predict` needs the new column's name.", hint=f"Write `{model}.predict yhat`.")
         if unknown or (verb and scale is not None):
             hint = f"Write `predict {name}`, `predict {name}, residuals` or `predict {name}, scale(link)`."
             raise SpecError(f"`predict` cannot take `{unknown[0] if unknown else 'scale'}` here.", hint=hint)
-        return cls(model, name, _condition(where, define), scale and unquoted(scale), verb)
+        outcome = unquoted(arguments.options.get("outcome", ""))
+        return cls(model, name, _condition(where, define), scale and unquoted(scale), verb, outcome)
 
     def __str__(self) -> str:
         line = f"{self.model}.predict {Name(self.name)}{_if(self.condition)}"
+        line += f", outcome({Name(self.outcome)})" if self.outcome else ""
         if self.verb:
             return f"{line}, {'residuals' if self.verb == 'resid' else self.verb}"
         return f"{line}, scale({self.scale})" if self.scale else line

@@ -20,7 +20,7 @@ def autoregress(slopes: Matrix, periods: Rows, pushes: Matrix, values: MatrixOut
 
 def continued(slopes: Matrix, recent: Matrix, pushes: Matrix) -> Matrix:
     """The periods that follow the `recent` ones, which are as many as the lags."""
-    values = np.vstack([recent, pushes])
+    values = np.ascontiguousarray(np.vstack([recent, pushes]))
     autoregress(np.ascontiguousarray(slopes), np.arange(len(recent), len(values)), np.ascontiguousarray(pushes), values)
     return values[len(recent) :]
 

@@ -97,6 +97,7 @@ class Estimate:
 
     # Inference, where it is not the sandwich's with a t or normal distribution.
     own_covariance: Callable[[VcovSpec], Covariance] | None = None
+    resamples_from_sandwich: bool = False  # as refits can give errors where its own covariance has none
     refitting: Refitting | None = None  # for the jackknife and the bootstrap, where it is not plain least squares
     refit: Callable[[Design], "Estimate"] | None = None  # what made it from its design, for other rows or conventions
     derivation: Derivation | None = None
@@ -145,7 +146,8 @@ class Estimate:
             source = self.derivation.source.covariance(errors, design)
             return self.derivation.covariance(source, errors).noting_missing_errors(self.names)
         if errors.resampling and errors not in self._resampled and (refits := self._refits(errors, design)):
-            self._resampled[errors] = resampled(refits, errors, self.covariance(errors.analytic), self.names)
+            plain = replace(self, own_covariance=None) if self.resamples_from_sandwich else self
+            self._resampled[errors] = resampled(refits, errors, plain.covariance(errors.analytic), self.names)
         if errors.resampling and errors in self._resampled:
             return self._resampled[errors]
         if self.own_covariance:

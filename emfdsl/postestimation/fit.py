@@ -244,7 +244,8 @@ def indices_of(result: Fit, verb: str, scale: str | None = None) -> tuple[Linear
     if not (indices := result.estimation.indices):
         cause = f"This model ({result.estimation.title}) gives no outcome as a function of regressors, so no `{verb}`."
         hint = next((note for note in result.estimation.notes if note.startswith("No finite estimate")), "")
-        raise EmfError(cause, hint=hint or "Its coefficients can still be used in `test` and `estimate`.")
+        usable = "Its coefficients can still be used in `test` and `estimate`." if result.estimation.has_errors else ""
+        raise EmfError(cause, hint=hint or usable)
     if scale == "link" and indices[0].choice:
         return tuple(
             replace(x, choice=None) for x in indices if x.choice and x.choice.firsts[x.choice.level] is not None

@@ -77,6 +77,9 @@ def joint_test(result: Fit, hypothesis: str, values: Array, jacobian: Matrix | N
     tested = selection(kept, len(values)) if jacobian is None else jacobian[kept]
     found = result.reference.test(result, hypothesis, values[kept], tested)
     if math.isnan(found.statistic):
+        involved = np.compress(tested.any(axis=0) & result.covariance.is_undefined, result.estimation.names)
+        if len(involved):
+            raise EmfError(f"`{involved[0]}` has no standard error, and so is in no test.", hint="The notes say why.")
         amount = counted(len(kept), "restriction") + (" at once" if len(kept) > 1 else "")
         cause = f"The errors ({result.overview.errors}) cannot test {amount}."
         hint = "Their covariance is singular, as with too few clusters, or an estimate that rests on a single one."
@@ -153,7 +156,8 @@ class _CoefficientSpace:
     """Reads expressions by the coefficients' printed names, and gives their values and gradients."""
 
     def __init__(self, names: Sequence[str], values: Array) -> None:
-        self._names, self._values = list(names), values
+        names = [name[1:] if name.startswith("/") and name[1:] not in names else name for name in names]  # `/sigma`
+        self._names, self._values = names, values
         self._places = {name.replace("`", ""): place for place, name in enumerate(names)}
         self._interactions = {frozenset(name.split(":")): name for name in self._places if ":" in name}
 
@@ -169,13 +173,14 @@ class _CoefficientSpace:
         return re.sub(pattern, lambda found: f"`{found[1].replace('`', '')}`" if found[1] else found[0], text)
 
     def family(self, node: Node) -> list[Node]:
-        """A factor's or a basis's name stands for all its coefficients, as `lag(x, 1:3)` does; all else for itself."""
+        """A term's name stands for all its coefficients, in every equation, as `lag(x, 1:3)` does for three."""
         if _text(node) in self._places:
             return [node]
         if len(spelt := alternatives(node, ())) > 1:
             return [member for each in spelt for member in self.family(each)]
         text = _text(node.rewritten(lambda part: part.children[0] if is_factor_call(part) else part))
         members = [name for name in self._places if _factors(_stem(name)) == _factors(text)]
+        members = members or [name for name in self._places if ("", _factors(_stem(name))[1]) == _factors(text)]
         return [Name(name, span=node.span) for name in members] or [node]
 
     def evaluate(self, node: Node) -> tuple[float, Array]:

@@ -92,6 +92,8 @@ class LinearPredictor:
     equation: str = ""  # its name in a system
     across: Grouping | None = None  # where each equation has the rows of one group
     choice: Choice | None = None
+    population: Sample | None = None  # the rows that margins average over, where they are more than it was fitted on
+    quantity: str = "Mean"  # what it gives of the outcome
 
     @property
     def sample(self) -> Sample:

@@ -6,6 +6,7 @@ The first three are tables of averages over the sample, with a row for each equa
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -151,7 +152,8 @@ def by_level(
 
 
 def equations(asked: Asked[AnyFit], verb: str) -> Iterator[tuple[Scenarios, Averager]]:
-    for index in indices_of(asked.result, verb, asked.scale):
+    for own in indices_of(asked.result, verb, asked.scale):
+        index = replace(own, any_sample=own.population) if own.population else own
         scenarios = Scenarios(asked.result, index, asked.at, asked.by)
         if verb == "means":
             scenarios.refuse_unknown_settings()

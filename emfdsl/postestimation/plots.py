@@ -139,10 +139,10 @@ def curve(result: Fit) -> list[Chart]:
     x = sample.numbers(regressor)
     steps = np.linspace(0, 1, 100)
     grid = np.unique([*np.quantile(x, steps), *(x.min() + np.ptp(x) * steps)])
-    mean = predict(result, {name: grid}, "confidence", None, None)
+    mean = predict(result.with_auxiliary, {name: grid}, "confidence", None, None)
     rows = result.estimation.rows
     observed = rows.fitted() + rows.residuals() if rows else sample.series(sample.numbers(index.outcome), "")
-    legend = f"Mean, with its {percent} interval"
+    legend = f"{index.quantity}, with its {percent} interval"
     series = [
         *cloud(sample.series(x, name).to_numpy(), observed.to_numpy(), trend=False),
         Series("line", grid, mean["fit"], mean["lower"], mean["upper"], label=legend, colour=1),

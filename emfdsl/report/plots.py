@@ -73,7 +73,8 @@ def _overlaid(results: list[Fit], kind: str) -> list[Chart]:
     merged: dict[str, Chart] = {}
     for number, result in enumerate(results):
         for chart in result.charts(kind):
-            first, *rest = (replace(series, colour=number, label="") for series in chart.series)
+            own = [each for each in chart.series if each.colour >= 0 or not each.label]  # without its backdrop
+            first, *rest = (replace(series, colour=number, label="") for series in own)
             earlier = merged[chart.title].series if chart.title in merged else ()
             label = result.name or f"({number + 1}) {result.overview.title}"
             merged[chart.title] = replace(chart, series=[*earlier, replace(first, label=label), *rest])

@@ -228,7 +228,7 @@ def _design_rows(overviews: list[Overview], label: Labeller, names_errors: bool)
     if len({overview.title for overview in overviews}) > 1:
         rows += _stacked("Estimator", [[overview.title] for overview in overviews])
     rows += _stacked("Weights", [[overview.weights and label(overview.weights)] for overview in overviews])
-    for name in ("Frequencies", "Conventions"):
+    for name in ("Quantile", "Frequencies", "Conventions"):
         rows += _stacked(name, [[label.whole(overview.facts.get(name, ""))] for overview in overviews])
     if names_errors:
         rows += _stacked("Standard errors", [_errors(overview) for overview in overviews])

@@ -157,12 +157,12 @@ class Result(Fit):
     @routed
     def test(self, restrictions: str | Sequence[str]) -> Test:
         """A Wald test of restrictions on the coefficients, linear or not: `"x1 = x2, x3 = 0"`; or `"x1 > 0"`."""
-        return hypotheses.test(self, restrictions)
+        return hypotheses.test(self.with_auxiliary, restrictions)
 
     @routed
     def estimate(self, expressions: str | Sequence[str]) -> "Result":
         """Functions of the coefficients, with delta-method errors: `"x1 + x2, ratio = x1 / x2"`."""
-        return hypotheses.estimate(self, expressions)
+        return hypotheses.estimate(self.with_auxiliary, expressions)
 
     @routed
     def margins(self, variables: Names = None, at: At = None, by: Names = None, scale: str | None = None) -> "Result":
@@ -308,7 +308,7 @@ class Result(Fit):
             found["fit"] = plots.curve
         found["coefficients"] = plots.coefficients
         if self.estimation.rows:
-            found["residuals"] = functools.partial(plots.residuals, self.estimation.rows)
+            found.setdefault("residuals", functools.partial(plots.residuals, self.estimation.rows))
         return found
 
     def _rows(self, what: str) -> RowFit:

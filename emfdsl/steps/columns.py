@@ -10,7 +10,7 @@ from emfdsl.compiler.derived import Definition, defined, definitions_of, is_part
 from emfdsl.compiler.sample import in_memory
 from emfdsl.data.gathered import Gathered, origins_of
 from emfdsl.data.table import Table
-from emfdsl.errors import EmfError, SpecError
+from emfdsl.errors import EmfError, SpecError, suggestion
 from emfdsl.expressions.records import Functions, learning_where
 from emfdsl.expressions.scope import Scope
 from emfdsl.language.nodes import Name, Node, Number, call, chain
@@ -76,29 +76,35 @@ def predict(step: Predict, table: Table, functions: Functions, model_named: Mode
         return defined(table, Definition(step.name, _MISSING))
     if not isinstance(result := model_named(step.model), Result):
         raise EmfError("That spec gave several models, and a column holds one's values.", hint="Fit one by itself.")
-    found = _of_its_rows(result, table, step.verb) if step.verb else _predictions(result, table, step.scale)
+    found = _of_its_rows(result, table, step) if step.verb else _predictions(result, table, step)
     rows, values = rows_meeting(table, step.condition, functions), np.full(len(found), np.nan)
     values[rows] = found[rows]
     return defined(table, Definition(step.name, call("predict")), {"predict": lambda: values})
 
 
-def _predictions(result: Result, table: Table, scale: str | None) -> Floats:
+def _predictions(result: Result, table: Table, step: Predict) -> Floats:
     """From the columns as they now stand, which may be another table's."""
-    found = result.predict(None if table is result.design.scope.table else table, scale=scale)
-    if not isinstance(found, pd.Series):
-        raise EmfError("This model predicts several outcomes for each row.", hint="Write `predict > FILE.csv`.")
-    return found.to_numpy(float)
+    found = result.predict(None if table is result.design.scope.table else table, scale=step.scale)
+    return _of_outcome(found, step).to_numpy(float)
 
 
-def _of_its_rows(result: Result, table: Table, verb: str) -> Floats:
+def _of_outcome(found: pd.Series | pd.DataFrame, step: Predict) -> pd.Series:
+    names = [] if isinstance(found, pd.Series) else list(found.columns)
+    if step.outcome and step.outcome not in names:
+        raise SpecError(f"The model has no outcome `{step.outcome}`.", hint=suggestion(step.outcome, names, "outcomes"))
+    if names and not step.outcome:
+        raise EmfError("This model has several outcomes for each row.", hint=f"Add `, outcome({Name(names[0])})`.")
+    return found[step.outcome] if names else found
+
+
+def _of_its_rows(result: Result, table: Table, step: Predict) -> Floats:
     if definitions_of(table)[0] is not definitions_of(result.design.scope.table)[0]:
         raise EmfError("The model was fitted on other rows than this table has.", hint="Fit it again on this table.")
-    found, rows = getattr(result, verb)(), np.sort(in_memory(result.estimation.sample).positions)
-    if not (
-        isinstance(found, pd.Series)
-        and found.index.equals(table.index[rows])
-        and found.index.names == table.index.names
-    ):
+    found, rows = (
+        _of_outcome(getattr(result, step.verb)(), step),
+        np.sort(in_memory(result.estimation.sample).positions),
+    )
+    if not (found.index.equals(table.index[rows]) and found.index.names == table.index.names):
         raise EmfError("This model has no single residual for each row.", hint="Write `resid > FILE.csv`.")
     values = np.full(len(table), np.nan)
     values[rows] = found

@@ -140,7 +140,7 @@ def test_predict_still_takes_a_table():
         ("inv ~ value; predict s, stdp", "cannot take `stdp`"),
         ("inv ~ value, by(firm); predict yhat", "several models"),
         ("sur(inv ~ value, capital ~ value); predict yhat", "several outcomes"),
-        ("sur(inv ~ value, capital ~ value); predict e, residuals", "no single residual"),
+        ("sur(inv ~ value, capital ~ value); predict e, residuals", "several outcomes"),
         ("inv ~ value; use grunfeld; predict e, residuals", "other rows than this table"),
         ("correlate inv", "two or more"),
         ("correlate inv log(-value)", "Fewer than two rows"),

@@ -139,7 +139,7 @@ def test_a_coefficient_at_its_bound_has_no_error(returns):
     held = result.coef() == 0
     assert held.any()
     assert list(result.se().isna()) == list(held)
-    assert "at a bound" in str(result.notes)
+    assert "at a bound of `beta" in str(result.notes)
 
 
 def test_with_no_arch_the_variance_terms_are_disowned():
@@ -148,6 +148,7 @@ def test_with_no_arch_the_variance_terms_are_disowned():
     assert result.coef()["alpha1"] == 0
     assert result.se()[["omega", "alpha1", "beta1"]].isna().all()
     assert "There is no ARCH" in str(result.notes)
+    assert "persistence" not in result.glance()
 
 
 @pytest.mark.parametrize(
@@ -163,3 +164,21 @@ def test_with_no_arch_the_variance_terms_are_disowned():
 )
 def test_refusals(returns, assert_refused, spec, words):
     assert_refused(f"{spec}, time(day)", returns.assign(price=100 + returns.ret.cumsum()), words)
+
+
+def test_rows_that_are_steps_apart_forecast_from_the_last_one(returns):
+    apart = emf.fit("garch(ret ~ lag(ret, 5)), time(day)", returns.assign(day=5 * returns.day))
+    np.testing.assert_allclose(apart.forecast(2), emf.fit("garch(ret ~ lag(ret)), time(day)", returns).forecast(2))
+
+
+def test_nothing_that_looks_ahead_reads_the_future(returns):
+    with pytest.raises(emf.EmfError, match="depends on the outcome"):
+        emf.fit("garch(100*ret ~ lag(ret)), time(day), where(day < 600)", returns).forecast(2)
+    with pytest.raises(emf.EmfError, match="must be known before"):
+        emf.fit("garch(ret ~ x), time(day)", returns).value_at_risk()
+
+
+def test_many_zero_returns_are_named(returns, assert_refused):
+    stale = returns.assign(ret=returns.ret.where(returns.day % 7 < 4, 0))
+    assert "43% of `ret` is exactly zero" in str(emf.fit("garch(ret ~ 1), time(day)", stale).notes)
+    assert_refused("garch(ret ~ 1, dist=t), time(day)", stale, "exactly zero")

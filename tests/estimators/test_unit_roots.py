@@ -31,7 +31,9 @@ def test_kpss(logs):
     expected = stattools.kpss(logs.gdp, "ct", result_object=True)
     found = fit("unitroot(gdp ~ 1, test=kpss, trend)", logs).glance()
     assert list(found[FIGURES]) == pytest.approx([expected.statistic, expected.pvalue, expected.lags])
-    assert "less than 0.01" in str(fit("unitroot(gdp ~ 1, test=kpss)", logs).notes)
+    beyond = fit("unitroot(gdp ~ 1, test=kpss)", logs)
+    assert beyond.glance()["pvalue"] < 0.01
+    assert "less than 0.01" in str(beyond.notes)
 
 
 def test_phillips_perron(logs):

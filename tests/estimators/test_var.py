@@ -114,3 +114,27 @@ def test_local_projections_plot_as_a_response(macro):
     (axes,) = paths.plot().axes
     np.testing.assert_allclose(axes.lines[0].get_xydata().T, [range(5), paths.coef()["growth"]])
     assert axes.get_title("left") == "growth → unemployment - lag(unemployment, 1)"
+
+
+def test_one_lag_forecasts_many_steps(macro):
+    result = emf.fit("var(c(growth, inflation) ~ 1, lags=1)", macro, panel="quarter")
+    values = macro[NAMES[:2]].to_numpy()
+    np.testing.assert_allclose(result.forecast(3)["fit"], VAR(values).fit(1).forecast(values[-1:], 3).ravel())
+
+
+def test_a_term_from_the_series_past_leaves_no_responses_and_no_peeking_forecast(macro):
+    result = emf.fit("var(c(growth, diff(inflation)) ~ lag(inflation), lags=1), where(year(quarter) < 2000)", macro)
+    assert not hasattr(result, "irf")
+    assert "largest_root" not in result.glance()
+    with pytest.raises(emf.EmfError, match="depends on the outcome"):
+        result.forecast(2)
+
+
+def test_every_fifth_year_is_one_period(macro, ours):
+    result = emf.fit(f"{SPEC}, time(t)", macro.assign(t=5 * macro.index))
+    np.testing.assert_allclose(result.forecast(2)["fit"], ours.forecast(2)["fit"])
+
+
+def test_the_number_of_lags_has_a_likelihood_ratio(macro, ours):
+    short = emf.fit(SPEC.replace("2", "1") + ', where(quarter > "1959-10-01")', macro, panel="quarter")
+    assert emf.lrtest(short, ours).df == 9

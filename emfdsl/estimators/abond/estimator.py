@@ -1,9 +1,10 @@
 """`abond`: difference GMM (Arellano and Bond, 1991) and system GMM (Blundell and Bond, 1998)."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +18,13 @@ from emfdsl.estimators.abond.moments import Equation, Gmm, Instruments
 from emfdsl.estimators.entities import entity_and_period
 from emfdsl.estimators.iv.stages import Roles, roles_in
 from emfdsl.estimators.linear.fitted import UnknownEffects, dropped_columns
-from emfdsl.estimators.linear.regression import collinearity_notes
+from emfdsl.estimators.linear.regression import collinearity_notes, sandwich_of
 from emfdsl.estimators.linear.workspace import Workspace
 from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.estimators.within import Changes, DifferencesFit
 from emfdsl.expressions.aggregates import read_window
 from emfdsl.expressions.reach import uses_of
-from emfdsl.inference.covariance import Covariance, clustered_by
+from emfdsl.inference.covariance import Covariance, clustered_by, with_blind_spots
 from emfdsl.inference.resampling import Refitting
 from emfdsl.inference.sandwich import EntityUnits, RowUnits, Sandwich
 from emfdsl.inference.tests import TabulatedTest, Test, two_sided_pvalues
@@ -42,12 +43,12 @@ from emfdsl.language.spec import Option, Spec
 from emfdsl.language.terms import Effect
 from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix, Rows
-from emfdsl.numerics.timeline import ENDLESS, Window
+from emfdsl.numerics.timeline import ENDLESS
 from emfdsl.postestimation.estimate import Estimate
 from emfdsl.postestimation.index import LinearPredictor
-from emfdsl.results.result import Result
 
 _MOST_INSTRUMENTS = 5000
+_ONE_WAY: dict[str, Any] = {"usage": "cluster(industry)", "summary": "errors clustered by groups of whole entities"}
 _USAGE = "abond(y ~ lag(y) + x | year, gmm=lag(y, 2:inf))"
 _REMOVED = UnknownEffects("The entities' effects are removed, and not estimated", "Use `fitted()` for the changes.")
 
@@ -101,15 +102,16 @@ def fit(design: Design) -> Estimate:
     changes = Changes.of(design)
     roles = roles_in(design.equation, changes.levels, constant_absorbed=True)
     written = [*roles.controls, *roles.endogenous]
-    columns, notes = _independent(design, changes, written, has_periods)
+    columns, notes, by_least_squares = _independent(design, changes, written, has_periods)
     panel = _Panel(design, changes.levels)
     instruments = Instruments()
-    equations = list(_equations(panel, columns, _own_instruments(design, columns, roles), has_periods, instruments))
+    others = _own_instruments(design, columns, roles)
+    equations = list(_equations(panel, columns, others, has_periods, instruments))
     units = EntityUnits(RowUnits(changes.levels), panel.entities)
     errors = design.errors.analytic
     clusters = units.clusters(errors.clusters[0]) if _is_coarser(errors, design) else None
     gmm = Gmm(equations, len(instruments.places), clusters, own["steps"])
-    count = len(columns)
+    count, under = len(columns), cache(partial(_under, gmm, design, units))
     coefficients, groups = gmm.last.coefficients[:count], gmm.first.moments.shape[1]
     residuals = np.zeros(panel.shape)
     for each in (each for each in equations if each.is_change):
@@ -133,13 +135,13 @@ def fit(design: Design) -> Estimate:
             *notes,
             *_cautions(gmm, int(used.sum()) if clusters is None else groups, own["system"], has_periods),
         ],
-        facts=_describe(design.spec, design.settings),
+        facts=_describe(design.spec, design.settings) | {"Other instruments": listed((x.name for x in others), 20)},
         effects={str(each): changes.sample.codes(each.grouping).count for each in design.equation.effects},
-        own_covariance=partial(_covariance, gmm, count, design, units),
+        own_covariance=partial(_covariance, under, names, by_least_squares, design),
         refitting=Refitting(units, panel.entities.count, partial(_refitted, gmm, names)),
         rows=DifferencesFit(changes.sample, changes.of_column(outcome), residuals[panel.own][changes.is_kept]),
         indices=(index,),
-        tests=partial(_tests, gmm),
+        tests=lambda result: _tests(under(result.design.errors.analytic)),
     )
 
 
@@ -154,19 +156,26 @@ def _has_period_effects(design: Design) -> bool:
 
 def _independent(
     design: Design, changes: Changes, written: list[Column], has_periods: bool
-) -> tuple[list[Column], list[str]]:
-    """In a system, a regressor that never changes still has a coefficient."""
+) -> tuple[list[Column], list[str], Sandwich]:
+    """In a system, a regressor that never changes still has a coefficient.
+
+    Their sandwich under least squares shows which of them rest on one cluster.
+    """
     effects = (Effect(entity_and_period(design)[1]),) if has_periods else ()
     if design.settings.own["system"]:
         workspace = Workspace(changes.levels, effects, None, has_periods)
     else:
         workspace = changes.workspace(design, effects)
     y, *_ = workspace.prepare([Column.of(design.equation.outcome), *written])
-    kept = workspace.solve(written, y).kept
+    kept = (found := workspace.solve(written, y)).kept
     notes = collinearity_notes(written, kept, workspace)
     if not kept:
         raise EstimationError("No regressor is left to estimate.", hint="\n".join(notes))
-    return [written[j] for j in kept], notes
+    return (
+        [written[j] for j in kept],
+        notes,
+        sandwich_of(workspace, found, found.root, y.values, y.variation / len(y.values)),
+    )
 
 
 def _own_instruments(design: Design, columns: list[Column], roles: Roles) -> list[Column]:
@@ -181,7 +190,23 @@ def _own_instruments(design: Design, columns: list[Column], roles: Roles) -> lis
         if sources([part.node for part in each.parts]) >= outcome:
             cause = f"`{each.name}` is made from the outcome, and so cannot be its own instrument."
             raise SpecError(cause, hint=f"Add `lag({design.equation.outcome}, 2:inf)` to `gmm`.")
+    for lags in design.settings.own["gmm"]:
+        last = max((use.last for use in uses_of(lags.variable, design.lineage)), default=0)
+        if sources([lags.variable]) == outcome and lags.first - last < 2:
+            cause = f"`{lags}` holds the error of the outcome's change, and so is no instrument."
+            raise SpecError(cause, hint=f"Write `{replace(lags, first=2 + last, last=max(2 + last, lags.last))}`.")
     return own + roles.instruments
+
+
+def _refuse_lagged_outcome(panel: _Panel, own: list[Column], values: Array) -> None:
+    """A column that was lagged elsewhere does not say so, and would instrument itself."""
+    outcome = panel.design.equation.outcome
+    earlier = panel.of_table(outcome)[:-1]
+    for column, grid in zip(own, values, strict=True):
+        gaps = np.abs(grid[1:] - earlier)
+        if np.mean(gaps[np.isfinite(gaps)] <= 1e-6 * np.nanstd(earlier)) > 0.9:
+            cause = f"`{column.name}` is the outcome's lag, and so cannot be its own instrument."
+            raise SpecError(cause, hint=f"Write `lag({outcome})` in its place.")
 
 
 def _equations(
@@ -191,6 +216,7 @@ def _equations(
         panel.design.settings.own,
         panel.of_sample([Column.of(panel.design.equation.outcome), *columns, *own]),
     )
+    _refuse_lagged_outcome(panel, own, values[1 + len(columns) :])
     lagged = [(lags, panel.of_table(lags.variable)) for lags in options["gmm"]]
     is_level, is_change = np.isfinite(values[0]), np.isfinite(np.diff(values[0], axis=0, prepend=np.nan))
     changes, levels = (np.flatnonzero(each.any(axis=1)) for each in (is_change, is_level))
@@ -228,20 +254,24 @@ def _is_coarser(errors: VcovSpec, design: Design) -> bool:
     return bool(errors.clusters) and errors.clusters[0].keys != design.scope.panel_keys[:1]
 
 
-def _covariance(gmm: Gmm, count: int, design: Design, units: EntityUnits, errors: VcovSpec) -> Covariance:
-    way = errors.clusters[0] if errors.clusters else entity_and_period(design)[0]
-    clusters = units.clusters(way) if _is_coarser(errors, design) else None
-    if (clusters and errors.clusters) != (gmm.clusters and design.errors.clusters):
-        if gmm.steps == 2:
-            raise SpecError(
-                "The second step weights by the clusters.", errors.span, "Put them in the spec, and fit again."
-            )
-        gmm = replace(gmm, clusters=clusters)
-    groups = gmm.first.moments.shape[1]
-    description = ("Windmeijer's, " if gmm.steps == 2 else "") + clustered_by({str(way): groups})
-    return Covariance(
-        gmm.covariance[:count, :count], math.inf, description, clusters={str(way): groups}, max_restrictions=groups - 1
-    )
+def _under(gmm: Gmm, design: Design, units: EntityUnits, errors: VcovSpec) -> Gmm:
+    """With these errors' clusters."""
+    clusters = units.clusters(errors.clusters[0]) if _is_coarser(errors, design) else None
+    if (clusters and errors.clusters) == (gmm.clusters and design.errors.clusters):
+        return gmm
+    if gmm.steps == 2:
+        raise SpecError("The second step weights by the clusters.", errors.span, "Put them in the spec, and fit again.")
+    return replace(gmm, clusters=clusters)
+
+
+def _covariance(
+    under: Callable[[VcovSpec], Gmm], names: list[str], by_least_squares: Sandwich, design: Design, errors: VcovSpec
+) -> Covariance:
+    gmm, way = under(errors), errors.clusters[0] if errors.clusters else entity_and_period(design)[0]
+    counts, own = {str(way): (groups := gmm.first.moments.shape[1])}, slice(len(names))
+    description = ("Windmeijer's, " if gmm.steps == 2 else "") + clustered_by(counts)
+    found = Covariance(gmm.covariance[own, own], math.inf, description, clusters=counts, max_restrictions=groups - 1)
+    return with_blind_spots(found, by_least_squares, VcovSpec("cluster", (way,))).noting_missing_errors(names)
 
 
 def _refitted(gmm: Gmm, names: list[str], entities: Rows, copies: Rows) -> dict[str, float]:
@@ -257,12 +287,14 @@ def _cautions(gmm: Gmm, groups: int, is_system: bool, has_periods: bool) -> list
             f"The {gmm.instruments:,} instruments outnumber the {counted(groups, 'cluster')}, so the second step's "
             "weights are singular and Hansen's test has no power. Add `collapse=true`, or end the lags sooner."
         )
+    if idle := gmm.instruments - gmm.first.rank:
+        notes.append(f"{idle:,} of the instruments are collinear with others, and do not count in Hansen's test.")
     if is_system and not has_periods:
         notes.append("With no effects of periods, the equations in levels have no constant, as in plm. Add `| year`.")
     return notes
 
 
-def _tests(gmm: Gmm, result: Result) -> dict[str, Test]:
+def _tests(gmm: Gmm) -> dict[str, Test]:
     tests: dict[str, Test] = {}
     for order in (1, 2):
         statistic = gmm.autocorrelation(order)
@@ -282,7 +314,10 @@ def _read_lags(option: Option, rule: OptionRule) -> tuple[_Lags, ...]:
             raise SpecError(f"`{node}` is not a variable's lags.", node.span, f"Write `{rule.usage}`.")
         variable, lags = node.children
         ends = lags if isinstance(lags, Operation) else Operation((lags, lags), (":",), span=lags.span)
-        window: Window = read_window(ends)
+        try:
+            window = read_window(ends)
+        except SpecError:
+            raise SpecError(f"`{lags}` is no range of lags.", lags.span, f"Write `{rule.usage}`.") from None
         if window.first < 0:
             raise SpecError(f"`{node}` has a lag below zero.", node.span, f"Write `{rule.usage}`.")
         found.append(_Lags(variable, *window))
@@ -292,10 +327,6 @@ def _read_lags(option: Option, rule: OptionRule) -> tuple[_Lags, ...]:
 def _describe(spec: Spec, settings: Settings) -> dict[str, str]:
     if not (lagged := settings.own["gmm"]):
         raise SpecError("`abond` needs the lags that are its instruments.", spec.span, f"Write `{_USAGE}`.")
-    for each in lagged:
-        if each.variable == spec.formulas[0].outcome and each.first < 2:
-            cause = f"The outcome's lag {each.first} holds the error of its change, and so is no instrument."
-            raise SpecError(cause, spec.span, f"Write `{replace(each, first=2, last=max(2, each.last))}`.")
     return {"GMM instruments": listed(map(str, lagged), 20) + (", collapsed" if settings.own["collapse"] else "")}
 
 
@@ -314,7 +345,10 @@ register(
             flag("system", False, "add the equations in levels, with lagged changes as instruments"),
             whole_number("steps", 1, 1, "one step, or by default two", 2, most=2),
             flag("collapse", False, "one instrument for each lag, and not for each lag in each period"),
-            *standard("robust", "cluster", errors=BY_ENTITY),
+            *(
+                replace(x, **_ONE_WAY) if x.name == "cluster" else x
+                for x in standard("robust", "cluster", errors=BY_ENTITY)
+            ),
             *resampling_entities(),
         ),
         parts=("effects", "instruments"),

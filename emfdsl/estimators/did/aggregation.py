@@ -20,6 +20,7 @@ from emfdsl.inference.sandwich import EntityUnits, RowUnits, Sandwich
 from emfdsl.inference.tests import Test
 from emfdsl.language.options import VcovSpec
 from emfdsl.language.terms import Grouping
+from emfdsl.numerics.codes import Codes
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.threads import serial_blas
 from emfdsl.postestimation.estimate import Estimate, Extras
@@ -159,7 +160,7 @@ def from_influence(
     # This shows up a variance that clusters cancel, or that groups of one entity cannot show.
     unclustered = np.diag(np.einsum("ki,ki->k", influence, influence) + _ROUNDING * values**2)
     sandwich = Sandwich.of_scores(identity, influence, unclustered, units, count=grid.shape[1], uses_t=uses_t)
-    own = functools.partial(_clustered, sandwich, names, treated, len(names) - slopes)
+    own = functools.partial(_clustered, grid, sandwich, names, treated, len(names) - slopes)
     return Estimate(
         title="",
         names=list(names),
@@ -171,9 +172,13 @@ def from_influence(
     )
 
 
-def _clustered(sandwich: Sandwich, names: Sequence[str], treated: Array, effects: int, errors: VcovSpec) -> Covariance:
-    units = sandwich.units
-    is_each_row = errors.kind == "hc1" and isinstance(units, EntityUnits) and units.entities.sizes.max() == 1
+def _clustered(
+    grid: Grid, sandwich: Sandwich, names: Sequence[str], treated: Array, effects: int, errors: VcovSpec
+) -> Covariance:
+    is_each_row = errors.kind == "hc1" and grid.has_one_row_each
+    if grid.has_one_row_each and isinstance(grid, CohortGrid):
+        for grouping in errors.clusters:
+            _refuse_whole_cells(grid, grouping)
     if (errors.kind != "cluster" and not is_each_row) or errors.wild:
         hint = "Use `cluster(...)`. The other errors belong to `method=twfe`."
         raise EstimationError("This method's errors cluster, by entity or by groups of them.", errors.span, hint)
@@ -190,6 +195,14 @@ def _clustered(sandwich: Sandwich, names: Sequence[str], treated: Array, effects
             )
             return replace(found, dense=matrix, factors=None, notes=(*found.notes, note))
     return found
+
+
+def _refuse_whole_cells(grid: CohortGrid, grouping: Grouping) -> None:
+    """In repeated cross-sections, a cell's residuals sum to zero."""
+    cohorts = Codes(np.repeat(np.arange(len(grid.sizes), dtype=np.int32), grid.sizes), grid.sizes)
+    if cohorts.take(grid.entities.values).crossed(grid.periods.codes).is_nested_in(grid.sample.codes(grouping)):
+        cause = f"Each cohort's rows in a period lie in one cluster of `{grouping}`, whose shock passes for an effect."
+        raise EstimationError(cause, grouping.span, "Cluster by groups of which each cohort has many, such as states.")
 
 
 def on_one_cluster(
@@ -375,6 +388,9 @@ def with_cohort_facts(estimate: Estimate, cells: Cells, facts: dict[str, str], n
     """With what is said of any design of cohorts."""
     grid = cells.grid
     anticipation = counted(grid.anticipation, grid.treatment.panel.step) if grid.anticipation else ""
+    if grid.shape[1] > (once := int(np.count_nonzero(grid.entities.sizes == 1))) > grid.shape[1] / 2:
+        hint = "If the data are repeated cross-sections, declare only their `time(...)`."
+        notes = [*notes, f"{once:,} of the {grid.shape[1]:,} entities are seen once, and so show no change. {hint}"]
     return replace(
         estimate,
         statistics={"entities": grid.shape[1], "treated_entities": grid.treated, "cohorts": len(grid.onsets)},

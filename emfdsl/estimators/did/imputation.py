@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from emfdsl.compiler.columns import fill
+from emfdsl.compiler.columns import Column
+from emfdsl.compiler.sample import in_memory
 from emfdsl.errors import listed
 from emfdsl.estimators.did.aggregation import (
     Aggregation,
@@ -18,7 +19,11 @@ from emfdsl.estimators.did.aggregation import (
     with_cohort_facts,
 )
 from emfdsl.estimators.did.treatment import FROM_THE_START, CohortGrid, Treatment
-from emfdsl.numerics.jit import Array, Matrix
+from emfdsl.estimators.linear.regression import collinearity_notes
+from emfdsl.estimators.linear.workspace import Workspace
+from emfdsl.language.terms import Effect
+from emfdsl.numerics.jit import Array, Floats, Matrix
+from emfdsl.numerics.sums import combination
 from emfdsl.postestimation.estimate import Estimate
 from emfdsl.results.result import Result
 
@@ -92,18 +97,27 @@ class Imputation(Method):
     def _lay_out(self, grid: CohortGrid) -> None:
         self._grid, self._y, self._weights = grid, grid.outcome(), grid.weights()
         self._columns, self._notes = grid.treatment.covariates(grid.sample)
-        values = fill(self._columns, grid.sample)
-        values -= values.mean(axis=1, keepdims=True)
-        values /= np.where((spreads := values.std(axis=1, keepdims=True)) > 0, spreads, 1)
-        self._covariates = np.reshape([grid.spread(each) for each in values], (-1, *grid.shape))
+        self._covariates = np.reshape([grid.spread(each) for each in self._orthonormal()], (-1, *grid.shape))
         self._is_treated = grid.ticks[:, None] + grid.anticipation >= grid.entity_onsets
         self._fit = _Untreated(self._y, self._covariates, self._weights * ~self._is_treated)
 
+    def _orthonormal(self) -> list[Floats]:
+        """What the covariates add to the effects, so that neither their units nor their origins matter."""
+        if not self._columns:
+            return []
+        sample, treatment = self._grid.sample, self._grid.treatment
+        effects, design = (Effect(treatment.entity), Effect(treatment.time)), treatment.design
+        workspace = Workspace(sample, effects, design.settings.weights, True)
+        y, *_ = workspace.prepare([Column.of(design.equation.outcome), *self._columns])
+        found, scale = workspace.solve(self._columns, y), np.sqrt(workspace.mean_weight * len(sample))
+        self._notes += collinearity_notes(self._columns, found.kept, workspace)
+        places = np.empty(len(sample.scope.table), np.int64)  # as the workspace may have put the rows in another order
+        places[in_memory(workspace.sample).positions] = np.arange(len(sample))
+        return [combination(found.basis, scale * each, len(sample))[sample.take(places)] for each in found.whitener.T]
+
     def estimate(self) -> Estimate:
-        idle = [f"`{x.name}`" for x, is_known in zip(self._columns, self._fit.are_known(), strict=True) if not is_known]
-        notes = [f"The untreated rows cannot tell {listed(idle)} from the effects or from each other."] if idle else []
         facts = {"Covariates": listed(column.name for column in self._columns)}
-        return with_cohort_facts(self._cells.estimate(self._cells.simple()), self._cells, facts, self._notes + notes)
+        return with_cohort_facts(self._cells.estimate(self._cells.simple()), self._cells, facts, self._notes)
 
     def aggregate(self, kind: str, result: Result) -> Aggregation:
         found = self._cells.aggregate(kind, self._options["window"])

@@ -188,6 +188,10 @@ class Grid:
         self._places += self.entities.values
 
     @property
+    def has_one_row_each(self) -> bool:
+        return len(self.sample) == self.shape[1]
+
+    @property
     def effects(self) -> dict[str, int]:
         """Every method removes those of entities and periods, whether by absorbing them or by differences."""
         return {str(self.treatment.entity): self.shape[1], str(self.treatment.time): self.shape[0]}

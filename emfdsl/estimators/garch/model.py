@@ -18,6 +18,7 @@ from emfdsl.estimators.series.forecasts import (
     fan_chart,
     future_regressors,
     lag_of,
+    not_known_before,
     steps_to_plot,
     times_ahead,
     with_intervals,
@@ -28,7 +29,7 @@ from emfdsl.language.nodes import Node
 from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats
 from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.volatility import MEAN_SIZE
-from emfdsl.postestimation.charts import Chart, Series
+from emfdsl.postestimation.charts import Chart, Series, spread_over
 from emfdsl.postestimation.scenarios import whole_number
 from emfdsl.results.result import Result, own_method
 
@@ -96,7 +97,7 @@ class Model:
 
     def forecast(self, steps: int, new: object, level: float) -> pd.DataFrame:
         times, slopes = times_ahead(self.series, steps), np.array(list(self.coefficients.values()))[: len(self.columns)]
-        lags = np.array([lag_of(self.outcome, column) for column in self.columns], int)
+        lags = np.array([lag_of(self.outcome, column) // self.series.stride for column in self.columns], int)
         others, hint = list(compress(self.columns, lags == 0)), f"Write its past as `lag({self.outcome}, 1:2)`."
         pushes = slopes[lags == 0] @ future_regressors(self.series, [self.outcome], others, times, new, hint)
         polynomial = np.append(1, -np.bincount(lags, slopes, 1)[1:])
@@ -151,6 +152,10 @@ def value_at_risk(result: Result, tail: float = 0.01, new: object = None) -> pd.
     model: Model = result.estimation.details
     if not isinstance(tail, float) or not 0 < tail < 0.5:
         raise SpecError(f"`tail` is the chance of a greater loss, such as 0.01 for the 99% level, not {tail}.")
+    if current := not_known_before(model.series, model.columns):
+        name = current[0].name
+        cause = f"`{name}` is of the return's own period, and a value at risk must be known before it."
+        raise SpecError(cause, hint=f"Fit the model without it, or with its lag. If it was known, write `I({name})`.")
     places = model.series.places
     past = {"fit": model.observed - model.errors, "volatility": model.volatility, "observed": model.observed}
     table = pd.DataFrame({name: values[places] for name, values in past.items()}, model.series.times(places))
@@ -182,12 +187,27 @@ def tests(result: Result) -> dict[str, Test]:
 
 def volatility_chart(result: Result) -> list[Chart]:
     model: Model = result.estimation.details
-    times, name = model.series.axis(), result.overview.outcome
+    times = model.series.axis()
     lines = [
         Series("line", times, np.abs(model.errors), label="Size of the residual", colour=-1),
         Series("line", times, model.volatility, label="Volatility"),
     ]
-    return [Chart(result.overview.title, model.series.time_name, f"Standard deviation of {name}", lines)]
+    return [Chart(result.overview.title, model.series.time_name, "Standard deviation", lines)]
+
+
+def shock_charts(result: Result) -> list[Chart]:
+    model: Model = result.estimation.details
+    shocks, name = np.sort(model.shocks[model.series.places]), "Residual over its volatility"
+    ranks = np.unique([*spread_over(len(shocks)), *np.arange(-20, 20) % len(shocks)])  # with both tails
+    expected = np.array([model.quantile((rank + 0.5) / len(shocks)) for rank in ranks])
+    against = [
+        Series("dashes", expected[[0, -1]], expected[[0, -1]], colour=-1),
+        Series("cloud", expected, shocks[ranks]),
+    ]
+    return [
+        Chart("Over time", model.series.time_name, name, [Series("line", model.series.axis(), model.shocks)]),
+        Chart("Quantiles", "Quantile of the fitted distribution", name, against),
+    ]
 
 
 def forecast_charts(result: Result) -> list[Chart]:
@@ -204,10 +224,11 @@ def forecast_charts(result: Result) -> list[Chart]:
 def risk_chart(result: Result) -> list[Chart]:
     model: Model = result.estimation.details
     series, table = model.series, value_at_risk(result).dropna()
-    times, observed, is_breach = series.axis(series.places), model.observed[series.places], table["breached"] == 1
+    times, observed, bound = series.axis(), model.observed, -series.spread(table["value_at_risk"].to_numpy())
+    is_breach, share = observed < bound, table["breached"].mean()
     lines = [
         Series("line", times, observed, colour=-1),
-        Series("line", times, -table["value_at_risk"], label="1% value at risk"),
-        Series("dots", times[is_breach], observed[is_breach], label=f"Breached: {is_breach.mean():.1%}", colour=1),
+        Series("line", times, bound, label="1% value at risk"),
+        Series("dots", times[is_breach], observed[is_breach], label=f"Breached: {share:.1%}", colour=1),
     ]
     return [Chart(result.overview.title, series.time_name, result.overview.outcome, lines)]

@@ -247,17 +247,17 @@ def _rate_ratios(result: Result) -> Result:
 
 
 def _exponentiated(title: str, result: Result) -> Result:
-    (index,) = result.estimation.indices
-    names = result.estimation.names[index.places]
-    ratios = np.exp(np.clip(result.estimation.coefficients[index.places], -300, 300))
-    jacobian = ratios[:, None] * np.eye(len(result.estimation.names))[index.places]
+    estimate = result.estimation
+    places = sorted({j for index in estimate.indices for j in range(len(estimate.names))[index.places]})
+    names, ratios = [estimate.names[j] for j in places], np.exp(np.clip(estimate.coefficients[places], -300, 300))
+    jacobian = ratios[:, None] * np.eye(len(estimate.names))[places]
     facts = {**result.estimation.facts, "Tests": "of a ratio of one"}
     plots = {"ratios": _ratio_chart}
     return derived(result, title, names, ratios, jacobian, reference=_OnLogScale(), facts=facts, plots=plots)
 
 
 def _ratio_chart(result: Result) -> list[Chart]:
-    tidy = result.tidy().drop("Intercept", errors="ignore") if len(result.coef()) > 1 else result.tidy()
+    tidy = result.tidy().filter(regex="(?<!Intercept)$", axis=0) if len(result.coef()) > 1 else result.tidy()
     dots = Series("dots", list(tidy.index), tidy["estimate"], tidy["lower"], tidy["upper"])
     return [Chart(result.overview.outcome, "", result.overview.title, [dots], y_rules=[1], sideways=True)]
 

@@ -50,7 +50,7 @@ class Instrumented:
 
 
 def _model_and_errors(result: Result) -> tuple[Instrumented, VcovSpec]:
-    model, errors = result.estimation.details, result.design.settings.errors.analytic
+    model, errors = result.estimation.details, result.design.errors.analytic
     assert isinstance(model, Instrumented)
     return model, replace(errors, lags=result.covariance.lags)  # a lag chosen from the data holds for all the tests
 

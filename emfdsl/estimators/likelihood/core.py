@@ -142,6 +142,7 @@ class Likelihood:
     weights: Floats
     size: int  # of the parameters
 
+    @np.errstate(all="ignore")  # where parameters run off
     def maximise(self, start: Array) -> "Maximum":
         if (step := self._rows // _THINNED_ROWS) >= 4:
             rough, has_converged = maximise_smooth(functools.partial(self.at, step=step), start, 12, 1e-2)

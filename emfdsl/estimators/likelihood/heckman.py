@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import scipy  # loads each submodule when it is first used
 
+from emfdsl.compiler.columns import has_fitted_level
 from emfdsl.compiler.compile import Needs, unusable_value
 from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
@@ -42,7 +43,7 @@ from emfdsl.postestimation.estimate import Estimate
 from emfdsl.results.result import Result
 
 _AUXILIARY = ("/rho", "/sigma", "/lambda")
-_LARGEST_RHO = 0.9999
+_LARGEST_TANGENT = 70  # ρ/√(1 − ρ²), where ρ is 0.9999
 _STARTS = (-0.7, 0.0, 0.7)  # of ρ, beside the two-step estimate, as the likelihood may have several peaks
 _MOST_ROWS_FOR_STARTS = 20_000
 
@@ -93,7 +94,7 @@ def fit(design: Design) -> Estimate:
     estimate = first.estimate(names) if is_two_step else _by_likelihood(data, first, names)
     values, (main, selection) = estimate.coefficients, design.equations
     indices = (
-        data.x.predictor(main.outcome, equation=label(main.outcome)),
+        data.x.predictor(main.outcome, equation=label(main.outcome), population=_predictable(data)),
         data.z.predictor(
             selection.outcome, first=len(data.x), links={"response": PROBIT}, equation=label(selection.outcome)
         ),
@@ -113,6 +114,17 @@ def fit(design: Design) -> Estimate:
         tests=partial(_tests, [name for name in names[: len(data.x)] if not name.endswith("::Intercept")]),
         tests_slopes=False,
     )
+
+
+def _predictable(data: _Sample) -> Sample:
+    """The rows, chosen or not, that have the outcome's regressors, at levels that some chosen row has."""
+    rows, is_lost = data.rows, np.zeros(len(data.rows), bool)
+    for part in {part for column in data.x.written for part in column.parts}:
+        for _, mask in unusable_value(rows.scope, part.node):
+            is_lost |= rows.take(mask)
+        if part.is_categorical:
+            is_lost |= ~has_fitted_level(data.x.sample, rows, part.node)
+    return rows.selected(np.flatnonzero(~is_lost))
 
 
 def _probit(data: _Sample, design: Design) -> Maximum:
@@ -213,25 +225,7 @@ def _by_likelihood(data: _Sample, first: _TwoSteps, names: list[str]) -> Estimat
         Stratum(data.strata[0], indices, partial(_chosen, data.y)),
         Stratum(data.strata[1], indices[1:2], partial(binary, PROBIT, -1)),
     ]
-    likelihood, sigma, found = Likelihood(strata, data.z.weights, count + 2), first.sigma, []
-    usual = float(np.clip(first.solution.coefficients[-1] / sigma, -0.9, 0.9))
-    for rho in (usual, *(_STARTS if len(data.rows) <= _MOST_ROWS_FOR_STARTS else ())):
-        slopes = (
-            first.solution.coefficients[:-1]
-            if rho == usual
-            else data.x.fit_to(data.y - rho * sigma * first.regressors[-1])
-        )
-        try:
-            maximum = likelihood.maximise(
-                np.r_[slopes / sigma, first.probit.point.parameters, 1 / sigma, rho / math.sqrt(1 - rho**2)]
-            )
-            tangent = maximum.point.parameters[-1]
-            found += [] if maximum.flat.size or abs(tangent) / math.hypot(1, tangent) > _LARGEST_RHO else [maximum]
-        except NoMaximumError as error:
-            tangent = error.parameters[-1]
-    if not found:
-        raise _at_boundary(tangent) if abs(tangent) > 10 else NoMaximumError(np.empty(0))
-    maximum = max(found, key=lambda each: round(each.point.loglik, 6))
+    maximum, notes = _highest_peak(Likelihood(strata, data.z.weights, count + 2), first)
     parameters = maximum.point.parameters
     precision, tangent = parameters[-2:]
     sigma, rho, rho_slope = data.unit / precision, tangent / math.hypot(1, tangent), math.hypot(1, tangent) ** -3
@@ -243,7 +237,32 @@ def _by_likelihood(data: _Sample, first: _TwoSteps, names: list[str]) -> Estimat
     values[0] += data.origin
     maximum = maximum.shifted(-totals_of(data.strata, data.z.weights)[0] * math.log(data.unit))
     named = dict(zip([*names, *_AUXILIARY], values, strict=True))
-    return maximum.estimate("Heckman selection", data.rows, named, jacobian, len(_AUXILIARY))
+    estimate = maximum.estimate("Heckman selection", data.rows, named, jacobian, len(_AUXILIARY))
+    return replace(estimate, notes=estimate.notes + notes)
+
+
+def _highest_peak(likelihood: Likelihood, first: _TwoSteps) -> tuple[Maximum, list[str]]:
+    """Among those inside the boundary of ρ; with a note if the likelihood is higher still at the boundary."""
+    data, sigma, peaks, strays = first.data, first.sigma, [], []
+    usual = float(np.clip(first.solution.coefficients[-1] / sigma, -0.9, 0.9))
+    for rho in (usual, *(_STARTS if len(data.rows) <= _MOST_ROWS_FOR_STARTS else ())):
+        slopes = data.x.fit_to(data.y - rho * sigma * first.regressors[-1])
+        start = np.r_[slopes / sigma, first.probit.point.parameters, 1 / sigma, rho / math.sqrt(1 - rho**2)]
+        try:
+            maximum = likelihood.maximise(start)
+        except NoMaximumError as error:
+            strays.append(error.parameters)
+            continue
+        if maximum.flat.size or abs(maximum.point.parameters[-1]) > _LARGEST_TANGENT:
+            strays.append(maximum.point.parameters)
+        else:
+            peaks.append(maximum)
+    edges = [likelihood.at(each) for each in strays if abs(each[-1]) > 10]
+    if not peaks:
+        raise _at_boundary(edges[0].parameters[-1]) if edges else NoMaximumError(np.empty(0))
+    best = max(peaks, key=lambda each: round(each.point.loglik, 6))
+    note = "This is a local maximum: the likelihood is higher where ρ reaches 1 or -1. Compare `method=twostep`."
+    return best, [note] if any(each.loglik > best.point.loglik for each in edges) else []
 
 
 def _chosen(y: Floats, rows: slice, index: Array, selection: Array, precision: float, tangent: float) -> Local:
@@ -291,7 +310,10 @@ def _describe(spec: Spec, settings: Settings) -> dict[str, str]:
 
 
 def _equation(written: Written, settings: Settings) -> str:
-    return f"{written.outcome} = {written.index('ε')}"
+    if not written.place:
+        return f"{written.outcome} = {written.index('ε')}, seen only in the chosen rows"
+    index = written.index("u", intercept="γ0", term="γ{j}·{name}")
+    return f"{written.outcome} holds, and the row is chosen, where {index} > 0; ε and u are normal and correlated"
 
 
 register(

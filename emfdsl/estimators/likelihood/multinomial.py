@@ -12,6 +12,7 @@ from emfdsl.compiler.design import Design
 from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import level_text
 from emfdsl.errors import EstimationError, SpecError, suggestion
+from emfdsl.estimators.glm.estimator import odds_ratios
 from emfdsl.estimators.likelihood.core import (
     Basis,
     Index,
@@ -38,6 +39,7 @@ _SAFE = 500  # an index beyond this may overflow
 def fit(design: Design) -> Estimate:
     """Multinomial logit. `level::term` is the term's effect on the log-odds of that level against the base."""
     levels, asked = Levels.of(design, _MOST_LEVELS), design.settings.own["base"]
+    asked = levels.labels.get(asked, asked)
     if asked is not None and asked not in levels.names:
         raise SpecError(
             f"The outcome has no level {asked} in the sample.", hint=suggestion(asked, levels.names, "levels")
@@ -77,6 +79,7 @@ def fit(design: Design) -> Estimate:
         rows=LevelsFit(levels, partial(_probabilities, basis.columns, coefficients, levels.sample)),
         indices=() if maximum.flat.size else tuple(predictors),
         plots={} if maximum.flat.size else {"probability": probability_charts},
+        methods={} if maximum.flat.size else {"odds_ratios": odds_ratios},
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from emfdsl.compiler.design import Design
 from emfdsl.data.columns import Labels
 from emfdsl.errors import DataError, listed
+from emfdsl.estimators.glm.estimator import odds_ratios
 from emfdsl.estimators.glm.families import LOGIT, PROBIT, Family
 from emfdsl.estimators.likelihood.core import (
     Basis,
@@ -84,6 +85,7 @@ def _fit(design: Design, family: Family) -> Estimate:
         ),
         indices=() if maximum.flat.size else tuple(indices),
         plots={} if maximum.flat.size else {"probability": probability_charts},
+        methods={"odds_ratios": odds_ratios} if family is LOGIT and count and not maximum.flat.size else {},
         tests=partial(_slopes_are_zero, names[:count]),
         tests_slopes=False,
     )

@@ -13,6 +13,7 @@ from emfdsl.compiler.sample import Sample
 from emfdsl.data.columns import level_text
 from emfdsl.errors import DataError, EmfError, counted, listed
 from emfdsl.estimators.likelihood.core import by_stratum
+from emfdsl.language.nodes import Name
 from emfdsl.language.terms import Grouping
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.postestimation.charts import Chart, Series
@@ -50,6 +51,7 @@ class Levels(NamedTuple):
     sample: Sample
     names: list[str]
     strata: list[slice]
+    labels: dict[str, str]  # a Stata column's, by their codes
 
     @classmethod
     def of(cls, design: Design, most: int) -> "Levels":
@@ -59,12 +61,14 @@ class Levels(NamedTuple):
             cause = f"`{outcome}` has {counted(codes.count, 'level')} in the sample, and this model takes 2 to {most}."
             raise DataError(cause, outcome.span, "Merge some, as by `ntile`." if codes.count > 1 else "")
         sample, strata = by_stratum(design.sample, codes.values, codes.count)
-        return cls(sample, design.sample.level_names(grouping), strata)
+        own = design.scope.table.column(outcome.name).value_labels if isinstance(outcome, Name) else {}
+        labels = {level_text(code): text for code, text in own.items()} if len(set(own.values())) == len(own) else {}
+        return cls(sample, [labels.get(name, name) for name in design.sample.level_names(grouping)], strata, labels)
 
     def notes(self, design: Design) -> list[str]:
         labels = design.scope.labels(design.equation.outcome)
         known = labels.levels if labels.order is None else labels.order
-        absent = [name for name in map(level_text, known) if name not in self.names]
+        absent = [name for name in map(level_text, known) if self.labels.get(name, name) not in self.names]
         return [f"No row of the sample has the level {listed(absent, 6)}, which is left out."] if absent else []
 
 
@@ -87,7 +91,7 @@ class LevelsFit:
     effects = _no_effects
 
     def _table(self, values: Matrix) -> pd.DataFrame:
-        sample, names, _ = self.levels
+        sample, names = self.levels.sample, self.levels.names
         return pd.concat([sample.series(each, name) for each, name in zip(values, names, strict=True)], axis=1)
 
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # loads each submodule when it is first used
@@ -71,20 +72,30 @@ def fit(design: Design) -> Estimate:
     estimate = maximum.estimate("Tobit", sample, dict(zip(names, values, strict=True)), jacobian, auxiliary=1)
     index = basis.predictor(outcome, links={"response": _CensoredMean(lower, upper, sigma, count)})
     censored = dict(zip(("below", "above"), totals_of(strata[1:], sample.weights(sample.frequencies)), strict=True))
-    shown = {
-        f"censored_{side}": f"Censored {side}"
-        for side, limit in (("below", lower), ("above", upper))
-        if math.isfinite(limit)
-    }
+    sides = [side for side, limit in (("below", lower), ("above", upper)) if math.isfinite(limit)]
+    shown = {f"censored_{side}": f"Rows censored {side}" for side in sides}
+    idle = [
+        f"No row is censored {side}. If the limit was rounded, round it inward." for side in sides if not censored[side]
+    ]
     return replace(
         estimate,
         statistics=estimate.statistics | {"sigma": sigma} | {f"censored_{side}": n for side, n in censored.items()},
         shown=shown | {"sigma": "σ"} | estimate.shown,
-        notes=basis.notes + estimate.notes,
+        notes=basis.notes + estimate.notes + idle,
+        details=_Limits((lower, upper)),
         facts=_describe(design.spec, design.settings),
         rows=MeanFit(index, values),
         indices=() if maximum.flat.size else (index,),
     )
+
+
+class _Limits(NamedTuple):
+    """For `lrtest`: a likelihood under other limits is of other data."""
+
+    likelihood_kind: tuple[float, float]
+
+    def is_within(self, other: "_Limits") -> bool:
+        return True
 
 
 def _seen(y: Floats, rows: slice, index: Array, precision: float) -> Local:

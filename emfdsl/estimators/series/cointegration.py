@@ -166,7 +166,7 @@ def _reduced_rank(levels: Matrix, others: Matrix, lags: int) -> tuple[Matrix, Ma
 
 def _equation(written: Written, settings: Settings) -> str:
     trend = ["δ·t"] * settings.own["trend"]
-    if written.outcome.startswith("c("):
+    if written.is_joint:
         terms = written.index(*trend, "Π·lag(y)", "lags of Δy", "ε")
         return f"Δy = {terms}, where y is {written.outcome}, and the tests are of the rank of Π"
     return f"{written.outcome} = {written.index(*trend, 'u')}, and the hypothesis is that u has a unit root"

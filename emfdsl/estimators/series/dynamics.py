@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -20,14 +20,15 @@ from emfdsl.estimators.series.forecasts import (
 from emfdsl.estimators.series.time_series import TimeSeries
 from emfdsl.inference.tests import critical_value
 from emfdsl.language.nodes import Node, label
-from emfdsl.numerics.autoregression import autoregress, continued, responses
+from emfdsl.numerics.autoregression import autoregress, continued, responses, roots
 from emfdsl.numerics.jit import Array, Matrix
 from emfdsl.numerics.threads import parallel_map, serial_blas
 from emfdsl.postestimation.charts import Chart, Series, response_chart
 from emfdsl.postestimation.scenarios import whole_number
 from emfdsl.results.result import Result, own_method
 
-VAR = "`var(c(y, z) ~ 1, lags=2)`"
+VAR = "`var(c(y, z) ~ 1, lags=2)`, with no term that is made from the series' past"
+_FOR_BIAS = 200  # draws
 _MOST_PLOTTED, _MOST_DRAWN = 6, 200_000_000  # series; responses over all the bootstrap's draws
 
 
@@ -71,18 +72,32 @@ class Dynamics:
         table.insert(0, "response", self.names * steps)
         return table
 
-    def drawn_responses(self, horizon: int, block: int, seed: np.random.SeedSequence) -> Array:
-        """Of a fit to series that are run again on residuals drawn in blocks. The periods in gaps keep their values."""
-        (rows, width), periods = self.errors.shape, self.lags + self.series.places
-        starts = np.random.default_rng(seed).integers(rows, size=(-(-rows // block), 1))
-        errors = (self.errors - self.errors.mean(axis=0))[(starts + np.arange(block)).ravel()[:rows] % rows]
-        values = self.values.copy()
-        autoregress(self.slopes, periods, self._pushes + errors, values)
-        table = values[periods[:, None] - np.arange(self.lags + 1)].reshape(rows, -1)
-        table -= self._basis @ (self._basis.T @ table)
-        y, x = table[:, :width], table[:, width:]
+    def with_slopes(self, slopes: Matrix) -> "Dynamics":
+        """And the others' coefficients that fit best beside them."""
+        y, x = np.split(self._lagged(self.values), [len(slopes)], axis=1)
+        others = np.linalg.lstsq(self.regressors.T, y - x @ slopes.T)[0]
+        return replace(self, coefficients=np.hstack([others.T, slopes]))
+
+    def refitted(self, block: int, seed: np.random.SeedSequence) -> tuple[Matrix, Matrix]:
+        """The slopes and impacts of series that are run again on residuals drawn in blocks. Gaps keep their values."""
+        rows, width = self.errors.shape
+        starts, values = np.random.default_rng(seed).integers(rows, size=(-(-rows // block), 1)), self.values.copy()
+        drawn = (starts + np.arange(block)).ravel()[:rows] % rows
+        autoregress(self.slopes, self.lags + self.series.places, self._pushes + self._shocks[drawn], values)
+        table = self._lagged(values)
+        y, x = np.split(table - self._basis @ (self._basis.T @ table), [width], axis=1)
         slopes = np.linalg.solve(x.T @ x, x.T @ y)
-        return responses(slopes.T, self.impacts(y - x @ slopes), horizon)
+        return slopes.T, self.impacts(y - x @ slopes)
+
+    def _lagged(self, values: Matrix) -> Matrix:
+        """Rows by the series and then their lags."""
+        return values[self.lags + self.series.places[:, None] - np.arange(self.lags + 1)].reshape(len(self.errors), -1)
+
+    @functools.cached_property
+    def _shocks(self) -> Matrix:
+        """The residuals, at the variance that their degrees of freedom imply."""
+        rows = len(self.errors)
+        return (self.errors - self.errors.mean(axis=0)) * math.sqrt(rows / (rows - self.coefficients.shape[1]))
 
     @functools.cached_property
     def _pushes(self) -> Matrix:
@@ -91,6 +106,13 @@ class Dynamics:
     @functools.cached_property
     def _basis(self) -> Matrix:
         return np.linalg.qr(self.regressors.T)[0]
+
+    @property
+    def likelihood_kind(self) -> str:
+        return "var"
+
+    def is_within(self, other: "Dynamics") -> bool:
+        return self.lags <= other.lags
 
     def long(self, first: int, **columns: Array) -> pd.DataFrame:
         """Arrays of horizons by responses by impulses, as a row for each."""
@@ -120,14 +142,28 @@ def irf(
     seeds = np.random.SeedSequence(whole_number(seed, "`seed`", 0, 2**32)).spawn(reps)
     with serial_blas(), np.errstate(all="ignore"):
         try:
-            draw = functools.partial(model.drawn_responses, horizon, block)
-            paths = np.array([*paths, *parallel_map(draw, seeds, 20 * model.errors.size * model.lags)])
+            paths = np.array([*paths, *(_drawn_responses(model, horizon, block, seeds) if reps else ())])
         except np.linalg.LinAlgError:
             cause = "Some of the bootstrap's series cannot be fitted, as the VAR is explosive or the sample short."
             raise EstimationError(cause, hint="Use fewer lags, or `reps=0` for no bands.") from None
     estimate, *draws = paths.cumsum(axis=1) if cumulative else paths
     bands = dict(zip(("lower", "upper"), np.quantile(draws, [tail, 1 - tail], axis=0), strict=True)) if reps else {}
     return model.long(0, estimate=estimate, **bands)
+
+
+def _drawn_responses(model: Dynamics, horizon: int, block: int, seeds: list[np.random.SeedSequence]) -> list[Array]:
+    """Kilian's (1998) bootstrap after a bootstrap: the first measures how far least squares understates persistence."""
+    work = 20 * model.errors.size * model.lags
+    first = parallel_map(functools.partial(model.refitted, block), seeds[0].spawn(_FOR_BIAS), work)
+    bias = np.mean([slopes for slopes, _ in first], axis=0) - model.slopes
+    second = parallel_map(functools.partial(model.with_slopes(_less(model.slopes, bias)).refitted, block), seeds, work)
+    return [responses(_less(slopes, bias), impacts, horizon) for slopes, impacts in second]
+
+
+def _less(slopes: Matrix, bias: Matrix) -> Matrix:
+    """As much of the bias as leaves them stable."""
+    corrected = (slopes - share * bias for share in np.linspace(1, 0.1, 10))
+    return next((each for each in corrected if np.abs(roots(each)).max() < 1), slopes)
 
 
 @own_method(VAR)

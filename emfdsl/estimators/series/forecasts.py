@@ -13,6 +13,7 @@ from emfdsl.data.columns import level_text
 from emfdsl.data.table import Table, as_table
 from emfdsl.errors import DataError, SpecError, counted, listed
 from emfdsl.estimators.series.time_series import TimeSeries
+from emfdsl.expressions.reach import Use, uses_of
 from emfdsl.language import options
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Name, Node, is_call
@@ -49,14 +50,32 @@ def lag_of(outcome: Node, column: Column) -> int:
     return max(0, int(lag)) if is_lag and isinstance(lag := constant(node.children[1]), float) else 0
 
 
+def made_from_past(series: TimeSeries, outcomes: Sequence[Node], columns: Sequence[Column]) -> list[Column]:
+    """The columns that read earlier values of what the outcomes are made of."""
+    lineage = series.sample.scope.table.lineage
+    sources = {use.column for node in outcomes for use in uses_of(node, lineage) if use.is_value}
+    return [x for x in columns if any(use.column in sources and use.first < 0 for use in _uses(series, x))]
+
+
+def not_known_before(series: TimeSeries, columns: Sequence[Column]) -> list[Column]:
+    """The columns that read their own period, other than its time. `I()` says that one was known."""
+    return [x for x in columns if any(use.last >= 0 and not use.is_given for use in _uses(series, x))]
+
+
+def _uses(series: TimeSeries, column: Column) -> list[Use]:
+    """Of all but the time and the entity, which are always known."""
+    scope = series.sample.scope
+    keys = {name for key in (scope.panel_keys if series.panel else ()) for name in key.names()}
+    return [use for part in column.parts for use in uses_of(part.node, scope.table.lineage) if use.column not in keys]
+
+
 def future_regressors(
     series: TimeSeries, outcomes: Sequence[Node], columns: Sequence[Column], times: pd.Index, new: object, hint: str
 ) -> Matrix:
     """`hint` says how this model takes the outcomes' own past."""
-    for column in columns if len(times) > 1 else ():
-        if any(node in outcomes for part in column.parts for node in part.node.walk()):
-            cause = f"`{column.name}` depends on the outcome, so forecasts beyond one step would rest on each other."
-            raise SpecError(cause, hint=hint)
+    if len(times) > 1 and (own := made_from_past(series, outcomes, columns)):
+        cause = f"`{own[0].name}` depends on the outcome, so forecasts beyond one step would rest on each other."
+        raise SpecError(cause, hint=hint)
     values, is_term = np.ones((len(columns), len(times))), [bool(column.parts) for column in columns]
     values[is_term] = _future_values(series, list(itertools.compress(columns, is_term)), times, new)
     return values
@@ -139,10 +158,9 @@ def _like_the_column(times: pd.Index, series: TimeSeries, name: str, own: Rows) 
     return values.where(own < 0, _taken(scope.table, name, own)) if (own >= 0).any() else values
 
 
-def looks_ahead(design: Design, outcomes: Sequence[Node], columns: Sequence[Column]) -> bool:
-    """Whether a forecast plot is on offer: it needs no regressor's future, or `horizon` says that the table has it."""
-    is_known = (not each.parts or any(lag_of(outcome, each) for outcome in outcomes) for each in columns)
-    return bool(design.settings.own["horizon"]) or all(is_known)
+def looks_ahead(design: Design, series: TimeSeries, columns: Sequence[Column]) -> bool:
+    """Whether a forecast plot is on offer: its regressors depend only on time, or `horizon` is written."""
+    return bool(design.settings.own["horizon"]) or not any(_uses(series, each) for each in columns)
 
 
 def steps_to_plot(result: Result, series: TimeSeries, usual: int = 12) -> int:

@@ -131,7 +131,8 @@ def _stationarity(values: Floats, fixed: Matrix, lags: int | None) -> Outcome:
         ratio = 2 * products @ np.arange(len(products)) / (2 * products.sum() - products[0])
         lags = min(int(1.1447 * np.cbrt(ratio**2 * count)), count - 1)
     statistic, critical = kpss(residuals, _within(lags, count)), _kpss_critical(len(fixed))
-    pvalue = np.interp(statistic, list(critical.values()), [float(level[:-1]) / 100 for level in critical])
+    levels = [float(level[:-1]) / 100 for level in critical]
+    pvalue = np.interp(statistic, list(critical.values()), levels, right=np.nextafter(levels[-1], 0))
     return Outcome(statistic, float(pvalue), np.array([critical[level] for level in _LEVELS]), lags, count)
 
 

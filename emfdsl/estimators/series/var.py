@@ -10,13 +10,12 @@ import pandas as pd
 from emfdsl.compiler.columns import Column, fill, lay_out
 from emfdsl.compiler.compile import Needs
 from emfdsl.compiler.design import Design
-from emfdsl.compiler.sample import Sample
 from emfdsl.errors import EstimationError, SpecError, listed, suggestion
 from emfdsl.estimators.linear.fitted import LinearFit, linear_fit
 from emfdsl.estimators.registry import Estimator, Written, register
 from emfdsl.estimators.series import dynamics
 from emfdsl.estimators.series.correlations import lagged_products
-from emfdsl.estimators.series.forecasts import HORIZON, forecast, looks_ahead
+from emfdsl.estimators.series.forecasts import HORIZON, forecast, looks_ahead, made_from_past
 from emfdsl.estimators.series.lags import criteria_of_var, lags_option, too_short
 from emfdsl.estimators.series.time_series import TimeSeries, with_every_outcome
 from emfdsl.estimators.systems import (
@@ -42,7 +41,7 @@ from emfdsl.results.result import Result, own_method, own_table
 
 _MOST_SHOWN, _MOST_COEFFICIENTS = 8, 10_000
 _PORTMANTEAU_LAGS = 16
-_SHOWN = {"largest_root": "Largest root", "loglik": "Log likelihood", "aic": "AIC", "bic": "BIC"}
+_SHOWN = {"loglik": "Log likelihood", "aic": "AIC", "bic": "BIC"}
 _UNSTABLE = "The VAR is not stable: it has a root of one or more, so responses do not die out. See `coint`."
 
 
@@ -51,36 +50,35 @@ def fit(design: Design) -> Estimate:
 
     `irf()` gives the responses to impulses, `fevd()` the variance decomposition, and `granger("y1")` a test.
     """
-    sample, lags = TimeSeries.of(design, with_every_outcome(design)).sample, design.settings.own["lags"]
+    series, lags = TimeSeries.of(design, with_every_outcome(design)), design.settings.own["lags"]
     if lags is not None:
-        return _with_lags(design, sample, lags)
-    outcomes, others = design.equation.outcomes, fill(lay_out(design.equation.terms, sample)[0], sample)
-    candidates = criteria_of_var(_at_lag(sample, outcomes, 0), others, partial(_at_lag, sample, outcomes))
-    estimate = _with_lags(design, sample, int(candidates.index[0]))
+        return _with_lags(design, series, lags)
+    outcomes, others = design.equation.outcomes, fill(lay_out(design.equation.terms, series.sample)[0], series.sample)
+    candidates = criteria_of_var(_at_lag(series, outcomes, 0), others, partial(_at_lag, series, outcomes))
+    estimate = _with_lags(design, series, int(candidates.index[0]))
     facts = {"Lags": f"chosen by BIC, from 1 to {len(candidates)}"}
     return replace(estimate, facts=facts, tables=estimate.tables | {"candidates": candidates})
 
 
-def _with_lags(design: Design, sample: Sample, lags: int) -> Estimate:
-    outcomes, terms, nodes = design.equation.outcomes, design.equation.terms, _lag_nodes(design, lags)
-    lacking = np.isnan(np.sum([_at_lag(sample, outcomes, lag + 1) for lag in range(lags)], axis=(0, 1)))
-    sample = sample.dropping((f"a lag is missing (a step is one {design.scope.panel('`var`').step})", lacking))
+def _with_lags(design: Design, series: TimeSeries, lags: int) -> Estimate:
+    outcomes, terms, nodes = design.equation.outcomes, design.equation.terms, _lag_nodes(design, lags, series.stride)
+    lacking = np.isnan(np.sum([_at_lag(series, outcomes, lag + 1) for lag in range(lags)], axis=(0, 1)))
+    sample = series.sample.dropping((f"a lag is missing (a step is one {design.scope.panel('`var`').step})", lacking))
     terms = replace(terms, terms=(*terms.terms, *((node,) for node in nodes)))
     if len(sample) < len(terms.terms) + terms.intercept + len(outcomes):
         raise too_short(len(sample), len(terms.terms) + terms.intercept)
     members = [Member(label(each), replace(design.equation, outcome=each, terms=terms), sample) for each in outcomes]
     alone = {member.name: fit_alone(design, member) for member in members}
     system = System([linear_fit(each) for each in alone.values()])
-    model = _dynamics(design, sample, system.fits, nodes, lags)
+    model = _dynamics(design, replace(TimeSeries.of(design, sample), stride=series.stride), system.fits, nodes, lags)
     # Where the equations share their regressors, GLS is least squares.
     sandwich, rows = system.solve(RowUnits(sample)).sandwich, len(sample)
-    correction, eigenvalues = rows / (rows - model.coefficients.shape[1]), _roots(model)
+    correction = rows / (rows - model.coefficients.shape[1])
     assert isinstance(sandwich.classical, Factored)
     loglik = -rows * (len(outcomes) * math.log(2 * math.pi * math.e) + np.linalg.slogdet(system.spread)[1]) / 2
-    statistics = {"lags": lags, "largest_root": eigenvalues["modulus"].iloc[0]}
-    statistics |= information_criteria(loglik, model.coefficients.size, rows)
+    statistics = {"lags": lags, **information_criteria(loglik, model.coefficients.size, rows)}
     correlations = pd.DataFrame(correlations_of(system.spread), list(alone), list(alone))
-    return Estimate(
+    estimate = Estimate(
         title=f"VAR({lags})",
         names=coefficient_names(alone),
         coefficients=model.coefficients.ravel(),
@@ -88,16 +86,34 @@ def _with_lags(design: Design, sample: Sample, lags: int) -> Estimate:
         sample=sample,
         statistics=statistics | {f"r2::{name}": each.statistics["r2"] for name, each in alone.items()},
         shown={f"r2::{name}": f"R² of {name}" for name in list(alone)[:_MOST_SHOWN]} | _SHOWN,
-        notes=alone[members[0].name].notes + ([_UNSTABLE] if statistics["largest_root"] >= 1 else []),
+        notes=alone[members[0].name].notes,
         rows=SystemFit(members, model.errors.T, is_stacked=False),
         indices=tuple(indices_of(alone, system.spread * correction, None)),
         tests=_tests,
         tests_slopes=False,
         details=model,
-        tables={"roots": eigenvalues, "correlations": correlations},
-        methods={each.__name__: each for each in (dynamics.irf, dynamics.fevd, granger, forecast)},
-        plots={"responses": dynamics.response_charts, "variance": dynamics.variance_charts}
-        | ({"forecast": dynamics.forecast_charts} if looks_ahead(design, [], model.others) else {}),
+        tables={"correlations": correlations},
+        methods={"forecast": forecast},
+    )
+    return _with_dynamics(estimate, design, model)
+
+
+def _with_dynamics(estimate: Estimate, design: Design, model: dynamics.Dynamics) -> Estimate:
+    """Unless a term carries the series' past too, which the lags alone would then misstate."""
+    if own := made_from_past(model.series, model.outcomes, model.others):
+        note = f"`{own[0].name}` is made from the series' past, so there are no responses, roots or Granger tests."
+        return replace(estimate, notes=[*estimate.notes, f"{note} For those, write the VAR in levels, with `lags`."])
+    eigenvalues, plots = _roots(model), {"responses": dynamics.response_charts, "variance": dynamics.variance_charts}
+    largest = eigenvalues["modulus"].iloc[0]
+    return replace(
+        estimate,
+        statistics=estimate.statistics | {"largest_root": largest},
+        shown=estimate.shown | {"largest_root": "Largest root"},
+        notes=estimate.notes + ([_UNSTABLE] if largest >= 1 else []),
+        tables=estimate.tables | {"roots": eigenvalues},
+        methods=estimate.methods | {each.__name__: each for each in (dynamics.irf, dynamics.fevd, granger)},
+        plots=plots
+        | ({"forecast": dynamics.forecast_charts} if looks_ahead(design, model.series, model.others) else {}),
     )
 
 
@@ -105,35 +121,36 @@ def _lag(node: Node, lag: int) -> Node:
     return call("lag", node, number(lag), span=node.span)
 
 
-def _at_lag(sample: Sample, outcomes: tuple[Node, ...], lag: int) -> Matrix:
-    values = np.array([sample.numbers(_lag(node, lag) if lag else node) for node in outcomes])
+def _at_lag(series: TimeSeries, outcomes: tuple[Node, ...], lag: int) -> Matrix:
+    values = np.array([series.sample.numbers(_lag(node, lag * series.stride) if lag else node) for node in outcomes])
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _lag_nodes(design: Design, lags: int) -> list[Node]:
+def _lag_nodes(design: Design, lags: int, stride: int) -> list[Node]:
     outcomes = design.equation.outcomes
     if (count := len(outcomes) ** 2 * lags) > _MOST_COEFFICIENTS:
         cause = f"The VAR has {count:,} coefficients; the limit is {_MOST_COEFFICIENTS:,}."
         raise EstimationError(cause, hint="Use fewer series or lags.")
-    nodes = [_lag(node, lag) for lag in range(1, lags + 1) for node in outcomes]
+    nodes = [_lag(node, lag * stride) for lag in range(1, lags + 1) for node in outcomes]
     for factor in design.equation.terms.factors():
         if factor in outcomes or (factor,) in set(design.equation.terms.terms) & {(node,) for node in nodes}:
             raise SpecError(f"`{factor}` is in the VAR already.", factor.span, "Remove the term, and set `lags`.")
     return nodes
 
 
-def _dynamics(design: Design, sample: Sample, fits: list[LinearFit], nodes: list[Node], lags: int) -> dynamics.Dynamics:
-    series, outcomes, columns = TimeSeries.of(design, sample), design.equation.outcomes, list(fits[0].columns)
+def _dynamics(
+    design: Design, series: TimeSeries, fits: list[LinearFit], nodes: list[Node], lags: int
+) -> dynamics.Dynamics:
+    outcomes, columns = design.equation.outcomes, list(fits[0].columns)
     if lost := [f"`{node}`" for node in nodes if Column.of(node) not in columns]:
         cause = f"The series are collinear: {listed(lost)} adds nothing to the terms before it."
         raise EstimationError(cause, hint="Leave out a series that is constant, or that others add up to.")
-    series = replace(series, stride=1)  # as the lags count the clock's own steps
     values, others = np.full((lags + len(series), len(outcomes)), np.nan), columns[: -len(nodes)]
     for lag in range(lags + 1):
-        values[lags - lag + series.places] = _at_lag(sample, outcomes, lag).T
+        values[lags - lag + series.places] = _at_lag(series, outcomes, lag).T
     coefficients = np.array([each.coefficients for each in fits])
     errors = np.column_stack([each.solution.residuals for each in fits])
-    return dynamics.Dynamics(series, outcomes, others, fill(others, sample), coefficients, values, errors)
+    return dynamics.Dynamics(series, outcomes, others, fill(others, series.sample), coefficients, values, errors)
 
 
 def _roots(model: dynamics.Dynamics) -> pd.DataFrame:
@@ -169,7 +186,11 @@ def granger(result: Result, cause: Names, effect: Names = None) -> Test:
         "{} does not help to predict {}".format(*named), model.coefficients.ravel()[places]
     )
     # As in R's vars, a test across equations counts the degrees of freedom of them all.
-    return found if effect else replace(found, df_denominator=len(model.names) * found.df_denominator)
+    return (
+        found
+        if effect and len(effects) == 1
+        else replace(found, df_denominator=len(model.names) * found.df_denominator)
+    )
 
 
 def _places(model: dynamics.Dynamics, names: Names) -> list[int]:
