@@ -45,6 +45,15 @@ peers <- switch(args[1],
     cells <- did::att_gt("y", "year", "firm", "first", ~x1, df, bstrap = FALSE, cband = FALSE)
     did::aggte(cells, "group", bstrap = FALSE, cband = FALSE)$overall.att
   }),
+  abond = {
+    suppressMessages(library(plm))
+    list(plm = \() coef(summary(pgmm(y ~ lag(y) + x1 | lag(y, 2:99), df, index = c("firm", "year"), model = "twosteps")))["x1", 1])
+  },
+  qreg = list(quantreg = \() coef(summary(quantreg::rq(xpd(y ~ ..x), data = df, method = "pfnb"), se = "nid"))["x1", 1]),
+  tobit = list(survival = \() coef(survival::survreg(xpd(survival::Surv(spent, spent > 0, type = "left") ~ ..x), df, dist = "gaussian"))[["x1"]]),
+  ologit = list(rms = \() coef(rms::orm(xpd(grade ~ ..x), df))[["x1"]]),
+  negbin = list(fixest = \() x1(fenegbin(count ~ ..x | firm + year, df, cluster = ~firm))),
+  garch = list(tseries = \() coef(suppressMessages(tseries::garch(df$y, trace = FALSE)))[["b1"]]),
   list()  # a workload with no peer in R
 )
 

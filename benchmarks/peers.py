@@ -6,7 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import polars as pl
 import pyfixest as pf
 from linearmodels import SUR, FamaMacBeth, RandomEffects
 from timing import best_of
@@ -14,6 +16,7 @@ from workloads import EQUATIONS, WORKLOADS, X
 
 # By the peer's name, the call that is timed. It returns the workload's coefficient.
 Runs = dict[str, Callable[[], float]]
+COLUMNS = X.split(" + ")
 
 
 def feols(df: pd.DataFrame, formula: str, vcov: str | dict[str, str], **options: Any) -> float:
@@ -28,11 +31,33 @@ def absorbing(workload: str, df: pd.DataFrame) -> Runs:
     runs: Runs = {"pyfixest-lsmr": partial(clustered, demeaner=pf.LsmrDemeaner())}
     if workload != "movers":  # its default solver takes minutes there
         runs["pyfixest"] = clustered
+    if workload in ("twoway", "text_ids", "movers"):
+        runs["within"] = partial(by_within, df, formula.partition(" | ")[2].split(" + "), clusters.split(", "))
     return runs
 
 
+def by_within(df: pd.DataFrame, effects: list[str], clusters: list[str]) -> float:
+    """A bare solver for the effects, with least squares and the clusters' sums in NumPy."""
+    import within
+
+    codes = {name: pd.factorize(df[name])[0].astype(np.uint32) for name in effects}
+    demeaned = within.solve_batch(np.array(list(codes.values())).T, df[["y", *COLUMNS]].to_numpy()).demeaned
+    y, x = demeaned[:, 0], demeaned[:, 1:]
+    slopes = (bread := np.linalg.inv(x.T @ x)) @ (x.T @ y)
+    scores = x.T * (y - x @ slopes)
+    sums = [np.array([np.bincount(codes[name], each) for each in scores]) for name in clusters]
+    bread @ (sum(each @ each.T for each in sums) - (scores @ scores.T if len(sums) > 1 else 0)) @ bread
+    return slopes[0]
+
+
 def plain(df: pd.DataFrame) -> Runs:
-    return {"pyfixest": partial(feols, df, f"y ~ {X}", "hetero")}
+    import polars_ds
+
+    table, report = pl.from_pandas(df), polars_ds.lin_reg_report(*COLUMNS, target="y", add_bias=True, std_err="hc1")
+    return {
+        "pyfixest": partial(feols, df, f"y ~ {X}", "hetero"),
+        "polars-ds": lambda: table.select(report.alias("fit")).unnest("fit")["beta"][0],
+    }
 
 
 def poisson(df: pd.DataFrame) -> Runs:
@@ -41,7 +66,48 @@ def poisson(df: pd.DataFrame) -> Runs:
 
 
 def logit(df: pd.DataFrame) -> Runs:
-    return {"pyfixest": lambda: pf.feglm(f"event ~ {X}", df, "logit", vcov="hetero").coef()["x1"]}
+    from glum import GeneralizedLinearRegressor
+
+    def by_glum() -> float:
+        model = GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-7)
+        return model.fit(df[COLUMNS], df.event, store_covariance_matrix=True).coef_[0]
+
+    return {"pyfixest": lambda: pf.feglm(f"event ~ {X}", df, "logit", vcov="hetero").coef()["x1"], "glum": by_glum}
+
+
+def fama_macbeth(df: pd.DataFrame) -> Runs:
+    import polars_ds
+
+    table, slopes = pl.from_pandas(df), polars_ds.lin_reg(*COLUMNS, target="y", add_bias=True, solver="cholesky")
+
+    def by_polars() -> float:
+        return table.group_by("month").agg(slopes.alias("slopes"))["slopes"].list.first().mean()
+
+    return on_panel(FamaMacBeth, "month", df) | {"polars-ds": by_polars}
+
+
+def multinomial(df: pd.DataFrame) -> Runs:
+    import statsmodels.api as sm
+
+    return {"statsmodels": lambda: sm.MNLogit(df.brand, sm.add_constant(df[COLUMNS])).fit(disp=0).params.loc["x1", 0]}
+
+
+def entropy(df: pd.DataFrame) -> Runs:
+    """The package gives weights, and no standard error."""
+    from diff_diff.balancing import entropy_balance
+
+    def effect() -> float:
+        controls, treated = (df[df.treated == group] for group in (0, 1))
+        weights = entropy_balance(controls[COLUMNS].to_numpy(), treated[COLUMNS].mean().to_numpy())[0]
+        return treated.y.mean() - np.average(controls.y, weights=weights)
+
+    return {"diff-diff": effect}
+
+
+def imputation(df: pd.DataFrame) -> Runs:
+    from diff_diff import ImputationDiD
+
+    return {"diff-diff": lambda: ImputationDiD().fit(df, "y", "firm", "year", "first").overall_att}
 
 
 def on_panel(model: Any, time: str, df: pd.DataFrame) -> Runs:
@@ -91,7 +157,10 @@ PEERS: dict[str, Callable[[pd.DataFrame], Runs]] = {
     "plain": plain,
     "poisson": poisson,
     "logit": logit,
-    "fm": partial(on_panel, FamaMacBeth, "month"),
+    "fm": fama_macbeth,
+    "mlogit": multinomial,
+    "entropy": entropy,
+    "imputation": imputation,
     "re": partial(on_panel, RandomEffects, "year"),
     "rd": discontinuity,
     "sur": system,

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.signal import lfilter
 
 Rng = np.random.Generator
 Codes = NDArray[np.int64]
@@ -156,6 +157,41 @@ def adopters(rng: Rng, rows: int) -> pd.DataFrame:
     return pd.DataFrame({"firm": firm + 1, "year": 2000 + age, "first": first, "x1": x1, "y": rng.normal(y)})
 
 
+def households(rng: Rng, rows: int) -> pd.DataFrame:
+    """A cross-section with fat tails, a treatment that depends on the regressors, and an outcome of each kind."""
+    df = variables(rng, np.arange(rows))
+    index = (0.5 * df.x1 - 0.3 * df.x2).to_numpy()
+    return df.assign(
+        treated=1 * (index + rng.logistic(size=rows) > 1),
+        y=index + rng.standard_t(4, rows),
+        spent=(index + rng.normal(size=rows)).clip(0),
+        grade=np.digitize(index + rng.logistic(size=rows), [-1.5, -0.5, 0.5, 1.5]),
+        brand=np.argmax(np.outer(index, [0, 1, -1, 0.5]) + rng.gumbel(size=(rows, 4)), axis=1),
+    )
+
+
+def overdispersed(rng: Rng, rows: int) -> pd.DataFrame:
+    df = firms(rng, rows)
+    return df.assign(count=rng.negative_binomial(3, 1 / (1 + np.exp(0.4 * df.y))))
+
+
+def persistent(rng: Rng, rows: int) -> pd.DataFrame:
+    """Ten years of an outcome that keeps half of its past."""
+    x = rng.normal(size=(rows // 10, 30))
+    y = lfilter([1], [1, -0.5], 0.3 * x + rng.normal(size=(len(x), 1)) + rng.normal(size=x.shape))
+    firm, year = np.divmod(np.arange(10 * len(x)), 10)
+    return pd.DataFrame({"firm": firm, "year": 2001 + year, "x1": x[:, -10:].ravel(), "y": y[:, -10:].ravel()})
+
+
+def volatile(rng: Rng, rows: int) -> pd.DataFrame:
+    """One GARCH(1,1) series."""
+    y, variance = rng.normal(size=rows), 1.0
+    for t in range(rows):
+        y[t] *= math.sqrt(variance)
+        variance = 0.03 + 0.07 * y[t] ** 2 + 0.9 * variance
+    return pd.DataFrame({"t": np.arange(rows), "y": y})
+
+
 @dataclass(frozen=True)
 class Workload:
     table: Callable[[Rng, int], pd.DataFrame]
@@ -192,4 +228,15 @@ WORKLOADS = {
     "rd": Workload(scores, 500_000, "rd(y ~ x1)", 3, coefficient="conventional"),
     "did": Workload(adopters, 1_000_000, "did(y ~ cohort(first) + x1), panel(firm, year)", 3, coefficient="ATT"),
     "sur": Workload(system, 200_000, f"sur({SYSTEM})", 3, coefficient="y1::x1"),
+    "imputation": Workload(
+        adopters, 1_000_000, "did(y ~ cohort(first), method=imputation), panel(firm, year)", 4, "ATT"
+    ),
+    "abond": Workload(persistent, 50_000, "abond(y ~ lag(y) + x1 | year, gmm=lag(y, 2:inf)), panel(firm, year)", 10),
+    "qreg": Workload(households, 500_000, f"qreg(y ~ {X})", 2),
+    "tobit": Workload(households, 300_000, f"tobit(spent ~ {X}, lower=0)", 4),
+    "ologit": Workload(households, 500_000, f"ologit(grade ~ {X})", 4),
+    "mlogit": Workload(households, 300_000, f"mlogit(brand ~ {X})", 3, "1::x1"),
+    "negbin": Workload(overdispersed, 150_000, f"negbin(count ~ {X} | firm + year), cluster(firm)", 5, tolerance=1e-4),
+    "entropy": Workload(households, 1_000_000, f"match(y ~ treated + {X})", 2, "ATT"),
+    "garch": Workload(volatile, 25_000, "garch(y ~ 0), time(t)", 2, "beta1", 1e-3),
 }

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -26,6 +26,8 @@ Rows = Annotated[Array, "int64", 1, "readonly"]
 RowsOut = Annotated[Array, "int64", 1, "mutable"]
 FlagsOut = Annotated[Array, "boolean", 1, "mutable"]
 FloatColumns = tuple[Floats, ...]  # as many as `kernel_for` is told
+FEW_COLUMNS = 12
+FewColumns = Annotated[FloatColumns, FEW_COLUMNS]  # from `padded`, so that one kernel serves any number up to that
 
 UNWEIGHTED: Floats = np.empty(0)  # an empty array, which kernels take for weights or multipliers that are all one
 at = np.uint64  # an unsigned index spares numba's test for negative ones, which would stop vectorising
@@ -46,6 +48,10 @@ def inlined(function: _F) -> _F:
 def on_stack(size: int) -> FloatsOut:
     """Room for a few numbers. Asked for at the top of a kernel, with a constant size, they stay in registers."""
     return np.empty(size)
+
+
+def padded(columns: Sequence[Floats] | Array) -> FewColumns:
+    return (*map(np.ascontiguousarray, columns), *[UNWEIGHTED] * (FEW_COLUMNS - len(columns)))
 
 
 def kernel_for(variant: str, columns: int) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
@@ -81,8 +87,8 @@ def _compile(function: Callable[_P, _R], columns: int) -> Callable[_P, _R]:
     def numba_type(annotation: Any) -> Any:
         if annotation in (int, float):
             return numba.int64 if annotation is int else numba.float64
-        if annotation == FloatColumns:
-            return numba.types.UniTuple(numba_type(Floats), columns)
+        if annotation in (FloatColumns, FewColumns):
+            return numba.types.UniTuple(numba_type(Floats), columns or FEW_COLUMNS)
         dtype, dimensions, access = annotation.__metadata__
         return numba.types.Array(getattr(numba, dtype), dimensions, "C", readonly=access == "readonly")
 

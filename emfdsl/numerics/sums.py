@@ -9,12 +9,28 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from emfdsl.numerics.codes import Codes
-from emfdsl.numerics.jit import UNWEIGHTED, Array, CubeOut, Floats, FloatsOut, Ints, Matrix, Rows, at, kernel
-from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map, row_blocks
+from emfdsl.numerics.jit import (
+    FEW_COLUMNS,
+    UNWEIGHTED,
+    Array,
+    CubeOut,
+    FewColumns,
+    Floats,
+    FloatsOut,
+    Ints,
+    Matrix,
+    MatrixOut,
+    Rows,
+    at,
+    inlined,
+    kernel,
+    padded,
+)
+from emfdsl.numerics.threads import BLOCK_ROWS, parallel_map, row_blocks, threads_for
 
 Columns = Sequence[Floats] | Array
 
-_FEW_COLUMNS = 12  # up to here, plain loops beat BLAS, by five times on a typical regression
+_TILE = 512  # rows, of which a few columns stay in the fastest cache
 _MANY_COLUMNS, _MOSTLY = 80, 0.93  # beyond both, a sparse product beats BLAS
 
 
@@ -48,14 +64,18 @@ def cross_products(columns: Columns, scale: Floats = UNWEIGHTED) -> Matrix:
         return _sparse_cross_products(columns, scale, usual)
 
     def of_block(block: slice) -> Matrix:
-        return functools.reduce(np.add, map(tile_products, scaled_tiles(columns, scale, block)))
+        if len(columns) > FEW_COLUMNS:  # up to there, plain loops beat BLAS, by five times on a typical regression
+            return functools.reduce(np.add, (tile @ tile.T for tile in scaled_tiles(columns, scale, block)))
+        gram = np.zeros((len(columns), len(columns)))
+        _add_products(padded(columns), scale, block.start, block.stop, gram)
+        return gram
 
     return functools.reduce(np.add, parallel_map(of_block, coarse_blocks(columns), len(columns[0]) * len(columns)))
 
 
 def tile_products(tile: Matrix, weights: Floats = UNWEIGHTED) -> Matrix:
     """X'WX for rows that fit in cache. The weights may be negative."""
-    if len(tile) > _FEW_COLUMNS:
+    if len(tile) > FEW_COLUMNS:
         return (tile * weights if len(weights) else tile) @ tile.T
     gram = np.zeros((1, len(tile), len(tile)))
     add_cross_products(np.array([0, tile.shape[1]]), tile, weights, gram)
@@ -89,35 +109,76 @@ def _sparse_cross_products(columns: Columns, scale: Floats, usual: Array) -> Mat
 
 def group_sums(columns: Columns, codes: Codes, scale: Floats = UNWEIGHTED) -> Matrix:
     """Columns by groups: the sum of each column times `scale`."""
-    sums = np.zeros((len(columns), codes.count))
-    parallel_map(
-        lambda j: add_by_group(codes.values, columns[j], scale, sums[j]),
-        range(len(columns)),
-        len(codes.values) * len(columns),
+    sums, size = (
+        np.zeros((len(columns), codes.count)),
+        -(-len(columns) // threads_for(len(codes.values) * len(columns))),
     )
+
+    def add(own: slice) -> None:
+        _add_all_by_group(codes.values, padded(columns[own]), scale, sums[own])
+
+    parallel_map(add, _in_fews(len(columns), size), len(codes.values) * len(columns))
     return sums
 
 
 def combination(columns: Columns, coefficients: Array, rows: int) -> Floats:
     """The sum of each column times its coefficient."""
-    total = np.zeros(rows)
+    total, coefficients = np.zeros(rows), np.asarray(coefficients, float)
+    fews = [(padded(columns[own]), coefficients[own].copy()) for own in _in_fews(len(columns))]
 
     def add(block: slice) -> None:
-        for column, coefficient in zip(columns, coefficients, strict=True):
-            _add_multiple(column[block], coefficient, total[block])
+        for few in fews:
+            _add_multiples(*few, block.start, block.stop, total)
 
-    parallel_map(add, row_blocks(rows), rows * len(columns))
+    parallel_map(add, row_blocks(rows, 4 * BLOCK_ROWS), rows * len(columns))
     return total
 
 
+def _in_fews(count: int, size: int = FEW_COLUMNS) -> list[slice]:
+    size = max(1, min(size, FEW_COLUMNS))
+    return [slice(first, first + size) for first in range(0, count, size)]
+
+
 @kernel
-def _add_multiple(values: Floats, coefficient: float, total: FloatsOut) -> None:
-    for row in range(len(values)):
-        total[row] += coefficient * values[row]
+def _add_products(columns: FewColumns, scale: Floats, first: int, end: int, gram: MatrixOut) -> None:
+    for start in range(first, end, _TILE):
+        stop = min(start + _TILE, end)
+        factors = scale[start:stop]
+        for a in range(len(gram)):
+            for b in range(a + 1):
+                left, right, total = columns[a][start:stop], columns[b][start:stop], 0.0
+                for row in range(len(left)):
+                    factor = factors[row] if len(factors) else 1.0
+                    total += (left[row] * factor) * (right[row] * factor)
+                gram[a, b] += total
+                gram[b, a] = gram[a, b]
+
+
+@kernel
+def _add_multiples(columns: FewColumns, coefficients: Floats, first: int, end: int, total: FloatsOut) -> None:
+    for start in range(first, end, _TILE):
+        own = total[start : min(start + _TILE, end)]
+        for j, coefficient in enumerate(coefficients):
+            values = columns[j][start:]
+            for row in range(len(own)):
+                own[row] += coefficient * values[row]
+
+
+@kernel
+def _add_all_by_group(codes: Ints, columns: FewColumns, scale: Floats, sums: MatrixOut) -> None:
+    for start in range(0, len(codes), 4 * _TILE):
+        own = slice(start, start + 4 * _TILE)
+        for j in range(len(sums)):
+            _add_runs(codes[own], columns[j][own], scale[own], sums[j])
 
 
 @kernel
 def add_by_group(codes: Ints, values: Floats, scale: Floats, sums: FloatsOut) -> None:
+    _add_runs(codes, values, scale, sums)
+
+
+@inlined
+def _add_runs(codes: Ints, values: Floats, scale: Floats, sums: FloatsOut) -> None:
     # Adding up a run in a register spares sorted data a chain of dependent stores.
     current, run = codes[0], 0.0
     for row in range(len(codes)):

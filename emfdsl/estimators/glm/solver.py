@@ -3,6 +3,8 @@
 It works on vectors, with one value for each row. Here they are arrays; partitioned data has its own.
 """
 
+import contextlib
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +27,7 @@ from emfdsl.numerics.threads import parallel_map, row_blocks
 
 Vector = Any
 _MOST_ITERATIONS, _MOST_HALVINGS = 100, 40
+_THINNED_ROWS, _ROUGH_ITERATIONS = 25_000, 8  # on which, and within which, a large sample's start is found
 _SETTLING = 5  # iterations, after which a step may be a sign of separation
 _TOLERANCE = 3e-8  # of a step in the index: its weighted root mean square
 _LARGEST_RESIDUAL = 1e8  # a wild outlier is given more weight, so that its working residual costs no digits
@@ -59,29 +62,40 @@ class Vectors:
     def __init__(self, workspace: Workspace, columns: Sequence[Column]) -> None:
         self._workspace, prepared = workspace, [x.values for x in workspace.prepare(columns)]
         self._columns = [each.copy() for each in prepared] if workspace.absorber else prepared
-        self._blocks = row_blocks(workspace.rows)
+        self._rows, self._effects = workspace.rows, workspace.effects
+
+    def thinned(self) -> tuple["Vectors", slice] | None:
+        """On every so many rows, if they are very many and no effect needs them all."""
+        if self._effects.written or self._rows < 8 * _THINNED_ROWS:
+            return None
+        few, rows = copy.copy(self), slice(0, None, self._rows // _THINNED_ROWS | 1)
+        few._columns, few._rows = [each[rows].copy() for each in self._columns], len(range(self._rows)[rows])
+        return few, rows
+
+    def index(self, coefficients: Array) -> Floats:
+        return combination(self._columns, coefficients, self._rows)
 
     def of(self, node: Node | None, default: float) -> Vector:
-        return self._workspace.sample.numbers(node) if node else np.full(self._workspace.rows, default)
+        return self._workspace.sample.numbers(node) if node else np.full(self._rows, default)
 
     def mapped(self, function: Callable[..., tuple[Array, ...]], count: int, *vectors: Vector) -> tuple[Vector, ...]:
-        made = [np.empty(self._workspace.rows) for _ in range(count)]
+        made = [np.empty(self._rows) for _ in range(count)]
 
         def of_block(rows: slice) -> None:
             for out, values in zip(made, function(*(each[rows] for each in vectors)), strict=True):
                 out[rows] = values
 
-        parallel_map(of_block, self._blocks, 4 * count * self._workspace.rows)
+        parallel_map(of_block, row_blocks(self._rows), 4 * count * self._rows)
         return tuple(made)
 
     def gathered(self, function: Callable[..., Any], *vectors: Vector) -> list[Any]:
         return parallel_map(
-            lambda rows: function(*(each[rows] for each in vectors)), self._blocks, self._workspace.rows
+            lambda rows: function(*(each[rows] for each in vectors)), row_blocks(self._rows), self._rows
         )
 
     def regress(self, target: Vector, weights: Vector) -> Regression:
         """The columns stay absorbed, which is a head start for the next."""
-        absorber, within = self._workspace.effects.absorber(weights), target
+        absorber, within = self._effects.absorber(weights), target
         if absorber:
             within = target.copy()
             absorber.absorb([within, *self._columns], np.zeros(1 + len(self._columns)))
@@ -90,7 +104,7 @@ class Vectors:
         def fit() -> Floats:
             if absorber:
                 return target - solution.residuals
-            return combination(self._columns, solution.coefficients, len(target))
+            return self.index(solution.coefficients)
 
         return Regression(solution, absorber, fit, lambda: weights * solution.residuals, Summing())
 
@@ -187,6 +201,16 @@ class Problem:
         return self._at(coefficients, point.index, step.change, share, point.iteration + 1)
 
     def _start(self) -> Point:
+        if isinstance(self._vectors, Vectors) and (thinned := self._vectors.thinned()):
+            few, (vectors, rows) = copy.copy(self), thinned
+            few._vectors, few._seeks_separation = vectors, False
+            few._y, few._prior, few._offset = (each[rows].copy() for each in (self._y, self._prior, self._offset))
+            with contextlib.suppress(Divergence), np.errstate(all="ignore"):
+                point, step = newton.maximise(few, few._start(), _ROUGH_ITERATIONS)
+                index = self._vectors.index(point.coefficients)
+                # Where a row that was passed over lies far out, this start would be no help.
+                if step.has_converged and np.abs(index).max() < 2 * np.abs(point.index - few._offset).max():
+                    return self._at(point.coefficients, self._offset, index, 1.0, 0)
         total, rows = np.sum(self._vectors.gathered(_total, self._y), axis=0)
         first = partial(_first_regression, self._family, total / rows)
         found = self._regress(*self._vectors.mapped(first, 2, self._y, self._prior, self._offset))
