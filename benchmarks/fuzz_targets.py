@@ -121,6 +121,7 @@ VERB_LINES = [
     *("test x1 = 0, x2 = x1 / 2", "estimate exp(x1) - 1", "margins x1, at(x2 = 0:2) by(sector)", "means sector"),
     *("pairwise sector, adjust=holm", "contrasts sector", "with_errors cluster(firm)", "confint 0.9", "forecast 3"),
     *("predict interval=confidence", "elasticities x1", "aggregate event", "ljung_box 4", "sensitivity [0.5, 1]"),
+    *("irf 4, reps=39", "fevd 3", "granger y, effect=y2", "value_at_risk 0.05", "arch_test 3"),
 ]
 SPECS = ESTIMATORS + FORMULAS + [f"y ~ x2 + {term}" for term in TERMS]
 CELLS = ["", "NA", ".", "1,234.5", "(12)", "2.5%", "001", "2001-02-30", "31jan2001", "2001Q5", "9999-12-31", "Total"]

@@ -36,7 +36,15 @@ ESTIMATORS = [
     "anova(y ~ sector*C(event))",
     "power(y ~ x1, effect=0.1, power=0.8), cluster(firm)",
     "arima(y ~ x1, order=[1, 0, 1]), time(row)",
-    *(f"did(y ~ cohort(first), method={method})" for method in ("cs", "dcdh", "sunab", "twfe")),
+    *(f"did(y ~ cohort(first), method={method})" for method in ("cs", "dcdh", "sunab", "twfe", "imputation")),
+    *("tobit(y ~ x1 + x2, lower=0)", "heckman(y ~ x1, event ~ x1 + x2)", "qreg(y ~ x1 + x2, q=[0.25, 0.75])"),
+    *(f"{name}(ntile(y, 4) ~ x1 + x2)" for name in ("ologit", "oprobit", "mlogit")),
+    "negbin(ntile(y, 9)^2 ~ x1 | month)",
+    *(f"match(y ~ event + x1 + x2, method={method})" for method in ("entropy", "ipw", "nearest")),
+    "abond(y ~ lag(y) + x1, gmm=lag(y, 2:4), collapse=true)",
+    *(f"garch(y2 ~ x1, kind={kind}), time(row)" for kind in ("garch", "egarch")),
+    *(f"unitroot(y ~ 1, test={test}), time(row)" for test in ("adf", "pp", "kpss")),
+    *(f"{model}, time(row)" for model in ("var(c(y, y2) ~ 1)", "coint(y ~ x1)", "coint(c(y, x1, x2) ~ 1)")),
     *(f"{name}(y ~ x1)" for name in ("rd", "rk")),
 ]
 TERMS = [

@@ -100,6 +100,7 @@ def test_an_explosive_var_is_noted(macro):
     ("spec", "words"),
     [
         ("var(c(growth, inflation, growth + inflation) ~ 1, lags=1)", "collinear"),
+        ("var(c(growth, 1e200*inflation) ~ 1)", "too large"),
         ("var(c(growth, 0*inflation) ~ 1)", "does not vary"),
         ("var(c(growth, inflation) ~ 1, lags=80)", "too short"),
         ("var(c(growth, inflation) ~ lag(growth), lags=1)", "in the VAR already"),

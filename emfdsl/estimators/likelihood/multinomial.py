@@ -52,7 +52,10 @@ def fit(design: Design) -> Estimate:
         raise EstimationError(cause, hint="Merge some levels, or change the terms.")
     indices = [Index(place * len(basis), basis) for place in range(len(others))]
     chosen = [others.index(place) if place != base else None for place in range(len(levels.names))]
-    strata = [Stratum(rows, indices, partial(_local, own)) for rows, own in zip(levels.strata, chosen, strict=True)]
+    choices = np.repeat(
+        np.array([-1 if own is None else own for own in chosen], np.int8), totals_of(levels.strata).astype(int)
+    )
+    strata = [Stratum(slice(0, len(choices)), indices, partial(_local, choices))]
     totals = totals_of(levels.strata, basis.weights)
     start = np.outer(np.log(totals[others] / totals[base]), basis.fit_to(np.ones(len(levels.sample)))).ravel()
     maximum = Likelihood(strata, basis.weights, size).maximise(start)
@@ -83,16 +86,18 @@ def fit(design: Design) -> Estimate:
     )
 
 
-def _local(chosen: int | None, rows: slice, *indices: Array) -> Local:
-    """For the rows of one level, which is that of an index or else the base."""
+def _local(choices: Array, rows: slice, *indices: Array) -> Local:
+    """`choices` has each row's index, or -1 for the base."""
+    is_chosen = choices[rows] == np.arange(len(indices), dtype=np.int8)[:, None]
     odds = np.array(indices)
+    own = np.einsum("ji,ji->i", odds, is_chosen.astype(float))
     highest = odds.max(axis=0, initial=0) if odds.max() > _SAFE else 0.0
     np.exp(np.subtract(odds, highest, out=odds), out=odds)
     total = odds.sum(axis=0) + np.exp(-highest)
     shares = odds / total
-    loglik = (0 if chosen is None else indices[chosen]) - highest - np.log(total)
+    loglik = own - highest - np.log(total)
     information = {(a, b): shares[a] * ((a == b) - shares[b]) for a in range(len(shares)) for b in range(a + 1)}
-    return Local(loglik, [(a == chosen) - share for a, share in enumerate(shares)], information)
+    return Local(loglik, list(is_chosen - shares), information)
 
 
 def _probabilities(columns: Sequence[Column], coefficients: Matrix, rows: Sample) -> Matrix:

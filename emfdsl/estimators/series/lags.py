@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from emfdsl.errors import EstimationError, counted
+from emfdsl.estimators.linear.workspace import refuse_extreme
 from emfdsl.estimators.series.correlations import usual_reach
 from emfdsl.language.arguments import as_integer, constant
 from emfdsl.language.options import OptionRule
@@ -50,6 +51,7 @@ def criteria_by_lags(
     columns = [column[is_usable] for block in (*blocks, outcomes) for column in block]
     if (rows := len(columns[0])) <= len(columns):
         raise too_short(rows, len(columns) - width)
+    refuse_extreme(*columns)
     triangle, found = condensed(columns, UNWEIGHTED).T, {}
     kept = np.array(independent_columns(triangle[:, :-width], 1e-22 * (triangle[:, :-width] ** 2).sum(axis=0)), int)
     triangle = np.asarray(np.linalg.qr(triangle[:, [*kept, *range(-width, 0)]], "r"))
