@@ -10,6 +10,7 @@ sizes alone, so a fit always takes the same path. Right-hand sides are the rows 
 """
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -22,7 +23,6 @@ import scipy  # loads each submodule when it is first used
 from emfdsl.errors import EstimationError
 from emfdsl.numerics.by_group import Direction, run_blocks
 from emfdsl.numerics.jit import (
-    UNWEIGHTED,
     Array,
     Floats,
     FloatsOut,
@@ -73,12 +73,22 @@ class Schur:
             (self._starts, product(self._weights, main.loading), -main.inverse_squares()[self._main_codes()])
             for main in self._main
         ]
-        diagonal = self.diagonal
-        if len({id(direction.codes) for direction in self._rest}) > 1:  # B'WB is not diagonal
-            rows = levels.shape[1]
-            parts.append((np.arange(rows + 1), UNWEIGHTED, self._weights if len(self._weights) else np.ones(rows)))
-            diagonal = np.zeros(self.size)
-        return _completed(functools.reduce(operator.iadd, (self._half_sum(levels, *part) for part in parts)), diagonal)
+        half = functools.reduce(operator.iadd, (self._half_sum(levels, *part) for part in parts))
+        for (first, start), (second, other) in itertools.combinations(zip(self._rest, offsets, strict=False), 2):
+            if first.codes is not second.codes:  # one effect's own directions are orthogonal
+                block = self._cross_tabulated(first, second)
+                cross = scipy.sparse.coo_array((block.data, (start + block.row, other + block.col)), half.shape)
+                half += cross.toarray() if self._is_dense else cross.tocsr()
+        return _completed(half, self.diagonal)
+
+    def _cross_tabulated(self, first: Direction, second: Direction) -> "scipy.sparse.coo_array":
+        """A block of B'WB."""
+        rows, shape = len(first.codes.values), (first.codes.count, second.codes.count)
+        values = product(self._weights, first.loading, second.loading)
+        block = scipy.sparse.coo_array(
+            (values if len(values) else np.ones(rows), (first.codes.values, second.codes.values)), shape
+        )
+        return scipy.sparse.coo_array(block.toarray()) if math.prod(shape) < rows else block
 
     def _main_codes(self) -> Ints:
         return self._main[0].codes.values[self._starts[:-1]]

@@ -100,9 +100,7 @@ class _Likelihood:
         return self.at(point.coefficients + share * step.direction, point.index + share * step.moves, alpha)
 
     def alpha_scores(self, point: _Point) -> Floats:
-        size = 1 / point.alpha
-        _, score, _, log_spread = _local(size, self.y, point.index)
-        return self.weights * (score + size * (log_spread - _rise(scipy.special.digamma, size, self.y)))
+        return self.vectors.mapped(partial(_alpha_scores, 1 / point.alpha), 1, self.y, self.weights, point.index)[0]
 
 
 def _rise(function: Callable[[Array | float], Array], size: float, counts: Floats) -> Array:
@@ -119,6 +117,11 @@ def _local(size: float, y: Floats, index: Floats) -> tuple[Array, Array, Array, 
 def _working(size: float, y: Floats, weights: Floats, index: Floats) -> tuple[Array, Array, Array]:
     share, score, curvature, _ = _local(size, y, index)
     return weights * curvature, score / curvature, 1 - size * share / curvature
+
+
+def _alpha_scores(size: float, y: Floats, weights: Floats, index: Floats) -> tuple[Array]:
+    _, score, _, log_spread = _local(size, y, index)
+    return (weights * (score + size * (log_spread - _rise(scipy.special.digamma, size, y))),)
 
 
 def _of_alpha(size: float, y: Floats, weights: Floats, index: Floats, follows: Floats) -> tuple[float, float]:
