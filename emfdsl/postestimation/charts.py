@@ -41,6 +41,11 @@ def spread_over(count: int, most: int = _MOST_POINTS) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
+def ranks_with_tails(count: int) -> np.ndarray:
+    """For a plot of quantiles: evenly spaced ones, and the twenty at each end."""
+    return np.unique(np.concatenate([spread_over(count), np.arange(-20, 20) % count]))
+
+
 def cloud(x: np.ndarray, y: np.ndarray, trend: bool = True) -> Sequence[Series]:
     """A scatter thinned to what the eye can see, extremes kept, with the means of all rows in bins of x."""
     shown = np.unique(np.concatenate([spread_over(len(x)), [x.argmin(), x.argmax(), y.argmin(), y.argmax()]]))

@@ -9,7 +9,7 @@ from emfdsl.compiler.design import variables_of
 from emfdsl.expressions.records import uses_clock
 from emfdsl.language.arguments import constant
 from emfdsl.language.nodes import Name, Node, is_call, label
-from emfdsl.postestimation.charts import Chart, Series, cloud, response_chart, spread_over
+from emfdsl.postestimation.charts import Chart, Series, cloud, ranks_with_tails, response_chart
 from emfdsl.postestimation.estimate import RowFit
 from emfdsl.postestimation.fit import Fit
 from emfdsl.postestimation.index import link_for
@@ -63,9 +63,8 @@ def projections(results: Sequence[Fit]) -> list[Chart]:
     rows: dict[Node, dict[str, dict[int, pd.Series]]] = {}
     for result in results:
         outcome, horizon = horizon_of(result) or (Name(""), 0)
-        rows.setdefault(outcome, {}).setdefault(result.design.group, {})[horizon] = result.coefficients().loc[
-            _impulse(result)
-        ]
+        path = rows.setdefault(outcome, {}).setdefault(result.design.group, {})
+        path[horizon] = result.coefficients().loc[_impulse(result)]
     return [
         response_chart(
             _impulse(results[0]), label(outcome), {name: pd.DataFrame(x).T.sort_index() for name, x in groups.items()}
@@ -82,7 +81,7 @@ def residuals(rows: RowFit, result: Fit) -> list[Chart]:
         return _residuals_by_equation(rows, result)
     fitted, errors = np.ravel(rows.fitted()), np.ravel(rows.residuals())
     standardised = errors / (errors.std() or 1)
-    ranks = np.unique(np.concatenate([spread_over(len(errors)), np.arange(-20, 20) % len(errors)]))  # with both tails
+    ranks = ranks_with_tails(len(errors))
     normal = ndtri((ranks + 0.5) / len(errors))
     counts, edges = np.histogram(errors, bins=min(60, max(8, int(len(errors) ** 0.5))))
     return [

@@ -68,8 +68,17 @@ class Result(Fit):
     origin: Origin | None = field(default=None, kw_only=True)  # None for a fit itself
 
     # What other layers build on, and completion should not offer.
-    _INTERNAL: ClassVar = {"of", "rules", "origin", "noting", "in_memory", "level_of", "extras", "reference"}
-    _INTERNAL.add("with_auxiliary")
+    _INTERNAL: ClassVar = {
+        "of",
+        "rules",
+        "origin",
+        "noting",
+        "in_memory",
+        "level_of",
+        "extras",
+        "reference",
+        "with_auxiliary",
+    }
 
     @classmethod
     def of(cls, design: Design, estimate: Estimate, rules: tuple[OptionRule, ...], name: str = "") -> "Result":

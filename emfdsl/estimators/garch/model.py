@@ -29,7 +29,7 @@ from emfdsl.language.nodes import Node
 from emfdsl.numerics.jit import UNWEIGHTED, Array, Floats
 from emfdsl.numerics.least_squares import solve
 from emfdsl.numerics.volatility import MEAN_SIZE
-from emfdsl.postestimation.charts import Chart, Series, spread_over
+from emfdsl.postestimation.charts import Chart, Series, ranks_with_tails
 from emfdsl.postestimation.scenarios import whole_number
 from emfdsl.results.result import Result, own_method
 
@@ -198,7 +198,7 @@ def volatility_chart(result: Result) -> list[Chart]:
 def shock_charts(result: Result) -> list[Chart]:
     model: Model = result.estimation.details
     shocks, name = np.sort(model.shocks[model.series.places]), "Residual over its volatility"
-    ranks = np.unique([*spread_over(len(shocks)), *np.arange(-20, 20) % len(shocks)])  # with both tails
+    ranks = ranks_with_tails(len(shocks))
     expected = np.array([model.quantile((rank + 0.5) / len(shocks)) for rank in ranks])
     against = [
         Series("dashes", expected[[0, -1]], expected[[0, -1]], colour=-1),
