@@ -332,3 +332,10 @@ def test_the_spectral_search_of_a_long_series_finds_the_exact_searchs_maximum(or
     monkeypatch.setattr(search, "_LONG", np.inf)
     exact = emf.fit(f"arima(y ~ 1, order={order})", table)
     assert quick.glance()["loglik"] == pytest.approx(exact.glance()["loglik"], abs=1e-3)
+
+
+@pytest.mark.parametrize("formula", ["inflation ~ I(inflation > 5)", "gdp/population ~ lag(gdp)"])
+def test_a_forecast_reads_no_held_out_value_of_the_outcome(formula):
+    result = emf.fit(f"arima({formula}, order=[1, 1, 0]), where(year(quarter) < 2008)", "macro")
+    with pytest.raises(emf.EmfError, match="depends on the outcome"):
+        result.forecast(3)

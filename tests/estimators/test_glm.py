@@ -319,3 +319,11 @@ def test_a_probit_row_far_on_the_wrong_side_leaves_the_errors_exact():
     influence = np.linalg.solve(design.T * information @ design, scores)
     np.testing.assert_allclose(scores.sum(axis=1), 0, atol=1e-6)
     np.testing.assert_allclose(result.se(), np.linalg.norm(influence, axis=1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("model", ["logit(I(y > 1) ~ x + z)", "poisson(auditor ~ x + I(firm == 2)), offset(log(w))"])
+def test_a_start_from_some_of_the_rows_changes_nothing(panel_maker, assert_same, monkeypatch, model):
+    table = panel_maker(firms=200)
+    expected = emf.fit(f"{model}, weights(w)", table)
+    monkeypatch.setattr("emfdsl.estimators.glm.solver._THINNED_ROWS", 100)
+    assert_same(emf.fit(f"{model}, weights(w)", table), expected, rtol=1e-6)

@@ -51,10 +51,15 @@ def lag_of(outcome: Node, column: Column) -> int:
 
 
 def made_from_past(series: TimeSeries, outcomes: Sequence[Node], columns: Sequence[Column]) -> list[Column]:
-    """The columns that read earlier values of what the outcomes are made of."""
+    """The columns that hold an outcome, or that read earlier values of what one is made of."""
     lineage = series.sample.scope.table.lineage
     sources = {use.column for node in outcomes for use in uses_of(node, lineage) if use.is_value}
-    return [x for x in columns if any(use.column in sources and use.first < 0 for use in _uses(series, x))]
+
+    def depends(column: Column) -> bool:
+        holds_outcome = any(node in outcomes for part in column.parts for node in part.node.walk())
+        return holds_outcome or any(use.column in sources and use.first < 0 for use in _uses(series, column))
+
+    return list(filter(depends, columns))
 
 
 def not_known_before(series: TimeSeries, columns: Sequence[Column]) -> list[Column]:
